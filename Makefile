@@ -1,0 +1,28 @@
+# Each target creates the virtual environment that it needs.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+SOURCES := named_axis losses
+
+.PHONY: demo test lint bench
+
+demo: $(VENV)/.has-examples  ## Train a small transformer: make demo [FILE=book.txt] [STEPS=2500]
+	@$(BIN)/python examples/train_transformer.py $(if $(FILE),"$(FILE)") $(if $(STEPS),--steps $(STEPS))
+
+test: lint  ## Lint, check types, and run the tests and the docs' examples
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadfile
+
+lint: $(VENV)/.has-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy $(SOURCES)
+
+bench: $(VENV)/.has-bench  ## Compare with the peers: make bench [ONLY="overhead transformer"]
+	$(BIN)/python -m benchmarks $(ONLY)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	@touch $@

@@ -1,0 +1,1 @@
+"""Interleaved comparisons with the peers. Run them with ``make bench``."""

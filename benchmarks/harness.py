@@ -1,0 +1,80 @@
+"""Check that contenders agree, time them in turn, and print ratios.
+
+A shared machine drifts, so a round runs every contender once, in rotating order, and a ratio is
+the median over rounds of the ratio within a round.
+"""
+
+import statistics
+import time
+
+import jax
+import numpy as np
+
+import named_axis as na
+
+ROUNDS = 15
+SAMPLE_SECONDS = 0.05
+MIB = 2**20
+
+
+def _arrays(result):
+    leaves = jax.tree.leaves(result)
+    return [np.asarray(x.detach() if hasattr(x, "detach") else x, np.float64) for x in leaves]
+
+
+def agree(ours, theirs, tolerance=1e-3):
+    """Check two results leaf by leaf, relative to the largest value in each leaf."""
+    for a, b in zip(_arrays(ours), _arrays(theirs), strict=True):
+        atol = tolerance * np.abs(b[np.isfinite(b)]).max(initial=1e-6)
+        np.testing.assert_allclose(a, b, rtol=0, atol=atol)
+
+
+def _seconds(call, repeats):
+    start = time.perf_counter()
+    for _ in range(repeats):
+        result = call()
+    jax.block_until_ready(result)
+    return (time.perf_counter() - start) / repeats
+
+
+def _duration(seconds):
+    return f"{seconds * 1e6:.1f} us" if seconds < 1e-3 else f"{seconds * 1e3:.1f} ms"
+
+
+def report(label, ratio, target=None, detail=""):
+    verdict = "" if target is None else f"target {target}x {'met' if ratio <= target else 'MISSED'}"
+    print(f"    {ratio:6.3f}x {label:34} {detail:32} {verdict}".rstrip(), flush=True)
+
+
+def compare(title, ours, peers, targets=None, *, rounds=ROUNDS, check=agree):
+    """Time ``ours()`` beside each of ``peers``; give our seconds and the ratio to each.
+
+    ``check(ours(), peer())`` has to pass first.
+    """
+    calls = {"ours": ours, **peers}
+    expected = ours()
+    for peer in peers.values():
+        check(expected, peer())
+    del expected
+    repeats = {}
+    for name, call in calls.items():
+        _seconds(call, 1)
+        repeats[name] = max(1, round(SAMPLE_SECONDS / _seconds(call, 1)))
+    times, order = {name: [] for name in calls}, list(calls)
+    for _ in range(rounds):
+        for name in order:
+            time.sleep(0.02)  # Let the last contender's worker threads stop spinning.
+            times[name].append(_seconds(calls[name], repeats[name]))
+        order.append(order.pop(0))
+    seconds, ratios = statistics.median(times["ours"]), {}
+    print(f"{title}: {_duration(seconds)}")
+    for name in peers:
+        each = [a / b for a, b in zip(times["ours"], times[name], strict=True)]
+        low, ratios[name], high = statistics.quantiles(each, n=4, method="inclusive")
+        detail = f"({low:.2f} to {high:.2f}; {_duration(statistics.median(times[name]))})"
+        report(name, ratios[name], (targets or {}).get(name), detail)
+    return seconds, ratios
+
+
+def normal(seed=0, std=1.0, **shape):
+    return na.normal(shape, jax.random.key(seed), std=std)

@@ -1,0 +1,84 @@
+"""What names cost before XLA takes over: eager dispatch, and tracing."""
+
+import statistics
+
+import haliax as hax
+import jax
+import jax.numpy as jnp
+
+import named_axis as na
+from benchmarks import _transformer
+from benchmarks.harness import agree, compare, normal, report
+
+
+def eager():
+    named = (
+        normal(0, a=8, b=16, c=32),
+        normal(1, a=8, b=16, c=32),
+        normal(2, b=16),
+        normal(3, c=32, a=8, b=16),
+        normal(4, c=32, d=32),
+    )
+    x, y, row, turned, w = named
+    jx, jy, jrow, jturned, jw = (each.array for each in named)
+    hx, hy, hrow, hturned, hw = (hax.named(each.array, each.names) for each in named)
+    ops = {
+        "add, equal axes": (lambda: x + y, lambda: jx + jy, lambda: hx + hy),
+        "add, broadcast": (lambda: x + row, lambda: jx + jrow[:, None], lambda: hx + hrow),
+        "add, permuted": (
+            lambda: x + turned,
+            lambda: jx + jturned.transpose(1, 2, 0),
+            lambda: hx + hturned,
+        ),
+        "sum": (lambda: x.sum("b"), lambda: jx.sum(1), lambda: hx.sum("b")),
+        "softmax": (
+            lambda: x.softmax("c"),
+            lambda: jax.nn.softmax(jx, 2),
+            lambda: hax.nn.softmax(hx, "c"),
+        ),
+        "contract": (
+            lambda: x.contract(w, "c"),
+            lambda: jnp.matmul(jx, jw),
+            lambda: hax.dot(hx, hw, axis="c"),
+        ),
+    }
+    ratios = [
+        compare(f"Eager {name}", ours, {"jnp": plain, "Haliax": haliax})[1]
+        for name, (ours, plain, haliax) in ops.items()
+    ]
+    print("Eager ops, geometric mean")
+    for peer, target in (("jnp", 1.0), ("Haliax", 0.33)):
+        report(peer, statistics.geometric_mean(each[peer] for each in ratios), target)
+
+
+def tracing():
+    named = _transformer.inputs(layers=12)
+    plain = _transformer.positional(named)
+    agree(jax.jit(_transformer.named_loss)(*named), jax.jit(_transformer.jax_loss)(*plain))
+
+    def lower(transform, loss, args, cold):
+        if cold:
+            jax.clear_caches()
+        jax.jit(transform(lambda *args: loss(*args))).lower(*args)
+
+    for title, transform in (("forward", lambda f: f), ("with the gradient", na.value_and_grad)):
+        for cold in (False, True):
+            compare(
+                f"Trace and lower 12 layers, {title}, {'cold' if cold else 'warm'} caches",
+                lambda t=transform, c=cold: lower(t, _transformer.named_loss, named, c),
+                {"jnp": lambda t=transform, c=cold: lower(t, _transformer.jax_loss, plain, c)},
+                {"jnp": 1.3},
+                rounds=7,
+            )
+
+
+def stream():
+    compare(
+        "Ten million draws from an int seed", lambda: na.uniform({"i": 10**7}, 42), {}, rounds=5
+    )
+
+
+if __name__ == "__main__":
+    eager()
+    tracing()
+    stream()

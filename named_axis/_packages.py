@@ -1,0 +1,21 @@
+"""Finding the sub-packages, and importing the heavy ones only when they are used."""
+
+import importlib
+from pathlib import Path
+from types import ModuleType
+
+_ON_USE = ("losses", "testing")
+
+
+def checkout_folders() -> list[str]:
+    """The repository root, if running from one: there the sub-packages lie beside this folder."""
+    package = Path(__file__).parent
+    beside = (package.parent / "losses" / "__init__.py").is_file()
+    return [str(package.parent)] if beside and not (package / "losses").is_dir() else []
+
+
+def import_on_use(name: str) -> ModuleType:
+    """The package's ``__getattr__``, so that ``na.losses`` needs no import of its own."""
+    if name not in _ON_USE:
+        raise AttributeError(f"module 'named_axis' has no attribute {name!r}", name=name)
+    return importlib.import_module(f"named_axis.{name}")

@@ -1,0 +1,153 @@
+"""Checks of arguments and values. A value that is traced, or on another host, is let through."""
+
+import math
+import operator
+from collections.abc import Callable, Collection
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+from numpy.typing import NDArray
+
+from named_axis.axes import is_symbolic
+from named_axis.core import Named, elementwise, operand_shape
+from named_axis.errors import AxisError, did_you_mean, quoted
+from named_axis.kernels.masks import is_true
+
+
+def concrete(value: object) -> NDArray[Any] | None:
+    """The numbers in an operand, if they can be read here and now."""
+    array = value._array if isinstance(value, Named) else value
+    if isinstance(array, jax.core.Tracer):
+        return None
+    if isinstance(array, jax.Array):
+        if not array.is_fully_addressable:
+            return None
+    elif not isinstance(array, int | float | np.generic | np.ndarray):
+        return None
+    values = np.asarray(array)
+    return values.astype(np.float32) if values.dtype == jnp.bfloat16 else values
+
+
+def _requirement(rule: str, holds: Callable[[Any], Any]) -> Callable[..., None]:
+    def require(op: str, **arguments: object) -> None:
+        for name, value in arguments.items():
+            if isinstance(value, int | float):
+                if not holds(value):
+                    raise ValueError(f"{op} needs {name} to be {rule}, but got {value}.")
+                continue
+            if value is None:
+                raise TypeError(f"{op} needs {name} to be a number, but got None.")
+            shape = operand_shape(op, value)
+            values = concrete(value)
+            if values is not None and not np.all(holds(values)):
+                found = f"some values of {shape} are not" if shape else f"got {values}"
+                raise ValueError(f"{op} needs {name} to be {rule}, but {found}.")
+
+    return require
+
+
+require_number = _requirement("a number", lambda v: v == v)
+require_finite = _requirement("finite", lambda v: abs(v) < math.inf)
+require_positive = _requirement("finite and positive", lambda v: (v > 0) & (v < math.inf))
+require_non_negative = _requirement("finite and at least 0", lambda v: (v >= 0) & (v < math.inf))
+require_probability = _requirement("between 0 and 1", lambda v: (v >= 0) & (v <= 1))
+_require_binary = _requirement("bool, or 0 and 1", lambda v: (v == 0) | (v == 1))
+
+
+def require_ordered(op: str, **bounds: object) -> None:
+    """Check that the first of two scalar bounds does not exceed the second."""
+    (low_name, low), (high_name, high) = ((name, concrete(v)) for name, v in bounds.items())
+    if low is not None and high is not None and low.ndim == high.ndim == 0 and low > high:
+        raise ValueError(f"{op} needs {low_name} <= {high_name}, but got {low} and {high}.")
+
+
+def require_choice(op: str, name: str, value: object, choices: Collection[str]) -> None:
+    """Check an option that is one of a few strings."""
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(
+            f"{op} needs {name} to be one of {quoted(choices)}, but got {value!r}."
+            f"{did_you_mean([str(value)], choices)}"
+        )
+
+
+def as_int(op: str, name: str, value: Any, at_least: int | None = None) -> int:
+    """An argument that has to be a static int."""
+    if is_symbolic(value):
+        return value  # type: ignore[no-any-return]
+    if isinstance(value, jax.core.Tracer):
+        raise TypeError(
+            f"{op} needs {name} to be a Python int, but it is traced. It decides a shape, so "
+            "make it a static argument of jit."
+        )
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{op} needs {name} to be an int, but got {type(value).__name__}.")
+    number = operator.index(value)
+    if at_least is not None and number < at_least:
+        raise ValueError(f"{op} needs {name} to be at least {at_least}, but got {number}.")
+    return number
+
+
+def as_dtype(dtype: DTypeLike) -> np.dtype[Any]:
+    """A dtype as JAX will use it: ``float`` is float32 unless 64 bits are enabled."""
+    return np.dtype(jnp.result_type(dtype))
+
+
+def require_scalars(op: str, **arguments: object) -> None:
+    """Check that operands have no axes."""
+    for name, value in arguments.items():
+        if shape := operand_shape(op, value):
+            raise AxisError(
+                f"{op} needs {name} to be a scalar, but it has the shape {shape}. "
+                "For one value a row, use na.vmap."
+            )
+
+
+def as_mask(op: str, mask: Any, name: str = "mask") -> Any:
+    """A mask of bools or of zeros and ones, as bools. None stays None."""
+    if mask is None or isinstance(mask, bool):
+        return mask
+    operand_shape(op, mask)
+    if getattr(mask, "dtype", None) == np.bool_:
+        return mask
+    _require_binary(op, **{name: mask})
+    return elementwise(op, is_true, mask) if isinstance(mask, Named) else mask != 0
+
+
+def require_integers(op: str, **arguments: Any) -> None:
+    """Check that operands are ints, or Tensors of ints."""
+    for name, value in arguments.items():
+        operand_shape(op, value)
+        dtype = getattr(value, "dtype", type(value))
+        if not (is_symbolic(value) or jnp.issubdtype(dtype, jnp.integer)):
+            raise TypeError(
+                f"{op} needs {name} to hold integers, but got {np.dtype(dtype)}. "
+                "Convert it with astype(int)."
+            )
+
+
+def require_in_range(op: str, name: str, index: object, extent: int, of: str) -> None:
+    """Check that an index lies in ``range(extent)``; ``of`` says what it is an index of."""
+    values = concrete(index)
+    if values is None or not values.size or is_symbolic(extent):
+        return
+    for extreme in (values.min(), values.max()):
+        if not 0 <= extreme < extent:
+            raise IndexError(
+                f"{op} got the {name} {extreme} for {of}. It must be at least 0 and below {extent}."
+            )
+
+
+def as_key(op: str, key: object) -> jax.Array:
+    """One JAX random key, which may come as a 0-d Tensor."""
+    array = key._array if isinstance(key, Named) else key
+    if isinstance(array, jax.Array):
+        typed = jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
+        if array.ndim == 0 if typed else (array.dtype == np.uint32 and array.ndim == 1):
+            return array
+    raise TypeError(
+        f"{op} needs one JAX random key, such as jax.random.key(0), but got "
+        f"{jax.typeof(array).str_short() if isinstance(array, jax.Array) else type(key).__name__}."
+    )

@@ -1,0 +1,278 @@
+"""The array-plus-names pytree, and ``apply``: the one door between names and arrays."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache
+from typing import Any, Self, TypeAlias, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.typing import ArrayLike
+
+from named_axis.axes import (
+    CACHE_SIZE,
+    Axes,
+    Names,
+    Plan,
+    Shape,
+    Signature,
+    View,
+    align,
+    as_name,
+    bind,
+    is_symbolic,
+    positions,
+)
+from named_axis.errors import AxisError
+
+Kernel: TypeAlias = Callable[..., Any]
+T = TypeVar("T", bound="Named")
+
+_LEAF_KEY = jax.tree_util.GetAttrKey("array")
+_INLINE: Any = jax.Inline.JAX_EARLY if hasattr(jax, "Inline") else True
+
+
+class Named:
+    """An array and the names of its trailing axes: all that ops need to know of a ``Tensor``.
+
+    Ops build results of their operand's class, so they never import the subclass that binds them.
+    """
+
+    __slots__ = ("__weakref__", "_array", "_names")
+
+    _array: Any
+    _names: Names
+
+    @classmethod
+    def _wrap(cls, array: Any, names: Names) -> Self:
+        self = object.__new__(cls)
+        self._array = array
+        self._names = names
+        return self
+
+    def __init_subclass__(cls) -> None:
+        # Unflattening checks nothing: JAX, optax and Orbax put all sorts of things in the leaf.
+        jax.tree_util.register_pytree_with_keys(
+            cls,
+            lambda x: (((_LEAF_KEY, x.array),), x._names),
+            lambda names, leaves: cls._wrap(*leaves, names),  # type: ignore[call-arg]
+            lambda x: ((x.array,), x._names),
+        )
+
+    @property
+    def array(self) -> jax.Array:
+        """The underlying array, with its axes in stored order."""
+        array: jax.Array = self._array
+        return array
+
+    @property
+    def names(self) -> Names:
+        """The names of the axes, in stored order."""
+        return self._names
+
+    @property
+    def shape(self) -> Shape:
+        """The extent of each axis, by name."""
+        return shape_of("shape", self)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of the elements."""
+        dtype: np.dtype[Any] = self._array.dtype
+        return dtype
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self._array.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return int(math.prod(self._array.shape))
+
+    def extent(self, axis: str) -> int:
+        """The extent of one axis."""
+        return extent_of("extent", self, axis)
+
+
+Operand: TypeAlias = Named | ArrayLike
+
+
+def is_named(value: object) -> bool:
+    """The ``is_leaf`` of tree functions that should stop at a Tensor."""
+    return isinstance(value, Named)
+
+
+# Reading operands.
+
+
+def signature_of(op: str, x: object) -> Signature:
+    """The names and extents of an operand that has to be a Tensor."""
+    if not isinstance(x, Named):
+        raise TypeError(
+            f"{op} needs a Tensor, but got {type(x).__name__}. Make one with Tensor(data, names)."
+        )
+    try:
+        return x._names, x._array.shape
+    except AttributeError:
+        raise TypeError(
+            f"{op} got a Tensor with the names {x._names} that holds "
+            f"{type(x._array).__name__} in place of an array, as after jax.tree.map."
+        ) from None
+
+
+def shape_of(op: str, x: object) -> Shape:
+    """The shape of an operand that has to be a Tensor."""
+    return bind(op, signature_of(op, x))
+
+
+def operand_shape(op: str, x: object) -> Shape:
+    """The shape of an operand that may also be a scalar, or None."""
+    signature = _operand_signature(op, x)
+    return bind(op, signature or ((), ()))
+
+
+def extent_of(op: str, x: Named, axis: str) -> int:
+    """The extent of an axis that ``x`` has to have."""
+    shape = shape_of(op, x)
+    positions(op, shape, (as_name(op, axis),))
+    return shape[axis]
+
+
+def _operand_signature(op: str, x: object) -> Signature | None:
+    if isinstance(x, Named):
+        return signature_of(op, x)
+    if x is None or isinstance(x, int | float | complex | np.number | np.bool_) or is_symbolic(x):
+        return None
+    if isinstance(x, np.ndarray | jax.Array):
+        if x.ndim == 0:
+            return None
+        raise AxisError(
+            f"{op} got an array of shape {x.shape} whose axes have no names, and only a scalar "
+            "can do without. Name them with Tensor(array, names)."
+        )
+    raise TypeError(
+        f"{op} needs a Tensor or a scalar, but got {type(x).__name__}. "
+        "Make one with Tensor(data, names)."
+    )
+
+
+def _scalar(value: Any) -> Any:
+    """A scalar as ``jit`` should see it: weakly typed unless it is JAX's own."""
+    if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
+        return value.item()
+    return value
+
+
+def plan_of(op: str, operands: Sequence[object], axes: Axes | None = ()) -> Plan:
+    """The cached plan that aligns Tensors, scalars and Nones by the elementwise rule."""
+    signatures = tuple([_operand_signature(op, operand) for operand in operands])
+    return align(op, signatures, hashable(axes))
+
+
+def hashable(axes: Any) -> Any:
+    """An ``axes`` argument as a cache key. Checking it is left to the cached plan."""
+    return tuple(axes) if isinstance(axes, list | dict | Shape) else axes
+
+
+# Running kernels.
+
+
+def _viewed(array: Any, view: View) -> Any:
+    if view is None or array is None:
+        return array
+    array = lax.transpose(array, [position for position in view if position is not None])
+    return lax.expand_dims(array, [i for i, position in enumerate(view) if position is None])
+
+
+@lru_cache(CACHE_SIZE)
+def _compiled(
+    kernel: Kernel, views: tuple[View, ...], static: tuple[tuple[str, Hashable], ...]
+) -> Kernel:
+    """A kernel under ``jit``: one dispatch when eager, and inlined into an outer ``jit``."""
+
+    def run(*arrays: Any) -> Any:
+        return kernel(*map(_viewed, arrays, views), *arrays[len(views) :], **dict(static))
+
+    run.__name__ = kernel.__name__
+    return jax.jit(run, inline=_INLINE)
+
+
+def _run(
+    kernel: Kernel, operands: Sequence[Any], views: tuple[View, ...], static: dict[str, Any]
+) -> tuple[Any, Any]:
+    """The class of the Tensors among the operands, and the kernel's result."""
+    cls = None
+    arrays = []
+    for operand in operands:
+        if isinstance(operand, Named):
+            cls = type(operand)
+            arrays.append(operand._array)
+        else:
+            arrays.append(_scalar(operand))
+    compiled = _compiled(kernel, views, tuple(static.items()))
+    try:
+        return cls, compiled(*arrays)
+    except OverflowError:
+        # jit takes a Python int as an int32, but beside floats any size makes sense.
+        if not any(jnp.issubdtype(x.dtype, np.inexact) for x in filter(is_named, operands)):
+            raise
+        return cls, compiled(*[float(a) if type(a) is int else a for a in arrays])
+
+
+def apply(
+    kernel: Kernel, names: Names, x: T, /, *others: Any, views: tuple[View, ...] = (), **static: Any
+) -> T:
+    """Run ``kernel(*arrays, **static)``, and give its result ``names``.
+
+    Operands are traced, so new values compile nothing. ``static`` must be hashable and free of
+    names. ``views`` rearrange the leading operands, within the same dispatch.
+    """
+    cls, array = _run(kernel, (x, *others), views, static)
+    result: T = cls._wrap(array, names)
+    return result
+
+
+def apply_many(
+    kernel: Kernel,
+    names: Sequence[Names],
+    x: T,
+    /,
+    *others: Any,
+    views: tuple[View, ...] = (),
+    **static: Any,
+) -> tuple[T, ...]:
+    """As ``apply``, for a kernel that returns a sequence of arrays."""
+    cls, arrays = _run(kernel, (x, *others), views, static)
+    return tuple(cls._wrap(array, each) for array, each in zip(arrays, names, strict=True))
+
+
+def relabel(x: T, names: Names) -> T:
+    """The same array under other names, without a dispatch."""
+    return x._wrap(x._array, names)
+
+
+# The three shapes that most ops have.
+
+
+def elementwise(op: str, kernel: Kernel, x: T, /, *others: Any, **static: Any) -> T:
+    """Apply a kernel to operands aligned by name."""
+    plan = plan_of(op, (x, *others))
+    return apply(kernel, plan.names, x, *others, views=plan.views, **static)
+
+
+def along(op: str, kernel: Kernel, axes: Axes | None, x: T, /, *others: Any, **static: Any) -> T:
+    """As ``elementwise``, for a kernel that also takes the positions of some ``axes``."""
+    plan = plan_of(op, (x, *others), axes)
+    return apply(kernel, plan.names, x, *others, views=plan.views, axes=plan.axes, **static)
+
+
+def reduce(op: str, kernel: Kernel, axes: Axes | None, x: T, /, *others: Any, **static: Any) -> T:
+    """As ``along``, for a kernel that removes those axes."""
+    plan = plan_of(op, (x, *others), axes)
+    return apply(kernel, plan.others, x, *others, views=plan.views, axes=plan.axes, **static)

@@ -1,0 +1,175 @@
+"""Making Tensors. Each function takes ``dtype=`` and ``device=``."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike, DTypeLike
+
+from named_axis.axes import Axes, Shape, ShapeLike, as_name, as_shape
+from named_axis.checks import as_int, require_in_range, require_integers, require_scalars
+from named_axis.conversion import Placement, as_array, as_placement
+from named_axis.core import Named, Operand, apply, shape_of
+from named_axis.errors import AxisError
+from named_axis.kernels import indexing
+from named_axis.ops.lookup import Positions, laid_along
+from named_axis.tensor import Tensor
+
+
+def from_slice(
+    values: Any,
+    shape: ShapeLike,
+    *,
+    dtype: DTypeLike | None = None,
+    device: Placement | None = None,
+) -> Tensor:
+    """Fill a shape, row-major, from a flat sequence.
+
+    >>> na.from_slice([1, 2, 3, 4], {"row": 2, "col": 2}).to_list()
+    [[1, 2], [3, 4]]
+    """
+    shape, array = as_shape("from_slice", shape), as_array("from_slice", values, dtype, None)
+    if array.shape != (size := math.prod(shape.values()),):
+        raise AxisError(
+            f"from_slice needs a flat sequence of {size} values to fill {shape}, "
+            f"but got the shape {array.shape}."
+        )
+    return Tensor(array.reshape(tuple(shape.values())), shape, device=device)
+
+
+def from_list(
+    nested: Any, names: Axes, *, dtype: DTypeLike | None = None, device: Placement | None = None
+) -> Tensor:
+    """A Tensor from nested lists, outermost name first: the reverse of ``to_list``."""
+    return Tensor(as_array("from_list", nested, dtype, device), names)
+
+
+def from_strided(
+    buffer: Any,
+    shape: ShapeLike,
+    strides: Sequence[int],
+    offset: int = 0,
+    *,
+    dtype: DTypeLike | None = None,
+    device: Placement | None = None,
+) -> Tensor:
+    """Copy out of a flat buffer. Strides are in elements, and may be zero or negative.
+
+    >>> na.from_strided([1, 2, 3, 4, 5, 6], {"row": 2, "col": 3}, (1, 2)).to_list()
+    [[1, 3, 5], [2, 4, 6]]
+    """
+    op = "from_strided"
+    shape, array = as_shape(op, shape), as_array(op, buffer, dtype, None)
+    if array.ndim != 1 or len(strides) != len(shape):
+        raise AxisError(
+            f"{op} needs a flat buffer and a stride for each axis of {shape}, but got a buffer of "
+            f"shape {array.shape} and {len(strides)} strides."
+        )
+    steps = [as_int(op, "a stride", stride) for stride in strides]
+    offset, extents = as_int(op, "offset", offset), tuple(shape.values())
+    reaches = [step * (extent - 1) for step, extent in zip(steps, extents, strict=True)]
+    first = offset + sum(min(reach, 0) for reach in reaches)
+    last = offset + sum(max(reach, 0) for reach in reaches)
+    if all(extents) and not 0 <= first <= last < array.size:
+        raise IndexError(
+            f"{op} would read positions {first} to {last} for {shape}, "
+            f"but the buffer has {array.size} elements."
+        )
+    grids = np.indices(extents, sparse=True)
+    where = offset + sum(step * grid for step, grid in zip(steps, grids, strict=True))
+    return Tensor(array[where], shape, device=device)
+
+
+def _filled(
+    op: str, shape: Shape, value: Any, dtype: DTypeLike | None, device: Placement | None
+) -> Tensor:
+    require_scalars(op, value=value)
+    fill = as_array(op, value.array if isinstance(value, Named) else value, dtype, None)
+    placement = None if device is None else as_placement(device)
+    return Tensor(jnp.full(tuple(shape.values()), fill, device=placement), shape)
+
+
+def full(
+    shape: ShapeLike,
+    value: Operand,
+    *,
+    dtype: DTypeLike | None = None,
+    device: Placement | None = None,
+) -> Tensor:
+    """One value everywhere. The dtype is that of the value, unless given."""
+    return _filled("full", as_shape("full", shape), value, dtype, device)
+
+
+def zeros(
+    shape: ShapeLike, *, dtype: DTypeLike | None = None, device: Placement | None = None
+) -> Tensor:
+    """All zeros: floats, unless given another dtype."""
+    return _filled("zeros", as_shape("zeros", shape), 0.0, dtype, device)
+
+
+def ones(
+    shape: ShapeLike, *, dtype: DTypeLike | None = None, device: Placement | None = None
+) -> Tensor:
+    """All ones: floats, unless given another dtype."""
+    return _filled("ones", as_shape("ones", shape), 1.0, dtype, device)
+
+
+def _like(
+    op: str, x: Tensor, value: int, dtype: DTypeLike | None, device: Placement | None
+) -> Tensor:
+    shape, placement = shape_of(op, x), None if device is None else as_placement(device)
+    return Tensor(jnp.full_like(x._array, value, dtype, device=placement), shape)
+
+
+def zeros_like(
+    x: Tensor, *, dtype: DTypeLike | None = None, device: Placement | None = None
+) -> Tensor:
+    """Zeros with the shape, dtype and placement of ``x``."""
+    return _like("zeros_like", x, 0, dtype, device)
+
+
+def ones_like(
+    x: Tensor, *, dtype: DTypeLike | None = None, device: Placement | None = None
+) -> Tensor:
+    """Ones with the shape, dtype and placement of ``x``."""
+    return _like("ones_like", x, 1, dtype, device)
+
+
+def arange(
+    axis: str, n: int, *, dtype: DTypeLike | None = None, device: Placement | None = None
+) -> Tensor:
+    """``0, 1, ..., n - 1`` along an axis."""
+    array = jnp.arange(as_int("arange", "n", n, at_least=0), dtype=dtype)
+    return Tensor(array, as_name("arange", axis), device=device)
+
+
+def linspace(
+    axis: str,
+    start: ArrayLike,
+    stop: ArrayLike,
+    n: int,
+    *,
+    dtype: DTypeLike | None = None,
+    device: Placement | None = None,
+) -> Tensor:
+    """``n`` evenly spaced values from ``start`` to ``stop``, both included."""
+    require_scalars("linspace", start=start, stop=stop)
+    array: jax.Array = jnp.linspace(start, stop, as_int("linspace", "n", n, at_least=0))
+    return Tensor(array, as_name("linspace", axis), dtype, device=device)
+
+
+def bincount(index: Positions, bucket: str, bucket_count: int) -> Tensor:
+    """How often each bucket appears in a list, or anywhere in an int Tensor.
+
+    >>> na.bincount([2, 0, 2], "bin", 4).to_list()
+    [1, 0, 2, 0]
+    """
+    op = "bincount"
+    bucket, count = as_name(op, bucket), as_int(op, "bucket_count", bucket_count, at_least=0)
+    labels = index if isinstance(index, Tensor) else laid_along(op, Tensor, index, bucket, count)
+    require_integers(op, index=labels)
+    require_in_range(op, "index", labels, count, repr(bucket))
+    return apply(indexing.bincount, (bucket,), labels, buckets=count)

@@ -1,0 +1,1 @@
+"""Positional ``jax.numpy`` code that knows no names. Private."""

@@ -1,0 +1,40 @@
+"""The ordinary sum of products."""
+
+import math
+from typing import NamedTuple
+
+import jax
+from jax import Array, lax
+
+from named_axis.kernels.precision import cast_all, result_dtype
+
+
+class Groups(NamedTuple):
+    """Operands come as ``(*batch, *rows, *inner)`` and ``(*batch, *inner, *columns)``."""
+
+    batch: int
+    inner: int
+    order: tuple[int, ...]
+    """The permutation from ``(*batch, *rows, *columns)`` to the result."""
+
+
+def matrix_product(a: Array, b: Array, batch: int, inner: int) -> Array:
+    """The product of operands grouped as in ``Groups``, as ``(*batch, *rows, *columns)``."""
+    leading = tuple(range(batch))
+    if jax.device_count() > 1:
+        # Folding a sharded axis costs an all-gather, and a tracer does not show its sharding.
+        summed = tuple(range(a.ndim - inner, a.ndim)), tuple(range(batch, batch + inner))
+        return lax.dot_general(a, b, (summed, (leading, leading)))
+    shared, rows = a.shape[:batch], a.shape[batch : a.ndim - inner]
+    depth, columns = math.prod(a.shape[a.ndim - inner :]), b.shape[batch + inner :]
+    product = lax.dot_general(
+        a.reshape(*shared, math.prod(rows), depth),
+        b.reshape(*shared, depth, math.prod(columns)),
+        (((batch + 1,), (batch,)), (leading, leading)),
+    )
+    return product.reshape((*shared, *rows, *columns))
+
+
+def contract(a: Array, b: Array, *, groups: Groups) -> Array:
+    a, b = cast_all(result_dtype(a, b), a, b)
+    return matrix_product(a, b, groups.batch, groups.inner).transpose(groups.order)

@@ -1,0 +1,192 @@
+"""Reading and writing by index. An out-of-range read is invalid, and such a write is dropped."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from named_axis.kernels.derivatives import derivative
+from named_axis.kernels.masks import as_index
+from named_axis.kernels.precision import cast_all, invalid, working_dtype
+
+_Scatter = Callable[..., Array]
+
+
+class Window(NamedTuple):
+    """A box within an array. Its corner is an operand, so moving it compiles nothing."""
+
+    axes: tuple[int, ...]
+    spans: tuple[int, ...]
+    steps: tuple[int | None, ...]
+    """None drops the axis."""
+
+    def corner(self, x: Array, starts: Sequence[Array]) -> list[Array]:
+        given = dict(zip(self.axes, starts, strict=True))
+        return [jnp.asarray(given.get(axis, 0), int) for axis in range(x.ndim)]
+
+    def box(self, x: Array, starts: Sequence[Array]) -> Array:
+        if not self.axes:
+            return x
+        spans = dict(zip(self.axes, self.spans, strict=True))
+        sizes = [spans.get(axis, extent) for axis, extent in enumerate(x.shape)]
+        return lax.dynamic_slice(x, self.corner(x, starts), sizes, allow_negative_indices=False)
+
+    def within_box(self, ndim: int) -> tuple[int | slice, ...]:
+        steps = dict(zip(self.axes, self.steps, strict=True))
+        each = [steps.get(axis, 1) for axis in range(ndim)]
+        return tuple(0 if step is None else slice(None, None, step) for step in each)
+
+
+class Lookup(NamedTuple):
+    """Which axes index arrays address. The arrays have the selection's other axes, in order."""
+
+    indexed: tuple[int, ...]
+    batched: tuple[int, ...]
+    """The array's axes that the index arrays have too ..."""
+    index_batched: tuple[int, ...]
+    """... and where the index arrays have them."""
+    passed: tuple[int, ...]
+    """Where the selection has the array's remaining axes."""
+
+
+def _stacked(indices: Sequence[Array]) -> Array:
+    return jnp.stack(jnp.broadcast_arrays(*map(as_index, indices)), -1)
+
+
+def _gather(x: Array, index: Array, lookup: Lookup) -> Array:
+    if jnp.issubdtype(x.dtype, jax.dtypes.prng_key):
+        data = jax.random.key_data(x)
+        last = index.ndim - 1 + len(lookup.passed)
+        data = _gather(data, index, lookup._replace(passed=(*lookup.passed, last)))
+        keys: Array = jax.random.wrap_key_data(data, impl=jax.random.key_impl(x))
+        return keys
+    dtype = x.dtype
+    x = x.astype(working_dtype(dtype))  # The gradient is a sum.
+    if empty := [axis for axis in lookup.indexed if x.shape[axis] == 0]:
+        widths = [(0, int(axis in empty)) for axis in range(x.ndim)]
+        x = jnp.pad(x, widths, constant_values=invalid(dtype))
+    single = {*lookup.indexed, *lookup.batched}
+    sizes = [1 if axis in single and n != 0 else n for axis, n in enumerate(x.shape)]
+    numbers = lax.GatherDimensionNumbers(
+        lookup.passed,
+        tuple(sorted(lookup.indexed)),
+        lookup.indexed,
+        lookup.batched,
+        lookup.index_batched,
+    )
+    fill = np.asarray(invalid(dtype)).item()
+    return lax.gather(x, index, numbers, sizes, mode="fill", fill_value=fill).astype(dtype)
+
+
+def read(x: Array, *operands: Array, window: Window, lookup: Lookup | None) -> Array:
+    """Cut out a window, then look up in it. Operands are its corner, then the index arrays."""
+    starts, indices = operands[: len(window.axes)], operands[len(window.axes) :]
+    region = window.box(x, starts)[window.within_box(x.ndim)]
+    return region if lookup is None else _gather(region, _stacked(indices), lookup)
+
+
+def narrow(x: Array, start: Array, *, axes: tuple[int], length: int) -> Array:
+    (axis,), start = axes, as_index(start)
+    piece = lax.dynamic_slice_in_dim(x, start, length, axis, allow_negative_indices=False)
+    return jnp.where((start >= 0) & (start <= x.shape[axis] - length), piece, invalid(x.dtype))
+
+
+def _factor_rule(
+    t: Array,
+    y: Array,
+    x: Array,
+    index: Array,
+    factors: Array,
+    *,
+    numbers: lax.ScatterDimensionNumbers,
+) -> Array:
+    def summed(values: Array) -> Array:
+        return _SCATTERS["add"](jnp.zeros_like(x), index, values, numbers, mode="drop")
+
+    zero = factors == 0
+    safe = jnp.where(zero, 1, factors)
+    zeros = summed(zero.astype(x.dtype))
+    rest = _scatter_multiply(x, index, safe, numbers=numbers)
+    through_a_zero = jnp.where(zeros == 1, summed(jnp.where(zero, t, 0)), 0)
+    return rest * jnp.where(zeros == 0, summed(t / safe), through_a_zero)
+
+
+def _target_rule(
+    t: Array, y: Array, x: Array, *rest: Array, numbers: lax.ScatterDimensionNumbers
+) -> Array:
+    return t * _scatter_multiply(jnp.ones_like(x), *rest, numbers=numbers)
+
+
+# JAX differentiates a scattered product only if the indices are promised to be unique.
+@derivative(_target_rule, None, _factor_rule)
+def _scatter_multiply(
+    x: Array, index: Array, factors: Array, *, numbers: lax.ScatterDimensionNumbers
+) -> Array:
+    return lax.scatter_mul(x, index, factors, numbers, mode="drop")
+
+
+_SCATTERS: dict[str, _Scatter] = {
+    "set": lax.scatter,
+    "add": lax.scatter_add,
+    "min": lax.scatter_min,
+    "max": lax.scatter_max,
+}
+
+
+def _scatter(x: Array, index: Array, values: Array, lookup: Lookup, how: str) -> Array:
+    if x.size == 0:
+        return x
+    numbers = lax.ScatterDimensionNumbers(
+        lookup.passed,
+        tuple(sorted(lookup.indexed)),
+        lookup.indexed,
+        lookup.batched,
+        lookup.index_batched,
+    )
+    if how == "multiply":
+        return _scatter_multiply(x, index, values, numbers=numbers)
+    return _SCATTERS[how](x, index, values, numbers, mode="drop")
+
+
+def write(
+    x: Array,
+    value: Array,
+    *operands: Array,
+    window: Window,
+    lookup: Lookup | None,
+    how: str,
+    selection: tuple[int, ...],
+) -> Array:
+    """Update what ``read`` would select, which has the shape ``selection``."""
+    starts, indices = operands[: len(window.axes)], operands[len(window.axes) :]
+    accumulates = how in ("add", "multiply")
+    box, value = cast_all(
+        working_dtype(x.dtype) if accumulates else x.dtype, window.box(x, starts), value
+    )
+    value = jnp.broadcast_to(value, selection)
+    inner = window.within_box(x.ndim)
+    if lookup is None:
+        box = getattr(box.at[inner], how)(value)
+    else:
+        box = box.at[inner].set(_scatter(box[inner], _stacked(indices), value, lookup, how))
+    box = box.astype(x.dtype)
+    if not window.axes:
+        return box
+    return lax.dynamic_update_slice(x, box, window.corner(x, starts), allow_negative_indices=False)
+
+
+def scatter_add(x: Array, index: Array, *, lookup: Lookup, shape: tuple[int, ...]) -> Array:
+    """Sum ``x`` into zeros of ``shape``."""
+    dtype = jnp.result_type(int) if x.dtype == bool else x.dtype
+    x = x.astype(working_dtype(dtype))
+    return _scatter(jnp.zeros(shape, x.dtype), _stacked([index]), x, lookup, "add").astype(dtype)
+
+
+def bincount(index: Array, *, buckets: int) -> Array:
+    zeros = jnp.zeros(buckets, int)
+    if buckets == 0:
+        return zeros
+    return zeros.at[as_index(index)].add(1, mode="drop", wrap_negative_indices=False)

@@ -1,0 +1,75 @@
+"""Extremes and sorting. Ties go to the first position."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from named_axis.kernels.derivatives import derivative
+from named_axis.kernels.masks import coordinates
+from named_axis.kernels.precision import highest, is_inexact, lowest
+from named_axis.kernels.reductions import Axes, count, with_nans
+
+
+def _candidates(x: Array, largest: bool, skip: bool) -> Array:
+    if not (skip and is_inexact(x.dtype)):
+        return x
+    return jnp.where(jnp.isfinite(x), x, lowest(x.dtype) if largest else highest(x.dtype))
+
+
+def _flat_coordinates(shape: tuple[int, ...], axes: Axes) -> Array:
+    """The row-major position within ``axes``, taken in the order given."""
+    flat = jnp.zeros((), int)
+    for axis in axes:
+        flat = flat * shape[axis] + coordinates(shape, axis)
+    return flat
+
+
+def _extreme_rule(
+    t: Array, y: Array, x: Array, *, axes: Axes, largest: bool, skip: bool, split: bool
+) -> Array:
+    y = jnp.expand_dims(y, axes)
+    wins = x == y if skip else (x == y) | (jnp.isnan(x) & jnp.isnan(y))
+    if split:
+        ties = jnp.maximum(wins.sum(axes), 1).astype(jnp.promote_types(t.dtype, jnp.float32))
+        return (jnp.where(wins, t, 0).astype(ties.dtype).sum(axes) / ties).astype(t.dtype)
+    flat = _flat_coordinates(x.shape, axes)
+    first = jnp.where(wins, flat, count(x, axes)).min(axes, keepdims=True)
+    return jnp.where(flat == first, t, 0).sum(axes)
+
+
+@derivative(_extreme_rule)
+def extreme(x: Array, *, axes: Axes, largest: bool, skip: bool, split: bool) -> Array:
+    """The maximum or minimum; ``split`` shares the gradient among ties."""
+    candidates = _candidates(x, largest, skip)
+    best = candidates.max(axes) if largest else candidates.min(axes)
+    if not is_inexact(x.dtype):
+        return best
+    return jnp.where(jnp.isinf(best), jnp.nan, best) if skip else with_nans(best, x, axes)
+
+
+def arg_extreme(x: Array, *, axes: Axes, largest: bool, skip: bool) -> Array:
+    (axis,) = axes
+    candidates = _candidates(x, largest, skip)
+    best = candidates.argmax(axis) if largest else candidates.argmin(axis)
+    return jnp.where(jnp.isfinite(x).any(axis), best, -1) if skip else best
+
+
+def argsort(x: Array, *, axes: Axes, descending: bool) -> Array:
+    return jnp.argsort(x, axes[0], stable=True, descending=descending)
+
+
+def sort(x: Array, *, axes: Axes, descending: bool) -> Array:
+    order = argsort(x, axes=axes, descending=descending)
+    return jnp.take_along_axis(x, order, axes[0], mode="promise_in_bounds")
+
+
+def top_k(x: Array, *, axes: Axes, k: int, largest: bool) -> tuple[Array, Array]:
+    (axis,) = axes
+    key = lax.stop_gradient(x)
+    if is_inexact(x.dtype):
+        # lax.top_k tells -0 from 0 and -NaN from NaN. Here zeros tie and any NaN is the largest.
+        key = jnp.where(key == 0, 0, key if largest else -key)
+        key = jnp.where(jnp.isnan(key), jnp.nan if largest else -jnp.nan, key)
+    elif not largest:
+        key = ~key
+    order = jnp.moveaxis(lax.top_k(jnp.moveaxis(key, axis, -1), k)[1], -1, axis)
+    return jnp.take_along_axis(x, order, axis, mode="promise_in_bounds"), order

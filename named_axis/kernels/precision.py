@@ -1,0 +1,79 @@
+"""The dtype rules: scalars never widen a result, and half precision computes in float32."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+F = TypeVar("F", bound=Callable[..., Any])
+DType = np.dtype[Any]
+
+
+def is_inexact(dtype: DType) -> bool:
+    return jnp.issubdtype(dtype, jnp.inexact)
+
+
+def result_dtype(*arrays: Array | None, inexact: bool = False) -> DType:
+    """The dtype of a result of these operands; with ``inexact``, integers give a float."""
+    dtype = jnp.result_type(*[array for array in arrays if array is not None])
+    return jnp.result_type(float) if inexact and not is_inexact(dtype) else dtype
+
+
+def working_dtype(dtype: DType) -> DType:
+    """The dtype to compute in."""
+    return np.dtype(np.float32) if is_inexact(dtype) and dtype.itemsize < 4 else dtype
+
+
+def cast_all(dtype: DType, *arrays: Array | None) -> list[Array]:
+    """The arrays in one dtype. An absent operand stays None."""
+    return [cast(Array, a) if a is None else lax.convert_element_type(a, dtype) for a in arrays]
+
+
+def widen(*arrays: Array | None, inexact: bool = True) -> tuple[DType, list[Array]]:
+    """The dtype of the result, and the operands in the dtype to compute in."""
+    dtype = result_dtype(*arrays, inexact=inexact)
+    return dtype, cast_all(working_dtype(dtype), *arrays)
+
+
+def _rounding_once(kernel: F, inexact: bool) -> F:
+    @wraps(kernel)
+    def rounded(*arrays: Array | None, **static: Any) -> Any:
+        dtype, wide = widen(*arrays, inexact=inexact)
+        result = kernel(*wide, **static)
+        work = working_dtype(dtype)
+        return jax.tree.map(lambda y: y.astype(dtype) if y.dtype == work else y, result)
+
+    return cast(F, rounded)
+
+
+def numeric(kernel: F) -> F:
+    """Give a kernel operands of one dtype, float32 or wider if a float, and round its result."""
+    return _rounding_once(kernel, inexact=False)
+
+
+def floating(kernel: F) -> F:
+    """As ``numeric``, for a kernel that takes integers as floats."""
+    return _rounding_once(kernel, inexact=True)
+
+
+def lowest(dtype: DType) -> Any:
+    """The value that loses every maximum."""
+    if is_inexact(dtype):
+        return -np.inf
+    return False if dtype == np.bool_ else dtype.type(np.iinfo(dtype).min)
+
+
+def highest(dtype: DType) -> Any:
+    """The value that loses every minimum."""
+    if is_inexact(dtype):
+        return np.inf
+    return True if dtype == np.bool_ else dtype.type(np.iinfo(dtype).max)
+
+
+def invalid(dtype: DType) -> Any:
+    """What an out-of-range read gives when it cannot raise."""
+    return np.nan if is_inexact(dtype) else lowest(dtype)

@@ -1,0 +1,142 @@
+"""Sums, moments and norms."""
+
+import math
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from named_axis.kernels.arithmetic import absolute, sign
+from named_axis.kernels.derivatives import derivative, gate
+from named_axis.kernels.precision import floating, numeric, widen
+
+Axes = tuple[int, ...]
+
+
+def count(x: Array, axes: Axes) -> int:
+    return math.prod(x.shape[axis] for axis in axes)
+
+
+@numeric
+def total(x: Array, *, axes: Axes) -> Array:
+    return jnp.sum(x, axes)
+
+
+@floating
+def mean(x: Array, *, axes: Axes) -> Array:
+    return jnp.mean(x, axes)
+
+
+@numeric
+def product(x: Array, *, axes: Axes) -> Array:
+    return jnp.prod(x, axes)
+
+
+@numeric
+def cumsum(x: Array, *, axes: Axes) -> Array:
+    # Narrow integers accumulate as they do in a sum.
+    return jnp.cumsum(x, axes[0], dtype=jnp.sum(x, ()).dtype)
+
+
+def _squared(x: Array) -> Array:
+    return (x * jnp.conj(x)).real
+
+
+@floating
+def mean_square(x: Array, *, axes: Axes) -> Array:
+    return jnp.mean(_squared(x), axes)
+
+
+def masked_mean(x: Array, mask: Array, *, axes: Axes) -> Array:
+    dtype, (x,) = widen(x)
+    kept = jnp.where(mask, x, 0)
+    return (kept.sum(axes) / jnp.broadcast_to(mask, kept.shape).sum(axes, x.dtype)).astype(dtype)
+
+
+def _squared_deviations(x: Array, axes: Axes) -> Array:
+    # Measured from one of the values, a constant group deviates by exactly zero.
+    first = x[tuple(slice(1 if axis in axes else None) for axis in range(x.ndim))]
+    shifted = x - lax.stop_gradient(first)
+    return jnp.sum(_squared(shifted - jnp.mean(shifted, axes, keepdims=True)), axes)
+
+
+@floating
+def moments(x: Array, *, axes: Axes) -> tuple[Array, Array]:
+    return jnp.mean(x, axes), _squared_deviations(x, axes) / count(x, axes)
+
+
+@floating
+def variance(x: Array, correction: Array, *, axes: Axes) -> Array:
+    return _squared_deviations(x, axes) / jnp.maximum(count(x, axes) - correction.real, 0)
+
+
+@derivative(lambda t, y, x: gate(y != 0, t, 0.5 / jnp.where(y != 0, y, 1)))
+def root(x: Array) -> Array:
+    """The square root, with no gradient at zero."""
+    return jnp.sqrt(x)
+
+
+@floating
+def deviation(x: Array, correction: Array, *, axes: Axes) -> Array:
+    return root(variance(x, correction, axes=axes))
+
+
+def with_nans(best: Array, x: Array, axes: Axes) -> Array:
+    """A maximum or minimum of ``x`` with NaN put back: on the CPU, a long reduction drops it."""
+    return jnp.where(jnp.isnan(x).any(axes), jnp.nan, best)
+
+
+def finite_peak(x: Array, axes: Axes) -> Array:
+    """The maximum as a constant shift for ``exp``: zero where it is infinite."""
+    peak = jnp.max(lax.stop_gradient(x), axes, keepdims=True, initial=-jnp.inf)
+    return jnp.where(jnp.isinf(peak), 0, peak)
+
+
+def _logsumexp_rule(t: Array, y: Array, x: Array, *, axes: Axes) -> Array:
+    y = jnp.expand_dims(y, axes)
+    possible = y != -jnp.inf
+    return gate(possible, t, jnp.exp(x - jnp.where(possible, y, 0))).sum(axes)
+
+
+@floating
+@derivative(_logsumexp_rule)
+def logsumexp(x: Array, *, axes: Axes) -> Array:
+    peak = finite_peak(x, axes)
+    return jnp.log(jnp.exp(x - peak).sum(axes)) + peak.squeeze(axes)
+
+
+def _power_norm_rule(t: Array, y: Array, size: Array, p: Array, *, axes: Axes) -> Array:
+    y = jnp.expand_dims(y, axes)
+    varies = (size != 0) & (y != 0)
+    ratio = jnp.where(varies, size, 1) / jnp.where(varies, y, 1)
+    return gate(varies, t, ratio ** (p - 1)).sum(axes)
+
+
+@derivative(_power_norm_rule, None)
+def _power_norm(size: Array, p: Array, *, axes: Axes) -> Array:
+    return jnp.sum(size**p, axes) ** (1 / p)
+
+
+def _euclidean_rule(t: Array, y: Array, x: Array, *, axes: Axes) -> Array:
+    y = jnp.expand_dims(y, axes)
+    return gate(y != 0, t, jnp.conj(x) / jnp.where(y != 0, y, 1)).real.sum(axes)
+
+
+@derivative(_euclidean_rule)
+def _euclidean(x: Array, *, axes: Axes) -> Array:
+    return jnp.sqrt(_squared(x).sum(axes))
+
+
+@floating
+def norm(x: Array, p: Array, *, axes: Axes, special: float | None) -> Array:
+    """The p-norm. ``special`` is ``p`` again if that has a formula of its own, else None."""
+    if special == 2:
+        return _euclidean(x, axes=axes)
+    size = absolute(x)
+    if special is None:
+        return _power_norm(size, p.real, axes=axes)
+    if special == 0:
+        return jnp.where(jnp.isnan(size), 1, sign(size)).sum(axes)
+    if special == 1:
+        return size.sum(axes)
+    best = size.max(axes, initial=0) if special > 0 else size.min(axes, initial=jnp.inf)
+    return with_nans(best, size, axes)

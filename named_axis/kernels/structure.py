@@ -1,0 +1,73 @@
+"""Moving elements about without changing them."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.experimental.layout import Layout, with_layout_constraint
+
+from named_axis.kernels.precision import DType, cast_all, numeric, result_dtype, widen
+
+_NUMPY_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+PAD_MODES = ("constant", *_NUMPY_MODES)
+
+
+def identity(x: Array) -> Array:
+    return x
+
+
+def astype(x: Array, *, dtype: DType) -> Array:
+    return x.astype(dtype)
+
+
+def reshape(x: Array, *, shape: tuple[int, ...]) -> Array:
+    return x.reshape(shape)
+
+
+def broadcast(x: Array, *, shape: tuple[int, ...]) -> Array:
+    if not jnp.issubdtype(x.dtype, jnp.floating):
+        return jnp.broadcast_to(x, shape)
+    dtype, (x,) = widen(x)  # The gradient is a sum.
+    return jnp.broadcast_to(x, shape).astype(dtype)
+
+
+def with_layout(x: Array, *, major_to_minor: tuple[int, ...]) -> Array:
+    constrained: Array = with_layout_constraint(x, Layout(major_to_minor))
+    return constrained
+
+
+def flip(x: Array, *, axes: tuple[int, ...]) -> Array:
+    return lax.rev(x, axes)
+
+
+def roll(x: Array, shift: Array, *, axes: tuple[int, ...]) -> Array:
+    return jnp.roll(x, shift, axes[0]) if x.shape[axes[0]] != 0 else x
+
+
+def pad_constant(x: Array, value: Array, *, axes: tuple[int], before: int, after: int) -> Array:
+    widths = [(before, after, 0) if axis in axes else (0, 0, 0) for axis in range(x.ndim)]
+    return lax.pad(x, value.astype(x.dtype), widths)
+
+
+@numeric
+def pad_from_inside(x: Array, *, axes: tuple[int], before: int, after: int, mode: str) -> Array:
+    """Pad with the array's own values; a negative width crops."""
+    (axis,) = axes
+    if mode == "circular":  # PyTorch crops before it wraps, but after it reflects or replicates.
+        x = lax.slice_in_dim(x, max(-before, 0), x.shape[axis] - max(-after, 0), axis=axis)
+        before, after = max(before, 0), max(after, 0)
+    widths = np.zeros((x.ndim, 2), int)
+    widths[axis] = max(before, 0), max(after, 0)
+    x = jnp.pad(x, widths, _NUMPY_MODES[mode])
+    return lax.slice_in_dim(x, max(-before, 0), x.shape[axis] - max(-after, 0), axis=axis)
+
+
+def stack(*arrays: Array, axis: int) -> Array:
+    return jnp.stack(arrays, axis)
+
+
+def concat(*arrays: Array, axis: int) -> Array:
+    return jnp.concatenate(cast_all(result_dtype(*arrays), *arrays), axis)
+
+
+def unstack(x: Array, *, axis: int) -> tuple[Array, ...]:
+    return jnp.unstack(x, axis=axis)

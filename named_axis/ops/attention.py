@@ -1,0 +1,151 @@
+"""Scaled dot-product attention."""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from named_axis.axes import (
+    CACHE_SIZE,
+    Names,
+    Shape,
+    Signature,
+    View,
+    as_name,
+    as_names,
+    bind,
+    distinct,
+    minus,
+    positions,
+    require_within,
+    union,
+    view,
+    widest,
+)
+from named_axis.checks import (
+    as_key,
+    as_mask,
+    require_integers,
+    require_probability,
+    require_scalars,
+)
+from named_axis.core import Named, Operand, T, apply, operand_shape, signature_of
+from named_axis.errors import AxisError
+from named_axis.kernels import attention as kernels
+from named_axis.kernels.contraction import Groups
+
+_OP = "attention"
+_QUERY = "the query axis"
+
+
+class _Plan(NamedTuple):
+    names: Names
+    views: tuple[View, View, View]
+    groups: Groups
+    scores: Shape
+    """What a mask or a bias may have."""
+    score_order: Names
+    lengths: tuple[int, int]
+
+
+@lru_cache(CACHE_SIZE)
+def _plan(signatures: tuple[Signature, ...], feature: str, query: str, key: str) -> _Plan:
+    q, k, v = (bind(_OP, signature) for signature in signatures)
+    positions(_OP, q, as_names(_OP, (feature, query)), k, v)
+    positions(_OP, k, as_names(_OP, (feature, key)), q, v)
+    positions(_OP, v, minus(k, (feature,)), q, k)
+    if query != key and (key in q or query in k or query in v):
+        raise AxisError(
+            f"{_OP} of {q}, {k} and {v} needs {query!r} on q alone, and {key!r} on k and v alone. "
+            "If one axis plays both parts, name it as both query_axis and key_axis."
+        )
+    widest(_OP, q.without(query), k.without(key))
+    union(_OP, k.without(feature), v.without(*{feature} & set(v)))
+    outer = union(_OP, q.without(query, feature), k.without(key, feature))
+    union(_OP, outer, v)
+    batch = tuple(name for name in outer if name in v)
+    group, value = minus(outer, v), minus(v, (*batch, key))
+    names = [each for name in q for each in (value if name == feature else (name,))]
+    distinct(_OP, (*names, *minus(outer, q)), q, k, v)
+    result = (*names, *minus(outer, q))
+    order = tuple(map((*batch, *group, query, *value).index, result))
+    views = (
+        view(q, (*batch, *group, query, feature)),
+        view(k, (*batch, feature, key)),
+        view(v, (*batch, key, *value)),
+    )
+    scores = Shape({**outer, query: q[query], key: k[key]})
+    score_order = (*batch, *group, _QUERY if query == key else query, key)
+    groups = Groups(len(batch), 1, order)
+    return _Plan(result, views, groups, scores, score_order, (q[query], k[key]))
+
+
+def attention(
+    q: T,
+    k: Named,
+    v: Named,
+    *,
+    feature: str,
+    query_axis: str,
+    key_axis: str,
+    mask: Named | None = None,
+    bias: Named | None = None,
+    causal: bool = False,
+    offset: Operand | None = None,
+    scale: Operand | None = None,
+    dropout: float = 0.0,
+    key: Any = None,
+) -> T:
+    """``softmax(scale * q.k + bias) . v``, where ``scale`` is ``1 / sqrt(feature)`` by default.
+
+    The result has the axes of ``q``, with those that only ``v`` has in place of ``feature``. Axes
+    of ``q`` that ``k`` lacks share its keys, which is grouped-query attention. The query and key
+    axes may have one name; on a mask or a bias that name then means the keys.
+
+    A query sees the keys that ``mask`` keeps, and gives 0 if there are none. With ``causal``, query
+    ``i`` sees key ``j`` if ``j <= i + offset``. The offset may be traced or batched, and is needed
+    when the two extents differ. ``dropout`` drops weights at that rate, and needs a random ``key``.
+
+    >>> x = Tensor([[2.0], [6.0]], ("time", "dim"))
+    >>> axes = dict(feature="dim", query_axis="time", key_axis="time")
+    >>> na.attention(x * 0, x, x, **axes, causal=True).to_list()
+    [[2.0], [4.0]]
+    """
+    signatures = tuple(signature_of(_OP, x) for x in (q, k, v))
+    plan = _plan(signatures, *(as_name(_OP, name) for name in (feature, query_axis, key_axis)))
+    offset = _causal_offset(plan, causal, offset)
+    require_scalars(_OP, scale=scale, dropout=dropout)
+    require_probability(_OP, dropout=dropout)
+    drops = not (isinstance(dropout, int | float) and dropout == 0)
+    views = list(plan.views)
+    for role, operand in (("a mask", mask), ("a bias", bias), ("an offset", offset)):
+        shape = operand_shape(_OP, operand)
+        require_within(_OP, role, shape, plan.scores)
+        views.append(view(shape, plan.score_order))
+    return apply(
+        kernels.attention,
+        plan.names,
+        q,
+        k,
+        v,
+        as_mask(_OP, mask),
+        bias,
+        offset,
+        scale,
+        *((dropout, as_key(f"{_OP} with dropout", key)) if drops else (None, None)),
+        views=tuple(views),
+        groups=plan.groups,
+    )
+
+
+def _causal_offset(plan: _Plan, causal: bool, offset: Operand | None) -> Operand | None:
+    if offset is not None:
+        if not causal:
+            raise ValueError(f"{_OP} got an offset, which only has a meaning with causal=True.")
+        require_integers(_OP, offset=offset)
+        return offset
+    queries, keys = plan.lengths
+    if causal and queries != keys:
+        raise AxisError(
+            f"causal {_OP} of {queries} queries over {keys} keys needs an offset: 0 lines up the "
+            f"first of each, and {keys - queries} lines up the last."
+        )
+    return 0 if causal else None

@@ -1,0 +1,17 @@
+"""Dropout."""
+
+from typing import Any
+
+from named_axis.axes import require_within
+from named_axis.checks import as_key, require_probability
+from named_axis.core import Operand, T, apply, operand_shape, plan_of, shape_of
+from named_axis.kernels import draws
+
+
+def dropout(x: T, rate: Operand, key: Any) -> T:
+    """Zero each value with probability ``rate``, and scale the rest by ``1 / (1 - rate)``."""
+    op = "dropout"
+    require_within(op, "a rate", operand_shape(op, rate), shape_of(op, x))
+    require_probability(op, rate=rate)
+    views = plan_of(op, (x, rate)).views
+    return apply(draws.dropout, x.names, x, rate, as_key(op, key), views=views)

@@ -1,0 +1,255 @@
+"""Reading and writing by index: ``x[...]``, ``x.at[...]``, and the gathers and scatters."""
+
+from collections.abc import Mapping, Sequence
+from types import EllipsisType
+from typing import Any, Generic, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from named_axis.axes import (
+    Names,
+    Shape,
+    View,
+    as_name,
+    as_names,
+    is_symbolic,
+    minus,
+    positions,
+    replaced,
+    require_within,
+    union,
+    view,
+)
+from named_axis.checks import as_int, require_in_range, require_integers
+from named_axis.core import Named, Operand, T, apply, extent_of, operand_shape, shape_of
+from named_axis.errors import AxisError
+from named_axis.kernels import indexing as kernels
+from named_axis.kernels.indexing import Lookup, Window
+
+Positions: TypeAlias = Named | Sequence[int] | np.ndarray[Any, Any] | jax.Array
+Index: TypeAlias = Mapping[str, int | slice | Positions] | EllipsisType
+
+
+class _Selection(NamedTuple):
+    """An index resolved against a shape."""
+
+    shape: Shape
+    operands: tuple[Any, ...]
+    views: tuple[View, ...]
+    window: Window
+    lookup: Lookup | None
+
+
+def _is_listed(index: object) -> bool:
+    if isinstance(index, np.ndarray | jax.Array):
+        return index.ndim > 0
+    return isinstance(index, list | tuple | range)
+
+
+def laid_along(op: str, cls: type[T], index: Any, axis: str, extent: int) -> T:
+    """A list of positions in ``range(extent)`` as a Tensor along ``axis``."""
+    array = index if isinstance(index, jax.Array) else np.asarray(index)
+    if array.ndim != 1:
+        raise AxisError(
+            f"{op} got an index of shape {array.shape} with no names. Only a flat list can do "
+            "without: name its axes with Tensor(index, names)."
+        )
+    listed = cls._wrap(array.astype(int) if array.size == 0 else array, (as_name(op, axis),))
+    require_integers(op, index=listed)
+    require_in_range(op, "index", listed, extent, f"an axis of extent {extent}")
+    return listed
+
+
+def _bounds(op: str, shape: Shape, name: str, entry: Any) -> tuple[int, int, int | None]:
+    """The start, span and step of the box around an int or a slice."""
+    extent = shape[name]
+    if not isinstance(entry, slice):
+        position = as_int(op, f"the index of {name!r}", entry)
+        if not is_symbolic(extent) and not -extent <= position < extent:
+            raise IndexError(f"{op} got the index {position}, which is beyond {name!r} of {shape}.")
+        return position + extent if position < 0 else position, 1, None
+    if any(isinstance(end, jax.core.Tracer) for end in (entry.start, entry.stop, entry.step)):
+        raise TypeError(f"{op} got a traced slice of {name!r}. Use narrow(): its start may be.")
+    chosen = range(*entry.indices(extent))
+    if not chosen:
+        return 0, 0, 1
+    return min(chosen[0], chosen[-1]), abs(chosen[-1] - chosen[0]) + 1, chosen.step
+
+
+def _lookup(op: str, region: Shape, indexed: Names, index: Shape) -> tuple[Shape, Names, Lookup]:
+    """The selection's shape, the order to put index arrays in, and how they address ``region``."""
+    rest = region.without(*indexed)
+    extents = union(op, rest, index)
+    names = replaced(op, region, indexed, minus(index, rest))
+    order = tuple(name for name in names if name in index)
+    shared = tuple(name for name in rest if name in index)
+    lookup = Lookup(
+        indexed=positions(op, region, indexed),
+        batched=positions(op, region, shared),
+        index_batched=tuple(map(order.index, shared)),
+        passed=tuple(map(names.index, minus(rest, index))),
+    )
+    return extents.pick(*names), order, lookup
+
+
+def _resolve(op: str, x: Named, index: Any) -> _Selection:
+    shape = shape_of(op, x)
+    if index is not ... and not isinstance(index, Mapping):
+        raise TypeError(
+            f"{op} of {shape} needs a mapping from names to indices, such as "
+            f"{{{next(iter(shape), 'batch')!r}: 0}}, but got {type(index).__name__}."
+        )
+    entries = {} if index is ... else dict(zip(as_names(op, index), index.values(), strict=True))
+    positions(op, shape, tuple(entries))
+    extents, boxes, lookups = dict(shape), {}, {}
+    for name in (name for name in shape if name in entries):
+        entry = entries[name]
+        if _is_listed(entry):
+            entry = laid_along(op, type(x), entry, name, shape[name])
+        if isinstance(entry, Named | jax.Array):
+            require_integers(op, index=entry)
+            require_in_range(op, "index", entry, shape[name], f"{name!r} of {shape}")
+            lookups[name] = entry
+        elif entry != slice(None):
+            _, span, step = boxes[name] = _bounds(op, shape, name, entry)
+            if step is None:
+                del extents[name]
+            else:
+                extents[name] = -(-span // abs(step))
+    starts, spans, steps = zip(*boxes.values(), strict=True) if boxes else ((), (), ())
+    window = Window(positions(op, shape, tuple(boxes)), spans, steps)
+    if not lookups:
+        return _Selection(Shape(extents), starts, (), window, None)
+    shapes = [operand_shape(op, each) for each in lookups.values()]
+    selected, order, lookup = _lookup(op, Shape(extents), tuple(lookups), union(op, *shapes))
+    views = (*[None] * len(starts), *(view(each, order) for each in shapes))
+    return _Selection(selected, (*starts, *lookups.values()), views, window, lookup)
+
+
+def read(op: str, x: T, index: Index) -> T:
+    """``x[index]``."""
+    shape, operands, views, window, lookup = _resolve(op, x, index)
+    return apply(
+        kernels.read, tuple(shape), x, *operands, views=(None, *views), window=window, lookup=lookup
+    )
+
+
+class Update(Generic[T]):
+    """``x.at[index]``. Each method returns a new Tensor with the names, order and dtype of ``x``.
+
+    A value may have any of the axes of ``x[index]``. Under ``jit``, a bad index writes nothing.
+    """
+
+    __slots__ = ("_index", "_x")
+
+    def __init__(self, x: T, index: Index) -> None:
+        self._x, self._index = x, index
+
+    def _write(self, how: str, value: Operand) -> T:
+        op, x = f"at[].{how}", self._x
+        shape, operands, views, window, lookup = _resolve(op, x, self._index)
+        given = operand_shape(op, value)
+        require_within(op, "a value", given, shape)
+        dtype = getattr(value, "dtype", type(value))
+        if jnp.issubdtype(dtype, jnp.inexact) and not jnp.issubdtype(x.dtype, jnp.inexact):
+            raise TypeError(f"{op} would cut a float down to {x.dtype}. Use astype() on one side.")
+        return apply(
+            kernels.write,
+            x.names,
+            x,
+            value,
+            *operands,
+            views=(None, view(given, shape), *views),
+            window=window,
+            lookup=lookup,
+            how=how,
+            selection=tuple(shape.values()),
+        )
+
+    def set(self, value: Operand) -> T:
+        """Replace the selected values. Which write wins at a repeated index is up to the device."""
+        return self._write("set", value)
+
+    def add(self, value: Operand) -> T:
+        """Add to the selected values, once for each time that an index appears."""
+        return self._write("add", value)
+
+    def multiply(self, value: Operand) -> T:
+        """Multiply the selected values, once for each time that an index appears."""
+        return self._write("multiply", value)
+
+    def min(self, value: Operand) -> T:
+        """Lower the selected values to ``value``."""
+        return self._write("min", value)
+
+    def max(self, value: Operand) -> T:
+        """Raise the selected values to ``value``."""
+        return self._write("max", value)
+
+
+class At(Generic[T]):
+    """``x.at``."""
+
+    __slots__ = ("_x",)
+
+    def __init__(self, x: T) -> None:
+        self._x = x
+
+    def __getitem__(self, index: Index) -> Update[T]:
+        return Update(self._x, index)
+
+
+def select(x: T, axis: str, i: Operand) -> T:
+    """Keep one position of an axis, and remove the axis. A negative Python int counts back."""
+    operand_shape("select", i)
+    return read("select", x, {as_name("select", axis): i})  # type: ignore[dict-item]
+
+
+def gather(x: T, axis: str, index: Positions, output: str | None = None) -> T:
+    """Look up positions along ``axis``. One out of range is an error, or NaN under ``jit``.
+
+    A list of ints is laid along ``output``, by default ``axis`` again. With an int Tensor, the
+    names that it shares with ``x`` are batched, and its others take the place of ``axis``.
+
+    >>> x = Tensor([[1, 2, 3], [4, 5, 6]], ("batch", "vocab"))
+    >>> x.gather("vocab", Tensor([2, 0], "batch")).to_list()
+    [3, 4]
+    >>> x.gather("vocab", [2, 2, 0], "pick").to_list()
+    [[3, 3, 1], [6, 6, 4]]
+    """
+    extent = extent_of("gather", x, axis)
+    if _is_listed(index):
+        output = axis if output is None else as_name("gather", output)
+        replaced("gather", x.shape, (axis,), (output,))
+        index = laid_along("gather", type(x), index, output, extent)
+    elif output is not None:
+        raise TypeError("gather takes output only with a list. An index Tensor has its own names.")
+    return read("gather", x, {axis: index})
+
+
+def scatter_add(x: T, axis: str, index: Positions, bucket: str, bucket_count: int) -> T:
+    """Sum the positions of ``axis`` into buckets, which replace it: the transpose of ``gather``.
+
+    ``index`` has a bucket for each position, as a list or as an int Tensor over ``axis`` and any
+    other axes of ``x``.
+
+    >>> Tensor([1, 2, 4], "i").scatter_add("i", [2, 0, 2], "bin", 3).to_list()
+    [2, 0, 5]
+    """
+    op = "scatter_add"
+    extent_of(op, x, axis)
+    bucket, count = as_name(op, bucket), as_int(op, "bucket_count", bucket_count, at_least=0)
+    if _is_listed(index):
+        index = laid_along(op, type(x), index, axis, count)
+    given = shape_of(op, index)
+    positions(op, given, (axis,), x.shape)
+    require_within(op, "an index", given, x.shape)
+    require_integers(op, index=index)
+    require_in_range(op, "index", index, count, repr(bucket))
+    names = replaced(op, x.shape, (axis,), (bucket,))
+    result = Shape({name: count if name == bucket else x.shape[name] for name in names})
+    _, order, lookup = _lookup(op, result, (bucket,), given)
+    views, shape = (None, view(given, order)), tuple(result.values())
+    return apply(kernels.scatter_add, names, x, index, views=views, lookup=lookup, shape=shape)

@@ -1,0 +1,158 @@
+"""Cutting, padding, shifting and joining along one axis."""
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import numpy as np
+
+from named_axis.axes import (
+    Axes,
+    Names,
+    Shape,
+    View,
+    as_name,
+    is_symbolic,
+    minus,
+    positions,
+    union,
+    view,
+)
+from named_axis.checks import (
+    as_int,
+    concrete,
+    require_choice,
+    require_integers,
+    require_scalars,
+)
+from named_axis.core import Named, Operand, T, along, apply, apply_many, extent_of, shape_of
+from named_axis.errors import AxisError, did_you_mean
+from named_axis.kernels import indexing
+from named_axis.kernels import structure as kernels
+from named_axis.ops.structure import inserted
+
+PadMode = Literal["constant", "reflect", "replicate", "circular"]
+
+
+def narrow(x: T, axis: str, start: Operand, length: int) -> T:
+    """Keep ``length`` positions from ``start``. A negative Python int counts from the end.
+
+    ``start`` may be traced; then a window that leaves the axis is NaN throughout.
+
+    >>> na.arange("time", 5).narrow("time", 1, 3).to_list()
+    [1, 2, 3]
+    """
+    extent, length = extent_of("narrow", x, axis), as_int("narrow", "length", length, at_least=1)
+    require_scalars("narrow", start=start)
+    require_integers("narrow", start=start)
+    first = start + extent if isinstance(start, int | np.integer) and start < 0 else start
+    known = concrete(first)
+    if not is_symbolic(extent) and not 0 <= (0 if known is None else known) <= extent - length:
+        where = "" if known is None else f" from {concrete(start)}"
+        raise IndexError(
+            f"narrow cannot take {length} positions{where} along {axis!r} of {x.shape}: "
+            "the window must lie within the axis."
+        )
+    return along("narrow", indexing.narrow, axis, x, first, length=length)
+
+
+def pad_zeros(x: T, axis: str, before: int, after: int) -> T:
+    """Add zeros at the two ends of an axis.
+
+    >>> Tensor([1, 2], "i").pad_zeros("i", 1, 2).to_list()
+    [0, 1, 2, 0, 0]
+    """
+    op = "pad_zeros"
+    before, after = as_int(op, "before", before, at_least=0), as_int(op, "after", after, at_least=0)
+    return along(op, kernels.pad_constant, as_name(op, axis), x, 0, before=before, after=after)
+
+
+def pad(
+    x: T, axis: str, before: int, after: int, *, mode: PadMode = "constant", value: Operand = 0
+) -> T:
+    """Extend an axis with ``value``, or from inside in one of PyTorch's modes. Negative crops.
+
+    >>> Tensor([1, 2, 3], "i").pad("i", 2, 0, mode="reflect").to_list()
+    [3, 2, 1, 2, 3]
+    """
+    require_choice("pad", "mode", mode, kernels.PAD_MODES)
+    require_scalars("pad", value=value)
+    extent = extent_of("pad", x, axis)
+    widths = {"before": as_int("pad", "before", before), "after": as_int("pad", "after", after)}
+    if -min(before, 0) - min(after, 0) > extent:
+        raise AxisError(f"pad by ({before}, {after}) would crop more than {axis!r} of {x.shape}.")
+    if mode == "constant":
+        return along("pad", kernels.pad_constant, axis, x, value, **widths)
+    if (known := concrete(value)) is not None and known != 0:
+        raise ValueError(f"pad takes a value only in the mode 'constant', not in {mode!r}.")
+    most = {"reflect": extent - 1, "circular": extent}.get(mode, 0 if extent == 0 else None)
+    if most is not None and max(before, after) > most:
+        raise AxisError(
+            f"pad in the mode {mode!r} can add at most {most} to an end of {axis!r} of {x.shape}, "
+            f"but got ({before}, {after})."
+        )
+    return along("pad", kernels.pad_from_inside, axis, x, mode=mode, **widths)
+
+
+def roll(x: T, axis: str, shift: Operand) -> T:
+    """Move each value ``shift`` positions up an axis, wrapping round. ``shift`` may be traced.
+
+    >>> Tensor([1, 2, 3], "i").roll("i", 1).to_list()
+    [3, 1, 2]
+    """
+    extent = extent_of("roll", x, axis)
+    require_scalars("roll", shift=shift)
+    require_integers("roll", shift=shift)
+    if isinstance(shift, int) and extent != 0:
+        shift %= extent
+    return along("roll", kernels.roll, axis, x, shift)
+
+
+def flip(x: T, axes: Axes) -> T:
+    """Reverse the positions along ``axes``."""
+    return along("flip", kernels.flip, axes, x)
+
+
+def _alike(
+    op: str, values: Iterable[T], *, apart_from: Names = ()
+) -> tuple[list[T], Shape, tuple[View, ...]]:
+    """The Tensors, the first one's shape, and views that put them all in its order."""
+    if isinstance(values, Named):
+        raise TypeError(f"{op} needs a sequence of Tensors, but got one Tensor.")
+    tensors = list(values)
+    if not tensors:
+        raise ValueError(f"{op} needs at least one Tensor, but got none.")
+    first = shape_of(op, tensors[0])
+    for shape in (shape_of(op, x) for x in tensors):
+        positions(op, shape, apart_from)
+        if set(shape) != set(first):
+            raise AxisError(
+                f"{op} cannot join {first} with {shape}: they need the same axes."
+                f"{did_you_mean(minus(shape, first), minus(first, shape))} "
+                "To add one, use expand()."
+            )
+        union(op, first, Shape({**shape, **first.pick(*apart_from)}))
+    return tensors, first, tuple(view(x.names, first) for x in tensors)
+
+
+def stack(values: Iterable[T], axis: str, position: int = 0) -> T:
+    """Join Tensors of one shape along a new axis.
+
+    >>> na.stack([Tensor([1, 2], "i"), Tensor([3, 4], "i")], "layer").shape
+    Shape(layer=2, i=2)
+    """
+    tensors, shape, views = _alike("stack", values)
+    names = inserted("stack", shape, axis, position)
+    return apply(kernels.stack, names, *tensors, views=views, axis=names.index(axis))
+
+
+def concat(values: Iterable[T], axis: str) -> T:
+    """Join Tensors end to end along an axis that they all have, in the first one's axis order."""
+    tensors, shape, views = _alike("concat", values, apart_from=(as_name("concat", axis),))
+    names = tuple(shape)
+    return apply(kernels.concat, names, *tensors, views=views, axis=names.index(axis))
+
+
+def unstack(x: T, axis: str) -> tuple[T, ...]:
+    """One Tensor for each position along an axis: the reverse of ``stack``."""
+    names: Any = [minus(shape_of("unstack", x), (axis,))] * extent_of("unstack", x, axis)
+    return apply_many(kernels.unstack, names, x, axis=x.names.index(axis))

@@ -1,0 +1,386 @@
+"""``Tensor``: reading and moving its data, Python's operators, and the ops as methods."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NoReturn, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.typing import DTypeLike
+from numpy.typing import NDArray
+
+from named_axis import display
+from named_axis.axes import Axes, as_names, distinct, minus, positions
+from named_axis.conversion import Placement, as_array, as_placement
+from named_axis.core import Kernel, Named, Operand, apply, elementwise, relabel, shape_of
+from named_axis.errors import AxisError
+from named_axis.kernels import arithmetic as arithmetic_kernels
+from named_axis.kernels import structure as structure_kernels
+from named_axis.ops import (
+    activations,
+    arithmetic,
+    contraction,
+    lookup,
+    masks,
+    normalising,
+    ordering,
+    pieces,
+    reductions,
+    structure,
+)
+from named_axis.ops import dropout as dropout_ops
+from named_axis.ops import softmax as softmax_ops
+
+_Operator = Callable[["Tensor", Operand], "Tensor"]
+
+
+def _operators(op: str, kernel: Kernel) -> tuple[_Operator, _Operator]:
+    """A binary operator and its reflection."""
+
+    def forward(x: Tensor, rhs: Operand) -> Tensor:
+        return elementwise(op, kernel, x, rhs)
+
+    def reflected(x: Tensor, lhs: Any) -> Tensor:
+        result: Tensor = elementwise(op, kernel, lhs, x)
+        return result
+
+    return forward, reflected
+
+
+class Tensor(Named):
+    """A JAX array whose axes have names. It is immutable, and a pytree with one leaf.
+
+    ``data`` is an array, a number or nested lists, and ``names`` has a name for each of its axes.
+
+    >>> Tensor([[1, 2, 3], [4, 5, 6]], ("batch", "embed"))
+    Tensor(batch=2, embed=3; int32)
+    [[1, 2, 3],
+     [4, 5, 6]]
+    """
+
+    __slots__ = ()
+
+    def __init__(
+        self,
+        data: Any,
+        names: Axes = (),
+        dtype: DTypeLike | None = None,
+        *,
+        device: Placement | None = None,
+    ) -> None:
+        self._names = as_names("Tensor", names)
+        self._array = as_array("Tensor", data, dtype, device)
+        if self._array.ndim != len(self._names):
+            raise AxisError(
+                f"Tensor got the names {self._names} for data of shape {self._array.shape}. "
+                "It needs one name for each axis."
+            )
+
+    # Reading.
+
+    @property
+    def device(self) -> Any:
+        """The device that holds the data, or its sharding if there are several."""
+        return self._array.device
+
+    def to_array(self, *names: Axes) -> jax.Array:
+        """The array with its axes in this order; with no names, in stored order."""
+        return self._ordered("to_array", names).array
+
+    def to_numpy(self, *names: Axes) -> NDArray[Any]:
+        """A NumPy copy with its axes in this order; with no names, in stored order."""
+        return np.array(self._ordered("to_numpy", names)._array)
+
+    def _ordered(self, op: str, names: tuple[Axes, ...]) -> Self:
+        return structure.in_order(op, self, structure.spread(op, names)) if names else self
+
+    def to_list(self) -> Any:
+        """The values as nested lists, in stored order."""
+        return np.asarray(self._array).tolist()
+
+    def to_vec(self) -> list[Any]:
+        """The values as one flat list, row-major in stored order."""
+        values: list[Any] = np.asarray(self._array).ravel().tolist()
+        return values
+
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        if self.size != 1:
+            self._refuse_many("item")
+        return self._array.item()
+
+    def scalar(self) -> jax.Array:
+        """A Tensor without axes as a 0-d array, which is what plain ``jax.grad`` wants."""
+        self._only("scalar")
+        return self.array
+
+    def _only(self, op: str) -> Any:
+        if shape_of(op, self):
+            self._refuse_many(op)
+        return self._array
+
+    def _refuse_many(self, op: str) -> NoReturn:
+        raise AxisError(
+            f"{op} needs a single value, but this Tensor has the shape {shape_of(op, self)}. "
+            "Reduce it first, as with sum(), mean(), any() or all()."
+        )
+
+    def __float__(self) -> float:
+        return float(self._only("float"))
+
+    def __int__(self) -> int:
+        return int(self._only("int"))
+
+    def __complex__(self) -> complex:
+        return complex(self._only("complex"))
+
+    def __bool__(self) -> bool:
+        return bool(self._only("bool"))
+
+    def __format__(self, spec: str) -> str:
+        if spec or (getattr(self._array, "shape", None) == () and not self._names):
+            return format(self._only("format"), spec)
+        return repr(self)
+
+    def __repr__(self) -> str:
+        return display.text(self)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self._array, dtype, copy=copy)
+
+    # NumPy then defers to the reflected operators, which ask for names.
+    __array_ufunc__ = None
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError("A Tensor has no first axis to iterate over. Use unstack(axis).")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"array": self.array, "names": self._names}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._array, self._names = state["array"], state["names"]
+
+    # Moving.
+
+    def astype(self, dtype: DTypeLike) -> Self:
+        """The values in another dtype."""
+        return apply(structure_kernels.astype, self._names, self, dtype=dtype)
+
+    def to(self, device: Placement) -> Self:
+        """The values on another device: a JAX device, a sharding, or a string like ``"cpu"``."""
+        return self._wrap(jax.device_put(self.array, as_placement(device)), self._names)
+
+    def block_until_ready(self) -> Self:
+        """Wait until the values have been computed."""
+        jax.block_until_ready(self._array)
+        return self
+
+    def detach(self) -> Self:
+        """The same values, through which no gradient flows."""
+        return self._wrap(lax.stop_gradient(self._array), self._names)
+
+    def clone(self) -> Self:
+        """A copy in a buffer of its own, which survives if the original is donated."""
+        return apply(jnp.copy, self._names, self)
+
+    def tag(self, *names: Axes) -> Self:
+        """Name the leading axes that a plain ``jax.vmap`` or ``lax.scan`` has added.
+
+        >>> x = na.zeros({"embed": 4, "batch": 8})
+        >>> jax.vmap(lambda row: row.softmax("embed"))(x.untag("batch")).tag("batch").shape
+        Shape(batch=8, embed=4)
+        """
+        new = structure.spread("tag", names)
+        if len(new) != self.ndim - len(self._names):
+            raise AxisError(
+                f"tag got the names {new} for ({display.describe_axes(self)}). "
+                "It needs one for each axis that has none."
+            )
+        return relabel(self, distinct("tag", (*new, *self._names)))
+
+    def untag(self, *names: Axes) -> Self:
+        """Move these axes to the front and drop their names, ready for a plain JAX transform."""
+        shape, leading = shape_of("untag", self), structure.spread("untag", names)
+        positions("untag", shape, leading)
+        rest = minus(shape, leading)
+        return relabel(structure.in_order("untag", self, (*leading, *rest)), rest)
+
+    # Indexing.
+
+    def __getitem__(self, index: lookup.Index) -> Self:
+        """Index by name, with ints, slices, lists and int Tensors.
+
+        Index Tensors are pointwise on the names that they share, with each other or with ``x``.
+
+        >>> Tensor([[1, 2, 3], [4, 5, 6]], ("row", "col"))[{"row": -1, "col": slice(2)}].to_list()
+        [4, 5]
+        """
+        return lookup.read("indexing", self, index)
+
+    def __setitem__(self, index: object, value: object) -> NoReturn:
+        raise TypeError("A Tensor is immutable. Use x = x.at[index].set(value).")
+
+    @property
+    def at(self) -> lookup.At[Self]:
+        """Update by index: ``x.at[index].set(value)``, or ``add``, ``multiply``, ``min``, ``max``.
+
+        >>> na.zeros({"b": 2, "c": 2}).at[{"c": 1}].set(Tensor([7, 8], "b")).to_list()
+        [[0.0, 7.0], [0.0, 8.0]]
+        """
+        return lookup.At(self)
+
+    # Operators.
+
+    __add__, __radd__ = _operators("add", arithmetic_kernels.add)
+    __sub__, __rsub__ = _operators("sub", arithmetic_kernels.sub)
+    __mul__, __rmul__ = _operators("mul", arithmetic_kernels.mul)
+    __truediv__, __rtruediv__ = _operators("div", arithmetic_kernels.div)
+    __floordiv__, __rfloordiv__ = _operators("//", arithmetic_kernels.floor_divide)
+    __mod__, __rmod__ = _operators("%", arithmetic_kernels.remainder)
+    __and__, __rand__ = _operators("&", arithmetic_kernels.bitwise_and)
+    __or__, __ror__ = _operators("|", arithmetic_kernels.bitwise_or)
+    __xor__, __rxor__ = _operators("^", arithmetic_kernels.bitwise_xor)
+    __lshift__, __rlshift__ = _operators("<<", arithmetic_kernels.left_shift)
+    __rshift__, __rrshift__ = _operators(">>", arithmetic_kernels.right_shift)
+    __pow__, __rpow__ = arithmetic.pow, _operators("pow", arithmetic_kernels.power)[1]
+    __matmul__ = contraction.matmul
+    __neg__ = arithmetic.neg
+    __abs__ = arithmetic.abs
+    __gt__ = masks.gt
+    __ge__ = masks.ge
+    __lt__ = masks.lt
+    __le__ = masks.le
+    __hash__ = None  # type: ignore[assignment]
+
+    def __rmatmul__(self, lhs: Any) -> Self:
+        return contraction.matmul(lhs, self)  # type: ignore[no-any-return]
+
+    def __pos__(self) -> Self:
+        return self
+
+    def __invert__(self) -> Self:
+        return elementwise("~", arithmetic_kernels.invert, self)
+
+    def __eq__(self, rhs: Any) -> Self:  # type: ignore[override]
+        return masks.eq(self, rhs) if _is_comparable(rhs) else NotImplemented
+
+    def __ne__(self, rhs: Any) -> Self:  # type: ignore[override]
+        return masks.ne(self, rhs) if _is_comparable(rhs) else NotImplemented
+
+    # Ops. Each is also a function: x.relu() is na.relu(x).
+
+    add = arithmetic.add
+    sub = arithmetic.sub
+    mul = arithmetic.mul
+    div = arithmetic.div
+    pow = arithmetic.pow
+    neg = arithmetic.neg
+    scale = arithmetic.scale
+    abs = arithmetic.abs
+    sign = arithmetic.sign
+    square = arithmetic.square
+    sqrt = arithmetic.sqrt
+    exp = arithmetic.exp
+    expm1 = arithmetic.expm1
+    ln = arithmetic.ln
+    log = arithmetic.log
+    log1p = arithmetic.log1p
+    sin = arithmetic.sin
+    cos = arithmetic.cos
+    tanh = arithmetic.tanh
+    erf = arithmetic.erf
+    erf_derivative = arithmetic.erf_derivative
+    floor = arithmetic.floor
+    ceil = arithmetic.ceil
+    round = arithmetic.round
+    inverse_sqrt = arithmetic.inverse_sqrt
+    clamp = arithmetic.clamp
+    maximum = arithmetic.maximum
+    minimum = arithmetic.minimum
+    step = arithmetic.step
+
+    gt = masks.gt
+    ge = masks.ge
+    lt = masks.lt
+    le = masks.le
+    eq = masks.eq
+    ne = masks.ne
+    logical_and = masks.logical_and
+    logical_or = masks.logical_or
+    logical_not = masks.logical_not
+    isnan = masks.isnan
+    isfinite = masks.isfinite
+    any = masks.any
+    all = masks.all
+    masked_fill = masks.masked_fill
+    one_hot = masks.one_hot
+    causal_mask = masks.causal_mask
+    prefix_causal_mask = masks.prefix_causal_mask
+
+    gelu = activations.gelu
+
+    softmax = softmax_ops.softmax
+    log_softmax = softmax_ops.log_softmax
+    softmin = softmax_ops.softmin
+    masked_softmax = softmax_ops.masked_softmax
+
+    sum = reductions.sum
+    mean = reductions.mean
+    prod = reductions.prod
+    mean_square = reductions.mean_square
+    logsumexp = reductions.logsumexp
+    moments = reductions.moments
+    var = reductions.var
+    std = reductions.std
+    norm = reductions.norm
+    masked_mean = reductions.masked_mean
+    cumsum = reductions.cumsum
+
+    min = ordering.min
+    max = ordering.max
+    argmin = ordering.argmin
+    argmax = ordering.argmax
+    sort = ordering.sort
+    argsort = ordering.argsort
+    top_k = ordering.top_k
+
+    rename = structure.rename
+    permute = structure.permute
+    transpose = structure.transpose
+    with_layout = structure.with_layout
+    split = structure.split
+    merge = structure.merge
+    reshape = structure.reshape
+    squeeze = structure.squeeze
+    unsqueeze = structure.unsqueeze
+    expand = structure.expand
+    broadcast_to = structure.broadcast_to
+    broadcast_like = structure.broadcast_like
+
+    narrow = pieces.narrow
+    pad_zeros = pieces.pad_zeros
+    pad = pieces.pad
+    roll = pieces.roll
+    flip = pieces.flip
+    unstack = pieces.unstack
+
+    select = lookup.select
+    gather = lookup.gather
+    scatter_add = lookup.scatter_add
+
+    layer_norm = normalising.layer_norm
+
+    contract = contraction.contract
+    outer = contraction.outer
+    matmul = contraction.matmul
+    tensordot = contraction.tensordot
+
+    dropout = dropout_ops.dropout
+
+
+def _is_comparable(value: object) -> bool:
+    """Whether ``==`` is meant elementwise, unlike in ``x == None``."""
+    return isinstance(value, int | float | complex | list | tuple) or hasattr(value, "dtype")

@@ -1,0 +1,40 @@
+"""Pytrees that hold Tensors."""
+
+from typing import Any
+
+import jax
+
+from named_axis.axes import minus
+from named_axis.core import Named, is_named
+from named_axis.display import describe_axes
+from named_axis.errors import AxisError, did_you_mean
+from named_axis.ops.structure import in_order
+
+
+def _describe(leaf: object) -> str:
+    return f"({describe_axes(leaf)})" if isinstance(leaf, Named) else type(leaf).__name__
+
+
+def realign(op: str, rule: str, tree: Any, like: Any) -> Any:
+    """``tree`` with each Tensor in the axis order of its counterpart in ``like``.
+
+    Axis order is part of a pytree's structure, so JAX would take two orders for two structures.
+    ``rule`` says why the two have to match.
+    """
+    leaves, structure = jax.tree.flatten(tree, is_leaf=is_named)
+    models, expected = jax.tree.flatten_with_path(like, is_leaf=is_named)
+    if structure != expected:  # type: ignore[operator]
+        raise TypeError(f"{op}: {rule}, but their structures are {expected} and {structure}.")
+    aligned = []
+    for leaf, (path, model) in zip(leaves, models, strict=True):
+        if is_named(leaf) or is_named(model):
+            if not (is_named(leaf) and is_named(model) and leaf.shape == model.shape):
+                ours, theirs = getattr(leaf, "names", ()), getattr(model, "names", ())
+                at = f" at {jax.tree_util.keystr(path)}" if path else ""
+                raise AxisError(
+                    f"{op}: {rule}, but{at} they are {_describe(model)} and {_describe(leaf)}."
+                    f"{did_you_mean(minus(ours, theirs), minus(theirs, ours))}"
+                )
+            leaf = in_order(op, leaf, model.names)
+        aligned.append(leaf)
+    return jax.tree.unflatten(structure, aligned)

@@ -1,0 +1,93 @@
+"""Names cost nothing once compiled, and compile nothing."""
+
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import export
+
+import named_axis as na
+from tests.helpers import close, rand, temporary_bytes
+
+
+def operations(f, *args):
+    return sorted(
+        re.findall(r"\b(?:stablehlo\.\w+|call|func\.func)", jax.jit(f).lower(*args).as_text())
+    )
+
+
+def test_the_stablehlo_is_that_of_the_positional_function():
+    def named(x, y, bias):
+        return ((x * y + bias).tanh() * 2.0 - x.exp()).sum("b")
+
+    def positional(x, y, bias):
+        return (jnp.tanh(x * y.T + bias[None]) * 2.0 - jnp.exp(x)).sum(1)
+
+    args = rand(a=4, b=5), rand(b=5, a=4), rand(b=5)
+    assert operations(named, *args) == operations(positional, *(x.array for x in args))
+
+
+def test_new_scalars_compile_nothing(compilations):
+    x = rand(a=5, b=7)
+    ops = [
+        lambda n: x + n,
+        lambda n: n * x,
+        lambda n: x / n,
+        lambda n: x**n,
+        lambda n: x > n,
+        lambda n: x.clamp(-n, n),
+        lambda n: x.layer_norm("b", eps=n),
+        lambda n: x.roll("b", int(n)),
+        lambda n: x.narrow("b", int(n) % 5, 2),
+        lambda n: x.at[{"b": int(n) % 7}].set(n),
+    ]
+    for op in ops:
+        op(0.5)
+    assert compilations
+    compilations.clear()
+    for i in range(10_000):
+        ops[i % len(ops)](i + 1.25)
+    assert not compilations
+
+
+def test_new_names_compile_nothing(compilations):
+    x = rand(a=5, b=11)
+
+    def work(a, b):
+        y = x.rename({"a": a, "b": b})
+        return (y + y.transpose()).softmax(b).contract(y, a).gather(b, [0]).sum(b)
+
+    work("c", "d")
+    compilations.clear()
+    work("e", "f")
+    assert not compilations
+
+
+def test_extents_may_be_symbolic():
+    def f(x, w):
+        y = x.contract(w, "embed").layer_norm("out").split("out", {"head": 2, "d": -1})
+        y = na.attention(y, y, y, feature="d", query_axis="n", key_axis="n", causal=True)
+        y = y + na.arange("n", y.extent("n")) + y.max("n") + y[{"n": -1}]
+        return y.merge(("n", "head"), "m").mean("m")
+
+    w = rand(embed=3, out=4)
+    spec = jax.ShapeDtypeStruct(export.symbolic_shape("n, 3"), np.float32)
+    exported = export.export(jax.jit(f))(jax.tree.map(lambda _: spec, rand(n=1, embed=3)), w)
+    for n in (2, 5):
+        close(exported.call(rand(n=n, embed=3), w), f(rand(n=n, embed=3), w).array, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda table, ids: table.gather("vocab", ids).sum(),
+        lambda table, ids: table.contract(
+            table.rename("vocab", "v2")[{"v2": slice(64)}], "d"
+        ).sum(),
+    ],
+)
+def test_memory_grows_as_the_job_does(f):
+    table, ids = na.zeros({"vocab": 4096, "d": 64}), na.zeros({"n": 4096}, dtype=int)
+    assert temporary_bytes(na.grad(f), table, ids) < 8 * table.array.nbytes

@@ -1,0 +1,55 @@
+"""Every example in a docstring, the README and the docs runs, and prints what it shows."""
+
+import doctest
+import importlib
+import re
+
+import jax
+import jax.numpy as jnp
+import pytest
+
+import named_axis as na
+from named_axis import losses
+from tests.helpers import ROOT
+
+FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+MODULES = [
+    "named_axis."
+    + ".".join(path.relative_to(ROOT).with_suffix("").parts).removeprefix("named_axis.")
+    for folder in ("named_axis", "losses", "nn")
+    for path in sorted((ROOT / folder).rglob("*.py"))
+    if ">>>" in path.read_text(encoding="utf-8")
+]
+PAGES = [
+    path
+    for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+    if "```py" in path.read_text(encoding="utf-8")
+]
+
+
+@pytest.fixture(autouse=True)
+def _as_a_user_would(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with jax.numpy_rank_promotion("allow"):
+        yield
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_docstrings(name):
+    names = dict(na=na, Tensor=na.Tensor, losses=losses, jax=jax, jnp=jnp)
+    result = doctest.testmod(importlib.import_module(name), extraglobs=names, optionflags=FLAGS)
+    assert result.attempted
+    assert not result.failed
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_page(path):
+    names = {"__name__": "page"}
+    blocks = re.findall(r"```(python|pycon)\n(.*?)```", path.read_text(encoding="utf-8"), re.S)
+    for language, code in blocks:
+        if language == "python":
+            exec(compile(code, path.name, "exec"), names)
+        else:
+            test = doctest.DocTestParser().get_doctest(code, names, path.name, str(path), 0)
+            assert not doctest.DocTestRunner(optionflags=FLAGS).run(test, clear_globs=False).failed
+            names = test.globs

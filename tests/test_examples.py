@@ -1,0 +1,24 @@
+import re
+
+import pytest
+
+from tests.helpers import ROOT, python
+
+TRAIN = ROOT / "examples" / "train_transformer.py"
+
+
+def test_the_transformer_learns(tmp_path):
+    text = tmp_path / "text"
+    text.write_bytes("the quick brown fox jumps över the lazy dog\r\n".encode() * 200)
+    report = python(TRAIN, text, "--steps", 60).stdout
+    ours, baseline = map(float, re.search(r"loss ([\d.]+).*baseline ([\d.]+)", report).groups())
+    assert ours < baseline / 2
+
+
+@pytest.mark.parametrize(("name", "cause"), [("missing", "No such file"), ("short", "too short")])
+def test_a_bad_file_gets_one_line(tmp_path, name, cause):
+    (tmp_path / "short").write_text("hello")
+    result = python(TRAIN, tmp_path / name, check=False)
+    assert result.returncode == 1
+    assert cause in result.stderr
+    assert len(result.stderr.splitlines()) == 1
