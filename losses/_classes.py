@@ -67,6 +67,8 @@ def _by_label(
     counted = jnp.ones(labels.shape, bool) if ignore_index is None else labels != ignore_index
     labels, x = jnp.where(counted, labels, 0), jnp.where(counted, x, 0)
     losses = _surprise(x, labels, axes=axes) if logits else -pick(x, labels, axes)
+    # A product, so that a label out of range spoils the gradient too, and cannot go unnoticed.
+    losses *= jnp.where((labels >= 0) & (labels < x.shape[axes[0]]), 1, jnp.nan)
     counts = counted.astype(x.dtype)
     if weight is not None:
         counts = counts * pick(weight, labels, axes)

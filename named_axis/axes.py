@@ -206,7 +206,8 @@ def bind(op: str, signature: Signature) -> Shape:
     if len(names) < len(extents):
         raise AxisError(
             f"{found}: {len(extents) - len(names)} of its leading axes have no name, as after "
-            "untag() or a plain jax.vmap or lax.scan. Name them with tag()."
+            "untag() or a plain jax.vmap or lax.scan. Name them with tag(). In place of "
+            "jax.jacobian or jax.hessian, use na.jacobian or na.hessian."
         )
     raise AxisError(
         f"{found}: it has more names than axes, as when a plain jax.vmap or lax.scan maps over a "

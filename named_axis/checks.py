@@ -53,6 +53,8 @@ require_number = _requirement("a number", lambda v: v == v)
 require_finite = _requirement("finite", lambda v: abs(v) < math.inf)
 require_positive = _requirement("finite and positive", lambda v: (v > 0) & (v < math.inf))
 require_non_negative = _requirement("finite and at least 0", lambda v: (v >= 0) & (v < math.inf))
+require_non_zero = _requirement("finite and not 0", lambda v: (v != 0) & (abs(v) < math.inf))
+require_not_below_zero = _requirement("at least 0", lambda v: np.logical_not(v < 0))
 require_probability = _requirement("between 0 and 1", lambda v: (v >= 0) & (v <= 1))
 _require_binary = _requirement("bool, or 0 and 1", lambda v: (v == 0) | (v == 1))
 
@@ -88,6 +90,30 @@ def as_int(op: str, name: str, value: Any, at_least: int | None = None) -> int:
     if at_least is not None and number < at_least:
         raise ValueError(f"{op} needs {name} to be at least {at_least}, but got {number}.")
     return number
+
+
+def as_flag(op: str, name: str, value: object) -> bool:
+    """An argument that has to be True or False, and not a second axis name in its place."""
+    if not isinstance(value, int | np.bool_):
+        hint = " For several axes, pass a tuple." if isinstance(value, str) else ""
+        raise TypeError(f"{op} needs {name} to be a bool, but got {type(value).__name__}.{hint}")
+    return bool(value)
+
+
+def require_fits(op: str, x: object, *values: object, exactly: bool = False) -> None:
+    """Check that Python ints will not wrap round in the dtype of ``x``, if that is an integer.
+
+    With ``exactly``, for a result that keeps that dtype, floats are refused too.
+    """
+    if not isinstance(x, Named) or jnp.issubdtype(x.dtype, jnp.inexact):
+        return
+    for value in values:
+        if exactly and jnp.issubdtype(getattr(value, "dtype", type(value)), jnp.inexact):
+            raise TypeError(f"{op} would cut a float down to {x.dtype}. Use astype() on one side.")
+        if x.dtype.kind in "iu" and isinstance(value, int | np.integer):
+            limits = np.iinfo(x.dtype)
+            if not limits.min <= value <= limits.max:
+                raise ValueError(f"{op} got {value}, which {x.dtype} cannot hold. Use astype().")
 
 
 def as_dtype(dtype: DTypeLike) -> np.dtype[Any]:

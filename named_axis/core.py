@@ -156,10 +156,8 @@ def _operand_signature(op: str, x: object) -> Signature | None:
             f"{op} got an array of shape {x.shape} whose axes have no names, and only a scalar "
             "can do without. Name them with Tensor(array, names)."
         )
-    raise TypeError(
-        f"{op} needs a Tensor or a scalar, but got {type(x).__name__}. "
-        "Make one with Tensor(data, names)."
-    )
+    fix = "For several axes, pass a tuple." if isinstance(x, str) else "Use Tensor(data, names)."
+    raise TypeError(f"{op} needs a Tensor or a scalar, but got {type(x).__name__}. {fix}")
 
 
 def _scalar(value: Any) -> Any:
@@ -177,6 +175,8 @@ def plan_of(op: str, operands: Sequence[object], axes: Axes | None = ()) -> Plan
 
 def hashable(axes: Any) -> Any:
     """An ``axes`` argument as a cache key. Checking it is left to the cached plan."""
+    if isinstance(axes, set):
+        return frozenset(axes)
     return tuple(axes) if isinstance(axes, list | dict | Shape) else axes
 
 

@@ -122,7 +122,7 @@ def _names(leaf: Any, role: str) -> Names:
 
 
 def _jacobian(
-    differentiate: Function, f: Function, argnums: Argnums, rename: Mapping[str, str] | None
+    op: str, differentiate: Function, f: Function, argnums: Argnums, rename: Mapping[str, str] | None
 ) -> Function:
     renamed = {as_name("rename", a): as_name("rename", b) for a, b in (rename or {}).items()}
 
@@ -131,7 +131,7 @@ def _jacobian(
         names = (*out, *copy)
         if clash := [name for name in copy if names.count(name) > 1]:
             raise AxisError(
-                f"jacobian of an output with the axes {out} by an input with {of} would have "
+                f"{op} would join the axes {out} to the input's {of}, and so have "
                 f"{quoted(clash)} twice. Name the input's copy, as in "
                 f"rename={{{of[copy.index(clash[0])]!r}: {clash[0] + '2'!r}}}."
             )
@@ -145,7 +145,7 @@ def _jacobian(
         known = {name for names in in_names for name in names}
         if unknown := [name for name in renamed if name not in known]:
             raise AxisError(
-                f"jacobian was asked to rename {quoted(unknown)}, but its inputs have only "
+                f"{op} was asked to rename {quoted(unknown)}, but its inputs have only "
                 f"{quoted(sorted(known))}.{did_you_mean(unknown, known)}"
             )
 
@@ -175,9 +175,9 @@ def jacobian(
     >>> na.jacobian(na.square, rename={"i": "j"})(Tensor([1.0, 3.0], "i")).to_list()
     [[2.0, 0.0], [0.0, 6.0]]
     """
-    return _jacobian(jax.jacrev, f, argnums, rename)
+    return _jacobian("jacobian", jax.jacrev, f, argnums, rename)
 
 
 def hessian(f: Function, argnums: Argnums = 0, rename: Mapping[str, str] | None = None) -> Function:
     """The second derivatives. ``rename`` names the second copy of the input's axes."""
-    return _jacobian(jax.jacfwd, jacobian(f, argnums), argnums, rename)
+    return _jacobian("hessian", jax.jacfwd, jacobian(f, argnums), argnums, rename)

@@ -82,6 +82,8 @@ def uniform(
     if _is_seed(op, seed):
         ends: Any = [np.float32(e) if isinstance(e, int | float) else e for e in (low, high)]
         drawn = _from_stream(xorshift.uniform, seed, shape, ends[0], ends[1] - ends[0])
+        if chosen.itemsize < 4:  # Rounding must not reach the open end.
+            drawn = elementwise(op, draws.below, drawn.astype(chosen), low, high)
     else:
         unit = Tensor(jax.random.uniform(as_key(op, seed), tuple(shape.values()), chosen), shape)
         drawn = elementwise(op, draws.between, unit, low, high)
@@ -149,4 +151,8 @@ def categorical(key: Any, logits: Tensor, axis: str) -> Tensor:
     """
     op = "categorical"
     plan = plan_of(op, (logits,), as_name(op, axis))
+    if (values := concrete(logits)) is not None:
+        peaks = values.astype(float).max(plan.axes[0], initial=-np.inf)
+        if not np.isfinite(peaks).all():
+            raise ValueError(f"{op} of {logits.shape} got NaN, +inf, or only -inf along {axis!r}.")
     return apply(draws.categorical, plan.others, logits, as_key(op, key), axis=plan.axes[0])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NoReturn, Self
 
 import jax
@@ -13,7 +13,7 @@ from jax.typing import DTypeLike
 from numpy.typing import NDArray
 
 from named_axis import display
-from named_axis.axes import Axes, as_names, distinct, minus, positions
+from named_axis.axes import Axes, as_names, as_shape, distinct, minus, positions, union
 from named_axis.conversion import Placement, as_array, as_placement
 from named_axis.core import Kernel, Named, Operand, apply, elementwise, relabel, shape_of
 from named_axis.errors import AxisError
@@ -78,6 +78,8 @@ class Tensor(Named):
                 f"Tensor got the names {self._names} for data of shape {self._array.shape}. "
                 "It needs one name for each axis."
             )
+        if isinstance(names, Mapping):
+            union("Tensor", as_shape("Tensor", names), self.shape)
 
     # Reading.
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from named_axis.axes import minus
 from named_axis.core import Named, is_named
@@ -12,14 +13,20 @@ from named_axis.ops.structure import in_order
 
 
 def _describe(leaf: object) -> str:
-    return f"({describe_axes(leaf)})" if isinstance(leaf, Named) else type(leaf).__name__
+    if isinstance(leaf, Named):
+        return f"({describe_axes(leaf)})"
+    return f"an array of shape {getattr(leaf, 'shape', ())} with no names"
+
+
+def _is_scalar(leaf: Any) -> bool:
+    return getattr(leaf._array if is_named(leaf) else leaf, "shape", ()) == ()
 
 
 def realign(op: str, rule: str, tree: Any, like: Any) -> Any:
     """``tree`` with each Tensor in the axis order of its counterpart in ``like``.
 
     Axis order is part of a pytree's structure, so JAX would take two orders for two structures.
-    ``rule`` says why the two have to match.
+    A scalar may stand for a Tensor without axes. ``rule`` says why the two have to match.
     """
     leaves, structure = jax.tree.flatten(tree, is_leaf=is_named)
     models, expected = jax.tree.flatten_with_path(like, is_leaf=is_named)
@@ -27,7 +34,9 @@ def realign(op: str, rule: str, tree: Any, like: Any) -> Any:
         raise TypeError(f"{op}: {rule}, but their structures are {expected} and {structure}.")
     aligned = []
     for leaf, (path, model) in zip(leaves, models, strict=True):
-        if is_named(leaf) or is_named(model):
+        if is_named(leaf) != is_named(model) and _is_scalar(leaf) and _is_scalar(model):
+            leaf = leaf.array if is_named(leaf) else model._wrap(jnp.asarray(leaf), ())
+        elif is_named(leaf) or is_named(model):
             if not (is_named(leaf) and is_named(model) and leaf.shape == model.shape):
                 ours, theirs = getattr(leaf, "names", ()), getattr(model, "names", ())
                 at = f" at {jax.tree_util.keystr(path)}" if path else ""

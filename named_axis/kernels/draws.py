@@ -13,6 +13,10 @@ def between(unit: Array, low: Array, high: Array) -> Array:
     return unit * (high - low) + low
 
 
+def below(x: Array, low: Array, high: Array) -> Array:
+    return jnp.minimum(x, jnp.nextafter(high.astype(x.dtype), low.astype(x.dtype)))
+
+
 def categorical(logits: Array, key: Array, *, axis: int) -> Array:
     _, (logits,) = widen(logits)
     return jax.random.categorical(key, logits, axis)

@@ -5,7 +5,7 @@ from typing import Literal
 import jax.numpy as jnp
 import numpy as np
 
-from named_axis.checks import as_int, require_choice, require_number, require_ordered
+from named_axis.checks import as_int, require_choice, require_fits, require_number, require_ordered
 from named_axis.core import Named, Operand, T, elementwise
 from named_axis.kernels import arithmetic as kernels
 from named_axis.kernels import boundaries
@@ -170,11 +170,13 @@ def clamp(x: T, min: Operand | None = None, max: Operand | None = None) -> T:
     require_number("clamp", **scalars)
     if len(scalars) == 2:
         require_ordered("clamp", **scalars)
+    require_fits("clamp", x, min, max)
     return elementwise("clamp", boundaries.clamp, x, min, max)
 
 
 def _extremum(op: str, x: T, rhs: Operand, ties: Ties, largest: bool) -> T:
     require_choice(op, "ties", ties, _LEFT_SHARE)
+    require_fits(op, x, rhs)
     return elementwise(op, kernels.extremum, x, rhs, largest=largest, left_share=_LEFT_SHARE[ties])
 
 

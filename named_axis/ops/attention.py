@@ -114,6 +114,8 @@ def attention(
     offset = _causal_offset(plan, causal, offset)
     require_scalars(_OP, scale=scale, dropout=dropout)
     require_probability(_OP, dropout=dropout)
+    if isinstance(bias, Named) and bias.dtype == bool:
+        raise TypeError(f"{_OP} adds its bias to the scores, but got bools. Pass them as mask=.")
     drops = not (isinstance(dropout, int | float) and dropout == 0)
     views = list(plan.views)
     for role, operand in (("a mask", mask), ("a bias", bias), ("an offset", offset)):

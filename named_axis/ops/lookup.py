@@ -22,7 +22,7 @@ from named_axis.axes import (
     union,
     view,
 )
-from named_axis.checks import as_int, require_in_range, require_integers
+from named_axis.checks import as_int, require_fits, require_in_range, require_integers
 from named_axis.core import Named, Operand, T, apply, extent_of, operand_shape, shape_of
 from named_axis.errors import AxisError
 from named_axis.kernels import indexing as kernels
@@ -152,9 +152,7 @@ class Update(Generic[T]):
         shape, operands, views, window, lookup = _resolve(op, x, self._index)
         given = operand_shape(op, value)
         require_within(op, "a value", given, shape)
-        dtype = getattr(value, "dtype", type(value))
-        if jnp.issubdtype(dtype, jnp.inexact) and not jnp.issubdtype(x.dtype, jnp.inexact):
-            raise TypeError(f"{op} would cut a float down to {x.dtype}. Use astype() on one side.")
+        require_fits(op, x, value, exactly=True)
         return apply(
             kernels.write,
             x.names,

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from named_axis.axes import Axes, as_name, distinct, require_within
-from named_axis.checks import as_dtype, as_int, as_mask, require_in_range, require_integers
+from named_axis.checks import as_dtype, as_int, as_mask, require_fits, require_in_range, require_integers
 from named_axis.core import (
     Operand,
     T,
@@ -95,11 +95,14 @@ def where(cond: T, a: Operand, b: Operand) -> T:
     >>> na.where(x > 0, x, 0).to_list()
     [0.0, 2.0]
     """
+    require_fits("where", a, b)
+    require_fits("where", b, a)
     return elementwise("where", kernels.where, as_mask("where", cond, "cond"), a, b)  # type: ignore[no-any-return]
 
 
 def masked_fill(x: T, mask: Operand, value: Operand) -> T:
     """Put ``value`` where ``mask`` is true."""
+    require_fits("masked_fill", x, value)
     return elementwise("masked_fill", kernels.masked_fill, x, as_mask("masked_fill", mask), value)
 
 

@@ -1,7 +1,7 @@
 """Extremes and sorting. Ties go to the first position."""
 
 from named_axis.axes import Axes, as_name
-from named_axis.checks import as_int, concrete
+from named_axis.checks import as_flag, as_int, concrete
 from named_axis.core import T, along, apply_many, extent_of, plan_of, reduce, shape_of
 from named_axis.errors import AxisError
 from named_axis.kernels import ordering as kernels
@@ -16,6 +16,7 @@ def _require_candidates(op: str, x: T, axes: Axes | None) -> None:
 
 
 def _extreme(op: str, x: T, axes: Axes | None, skip: bool, largest: bool) -> T:
+    skip = as_flag(op, "skip_nonfinite", skip)
     _require_candidates(op, x, axes)
     return reduce(op, kernels.extreme, axes, x, largest=largest, skip=skip, split=axes is None)
 
@@ -39,6 +40,7 @@ def min(x: T, axes: Axes | None = None, skip_nonfinite: bool = True) -> T:
 
 
 def _arg_extreme(op: str, x: T, axis: str, skip: bool, largest: bool) -> T:
+    skip = as_flag(op, "skip_nonfinite", skip)
     _require_candidates(op, x, as_name(op, axis))
     index = reduce(op, kernels.arg_extreme, axis, x, largest=largest, skip=skip)
     if skip and (found := concrete(index)) is not None and (found < 0).any():
@@ -65,11 +67,13 @@ def argmin(x: T, axis: str, skip_nonfinite: bool = True) -> T:
 
 def sort(x: T, axis: str, descending: bool = False) -> T:
     """The values in order. The sort is stable, and NaN counts as the largest."""
+    descending = as_flag("sort", "descending", descending)
     return along("sort", kernels.sort, as_name("sort", axis), x, descending=descending)
 
 
 def argsort(x: T, axis: str, descending: bool = False) -> T:
     """The positions from which ``sort`` takes its values."""
+    descending = as_flag("argsort", "descending", descending)
     return along("argsort", kernels.argsort, as_name("argsort", axis), x, descending=descending)
 
 
@@ -79,7 +83,7 @@ def top_k(x: T, axis: str, k: int, largest: bool = True) -> tuple[T, T]:
     >>> [t.to_list() for t in Tensor([1, 9, 4], "i").top_k("i", 2)]
     [[9, 4], [1, 2]]
     """
-    k = as_int("top_k", "k", k, at_least=0)
+    k, largest = as_int("top_k", "k", k, at_least=0), as_flag("top_k", "largest", largest)
     if k > extent_of("top_k", x, axis):
         raise AxisError(f"top_k cannot take {k} values along {axis!r} of {x.shape}. Lower k.")
     axes = plan_of("top_k", (x,), axis).axes

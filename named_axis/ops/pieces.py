@@ -21,6 +21,7 @@ from named_axis.checks import (
     as_int,
     concrete,
     require_choice,
+    require_fits,
     require_integers,
     require_scalars,
 )
@@ -81,6 +82,7 @@ def pad(
     if -min(before, 0) - min(after, 0) > extent:
         raise AxisError(f"pad by ({before}, {after}) would crop more than {axis!r} of {x.shape}.")
     if mode == "constant":
+        require_fits("pad", x, value, exactly=True)
         return along("pad", kernels.pad_constant, axis, x, value, **widths)
     if (known := concrete(value)) is not None and known != 0:
         raise ValueError(f"pad takes a value only in the mode 'constant', not in {mode!r}.")

@@ -73,6 +73,15 @@ STATIC = [
     (lambda x: x.pad("embed", 1, 0, mode="reflct"), ValueError, "Did you mean 'reflect'"),
     (lambda x: x.top_k("embed", 4), AxisError, "cannot take 4"),
     (lambda x: x[{"embed": slice(0)}].max("embed"), AxisError, "empty"),
+    (lambda x: x.max("batch", "embed"), TypeError, "pass a tuple"),
+    (lambda x: x.var("batch", "embed"), TypeError, "pass a tuple"),
+    (lambda x: x.sum({"batch", "embed"}), TypeError, "sequence of names"),
+    (lambda x: x.astype("uint8").clamp(0, 256), ValueError, "uint8 cannot hold"),
+    (lambda x: x.astype("uint8").masked_fill(x > 0, -100), ValueError, "uint8 cannot hold"),
+    (lambda x: x.astype("uint8").at[...].set(300), ValueError, "uint8 cannot hold"),
+    (lambda x: x.astype(int).pad("embed", 1, 0, value=-INF), TypeError, "cut a float"),
+    (lambda x: na.Tensor(x.array, {"a": 3, "b": 2}), AxisError, "same extent"),
+    (lambda x: attend(z(q=2, d=3), z(k=2, d=3), bias=z(k=2) > 0), TypeError, "mask="),
     (lambda x: x.clamp(1, 0), ValueError, "min <= max"),
     (lambda x: x.clamp(NAN), ValueError, "a number"),
     (lambda x: x.maximum(0, ties="right"), ValueError, "one of"),
@@ -131,6 +140,11 @@ def test_an_index_out_of_range_never_reaches_a_neighbour(f, traced, bad):
     close(jax.jit(f)(na.Tensor(bad)), traced)
 
 
+def test_a_traced_bad_label_spoils_the_gradient_too():
+    gradient = jax.jit(na.grad(lambda x, label: na.losses.cross_entropy(x, label, "i")))
+    close(gradient(ROW, na.Tensor(3)), [NAN] * 3)
+
+
 def test_a_narrow_index_dtype_reaches_a_long_axis(run):
     close(run(lambda i: na.arange("v", 300).gather("v", i), t([255], dtype=np.uint8)), [255])
 
@@ -142,6 +156,7 @@ def test_a_narrow_index_dtype_reaches_a_long_axis(run):
         (lambda: ROW.masked_softmax("i", t([0.5, 1, 1])), "0 and 1"),
         (lambda: ROW.masked_mean(t([0, 0, 0])), "keeps nothing"),
         (lambda: t([NAN, INF]).argmin("i"), "no finite value"),
+        (lambda: na.categorical(jax.random.key(0), t([0, NAN]), "i"), "NaN"),
         (lambda: na.bernoulli(jax.random.key(0), t([0.5, 2])), "between 0 and 1"),
     ],
 )

@@ -103,3 +103,7 @@ def test_a_tensor_of_keys_maps_and_indexes():
 def test_bad_parameters(draw):
     with pytest.raises(ValueError, match="needs"):
         draw()
+
+
+def test_rounding_does_not_reach_the_open_end():
+    assert 0.99 < na.uniform({"i": 2000}, 5, dtype="bfloat16").max().item() < 1
