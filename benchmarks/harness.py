@@ -6,9 +6,11 @@ the median over rounds of the ratio within a round.
 
 import statistics
 import time
+from functools import partial
 
 import jax
 import numpy as np
+import torch
 
 import named_axis as na
 
@@ -78,3 +80,50 @@ def compare(title, ours, peers, targets=None, *, rounds=ROUNDS, check=agree):
 
 def normal(seed=0, std=1.0, **shape):
     return na.normal(shape, jax.random.key(seed), std=std)
+
+
+def with_gradients(f, *args):
+    """A call that runs ``f`` forward and backward under jit, for a fixed random cotangent."""
+
+    def both(cotangent, *args):
+        output, pullback = jax.vjp(f, *args)
+        return output, pullback(cotangent)
+
+    cotangent = jax.tree.map(
+        lambda y: jax.numpy.asarray(_cotangent(y.shape)), jax.eval_shape(f, *args)
+    )
+    return partial(jax.jit(both), cotangent, *args)
+
+
+def torch_with_gradients(f, *args):
+    """The same for a PyTorch function, run eagerly on the same values."""
+    args = [to_torch(x).requires_grad_() for x in args]
+    cotangent = torch.tensor(_cotangent(f(*args).shape))
+
+    def both():
+        output = f(*args)
+        return output, torch.autograd.grad(output, args, cotangent)
+
+    return both
+
+
+def _cotangent(shape):
+    return np.random.default_rng(0).uniform(0.5, 1.5, shape).astype(np.float32)
+
+
+def to_torch(x):
+    tensor = torch.tensor(np.asarray(x))
+    return tensor if tensor.is_floating_point() else tensor.long()
+
+
+def temporary_bytes(call):
+    """The scratch memory of a call made by ``with_gradients``, or any partial of a jit."""
+    return call.func.lower(*call.args).compile().memory_analysis().temp_size_in_bytes
+
+
+def compile_seconds(call):
+    """The time to trace, lower and compile such a call, from cold caches."""
+    jax.clear_caches()
+    start = time.perf_counter()
+    call.func.lower(*call.args).compile()
+    return time.perf_counter() - start

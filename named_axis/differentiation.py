@@ -122,7 +122,11 @@ def _names(leaf: Any, role: str) -> Names:
 
 
 def _jacobian(
-    op: str, differentiate: Function, f: Function, argnums: Argnums, rename: Mapping[str, str] | None
+    op: str,
+    differentiate: Function,
+    f: Function,
+    argnums: Argnums,
+    rename: Mapping[str, str] | None,
 ) -> Function:
     renamed = {as_name("rename", a): as_name("rename", b) for a, b in (rename or {}).items()}
 

@@ -23,13 +23,18 @@ from named_axis.ops import (
     activations,
     arithmetic,
     contraction,
+    convolution,
+    distances,
     lookup,
     masks,
     normalising,
     ordering,
     pieces,
+    pooling,
     reductions,
+    resampling,
     structure,
+    windows,
 )
 from named_axis.ops import dropout as dropout_ops
 from named_axis.ops import softmax as softmax_ops
@@ -322,7 +327,30 @@ class Tensor(Named):
     causal_mask = masks.causal_mask
     prefix_causal_mask = masks.prefix_causal_mask
 
+    relu = activations.relu
+    relu6 = activations.relu6
+    leaky_relu = activations.leaky_relu
+    prelu = activations.prelu
+    sigmoid = activations.sigmoid
+    silu = activations.silu
     gelu = activations.gelu
+    gelu_exact = activations.gelu_exact
+    softplus = activations.softplus
+    elu = activations.elu
+    celu = activations.celu
+    selu = activations.selu
+    log_sigmoid = activations.log_sigmoid
+    mish = activations.mish
+    hardtanh = activations.hardtanh
+    hardsigmoid = activations.hardsigmoid
+    hardswish = activations.hardswish
+    hardshrink = activations.hardshrink
+    softshrink = activations.softshrink
+    threshold = activations.threshold
+    softsign = activations.softsign
+    tanhshrink = activations.tanhshrink
+    sign_straight_through = activations.sign_straight_through
+    glu = activations.glu
 
     softmax = softmax_ops.softmax
     log_softmax = softmax_ops.log_softmax
@@ -373,7 +401,42 @@ class Tensor(Named):
     gather = lookup.gather
     scatter_add = lookup.scatter_add
 
+    unfold = windows.unfold
+    fold = windows.fold
+    unfold2d = windows.unfold2d
+
+    conv = convolution.conv
+    conv2d = convolution.conv2d
+    conv_transpose = convolution.conv_transpose
+
+    max_pool = pooling.max_pool
+    avg_pool = pooling.avg_pool
+    adaptive_avg_pool = pooling.adaptive_avg_pool
+    adaptive_avg_pool1d = pooling.adaptive_avg_pool1d
+    adaptive_avg_pool2d = pooling.adaptive_avg_pool2d
+    adaptive_avg_pool3d = pooling.adaptive_avg_pool3d
+    adaptive_max_pool = pooling.adaptive_max_pool
+    adaptive_max_pool1d = pooling.adaptive_max_pool1d
+    adaptive_max_pool2d = pooling.adaptive_max_pool2d
+    adaptive_max_pool3d = pooling.adaptive_max_pool3d
+    max_unpool = pooling.max_unpool
+    max_unpool1d = pooling.max_unpool1d
+    max_unpool2d = pooling.max_unpool2d
+    max_unpool3d = pooling.max_unpool3d
+
+    upsample_nearest = resampling.upsample_nearest
+    resample_bilinear = resampling.resample_bilinear
+    resample_bicubic = resampling.resample_bicubic
+    interpolate = resampling.interpolate
+
+    batch_norm = normalising.batch_norm
     layer_norm = normalising.layer_norm
+    rms_norm = normalising.rms_norm
+    normalize = normalising.normalize
+
+    cosine_similarity = distances.cosine_similarity
+    pairwise_distance = distances.pairwise_distance
+    cdist = distances.cdist
 
     contract = contraction.contract
     outer = contraction.outer

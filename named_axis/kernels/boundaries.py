@@ -4,6 +4,8 @@ Each forward pass differentiates to the same convention as its backward pass, so
 ``jax.hessian`` agrees. Each backward pass is linear in its cotangent, so that ``na.jvp`` works.
 """
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -17,24 +19,44 @@ def _clip(x: Array, low: Array, high: Array) -> Array:
     return jnp.minimum(jnp.maximum(x, low), high)
 
 
-def _clamp_forward(x: Array, low: Array, high: Array) -> tuple[Array, _Regions]:
-    regions = ((low <= x) & (x <= high), (x < low) & (low < high), (x > high) | (high < low))
-    return jnp.select(regions, (x, low, high), lax.stop_gradient(_clip(x, low, high))), regions
+def _bounded(regions_of: Callable[[Array, Array, Array], _Regions]) -> Callable[..., Array]:
+    """Clipping whose gradient goes to ``x``, ``low`` or ``high``, each in its own region."""
+
+    def forward(x: Array, low: Array, high: Array) -> tuple[Array, _Regions]:
+        regions = regions_of(x, low, high)
+        clipped = lax.stop_gradient(_clip(x, low, high))
+        ordered = ~jnp.isnan(clipped)
+        return jnp.select([r & ordered for r in regions], (x, low, high), clipped), regions
+
+    def backward(regions: _Regions, cotangent: Array) -> tuple[Array, ...]:
+        return tuple(jnp.where(region, cotangent, 0) for region in regions)
+
+    rule = jax.custom_vjp(_clip)
+    rule.defvjp(forward, backward)
+    return lambda *operands: (rule if is_inexact(operands[0].dtype) else _clip)(
+        *jnp.broadcast_arrays(*operands)
+    )
 
 
-def _clamp_backward(regions: _Regions, cotangent: Array) -> tuple[Array, ...]:
-    return tuple(jnp.where(region, cotangent, 0) for region in regions)
-
-
-_clamp = jax.custom_vjp(_clip)
-_clamp.defvjp(_clamp_forward, _clamp_backward)
+_closed = _bounded(
+    lambda x, low, high: (
+        (low <= x) & (x <= high),
+        (x < low) & (low < high),
+        (x > high) | (high < low),
+    )
+)
+_open = _bounded(lambda x, low, high: ((low < x) & (x < high), x <= low, (x >= high) & (x > low)))
 
 
 @numeric
 def clamp(x: Array, low: Array | None, high: Array | None) -> Array:
-    operands = jnp.broadcast_arrays(
+    return _closed(
         x,
         jnp.asarray(lowest(x.dtype), x.dtype) if low is None else low,
         jnp.asarray(highest(x.dtype), x.dtype) if high is None else high,
     )
-    return _clamp(*operands) if is_inexact(x.dtype) else _clip(*operands)
+
+
+@numeric
+def hardtanh(x: Array, low: Array, high: Array) -> Array:
+    return _open(x, low, high)

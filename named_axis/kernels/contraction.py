@@ -3,9 +3,9 @@
 import math
 from typing import NamedTuple
 
-import jax
 from jax import Array, lax
 
+from named_axis.kernels.lowering import on_one_device
 from named_axis.kernels.precision import cast_all, result_dtype
 
 
@@ -21,8 +21,7 @@ class Groups(NamedTuple):
 def matrix_product(a: Array, b: Array, batch: int, inner: int) -> Array:
     """The product of operands grouped as in ``Groups``, as ``(*batch, *rows, *columns)``."""
     leading = tuple(range(batch))
-    if jax.device_count() > 1:
-        # Folding a sharded axis costs an all-gather, and a tracer does not show its sharding.
+    if not on_one_device():
         summed = tuple(range(a.ndim - inner, a.ndim)), tuple(range(batch, batch + inner))
         return lax.dot_general(a, b, (summed, (leading, leading)))
     shared, rows = a.shape[:batch], a.shape[batch : a.ndim - inner]

@@ -1,10 +1,11 @@
 """Normalisation."""
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from named_axis.kernels.precision import widen
-from named_axis.kernels.reductions import Axes
+from named_axis.kernels.precision import cast_all, floating, widen
+from named_axis.kernels.reductions import Axes, norm
 
 
 def _affine(y: Array, weight: Array | None, bias: Array | None) -> Array:
@@ -21,3 +22,26 @@ def layer_norm(
     centred = x - x.mean(axes, keepdims=True)
     scale = lax.rsqrt(jnp.square(centred).mean(axes, keepdims=True) + eps.astype(x.dtype))
     return _affine(centred * scale, weight, bias).astype(dtype)
+
+
+def rms_norm(x: Array, weight: Array | None, eps: Array | None, *, axes: Axes) -> Array:
+    dtype, (x,) = widen(x)
+    floor = np.finfo(x.dtype).eps if eps is None else eps.astype(x.dtype)
+    scale = lax.rsqrt(jnp.square(x).mean(axes, keepdims=True) + floor)
+    return _affine(x * scale, weight, None).astype(dtype)
+
+
+def batch_norm(
+    x: Array, gamma: Array | None, beta: Array | None, mean: Array, var: Array, eps: Array
+) -> Array:
+    dtype, (x,) = widen(x)
+    mean, var, eps = cast_all(x.dtype, mean, var, eps)
+    return _affine((x - mean) * _affine(lax.rsqrt(var + eps), gamma, None), None, beta).astype(
+        dtype
+    )
+
+
+@floating
+def normalize(x: Array, p: Array, eps: Array, *, axes: Axes, special: float | None) -> Array:
+    length = jnp.expand_dims(norm(x, p, axes=axes, special=special), axes)
+    return x / jnp.where(length < eps, eps, length)

@@ -9,7 +9,7 @@ from named_axis.kernels.precision import highest, is_inexact, lowest
 from named_axis.kernels.reductions import Axes, count, with_nans
 
 
-def _candidates(x: Array, largest: bool, skip: bool) -> Array:
+def candidates(x: Array, largest: bool, skip: bool) -> Array:
     if not (skip and is_inexact(x.dtype)):
         return x
     return jnp.where(jnp.isfinite(x), x, lowest(x.dtype) if largest else highest(x.dtype))
@@ -39,8 +39,8 @@ def _extreme_rule(
 @derivative(_extreme_rule)
 def extreme(x: Array, *, axes: Axes, largest: bool, skip: bool, split: bool) -> Array:
     """The maximum or minimum; ``split`` shares the gradient among ties."""
-    candidates = _candidates(x, largest, skip)
-    best = candidates.max(axes) if largest else candidates.min(axes)
+    eligible = candidates(x, largest, skip)
+    best = eligible.max(axes) if largest else eligible.min(axes)
     if not is_inexact(x.dtype):
         return best
     return jnp.where(jnp.isinf(best), jnp.nan, best) if skip else with_nans(best, x, axes)
@@ -48,8 +48,8 @@ def extreme(x: Array, *, axes: Axes, largest: bool, skip: bool, split: bool) -> 
 
 def arg_extreme(x: Array, *, axes: Axes, largest: bool, skip: bool) -> Array:
     (axis,) = axes
-    candidates = _candidates(x, largest, skip)
-    best = candidates.argmax(axis) if largest else candidates.argmin(axis)
+    eligible = candidates(x, largest, skip)
+    best = eligible.argmax(axis) if largest else eligible.argmin(axis)
     return jnp.where(jnp.isfinite(x).any(axis), best, -1) if skip else best
 
 

@@ -122,7 +122,7 @@ def _euclidean_rule(t: Array, y: Array, x: Array, *, axes: Axes) -> Array:
 
 
 @derivative(_euclidean_rule)
-def _euclidean(x: Array, *, axes: Axes) -> Array:
+def euclidean(x: Array, *, axes: Axes) -> Array:
     return jnp.sqrt(_squared(x).sum(axes))
 
 
@@ -130,7 +130,7 @@ def _euclidean(x: Array, *, axes: Axes) -> Array:
 def norm(x: Array, p: Array, *, axes: Axes, special: float | None) -> Array:
     """The p-norm. ``special`` is ``p`` again if that has a formula of its own, else None."""
     if special == 2:
-        return _euclidean(x, axes=axes)
+        return euclidean(x, axes=axes)
     size = absolute(x)
     if special is None:
         return _power_norm(size, p.real, axes=axes)

@@ -27,13 +27,15 @@ from named_axis.kernels import contraction as kernels
 from named_axis.kernels.contraction import Groups
 
 
-class _Product(NamedTuple):
+class Product(NamedTuple):
+    """Two operands laid out as for a batched matrix product."""
+
     names: Names
     views: tuple[View, View]
     groups: Groups
 
 
-def _arrange(op: str, a: Shape, b: Shape, summed: Names) -> _Product:
+def _arrange(op: str, a: Shape, b: Shape, summed: Names) -> Product:
     positions(op, a, summed, b)
     positions(op, b, summed, a)
     names = minus(union(op, a, b), summed)
@@ -41,16 +43,21 @@ def _arrange(op: str, a: Shape, b: Shape, summed: Names) -> _Product:
     rows, columns = minus(a, b), minus(b, a)
     order = tuple(map((*batch, *rows, *columns).index, names))
     views = view(a, (*batch, *rows, *summed)), view(b, (*batch, *summed, *columns))
-    return _Product(names, views, Groups(len(batch), len(summed), order))
+    return Product(names, views, Groups(len(batch), len(summed), order))
 
 
 @lru_cache(CACHE_SIZE)
-def _plan(op: str, a: Signature, b: Signature, axes: Axes) -> _Product:
+def _plan(op: str, a: Signature, b: Signature, axes: Axes) -> Product:
     return _arrange(op, bind(op, a), bind(op, b), as_names(op, axes))
 
 
+def product_plan(op: str, x: Named, rhs: Named, axes: Axes) -> Product:
+    """The cached plan for summing two Tensors over ``axes``."""
+    return _plan(op, signature_of(op, x), signature_of(op, rhs), hashable(axes))
+
+
 def _product(op: str, x: T, rhs: Named, axes: Axes) -> T:
-    names, views, groups = _plan(op, signature_of(op, x), signature_of(op, rhs), hashable(axes))
+    names, views, groups = product_plan(op, x, rhs, axes)
     return apply(kernels.contract, names, x, rhs, views=views, groups=groups)
 
 

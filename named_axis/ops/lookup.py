@@ -5,7 +5,6 @@ from types import EllipsisType
 from typing import Any, Generic, NamedTuple, TypeAlias
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from named_axis.axes import (

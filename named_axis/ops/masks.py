@@ -4,7 +4,14 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from named_axis.axes import Axes, as_name, distinct, require_within
-from named_axis.checks import as_dtype, as_int, as_mask, require_fits, require_in_range, require_integers
+from named_axis.checks import (
+    as_dtype,
+    as_int,
+    as_mask,
+    require_fits,
+    require_in_range,
+    require_integers,
+)
 from named_axis.core import (
     Operand,
     T,

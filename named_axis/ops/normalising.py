@@ -1,9 +1,10 @@
 """Normalisation. The result has the dtype of ``x``, whatever that of the parameters."""
 
 from named_axis.axes import Axes, require_within
-from named_axis.checks import require_non_negative
-from named_axis.core import Named, Operand, T, along, operand_shape, shape_of
+from named_axis.checks import require_non_negative, require_not_below_zero
+from named_axis.core import Named, Operand, T, along, elementwise, operand_shape, shape_of
 from named_axis.kernels import normalising as kernels
+from named_axis.ops.reductions import special_order
 
 
 def _require_parameters(op: str, x: Named, **parameters: Operand | None) -> None:
@@ -27,3 +28,46 @@ def layer_norm(
     require_non_negative("layer_norm", eps=eps)
     _require_parameters("layer_norm", x, weight=weight, bias=bias)
     return along("layer_norm", kernels.layer_norm, axes, x, weight, bias, eps)
+
+
+def rms_norm(x: T, axes: Axes, weight: Operand | None = None, *, eps: float | None = None) -> T:
+    """``x / sqrt(mean_square(x) + eps) * weight``. By default ``eps`` is the machine epsilon.
+
+    That is float32's for half precision, as in PyTorch.
+    """
+    if eps is not None:
+        require_non_negative("rms_norm", eps=eps)
+    _require_parameters("rms_norm", x, weight=weight)
+    return along("rms_norm", kernels.rms_norm, axes, x, weight, eps)
+
+
+def batch_norm(
+    x: T,
+    gamma: Operand | None,
+    beta: Operand | None,
+    mean: Operand,
+    var: Operand,
+    eps: float | None = 1e-5,
+) -> T:
+    """``(x - mean) / sqrt(var + eps) * gamma + beta``. To train, pass the batch's own ``moments``.
+
+    >>> x = Tensor([1.0, 5.0], "batch")
+    >>> x.batch_norm(2, 10, *x.moments("batch"), eps=0).to_list()
+    [8.0, 12.0]
+    """
+    eps = 1e-5 if eps is None else eps
+    _require_parameters("batch_norm", x, gamma=gamma, beta=beta, mean=mean, var=var)
+    require_non_negative("batch_norm", eps=eps)
+    require_not_below_zero("batch_norm", var=var)
+    return elementwise("batch_norm", kernels.batch_norm, x, gamma, beta, mean, var, eps)
+
+
+def normalize(x: T, axis: Axes, p: float = 2, *, eps: float = 1e-12) -> T:
+    """``x / max(norm(x, p), eps)``: unit length along an axis.
+
+    >>> Tensor([1.0, -3.0], "i").normalize("i", p=1).to_list()
+    [0.25, -0.75]
+    """
+    special = special_order("normalize", p)
+    require_non_negative("normalize", eps=eps)
+    return along("normalize", kernels.normalize, axis, x, float(p), eps, special=special)

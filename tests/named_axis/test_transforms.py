@@ -130,6 +130,9 @@ def test_checkpoint_works_as_it_is():
 
 
 def test_a_scalar_stands_for_a_tensor_without_axes(run):
-    close(run(na.scan(lambda c, row: (c + row.sum(), row + c), "a"), 0.0, X)[1][{"a": 1}], A[1] + A[0].sum())
+    close(
+        run(na.scan(lambda c, row: (c + row.sum(), row + c), "a"), 0.0, X)[1][{"a": 1}],
+        A[1] + A[0].sum(),
+    )
     close(na.vjp(na.sum, X)[1](1.0)[0], np.ones((3, 3)))
     close(run(lambda p: na.cond(p, na.sum, lambda x: 0.0, X), False), 0)

@@ -1,0 +1,105 @@
+"""PyTorch's resampling weights, worked out on the host as one narrow band an axis."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from named_axis.kernels.precision import DType
+
+_Floats = NDArray[Any]
+
+
+class Band(NamedTuple):
+    """Output ``j`` is the sum over ``k`` of ``weights[j, k] * x[starts[j] + k]``.
+
+    A weight of zero stands for no tap at all, so it may point past the end.
+    """
+
+    starts: NDArray[Any]
+    weights: _Floats
+
+
+def band_of(outputs: NDArray[Any], inputs: NDArray[Any], weights: _Floats, count: int) -> Band:
+    """The band with these entries, summing those that coincide."""
+    outputs, inputs, weights = np.broadcast_arrays(outputs, inputs, weights)
+    used = weights != 0
+    outputs, inputs, weights = outputs[used], inputs[used], weights[used]
+    starts = np.full(count, inputs.max(initial=0))
+    np.minimum.at(starts, outputs, inputs)
+    offsets = inputs - starts[outputs]
+    dense = np.zeros((count, offsets.max(initial=0) + 1), weights.dtype)
+    np.add.at(dense, (outputs, offsets), weights)
+    return Band(starts, dense)
+
+
+def transposed(band: Band, extent: int) -> Band:
+    """The band of the gradient, for an input of ``extent``."""
+    outputs, offsets = np.arange(len(band.starts))[:, None], np.arange(band.weights.shape[1])
+    return band_of(band.starts[:, None] + offsets, outputs, band.weights, extent)
+
+
+def bins(extent: int, count: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Where each adaptive bin starts and ends. Neighbours may overlap."""
+    edges = np.arange(count + 1) * extent
+    return edges[:-1] // count, -(-edges[1:] // count)
+
+
+def nearest(extent: int, count: int, exact: bool) -> NDArray[Any]:
+    """The input that each output copies. PyTorch works it out in float32."""
+    centres = np.arange(count, dtype=np.float32) + (0.5 if exact else 0)
+    found: NDArray[Any] = (centres * (np.float32(extent) / np.float32(count))).astype(int)
+    return found.clip(max=extent - 1)
+
+
+def _triangle(distance: _Floats) -> _Floats:
+    weights: _Floats = np.maximum(1 - abs(distance), 0)
+    return weights
+
+
+def _cubic(distance: _Floats, a: float) -> _Floats:
+    d = abs(distance)
+    near, far = ((a + 2) * d - (a + 3)) * d * d + 1, ((a * d - 5 * a) * d + 8 * a) * d - 4 * a
+    return np.where(d < 1, near, np.where(d < 2, far, 0))
+
+
+def _antialiased(
+    extent: int, count: int, scale: Any, radius: int, weigh: Callable[[_Floats], _Floats]
+) -> Band:
+    stretch, outputs = max(scale, type(scale)(1)), np.arange(count)[:, None]
+    centres = scale * (outputs.astype(scale.dtype) + 0.5)
+    first = np.maximum((centres - radius * stretch + 0.5).astype(int), 0)
+    ends = np.minimum((centres + radius * stretch + 0.5).astype(int), extent)
+    inputs = first + np.arange((ends - first).max())
+    distances = (inputs.astype(scale.dtype) - centres + 0.5) / stretch
+    weights = np.where(inputs < ends, weigh(distances), 0)
+    return band_of(outputs, inputs, weights / weights.sum(1, keepdims=True), count)
+
+
+def resampling(
+    extent: int, count: int, mode: str, align_corners: bool, antialias: bool, dtype: DType
+) -> Band:
+    """The band from ``extent`` to ``count`` positions.
+
+    Coordinates are rounded to ``dtype`` at each step, as PyTorch rounds them.
+    """
+    outputs = np.arange(count)[:, None]
+    if mode == "area":
+        starts, ends = (edge[:, None] for edge in bins(extent, count))
+        inputs = starts + np.arange((ends - starts).max())
+        return band_of(outputs, inputs, ((inputs < ends) / (ends - starts)).astype(dtype), count)
+    real, at = dtype.type, outputs.astype(dtype)
+    if align_corners:
+        scale = real(extent - 1) / real(count - 1) if count > 1 else real(0)
+    else:
+        scale = real(extent) / real(count)
+    if antialias and mode == "linear":
+        return _antialiased(extent, count, scale, 1, _triangle)
+    if antialias:
+        return _antialiased(extent, count, scale, 2, lambda distance: _cubic(distance, -0.5))
+    source = scale * at if align_corners else scale * (at + 0.5) - 0.5
+    source = np.maximum(source, 0) if mode == "linear" else source
+    inputs = np.floor(source) + np.arange(*((0, 2) if mode == "linear" else (-1, 3)), dtype=dtype)
+    weights = _triangle(source - inputs) if mode == "linear" else _cubic(source - inputs, -0.75)
+    return band_of(outputs, np.clip(inputs.astype(int), 0, extent - 1), weights, count)

@@ -1,0 +1,177 @@
+"""Convolution. Accelerators get XLA's own, and so cuDNN; the CPU gets lowerings of ours."""
+
+import math
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from named_axis.kernels.lowering import on_one_device
+from named_axis.kernels.precision import cast_all, result_dtype, widen
+from named_axis.kernels.windows import Sliding, Slidings, is_unrolled, spread, taps
+
+_Pair = tuple[Array, Array]
+
+
+class _Geometry(NamedTuple):
+    """The arguments of ``lax.conv_general_dilated``, one entry a spatial axis."""
+
+    strides: tuple[int, ...]
+    padding: tuple[tuple[int, int], ...]
+    input_dilation: tuple[int, ...]
+    kernel_dilation: tuple[int, ...]
+
+
+def _xla(x: Array, weight: Array, geometry: _Geometry, groups: int = 1) -> Array:
+    """Convolve ``(batch, *spatial, in)`` with ``(*spatial, in, out)``."""
+    last = x.ndim - 1
+    data = (0, last, *range(1, last))
+    numbers = lax.ConvDimensionNumbers(data, (last, last - 1, *range(last - 1)), data)
+    return lax.conv_general_dilated(x, weight, *geometry, numbers, groups)
+
+
+def _dense_backward(geometry: _Geometry, saved: _Pair, cotangent: Array) -> _Pair:
+    """Both gradients as channels-last convolutions.
+
+    XLA's CPU backend rewrites other layouts into that one only outside loops and branches. Inside,
+    as in a scan over layers or steps, they fall back to code that is some fifty times slower.
+    """
+    x, weight = saved
+    strides, padding, input_dilation, kernel_dilation = geometry
+    to_input, to_weight = [], []
+    for i, (before, _) in enumerate(padding):
+        span = (weight.shape[i] - 1) * kernel_dilation[i]
+        excess = (x.shape[i + 1] - 1) * input_dilation[i] - (cotangent.shape[i + 1] - 1) * strides[
+            i
+        ]
+        to_input.append((span - before, excess + before))
+        to_weight.append((before, span - excess - before))
+    flipped = lax.rev(weight, range(len(strides))).mT
+    by_input = _Geometry(input_dilation, tuple(to_input), strides, kernel_dilation)
+    by_weight = _Geometry(kernel_dilation, tuple(to_weight), input_dilation, strides)
+    transposed = _xla(x.swapaxes(0, -1), jnp.moveaxis(cotangent, 0, -2), by_weight)
+    return _xla(cotangent, flipped, by_input), jnp.moveaxis(transposed, 0, -2)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _dense(x: Array, weight: Array, geometry: _Geometry) -> Array:
+    return _xla(x, weight, geometry)
+
+
+_dense.defvjp(lambda x, w, geometry: (_xla(x, w, geometry), (x, w)), _dense_backward)
+
+
+def _shifted_sum(x: Array, weights: Array, slidings: Slidings) -> Array:
+    """Depthwise convolution. ``weights[tap]`` broadcasts against ``x``."""
+    return reduce(jnp.add, (each * weights[tap] for tap, each in enumerate(taps(x, slidings))))
+
+
+def _depthwise_backward(slidings: Slidings, saved: _Pair, cotangent: Array) -> _Pair:
+    x, weights = saved
+    summed = tuple(axis for axis, extent in enumerate(weights.shape[1:]) if extent == 1)
+
+    def correlate(x: Array, cotangent: Array) -> Array:
+        products = (each * cotangent for each in taps(x, slidings))
+        return jnp.stack([each.sum(summed, keepdims=True) for each in products])
+
+    has_batch = 0 in summed and all(sliding.axis != 0 for sliding in slidings)
+    if has_batch and on_one_device():
+        # An example at a time, the products stay in the cache: four times as fast.
+        by_weight = lax.map(lambda pair: correlate(*pair), (x[:, None], cotangent[:, None])).sum(0)
+    else:
+        by_weight = correlate(x, cotangent)
+    return spread(lambda tap, g: g * weights[tap], (cotangent,), slidings, x.shape), by_weight
+
+
+_depthwise = jax.custom_vjp(_shifted_sum, nondiff_argnums=(2,))
+_depthwise.defvjp(lambda x, w, s: (_shifted_sum(x, w, s), (x, w)), _depthwise_backward)
+
+
+def _channels_last(
+    convolve: Callable[[Array, Array], Array], axes: tuple[int, ...], x: Array, weight: Array
+) -> Array:
+    """Run ``convolve`` with ``axes`` last and the others folded into one batch axis."""
+    last = tuple(range(-len(axes), 0))
+    x = jnp.moveaxis(x, axes, last)
+    others = x.shape[: -len(axes)]
+    y = convolve(x.reshape(math.prod(others), *x.shape[-len(axes) :]), weight)
+    return jnp.moveaxis(y.reshape(*others, *y.shape[1:]), last, axes)
+
+
+def _convolve(
+    x: Array,
+    weight: Array,
+    bias: Array | None,
+    axes: tuple[int, ...],
+    geometry: _Geometry,
+    groups: int,
+    depthwise: Slidings | None = None,
+) -> Array:
+    """``axes`` are the spatial axes and then the channel. ``weight`` is ``(*spatial, in, out)``."""
+    dtype = result_dtype(x, weight, inexact=True)
+
+    def biased(y: Array) -> Array:
+        return (y if bias is None else y + bias.astype(y.dtype)).astype(dtype)
+
+    def on_accelerator(x: Array, weight: Array) -> Array:
+        convolve = partial(_xla, geometry=geometry, groups=groups)
+        return biased(_channels_last(convolve, axes, *cast_all(dtype, x, weight)))
+
+    def on_cpu(x: Array, weight: Array) -> Array:
+        _, (x, weight) = widen(x, weight)
+        if depthwise is not None:
+            outputs = weight.shape[-1]
+            shape = [outputs if axis == axes[-1] else 1 for axis in range(x.ndim)]
+            x = jnp.repeat(x, outputs // groups, axes[-1])
+            return biased(_depthwise(x, weight.reshape(-1, *shape), depthwise))
+        if groups == 1:
+            return biased(_channels_last(lambda x, w: _dense(x, w, geometry), axes, x, weight))
+        return biased(
+            _channels_last(partial(_xla, geometry=geometry, groups=groups), axes, x, weight)
+        )
+
+    result: Array = lax.platform_dependent(x, weight, cpu=on_cpu, default=on_accelerator)
+    return result
+
+
+def conv(
+    x: Array, weight: Array, bias: Array | None, *, channel: int, slidings: Slidings, groups: int
+) -> Array:
+    geometry = _Geometry(
+        tuple(s.stride for s in slidings),
+        tuple((s.before, s.after(x.shape[s.axis])) for s in slidings),
+        (1,) * len(slidings),
+        tuple(s.dilation for s in slidings),
+    )
+    axes = (*(s.axis for s in slidings), channel)
+    depthwise = groups > 1 and weight.shape[-2] == 1 and is_unrolled(slidings)
+    return _convolve(x, weight, bias, axes, geometry, groups, slidings if depthwise else None)
+
+
+def conv_transpose(
+    x: Array,
+    weight: Array,
+    bias: Array | None,
+    *,
+    channel: int,
+    slidings: tuple[Sliding, ...],
+    extents: tuple[int, ...],
+    groups: int,
+) -> Array:
+    """The transpose of the convolution that slides like this over an input of ``extents``."""
+    *sizes, inputs, outputs = weight.shape
+    grouped = lax.rev(weight, range(len(sizes))).reshape(*sizes, groups, inputs // groups, outputs)
+    weight = grouped.swapaxes(-3, -2).reshape(*sizes, inputs // groups, groups * outputs)
+    geometry = _Geometry(
+        (1,) * len(slidings),
+        tuple(
+            (s.span - 1 - s.before, s.span - 1 - s.after(extent))
+            for s, extent in zip(slidings, extents, strict=True)
+        ),
+        tuple(s.stride for s in slidings),
+        tuple(s.dilation for s in slidings),
+    )
+    return _convolve(x, weight, bias, (*(s.axis for s in slidings), channel), geometry, groups)

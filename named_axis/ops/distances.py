@@ -1,0 +1,58 @@
+"""Distances and similarities along a feature axis."""
+
+from named_axis.axes import Axes, as_name, as_names, positions
+from named_axis.checks import require_finite, require_positive
+from named_axis.core import Named, T, apply, reduce, shape_of
+from named_axis.kernels import distances as kernels
+from named_axis.ops.contraction import product_plan
+from named_axis.ops.reductions import special_order
+
+
+def require_in_both(op: str, x: Named, rhs: Named, axis: Axes) -> None:
+    """Check that ``rhs`` has the feature axis too, and is not just repeated along it."""
+    positions(op, shape_of(op, rhs), as_names(op, axis), shape_of(op, x))
+
+
+def distance_order(op: str, p: float) -> float | None:
+    """As ``special_order``, for a ``p`` that has to be positive."""
+    special = special_order(op, p)
+    if p <= 0:
+        raise ValueError(f"{op} needs p to be positive, but got {p}.")
+    return special
+
+
+def cosine_similarity(x: T, rhs: Named, axis: Axes, eps: float = 1e-8) -> T:
+    """The cosine of the angle between vectors. Each length counts as at least ``eps``.
+
+    >>> Tensor([2.0, 0.0], "i").cosine_similarity(Tensor([-5.0, 0.0], "i"), "i").item()
+    -1.0
+    """
+    op = "cosine_similarity"
+    require_in_both(op, x, rhs, axis)
+    require_positive(op, eps=eps)
+    return reduce(op, kernels.cosine_similarity, axis, x, rhs, eps)
+
+
+def pairwise_distance(x: T, rhs: Named, axis: Axes, p: float = 2, eps: float = 1e-6) -> T:
+    """``norm(x - rhs + eps, p)`` between aligned vectors. For all pairs, use ``cdist``."""
+    op = "pairwise_distance"
+    require_in_both(op, x, rhs, axis)
+    require_finite(op, eps=eps)
+    special = distance_order(op, p)
+    return reduce(op, kernels.pairwise_distance, axis, x, rhs, float(p), eps, special=special)
+
+
+def cdist(x: T, rhs: Named, axis: str, p: float = 2, *, exact: bool = False) -> T:
+    """The p-distance between every pair of vectors. The axes combine as in ``contract``.
+
+    Like PyTorch's, a Euclidean distance among more than 25 vectors comes from a matrix product,
+    which is fast but loses digits between near points. ``exact=True`` takes differences instead.
+
+    >>> points = Tensor([[0.0, 0.0], [3.0, 4.0]], ("point", "xy"))
+    >>> points.cdist(points.rename("point", "other"), "xy").to_list()
+    [[0.0, 5.0], [5.0, 0.0]]
+    """
+    special = 0.0 if p == 0 else distance_order("cdist", p)
+    names, views, groups = product_plan("cdist", x, rhs, as_name("cdist", axis))
+    options = {"groups": groups, "special": special, "exact": exact}
+    return apply(kernels.cdist, names, x, rhs, float(p), views=views, **options)

@@ -1,0 +1,242 @@
+"""Pooling over any number of spatial axes."""
+
+import math
+from typing import Any, Literal, overload
+
+from named_axis.axes import Axes, Names, require_within
+from named_axis.checks import (
+    as_flag,
+    require_in_range,
+    require_integers,
+    require_non_zero,
+    require_scalars,
+)
+from named_axis.core import Named, T, along, apply, apply_many, plan_of, shape_of
+from named_axis.errors import AxisError
+from named_axis.kernels import pooling as kernels
+from named_axis.kernels import resampling
+from named_axis.kernels.windows import Slidings
+from named_axis.ops.geometry import PerAxis, exactly, per_axis, slide, spatial_axes
+from named_axis.ops.lookup import Positions, laid_along
+from named_axis.ops.structure import reshape
+
+
+def _windows(
+    op: str,
+    x: Named,
+    spatial: Axes,
+    kernel: PerAxis,
+    stride: PerAxis | None,
+    padding: PerAxis,
+    dilation: PerAxis,
+    ceil_mode: bool,
+) -> Slidings:
+    shape = shape_of(op, x)
+    axes = spatial_axes(op, shape, spatial)
+    sizes = per_axis(op, "kernel", kernel, axes)
+    strides = None if stride is None else per_axis(op, "stride", stride, axes, default=sizes)
+    pads = per_axis(op, "padding", padding, axes, 0, default=0)
+    if any(2 * pad > size for pad, size in zip(pads, sizes, strict=True)):
+        raise ValueError(f"{op} needs the padding {pads} to be at most half the kernel {sizes}.")
+    return slide(
+        op, shape, axes, sizes, strides, pads, dilation, as_flag(op, "ceil_mode", ceil_mode)
+    )
+
+
+def _maxima(kernel: Any, x: T, indices: bool, **static: Any) -> T | tuple[T, T]:
+    values, *rest = apply_many(kernel, [x.names] * (1 + indices), x, indices=indices, **static)
+    return (values, rest[0]) if indices else values
+
+
+@overload
+def max_pool(
+    x: T,
+    spatial: Axes,
+    kernel: PerAxis,
+    stride: PerAxis | None = None,
+    *,
+    padding: PerAxis = 0,
+    dilation: PerAxis = 1,
+    ceil_mode: bool = False,
+    return_indices: Literal[False] = False,
+) -> T: ...
+@overload
+def max_pool(
+    x: T,
+    spatial: Axes,
+    kernel: PerAxis,
+    stride: PerAxis | None = None,
+    *,
+    padding: PerAxis = 0,
+    dilation: PerAxis = 1,
+    ceil_mode: bool = False,
+    return_indices: Literal[True],
+) -> tuple[T, T]: ...
+def max_pool(
+    x: T,
+    spatial: Axes,
+    kernel: PerAxis,
+    stride: PerAxis | None = None,
+    *,
+    padding: PerAxis = 0,
+    dilation: PerAxis = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> T | tuple[T, T]:
+    """The maximum of each window. The stride is the kernel's size, unless given.
+
+    NaN wins, and the first of a tie gets the gradient. With ``return_indices``, also give each
+    winner's position, row-major within ``spatial``, as ``max_unpool`` takes it.
+
+    >>> Tensor([1, 5, 2, 4, 9], "t").max_pool("t", 2, ceil_mode=True).to_list()
+    [5, 4, 9]
+    """
+    slidings = _windows("max_pool", x, spatial, kernel, stride, padding, dilation, ceil_mode)
+    return _maxima(kernels.max_pool, x, bool(return_indices), slidings=slidings)
+
+
+def avg_pool(
+    x: T,
+    spatial: Axes,
+    kernel: PerAxis,
+    stride: PerAxis | None = None,
+    *,
+    padding: PerAxis = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: float | None = None,
+) -> T:
+    """The mean of each window. Padding counts as zeros, unless ``count_include_pad=False``.
+
+    >>> Tensor([3.0, 6.0, 9.0], "t").avg_pool("t", 3, 1, padding=1).to_list()
+    [3.0, 6.0, 5.0]
+    """
+    op = "avg_pool"
+    slidings = _windows(op, x, spatial, kernel, stride, padding, 1, ceil_mode)
+    if divisor_override is not None:
+        require_scalars(op, divisor_override=divisor_override)
+        require_non_zero(op, divisor_override=divisor_override)
+    options: Any = {"slidings": slidings, "count_padding": count_include_pad}
+    return apply(kernels.avg_pool, x.names, x, divisor_override, **options)
+
+
+def _targets(op: str, x: Named, spatial: Axes, target: PerAxis) -> tuple[Names, tuple[int, ...]]:
+    shape = shape_of(op, x)
+    axes = spatial_axes(op, shape, spatial)
+    return axes, per_axis(op, "target", target, axes, default=[shape[name] for name in axes])
+
+
+def adaptive_avg_pool(x: T, spatial: Axes, target: PerAxis) -> T:
+    """The means of ``target`` bins, which may overlap.
+
+    Of ``m`` bins over ``n``, bin ``i`` runs from ``floor(i * n / m)`` to ``ceil((i + 1) * n / m)``.
+
+    >>> Tensor([1.0, 2.0, 6.0], "t").adaptive_avg_pool("t", 2).to_list()
+    [1.5, 4.0]
+    """
+    axes, counts = _targets("adaptive_avg_pool", x, spatial, target)
+    return along("adaptive_avg_pool", resampling.blend, axes, x, counts=counts, mode="area")
+
+
+@overload
+def adaptive_max_pool(
+    x: T,
+    spatial: Axes,
+    target: PerAxis,
+    *,
+    skip_nonfinite: bool = True,
+    return_indices: Literal[False] = False,
+) -> T: ...
+@overload
+def adaptive_max_pool(
+    x: T,
+    spatial: Axes,
+    target: PerAxis,
+    *,
+    skip_nonfinite: bool = True,
+    return_indices: Literal[True],
+) -> tuple[T, T]: ...
+def adaptive_max_pool(
+    x: T,
+    spatial: Axes,
+    target: PerAxis,
+    *,
+    skip_nonfinite: bool = True,
+    return_indices: bool = False,
+) -> T | tuple[T, T]:
+    """The maximum of each of ``adaptive_avg_pool``'s bins. Like ``max``, it skips inf and NaN."""
+    op = "adaptive_max_pool"
+    axes, counts = _targets(op, x, spatial, target)
+    options = {"axes": plan_of(op, (x,), axes).axes, "counts": counts, "skip": skip_nonfinite}
+    return _maxima(kernels.adaptive_max_pool, x, bool(return_indices), **options)
+
+
+def max_unpool(x: T, spatial: Axes, indices: Positions, output: PerAxis) -> T:
+    """Put each value at its index, among zeros with the spatial extents ``output``.
+
+    ``indices`` is ``max_pool``'s, or a flat list in the order of ``to_vec``. Of several values
+    with one index, the last stays, and each gets the gradient.
+
+    >>> values, indices = Tensor([1, 5, 4, 2], "t").max_pool("t", 2, return_indices=True)
+    >>> values.max_unpool("t", indices, 4).to_list()
+    [0, 5, 4, 0]
+    """
+    op = "max_unpool"
+    shape = shape_of(op, x)
+    axes = spatial_axes(op, shape, spatial)
+    extents = per_axis(op, "output", output, axes)
+    if not isinstance(indices, Named):
+        listed = laid_along(op, type(x), indices, "index", math.prod(extents))
+        if listed.size != x.size:
+            raise AxisError(f"{op} of {shape} needs {x.size} indices, but got {listed.size}.")
+        indices = reshape(listed, shape)
+    require_within(op, "indices", indices.shape, shape)
+    spatial_axes(op, indices.shape, axes, shape)
+    require_integers(op, indices=indices)
+    require_in_range(op, "index", indices, math.prod(extents), f"an output of {extents}")
+    return along(op, kernels.max_unpool, axes, x, indices, extents=extents)
+
+
+def adaptive_avg_pool1d(x: T, spatial: Axes, target: PerAxis) -> T:
+    """``adaptive_avg_pool`` over one spatial axis."""
+    return adaptive_avg_pool(x, exactly("adaptive_avg_pool1d", spatial, 1), target)
+
+
+def adaptive_max_pool1d(x: T, spatial: Axes, target: PerAxis, **options: Any) -> Any:
+    """``adaptive_max_pool`` over one spatial axis."""
+    return adaptive_max_pool(x, exactly("adaptive_max_pool1d", spatial, 1), target, **options)
+
+
+def max_unpool1d(x: T, spatial: Axes, indices: Positions, output: PerAxis) -> T:
+    """``max_unpool`` over one spatial axis."""
+    return max_unpool(x, exactly("max_unpool1d", spatial, 1), indices, output)
+
+
+def adaptive_avg_pool2d(x: T, spatial: Axes, target: PerAxis) -> T:
+    """``adaptive_avg_pool`` over two spatial axes."""
+    return adaptive_avg_pool(x, exactly("adaptive_avg_pool2d", spatial, 2), target)
+
+
+def adaptive_max_pool2d(x: T, spatial: Axes, target: PerAxis, **options: Any) -> Any:
+    """``adaptive_max_pool`` over two spatial axes."""
+    return adaptive_max_pool(x, exactly("adaptive_max_pool2d", spatial, 2), target, **options)
+
+
+def max_unpool2d(x: T, spatial: Axes, indices: Positions, output: PerAxis) -> T:
+    """``max_unpool`` over two spatial axes."""
+    return max_unpool(x, exactly("max_unpool2d", spatial, 2), indices, output)
+
+
+def adaptive_avg_pool3d(x: T, spatial: Axes, target: PerAxis) -> T:
+    """``adaptive_avg_pool`` over three spatial axes."""
+    return adaptive_avg_pool(x, exactly("adaptive_avg_pool3d", spatial, 3), target)
+
+
+def adaptive_max_pool3d(x: T, spatial: Axes, target: PerAxis, **options: Any) -> Any:
+    """``adaptive_max_pool`` over three spatial axes."""
+    return adaptive_max_pool(x, exactly("adaptive_max_pool3d", spatial, 3), target, **options)
+
+
+def max_unpool3d(x: T, spatial: Axes, indices: Positions, output: PerAxis) -> T:
+    """``max_unpool`` over three spatial axes."""
+    return max_unpool(x, exactly("max_unpool3d", spatial, 3), indices, output)

@@ -1,0 +1,66 @@
+"""Changing the extent of axes, with PyTorch's coordinates and weights."""
+
+from typing import Literal
+
+from named_axis.axes import ShapeLike, as_name, as_shape
+from named_axis.checks import as_int, require_choice
+from named_axis.core import T, along, extent_of, shape_of
+from named_axis.kernels import resampling as kernels
+from named_axis.ops.geometry import per_axis, spatial_axes
+
+Mode = Literal["nearest", "nearest-exact", "linear", "cubic", "area"]
+_PYTORCH_MODES = {"bilinear": "linear", "trilinear": "linear", "bicubic": "cubic"}
+
+
+def _interpolate(
+    op: str, x: T, shape: ShapeLike, mode: str, align_corners: bool = False, antialias: bool = False
+) -> T:
+    target = as_shape(op, shape)
+    axes = spatial_axes(op, shape_of(op, x), target)
+    counts = per_axis(op, "new extent", target, axes)
+    mode = _PYTORCH_MODES.get(mode, mode)
+    require_choice(op, "mode", mode, ("nearest", "nearest-exact", "linear", "cubic", "area"))
+    if (align_corners or antialias) and mode not in ("linear", "cubic"):
+        raise ValueError(f"{op} takes align_corners and antialias only for 'linear' and 'cubic'.")
+    if mode.startswith("nearest"):
+        return along(op, kernels.nearest, axes, x, counts=counts, exact=mode != "nearest")
+    options = {"mode": mode, "align_corners": bool(align_corners), "antialias": bool(antialias)}
+    return along(op, kernels.blend, axes, x, counts=counts, **options)
+
+
+def interpolate(
+    x: T,
+    shape: ShapeLike,
+    mode: Mode = "nearest",
+    *,
+    align_corners: bool = False,
+    antialias: bool = False,
+) -> T:
+    """Resize the axes in ``shape``, as ``F.interpolate`` does given a ``size``.
+
+    ``linear`` and ``cubic`` serve any number of axes. A non-finite value reaches only the outputs
+    that give it some weight.
+
+    >>> Tensor([0.0, 3.0, 9.0], "t").interpolate({"t": 5}, "linear", align_corners=True).to_list()
+    [0.0, 1.5, 3.0, 6.0, 9.0]
+    """
+    return _interpolate("interpolate", x, shape, mode, align_corners, antialias)
+
+
+def upsample_nearest(x: T, axis: str, factor: int) -> T:
+    """Repeat each position ``factor`` times."""
+    op = "upsample_nearest"
+    extent = extent_of(op, x, axis) * as_int(op, "factor", factor, at_least=1)
+    return _interpolate(op, x, {axis: extent}, "nearest")
+
+
+def resample_bilinear(x: T, axis: str, extent: int) -> T:
+    """``interpolate`` along one axis, in the mode ``linear``."""
+    op = "resample_bilinear"
+    return _interpolate(op, x, {as_name(op, axis): extent}, "linear")
+
+
+def resample_bicubic(x: T, axis: str, extent: int) -> T:
+    """``interpolate`` along one axis, in the mode ``cubic``: Keys' kernel with ``a = -0.75``."""
+    op = "resample_bicubic"
+    return _interpolate(op, x, {as_name(op, axis): extent}, "cubic")
