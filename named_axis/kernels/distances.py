@@ -38,10 +38,11 @@ def pairwise_distance(
     return norm(a - b + eps, p, axes=axes, special=special)
 
 
-# Unlike its norms, PyTorch's cdist gives each of several largest differences the whole gradient.
+# Unlike its norms, PyTorch's cdist passes over NaN, and gives each of several largest differences
+# the whole gradient.
 @derivative(lambda t, y, size: jnp.where(size == y[..., None], t, 0).sum(-1))
 def _largest(size: Array) -> Array:
-    return with_nans(size.max(-1, initial=0), size, (size.ndim - 1,))
+    return jnp.where(jnp.isnan(size), 0, size).max(-1, initial=0)
 
 
 @floating
@@ -58,7 +59,9 @@ def cdist(
         difference = row[..., None, :] - b.mT
         if special == math.inf:
             return _largest(absolute(difference))
-        return norm(difference, p, axes=(difference.ndim - 1,), special=special)
+        last = (difference.ndim - 1,)
+        distance = norm(difference, p, axes=last, special=special)
+        return with_nans(distance, difference, last) if special == 0 else distance
 
     if (
         special == 2

@@ -71,6 +71,8 @@ def blend(
 ) -> Array:
     """Resample in the mode ``linear``, ``cubic`` or ``area``."""
     changing = {axis: n for axis, n in zip(axes, counts, strict=True) if x.shape[axis] != n}
+    if not changing:
+        return x
     if mode == "area" and all(x.shape[axis] % n == 0 for axis, n in changing.items()):
         for axis, n in changing.items():
             x = x.reshape(*x.shape[:axis], n, x.shape[axis] // n, *x.shape[axis + 1 :]).mean(

@@ -85,7 +85,7 @@ def _filled_in(op: str, shape: ShapeLike, size: int, source: str) -> dict[str, i
         raise AxisError(
             f"{op} cannot turn {source} into {extents}: the extents must multiply to {size}."
         )
-    return extents | dict.fromkeys(free, size // known)
+    return extents | {free[0]: size // known} if free else extents
 
 
 def _reshaped(x: T, names: Names, extents: Mapping[str, int], order: Names) -> T:
