@@ -228,14 +228,19 @@ def check_second_order(case):
     _compare("na.jvp twice", np.asarray(twice), curvature, case.dtype)
 
 
-def parity_tests(cases):
-    """A test class for a table of cases."""
+def parity_tests(cases, eager_step=1):
+    """A test class for a table of cases: all under jit, and one in ``eager_step`` eagerly too."""
     higher = [case for case in cases if case.second_order and case.dtype == "float32"]
 
     class Parity(chex.TestCase):
-        @chex.variants(with_jit=True, without_jit=True)
+        @chex.variants(with_jit=True)
         @parameterized.named_parameters((f"_{case.name}", case) for case in cases)
         def test(self, case):
+            check(case, self.variant)
+
+        @chex.variants(without_jit=True)
+        @parameterized.named_parameters((case.name, case) for case in cases[::eager_step])
+        def test_eager(self, case):
             check(case, self.variant)
 
         if higher:

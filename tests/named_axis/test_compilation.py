@@ -91,3 +91,44 @@ def test_extents_may_be_symbolic():
 def test_memory_grows_as_the_job_does(f):
     table, ids = na.zeros({"vocab": 4096, "d": 64}), na.zeros({"n": 4096}, dtype=int)
     assert temporary_bytes(na.grad(f), table, ids) < 8 * table.array.nbytes
+
+
+YX = ("y", "x")
+
+
+def convolved(x, size, groups):
+    weight = na.ones({"o": 4, "i": 4 // groups, "y": size, "x": size})
+    return x.conv(weight * x.mean(), YX, "i", "o", channel="c", groups=groups)
+
+
+WINDOWED = {
+    "tiled max_pool": lambda x, size: x.max_pool(YX, size),
+    "overlapping max_pool": lambda x, size: x.max_pool(YX, size, 2, padding=1),
+    "avg_pool": lambda x, size: x.avg_pool(YX, size, 2),
+    "unfold2d": lambda x, size: x.unfold2d("c", YX, "patch", size),
+    "dense conv": lambda x, size: convolved(x, size, 1),
+    "depthwise conv": lambda x, size: convolved(x, size, 4),
+    "adaptive_avg_pool": lambda x, size: x.adaptive_avg_pool(YX, x.extent("x") // size + 1),
+    "adaptive_max_pool": lambda x, size: x.adaptive_max_pool(YX, x.extent("x") // size + 1),
+    "shrinking": lambda x, size: x.interpolate(
+        dict.fromkeys(YX, x.extent("x") // size), "linear", antialias=True
+    ),
+    "growing": lambda x, size: x.interpolate(dict.fromkeys(YX, x.extent("x") * size), "cubic"),
+}
+
+
+@pytest.mark.parametrize("f", WINDOWED.values(), ids=WINDOWED)
+def test_a_program_grows_with_neither_the_image_nor_a_large_window(f):
+    def length(side, size):
+        image = na.zeros({"n": 2, "c": 4, "y": side, "x": side})
+        return len(operations(na.value_and_grad(lambda x: f(x, size).sum()), image))
+
+    assert length(480, 3) <= length(48, 3)
+    assert length(480, 40) <= length(480, 20) < 400
+
+
+@pytest.mark.parametrize(("p", "exact"), [(2, False), (2, True), (1, False), (np.inf, False)])
+def test_cdist_never_holds_every_difference(p, exact):
+    x, y = na.zeros({"m": 512, "k": 256}), na.zeros({"n": 512, "k": 256})
+    gradient = na.grad(lambda pair: na.cdist(*pair, "k", p, exact=exact).sum())
+    assert temporary_bytes(gradient, (x, y)) < 512 * y.array.nbytes / 16

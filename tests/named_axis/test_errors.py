@@ -21,6 +21,12 @@ def attend(q, k, v=None, **options):
     return na.attention(q, k, v, feature="d", query_axis="q", key_axis="k", **options)
 
 
+def convolve(x, weight, op=na.conv, **options):
+    return op(x, weight, "embed", "batch", "out", **options)
+
+
+WEIGHT = z(out=4, batch=2, embed=2)
+
 STATIC = [
     (lambda x: x + z(batch=2, embd=3), AxisError, r"\(batch=2, embed=3\) with \(batch=2, embd=3\)"),
     (lambda x: x + z(embd=3), AxisError, "Did you mean 'embed' for 'embd'"),
@@ -98,6 +104,58 @@ STATIC = [
     (lambda x: attend(z(b=1, q=2, d=3), z(b=1, k=2, d=3), z(c=1, k=2)), AxisError, "no axis 'b'"),
     (lambda x: attend(z(q=2, d=3), z(k=2, d=3), mask=z(d=3)), AxisError, "a mask"),
     (lambda x: attend(z(q=2, d=3), z(k=2, d=3), dropout=0.1), TypeError, "random key"),
+    (lambda x: x.leaky_relu(-0.1), ValueError, "negative_slope to be finite and at least 0"),
+    (lambda x: x.prelu(z(embd=3)), AxisError, "weight.*Did you mean"),
+    (lambda x: x.softplus(0), ValueError, "beta to be finite and positive"),
+    (lambda x: x.elu(INF), ValueError, "alpha to be finite"),
+    (lambda x: x.celu(0), ValueError, "not 0"),
+    (lambda x: x.hardtanh(1, -1), ValueError, "min_val <= max_val"),
+    (lambda x: x.hardshrink(-1), ValueError, "at least 0"),
+    (lambda x: x.softshrink(NAN), ValueError, "lambd to be finite"),
+    (lambda x: x.threshold(0, NAN), ValueError, "value to be finite"),
+    (lambda x: x.glu("embed"), AxisError, "has to be even"),
+    (lambda x: x.unfold("embed", "batch", 2), AxisError, "'batch' twice"),
+    (lambda x: x.unfold("embed", "tap", 4), AxisError, "cannot fit a window"),
+    (lambda x: x.unfold("embed", "tap", 2, 0), ValueError, "step to be at least 1"),
+    (lambda x: x.fold("batch", "embed", 9), AxisError, "has 2 windows"),
+    (lambda x: x.unfold2d("batch", "embed", na.Axis("p").of(5), 2), AxisError, "4 values, not 5"),
+    (lambda x: x.unfold2d("embed", "embed", "p", 2), AxisError, "twice"),
+    (lambda x: convolve(x, z(out=4, batch=3, embed=2)), AxisError, "to have the extent 3"),
+    (lambda x: convolve(x, z(out=3, batch=1, embed=2), groups=2), AxisError, "divide 'out'"),
+    (lambda x: convolve(x, z(out=4, batch=2, embd=2)), AxisError, "Did you mean"),
+    (lambda x: convolve(x, WEIGHT.unsqueeze("layer")), AxisError, "na.vmap"),
+    (lambda x: convolve(x.unsqueeze("out"), WEIGHT), AxisError, "'out' twice"),
+    (lambda x: convolve(x, WEIGHT, bias=z(out=3)), AxisError, "same extent"),
+    (lambda x: convolve(x, WEIGHT, dilation=3), AxisError, "spans 4"),
+    (lambda x: convolve(x, WEIGHT, padding="same", stride=2), ValueError, "at stride 1"),
+    (lambda x: convolve(x, WEIGHT, padding=-1), ValueError, "at least 0"),
+    (lambda x: convolve(x, WEIGHT, stride={"embd": 2}), AxisError, "Did you mean 'embed'"),
+    (lambda x: convolve(x, WEIGHT, na.conv2d), AxisError, "2 spatial axes"),
+    (lambda x: convolve(x, WEIGHT, na.conv_transpose, output_padding=1), ValueError, "below"),
+    (lambda x: convolve(x, WEIGHT, na.conv_transpose, padding=2), AxisError, "leaves nothing"),
+    (lambda x: x.max_pool("embed", 2, padding=2), ValueError, "at most half"),
+    (lambda x: x.max_pool("embed", (2, 2)), AxisError, "a kernel for each"),
+    (lambda x: x.max_pool("embed", 2.0), TypeError, "an int"),
+    (lambda x: x.max_pool((), 2), AxisError, "one or more spatial axes"),
+    (lambda x: x.avg_pool("embed", 2, divisor_override=0), ValueError, "not 0"),
+    (lambda x: x.adaptive_avg_pool("embed", 0), ValueError, "at least 1"),
+    (lambda x: x.adaptive_max_pool3d("embed", 1), AxisError, "3 spatial axes"),
+    (lambda x: x.max_unpool("embed", [0, 1], 6), AxisError, "needs 6 indices"),
+    (lambda x: x.max_unpool("embed", [6] * 6, 6), IndexError, "below 6"),
+    (lambda x: x.max_unpool("embed", x, 6), TypeError, "integers"),
+    (lambda x: x.interpolate({"embed": 4}, "cubc"), ValueError, "Did you mean 'cubic'"),
+    (lambda x: x.interpolate({"embed": 4}, antialias=True), ValueError, "only for 'linear'"),
+    (lambda x: x.resample_bilinear("embed", 0), ValueError, "at least 1"),
+    (lambda x: x.upsample_nearest("embed", 1.5), TypeError, "an int"),
+    (lambda x: x.rms_norm("embed", eps=-1), ValueError, "at least 0"),
+    (lambda x: x.batch_norm(1, 0, z(embd=3), 1), AxisError, "mean.*Did you mean"),
+    (lambda x: x.batch_norm(1, 0, 0, -1), ValueError, "var to be at least 0"),
+    (lambda x: x.normalize("embed", NAN), ValueError, "a number"),
+    (lambda x: x.cosine_similarity(z(batch=2), "embed"), AxisError, "no axis 'embed'"),
+    (lambda x: x.cosine_similarity(x, "embed", 0), ValueError, "positive"),
+    (lambda x: x.pairwise_distance(x, "embed", 0), ValueError, "p to be positive"),
+    (lambda x: x.cdist(z(other=2, embed=4), "embed"), AxisError, "same extent"),
+    (lambda x: x.cdist(x, "embed", -1), ValueError, "p to be positive"),
 ]
 
 
