@@ -1,33 +1,31 @@
 """Losses over one class axis."""
 
-from typing import Any
+from typing import Any, Literal
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from named_axis.axes import require_within
+from named_axis.axes import Names, as_names, require_within
 from named_axis.checks import (
+    as_flag,
     as_int,
-    concrete,
     require_in_range,
     require_integers,
+    require_not_below_zero,
     require_probability,
     require_scalars,
 )
-from named_axis.core import Operand, extent_of, operand_shape, shape_of
+from named_axis.core import Operand, extent_of, shape_of
+from named_axis.errors import AxisError
 from named_axis.kernels.derivatives import derivative
 from named_axis.kernels.masks import as_index, coordinates
+from named_axis.kernels.reductions import Axes
 from named_axis.kernels.softmax import log_softmax
 from named_axis.tensor import Tensor
 
-from ._reduction import Reduction, evaluate, kept
+from ._reduction import Loss, Reduction, kept, weighted
 
-Axes = tuple[int, ...]
-
-
-def weighted(weight: Array, value: Array) -> Array:
-    """``weight * value``, where a weight of zero silences even an infinity."""
-    return weight * jnp.where(weight == 0, 0, value)
+IGNORED = -100
 
 
 def pick(x: Array, labels: Array, axes: Axes) -> Array:
@@ -53,46 +51,56 @@ def _surprise(logits: Array, labels: Array, *, axes: Axes) -> Array:
     return jnp.log(total) - (pick(logits, labels, axes) - peak)
 
 
+def counted_labels(labels: Array, ignore_index: Array | None) -> tuple[Array, Array]:
+    """The labels, with 0 for those that are ignored, and which are not."""
+    labels = as_index(labels)
+    counted = jnp.ones(labels.shape, bool) if ignore_index is None else labels != ignore_index
+    return jnp.where(counted, labels, 0), counted
+
+
+def poison(labels: Array, classes: int) -> Array:
+    """A factor of NaN for a label out of range. It spoils the gradient too, so it is noticed."""
+    return jnp.where((labels >= 0) & (labels < classes), 1, jnp.nan)
+
+
+def smoothed(losses: Array, spread: Array, smoothing: Array) -> Array:
+    """Blend the loss at the label with the mean loss over all classes."""
+    return weighted(1 - smoothing, losses) + weighted(smoothing, spread)
+
+
 def _by_label(
     x: Array,
-    labels: Array,
     weight: Array | None,
     smoothing: Array | None,
+    labels: Array,
     ignore_index: Array | None,
     *,
     axes: Axes,
     logits: bool,
 ) -> tuple[Array, Array]:
-    labels = as_index(labels).reshape(labels.shape or (1,) * x.ndim)
-    counted = jnp.ones(labels.shape, bool) if ignore_index is None else labels != ignore_index
-    labels, x = jnp.where(counted, labels, 0), jnp.where(counted, x, 0)
+    labels, counted = counted_labels(labels.reshape(labels.shape or (1,) * x.ndim), ignore_index)
+    x = jnp.where(counted, x, 0)
     losses = _surprise(x, labels, axes=axes) if logits else -pick(x, labels, axes)
-    # A product, so that a label out of range spoils the gradient too, and cannot go unnoticed.
-    losses *= jnp.where((labels >= 0) & (labels < x.shape[axes[0]]), 1, jnp.nan)
-    counts = counted.astype(x.dtype)
-    if weight is not None:
-        counts = counts * pick(weight, labels, axes)
-        losses = weighted(counts, losses)
+    counts = None if weight is None else pick(weight, labels, axes)
+    losses = weighted(counts, losses * poison(labels, x.shape[axes[0]]))
     if smoothing is not None:
-        spread = -log_softmax(x, axes=axes)
-        spread = spread if weight is None else weighted(weight, spread)
-        losses = weighted(1 - smoothing, losses) + weighted(
-            smoothing, spread.mean(axes, keepdims=True)
-        )
+        spread = weighted(weight, -log_softmax(x, axes=axes)).mean(axes, keepdims=True)
+        losses = smoothed(losses, spread, smoothing)
+    counts = jnp.where(counted, 1 if counts is None else counts, 0)
     return jnp.where(counted, losses, 0).squeeze(axes), counts.squeeze(axes)
 
 
 def _by_probability(
     x: Array,
-    targets: Array,
     weight: Array | None,
     smoothing: Array | None,
+    targets: Array,
     ignore_index: Array | None,
     *,
     axes: Axes,
     logits: bool,
 ) -> Array | tuple[Array, Array]:
-    targets, counts = targets.astype(x.dtype), None
+    counts = None
     if ignore_index is not None:
         ignored = coordinates(targets.shape, axes[0]) == ignore_index
         counts = 1 - jnp.where(ignored, targets, 0).sum(axes, keepdims=True)
@@ -101,9 +109,11 @@ def _by_probability(
         targets = targets * (1 - smoothing) + smoothing / x.shape[axes[0]]
     targets = targets if weight is None else targets * weight
     losses = -weighted(targets, log_softmax(x, axes=axes) if logits else x).sum(axes)
-    if counts is None:
-        return losses
-    return weighted(counts.squeeze(axes), losses), counts.squeeze(axes)
+    counts = None if counts is None else counts.squeeze(axes)
+    losses = weighted(counts, losses)
+    if weight is not None and not logits:  # So that a one-hot target acts just as its label does.
+        counts = weighted(counts, targets.sum(axes))
+    return losses if counts is None else (losses, counts)
 
 
 def require_labels(
@@ -111,51 +121,54 @@ def require_labels(
 ) -> None:
     """Check the int labels that count: those neither ignored nor masked."""
     require_integers(op, **{f"targets without the axis {axis!r}": labels})
-    if (values := concrete(kept(labels, mask, 0))) is not None:
+    if (values := kept(labels, mask, 0)) is not None:
         counted = values if ignore_index is None else values[values != ignore_index]
         require_in_range(op, "label", counted, classes, repr(axis))
 
 
-def as_smoothing(op: str, label_smoothing: Any) -> Any:
-    """The smoothing as an operand, or None if there is certainly none."""
+def class_count(op: str, x: Tensor, axis: str, at_least: int = 1) -> int:
+    """The extent of a class axis."""
+    if (classes := extent_of(op, x, axis)) in range(at_least):
+        raise AxisError(f"{op} needs at least {at_least} classes along {axis!r} of {x.shape}.")
+    return classes
+
+
+def class_options(
+    op: str, axis: str, weight: Tensor | None, ignore_index: int | None, label_smoothing: Any
+) -> tuple[int | None, Any]:
+    """Check the options of a class loss. Give the index, and the smoothing or None for none."""
+    if weight is not None:
+        extent_of(op, weight, axis)
     require_scalars(op, label_smoothing=label_smoothing)
     require_probability(op, label_smoothing=label_smoothing)
     if isinstance(label_smoothing, int | float):
-        return float(label_smoothing) or None
-    return label_smoothing
+        label_smoothing = float(label_smoothing) or None
+    return None if ignore_index is None else as_int(
+        op, "ignore_index", ignore_index
+    ), label_smoothing
 
 
 def _class_loss(
-    op: str,
-    x: Tensor,
+    loss: Loss,
     targets: Tensor,
-    axis: str,
     weight: Tensor | None,
     ignore_index: int | None,
-    label_smoothing: float,
-    reduction: Reduction,
-    mask: Operand | None,
+    smoothing: Any,
     logits: bool,
 ) -> Tensor:
-    classes, shape = extent_of(op, x, axis), shape_of(op, x)
-    require_within(op, "targets", shape_of(op, targets), shape)
-    if weight is not None:
-        require_within(op, "weight", operand_shape(op, weight), shape)
-        extent_of(op, weight, axis)
-    if ignore_index is not None:
-        ignore_index = as_int(op, "ignore_index", ignore_index)
-    formula: Any = _by_probability if axis in targets.names else _by_label
-    if formula is _by_label:
-        require_labels(op, targets, axis, classes, ignore_index, mask)
-    else:
-        if (checked := kept(targets, mask, 0)) is not None:
-            require_probability(op, targets=checked)
-        ignore_index = None if ignore_index == -100 else ignore_index
-        require_in_range(op, "ignore_index", ignore_index, classes, repr(axis))
-    constants = (targets, weight, as_smoothing(op, label_smoothing), ignore_index)
-    return evaluate(
-        op, formula, (x,), constants, axis, reduction=reduction, mask=mask, logits=logits
-    )
+    op, (axis,) = loss.op, loss.axes
+    classes = class_count(op, loss.predictions[0], axis)
+    require_within(op, "targets", shape_of(op, targets), loss.shape)
+    ignore_index, smoothing = class_options(op, axis, weight, ignore_index, smoothing)
+    constants = {"weight": weight, "label_smoothing": smoothing}
+    if axis not in targets.names:
+        require_labels(op, targets, axis, classes, ignore_index, loss.mask)
+        return loss.evaluate(_by_label, constants, (targets, ignore_index), logits=logits)
+    loss.check(require_probability, 0, targets=targets)
+    ignore_index = None if ignore_index == IGNORED else ignore_index
+    require_in_range(op, "ignore_index", ignore_index, classes, repr(axis))
+    constants["targets"] = targets
+    return loss.evaluate(_by_probability, constants, (ignore_index,), logits=logits)
 
 
 def categorical_cross_entropy_with_logits(
@@ -163,7 +176,7 @@ def categorical_cross_entropy_with_logits(
     targets: Tensor,
     axis: str,
     weight: Tensor | None = None,
-    ignore_index: int | None = -100,
+    ignore_index: int | None = IGNORED,
     label_smoothing: float = 0.0,
     *,
     reduction: Reduction = "none",
@@ -180,8 +193,66 @@ def categorical_cross_entropy_with_logits(
     >>> f"{losses.cross_entropy(x, labels, 'class', reduction='mean'):.4f}"
     '1.4100'
     """
-    options = weight, ignore_index, label_smoothing, reduction, mask
-    return _class_loss("cross_entropy", x, targets, axis, *options, logits=True)
+    loss = Loss("cross_entropy", (x,), reduction, mask, axis)
+    return _class_loss(loss, targets, weight, ignore_index, label_smoothing, logits=True)
 
 
 cross_entropy = categorical_cross_entropy_with_logits
+
+
+def nll_loss(
+    x: Tensor,
+    targets: Tensor,
+    axis: str,
+    weight: Tensor | None = None,
+    ignore_index: int | None = IGNORED,
+    *,
+    reduction: Reduction = "none",
+    mask: Operand | None = None,
+) -> Tensor:
+    """``-sum(weight * targets * x)`` for log-probabilities ``x``; otherwise as ``cross_entropy``.
+
+    A class with a target of 0 adds nothing, even at ``-inf``.
+
+    >>> losses.nll_loss(Tensor([-0.25, -1.5], "class"), Tensor(1), "class").item()
+    1.5
+    """
+    loss = Loss("nll_loss", (x,), reduction, mask, axis)
+    return _class_loss(loss, targets, weight, ignore_index, 0.0, logits=False)
+
+
+def _divergence(x: Array, targets: Array, *, log_target: bool) -> Array:
+    if log_target:
+        return weighted(jnp.exp(targets), targets - x)
+    return weighted(targets, jnp.log(targets) - x)
+
+
+def kl_div_loss(
+    x: Tensor,
+    targets: Tensor,
+    log_target: bool = False,
+    *,
+    reduction: Reduction | Literal["batchmean"] = "none",
+    mask: Operand | None = None,
+    batch_axis: Names | str | None = None,
+) -> Tensor:
+    """``targets * (ln(targets) - x)`` for log-probabilities ``x``, and 0 where a target is 0.
+
+    ``reduction="batchmean"`` is the mean divergence of a row: the sum, over the number of kept
+    positions along ``batch_axis``.
+
+    >>> losses.kl_div_loss(Tensor([-0.5, -9.0], "i"), Tensor([1.0, 0.0], "i")).to_list()
+    [0.5, 0.0]
+    """
+    op = "kl_div_loss"
+    if (reduction == "batchmean") != (batch_axis is not None):
+        raise ValueError(f"{op} needs batch_axis= with reduction='batchmean', and only with that.")
+    loss = Loss(op, (x,), "sum" if reduction == "batchmean" else reduction, mask)
+    if not (log_target := as_flag(op, "log_target", log_target)):
+        loss.check(require_not_below_zero, 0, targets=targets)
+    result = loss.evaluate(_divergence, {"targets": targets}, log_target=log_target)
+    if batch_axis is None:
+        return result
+    others = loss.shape.without(*as_names(op, batch_axis))
+    keep = Tensor(True).logical_and(True if loss.mask is None else loss.mask)
+    return result / keep.broadcast_to(loss.shape).any(others).sum()

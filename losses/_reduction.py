@@ -1,16 +1,17 @@
 """``mask=`` and ``reduction=``, written once for every loss."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+from numpy.typing import NDArray
 
-from named_axis.axes import Axes, Shape, require_within
+from named_axis.axes import Shape, as_name, positions, require_within, view, widest
 from named_axis.checks import as_mask, concrete, require_choice
-from named_axis.core import Named, Operand, apply, operand_shape, plan_of
-from named_axis.kernels.precision import is_inexact, result_dtype, working_dtype
-from named_axis.ops.structure import broadcast_tensors
+from named_axis.core import Operand, apply, operand_shape, shape_of
+from named_axis.kernels.precision import DType, cast_all, widen
 from named_axis.tensor import Tensor
 
 Reduction = Literal["none", "mean", "sum"]
@@ -34,35 +35,35 @@ def reduced(losses: Array, counts: Array | None, keep: Array | None, reduction: 
     return losses.sum() / jnp.broadcast_to(counted, losses.shape).sum(dtype=losses.dtype)
 
 
+def weighted(weight: Array | None, value: Array) -> Array:
+    """``weight * value``, where a weight of zero silences even an infinity."""
+    return value if weight is None else weight * jnp.where(weight == 0, 0, value)
+
+
+def as_constants(dtype: DType, *arrays: Array | None) -> list[Array]:
+    """Targets and weights: in the dtype to compute in, and with no gradient."""
+    return lax.stop_gradient(cast_all(dtype, *arrays))
+
+
 def _kernel(
+    keep: Array | None,
     *operands: Any,
     formula: Formula,
-    inputs: int,
+    ends: tuple[int, int],
     axes: tuple[int, ...],
     reduction: str,
     **static: Any,
 ) -> Array:
-    *arrays, keep = operands
-    dtype = result_dtype(*arrays[:inputs], inexact=True)
-    work = working_dtype(dtype)
-
-    def prepared(i: int, array: Array | None) -> Array | None:
-        if array is None or not (i < inputs or is_inexact(array.dtype)):
-            return array
-        array = array.astype(work)
-        if i >= inputs:
-            return lax.stop_gradient(array)
+    dtype, inputs = widen(*operands[: ends[0]])
+    constants = as_constants(inputs[0].dtype, *operands[ends[0] : ends[1]])
+    if keep is not None:
         # Selecting the inputs too stops a NaN in what is left out from reaching any gradient.
-        return array if keep is None else jnp.where(keep, array, 1)
-
-    result = formula(
-        *(prepared(i, array) for i, array in enumerate(arrays)),
-        **({"axes": axes} if axes else {}),
-        **static,
-    )
+        inputs = [jnp.where(keep, each, 1) for each in inputs]
+        keep = keep.squeeze(axes) if keep.ndim else keep
+    static |= {"axes": axes} if axes else {}
+    result = formula(*inputs, *constants, *operands[ends[1] :], **static)
     losses, counts = result if isinstance(result, tuple) else (result, None)
-    kept = keep if keep is None or keep.ndim == 0 else keep.squeeze(axes)
-    return reduced(losses, counts, kept, reduction).astype(dtype)
+    return reduced(losses, counts, keep, reduction).astype(dtype)
 
 
 def checked_mask(op: str, mask: Operand | None, reduction: str, losses: Shape) -> Any:
@@ -72,42 +73,71 @@ def checked_mask(op: str, mask: Operand | None, reduction: str, losses: Shape) -
     return as_mask(op, mask)
 
 
-def evaluate(
-    op: str,
-    formula: Formula,
-    inputs: tuple[Operand, ...],
-    constants: tuple[Operand | None, ...],
-    axes: Axes = (),
-    *,
-    reduction: Reduction,
-    mask: Operand | None,
-    **static: Any,
-) -> Tensor:
-    """Run ``formula(*inputs, *constants)`` on aligned operands. Only ``inputs`` get a gradient."""
-    operands: Any = (*inputs, *constants)
-    plan = plan_of(op, operands, axes)
-    extents = {name: n for x in operands if isinstance(x, Named) for name, n in x.shape.items()}
-    keep = checked_mask(op, mask, reduction, Shape(extents).pick(*plan.others))
-    result: Tensor = apply(
-        _kernel,
-        plan.others if reduction == "none" else (),
-        *operands,
-        keep,
-        views=plan_of(op, (*operands, keep), axes).views,
-        formula=formula,
-        inputs=len(inputs),
-        axes=plan.axes,
-        reduction=reduction,
-        **static,
-    )
-    return result
+class Loss:
+    """One call of a loss: its predictions, the axis that it consumes, and the shared options.
+
+    Only the predictions get a gradient. Every other operand may only have axes that they have.
+    """
+
+    def __init__(
+        self,
+        op: str,
+        predictions: tuple[Any, ...],
+        reduction: Reduction,
+        mask: Operand | None,
+        axis: str | None = None,
+    ) -> None:
+        shape_of(op, predictions[0])
+        self.op, self.predictions, self.reduction = op, predictions, reduction
+        self.axes: tuple[str, ...] = () if axis is None else (as_name(op, axis),)
+        self.shape = widest(op, *(operand_shape(op, each) for each in predictions))
+        for each in predictions:
+            positions(op, operand_shape(op, each), self.axes)
+        self.rows = self.shape.without(*self.axes)
+        self.mask = checked_mask(op, mask, reduction, self.rows)
+
+    def check(self, require: Callable[..., None], filler: float, **operands: Any) -> None:
+        """Apply a value check to what the mask keeps."""
+        for name, operand in operands.items():
+            require_within(self.op, name, operand_shape(self.op, operand), self.shape)
+            if (values := kept(operand, self.mask, filler)) is not None:
+                require(self.op, **{name: values})
+
+    def evaluate(
+        self,
+        formula: Formula,
+        constants: Mapping[str, Operand | None],
+        indices: tuple[Operand | None, ...] = (),
+        **static: Any,
+    ) -> Tensor:
+        """Reduce ``formula(*predictions, *constants, *indices)``; indices keep their dtype."""
+        for name, constant in constants.items():
+            require_within(self.op, name, operand_shape(self.op, constant), self.shape)
+        operands: Any = (self.mask, *self.predictions, *constants.values(), *indices)
+        shapes = (operand_shape(self.op, operand) for operand in operands)
+        result: Tensor = apply(
+            _kernel,
+            tuple(self.rows) if self.reduction == "none" else (),
+            *operands,
+            views=tuple(view(shape, self.shape) if shape else None for shape in shapes),
+            formula=formula,
+            ends=(len(self.predictions), len(self.predictions) + len(constants)),
+            axes=positions(self.op, self.shape, self.axes),
+            reduction=self.reduction,
+            **static,
+        )
+        return result
 
 
-def kept(value: Any, mask: Any, filler: float) -> Any:
-    """``value`` as value checks should see it: with ``filler`` wherever ``mask`` leaves it out."""
-    if not isinstance(mask, Tensor) or not isinstance(value, Tensor):
-        return value
-    if concrete(value) is None or concrete(mask) is None:
+def kept(value: Any, mask: Any, filler: float) -> NDArray[Any] | None:
+    """The values to check, if they are concrete, with ``filler`` where ``mask`` leaves one out."""
+    values, keep = concrete(value), concrete(True if mask is None else mask)
+    if values is None or keep is None:
         return None
-    value, mask = broadcast_tensors(value.detach(), mask)
-    return value.masked_fill(mask.logical_not(), filler)
+    own, masked = (getattr(each, "names", ()) for each in (value, mask))
+    # A value counts if any of the elements that share it is kept.
+    keep = np.asarray(keep.any(tuple(i for i, name in enumerate(masked) if name not in own)))
+    shared = [name for name in masked if name in own]
+    keep = keep.transpose([shared.index(name) for name in own if name in shared])
+    keep = np.expand_dims(keep, [i for i, name in enumerate(own) if name not in shared])
+    return np.where(keep, values, filler)

@@ -31,7 +31,9 @@ def concrete(value: object) -> NDArray[Any] | None:
     return values.astype(np.float32) if values.dtype == jnp.bfloat16 else values
 
 
-def _requirement(rule: str, holds: Callable[[Any], Any]) -> Callable[..., None]:
+def requirement(rule: str, holds: Callable[[Any], Any]) -> Callable[..., None]:
+    """A check, ``require(op, name=value)``, that every concrete value follows a rule."""
+
     def require(op: str, **arguments: object) -> None:
         for name, value in arguments.items():
             if isinstance(value, int | float):
@@ -40,23 +42,24 @@ def _requirement(rule: str, holds: Callable[[Any], Any]) -> Callable[..., None]:
                 continue
             if value is None:
                 raise TypeError(f"{op} needs {name} to be a number, but got None.")
-            shape = operand_shape(op, value)
+            if not isinstance(value, np.ndarray):
+                operand_shape(op, value)
             values = concrete(value)
             if values is not None and not np.all(holds(values)):
-                found = f"some values of {shape} are not" if shape else f"got {values}"
+                found = "some of the values are not" if values.ndim else f"got {values}"
                 raise ValueError(f"{op} needs {name} to be {rule}, but {found}.")
 
     return require
 
 
-require_number = _requirement("a number", lambda v: v == v)
-require_finite = _requirement("finite", lambda v: abs(v) < math.inf)
-require_positive = _requirement("finite and positive", lambda v: (v > 0) & (v < math.inf))
-require_non_negative = _requirement("finite and at least 0", lambda v: (v >= 0) & (v < math.inf))
-require_non_zero = _requirement("finite and not 0", lambda v: (v != 0) & (abs(v) < math.inf))
-require_not_below_zero = _requirement("at least 0", lambda v: np.logical_not(v < 0))
-require_probability = _requirement("between 0 and 1", lambda v: (v >= 0) & (v <= 1))
-_require_binary = _requirement("bool, or 0 and 1", lambda v: (v == 0) | (v == 1))
+require_number = requirement("a number", lambda v: v == v)
+require_finite = requirement("finite", lambda v: abs(v) < math.inf)
+require_positive = requirement("finite and positive", lambda v: (v > 0) & (v < math.inf))
+require_non_negative = requirement("finite and at least 0", lambda v: (v >= 0) & (v < math.inf))
+require_non_zero = requirement("finite and not 0", lambda v: (v != 0) & (abs(v) < math.inf))
+require_not_below_zero = requirement("at least 0", lambda v: np.logical_not(v < 0))
+require_probability = requirement("between 0 and 1", lambda v: (v >= 0) & (v <= 1))
+require_binary = requirement("bool, or 0 and 1", lambda v: (v == 0) | (v == 1))
 
 
 def require_ordered(op: str, **bounds: object) -> None:
@@ -138,7 +141,7 @@ def as_mask(op: str, mask: Any, name: str = "mask") -> Any:
     operand_shape(op, mask)
     if getattr(mask, "dtype", None) == np.bool_:
         return mask
-    _require_binary(op, **{name: mask})
+    require_binary(op, **{name: mask})
     return elementwise(op, is_true, mask) if isinstance(mask, Named) else mask != 0
 
 

@@ -60,3 +60,27 @@ def clamp(x: Array, low: Array | None, high: Array | None) -> Array:
 @numeric
 def hardtanh(x: Array, low: Array, high: Array) -> Array:
     return _open(x, low, high)
+
+
+_LOG_FLOOR = -100.0
+_VARIANCE_FLOOR = 1e-12
+
+
+def _floored_entropy(x: Array, targets: Array) -> Array:
+    hit, miss = jnp.maximum(jnp.log(x), _LOG_FLOOR), jnp.maximum(jnp.log1p(-x), _LOG_FLOOR)
+    return (1 - targets) * jnp.abs(miss) + targets * jnp.abs(hit)
+
+
+def _entropy_forward(x: Array, targets: Array) -> tuple[Array, Array]:
+    slope = (x - targets) / jnp.maximum((1 - x) * x, _VARIANCE_FLOOR)
+    still = lax.stop_gradient(x)
+    return _floored_entropy(still, targets) + (x - still) * slope, slope
+
+
+_entropy = jax.custom_vjp(_floored_entropy)
+_entropy.defvjp(_entropy_forward, lambda slope, cotangent: (cotangent * slope, None))
+
+
+def binary_cross_entropy(x: Array, targets: Array) -> Array:
+    """Each logarithm is floored, and the gradient has a floor of its own, so both are finite."""
+    return _entropy(*jnp.broadcast_arrays(x, targets))
