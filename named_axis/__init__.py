@@ -2,7 +2,7 @@
 
 import typing as _typing
 
-from named_axis import _packages
+from named_axis import _packages, semirings
 from named_axis.axes import Axis, Dim, Shape
 from named_axis.creation import (
     arange,
@@ -77,10 +77,18 @@ from named_axis.ops.arithmetic import (
     tanh,
 )
 from named_axis.ops.attention import attention
-from named_axis.ops.contraction import contract, matmul, outer, tensordot
+from named_axis.ops.contraction import (
+    contract,
+    contract_with_argmax,
+    diagonal,
+    matmul,
+    outer,
+    tensordot,
+)
 from named_axis.ops.convolution import conv, conv2d, conv_transpose
 from named_axis.ops.distances import cdist, cosine_similarity, pairwise_distance
 from named_axis.ops.dropout import dropout
+from named_axis.ops.einsum import einsum
 from named_axis.ops.lookup import gather, scatter_add, select
 from named_axis.ops.masks import (
     all,
@@ -158,6 +166,7 @@ from named_axis.ops.structure import (
 )
 from named_axis.ops.windows import fold, unfold, unfold2d
 from named_axis.random import bernoulli, categorical, normal, randint, uniform
+from named_axis.semirings import Semiring
 from named_axis.tensor import Tensor
 from named_axis.transforms import cond, lift, scan, vmap, while_loop
 
@@ -169,6 +178,7 @@ __all__ = [
     "Axis",
     "AxisError",
     "Dim",
+    "Semiring",
     "Shape",
     "Tensor",
     "abs",
@@ -204,14 +214,17 @@ __all__ = [
     "concat",
     "cond",
     "contract",
+    "contract_with_argmax",
     "conv",
     "conv2d",
     "conv_transpose",
     "cos",
     "cosine_similarity",
     "cumsum",
+    "diagonal",
     "div",
     "dropout",
+    "einsum",
     "elu",
     "eq",
     "erf",
@@ -311,6 +324,7 @@ __all__ = [
     "scatter_add",
     "select",
     "selu",
+    "semirings",
     "sigmoid",
     "sign",
     "sign_straight_through",

@@ -442,6 +442,8 @@ class Tensor(Named):
     outer = contraction.outer
     matmul = contraction.matmul
     tensordot = contraction.tensordot
+    contract_with_argmax = contraction.contract_with_argmax
+    diagonal = contraction.diagonal
 
     dropout = dropout_ops.dropout
 

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+import jax.numpy as jnp
 from jax import Array, lax
 
 from named_axis.kernels.lowering import on_one_device
@@ -37,3 +38,7 @@ def matrix_product(a: Array, b: Array, batch: int, inner: int) -> Array:
 def contract(a: Array, b: Array, *, groups: Groups) -> Array:
     a, b = cast_all(result_dtype(a, b), a, b)
     return matrix_product(a, b, groups.batch, groups.inner).transpose(groups.order)
+
+
+def diagonal(x: Array, *, axes: tuple[int, int]) -> Array:
+    return jnp.moveaxis(jnp.diagonal(x, 0, *axes), -1, min(axes))

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+import jax.numpy as jnp
+
 from named_axis.axes import (
     CACHE_SIZE,
     Axes,
@@ -17,14 +19,26 @@ from named_axis.axes import (
     distinct,
     minus,
     positions,
+    replaced,
     union,
     view,
 )
-from named_axis.checks import as_int
-from named_axis.core import Named, T, apply, hashable, shape_of, signature_of
+from named_axis.checks import as_int, as_mask, require_not_below_zero
+from named_axis.core import Named, T, apply, apply_many, hashable, shape_of, signature_of
 from named_axis.errors import AxisError, did_you_mean, quoted
 from named_axis.kernels import contraction as kernels
+from named_axis.kernels import semirings
 from named_axis.kernels.contraction import Groups
+from named_axis.semirings import (
+    BOOLEAN,
+    LOG,
+    MAX_MIN,
+    MAX_MUL,
+    MAX_PLUS,
+    MIN_PLUS,
+    STANDARD,
+    Semiring,
+)
 
 
 class Product(NamedTuple):
@@ -56,21 +70,104 @@ def product_plan(op: str, x: Named, rhs: Named, axes: Axes) -> Product:
     return _plan(op, signature_of(op, x), signature_of(op, rhs), hashable(axes))
 
 
-def _product(op: str, x: T, rhs: Named, axes: Axes) -> T:
+def as_semiring(op: str, semiring: object) -> Semiring:
+    """A ``semiring`` argument; None is the ordinary sum and product."""
+    if semiring is not None and not isinstance(semiring, Semiring):
+        raise TypeError(
+            f"{op} needs a Semiring, such as na.semirings.MAX_PLUS, but got {semiring!r:.40}."
+        )
+    return STANDARD if semiring is None else semiring
+
+
+def _over_semiring(
+    op: str, x: T, rhs: Named, axes: Axes, semiring: Semiring, winners: int = 0
+) -> tuple[T, ...]:
+    """The product, and the winners on that many axes, if any."""
+    names, views, groups = product_plan(op, x, rhs, axes)
+    if semiring == BOOLEAN:
+        x, rhs = as_mask(op, x, "x"), as_mask(op, rhs, "rhs")
+    elif semiring in (MAX_PLUS, MIN_PLUS, MAX_MUL, MAX_MIN, LOG):
+        dtype = jnp.result_type(x.dtype, rhs.dtype)
+        if dtype.kind in "bc" or (dtype.kind == "u" and semiring == MAX_PLUS):
+            raise TypeError(f"{op} over {semiring} has no meaning in {dtype}. Use astype().")
+        if x.dtype != rhs.dtype and any(each.dtype.kind in "iu" for each in (x, rhs)):
+            raise TypeError(
+                f"{op} over {semiring} got {x.dtype} and {rhs.dtype}, whose zeros differ. "
+                "Give both one dtype with astype()."
+            )
+    if semiring == MAX_MUL:
+        require_not_below_zero(f"{op} over MAX_MUL", x=x, rhs=rhs)
+    return apply_many(
+        semirings.contract,
+        [names] * (1 + winners),
+        x,
+        rhs,
+        views=views,
+        groups=groups,
+        add=semiring.add,
+        mul=semiring.mul,
+        zero=semiring.zero,
+        winners=winners > 0,
+    )
+
+
+def product(op: str, x: T, rhs: Named, axes: Axes, semiring: Semiring = STANDARD) -> T:
+    """``contract``, on behalf of ``op``."""
+    if semiring is not STANDARD and semiring != STANDARD:
+        return _over_semiring(op, x, rhs, axes, semiring)[0]
     names, views, groups = product_plan(op, x, rhs, axes)
     return apply(kernels.contract, names, x, rhs, views=views, groups=groups)
 
 
-def contract(x: T, rhs: Named, axes: Axes) -> T:
+def contract(x: T, rhs: Named, axes: Axes, semiring: Semiring | None = None) -> T:
     """Multiply, and sum over ``axes``. Other shared axes are batched, and the rest are kept.
 
     The result has the remaining axes of ``x`` in their order, then those that only ``rhs`` has.
+    A ``semiring`` gives "multiply" and "sum" other meanings.
 
     >>> x, w = na.ones({"batch": 8, "embed": 4}), na.ones({"hidden": 2, "embed": 4})
     >>> x.contract(w, "embed").shape
     Shape(batch=8, hidden=2)
+    >>> Tensor([0, 3], "k").contract(Tensor([1, 2], "k"), "k", na.semirings.MAX_PLUS).item()
+    5
     """
-    return _product("contract", x, rhs, axes)
+    return product("contract", x, rhs, axes, as_semiring("contract", semiring))
+
+
+def contract_with_argmax(
+    x: T, rhs: Named, axes: Axes, semiring: Semiring
+) -> tuple[T, dict[str, T]]:
+    """``contract`` over a semiring whose sum picks a term, and where on each axis that term is.
+
+    The first wins a tie, row-major in the order of ``axes``. An empty axis has the winner -1.
+
+    >>> a, b = Tensor([0.0, 3.0, 4.0], "k"), Tensor([1.0, 2.0, 1.0], "k")
+    >>> value, winners = a.contract_with_argmax(b, "k", na.semirings.MAX_PLUS)
+    >>> value.item(), winners["k"].item()
+    (5.0, 1)
+    """
+    op = "contract_with_argmax"
+    semiring, summed = as_semiring(op, semiring), as_names(op, axes)
+    if semiring.add in (STANDARD.add, LOG.add):
+        raise ValueError(
+            f"{op} has no winner over {semiring}, which blends its terms. Try MAX_PLUS."
+        )
+    value, *winners = _over_semiring(op, x, rhs, summed, semiring, len(summed))
+    return value, dict(zip(summed, winners, strict=True))
+
+
+def diagonal(x: T, a: str, b: str, axis: str) -> T:
+    """The values where two axes have the same position, along ``axis``. Its sum is the trace.
+
+    >>> Tensor([[1, 2], [3, 4]], ("row", "col")).diagonal("row", "col", "i").to_list()
+    [1, 4]
+    """
+    op = "diagonal"
+    shape, pair = shape_of(op, x), as_names(op, (a, b))
+    names = replaced(op, shape, pair, (as_name(op, axis),))
+    if shape[a] != shape[b]:
+        raise AxisError(f"{op} of {shape} needs {a!r} and {b!r} to have the same extent.")
+    return apply(kernels.diagonal, names, x, axes=positions(op, shape, pair))
 
 
 def outer(x: T, rhs: Named) -> T:
@@ -79,13 +176,13 @@ def outer(x: T, rhs: Named) -> T:
     >>> Tensor([1, 2], "i").outer(Tensor([1, 10], "j")).to_list()
     [[1, 10], [2, 20]]
     """
-    return _product("outer", x, rhs, ())
+    return product("outer", x, rhs, ())
 
 
 def matmul(x: T, rhs: Named, axis: str | None = None) -> T:
     """``contract`` over one axis, by default the only one that the two share. This is ``@``."""
     if axis is not None:
-        return _product("matmul", x, rhs, as_name("matmul", axis))
+        return product("matmul", x, rhs, as_name("matmul", axis))
     a, b = shape_of("matmul", x), shape_of("matmul", rhs)
     shared = [name for name in a if name in b]
     if len(shared) != 1:
@@ -94,7 +191,7 @@ def matmul(x: T, rhs: Named, axis: str | None = None) -> T:
             " Choose with matmul(rhs, axis)." if shared else did_you_mean(b, a) or " Use rename()."
         )
         raise AxisError(f"matmul of {a} and {b} needs exactly one shared axis, but {found}.{fix}")
-    return _product("matmul", x, rhs, shared[0])
+    return product("matmul", x, rhs, shared[0])
 
 
 Picks = str | int | Sequence[str | int]

@@ -1,0 +1,110 @@
+"""Contracting a network of Tensors, a pair at a time, in the order that opt_einsum chooses."""
+
+import math
+from collections import Counter
+from functools import lru_cache
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import opt_einsum
+
+from named_axis.axes import (
+    Axes,
+    Names,
+    Signature,
+    as_names,
+    bind,
+    is_symbolic,
+    minus,
+    union,
+)
+from named_axis.core import T, signature_of
+from named_axis.errors import AxisError, did_you_mean, quoted
+from named_axis.kernels.semirings import element
+from named_axis.ops.contraction import as_semiring, product
+from named_axis.ops.reductions import sum as total
+from named_axis.ops.structure import in_order
+from named_axis.semirings import STANDARD, Semiring
+
+_OP = "einsum"
+_TYPICAL_EXTENT = 128  # What the planner assumes of a symbolic one.
+
+
+class _Plan(NamedTuple):
+    lone: tuple[Names, ...]
+    """For each operand, the names that it alone has, to sum over first."""
+    steps: tuple[tuple[int, int, Names], ...]
+    """Which two to contract, over what. The result joins the end of the list."""
+    largest: int
+
+
+@lru_cache(256)
+def _plan(signatures: tuple[Signature, ...], out: Names) -> _Plan:
+    shapes = [bind(_OP, signature) for signature in signatures]
+    extents = {a: _TYPICAL_EXTENT if is_symbolic(n) else n for a, n in union(_OP, *shapes).items()}
+    if missing := minus(out, extents):
+        raise AxisError(
+            f"{_OP} was asked for {quoted(missing)}, which none of its {len(shapes)} operands "
+            f"has.{did_you_mean(missing, extents)}"
+        )
+    uses = Counter(name for names in (*shapes, out) for name in names)
+    lone = tuple(tuple(name for name in shape if uses[name] == 1) for shape in shapes)
+    terms = [minus(shape, names) for shape, names in zip(shapes, lone, strict=True)]
+
+    symbols = {name: opt_einsum.get_symbol(i) for i, name in enumerate(extents)}
+    *inputs, output = ("".join(symbols[name] for name in names) for names in (*terms, out))
+    sizes = [tuple(max(extents[name], 1) for name in names) for names in terms]
+    path, _ = opt_einsum.contract_path(f"{','.join(inputs)}->{output}", *sizes, shapes=True)
+
+    waiting, steps = list(range(len(terms))), []
+    for chosen in path:
+        left, *rest = sorted(waiting.pop(i) for i in sorted(chosen, reverse=True))
+        for right in rest:
+            shared = tuple(name for name in terms[left] if name in terms[right])
+            uses.subtract(shared)
+            summed = tuple(name for name in shared if uses[name] == 1)
+            terms.append(minus((*terms[left], *minus(terms[right], shared)), summed))
+            steps.append((left, right, summed))
+            left = len(terms) - 1
+        waiting.append(left)
+    made = (math.prod(extents[name] for name in names) for names in terms[len(shapes) :])
+    return _Plan(lone, tuple(steps), max(made, default=0))
+
+
+def _summed_out(x: T, names: Names, semiring: Semiring) -> T:
+    if not names:
+        return x
+    if semiring == STANDARD:
+        return total(x, names)
+    extents = tuple(x.shape[name] for name in names)
+    ones = x._wrap(jnp.full(extents, element(semiring.one, x.dtype)), names)
+    return product(_OP, x, ones, names, semiring)
+
+
+def einsum(
+    *tensors: T, out: Axes, semiring: Semiring | None = None, max_elements: float = 2**30
+) -> T:
+    """Multiply Tensors, and sum over every name that is not in ``out``, which orders the result.
+
+    A name may be in any number of operands, and there may be any number of names. If the best order
+    found has an intermediate of more than ``max_elements``, it is refused before any work. The
+    operands are reordered, so the semiring's product has to be commutative.
+
+    >>> a, b = na.ones({"i": 2, "j": 3}), na.ones({"j": 3, "k": 4})
+    >>> na.einsum(a, b, na.ones({"j": 3}), out="i").to_list()
+    [12.0, 12.0]
+    """
+    if not tensors:
+        raise TypeError(f"{_OP} needs at least one Tensor.")
+    names, semiring = as_names(_OP, out), as_semiring(_OP, semiring)
+    plan = _plan(tuple(signature_of(_OP, x) for x in tensors), names)
+    if plan.largest > max_elements:
+        raise ValueError(
+            f"{_OP} of {len(tensors)} Tensors would make an intermediate of {plan.largest:,} "
+            f"elements, and the limit is {max_elements:,}. Raise max_elements to allow it."
+        )
+    pairs = zip(tensors, plan.lone, strict=True)
+    values = dict(enumerate(_summed_out(x, lone, semiring) for x, lone in pairs))
+    for i, (left, right, summed) in enumerate(plan.steps, len(tensors)):
+        values[i] = product(_OP, values.pop(left), values.pop(right), summed, semiring)
+    return in_order(_OP, values.popitem()[1], names)
