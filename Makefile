@@ -2,15 +2,18 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-SOURCES := named_axis losses
+SOURCES := named_axis losses nn
 
-.PHONY: demo test lint bench
+.PHONY: demo test parity lint bench
 
 demo: $(VENV)/.has-examples  ## Train a small transformer: make demo [FILE=book.txt] [STEPS=2500]
 	@$(BIN)/python examples/train_transformer.py $(if $(FILE),"$(FILE)") $(if $(STEPS),--steps $(STEPS))
 
 test: lint  ## Lint, check types, and run the tests and the docs' examples
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadfile
+
+parity: $(VENV)/.has-test  ## Compare on all of PyTorch's OpInfo samples: make parity [ONLY="sum F.conv2d"]
+	$(BIN)/python -m tests.opinfo $(ONLY)
 
 lint: $(VENV)/.has-test
 	$(BIN)/ruff check .

@@ -4,7 +4,7 @@ import importlib
 from pathlib import Path
 from types import ModuleType
 
-_ON_USE = ("losses", "testing")
+_ON_USE = ("losses", "nn", "testing")
 
 
 def checkout_folders() -> list[str]:

@@ -1,0 +1,59 @@
+"""Flax variables with named axes."""
+
+from typing import Any
+
+import jax
+from flax import nnx
+
+from named_axis.tensor import Tensor
+from named_axis.trees import realign
+from named_axis.variables import NAMES_KEY
+
+nnx.register_data_type(Tensor)
+
+
+class Variable(nnx.Variable[jax.Array]):
+    """Stores the plain array, which is what Flax and optax expect, with the names as metadata."""
+
+    def __init__(self, value: Any, **metadata: Any) -> None:
+        if isinstance(value, Tensor):
+            value, metadata = value.array, {**metadata, NAMES_KEY: value.names}
+        elif NAMES_KEY not in metadata:
+            raise TypeError(
+                f"nn.{type(self).__name__} needs a Tensor, but got {type(value).__name__}. "
+                "Make one with Tensor(data, names)."
+            )
+        super().__init__(value, **metadata)
+
+    @property
+    def tensor(self) -> Tensor:
+        """The value with its names. Assign to it to update the variable, in any axis order."""
+        return Tensor._wrap(self.get_value(), self.get_metadata(NAMES_KEY))
+
+    @tensor.setter
+    def tensor(self, value: Tensor) -> None:
+        old = self.tensor
+        new = realign(type(self).__name__, "the old and new values must match", value, old)
+        self.set_value(new.array.astype(old.dtype))
+
+
+class Param(Variable, nnx.Param[jax.Array]):
+    """A trained Tensor: ``Param(tensor).tensor`` gives it back.
+
+    >>> from named_axis import nn
+    >>> nn.Param(na.zeros({"out": 2, "in": 3})).tensor.shape
+    Shape(out=2, in=3)
+    """
+
+
+class BatchStat(Variable, nnx.BatchStat[jax.Array]):
+    """A running statistic."""
+
+
+class Buffer(Variable):
+    """State that is neither trained nor a statistic."""
+
+
+def tensor_of(variable: Variable | None) -> Tensor | None:
+    """The value of an optional variable."""
+    return None if variable is None else variable.tensor
