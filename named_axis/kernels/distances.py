@@ -55,8 +55,7 @@ def cdist(
     m, n = math.prod(rows), math.prod(columns)
     a, b = a.reshape(*batch, m, depth), b.reshape(*batch, depth, n)
 
-    def from_row(row: Array) -> Array:
-        difference = row[..., None, :] - b.mT
+    def length(difference: Array) -> Array:
         if special == math.inf:
             return _largest(absolute(difference))
         last = (difference.ndim - 1,)
@@ -72,9 +71,10 @@ def cdist(
         squared = squares - 2 * matrix_product(a, b, groups.batch, 1)
         distances = root(jnp.where(squared < 0, 0, squared))
     elif not known_above(m * b.size, _BLOCK_ELEMENTS):
-        distances = jax.vmap(from_row, -2, -2)(a)
+        distances = length(a[..., :, None, :] - b.mT[..., None, :, :])
     else:  # A few rows at a time, recomputed for the gradient, so that m * k * n is never held.
         block = max(_BLOCK_ELEMENTS // b.size, 1)
-        by_row = lax.map(jax.checkpoint(from_row), jnp.moveaxis(a, -2, 0), batch_size=block)
+        from_row = jax.checkpoint(lambda row: length(row[..., None, :] - b.mT))
+        by_row = lax.map(from_row, jnp.moveaxis(a, -2, 0), batch_size=block)
         distances = jnp.moveaxis(by_row, 0, -2)
     return distances.reshape((*batch, *rows, *columns)).transpose(groups.order)

@@ -1,7 +1,7 @@
 """Normalisation. The result has the dtype of ``x``, whatever that of the parameters."""
 
 from named_axis.axes import Axes, require_within
-from named_axis.checks import require_non_negative, require_not_below_zero
+from named_axis.checks import require_finite, require_non_negative, require_not_below_zero
 from named_axis.core import Named, Operand, T, along, elementwise, operand_shape, shape_of
 from named_axis.kernels import normalising as kernels
 from named_axis.ops.reductions import special_order
@@ -25,7 +25,7 @@ def layer_norm(
     >>> Tensor([1.0, 5.0], "embed").layer_norm("embed", eps=0).to_list()
     [-1.0, 1.0]
     """
-    require_non_negative("layer_norm", eps=eps)
+    require_finite("layer_norm", eps=eps)
     _require_parameters("layer_norm", x, weight=weight, bias=bias)
     return along("layer_norm", kernels.layer_norm, axes, x, weight, bias, eps)
 
@@ -36,7 +36,7 @@ def rms_norm(x: T, axes: Axes, weight: Operand | None = None, *, eps: float | No
     That is float32's for half precision, as in PyTorch.
     """
     if eps is not None:
-        require_non_negative("rms_norm", eps=eps)
+        require_finite("rms_norm", eps=eps)
     _require_parameters("rms_norm", x, weight=weight)
     return along("rms_norm", kernels.rms_norm, axes, x, weight, eps)
 
@@ -69,5 +69,5 @@ def normalize(x: T, axis: Axes, p: float = 2, *, eps: float = 1e-12) -> T:
     [0.25, -0.75]
     """
     special = special_order("normalize", p)
-    require_non_negative("normalize", eps=eps)
+    require_finite("normalize", eps=eps)
     return along("normalize", kernels.normalize, axis, x, float(p), eps, special=special)

@@ -68,7 +68,8 @@ CASES = [
     cdist("against shared points", [FEW[0], normal("n k")], 1),
     cdist("of ones", [normal("m=1 k=1"), normal("n=1 k=1")]),
     cdist("of no features", [normal("m k=0"), normal("n k=0")]),
-    cdist("of no points", [normal("m=0 k"), normal("n k")]),
+    cdist("from no points", [normal("m=0 k"), normal("n k")]),
+    cdist("to no points", [normal("m k"), normal("n=0 k")], INF),
 ]
 
 for p in [0, 0.5, 1, 2, 3, INF]:

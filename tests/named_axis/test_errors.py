@@ -147,7 +147,7 @@ STATIC = [
     (lambda x: x.interpolate({"embed": 4}, antialias=True), ValueError, "only for 'linear'"),
     (lambda x: x.resample_bilinear("embed", 0), ValueError, "at least 1"),
     (lambda x: x.upsample_nearest("embed", 1.5), TypeError, "an int"),
-    (lambda x: x.rms_norm("embed", eps=-1), ValueError, "at least 0"),
+    (lambda x: x.rms_norm("embed", eps=NAN), ValueError, "eps to be finite"),
     (lambda x: x.batch_norm(1, 0, z(embd=3), 1), AxisError, "mean.*Did you mean"),
     (lambda x: x.batch_norm(1, 0, 0, -1), ValueError, "var to be at least 0"),
     (lambda x: x.normalize("embed", NAN), ValueError, "a number"),

@@ -70,6 +70,12 @@ for p in [0.5, 1, 2, 3, INF]:
 
 normalize = (lambda x: x.normalize("c")), F.normalize
 CASES += [
+    Case(
+        "layer_norm with a negative eps",
+        lambda x: x.layer_norm("c", eps=-0.5),
+        lambda x: F.layer_norm(x, [3], eps=-0.5),
+        [given([[1.0, 5, -3]], "a c")],
+    ),
     Case("normalize zeros", *normalize, [given([[0.0, 0]], "a c")]),
     Case("normalize nonfinite", *normalize, [NONFINITE], gradient=False),
     Case("rms_norm zeros", lambda x: x.rms_norm("i"), lambda x: F.rms_norm(x, [1]), [given([0.0])]),
