@@ -9,7 +9,7 @@ from named_axis.kernels.activations import log1p_exp
 from named_axis.kernels.reductions import Axes
 from named_axis.tensor import Tensor
 
-from ._reduction import Loss, Reduction, weighted
+from ._reduction import Loss, Reduction, by_sign, require_sign, weighted
 
 
 def _from_probabilities(x: Array, targets: Array, weight: Array | None) -> Array:
@@ -64,16 +64,16 @@ def binary_cross_entropy_with_logits(
 
 
 def _soft_margin(x: Array, targets: Array) -> Array:
-    return log1p_exp(-weighted(targets, x))
+    return log1p_exp(by_sign(targets, -x, x))
 
 
 def soft_margin_loss(
     x: Tensor, targets: Operand, *, reduction: Reduction = "none", mask: Operand | None = None
 ) -> Tensor:
     """``ln(1 + exp(-targets * x))`` for targets of 1 and -1. It does not overflow."""
-    return Loss("soft_margin_loss", (x,), reduction, mask).evaluate(
-        _soft_margin, {"targets": targets}
-    )
+    loss = Loss("soft_margin_loss", (x,), reduction, mask)
+    loss.check(require_sign, 1, targets=targets)
+    return loss.evaluate(_soft_margin, {"targets": targets})
 
 
 def _multilabel(x: Array, targets: Array, weight: Array | None, *, axes: Axes) -> Array:

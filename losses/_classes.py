@@ -5,10 +5,11 @@ from typing import Any, Literal
 import jax.numpy as jnp
 from jax import Array, lax
 
-from named_axis.axes import Names, as_names, require_within
+from named_axis.axes import Names, as_names, positions, require_within
 from named_axis.checks import (
     as_flag,
     as_int,
+    require_choice,
     require_in_range,
     require_integers,
     require_not_below_zero,
@@ -143,9 +144,9 @@ def class_options(
     require_probability(op, label_smoothing=label_smoothing)
     if isinstance(label_smoothing, int | float):
         label_smoothing = float(label_smoothing) or None
-    return None if ignore_index is None else as_int(
-        op, "ignore_index", ignore_index
-    ), label_smoothing
+    if ignore_index is not None:
+        ignore_index = as_int(op, "ignore_index", ignore_index)
+    return ignore_index, label_smoothing
 
 
 def _class_loss(
@@ -245,6 +246,7 @@ def kl_div_loss(
     [0.5, 0.0]
     """
     op = "kl_div_loss"
+    require_choice(op, "reduction", reduction, ("none", "mean", "sum", "batchmean"))
     if (reduction == "batchmean") != (batch_axis is not None):
         raise ValueError(f"{op} needs batch_axis= with reduction='batchmean', and only with that.")
     loss = Loss(op, (x,), "sum" if reduction == "batchmean" else reduction, mask)
@@ -253,6 +255,7 @@ def kl_div_loss(
     result = loss.evaluate(_divergence, {"targets": targets}, log_target=log_target)
     if batch_axis is None:
         return result
-    others = loss.shape.without(*as_names(op, batch_axis))
+    positions(op, loss.shape, batch := as_names(op, batch_axis))
+    others = loss.shape.without(*batch)
     keep = Tensor(True).logical_and(True if loss.mask is None else loss.mask)
     return result / keep.broadcast_to(loss.shape).any(others).sum()

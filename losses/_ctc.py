@@ -1,7 +1,7 @@
 """Connectionist temporal classification."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from typing import Any
 
 import jax
@@ -10,7 +10,14 @@ import numpy as np
 from jax import Array, lax
 
 from named_axis.axes import Shape, as_names, minus, positions, require_within, view
-from named_axis.checks import as_int, concrete, require_in_range, require_integers, requirement
+from named_axis.checks import (
+    as_flag,
+    as_int,
+    concrete,
+    require_in_range,
+    require_integers,
+    requirement,
+)
 from named_axis.core import Operand, apply, extent_of, operand_shape, shape_of
 from named_axis.creation import arange
 from named_axis.errors import AxisError
@@ -108,7 +115,12 @@ def _ctc(
 
 def _from_lists(targets: Sequence[Any], rows: Shape, label_axis: str) -> tuple[Tensor, Tensor]:
     """Ragged lists as padded labels, and their lengths."""
-    lists = [targets] if not rows else list(targets)
+    lists = targets if rows else [targets]
+    if not isinstance(lists, Sized) or not all(isinstance(each, Sized) for each in lists):
+        raise TypeError(
+            f"{_OP} needs targets to be an int Tensor, or a list of labels for each of the rows "
+            f"{rows}. Split concatenated targets by row."
+        )
     if len(rows) > 1 or len(lists) != math.prod(rows.values()):
         raise AxisError(
             f"{_OP} got {len(lists)} lists of targets for the rows {rows}. Lists need one axis of "
@@ -127,6 +139,11 @@ def _as_lengths(name: str, lengths: Any, most: int, rows: Shape, mask: Any) -> A
     if lengths is None:
         return most
     if isinstance(lengths, list | tuple):
+        if np.shape(lengths) != tuple(rows.values()):
+            raise AxisError(
+                f"{_OP} got {name} of shape {np.shape(lengths)}, but needs one for each of the "
+                f"rows {rows}."
+            )
         lengths = Tensor(lengths, rows)
     require_within(_OP, name, operand_shape(_OP, lengths), rows)
     require_integers(_OP, **{name: lengths})
@@ -209,5 +226,8 @@ def ctc_loss(
         *(view(operand_shape(_OP, each), order) for each in (frames, lengths, mask)),
     )
     operands = log_probs, targets, frames, lengths, mask, blank
-    options = {"zero_infinity": bool(zero_infinity), "reduction": reduction}
+    options = {
+        "zero_infinity": as_flag(_OP, "zero_infinity", zero_infinity),
+        "reduction": reduction,
+    }
     return apply(_ctc, order if reduction == "none" else (), *operands, views=views, **options)

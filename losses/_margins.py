@@ -26,10 +26,9 @@ from named_axis.ops.structure import broadcast_tensors
 from named_axis.tensor import Tensor
 
 from ._classes import class_count, pick, poison, require_labels
-from ._reduction import Loss, Reduction, weighted
+from ._reduction import Loss, Reduction, by_sign, require_sign, weighted
 
 _COSINE_EPS = 1e-12  # PyTorch adds it to each squared length.
-_require_sign = requirement("1 or -1", lambda v: abs(v) == 1)
 _require_one = requirement("1", lambda v: v == 1)
 
 
@@ -37,20 +36,15 @@ def _hinge(x: Array) -> Array:
     return jnp.where(x < 0, 0, x)
 
 
-def _by_sign(targets: Array, alike: Array, unlike: Array) -> Array:
-    """A traced target that is neither 1 nor -1 gives NaN."""
-    return jnp.where(targets == 1, alike, unlike) * jnp.where(jnp.abs(targets) == 1, 1, jnp.nan)
-
-
 def _signed(loss: Loss, formula: Any, targets: Operand, margin: float) -> Tensor:
     require_finite(loss.op, margin=margin)
     require_within(loss.op, "targets", operand_shape(loss.op, targets), loss.rows)
-    loss.check(_require_sign, 1, targets=targets)
+    loss.check(require_sign, 1, targets=targets)
     return loss.evaluate(formula, {"targets": targets, "margin": margin})
 
 
 def _ranking(x: Array, rhs: Array, targets: Array, margin: Array) -> Array:
-    return _hinge(_by_sign(targets, rhs - x, x - rhs) + margin)
+    return _hinge(by_sign(targets, rhs - x, x - rhs) + margin)
 
 
 def margin_ranking_loss(
@@ -73,7 +67,7 @@ def margin_ranking_loss(
 
 
 def _embedding(x: Array, targets: Array, margin: Array) -> Array:
-    return _by_sign(targets, x, _hinge(margin - x))
+    return by_sign(targets, x, _hinge(margin - x))
 
 
 def hinge_embedding_loss(
@@ -89,11 +83,14 @@ def hinge_embedding_loss(
 
 
 def _cosine(x: Array, rhs: Array, targets: Array, margin: Array, *, axes: Axes) -> Array:
-    def length(y: Array) -> Array:
-        return jnp.sqrt((y * y).sum(axes, keepdims=True) + _COSINE_EPS)
+    def direction(y: Array) -> Array:
+        # Dividing by a large entry first keeps the squares finite.
+        scale = jnp.abs(lax.stop_gradient(y)).max(axes, keepdims=True, initial=1)
+        y = y / scale
+        return y / jnp.sqrt((y * y).sum(axes, keepdims=True) + _COSINE_EPS / scale**2)
 
-    cosine = (x / length(x) * (rhs / length(rhs))).sum(axes, keepdims=True)
-    return _by_sign(targets, 1 - cosine, _hinge(cosine - margin)).squeeze(axes)
+    cosine = (direction(x) * direction(rhs)).sum(axes, keepdims=True)
+    return by_sign(targets, 1 - cosine, _hinge(cosine - margin)).squeeze(axes)
 
 
 def cosine_embedding_loss(

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import jax
 
 from named_axis.axes import require_within
+from named_axis.checks import as_int, require_probability
 from named_axis.core import Operand, shape_of
 from named_axis.tensor import Tensor
 
@@ -28,6 +29,8 @@ class Accuracy:
         return self.correct / self.total
 
     def __add__(self, other: Accuracy) -> Accuracy:
+        if not isinstance(other, Accuracy):
+            return NotImplemented
         return Accuracy(self.correct + other.correct, self.total + other.total)
 
     def __radd__(self, start: int) -> Accuracy:
@@ -40,7 +43,10 @@ def _count(
     loss, classes = Loss(op, (x,), "sum", mask, axis), class_count(op, x, axis)
     require_within(op, "targets", shape_of(op, targets), loss.shape)
     keep = Tensor(True).broadcast_to(loss.rows) & (True if loss.mask is None else loss.mask)
+    if ignore_index is not None:
+        ignore_index = as_int(op, "ignore_index", ignore_index)
     if axis in targets.names:
+        loss.check(require_probability, 0, targets=targets)
         targets = targets.argmax(axis, skip_nonfinite=False)
     else:
         require_labels(op, targets, axis, classes, ignore_index, loss.mask)

@@ -9,7 +9,7 @@ from jax import Array, lax
 from numpy.typing import NDArray
 
 from named_axis.axes import Shape, as_name, positions, require_within, view, widest
-from named_axis.checks import as_mask, concrete, require_choice
+from named_axis.checks import as_mask, concrete, require_choice, requirement
 from named_axis.core import Operand, apply, operand_shape, shape_of
 from named_axis.kernels.precision import DType, cast_all, widen
 from named_axis.tensor import Tensor
@@ -40,6 +40,14 @@ def weighted(weight: Array | None, value: Array) -> Array:
     return value if weight is None else weight * jnp.where(weight == 0, 0, value)
 
 
+require_sign = requirement("1 or -1", lambda v: abs(v) == 1)
+
+
+def by_sign(targets: Array, alike: Array, unlike: Array) -> Array:
+    """A traced target that is neither 1 nor -1 gives NaN."""
+    return jnp.where(targets == 1, alike, unlike) * jnp.where(jnp.abs(targets) == 1, 1, jnp.nan)
+
+
 def as_constants(dtype: DType, *arrays: Array | None) -> list[Array]:
     """Targets and weights: in the dtype to compute in, and with no gradient."""
     return lax.stop_gradient(cast_all(dtype, *arrays))
@@ -63,7 +71,7 @@ def _kernel(
     static |= {"axes": axes} if axes else {}
     result = formula(*inputs, *constants, *operands[ends[1] :], **static)
     losses, counts = result if isinstance(result, tuple) else (result, None)
-    return reduced(losses, counts, keep, reduction).astype(dtype)
+    return reduced(losses, counts, keep, reduction).real.astype(jnp.finfo(dtype).dtype)
 
 
 def checked_mask(op: str, mask: Operand | None, reduction: str, losses: Shape) -> Any:
@@ -85,13 +93,18 @@ class Loss:
         predictions: tuple[Any, ...],
         reduction: Reduction,
         mask: Operand | None,
-        axis: str | None = None,
+        *axes: str,
+        complex_ok: bool = False,
     ) -> None:
         shape_of(op, predictions[0])
         self.op, self.predictions, self.reduction = op, predictions, reduction
-        self.axes: tuple[str, ...] = () if axis is None else (as_name(op, axis),)
+        self.axes = tuple(as_name(op, axis) for axis in axes)
         self.shape = widest(op, *(operand_shape(op, each) for each in predictions))
         for each in predictions:
+            if each is None:
+                raise TypeError(f"{op} needs a Tensor or a number, but got None.")
+            if not complex_ok and np.dtype(getattr(each, "dtype", type(each))).kind == "c":
+                raise TypeError(f"{op} has no meaning for complex numbers. Take abs() first.")
             positions(op, operand_shape(op, each), self.axes)
         self.rows = self.shape.without(*self.axes)
         self.mask = checked_mask(op, mask, reduction, self.rows)
@@ -111,6 +124,8 @@ class Loss:
         **static: Any,
     ) -> Tensor:
         """Reduce ``formula(*predictions, *constants, *indices)``; indices keep their dtype."""
+        if constants.get("targets", 0) is None:
+            raise TypeError(f"{self.op} needs targets, but got None.")
         for name, constant in constants.items():
             require_within(self.op, name, operand_shape(self.op, constant), self.shape)
         operands: Any = (self.mask, *self.predictions, *constants.values(), *indices)

@@ -53,7 +53,7 @@ def absolute_error(
     mask: Operand | None = None,
 ) -> Tensor:
     """``weight * abs(x - rhs)``, with no gradient at equality; otherwise as ``squared_error``."""
-    loss = Loss("absolute_error", (x, rhs), reduction, mask)
+    loss = Loss("absolute_error", (x, rhs), reduction, mask, complex_ok=True)
     return loss.evaluate(_power_error, {"weight": weight}, squared=False)
 
 

@@ -1,7 +1,7 @@
 """Losses for large vocabularies, which never hold the logits."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 import jax
@@ -47,7 +47,7 @@ def _linear_loss(
     reduction: str,
 ) -> Array:
     """The losses have ``shape``: first any further axes of the weight, then the rows."""
-    dtype = result_dtype(x, weight, inexact=True)
+    dtype = result_dtype(x, weight, *([] if bias is None else [bias]), inexact=True)
     *heads, classes, width = weight.shape
     class_weight, smoothing = as_constants(working_dtype(dtype), class_weight, smoothing)
     labels, counted = counted_labels(jnp.broadcast_to(labels, shape), ignore_index)
@@ -145,8 +145,8 @@ def linear_cross_entropy_with_logits(
     )
 
 
-def _other_axis(op: str, role: str, weight: Tensor, axis: str, extent: int) -> str:
-    """The second axis of a matrix, whatever it is called."""
+def _other_axis(op: str, role: str, weight: Tensor, axis: str, extent: int, rows: Shape) -> str:
+    """The second axis of a matrix, which may have any name but those of the rows."""
     shape: Shape = shape_of(op, weight)
     others = minus(shape, (axis,))
     if len(shape) != 2 or len(others) != 1 or shape[others[0]] != extent:
@@ -154,11 +154,18 @@ def _other_axis(op: str, role: str, weight: Tensor, axis: str, extent: int) -> s
             f"{op} needs {role} to have {axis!r} and one more axis, of extent {extent} for these "
             f"cutoffs and this div_value, but got {shape}."
         )
+    if others[0] in rows:
+        raise AxisError(
+            f"{op} got {role} of shape {shape}, but {others[0]!r} is an axis of the rows {rows}. "
+            "rename() one of them."
+        )
     return others[0]
 
 
 def cluster_edges(op: str, cutoffs: Sequence[int], n_classes: int) -> list[int]:
     """Where each tail cluster starts, and where the last ends."""
+    if not isinstance(cutoffs, Iterable):
+        raise TypeError(f"{op} needs cutoffs to be a list of ints, but got {cutoffs!r}.")
     edges = [
         as_int(op, "a cutoff or n_classes", edge, at_least=1) for edge in (*cutoffs, n_classes)
     ]
@@ -197,7 +204,8 @@ def adaptive_log_softmax_with_loss(
     op = "adaptive_log_softmax_with_loss"
     edges, rows = cluster_edges(op, cutoffs, n_classes), Loss(op, (x,), reduction, mask, input_axis)
     require_positive(op, div_value=div_value)
-    if len(tail_weights) != len(cutoffs):
+    pairs = all(isinstance(each, Sequence) and len(each) == 2 for each in tail_weights)
+    if not pairs or len(tail_weights) != len(cutoffs):
         raise ValueError(f"{op} needs a pair of tail weights for each of {len(cutoffs)} cutoffs.")
     labels = targets if isinstance(targets, Tensor) else Tensor(targets, tuple(rows.rows))
     require_within(op, "targets", labels.shape, rows.rows)
@@ -216,12 +224,14 @@ def adaptive_log_softmax_with_loss(
             x, weight, bias, axes[0], labels, axes[1], ignore_index=ignored, mask=rows.mask
         )
 
-    head = _other_axis(op, "head_weight", head_weight, input_axis, edges[0] + len(cutoffs))
+    head = _other_axis(
+        op, "head_weight", head_weight, input_axis, edges[0] + len(cutoffs), rows.rows
+    )
     in_head, tails = labels, []
     for i, ((start, end), (down, up)) in enumerate(zip(pairwise(edges), tail_weights, strict=True)):
         width = int(x.extent(input_axis) // div_value ** (i + 1))
-        hidden = _other_axis(op, f"tail_weights[{i}][0]", down, input_axis, width)
-        tail = _other_axis(op, f"tail_weights[{i}][1]", up, hidden, end - start)
+        hidden = _other_axis(op, f"tail_weights[{i}][0]", down, input_axis, width, rows.rows)
+        tail = _other_axis(op, f"tail_weights[{i}][1]", up, hidden, end - start, rows.rows)
         inside = (labels >= start) & (labels < end)
         in_head = where(inside, edges[0] + i, in_head)
         within = where(inside, labels - start, IGNORED)

@@ -11,6 +11,7 @@ Every new layout costs a compilation, so each check draws few: ``PROPERTY_EXAMPL
 
 import copy
 import os
+import re
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -27,6 +28,7 @@ from hypothesis import strategies as st
 
 import named_axis as na
 from named_axis.testing import assert_close
+from tests.helpers import ROOT
 
 EXTENT = 4
 """With equal extents, an op that mixes two axes up gives wrong values, and no shape error."""
@@ -66,6 +68,10 @@ def index(rng, shape):
     return rng.integers(0, EXTENT, shape, np.int32)
 
 
+def sign(rng, shape):
+    return rng.choice(np.float32([-1, 1]), shape)
+
+
 def mask(rng, shape):
     """Bools, of which at least one is true."""
     draws = rng.random(shape)
@@ -102,6 +108,10 @@ def _leaves(argument) -> Iterator:
             yield from _leaves(each)
     else:
         yield argument
+
+
+def _tensors(result) -> list[na.Tensor]:
+    return jax.tree.leaves(result, is_leaf=lambda x: isinstance(x, na.Tensor))
 
 
 def _filled(argument, operands: Iterator):
@@ -145,7 +155,7 @@ class Recipe:
 
 def floats(tree) -> list[na.Tensor]:
     """The Tensors among operands or results that can have a derivative."""
-    return [x for x in _leaves(tree) if jnp.issubdtype(x.dtype, jnp.inexact)]
+    return [x for x in _tensors(tree) if jnp.issubdtype(x.dtype, jnp.inexact)]
 
 
 def of_floats(recipe: Recipe, operands) -> Callable:
@@ -158,8 +168,22 @@ def of_floats(recipe: Recipe, operands) -> Callable:
     return call
 
 
+def _crosses(jvp: Callable, recipe: Recipe) -> bool:
+    """Whether ``jvp`` can differentiate the call. A refusal comes while lowering."""
+    operands = recipe.example()
+    f = of_floats(recipe, operands)
+    traced = jax.jit(lambda *xs: jvp(f, xs, xs)).trace(*floats(operands))
+    try:
+        traced.lower(lowering_platforms=("cpu",))
+    except TypeError as error:
+        if "custom_vjp" not in str(error):
+            raise
+        return False
+    return True
+
+
 def _assert_same(actual, expected):
-    assert [x.dtype for x in _leaves(actual)] == [x.dtype for x in _leaves(expected)]
+    assert [x.dtype for x in _tensors(actual)] == [x.dtype for x in _tensors(expected)]
     assert_close(actual, expected, rtol=1e-5, atol=1e-5)
 
 
@@ -174,7 +198,7 @@ def stored_order(recipe, draw):
     operands = recipe.example(draw(_SEEDS, "seed"))
     assert any(x.ndim > 1 for x in operands), "There is nothing to reorder."
     expected = recipe(*operands)
-    assert all(np.isfinite(np.asarray(x)).any() for x in _leaves(expected)), "Nothing is finite."
+    assert all(np.isfinite(np.asarray(x)).any() for x in _tensors(expected)), "Nothing is finite."
     _assert_same(recipe(*(_reordered(draw, x) for x in operands)), expected)
 
 
@@ -192,9 +216,9 @@ def extra_axis(recipe, draw):
         _stacked(column, draw(st.integers(0, column[0].ndim), "position")) if carries else column[0]
         for column, carries in zip(zip(*slices, strict=True), carried, strict=True)
     ]
-    results = [_leaves(recipe(*each)) for each in slices]
+    results = [_tensors(recipe(*each)) for each in slices]
     expected = [_stacked(column, 0) for column in zip(*results, strict=True)]
-    _assert_same(list(_leaves(recipe(*operands))), expected)
+    _assert_same(_tensors(recipe(*operands)), expected)
 
 
 def _stacked(xs, position):
@@ -246,3 +270,19 @@ def check(recipe: Recipe, name: str) -> None:
             holds()
     else:
         holds()
+
+
+def tabulated(page: str, heading: str) -> set[str]:
+    """The names that open a code span in the first column of the tables under a docs heading."""
+    text = (ROOT / "docs" / page).read_text(encoding="utf-8").split(f"{heading}\n")[1]
+    section = text.split(f"\n{heading.split()[0]} ")[0]
+    cells = [line.split("|")[1] for line in section.splitlines() if line.startswith("|")]
+    return {name for cell in cells for name in re.findall(r"`(\w+)[^`]*`", cell)}
+
+
+def check_jvp_table(heading: str, ops: Mapping[str, Callable], recipes: list[Recipe]) -> None:
+    """The docs list just the ``ops`` that ``jax.jvp`` refuses, and ``na.jvp`` takes them all."""
+    refused = [recipe for recipe in recipes if not _crosses(jax.jvp, recipe)]
+    names = {name for name, op in ops.items() if any(recipe.op is op for recipe in refused)}
+    assert names == tabulated("departures.md", heading)
+    assert [recipe for recipe in refused if not _crosses(na.jvp, recipe)] == []

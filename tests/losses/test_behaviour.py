@@ -32,6 +32,12 @@ KNOWN = [
     (lambda x: losses.binary_cross_entropy_with_logits(x, 1), t([INF]), [0], [0]),
     (lambda x: losses.poisson_nll_loss(x, 0), t([-INF]), [0], [0]),
     (lambda x: losses.kl_div_loss(x, 0), t([-INF]), [0], [0]),
+    (
+        lambda x: losses.cosine_embedding_loss(x, t([3e25, 4e25]), 1, "i"),
+        t([1e25, 0]),
+        0.4,
+        [0, -8e-26],
+    ),
     (ctc([2]), t(THIRDS, "t c"), 1.098612, [[-1 / 3, 0, -2 / 3]] * 2),
     (ctc([2, 2]), t(THIRDS, "t c"), INF, np.zeros((2, 3))),
     (ctc([2, 2], zero_infinity=True), t(THIRDS, "t c"), 0, np.zeros((2, 3))),
@@ -196,6 +202,7 @@ BAD_VALUES = [
     (lambda p: losses.binary_cross_entropy(p, 1), [0, 1, 1.5], ValueError),
     (lambda v: losses.gaussian_nll_loss(t([0.0] * 3, "n"), 0, v), [0, 1, -1.0], ValueError),
     (lambda s: losses.hinge_embedding_loss(t([0.0] * 3, "n"), s), [1, -1, 0], ValueError),
+    (lambda s: losses.soft_margin_loss(t([0.0] * 3, "n"), s), [1, -1, 0], ValueError),
     *(
         (
             lambda v, name=name: losses.ctc_loss(
@@ -225,9 +232,39 @@ def test_a_bad_value_raises_or_when_traced_gives_nan(f, values, error):
     assert jax.jit(f)(t(values, "n")).isnan().to_list() == [False, False, True]
 
 
+def _adaptive_with(tails, cutoffs=(2,)):
+    return losses.adaptive_log_softmax_with_loss(
+        X, "c", [0, 1, 3], rand(head=3, c=2), None, tails, cutoffs, 4, div_value=0.6
+    )
+
+
+def _ctc_with(targets, **options):
+    return losses.ctc_loss(rand(t=2, n=3, c=2), "t", "c", targets, **options)
+
+
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
+        (lambda: losses.cross_entropy(X, LABELS, None), TypeError, "an axis name"),
+        (lambda: losses.squared_error(X, None), TypeError, "got None"),
+        (lambda: losses.poisson_nll_loss(X, None), TypeError, "needs targets"),
+        (lambda: losses.soft_margin_loss(X, None), TypeError, "needs targets"),
+        (lambda: losses.squared_error(na.Tensor(1j), 0), TypeError, "complex"),
+        (lambda: losses.kl_div_loss(X, 0, reduction="batch_mean"), ValueError, "'batchmean'"),
+        (
+            lambda: losses.kl_div_loss(X, 0, reduction="batchmean", batch_axis="m"),
+            AxisError,
+            "kl_div_loss",
+        ),
+        (lambda: losses.categorical_accuracy(X, t([0, 2], "c"), "c"), ValueError, "between"),
+        (lambda: losses.categorical_accuracy(X, LABELS, "c", ignore_index="0"), TypeError, "int"),
+        (lambda: losses.categorical_accuracy(X, LABELS, "c") + 1, TypeError, "unsupported"),
+        (lambda: _ctc_with([1, 1, 1]), TypeError, "a list of labels for each"),
+        (lambda: _ctc_with([[1]] * 3, input_lengths=[2, 2]), AxisError, "input_lengths"),
+        (lambda: _ctc_with([[1]] * 3, zero_infinity="no"), TypeError, "a bool"),
+        (lambda: _adaptive_with([W]), ValueError, "a pair"),
+        (lambda: _adaptive_with([], cutoffs=2), TypeError, "a list of ints"),
+        (lambda: _adaptive_with([(X, rand(n=3, rare=2))]), AxisError, "an axis of the rows"),
         (lambda: losses.squared_error(rand(batch=2), rand(example=2)), AxisError, "cannot align"),
         (lambda: losses.squared_error(X, X, reduction="avg"), ValueError, "one of"),
         (lambda: losses.cross_entropy(X, LABELS, "c", mask=X > 0), AxisError, "a mask"),
@@ -248,6 +285,18 @@ def test_a_bad_value_raises_or_when_traced_gives_nan(f, values, error):
 def test_bad_arguments(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_a_complex_error_has_a_real_size():
+    error = losses.absolute_error(na.Tensor([3 + 4j], "n"), 0, weight=2, reduction="mean")
+    assert (error.dtype, error.item()) == (np.float32, 5)
+
+
+@pytest.mark.parametrize(("bias", "dtype"), [(rand(v=5), "float32"), (1.0, "bfloat16")])
+def test_a_bias_promotes_alike_for_labels_and_probabilities(bias, dtype):
+    x, w, labels = X.astype("bfloat16"), W.astype("bfloat16"), t([0, 4, 1], "n")
+    for targets in (labels, labels.one_hot("v", 5)):
+        assert losses.linear_cross_entropy_with_logits(x, w, bias, "c", targets, "v").dtype == dtype
 
 
 def test_accuracy_adds_up(run):

@@ -1,8 +1,10 @@
 """A call of every op, and one more for each lowering or form of argument that it has."""
 
 import jax
+import jax.numpy as jnp
 
 import named_axis as na
+from named_axis import semirings
 from tests.properties import Input, Recipe, index, mask, positive, probability
 
 OPS = {
@@ -184,6 +186,28 @@ CONTRACTION = [
     Recipe(na.attention, *_HEADS, **_ROLES, mask=Input("k batch", mask), bias=Input("k q")),
 ]
 
+_RIGHT = "b c batch a"
+_MINIMAX = na.Semiring(jnp.minimum, jnp.maximum, zero=jnp.inf, one=-jnp.inf)
+_CHAIN = Input("batch a"), Input("b a"), Input("c b a")
+SEMIRINGS = [
+    *(
+        Recipe(na.contract, CUBE, Input(_RIGHT), BA, semiring=semiring)
+        for semiring in (semirings.MIN_PLUS, semirings.LOG, _MINIMAX)
+    ),
+    Recipe(na.contract, POSITIVE, Input("b a", positive), "a", semiring=semirings.MAX_MUL),
+    Recipe(na.contract, MASK, Input("b a", mask), "a", semiring=semirings.BOOLEAN),
+    Recipe(na.contract_with_argmax, CUBE, Input(_RIGHT), BA, semirings.MAX_PLUS),
+    Recipe(na.contract_with_argmax, X, Input("b a"), "a", semiring=semirings.MAX_MIN),
+    *(
+        Recipe(na.einsum, *_CHAIN, out=("c", "batch"), **options).exempt(
+            extra_axis="It sums over every axis that the result does not list.",
+            wrong_name="A name that only one operand has is summed over.",
+        )
+        for options in ({}, {"semiring": semirings.MAX_PLUS})
+    ),
+    Recipe(na.diagonal, CUBE, "b", "a", "both"),
+]
+
 RECIPES = [
     *ARITHMETIC,
     *MASKS,
@@ -198,4 +222,5 @@ RECIPES = [
     *NORMALISING,
     *DISTANCES,
     *CONTRACTION,
+    *SEMIRINGS,
 ]

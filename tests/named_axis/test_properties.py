@@ -1,14 +1,20 @@
 """The rules of names hold for every op, and the docs' lists of ops are complete."""
 
-import re
-
 import jax
 import pytest
 
 import named_axis as na
-from tests.helpers import ROOT
 from tests.named_axis.recipes import OPS, RECIPES
-from tests.properties import FAILURES, PROPERTIES, Input, Recipe, check, floats, of_floats
+from tests.properties import (
+    FAILURES,
+    PROPERTIES,
+    Input,
+    Recipe,
+    check,
+    check_jvp_table,
+    floats,
+    tabulated,
+)
 
 
 def test_every_op_has_a_recipe():
@@ -53,33 +59,9 @@ def test_a_needless_exemption_fails():
         check(Recipe(na.sum, Input("batch a"), "a").exempt(wrong_name="None."), "wrong_name")
 
 
-def _tabulated(page, heading):
-    """The names that open a code span in the first column of the tables after a heading."""
-    text = (ROOT / "docs" / page).read_text(encoding="utf-8").split(f"{heading}\n")[1]
-    cells = [line.split("|")[1] for line in text.splitlines() if line.startswith("|")]
-    return {name for cell in cells for name in re.findall(r"`(\w+)[^`]*`", cell)}
-
-
 def test_the_reference_lists_every_op():
-    assert set(OPS) - _tabulated("ops.md", "# Ops") == set()
-
-
-def _crosses(jvp, recipe):
-    """Whether ``jvp`` can differentiate the call. A refusal comes while lowering."""
-    operands = recipe.example()
-    f = of_floats(recipe, operands)
-    traced = jax.jit(lambda *xs: jvp(f, xs, xs)).trace(*floats(operands))
-    try:
-        traced.lower(lowering_platforms=("cpu",))
-    except TypeError as error:
-        if "custom_vjp" not in str(error):
-            raise
-        return False
-    return True
+    assert set(OPS) - tabulated("ops.md", "# Ops") == set()
 
 
 def test_the_docs_list_exactly_the_ops_that_need_our_jvp():
-    refused = [recipe for recipe in RECIPES if not _crosses(jax.jvp, recipe)]
-    names = {name for name, op in OPS.items() if any(recipe.op is op for recipe in refused)}
-    assert names == _tabulated("departures.md", "## Ops that need `na.jvp`")
-    assert [recipe for recipe in refused if not _crosses(na.jvp, recipe)] == []
+    check_jvp_table("## Ops that need `na.jvp`", OPS, RECIPES)

@@ -1,0 +1,17 @@
+"""Parity on inputs that we did not write: PyTorch's own OpInfo samples.
+
+Importing a family registers its translators. ``registry`` says how to write one.
+"""
+
+from tests.opinfo import (  # noqa: F401
+    activations,
+    arithmetic,
+    contraction,
+    creation,
+    lookup,
+    losses,
+    normalising,
+    reductions,
+    structure,
+    windows,
+)

@@ -1,0 +1,87 @@
+"""Drawing an entry's samples, and comparing one."""
+
+import random
+import warnings
+from enum import StrEnum
+from functools import lru_cache
+
+import jax
+import numpy as np
+import torch
+from torch.utils._pytree import tree_flatten_with_path, tree_unflatten
+
+from tests.opinfo.database import OPS
+from tests.opinfo.positional import as_sequence, names_for, renamed
+from tests.opinfo.registry import TRANSLATORS, Departure, NotExpressible
+from tests.parity import Case, Input, check
+
+
+class Outcome(StrEnum):
+    MATCHED = "matched"
+    DEPARTURE = "departure"
+    NOT_EXPRESSIBLE = "not expressible"
+    DIFFERS = "differ"
+
+
+def _takes_floats(op):
+    return torch.float32 in op.supported_dtypes("cpu")
+
+
+@lru_cache(1)
+def samples_of(entry):
+    """The same samples on every call: float32, or int64 for an op that takes no floats."""
+    op = OPS[entry]
+    for seed in (random.seed, np.random.seed, torch.manual_seed):
+        seed(0)
+    with warnings.catch_warnings(action="ignore"):
+        return list(op.sample_inputs("cpu", torch.float32 if _takes_floats(op) else torch.int64))
+
+
+def as_case(entry, index):
+    op, translator, sample = OPS[entry], TRANSLATORS[entry], samples_of(entry)[index]
+    call = (sample.input, *sample.args), sample.kwargs
+    leaves, structure = tree_flatten_with_path(call, lambda x: isinstance(x, torch.Size))
+    inputs, on_host = {}, {}
+    for place, ((_, key, *_), leaf) in enumerate(leaves):
+        if isinstance(leaf, torch.Tensor):
+            argument, values = key.idx if hasattr(key, "idx") else key.key, leaf.detach().numpy()
+            if argument in translator.on_host:
+                on_host[place] = values
+            else:
+                inputs[place] = Input(names_for(leaf.ndim), values, argument in translator.constant)
+
+    def called(f, replacements):
+        filled = [replacements.get(place, leaf) for place, (_, leaf) in enumerate(leaves)]
+        args, kwargs = tree_unflatten(filled, structure)
+        return as_sequence(f(*args, **kwargs))
+
+    def ours(*tensors):
+        results = called(translator.port, dict(zip(inputs, tensors, strict=True)) | on_host)
+        return [renamed(y, names_for(y.ndim)) for y in results]
+
+    def theirs(*tensors):
+        with warnings.catch_warnings(action="ignore"):
+            return called(op, dict(zip(inputs, tensors, strict=True)))
+
+    expected = theirs(*(torch.tensor(x.values) for x in inputs.values()))
+    wide = translator.in_float64 or not _takes_floats(op)  # JAX's int64 comes with its float64.
+    return Case(
+        f"{entry} {index}",
+        ours,
+        theirs,
+        list(inputs.values()),
+        "|".join(" ".join(names_for(y.ndim)) for y in expected),
+        dtype="float64" if wide else "float32",
+        gradient=op.supports_autograd and translator.has_gradient(*call[0], **call[1]),
+    )
+
+
+def compare(entry, index):
+    """The outcome of one sample under jit, and the reason for it. Raises if it differs."""
+    try:
+        check(as_case(entry, index), jax.jit)
+    except Departure as reason:
+        return Outcome.DEPARTURE, str(reason)
+    except NotExpressible as reason:
+        return Outcome.NOT_EXPRESSIBLE, str(reason)
+    return Outcome.MATCHED, ""
