@@ -62,6 +62,19 @@ require_probability = requirement("between 0 and 1", lambda v: (v >= 0) & (v <= 
 require_binary = requirement("bool, or 0 and 1", lambda v: (v == 0) | (v == 1))
 
 
+def require_given(op: str, **arguments: object) -> None:
+    """Check that operands which have no default are not None."""
+    for name, value in arguments.items():
+        if value is None:
+            raise TypeError(f"{op} needs {name} to be a Tensor or a number, but got None.")
+
+
+def require_real(op: str, x: object) -> None:
+    """Check an operand of an op that orders its values."""
+    if isinstance(x, Named) and jnp.issubdtype(x.dtype, jnp.complexfloating):
+        raise TypeError(f"{op} has no meaning for complex numbers. Take abs() first.")
+
+
 def require_ordered(op: str, **bounds: object) -> None:
     """Check that the first of two scalar bounds does not exceed the second."""
     (low_name, low), (high_name, high) = ((name, concrete(v)) for name, v in bounds.items())

@@ -18,10 +18,18 @@ def _affine(y: Array, weight: Array | None, bias: Array | None) -> Array:
 def layer_norm(
     x: Array, weight: Array | None, bias: Array | None, eps: Array, *, axes: Axes
 ) -> Array:
+    return standardise(x, weight, bias, eps, axes=axes)[0]
+
+
+def standardise(
+    x: Array, weight: Array | None, bias: Array | None, eps: Array, *, axes: Axes
+) -> tuple[Array, Array, Array]:
+    """``layer_norm``, with the mean and the variance that it used, unrounded."""
     dtype, (x,) = widen(x)
-    centred = x - x.mean(axes, keepdims=True)
-    scale = lax.rsqrt(jnp.square(centred).mean(axes, keepdims=True) + eps.astype(x.dtype))
-    return _affine(centred * scale, weight, bias).astype(dtype)
+    mean = x.mean(axes, keepdims=True)
+    variance = jnp.square(x - mean).mean(axes, keepdims=True)
+    y = _affine((x - mean) * lax.rsqrt(variance + eps.astype(x.dtype)), weight, bias)
+    return y.astype(dtype), mean.squeeze(axes), variance.squeeze(axes)
 
 
 def rms_norm(x: Array, weight: Array | None, eps: Array | None, *, axes: Axes) -> Array:

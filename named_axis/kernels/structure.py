@@ -31,7 +31,8 @@ def broadcast(x: Array, *, shape: tuple[int, ...]) -> Array:
 
 
 def with_layout(x: Array, *, major_to_minor: tuple[int, ...]) -> Array:
-    constrained: Array = with_layout_constraint(x, Layout(major_to_minor))
+    # Without the barrier the layout can reach a program's output, which later ops then misread.
+    constrained: Array = lax.optimization_barrier(with_layout_constraint(x, Layout(major_to_minor)))
     return constrained
 
 

@@ -4,10 +4,12 @@ from named_axis.axes import require_within
 from named_axis.checks import (
     require_finite,
     require_fits,
+    require_given,
     require_non_negative,
     require_non_zero,
     require_ordered,
     require_positive,
+    require_real,
 )
 from named_axis.core import Operand, T, along, elementwise, extent_of, operand_shape, shape_of
 from named_axis.errors import AxisError
@@ -21,6 +23,7 @@ def relu(x: T) -> T:
     >>> Tensor([-1.0, 2.0], "i").relu().to_list()
     [0.0, 2.0]
     """
+    require_real("relu", x)
     return elementwise("relu", kernels.relu, x)
 
 
@@ -37,6 +40,7 @@ def leaky_relu(x: T, negative_slope: Operand = 0.01) -> T:
 
 def prelu(x: T, weight: Operand) -> T:
     """``leaky_relu`` with a learned slope of any sign, over any of the axes of ``x``."""
+    require_given("prelu", weight=weight)
     require_within("prelu", "weight", operand_shape("prelu", weight), shape_of("prelu", x))
     return elementwise("prelu", kernels.leaky_relu, x, weight)
 

@@ -55,16 +55,35 @@ def _layout(
     inputs, outputs = weight[in_axis], weight[out_axis]
     groups = as_int(op, "groups", groups, at_least=1)
     divided, channels = (in_axis, inputs) if transposed else (out_axis, inputs * groups)
-    if shape[channel] != channels or weight[divided] % groups or 0 in weight.values():
-        raise AxisError(
-            f"{op} of {shape} by the weight {weight} in {groups} group(s) needs {channel!r} to "
-            f"have the extent {channels}, the groups to divide {divided!r}, and no empty axis."
-        )
+    rules = {
+        "no axis of the weight to be empty": 0 not in weight.values(),
+        f"the groups to divide {divided!r}": weight[divided] % groups == 0,
+        f"{channel!r} to have the extent {channels}": shape[channel] == channels,
+    }
+    for rule, holds in rules.items():
+        if not holds:
+            grouped = f" in {groups} groups" if groups > 1 else ""
+            raise AxisError(f"{op} of {shape} by the weight {weight}{grouped} needs {rule}.")
     bias = operand_shape(op, operands[2])
     require_within(op, "a bias", bias, Shape({out_axis: outputs * (groups if transposed else 1)}))
     names = replaced(op, shape, (channel,), (out_axis,))
     views = (None, permutation(op, weight, order), view(bias, names))
     return _Layout(axes, tuple(weight[name] for name in axes), position, names, views)
+
+
+def _conv(
+    op: str,
+    operands: tuple[T, Named, Named | None],
+    spatial: Axes,
+    roles: tuple[str, str, str | None],
+    steps: tuple[PerAxis, PerAxis | str, PerAxis],
+    groups: int,
+) -> T:
+    """``steps`` are the stride, the padding and the dilation."""
+    axes, sizes, position, names, views = _layout(op, operands, spatial, roles, groups)
+    slidings = slide(op, operands[0].shape, axes, sizes, *steps)
+    options = {"channel": position, "slidings": slidings, "groups": groups}
+    return apply(kernels.conv, names, *operands, views=views, **options)
 
 
 def conv(
@@ -91,13 +110,8 @@ def conv(
     >>> image.conv(weight, ("y", "x"), "rgb", "feature", stride=2, padding=1).shape
     Shape(batch=8, feature=16, y=16, x=16)
     """
-    operands = x, weight, bias
-    axes, sizes, position, names, views = _layout(
-        "conv", operands, spatial, (in_axis, out_axis, channel), groups
-    )
-    slidings = slide("conv", x.shape, axes, sizes, stride, padding, dilation)
-    options = {"channel": position, "slidings": slidings, "groups": groups}
-    return apply(kernels.conv, names, *operands, views=views, **options)
+    roles = in_axis, out_axis, channel
+    return _conv("conv", (x, weight, bias), spatial, roles, (stride, padding, dilation), groups)
 
 
 def conv2d(
@@ -115,19 +129,9 @@ def conv2d(
     dilation: PerAxis = 1,
 ) -> T:
     """``conv`` over exactly two spatial axes. None for an option means its default."""
-    return conv(
-        x,
-        weight,
-        exactly("conv2d", spatial, 2),
-        in_axis,
-        out_axis,
-        bias,
-        channel=channel,
-        stride=1 if stride is None else stride,
-        padding=0 if padding is None else padding,
-        dilation=dilation,
-        groups=1 if groups is None else groups,
-    )
+    axes, roles = exactly("conv2d", spatial, 2), (in_axis, out_axis, channel)
+    steps = 1 if stride is None else stride, 0 if padding is None else padding, dilation
+    return _conv("conv2d", (x, weight, bias), axes, roles, steps, 1 if groups is None else groups)
 
 
 def conv_transpose(

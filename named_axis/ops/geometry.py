@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from named_axis.axes import Axes, Names, Shape, as_names, is_symbolic, positions
 from named_axis.checks import as_int
 from named_axis.errors import AxisError, did_you_mean, quoted
@@ -32,17 +34,45 @@ def per_axis(
     if isinstance(value, Mapping):
         if unknown := [axis for axis in as_names(op, value) if axis not in axes]:
             raise AxisError(
-                f"{op} got a {name} for {quoted(unknown)}, but its spatial axes are "
+                f"{op} got {name} for {quoted(unknown)}, but its spatial axes are "
                 f"{quoted(axes)}.{did_you_mean(unknown, axes)}"
             )
         defaults = () if default is None else per_axis(op, name, default, axes, at_least)
         given = dict(zip(axes, defaults, strict=False)) | dict(value)
-        value = [given[axis] for axis in axes if axis in given]
+        if missing := [axis for axis in axes if axis not in given]:
+            raise AxisError(f"{op} got no {name} for {quoted(missing)}. Give one for each axis.")
+        value = [given[axis] for axis in axes]
+    elif isinstance(value, np.ndarray) and value.ndim:
+        value = value.tolist()
     elif not isinstance(value, list | tuple):
         value = [value] * len(axes)
     if len(value) != len(axes):
-        raise AxisError(f"{op} needs a {name} for each of {quoted(axes)}, but got {len(value)}.")
+        raise AxisError(f"{op} needs one {name} for each of {quoted(axes)}, but got {len(value)}.")
     return tuple(as_int(op, name, each, at_least) for each in value)
+
+
+def _spans(sizes: Sequence[int], dilations: Sequence[int]) -> list[int]:
+    return [(size - 1) * gap + 1 for size, gap in zip(sizes, dilations, strict=True)]
+
+
+def padding_widths(
+    op: str,
+    padding: PerAxis | str,
+    axes: Names,
+    sizes: Sequence[int],
+    strides: Sequence[int],
+    dilations: Sequence[int],
+) -> tuple[tuple[int, int], ...]:
+    """The padding before and after each axis. ``"same"`` puts an odd one out at the end."""
+    if not isinstance(padding, str):
+        return tuple((each, each) for each in per_axis(op, "padding", padding, axes, 0, default=0))
+    if padding == "valid":
+        return ((0, 0),) * len(axes)
+    if padding == "same" and set(strides) == {1}:
+        return tuple(((span - 1) // 2, span // 2) for span in _spans(sizes, dilations))
+    raise ValueError(
+        f"{op} got the padding {padding!r}. It needs ints, 'valid', or at stride 1, 'same'."
+    )
 
 
 def slide(
@@ -59,24 +89,18 @@ def slide(
     sizes = per_axis(op, "kernel", kernel, axes)
     strides = per_axis(op, "stride", sizes if stride is None else stride, axes, default=1)
     dilations = per_axis(op, "dilation", dilation, axes, default=1)
-    spans = [(size - 1) * gap + 1 for size, gap in zip(sizes, dilations, strict=True)]
-    if not isinstance(padding, str):
-        totals = [2 * each for each in per_axis(op, "padding", padding, axes, 0, default=0)]
-    elif padding == "valid" or (padding == "same" and set(strides) == {1}):
-        totals = [span - 1 if padding == "same" else 0 for span in spans]
-    else:
-        raise ValueError(
-            f"{op} got the padding {padding!r}. It needs ints, 'valid', or at stride 1, 'same'."
-        )
+    spans = _spans(sizes, dilations)
+    widths = padding_widths(op, padding, axes, sizes, strides, dilations)
     slidings = []
     for i, (name, axis) in enumerate(zip(axes, positions(op, shape, axes), strict=True)):
-        step, before, room = strides[i], totals[i] // 2, shape[name] + totals[i] - spans[i]
+        step, before, room = strides[i], widths[i][0], shape[name] + sum(widths[i]) - spans[i]
         if ceil_mode:  # One more window, unless it would start in the padding.
             room = min(room + step - 1, shape[name] + before - 1)
         if not is_symbolic(room) and room < 0:
+            padded = f", padded by {before}" if before else ""
             raise AxisError(
-                f"{op} cannot fit a window that spans {spans[i]} into {name!r} of {shape}, padded "
-                f"by {before}. Use a smaller kernel, or more padding."
+                f"{op} cannot fit a window that spans {spans[i]} into {name!r} of {shape}{padded}. "
+                "Use a smaller window, or pad the axis."
             )
         slidings.append(Sliding(axis, sizes[i], step, dilations[i], before, room // step + 1))
     return tuple(slidings)

@@ -1,7 +1,13 @@
 """Normalisation. The result has the dtype of ``x``, whatever that of the parameters."""
 
 from named_axis.axes import Axes, require_within
-from named_axis.checks import require_finite, require_non_negative, require_not_below_zero
+from named_axis.checks import (
+    require_finite,
+    require_given,
+    require_non_negative,
+    require_not_below_zero,
+    require_scalars,
+)
 from named_axis.core import Named, Operand, T, along, elementwise, operand_shape, shape_of
 from named_axis.kernels import normalising as kernels
 from named_axis.ops.reductions import special_order
@@ -10,6 +16,11 @@ from named_axis.ops.reductions import special_order
 def _require_parameters(op: str, x: Named, **parameters: Operand | None) -> None:
     for name, parameter in parameters.items():
         require_within(op, name, operand_shape(op, parameter), shape_of(op, x))
+
+
+def _require_eps(op: str, eps: float) -> None:
+    require_scalars(op, eps=eps)
+    require_finite(op, eps=eps)
 
 
 def layer_norm(
@@ -25,7 +36,7 @@ def layer_norm(
     >>> Tensor([1.0, 5.0], "embed").layer_norm("embed", eps=0).to_list()
     [-1.0, 1.0]
     """
-    require_finite("layer_norm", eps=eps)
+    _require_eps("layer_norm", eps)
     _require_parameters("layer_norm", x, weight=weight, bias=bias)
     return along("layer_norm", kernels.layer_norm, axes, x, weight, bias, eps)
 
@@ -36,7 +47,7 @@ def rms_norm(x: T, axes: Axes, weight: Operand | None = None, *, eps: float | No
     That is float32's for half precision, as in PyTorch.
     """
     if eps is not None:
-        require_finite("rms_norm", eps=eps)
+        _require_eps("rms_norm", eps)
     _require_parameters("rms_norm", x, weight=weight)
     return along("rms_norm", kernels.rms_norm, axes, x, weight, eps)
 
@@ -57,6 +68,8 @@ def batch_norm(
     """
     eps = 1e-5 if eps is None else eps
     _require_parameters("batch_norm", x, gamma=gamma, beta=beta, mean=mean, var=var)
+    require_given("batch_norm", mean=mean, var=var)
+    require_scalars("batch_norm", eps=eps)
     require_non_negative("batch_norm", eps=eps)
     require_not_below_zero("batch_norm", var=var)
     return elementwise("batch_norm", kernels.batch_norm, x, gamma, beta, mean, var, eps)
@@ -69,5 +82,5 @@ def normalize(x: T, axis: Axes, p: float = 2, *, eps: float = 1e-12) -> T:
     [0.25, -0.75]
     """
     special = special_order("normalize", p)
-    require_finite("normalize", eps=eps)
+    _require_eps("normalize", eps)
     return along("normalize", kernels.normalize, axis, x, float(p), eps, special=special)

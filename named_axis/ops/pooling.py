@@ -9,6 +9,7 @@ from named_axis.checks import (
     require_in_range,
     require_integers,
     require_non_zero,
+    require_real,
     require_scalars,
 )
 from named_axis.core import Named, T, along, apply, apply_many, plan_of, shape_of
@@ -43,7 +44,9 @@ def _windows(
     )
 
 
-def _maxima(kernel: Any, x: T, indices: bool, **static: Any) -> T | tuple[T, T]:
+def _maxima(op: str, kernel: Any, x: T, indices: bool, **static: Any) -> T | tuple[T, T]:
+    require_real(op, x)
+    indices = as_flag(op, "return_indices", indices)
     values, *rest = apply_many(kernel, [x.names] * (1 + indices), x, indices=indices, **static)
     return (values, rest[0]) if indices else values
 
@@ -92,7 +95,7 @@ def max_pool(
     [5, 4, 9]
     """
     slidings = _windows("max_pool", x, spatial, kernel, stride, padding, dilation, ceil_mode)
-    return _maxima(kernels.max_pool, x, bool(return_indices), slidings=slidings)
+    return _maxima("max_pool", kernels.max_pool, x, return_indices, slidings=slidings)
 
 
 def avg_pool(
@@ -116,7 +119,8 @@ def avg_pool(
     if divisor_override is not None:
         require_scalars(op, divisor_override=divisor_override)
         require_non_zero(op, divisor_override=divisor_override)
-    options: Any = {"slidings": slidings, "count_padding": count_include_pad}
+    counted = as_flag(op, "count_include_pad", count_include_pad)
+    options: Any = {"slidings": slidings, "count_padding": counted}
     return apply(kernels.avg_pool, x.names, x, divisor_override, **options)
 
 
@@ -167,8 +171,9 @@ def adaptive_max_pool(
     """The maximum of each of ``adaptive_avg_pool``'s bins. Like ``max``, it skips inf and NaN."""
     op = "adaptive_max_pool"
     axes, counts = _targets(op, x, spatial, target)
-    options = {"axes": plan_of(op, (x,), axes).axes, "counts": counts, "skip": skip_nonfinite}
-    return _maxima(kernels.adaptive_max_pool, x, bool(return_indices), **options)
+    skip = as_flag(op, "skip_nonfinite", skip_nonfinite)
+    options = {"axes": plan_of(op, (x,), axes).axes, "counts": counts, "skip": skip}
+    return _maxima(op, kernels.adaptive_max_pool, x, return_indices, **options)
 
 
 def max_unpool(x: T, spatial: Axes, indices: Positions, output: PerAxis) -> T:

@@ -72,6 +72,8 @@ def std(x: T, axes: Axes | None = None, correction: float = 1) -> T:
 
 def special_order(op: str, p: Any) -> float | None:
     """``p`` if its norm has a formula of its own, which is then compiled in."""
+    if isinstance(p, str):
+        raise TypeError(f"{op} needs p to be a number, but got {p!r}. The Frobenius norm is p=2.")
     require_number(op, p=p)
     if isinstance(p, Named) or (value := concrete(p)) is None:
         raise TypeError(f"{op} needs p to be a Python number. Make it a static argument of jit.")

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from named_axis.axes import ShapeLike, as_name, as_shape
-from named_axis.checks import as_int, require_choice
+from named_axis.checks import as_flag, as_int, require_choice
 from named_axis.core import T, along, extent_of, shape_of
 from named_axis.kernels import resampling as kernels
 from named_axis.ops.geometry import per_axis, spatial_axes
@@ -18,13 +18,15 @@ def _interpolate(
     target = as_shape(op, shape)
     axes = spatial_axes(op, shape_of(op, x), target)
     counts = per_axis(op, "new extent", target, axes)
-    mode = _PYTORCH_MODES.get(mode, mode)
+    mode = _PYTORCH_MODES.get(str(mode), mode)
+    align_corners = as_flag(op, "align_corners", align_corners is not None and align_corners)
+    antialias = as_flag(op, "antialias", antialias)
     require_choice(op, "mode", mode, ("nearest", "nearest-exact", "linear", "cubic", "area"))
     if (align_corners or antialias) and mode not in ("linear", "cubic"):
         raise ValueError(f"{op} takes align_corners and antialias only for 'linear' and 'cubic'.")
     if mode.startswith("nearest"):
         return along(op, kernels.nearest, axes, x, counts=counts, exact=mode != "nearest")
-    options = {"mode": mode, "align_corners": bool(align_corners), "antialias": bool(antialias)}
+    options = {"mode": mode, "align_corners": align_corners, "antialias": antialias}
     return along(op, kernels.blend, axes, x, counts=counts, **options)
 
 

@@ -19,7 +19,8 @@ def unfold(x: T, axis: str, window: str, size: int, step: int = 1, dilation: int
     op = "unfold"
     shape, axis = shape_of(op, x), as_name(op, axis)
     names = replaced(op, shape, (axis,), (axis, as_name(op, window)))
-    (sliding,) = slide(op, shape, (axis,), size, as_int(op, "step", step, 1), 0, dilation)
+    size, step = as_int(op, "size", size, at_least=1), as_int(op, "step", step, at_least=1)
+    (sliding,) = slide(op, shape, (axis,), size, step, 0, dilation)
     return apply(kernels.unfold, names, x, sliding=sliding)
 
 

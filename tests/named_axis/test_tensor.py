@@ -27,6 +27,7 @@ def test_reading():
     )
     assert X.transpose().to_vec() == [1, 4, 2, 5, 3, 6]
     assert X.with_layout(("b", "a")).to_vec() == [1, 2, 3, 4, 5, 6]
+    assert (X.with_layout(("b", "a")) + X).to_vec() == [2, 4, 6, 8, 10, 12]
     assert X.to("cpu").block_until_ready().device == jax.devices("cpu")[0]
 
 
