@@ -4,6 +4,7 @@ import typing as _typing
 
 from named_axis import _packages, semirings
 from named_axis.axes import Axis, Dim, Shape
+from named_axis.checkpoint import load, save
 from named_axis.creation import (
     arange,
     bincount,
@@ -167,6 +168,7 @@ from named_axis.ops.structure import (
 from named_axis.ops.windows import fold, unfold, unfold2d
 from named_axis.random import bernoulli, categorical, normal, randint, uniform
 from named_axis.semirings import Semiring
+from named_axis.sharding import shard
 from named_axis.tensor import Tensor
 from named_axis.transforms import cond, lift, scan, vmap, while_loop
 
@@ -263,6 +265,7 @@ __all__ = [
     "lift",
     "linspace",
     "ln",
+    "load",
     "log",
     "log1p",
     "log_sigmoid",
@@ -319,12 +322,14 @@ __all__ = [
     "rms_norm",
     "roll",
     "round",
+    "save",
     "scale",
     "scan",
     "scatter_add",
     "select",
     "selu",
     "semirings",
+    "shard",
     "sigmoid",
     "sign",
     "sign_straight_through",

@@ -12,6 +12,12 @@ import safetensors
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
+CONVERT_A_PICKLE = (
+    "such as torch.save writes, and is never unpickled because that can run code. Convert it where "
+    "PyTorch is installed: safetensors.torch.save_file({key: value.clone().contiguous() for key, "
+    "value in torch.load(path, weights_only=True).items()}, 'model.safetensors')."
+)
+
 _LENGTH_BYTES = 8
 _LONGEST_HEADER = 100_000_000  # The limit of the safetensors format.
 _ZIP = b"PK\x03\x04"
@@ -79,7 +85,7 @@ def open_safetensors(op: str, path: PathLike) -> Iterator[Any]:
     with file.open("rb") as stream:
         start = stream.read(64)
     try:
-        reader = safetensors.safe_open(file, framework="np")  # type: ignore[no-untyped-call]
+        reader = safetensors.safe_open(file, framework="np")
     except safetensors.SafetensorError as error:
         raise ValueError(f"{cannot}: {_diagnose(start, file.stat().st_size, error)}") from None
     with reader:
@@ -101,11 +107,7 @@ def _diagnose(start: bytes, size: int, error: Exception) -> str:
         return f"its header is damaged ({error}). {again}"
     if start.startswith((_ZIP, *_PICKLES)):
         kind = "zip archive" if start.startswith(_ZIP) else "pickle"
-        return (
-            f"it is a {kind}, such as torch.save writes, and is never unpickled because that can "
-            "run code. Convert it where PyTorch is installed: safetensors.torch.save_file("
-            "torch.load(path, weights_only=True), 'model.safetensors')."
-        )
+        return f"it is a {kind}, {CONVERT_A_PICKLE}"
     if start.startswith(b"version https://git-lfs"):
         return "it is a Git LFS pointer. Fetch the file itself with 'git lfs pull'."
     if size <= _LENGTH_BYTES:

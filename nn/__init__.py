@@ -1,5 +1,42 @@
 """Flax NNX layers with named axes, and PyTorch's defaults, initialisation and parameter names."""
 
+from ._attention import MultiheadAttention
+from ._cache import KeyValueCache
+from ._convolution import Conv, ConvTranspose
+from ._dense import Bilinear, Embedding, Linear, PReLU
+from ._dropout import Dropout
+from ._heads import AdaptiveLogSoftmaxWithLoss
+from ._named import Named
+from ._norms import BatchNorm, GroupNorm, InstanceNorm, LayerNorm, RMSNorm
+from ._recurrent import GRU, LSTM, RNN
 from ._state import BatchStat, Buffer, Param
+from ._torch import load_torch_state_dict, torch_state_dict
+from ._transformer import TransformerEncoderLayer
 
-__all__ = ["BatchStat", "Buffer", "Param"]
+__all__ = [
+    "GRU",
+    "LSTM",
+    "RNN",
+    "AdaptiveLogSoftmaxWithLoss",
+    "BatchNorm",
+    "BatchStat",
+    "Bilinear",
+    "Buffer",
+    "Conv",
+    "ConvTranspose",
+    "Dropout",
+    "Embedding",
+    "GroupNorm",
+    "InstanceNorm",
+    "KeyValueCache",
+    "LayerNorm",
+    "Linear",
+    "MultiheadAttention",
+    "Named",
+    "PReLU",
+    "Param",
+    "RMSNorm",
+    "TransformerEncoderLayer",
+    "load_torch_state_dict",
+    "torch_state_dict",
+]

@@ -39,7 +39,7 @@ def temporary_bytes(f, *args):
     return jax.jit(f).lower(*args).compile().memory_analysis().temp_size_in_bytes
 
 
-def python(*arguments, cwd=ROOT, check=True, **environment):
+def python(*arguments, cwd=ROOT, check=True, timeout=600, **environment):
     """Run a fresh interpreter that imports the checkout."""
     result = subprocess.run(
         [sys.executable, *map(str, arguments)],
@@ -47,7 +47,7 @@ def python(*arguments, cwd=ROOT, check=True, **environment):
         env={**os.environ, "PYTHONPATH": str(ROOT), **environment},
         capture_output=True,
         text=True,
-        timeout=600,
+        timeout=timeout,
     )
     assert not check or result.returncode == 0, result.stdout + result.stderr
     return result

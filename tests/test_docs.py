@@ -7,9 +7,10 @@ import re
 import jax
 import jax.numpy as jnp
 import pytest
+from flax import nnx
 
 import named_axis as na
-from named_axis import losses
+from named_axis import losses, nn
 from tests.helpers import ROOT
 
 FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
@@ -36,7 +37,7 @@ def _as_a_user_would(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", MODULES)
 def test_docstrings(name):
-    names = dict(na=na, Tensor=na.Tensor, losses=losses, jax=jax, jnp=jnp)
+    names = dict(na=na, Tensor=na.Tensor, losses=losses, nn=nn, nnx=nnx, jax=jax, jnp=jnp)
     result = doctest.testmod(importlib.import_module(name), extraglobs=names, optionflags=FLAGS)
     assert result.attempted
     assert not result.failed

@@ -1,0 +1,89 @@
+"""The leaves of a pytree with their axis names, whether Tensors or Flax variables hold them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import jax
+
+from named_axis.axes import Names
+from named_axis.core import is_named
+from named_axis.variables import variable_names
+
+KeyPath: TypeAlias = tuple[Any, ...]
+Rebuild: TypeAlias = Callable[[Sequence[Any]], Any]
+
+
+@dataclass
+class Leaf:
+    """An array, a Python value or None, and what its holder knows about it."""
+
+    value: Any
+    paths: list[KeyPath]
+    """Where the tree has it: in several places if its variable is tied."""
+    names: Names | None = None
+    """The names of its trailing axes."""
+    in_variable: bool = False
+    factored: bool = False
+    """Whether it has lost some of the named axes, so that no name can be matched with an axis."""
+
+
+def flatten_named(tree: Any) -> tuple[list[Leaf], Rebuild]:
+    """The leaves, and a function from a new value for each to a new tree with the same ties."""
+    nodes, structure = jax.tree.flatten_with_path(tree, is_leaf=_is_holder)
+    # A variable is one thing wherever it appears. Equal immutable values are not tied.
+    identities = [id(node) if _is_variable(node) else -i for i, (_, node) in enumerate(nodes)]
+    places: dict[int, tuple[Any, list[KeyPath]]] = {}
+    for identity, (path, node) in zip(identities, nodes, strict=True):
+        places.setdefault(identity, (node, []))[1].append(path)
+    opened = {identity: _open(*place) for identity, place in places.items()}
+
+    def rebuild(values: Sequence[Any]) -> Any:
+        remaining = iter(values)
+        closed = {
+            identity: close([next(remaining) for _ in leaves])
+            for identity, (leaves, close) in opened.items()
+        }
+        return jax.tree.unflatten(structure, [closed[identity] for identity in identities])
+
+    return [leaf for leaves, _ in opened.values() for leaf in leaves], rebuild
+
+
+def step_of(key: Any) -> Any:
+    """The attribute name, dict key or position in one element of a key path."""
+    return next((getattr(key, name) for name in ("name", "key", "idx") if hasattr(key, name)), key)
+
+
+def _is_variable(node: Any) -> bool:
+    return hasattr(type(node), "get_metadata")
+
+
+def _is_holder(node: Any) -> bool:
+    return node is None or is_named(node) or _is_variable(node)
+
+
+def _open(node: Any, paths: list[KeyPath]) -> tuple[list[Leaf], Rebuild]:
+    if is_named(node):
+        leaf = Leaf(node.array, paths, node.names, factored=_lacks_axes(node.array, node.names))
+        return [leaf], lambda values: node._wrap(values[0], node.names)
+    if not _is_variable(node):
+        return [Leaf(node, paths)], lambda values: values[0]
+    (contents,), shell = jax.tree.flatten(node, is_leaf=lambda child: child is not node)
+    leaves, rebuild = flatten_named(contents)
+    for leaf in leaves:
+        leaf.paths = [(*outer, *inner) for outer in paths for inner in leaf.paths]
+        leaf.in_variable = True
+        if leaf.names is None and (names := variable_names(node)) is not None:
+            leaf.names = tuple(names)
+            leaf.factored = _lacks_axes(leaf.value, names) or _is_factor(node, paths[0])
+    return leaves, lambda values: jax.tree.unflatten(shell, [rebuild(values)])
+
+
+def _lacks_axes(value: Any, names: Names) -> bool:
+    return len(getattr(value, "shape", ())) < len(names)
+
+
+def _is_factor(variable: Any, path: KeyPath) -> bool:
+    """Whether this is one of Adafactor's two factors, whose lost axis a stack of layers hides."""
+    is_moment = type(variable).__name__ == "OptVariable"
+    return is_moment and any(step_of(key) in ("v_row", "v_col") for key in path)

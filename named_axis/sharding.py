@@ -1,0 +1,127 @@
+"""Placing arrays on a mesh of devices by the names of their axes."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+from named_axis.axes import Names, as_name, minus
+from named_axis.errors import AxisError, did_you_mean, quoted
+from named_axis.leaves import Leaf, flatten_named
+from named_axis.placement import moved
+
+Tree = TypeVar("Tree")
+
+
+def shard(tree: Tree, mesh: Mesh, mapping: Mapping[str, str | Sequence[str] | None]) -> Tree:
+    """A new tree whose Tensors, named variables and optimizer moments are split over ``mesh``.
+
+    ``mapping`` takes an axis name to the mesh axis, or axes, to split it over. Every other axis
+    and every array without names is replicated. If two axes of one array ask for the same mesh
+    axis, the one that comes first in ``mapping`` gets it. Under ``jit`` this is a constraint.
+
+    >>> mesh = jax.make_mesh((jax.device_count(),), ("data",))
+    >>> x = na.shard(na.zeros({"embed": 3, "batch": 8}), mesh, {"batch": "data"})
+    >>> tuple(x.array.sharding.spec)
+    (None, 'data')
+    """
+    mesh = _with_auto_axes(mesh)
+    rules = _as_rules(mapping, mesh)
+    leaves, rebuild = flatten_named(tree)
+    _require_used(rules, leaves)
+    shardings = [NamedSharding(mesh, _spec(leaf, rules, mesh)) for leaf in leaves]
+    placed: Tree = rebuild(list(map(_place, leaves, shardings)))
+    return placed
+
+
+def _with_auto_axes(mesh: Mesh) -> Mesh:
+    """The same devices with Auto axes: along an Explicit one, contractions and sorts raise."""
+    if not isinstance(mesh, Mesh):
+        raise TypeError(
+            f"shard needs a jax.sharding.Mesh, but got {type(mesh).__name__}. "
+            "Make one with jax.make_mesh((jax.device_count(),), ('data',))."
+        )
+    active = jax.sharding.get_abstract_mesh()
+    if AxisType.Explicit in active.axis_types:
+        raise ValueError(
+            "shard cannot run while a mesh with Explicit axes is active, because ops along a "
+            "sharded axis would raise. Remove jax.set_mesh, or make the mesh with jax.make_mesh("
+            f"{active.axis_sizes}, {active.axis_names}, "
+            f"axis_types=(jax.sharding.AxisType.Auto,) * {len(active.axis_names)})."
+        )
+    return Mesh(mesh.devices, mesh.axis_names, (AxisType.Auto,) * len(mesh.axis_names))
+
+
+def _as_rules(mapping: object, mesh: Mesh) -> dict[str, Names]:
+    """For each name, the mesh axes that it asks for."""
+    if not isinstance(mapping, Mapping):
+        raise TypeError(
+            "shard needs a mapping from axis names to mesh axes, such as {'batch': 'data'}, "
+            f"but got {type(mapping).__name__}."
+        )
+    return {as_name("shard", name): _as_mesh_axes(name, to, mesh) for name, to in mapping.items()}
+
+
+def _as_mesh_axes(name: str, target: object, mesh: Mesh) -> Names:
+    axes = () if target is None else (target,) if isinstance(target, str) else target
+    if not isinstance(axes, Sequence) or not all(isinstance(axis, str) for axis in axes):
+        raise TypeError(
+            f"shard needs a mesh axis, a tuple of them or None for {name!r}, but got {target!r}."
+        )
+    if unknown := minus(axes, mesh.axis_names):
+        raise AxisError(
+            f"shard maps {name!r} to {quoted(unknown)}, but the mesh has only the axes "
+            f"{quoted(mesh.axis_names)}.{did_you_mean(unknown, mesh.axis_names)}"
+        )
+    if len(set(axes)) < len(axes):
+        raise AxisError(f"shard maps {name!r} to {tuple(axes)}. Name each mesh axis once.")
+    return tuple(axes)
+
+
+def _require_used(rules: dict[str, Names], leaves: list[Leaf]) -> None:
+    known = dict.fromkeys(name for leaf in leaves for name in leaf.names or ())
+    if unused := minus(rules, known):
+        hint = did_you_mean(unused, minus(known, rules)) or " Leave it out of the mapping."
+        raise AxisError(
+            f"shard found no axis {quoted(unused)} in the tree, whose names are "
+            f"{tuple(known)}.{hint}"
+        )
+
+
+def _spec(leaf: Leaf, rules: dict[str, Names], mesh: Mesh) -> PartitionSpec:
+    if not leaf.names or leaf.factored:
+        return PartitionSpec()
+    shape = leaf.value.shape
+    unnamed = len(shape) - len(leaf.names)
+    extents = dict(zip(leaf.names, shape[unnamed:], strict=True))
+    given: dict[str, Names] = {}
+    for name, wanted in rules.items():
+        # An optimizer fills a moment that it does not use with one element, under the same names.
+        if name not in extents or (leaf.in_variable and shape == (1,)):
+            continue
+        given[name] = minus(wanted, [axis for axes in given.values() for axis in axes])
+        parts = math.prod(mesh.shape[axis] for axis in given[name])
+        if extents[name] % parts:
+            path = jax.tree_util.keystr(leaf.paths[0])
+            described = ", ".join(f"{axis}={extent}" for axis, extent in extents.items())
+            raise AxisError(
+                f"shard cannot split {name!r} of ({described}){path and f' at {path}'} evenly "
+                f"over the {parts} devices of {quoted(given[name])}. Pad it to a multiple of "
+                f"{parts}, or map another axis."
+            )
+    return PartitionSpec(*[None] * unnamed, *(given.get(name) or None for name in leaf.names))
+
+
+def _place(leaf: Leaf, sharding: NamedSharding) -> Any:
+    value = leaf.value
+    if isinstance(value, jax.core.Tracer):
+        return jax.lax.with_sharding_constraint(value, sharding)
+    if isinstance(value, jax.ShapeDtypeStruct):
+        return value.update(sharding=sharding)
+    # NumPy arrays without names stay on the host, where they keep their 64 bits.
+    if isinstance(value, jax.Array) or (isinstance(value, np.ndarray) and leaf.names is not None):
+        return moved(value, sharding)
+    return value

@@ -1,0 +1,186 @@
+"""Moving weights to and from PyTorch, without importing it."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from numpy.typing import NDArray
+
+from named_axis.checks import as_flag
+from named_axis.errors import did_you_mean
+from named_axis.files import PathLike
+from named_axis.placement import placed, sharding_of
+
+from ._torch_keys import Slot, slots_of
+from ._torch_sources import Source, as_numpy, read_source
+
+_OP = "load_torch_state_dict"
+_COUNTER = "num_batches_tracked"
+
+Rename = Mapping[str, str] | Callable[[str], str | None]
+
+
+class IncompatibleKeys(NamedTuple):
+    """What a load with ``strict=False`` passed over."""
+
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
+def torch_state_dict(model: nnx.Module) -> dict[str, NDArray[Any]]:
+    """NumPy copies of a model's weights and statistics, with PyTorch's keys and flat shapes.
+
+    >>> layer = nn.Linear({"embed": 64}, {"head": 4, "dim": 8}, rngs=nnx.Rngs(0))
+    >>> {key: value.shape for key, value in nn.torch_state_dict(layer).items()}
+    {'bias': (32,), 'weight': (32, 64)}
+    """
+    state = {}
+    for key, slot in slots_of("torch_state_dict", model).items():
+        value = np.array(slot.variable.get_value()[slot.layer], order="C").reshape(slot.torch_shape)
+        state[key] = value.astype(np.int64) if key.endswith(_COUNTER) else value
+    return state
+
+
+def load_torch_state_dict(
+    model: nnx.Module,
+    source: Mapping[str, Any] | PathLike,
+    *,
+    rename: Rename | None = None,
+    transpose: str | Iterable[str] = (),
+    ignore: str | Iterable[str] = (),
+    strict: bool = True,
+) -> IncompatibleKeys:
+    """Fill ``model`` from a state dict, a safetensors file or a folder of shards.
+
+    ``rename`` is a function of a key, or a mapping that replaces whole parts of keys, as in
+    ``{"module.": "", "ln_1": "norm1"}``. ``transpose`` and ``ignore`` are globs, matched against
+    keys before and after renaming. Values take the dtype and the sharding of their variables. If
+    anything does not fit, one error lists it all, and the model is left as it was.
+
+    >>> layer = nn.Linear({"in": 2}, {"out": 1}, bias=False, rngs=nnx.Rngs(0))
+    >>> _ = nn.load_torch_state_dict(layer, {"fc.weight": [[3.0, 4.0]]}, rename={"fc.": ""})
+    >>> layer.weight.tensor.to_list()
+    [[3.0, 4.0]]
+    """
+    slots, strict, ignored = slots_of(_OP, model), as_flag(_OP, "strict", strict), _globs(ignore)
+    arrays, unexpected, problems = _gather(
+        read_source(source), slots, _renamer(rename), _globs(transpose), ignored
+    )
+    filled: dict[tuple[int, tuple[int, ...]], str] = {}
+    for key, array in arrays.items():
+        slot = slots[key]
+        first = filled.setdefault((id(slot.variable), slot.layer), key)
+        if problem := _misfit(slot, array):
+            problems.append(f"{key}: {problem}")
+        elif first != key and not np.array_equal(array, arrays[first], equal_nan=True):
+            problems.append(f"{key}: tied to {first} in the model, but the source's two differ.")
+    unfilled = [key for key, slot in slots.items() if (id(slot.variable), slot.layer) not in filled]
+    missing = [key for key in unfilled if not (_matches(ignored, key) or key.endswith(_COUNTER))]
+    if strict or (missing and unexpected and not arrays):
+        problems += [f"{key}: missing from the source." for key in missing]
+        problems += [f"{key}: in the source, but not in the model." for key in unexpected]
+    if problems:
+        listed = "".join(f"\n  {problem}" for problem in problems)
+        raise ValueError(f"{_OP} left the model as it was:{listed}{_hint(missing, unexpected)}")
+    _assign([(slots[key], arrays[key]) for key in filled.values()])
+    return IncompatibleKeys(missing, unexpected)
+
+
+def _globs(patterns: str | Iterable[str]) -> list[str]:
+    return [patterns] if isinstance(patterns, str) else list(patterns)
+
+
+def _matches(patterns: list[str], *keys: str) -> bool:
+    return any(fnmatchcase(key, pattern) for pattern in patterns for key in keys)
+
+
+def _renamer(rename: Rename | None) -> Callable[[str], str | None]:
+    if callable(rename):
+        return rename
+    if not rename:
+        return str
+    if not isinstance(rename, Mapping):
+        raise TypeError(f"{_OP} needs rename to be a mapping or a function, such as {{'a.': ''}}.")
+    parts = [
+        r"(?<![^.])" * (old[0] != ".") + re.escape(old) + r"(?![^.])" * (old[-1] != ".")
+        for old in sorted(filter(None, rename), key=len, reverse=True)
+    ]
+    pattern, prefix = re.compile("|".join(parts) or "(?!)"), rename.get("", "")
+    return lambda key: prefix + pattern.sub(lambda match: rename[match[0]], key)
+
+
+def _gather(
+    source: Source,
+    slots: dict[str, Slot],
+    renamed: Callable[[str], str | None],
+    transposed: list[str],
+    ignored: list[str],
+) -> tuple[dict[str, NDArray[Any]], list[str], list[str]]:
+    """The arrays under the model's keys, the keys that it lacks, and any problems."""
+    arrays, unexpected, problems = {}, [], []
+    origins: dict[str, str] = {}
+    idle = dict.fromkeys(transposed)
+    for old in (*source.values, *source.aliases):
+        key, value = renamed(old), source.values[source.aliases.get(old, old)]
+        for pattern in transposed:
+            if _matches([pattern], old, key or old):
+                idle.pop(pattern, None)
+        if key is None or _matches(ignored, old, key):
+            continue
+        if key in origins:
+            problems.append(f"{key}: both {origins[key]} and {old} are renamed to it.")
+        elif key in slots:
+            array = as_numpy(old, value)
+            arrays[key] = array.T if array.ndim == 2 and _matches(transposed, old, key) else array
+        elif isinstance(value, Mapping):
+            as_numpy(old, value)  # A whole training checkpoint: this raises, and says what to pass.
+        elif old not in source.aliases and not key.endswith(_COUNTER):
+            unexpected.append(key)
+        origins[key] = old
+    problems += [f"transpose: {pattern!r} matches no key." for pattern in idle]
+    return arrays, unexpected, problems
+
+
+def _misfit(slot: Slot, array: NDArray[Any]) -> str | None:
+    if not slot.accepts(array.shape):
+        flipped = array.ndim == 2 and slot.accepts(array.shape[::-1])
+        hint = " Should transpose= match it, or not?" if flipped else ""
+        return f"the source has the shape {array.shape}, and the model needs {slot}.{hint}"
+    dtype = slot.variable.get_value().dtype
+    for kind in (jnp.inexact, jnp.complexfloating):
+        if jnp.issubdtype(array.dtype, kind) and not jnp.issubdtype(dtype, kind):
+            return f"the source has {array.dtype}, which the model's {dtype} cannot hold."
+    return None
+
+
+def _hint(missing: list[str], unexpected: list[str]) -> str:
+    """A prefix that one side has and the other lacks, or else a near miss."""
+    for longer, shorter in ((unexpected, set(missing)), (missing, set(unexpected))):
+        cuts = ((key, dot.end()) for key in longer for dot in re.finditer(r"\.", key))
+        for prefix, _ in Counter(key[:i] for key, i in cuts if key[i:] in shorter).most_common(1):
+            fix = {prefix: ""} if longer is unexpected else {"": prefix}
+            return f"\nKeys differ by the prefix {prefix!r}. Pass rename={fix}."
+    near = did_you_mean(unexpected[:20], missing)
+    return near and f"\n{near.strip()} Use rename=, or ignore= for keys that do not matter."
+
+
+def _assign(updates: list[tuple[Slot, NDArray[Any]]]) -> None:
+    """Set every variable, once all the new values are on their devices."""
+    hosted: dict[int, tuple[nnx.Variable[Any], NDArray[Any]]] = {}
+    for slot, array in updates:
+        variable, old = slot.variable, slot.variable.get_value()
+        if id(variable) not in hosted:
+            kept = slot.layer and hasattr(old, "__array__")
+            hosted[id(variable)] = (
+                variable,
+                np.array(old) if kept else np.zeros(old.shape, old.dtype),
+            )
+        hosted[id(variable)][1][slot.layer] = array.reshape(slot.shape)
+    values = [placed(array, sharding_of(each.get_value())) for each, array in hosted.values()]
+    for (variable, _), value in zip(hosted.values(), values, strict=True):
+        variable.set_value(value)

@@ -1,0 +1,119 @@
+"""Loading PyTorch's weights: the sources, the options, and what goes wrong."""
+
+import json
+import pickle
+
+import numpy as np
+import pytest
+from flax import nnx
+from safetensors.numpy import save_file
+
+from named_axis import nn
+from named_axis.testing import assert_close
+from tests.helpers import close, python
+
+
+class Model(nnx.Module):
+    def __init__(self, seed):
+        self.fc = nn.Linear({"c": 3}, {"head": 2, "dim": 2}, rngs=nnx.Rngs(seed))
+        self.norm = nn.BatchNorm({"c": 3})
+
+
+@pytest.fixture
+def state():
+    return nn.torch_state_dict(Model(1))
+
+
+def loaded(source, **options):
+    model = Model(0)
+    nn.load_torch_state_dict(model, source, **options)
+    return nn.torch_state_dict(model)
+
+
+def write_shards(folder, state):
+    where = {key: f"part-{i % 2}.safetensors" for i, key in enumerate(state)}
+    for name in set(where.values()):
+        save_file({key: state[key] for key in state if where[key] == name}, folder / name)
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": where}))
+
+
+def test_a_flat_dimension_splits_in_the_declared_order(state):
+    model, weight = Model(0), np.arange(12.0).reshape(4, 3)
+    nn.load_torch_state_dict(model, state | {"fc.weight": weight})
+    close(model.fc.weight.tensor, weight.reshape(2, 2, 3), "head dim c")
+
+
+def test_shards_load_without_importing_torch(tmp_path, state):
+    write_shards(tmp_path, state)
+    assert_close(loaded(tmp_path), state)
+    python(
+        "-c",
+        "import sys; from tests.nn.test_state_dict import loaded\n"
+        f"loaded({str(tmp_path)!r}); assert 'torch' not in sys.modules",
+    )
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_an_index_from_another_editor_loads(tmp_path, state, encoding):
+    write_shards(tmp_path, state)
+    index = tmp_path / "model.safetensors.index.json"
+    index.write_text(json.dumps(json.loads(index.read_text()), indent=2), encoding, newline="\r\n")
+    assert_close(loaded(index), state)
+
+
+def test_a_missing_shard_is_named(tmp_path, state):
+    write_shards(tmp_path, state)
+    (tmp_path / "part-1.safetensors").unlink()
+    with pytest.raises(FileNotFoundError, match="part-1"):
+        loaded(tmp_path)
+
+
+def test_rename_transpose_and_ignore(state):
+    source = {f"module.{key.replace('fc', 'c_fc')}": value for key, value in state.items()}
+    source |= {"module.c_fc.weight": state["fc.weight"].T, "module.mask": np.ones(2)}
+    options = dict(rename={"module.": "", "c_fc": "fc"}, transpose="*fc.weight", ignore=["*mask"])
+    assert_close(loaded(source, **options), state)
+
+
+def test_one_error_lists_everything_and_the_model_is_untouched(state):
+    model = Model(0)
+    source = state | {"fc.weight": state["fc.weight"].T, "extra": np.ones(1)}
+    del source["norm.bias"]
+    with pytest.raises(ValueError, match=r"(?s)fc.weight.*\(3, 4\).*norm.bias: missing.*extra"):
+        nn.load_torch_state_dict(model, source)
+    assert_close(nn.torch_state_dict(model), nn.torch_state_dict(Model(0)))
+
+
+@pytest.mark.parametrize("strict", [True, False])
+def test_a_prefix_is_suggested(state, strict):
+    with pytest.raises(ValueError, match="rename={'module.': ''}"):
+        loaded({f"module.{key}": value for key, value in state.items()}, strict=strict)
+
+
+def test_a_lenient_load_reports_what_it_passed_over(state):
+    model, source = Model(0), {"fc.bias": state["fc.bias"], "extra": np.ones(1)}
+    missing, unexpected = nn.load_torch_state_dict(model, source, strict=False)
+    assert "fc.weight" in missing
+    assert unexpected == ["extra"]
+    close(model.fc.bias.tensor, state["fc.bias"].reshape(2, 2))
+
+
+def test_a_weight_tied_in_the_model_needs_one_key_and_no_conflict():
+    first, second = nn.PReLU(), nn.PReLU()
+    second.weight = first.weight
+    model = nnx.Sequential(first, second)
+    nn.load_torch_state_dict(model, {"1.weight": np.float32([2])})
+    assert first.weight.tensor.item() == 2
+    with pytest.raises(ValueError, match="tied"):
+        nn.load_torch_state_dict(model, {"0.weight": np.float32([1]), "1.weight": np.float32([2])})
+
+
+def test_a_pickle_is_never_unpickled(tmp_path):
+    class Touches:
+        def __reduce__(self):
+            return (tmp_path / "touched").touch, ()
+
+    (tmp_path / "model.pt").write_bytes(pickle.dumps(Touches()))
+    with pytest.raises(ValueError, match="model.pt.*pickle.*save_file"):
+        loaded(tmp_path / "model.pt")
+    assert not (tmp_path / "touched").exists()
