@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax
+import treescope
 from flax import nnx
 
 from named_axis.tensor import Tensor
@@ -35,6 +36,12 @@ class Variable(nnx.Variable[jax.Array]):
         old = self.tensor
         new = realign(type(self).__name__, "the old and new values must match", value, old)
         self.set_value(new.array.astype(old.dtype))
+
+    def __treescope_repr__(self, path: str | None, subtree_renderer: Any) -> Any:
+        shown = {"tensor": self.tensor}
+        return treescope.repr_lib.render_object_constructor(
+            type(self), shown, path, subtree_renderer
+        )
 
 
 class Param(Variable, nnx.Param[jax.Array]):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
@@ -88,6 +89,7 @@ def load_torch_state_dict(
         listed = "".join(f"\n  {problem}" for problem in problems)
         raise ValueError(f"{_OP} left the model as it was:{listed}{_hint(missing, unexpected)}")
     _assign([(slots[key], arrays[key]) for key in filled.values()])
+    _start_counters_and_streams(model, [slots[k] for k in unfilled if k.endswith(_COUNTER)])
     return IncompatibleKeys(missing, unexpected)
 
 
@@ -184,3 +186,14 @@ def _assign(updates: list[tuple[Slot, NDArray[Any]]]) -> None:
     values = [placed(array, sharding_of(each.get_value())) for each, array in hosted.values()]
     for (variable, _), value in zip(hosted.values(), values, strict=True):
         variable.set_value(value)
+
+
+def _start_counters_and_streams(model: nnx.Module, counters: list[Slot]) -> None:
+    """Give values to what ``nnx.eval_shape`` has left without any, and no state dict need hold."""
+    streams = [node for _, node in nnx.iter_graph(model) if isinstance(node, nnx.RngState)]
+    for seed, variable in enumerate([*streams, *(slot.variable for slot in counters)]):
+        if isinstance(old := variable.get_value(), jax.ShapeDtypeStruct):
+            if isinstance(variable, nnx.RngKey):
+                variable.set_value(jax.random.split(jax.random.key(seed), old.shape))
+            else:
+                variable.set_value(jnp.zeros(old.shape, old.dtype))

@@ -21,15 +21,16 @@ MODULES = [
     for path in sorted((ROOT / folder).rglob("*.py"))
     if ">>>" in path.read_text(encoding="utf-8")
 ]
-PAGES = [
-    path
+PAGES = {
+    path: text
     for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-    if "```py" in path.read_text(encoding="utf-8")
-]
+    if "```py" in (text := path.read_text(encoding="utf-8"))
+}
+WITH_TORCH = [path for path, text in PAGES.items() if re.search(r"^import .*\btorch", text, re.M)]
 
 
 @pytest.fixture(autouse=True)
-def _as_a_user_would(tmp_path, monkeypatch):
+def as_a_user_would(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with jax.numpy_rank_promotion("allow"):
         yield
@@ -43,10 +44,14 @@ def test_docstrings(name):
     assert not result.failed
 
 
-@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+@pytest.mark.parametrize("path", sorted({*PAGES} - {*WITH_TORCH}), ids=lambda path: path.name)
 def test_page(path):
+    run_page(path)
+
+
+def run_page(path):
     names = {"__name__": "page"}
-    blocks = re.findall(r"```(python|pycon)\n(.*?)```", path.read_text(encoding="utf-8"), re.S)
+    blocks = re.findall(r"```(python|pycon)\n(.*?)```", PAGES[path], re.S)
     for language, code in blocks:
         if language == "python":
             exec(compile(code, path.name, "exec"), names)

@@ -10,7 +10,7 @@ from safetensors.numpy import save_file
 
 from named_axis import nn
 from named_axis.testing import assert_close
-from tests.helpers import close, python
+from tests.helpers import close, python, rand
 
 
 class Model(nnx.Module):
@@ -117,3 +117,14 @@ def test_a_pickle_is_never_unpickled(tmp_path):
     with pytest.raises(ValueError, match="model.pt.*pickle.*save_file"):
         loaded(tmp_path / "model.pt")
     assert not (tmp_path / "touched").exists()
+
+
+def test_a_model_from_eval_shape_is_ready_to_train():
+    def make():
+        return nnx.Sequential(nn.BatchNorm({"c": 3}), nn.Dropout(rngs=nnx.Rngs(0)))
+
+    model, state = nnx.eval_shape(make), nn.torch_state_dict(make())
+    del state["0.num_batches_tracked"]
+    nn.load_torch_state_dict(model, state)
+    assert (nnx.jit(lambda model: model(rand(n=9, c=3)))(model) == 0).any()
+    assert model.layers[0].num_batches_tracked.tensor.item() == 1
