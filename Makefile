@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SOURCES := named_axis losses nn
 
-.PHONY: demo test parity lint bench
+.PHONY: demo test parity models browser notebooks docs lint bench
 
 demo: $(VENV)/.has-examples  ## Train a small transformer: make demo [FILE=book.txt] [STEPS=2500]
 	@$(BIN)/python examples/train_transformer.py $(if $(FILE),"$(FILE)") $(if $(STEPS),--steps $(STEPS))
@@ -14,6 +14,18 @@ test: lint  ## Lint, check types, and run the tests and the docs' examples
 
 parity: $(VENV)/.has-test  ## Compare on all of PyTorch's OpInfo samples: make parity [ONLY="sum F.conv2d"]
 	$(BIN)/python -m tests.opinfo $(ONLY)
+
+models: $(VENV)/.has-models  ## Compare GPT-2 and ResNet-18 with PyTorch, on downloaded weights
+	XLA_FLAGS= $(BIN)/pytest -q -s tests/models/check_pretrained.py
+
+browser: $(VENV)/.has-test  ## Check the card in Chromium, and leave screenshots in build/
+	$(BIN)/pytest -q tests/browser/check_card.py
+
+notebooks: $(VENV)/.has-notebooks  ## Run the notebooks; SAVE=1 keeps their new outputs
+	$(BIN)/jupyter execute $(if $(SAVE),--inplace) --timeout 600 notebooks/*.ipynb
+
+docs: $(VENV)/.has-docs  ## Build the manual into site/
+	$(BIN)/mkdocs build --strict
 
 lint: $(VENV)/.has-test
 	$(BIN)/ruff check .

@@ -3,7 +3,9 @@
 import typing as _typing
 
 from named_axis import _packages, semirings
+from named_axis.adjoints import derive
 from named_axis.axes import Axis, Dim, Shape
+from named_axis.bridges import to_xarray
 from named_axis.checkpoint import load, save
 from named_axis.creation import (
     arange,
@@ -11,6 +13,7 @@ from named_axis.creation import (
     from_list,
     from_slice,
     from_strided,
+    from_xarray,
     full,
     linspace,
     ones,
@@ -20,6 +23,7 @@ from named_axis.creation import (
 )
 from named_axis.differentiation import grad, hessian, jacobian, jvp, value_and_grad, vjp
 from named_axis.errors import AxisError
+from named_axis.network import Network, Run
 from named_axis.ops.activations import (
     celu,
     elu,
@@ -167,8 +171,10 @@ from named_axis.ops.structure import (
 )
 from named_axis.ops.windows import fold, unfold, unfold2d
 from named_axis.random import bernoulli, categorical, normal, randint, uniform
+from named_axis.recording import record
 from named_axis.semirings import Semiring
 from named_axis.sharding import shard
+from named_axis.symbols import symbol
 from named_axis.tensor import Tensor
 from named_axis.transforms import cond, lift, scan, vmap, while_loop
 
@@ -180,6 +186,8 @@ __all__ = [
     "Axis",
     "AxisError",
     "Dim",
+    "Network",
+    "Run",
     "Semiring",
     "Shape",
     "Tensor",
@@ -223,6 +231,7 @@ __all__ = [
     "cos",
     "cosine_similarity",
     "cumsum",
+    "derive",
     "diagonal",
     "div",
     "dropout",
@@ -240,6 +249,7 @@ __all__ = [
     "from_list",
     "from_slice",
     "from_strided",
+    "from_xarray",
     "full",
     "gather",
     "ge",
@@ -313,6 +323,7 @@ __all__ = [
     "prelu",
     "prod",
     "randint",
+    "record",
     "relu",
     "relu6",
     "rename",
@@ -350,10 +361,12 @@ __all__ = [
     "step",
     "sub",
     "sum",
+    "symbol",
     "tanh",
     "tanhshrink",
     "tensordot",
     "threshold",
+    "to_xarray",
     "top_k",
     "transpose",
     "unfold",

@@ -74,7 +74,7 @@ def load(path: PathLike, like: Any = None, strict: bool = True) -> Any:
     and leaves that ``like`` lacks are ignored; names, extents and dtypes must still match.
 
     >>> na.save("w.safetensors", Tensor([[1, 2], [3, 4]], ("in", "out")))
-    >>> na.load("w.safetensors", like=na.zeros({"out": 2, "in": 2}, int)).to_list()
+    >>> na.load("w.safetensors", like=na.zeros({"out": 2, "in": 2}, dtype=int)).to_list()
     [[1, 3], [2, 4]]
     """
     name, strict = _as_file_name("load", path), as_flag("load", "strict", strict)

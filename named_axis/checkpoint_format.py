@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, TypeAlias
 
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from named_axis.axes import Names, as_names
-from named_axis.leaves import KeyPath, Leaf, step_of
+from named_axis.leaves import Leaf, step_of
 
 VERSION = 1
 PYTHON_TYPES = (type(None), bool, int, float, complex, str)
@@ -68,7 +69,8 @@ def _spell(step: Step) -> str:
     return str(dict_key(step))
 
 
-def _steps(path: KeyPath) -> list[Step]:
+def steps(path: Sequence[Any]) -> list[Step]:
+    """A key path as JSON can hold it."""
     return [_step(key) for key in path]
 
 
@@ -77,7 +79,7 @@ def _steps(path: KeyPath) -> list[Step]:
 
 def describe(op: str, leaf: Leaf) -> Entry:
     """The entry for a leaf, which may be abstract. No data is read."""
-    value, paths = leaf.value, [_steps(path) for path in leaf.paths]
+    value, paths = leaf.value, [steps(path) for path in leaf.paths]
     entry = Entry(paths, "python", type(value).__name__)
     if type(value) in PYTHON_TYPES:
         return replace(entry, value=value)

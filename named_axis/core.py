@@ -13,6 +13,7 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
+from named_axis import autograd
 from named_axis.axes import (
     CACHE_SIZE,
     Axes,
@@ -42,16 +43,19 @@ class Named:
     Ops build results of their operand's class, so they never import the subclass that binds them.
     """
 
-    __slots__ = ("__weakref__", "_array", "_names")
+    __slots__ = ("__weakref__", "_array", "_edge", "_names")
 
     _array: Any
     _names: Names
+    _edge: autograd.Edge | None
+    """Its place in the graph of ``backward``, if it is tracked."""
 
     @classmethod
-    def _wrap(cls, array: Any, names: Names) -> Self:
+    def _wrap(cls, array: Any, names: Names, edge: autograd.Edge | None = None) -> Self:
         self = object.__new__(cls)
         self._array = array
         self._names = names
+        self._edge = edge
         return self
 
     def __init_subclass__(cls) -> None:
@@ -66,6 +70,8 @@ class Named:
     @property
     def array(self) -> jax.Array:
         """The underlying array, with its axes in stored order."""
+        if self._edge is not None:
+            raise autograd.would_drop("Taking the array, as jit and the tree functions do,")
         array: jax.Array = self._array
         return array
 
@@ -205,24 +211,29 @@ def _compiled(
 
 def _run(
     kernel: Kernel, operands: Sequence[Any], views: tuple[View, ...], static: dict[str, Any]
-) -> tuple[Any, Any]:
-    """The class of the Tensors among the operands, and the kernel's result."""
+) -> tuple[Any, Any, list[autograd.Edge | None] | None]:
+    """The class of the Tensors among the operands, the result, and its edges if it is tracked."""
     cls = None
-    arrays = []
+    arrays: list[Any] = []
+    edges = {}
     for operand in operands:
         if isinstance(operand, Named):
             cls = type(operand)
+            if operand._edge is not None:
+                edges[len(arrays)] = operand._edge
             arrays.append(operand._array)
         else:
             arrays.append(_scalar(operand))
     compiled = _compiled(kernel, views, tuple(static.items()))
     try:
-        return cls, compiled(*arrays)
+        result = compiled(*arrays)
     except OverflowError:
         # jit takes a Python int as an int32, but beside floats any size makes sense.
         if not any(jnp.issubdtype(x.dtype, np.inexact) for x in filter(is_named, operands)):
             raise
-        return cls, compiled(*[float(a) if type(a) is int else a for a in arrays])
+        arrays = [float(a) if type(a) is int else a for a in arrays]
+        result = compiled(*arrays)
+    return cls, result, autograd.track(compiled, arrays, edges, result) if edges else None
 
 
 def apply(
@@ -233,8 +244,8 @@ def apply(
     Operands are traced, so new values compile nothing. ``static`` must be hashable and free of
     names. ``views`` rearrange the leading operands, within the same dispatch.
     """
-    cls, array = _run(kernel, (x, *others), views, static)
-    result: T = cls._wrap(array, names)
+    cls, array, edges = _run(kernel, (x, *others), views, static)
+    result: T = cls._wrap(array, names, edges and edges[0])
     return result
 
 
@@ -248,13 +259,14 @@ def apply_many(
     **static: Any,
 ) -> tuple[T, ...]:
     """As ``apply``, for a kernel that returns a sequence of arrays."""
-    cls, arrays = _run(kernel, (x, *others), views, static)
-    return tuple(cls._wrap(array, each) for array, each in zip(arrays, names, strict=True))
+    cls, arrays, edges = _run(kernel, (x, *others), views, static)
+    rows = zip(arrays, names, edges or [None] * len(names), strict=True)
+    return tuple(cls._wrap(*row) for row in rows)
 
 
 def relabel(x: T, names: Names) -> T:
     """The same array under other names, without a dispatch."""
-    return x._wrap(x._array, names)
+    return x._wrap(x._array, names, x._edge and x._edge._replace(leaf=None))
 
 
 # The three shapes that most ops have.

@@ -10,9 +10,10 @@ import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
 from named_axis.axes import Axes, Shape, ShapeLike, as_name, as_shape
+from named_axis.bridges import optional
 from named_axis.checks import as_int, require_in_range, require_integers, require_scalars
 from named_axis.conversion import Placement, as_array, as_placement
-from named_axis.core import Named, Operand, apply, shape_of
+from named_axis.core import Operand, apply, shape_of
 from named_axis.errors import AxisError
 from named_axis.kernels import indexing
 from named_axis.ops.lookup import Positions, laid_along
@@ -83,11 +84,20 @@ def from_strided(
     return Tensor(array[where], shape, device=device)
 
 
+def finished(x: Tensor, shape: Shape, dtype: DTypeLike, device: Placement | None) -> Tensor:
+    """A computed Tensor in the order, dtype and place that were asked for, with its gradient."""
+    x = x.permute(tuple(shape))
+    x = x if x.dtype == dtype and not jax.typeof(x._array).weak_type else x.astype(dtype)
+    return x if device is None else x.to(device)
+
+
 def _filled(
     op: str, shape: Shape, value: Any, dtype: DTypeLike | None, device: Placement | None
 ) -> Tensor:
     require_scalars(op, value=value)
-    fill = as_array(op, value.array if isinstance(value, Named) else value, dtype, None)
+    if isinstance(value, Tensor):
+        return finished(value.expand(shape), shape, dtype or value.dtype, device)
+    fill = as_array(op, value, dtype, None)
     placement = None if device is None else as_placement(device)
     return Tensor(jnp.full(tuple(shape.values()), fill, device=placement), shape)
 
@@ -173,3 +183,15 @@ def bincount(index: Positions, bucket: str, bucket_count: int) -> Tensor:
     require_integers(op, index=labels)
     require_in_range(op, "index", labels, count, repr(bucket))
     return apply(indexing.bincount, (bucket,), labels, buckets=count)
+
+
+def from_xarray(
+    data: Any, *, dtype: DTypeLike | None = None, device: Placement | None = None
+) -> Tensor:
+    """The values of an ``xarray.DataArray``, named by its dimensions. Coordinates are not kept."""
+    if not isinstance(data, optional("from_xarray", "xarray").DataArray):
+        raise TypeError(
+            f"from_xarray needs a DataArray, but got {type(data).__name__}. "
+            "From a Dataset, take one variable."
+        )
+    return Tensor(data.values, data.dims, dtype, device=device)

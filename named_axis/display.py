@@ -1,26 +1,37 @@
-"""A Tensor as text."""
+"""A Tensor as text, whatever its leaf holds."""
 
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import NDArray
 
-from named_axis.checks import concrete
 from named_axis.core import Named
 
 
-def describe_axes(x: Named) -> str:
-    """``batch=8, embed=64``, whatever the leaf. An axis with no name shows as ``?``."""
+def axes_of(x: Named) -> list[tuple[str | None, Any]]:
+    """Each name with its extent. Either is None where the leaf does not fit the names."""
     extents = getattr(x._array, "shape", None)
     if not isinstance(extents, tuple) or len(extents) < len(x.names):
-        return ", ".join(x.names)
-    names = ("?",) * (len(extents) - len(x.names)) + x.names
-    return ", ".join(f"{name}={extent}" for name, extent in zip(names, extents, strict=True))
+        return [(name, None) for name in x.names]
+    return list(zip((None,) * (len(extents) - len(x.names)) + x.names, extents, strict=True))
 
 
-def _values(x: Named) -> str:
-    array: Any = x._array
+def describe_axes(x: Named) -> str:
+    """``batch=8, embed=64``. An axis with no name shows as ``?``."""
+    return ", ".join(f"{name}" if n is None else f"{name or '?'}={n}" for name, n in axes_of(x))
+
+
+def dtype_of(x: Named) -> str | None:
+    """The dtype, if the leaf is like an array."""
+    is_array = hasattr(x._array, "dtype") and hasattr(x._array, "shape")
+    return str(x._array.dtype) if is_array else None
+
+
+def values_of(x: Named) -> NDArray[Any] | str:
+    """The values on the host, or why there are none to show."""
+    array = x._array
     if isinstance(array, jax.core.Tracer):
         return "traced"
     if isinstance(array, jax.Array):
@@ -28,16 +39,31 @@ def _values(x: Named) -> str:
             return "deleted"
         if jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
             return "random keys"
-    values = concrete(x)
-    if values is None:
-        return "on other hosts" if isinstance(array, jax.Array) else "abstract"
-    return np.array2string(values, separator=", ", precision=4, threshold=64, edgeitems=2)
+        if not (array.is_fully_addressable or array.is_fully_replicated):
+            return "on other hosts"
+    elif not isinstance(array, np.ndarray | np.generic):
+        return "abstract"
+    return "no tangent" if array.dtype == jax.dtypes.float0 else np.asarray(array)
+
+
+def header(x: Named) -> str:
+    """The names, extents and dtype."""
+    parts = describe_axes(x), dtype_of(x), "requires grad" if x._edge else None
+    return f"Tensor({'; '.join(filter(None, parts))})"
 
 
 def text(x: Named) -> str:
-    """The names, extents and dtype, and a short view of the values."""
-    if not hasattr(x._array, "dtype") or not hasattr(x._array, "shape"):
-        return f"Tensor({describe_axes(x)}) {x._array!r}"
-    values = _values(x)
-    header = "; ".join(filter(None, (describe_axes(x), str(x._array.dtype))))
-    return f"Tensor({header})" + ("\n" if "\n" in values else " ") + values
+    """The header, and a short view of the values."""
+    if dtype_of(x) is None:
+        return f"{header(x)} {x._array!r}"
+    values = values_of(x)
+    if not isinstance(values, str):
+        values = _short(values.astype(np.float32) if values.dtype == jnp.bfloat16 else values)
+    return header(x) + ("\n" if "\n" in values else " ") + values
+
+
+def _short(values: NDArray[Any]) -> str:
+    # Every axis multiplies what NumPy prints, so past three of them it shows the flat ends.
+    shown = values.reshape(-1) if values.ndim > 3 and values.size > 64 else values
+    edge = 1 if shown.ndim == 3 else 2
+    return np.array2string(shown, separator=", ", precision=4, threshold=64, edgeitems=edge)

@@ -30,7 +30,7 @@ class Leaf:
 
 def flatten_named(tree: Any) -> tuple[list[Leaf], Rebuild]:
     """The leaves, and a function from a new value for each to a new tree with the same ties."""
-    nodes, structure = jax.tree.flatten_with_path(tree, is_leaf=_is_holder)
+    nodes, structure = jax.tree.flatten_with_path(tree, is_leaf=is_holder)
     # A variable is one thing wherever it appears. Equal immutable values are not tied.
     identities = [id(node) if _is_variable(node) else -i for i, (_, node) in enumerate(nodes)]
     places: dict[int, tuple[Any, list[KeyPath]]] = {}
@@ -58,7 +58,8 @@ def _is_variable(node: Any) -> bool:
     return hasattr(type(node), "get_metadata")
 
 
-def _is_holder(node: Any) -> bool:
+def is_holder(node: Any) -> bool:
+    """Whether this is where ``flatten_named`` stops: None, a Tensor or a Flax variable."""
     return node is None or is_named(node) or _is_variable(node)
 
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax.sharding import AbstractMesh, NamedSharding, Sharding
 from numpy.typing import NDArray
 
@@ -27,7 +28,7 @@ def placed(array: NDArray[Any], sharding: Sharding | None) -> Any:
 
 def moved(array: Any, sharding: Sharding | None) -> Any:
     """``jax.device_put``, which cannot itself spread random keys over several processes."""
-    if not jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
+    if not jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
         return jax.device_put(array, sharding)
     data = jax.device_put(jax.random.key_data(array), sharding)
     return jax.random.wrap_key_data(data, impl=jax.random.key_impl(array))

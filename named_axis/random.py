@@ -22,6 +22,7 @@ from named_axis.checks import (
 )
 from named_axis.conversion import Placement
 from named_axis.core import Operand, apply, elementwise, operand_shape, plan_of
+from named_axis.creation import finished
 from named_axis.kernels import draws, xorshift
 from named_axis.tensor import Tensor
 
@@ -85,9 +86,11 @@ def uniform(
         if chosen.itemsize < 4:  # Rounding must not reach the open end.
             drawn = elementwise(op, draws.below, drawn.astype(chosen), low, high)
     else:
-        unit = Tensor(jax.random.uniform(as_key(op, seed), tuple(shape.values()), chosen), shape)
+        unit = Tensor(
+            draws.filling(jax.random.uniform, as_key(op, seed), shape.values(), chosen), shape
+        )
         drawn = elementwise(op, draws.between, unit, low, high)
-    return Tensor(drawn.array, shape, chosen, device=device)
+    return finished(drawn, shape, chosen, device)
 
 
 def normal(
@@ -107,9 +110,11 @@ def normal(
     if _is_seed(op, seed):
         drawn = _from_stream(xorshift.normal, seed, shape, mean, std)
     else:
-        unit = Tensor(jax.random.normal(as_key(op, seed), tuple(shape.values()), chosen), shape)
+        unit = Tensor(
+            draws.filling(jax.random.normal, as_key(op, seed), shape.values(), chosen), shape
+        )
         drawn = unit * std + mean
-    return Tensor(drawn.array, shape, chosen, device=device)
+    return finished(drawn, shape, chosen, device)
 
 
 def bernoulli(key: Any, p: Operand, shape: ShapeLike | None = None) -> Tensor:
@@ -117,7 +122,7 @@ def bernoulli(key: Any, p: Operand, shape: ShapeLike | None = None) -> Tensor:
     op = "bernoulli"
     target = _target(op, operand_shape(op, p) if shape is None else shape, p=p)
     require_probability(op, p=p)
-    return Tensor(jax.random.uniform(as_key(op, key), tuple(target.values())), target) < p
+    return Tensor(draws.filling(jax.random.uniform, as_key(op, key), target.values()), target) < p
 
 
 def randint(

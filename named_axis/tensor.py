@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn, Self
 
@@ -12,7 +13,7 @@ from jax import lax
 from jax.typing import DTypeLike
 from numpy.typing import NDArray
 
-from named_axis import display
+from named_axis import autograd, bridges, card, display, symbols
 from named_axis.axes import Axes, as_names, as_shape, distinct, minus, positions, union
 from named_axis.conversion import Placement, as_array, as_placement
 from named_axis.core import Kernel, Named, Operand, apply, elementwise, relabel, shape_of
@@ -38,6 +39,7 @@ from named_axis.ops import (
 )
 from named_axis.ops import dropout as dropout_ops
 from named_axis.ops import softmax as softmax_ops
+from named_axis.trees import realign
 
 _Operator = Callable[["Tensor", Operand], "Tensor"]
 
@@ -76,7 +78,7 @@ class Tensor(Named):
         *,
         device: Placement | None = None,
     ) -> None:
-        self._names = as_names("Tensor", names)
+        self._names, self._edge = as_names("Tensor", names), None
         self._array = as_array("Tensor", data, dtype, device)
         if self._array.ndim != len(self._names):
             raise AxisError(
@@ -152,11 +154,8 @@ class Tensor(Named):
             return format(self._only("format"), spec)
         return repr(self)
 
-    def __repr__(self) -> str:
-        return display.text(self)
-
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        return np.asarray(self._array, dtype, copy=copy)
+        return np.asarray(self.array, dtype, copy=copy)
 
     # NumPy then defers to the reflected operators, which ask for names.
     __array_ufunc__ = None
@@ -165,10 +164,84 @@ class Tensor(Named):
         raise TypeError("A Tensor has no first axis to iterate over. Use unstack(axis).")
 
     def __getstate__(self) -> dict[str, Any]:
+        if self._edge is not None and self._edge.leaf is not None:
+            return {"array": self._array, "names": self._names, "grad": self._edge.leaf.gradient}
         return {"array": self.array, "names": self._names}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._array, self._names = state["array"], state["names"]
+        self._edge = autograd.new_leaf(state["grad"]) if "grad" in state else None
+
+    # Showing.
+
+    to_html = card.to_html
+    to_xarray = bridges.to_xarray
+    plot = bridges.plot
+    symbol = symbols.symbol
+
+    def __repr__(self) -> str:
+        return display.text(self)
+
+    def _repr_html_(self) -> str:
+        return card.to_html(self)
+
+    def __treescope_repr__(self, path: str | None, subtree_renderer: object) -> Any:
+        return importlib.import_module("named_axis.treescope_view").render(self, path)
+
+    def __treescope_ndarray_adapter__(self) -> Any:
+        return importlib.import_module("named_axis.treescope_view").adapter(self)
+
+    # Eager autograd.
+
+    def with_grad(self) -> Self:
+        """The same values as a new leaf, whose ``grad`` is filled by ``backward``.
+
+        >>> x = Tensor([1.0, 2.0], "i").with_grad()
+        >>> x.square().sum().backward()
+        >>> x.grad.to_list()
+        [2.0, 4.0]
+        """
+        shape = shape_of("with_grad", self)
+        if not jnp.issubdtype(self.dtype, jnp.inexact):
+            raise TypeError(f"with_grad needs floats, but got {self.dtype}. Use astype(float).")
+        autograd.require_eager("with_grad()", self._array)
+        return self._wrap(self._array, tuple(shape), autograd.new_leaf())
+
+    @property
+    def requires_grad(self) -> bool:
+        """Whether this is a leaf made by ``with_grad``, or was computed from one."""
+        return self._edge is not None
+
+    @property
+    def grad(self) -> Self | None:
+        """What ``backward`` has added up for a leaf. None before that, and for any other Tensor."""
+        leaf = None if self._edge is None else self._edge.leaf
+        if leaf is None or leaf.gradient is None:
+            return None
+        return self._wrap(leaf.gradient, self._names)
+
+    def zero_grad(self) -> None:
+        """Set ``grad`` back to None."""
+        if self._edge is not None and self._edge.leaf is not None:
+            self._edge.leaf.gradient = None
+
+    def backward(self, gradient: Tensor | None = None) -> None:
+        """Add this value's gradient to the ``grad`` of each leaf, and free the graph.
+
+        A Tensor with axes needs a ``gradient`` of its own shape to start from.
+        """
+        if self._edge is None:
+            raise ValueError(
+                "backward() needs a Tensor that was computed from one made by with_grad(). For "
+                "the parameters of a Flax module use nnx.grad, and under jit use na.grad."
+            )
+        if gradient is None:
+            self._only("backward")
+            start = jax.device_put(np.ones((), self.dtype))
+        else:
+            rule = "a Tensor and its gradient must match"
+            start = realign("backward", rule, gradient, self).astype(self.dtype).array
+        autograd.backward(self._edge, start)
 
     # Moving.
 
@@ -178,7 +251,11 @@ class Tensor(Named):
 
     def to(self, device: Placement) -> Self:
         """The values on another device: a JAX device, a sharding, or a string like ``"cpu"``."""
-        return self._wrap(jax.device_put(self.array, as_placement(device)), self._names)
+        array = jax.device_put(self._array, as_placement(device))
+        if self._edge is None:
+            return self._wrap(array, self._names)
+        autograd.require_eager("to()", array)
+        return self._wrap(array, self._names, autograd.track_move(self._edge, self._array))
 
     def block_until_ready(self) -> Self:
         """Wait until the values have been computed."""
@@ -190,8 +267,12 @@ class Tensor(Named):
         return self._wrap(lax.stop_gradient(self._array), self._names)
 
     def clone(self) -> Self:
-        """A copy in a buffer of its own, which survives if the original is donated."""
-        return apply(jnp.copy, self._names, self)
+        """A copy in its own buffer, which survives a donation. It shares the original's graph."""
+        if self._edge is None:
+            return apply(jnp.copy, self._names, self)
+        array = jnp.copy(self._array)
+        autograd.require_eager("clone()", array)
+        return self._wrap(array, self._names, self._edge)
 
     def tag(self, *names: Axes) -> Self:
         """Name the leading axes that a plain ``jax.vmap`` or ``lax.scan`` has added.

@@ -1,6 +1,14 @@
+import os
+
 import jax
 import pytest
 
+# Nearly all of the time goes on compiling tiny programs. These flags halve it, and leave XLA's
+# graph passes as they are. To test the machine code that users get, set XLA_FLAGS to nothing.
+QUICK = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+if jax.__version_info__ < (0, 11):
+    QUICK += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", QUICK)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 

@@ -3,6 +3,9 @@
 import jax
 from jax import export
 
+portable = jax.make_user_context(False)
+"""True while a network is recorded: ``jax.export`` refuses calls that XLA may change or remove."""
+
 
 def known_above(size: int, limit: int) -> bool:
     """Whether ``size > limit``. A size that ``jax.export`` leaves free counts as small."""

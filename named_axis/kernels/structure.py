@@ -5,6 +5,7 @@ import numpy as np
 from jax import Array, lax
 from jax.experimental.layout import Layout, with_layout_constraint
 
+from named_axis.kernels.lowering import portable
 from named_axis.kernels.precision import DType, cast_all, numeric, result_dtype, widen
 
 _NUMPY_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
@@ -31,6 +32,8 @@ def broadcast(x: Array, *, shape: tuple[int, ...]) -> Array:
 
 
 def with_layout(x: Array, *, major_to_minor: tuple[int, ...]) -> Array:
+    if portable.value:
+        return x
     # Without the barrier the layout can reach a program's output, which later ops then misread.
     constrained: Array = lax.optimization_barrier(with_layout_constraint(x, Layout(major_to_minor)))
     return constrained

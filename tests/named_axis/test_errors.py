@@ -134,7 +134,7 @@ STATIC = [
     (lambda x: convolve(x, WEIGHT, na.conv_transpose, output_padding=1), ValueError, "below"),
     (lambda x: convolve(x, WEIGHT, na.conv_transpose, padding=2), AxisError, "leaves nothing"),
     (lambda x: x.max_pool("embed", 2, padding=2), ValueError, "at most half"),
-    (lambda x: x.max_pool("embed", (2, 2)), AxisError, "a kernel for each"),
+    (lambda x: x.max_pool("embed", (2, 2)), AxisError, "one kernel for each"),
     (lambda x: x.max_pool("embed", 2.0), TypeError, "an int"),
     (lambda x: x.max_pool((), 2), AxisError, "one or more spatial axes"),
     (lambda x: x.avg_pool("embed", 2, divisor_override=0), ValueError, "not 0"),

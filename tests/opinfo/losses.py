@@ -148,7 +148,7 @@ def multilabel_margin_loss(x, target, **options):
     return averaged(losses.multi_label_margin_loss, x, target, "j", label_axis="label", **options)
 
 
-@translates("F.ctc_loss")
+@translates("F.ctc_loss", in_float64=True)
 def ctc_loss(x, target, input_lengths, target_lengths, **options):
     """The samples are normalised, so ``log_softmax`` changes only the gradient, to PyTorch's."""
     lengths = {

@@ -1,0 +1,135 @@
+"""The graph that eager ops on tracked Tensors leave behind, and the walk back through it."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+
+from named_axis.axes import CACHE_SIZE
+
+Pullback: TypeAlias = Callable[[dict[int, Any]], Sequence[Any]]
+"""From the gradients of the outputs that have one, by position, to those of the tracked inputs."""
+
+_clock = itertools.count()
+
+
+class Node:
+    """One op that has run. Every node is younger than the nodes of its inputs."""
+
+    __slots__ = ("born", "inputs", "pullback")
+
+    def __init__(self, pullback: Pullback | None, inputs: Sequence[Edge]) -> None:
+        self.born, self.pullback, self.inputs = next(_clock), pullback, inputs
+
+
+class Leaf(Node):
+    """Where gradients accumulate."""
+
+    __slots__ = ("gradient",)
+
+    def __init__(self, gradient: Any = None) -> None:
+        super().__init__(None, ())
+        self.gradient = gradient
+
+
+class Edge(NamedTuple):
+    """Where a tracked array came from."""
+
+    node: Node
+    output: int = 0
+    leaf: Leaf | None = None
+    """The node again, for the Tensor that shows its gradient; not for a renamed view of it."""
+
+
+def new_leaf(gradient: Any = None) -> Edge:
+    leaf = Leaf(gradient)
+    return Edge(leaf, 0, leaf)
+
+
+def would_drop(action: str) -> TypeError:
+    """The error for anything that would cut a tracked Tensor off from its graph."""
+    return TypeError(
+        f"{action} would lose the gradient of a Tensor that backward() is tracking. Use detach() "
+        "for its values alone, or differentiate with na.grad in place of with_grad()."
+    )
+
+
+def require_eager(action: str, *arrays: Any) -> None:
+    if any(isinstance(array, jax.core.Tracer) for array in arrays):
+        raise would_drop(f"{action} under jit, grad, vmap or another JAX transform")
+
+
+@lru_cache(CACHE_SIZE)
+def _compiled_vjp(function: Callable[..., Any], tracked: tuple[int, ...]) -> Callable[..., Any]:
+    """One dispatch for an op's backward pass. It recomputes what it needs of the forward one."""
+
+    def pullback(arrays: Sequence[Any], cotangents: dict[int, Any]) -> Any:
+        def used_outputs(*varied: Any) -> dict[int, Any]:
+            replaced = dict(zip(tracked, varied, strict=True))
+            outputs = jax.tree.leaves(function(*(replaced.get(i, a) for i, a in enumerate(arrays))))
+            return {position: outputs[position] for position in cotangents}
+
+        return jax.vjp(used_outputs, *(arrays[i] for i in tracked))[1](cotangents)
+
+    return jax.jit(pullback)
+
+
+def track(
+    function: Callable[..., Any], arrays: Sequence[Any], edges: dict[int, Edge], result: Any
+) -> list[Edge | None]:
+    """An edge for each float in ``result = function(*arrays)``. ``edges`` are the arrays' own."""
+    outputs = result if isinstance(result, tuple | list) else (result,)
+    live = [jnp.issubdtype(output.dtype, jnp.inexact) for output in outputs]
+    require_eager("An op", *itertools.compress(outputs, live))
+    node = Node(partial(_compiled_vjp(function, tuple(edges)), arrays), tuple(edges.values()))
+    return [Edge(node, position) if is_live else None for position, is_live in enumerate(live)]
+
+
+def track_move(edge: Edge, source: jax.Array) -> Edge:
+    """The edge of a copy of ``source`` on another device."""
+    sharding = source.sharding
+    return Edge(Node(lambda cotangents: [jax.device_put(cotangents[0], sharding)], (edge,)))
+
+
+def _ancestors(root: Node) -> list[Node]:
+    """The nodes that lead to ``root``, each before those that it was computed from."""
+    seen, pending = {root}, [root]
+    while pending:
+        node = pending.pop()
+        if node.pullback is None and not isinstance(node, Leaf):
+            raise ValueError(
+                "backward() reached ops that an earlier backward() has already run and freed. "
+                "Compute the loss again, or add the losses up and call backward() once."
+            )
+        fresh = {edge.node for edge in node.inputs} - seen
+        seen |= fresh
+        pending += fresh
+    return sorted(seen, key=lambda node: node.born, reverse=True)
+
+
+def backward(root: Edge, cotangent: Any) -> None:
+    """Add to the leaves' gradients, and free the graph. A failure changes nothing."""
+    nodes, totals = _ancestors(root.node), {}
+    arrived = {root.node: {root.output: cotangent}}
+    for node in nodes:
+        cotangents = arrived.pop(node)
+        if isinstance(node, Leaf):
+            totals[node] = _plus(node.gradient, cotangents[0])
+        elif node.pullback is not None:
+            for edge, share in zip(node.inputs, node.pullback(cotangents), strict=True):
+                so_far = arrived.setdefault(edge.node, {})
+                so_far[edge.output] = _plus(so_far.get(edge.output), share)
+    require_eager("backward()", *totals.values())
+    for leaf, total in totals.items():
+        leaf.gradient = total
+    for node in nodes:
+        node.pullback, node.inputs = None, ()
+
+
+def _plus(total: Any, share: Any) -> Any:
+    return share if total is None else total + share

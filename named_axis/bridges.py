@@ -1,0 +1,87 @@
+"""Handing a Tensor to matplotlib or xarray, which are imported only then."""
+
+import importlib
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from named_axis.axes import Names, as_names, minus, positions
+from named_axis.core import Named, shape_of
+from named_axis.display import values_of
+from named_axis.errors import AxisError
+from named_axis.summary import as_real
+
+
+def optional(op: str, module: str) -> ModuleType:
+    """Import an optional dependency, or say how to get it."""
+    package = module.split(".")[0]
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if error.name not in (package, module):
+            raise
+        raise ModuleNotFoundError(
+            f"{op} needs {package}: pip install {package}", name=package
+        ) from None
+
+
+def _host(op: str, x: Named) -> NDArray[Any]:
+    shape_of(op, x)
+    if isinstance(values := values_of(x), str):
+        raise TypeError(f"{op} needs values, but this Tensor has none to read: {values}.")
+    return values
+
+
+def to_xarray(x: Named) -> Any:
+    """A copy as an ``xarray.DataArray``, with the names as its dimensions."""
+    return optional("to_xarray", "xarray").DataArray(_host("to_xarray", x).copy(), dims=x.names)
+
+
+def _drawn(x: Named, order: Names) -> NDArray[Any]:
+    return as_real(_host("plot", x)).transpose(positions("plot", x.shape, order))
+
+
+def plot(
+    tensor: Named,
+    /,
+    x: str | Named | None = None,
+    y: str | None = None,
+    *,
+    ax: Any = None,
+    **options: Any,
+) -> Any:
+    """Draw one or two axes with matplotlib, and give its ``Axes``.
+
+    With ``x`` alone it draws lines along that axis, one for each position of the other; ``x`` may
+    also be a Tensor of coordinates. Otherwise two axes make a heat map. ``options`` go to ``plot``
+    or to ``imshow``. Complex values are drawn as magnitudes.
+    """
+    shape = shape_of("plot", tensor)
+    if len(shape) not in (1, 2):
+        raise AxisError(f"plot draws one or two axes, but got {shape}. Index or reduce the others.")
+    if isinstance(x, Named) and (x.ndim != 1 or y is not None or x.shape != shape.pick(*x.names)):
+        raise AxisError(f"plot needs x to be coordinates along one axis of {shape}, and no y.")
+    across = x.names[0] if isinstance(x, Named) else x
+    positions("plot", shape, as_names("plot", [name for name in (across, y) if name is not None]))
+    if y is not None and len(shape) == 1:
+        raise AxisError(f"plot got y={y!r} for {shape}. A single axis goes along x.")
+    across = across or minus(shape, [y or ""])[-1]
+    others = minus(shape, [across])
+    values = _drawn(tensor, (*others, across))
+    ax = ax or optional("plot", "matplotlib.pyplot").gca()
+    if others and (y is not None or x is None):
+        image = ax.imshow(values, **{"aspect": "auto", "interpolation": "nearest", **options})
+        ax.figure.colorbar(image, ax=ax)
+        ax.set_ylabel(others[0], parse_math=False)
+        ax.yaxis.get_major_locator().set_params(integer=True)
+    else:
+        coordinates = _drawn(x, x.names) if isinstance(x, Named) else np.arange(shape[across])
+        lines = ax.plot(coordinates, values.T, **options)
+        if others and 0 < len(lines) <= 12 and "label" not in options:
+            ax.legend(lines, range(len(lines)), title=others[0]).get_title().set_parse_math(False)
+    if not isinstance(x, Named) and ax.get_xscale() == "linear":
+        ax.locator_params("x", integer=True)
+    ax.set_xlabel(across, parse_math=False)
+    return ax

@@ -1,0 +1,152 @@
+"""Tracing a function once, into a ``Network``."""
+
+import inspect
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import export
+from jax.extend.core import InconclusiveDimensionOperation
+
+from named_axis import symbols
+from named_axis.axes import Axes, Names, as_names, minus
+from named_axis.errors import AxisError, did_you_mean, quoted
+from named_axis.leaves import Leaf, flatten_named
+from named_axis.network import Network, Trace
+from named_axis.network_format import Interface, Port, exporting, label, outline
+
+Function = Callable[..., Any]
+
+
+class _Flat:
+    """The arrays in some labelled pytrees, and the way back to the trees."""
+
+    def __init__(self, trees: dict[str, Any]) -> None:
+        roots = list(trees)
+        self._all, self._rebuild = flatten_named(tuple(trees.values()))
+        self.leaves = [leaf for leaf in self._all if leaf.value is not None]
+        labels = [[label(roots[p[0].idx], p[1:]) for p in leaf.paths] for leaf in self.leaves]
+        self.labels = [each[0] for each in labels]
+        positions = {key: i for i, each in enumerate(labels) for key in each}
+        if len(positions) < sum(map(len, labels)):
+            raise ValueError("record got two leaves with one label. Use keys without dots.")
+        self.outlines = {root: outline(root, tree, positions) for root, tree in trees.items()}
+
+    def rebuild(self, arrays: Sequence[Any]) -> Any:
+        given = iter(arrays)
+        return self._rebuild([None if leaf.value is None else next(given) for leaf in self._all])
+
+
+def record(f: Function, *example_args: Any, dynamic: Axes = ()) -> Network:
+    """Trace ``f`` once, checking every name and extent, and seal it as a ``Network``.
+
+    The arguments are pytrees of Tensors, arrays and numbers, Flax modules among them. The axes in
+    ``dynamic`` may have other extents when the network runs.
+
+    >>> def f(x):
+    ...     return x.square().symbol("squares").sum("i")
+    >>> run = na.record(f, Tensor([0.0], "i"), dynamic="i").run(Tensor([1.0, 2.0], "i"))
+    >>> run.output.item(), run.of("squares").to_list()
+    (5.0, [1.0, 4.0])
+    """
+    if not callable(f):
+        raise TypeError(f"record needs a function first, but got {type(f).__name__}.")
+    free = as_names("record", dynamic)
+    inputs = _Flat(dict(zip(_argument_names(f, len(example_args)), example_args, strict=True)))
+    payloads = list(map(_payload, inputs.labels, inputs.leaves))
+    specs = _specs(inputs.leaves, payloads, free)
+    traced, outputs = _traced(f, inputs, specs, free)
+    marked: dict[str, Port] = {}
+
+    def program(*arrays: Any) -> tuple[list[Any], list[Any]]:
+        found: symbols.Found = {}
+        results = symbols.evaluate(traced, arrays, found)
+        marked.update({name: _port(name, *each, free) for name, each in found.items()})
+        return results, [array for array, _ in found.values()]
+
+    def export_for(platforms: Sequence[str] | None) -> export.Exported:
+        with exporting():
+            return export.export(jax.jit(program), platforms=platforms)(*specs)
+
+    def ports(flat: _Flat, arrays: Sequence[Any]) -> list[Port]:
+        rows = zip(flat.labels, arrays, flat.leaves, strict=True)
+        return [_port(key, array, leaf.names, free) for key, array, leaf in rows]
+
+    exported, name = export_for(None), getattr(f, "__name__", type(f).__name__)
+    described = ports(inputs, specs), ports(outputs, traced.out_avals), list(marked.values())
+    interface = Interface(name, *described, inputs.outlines, outputs.outlines["output"])
+    arguments = dict(zip(inputs.outlines, inputs.rebuild(payloads), strict=True))
+    trace = Trace(export_for, arguments, lambda arrays: outputs.rebuild(arrays)[0])
+    return Network._of(interface, exported, payloads, trace)
+
+
+def _argument_names(f: Function, count: int) -> list[str]:
+    try:
+        parameters = list(inspect.signature(f).parameters.values())
+    except ValueError:  # Some built-in functions have no signature.
+        parameters = []
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return [names[i] if i < len(names) else f"args[{i}]" for i in range(count)]
+
+
+def _payload(key: str, leaf: Leaf) -> jax.Array:
+    """A copy, which outlives the donation of the original."""
+    if not isinstance(leaf.value, jax.Array | np.ndarray | np.generic | int | float | complex):
+        raise TypeError(
+            f"record needs Tensors, arrays or numbers, but {key} is {type(leaf.value).__name__}. "
+            "Bind it in a lambda instead."
+        )
+    return jnp.array(leaf.value)
+
+
+def _specs(leaves: list[Leaf], arrays: list[jax.Array], free: Names) -> list[jax.ShapeDtypeStruct]:
+    known = dict.fromkeys(name for leaf in leaves for name in leaf.names or ())
+    if unknown := minus(free, known):
+        raise AxisError(
+            f"record cannot leave {quoted(unknown)} free: the arguments have only the axes "
+            f"{tuple(known)}.{did_you_mean(unknown, known)}"
+        )
+    spelt = ", ".join(f"free{i}" for i in range(len(free)))
+    sizes = dict(zip(free, export.symbolic_shape(spelt), strict=True)) if free else {}
+    specs = []
+    for leaf, array in zip(leaves, arrays, strict=True):
+        names = _port("", array, leaf.names, ()).axis_names
+        shape = [sizes.get(name or "", n) for name, n in zip(names, array.shape, strict=False)]
+        specs.append(
+            jax.ShapeDtypeStruct(shape, array.dtype, weak_type=jax.typeof(array).weak_type)
+        )
+    return specs
+
+
+def _by_name(text: str, free: Names) -> str:
+    """JAX only takes identifiers for free extents, and an axis name may be any word."""
+    return re.sub(r"\bfree(\d+)\b", lambda m: dict(enumerate(free)).get(int(m[1]), m[0]), text)
+
+
+def _port(key: str, array: Any, names: Names | None, free: Names) -> Port:
+    extents = tuple(n if isinstance(n, int) else _by_name(str(n), free) for n in jnp.shape(array))
+    return Port(key, array.dtype.name, extents, names)
+
+
+def _traced(f: Function, inputs: _Flat, specs: list[Any], free: Names) -> tuple[Any, _Flat]:
+    seen = []
+
+    def on_arrays(*arrays: Any) -> list[Any]:
+        outputs = _Flat({"output": f(*inputs.rebuild(arrays))})
+        seen.append(outputs)
+        return [jnp.asarray(leaf.value) for leaf in outputs.leaves]
+
+    try:
+        with exporting():
+            return jax.make_jaxpr(on_arrays)(*specs), seen[0]
+    except AxisError as error:
+        error.args = (_by_name(str(error), free),)
+        raise
+    except InconclusiveDimensionOperation as error:
+        raise AxisError(
+            f"record cannot leave {quoted(free)} free, because an op needs to know an extent: "
+            f"{_by_name(str(error).splitlines()[0], free)} Take that axis out of dynamic=."
+        ) from error

@@ -1,0 +1,55 @@
+"""The few numbers that describe a large array, found on the host without copying it whole."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+_CHUNK = 2**20
+
+
+class Summary(NamedTuple):
+    """The least, mean and greatest of the finite values, if there are any, and the other counts."""
+
+    finite: tuple[Any, float, Any] | None
+    nans: int
+    infinities: int
+
+
+def as_real(values: NDArray[Any]) -> NDArray[Any]:
+    """Floats as float64 and complex numbers as magnitudes. Integers stay exact."""
+    if values.dtype.kind == "c":
+        return np.abs(values.astype(np.complex128))
+    return values if values.dtype.kind in "iu" else values.astype(np.float64)
+
+
+def summarise(values: NDArray[Any]) -> Summary:
+    flat, nans, parts = values.reshape(-1), 0, []
+    for start in range(0, flat.size, _CHUNK):
+        chunk = as_real(flat[start : start + _CHUNK])
+        nans += int(np.isnan(chunk).sum())
+        if (finite := chunk[np.isfinite(chunk)]).size:
+            # Dividing first keeps the sum of the largest floats finite.
+            parts.append((finite.min(), finite.max(), (finite / flat.size).sum(), finite.size))
+    if not parts:
+        return Summary(None, nans, flat.size - nans)
+    lows, highs, shares, counts = zip(*parts, strict=True)
+    mean = math.fsum(shares) * (flat.size / sum(counts))
+    return Summary((min(lows), mean, max(highs)), nans, flat.size - nans - sum(counts))
+
+
+def pooled(plane: NDArray[Any], limit: int) -> tuple[NDArray[Any], tuple[int, int]]:
+    """The means of blocks, at most ``limit`` along each side, and the size of a block.
+
+    A block that holds a NaN or an infinity shows it.
+    """
+    height, width = (math.ceil(extent / limit) for extent in plane.shape)
+    starts = np.arange(0, plane.shape[1], width)
+    widths = np.diff(starts, append=plane.shape[1])
+    rows = []
+    with np.errstate(invalid="ignore", over="ignore"):
+        for top in range(0, plane.shape[0], height):
+            band = as_real(plane[top : top + height]).mean(0)
+            rows.append(np.add.reduceat(band, starts) / widths)
+    return np.stack(rows), (height, width)

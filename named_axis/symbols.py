@@ -1,0 +1,94 @@
+"""Marking a value while a function is traced, and finding it again in the jaxpr."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from jax.ad_checkpoint import checkpoint_name
+from jax.extend import core
+from jax.extend.core import primitives
+
+from named_axis.axes import Names
+from named_axis.core import T, relabel, shape_of
+
+Found = dict[str, tuple[Any, Names]]
+"""The array and the axis names of each symbol."""
+
+_PREFIX = "named_axis.symbol "
+_CALLS = primitives.jit_p, primitives.closed_call_p, primitives.remat_p
+
+
+def symbol(x: T, name: str) -> T:
+    """Mark a value, so that a run of a recorded network can give it. The value is unchanged.
+
+    ``jax.checkpoint`` policies know it by the same name.
+    """
+    if not isinstance(name, str):
+        raise TypeError(f"symbol needs a string as its name, but got {type(name).__name__}.")
+    names = tuple(shape_of("symbol", x))
+    if x._edge is not None:
+        return relabel(x, names)
+    tagged = checkpoint_name(x.array, _PREFIX + json.dumps([name, *names]))
+    return x._wrap(checkpoint_name(tagged, name), names)
+
+
+def _mark(equation: Any) -> list[str] | None:
+    """The symbol's name and then its axes, if this equation is a mark."""
+    if equation.primitive is not primitives.name_p:
+        return None
+    tag = equation.params["name"]
+    return json.loads(tag.removeprefix(_PREFIX)) if str(tag).startswith(_PREFIX) else None
+
+
+def _first_inside(equation: Any) -> str | None:
+    """The name of a symbol somewhere within the functions that an equation calls."""
+    for jaxpr in core.jaxprs_in_params(equation.params):
+        for inner in jaxpr.eqns:
+            mark = _mark(inner)
+            if (name := mark[0] if mark else _first_inside(inner)) is not None:
+                return name
+    return None
+
+
+def evaluate(traced: Any, arrays: Sequence[Any], found: Found) -> list[Any]:
+    """The outputs of a jaxpr. The symbols on the way are added to ``found``."""
+    jaxpr = getattr(traced, "jaxpr", traced)
+    values = dict(zip(jaxpr.constvars, getattr(traced, "consts", ()), strict=True))
+    values.update(zip(jaxpr.invars, arrays, strict=True))
+
+    def read(atoms: Sequence[Any]) -> list[Any]:
+        return [atom.val if isinstance(atom, core.Literal) else values[atom] for atom in atoms]
+
+    for equation in jaxpr.eqns:
+        results = _step(equation, read(equation.invars), found)
+        values.update(zip(equation.outvars, results, strict=True))
+    return read(jaxpr.outvars)
+
+
+def _step(equation: Any, operands: list[Any], found: Found) -> list[Any]:
+    primitive, params = equation.primitive, equation.params
+    if mark := _mark(equation):
+        _add(found, mark[0], operands[0], tuple(mark[1:]))
+        return operands
+    # The backward pass of jax.checkpoint only repeats the symbols of its forward pass.
+    if not params.get("differentiated") and (name := _first_inside(equation)) is not None:
+        if primitive not in _CALLS:
+            raise ValueError(
+                f"record found the symbol {name!r} inside {primitive.name}. In a loop, a branch or "
+                "a custom derivative it has no single value: return it, and mark it outside."
+            )
+        return evaluate(params.get("jaxpr", params.get("call_jaxpr")), operands, found)
+    with equation.ctx.manager:
+        result = primitive.bind(*operands, **primitive.get_bind_params(params))
+    return list(result) if primitive.multiple_results else [result]
+
+
+def _add(found: Found, name: str, array: Any, names: Names) -> None:
+    if name in found:
+        raise ValueError(f"record found the symbol {name!r} twice. Give each value its own name.")
+    if len(getattr(array, "shape", ())) != len(names):
+        raise ValueError(
+            f"record found the symbol {name!r} inside vmap, where one of its axes has no name. "
+            "Return it, and mark it outside."
+        )
+    found[name] = array, names

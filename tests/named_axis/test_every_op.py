@@ -1,0 +1,64 @@
+"""Eager autograd, adjoints and recording work for every op and loss in the public API."""
+
+import jax
+import numpy as np
+import pytest
+
+import named_axis as na
+from named_axis.testing import assert_close
+from tests.losses import recipes as losses
+from tests.named_axis import recipes as ops
+from tests.properties import BATCH, floats, of_floats
+
+RECIPES = [*ops.RECIPES, *losses.RECIPES]
+
+
+def has_gradient(recipe):
+    operands = recipe.example()
+    return bool(floats(operands) and floats(jax.eval_shape(recipe, *operands)))
+
+
+def weights(y):
+    return na.Tensor(np.random.default_rng(0).uniform(0.5, 1.5, y._array.shape), y.names, y.dtype)
+
+
+@pytest.mark.parametrize("recipe", RECIPES, ids=repr)
+def test_backward_agrees_with_grad(recipe):
+    operands = recipe.example()
+    f, inputs = of_floats(recipe, operands), floats(operands)
+    leaves = [x.with_grad() for x in inputs]
+    if not has_gradient(recipe):
+        assert not any(y.requires_grad for y in f(*leaves))
+        return
+
+    def loss(xs):
+        return sum((y * weights(y)).sum() for y in f(*xs))
+
+    loss(leaves).backward()
+    found = [na.zeros_like(x) if x.grad is None else x.grad for x in leaves]
+    assert_close(found, jax.jit(na.grad(loss))(inputs), rtol=1e-5, atol=1e-5)
+
+
+def test_exactly_the_ops_with_a_gradient_have_an_adjoint():
+    differentiable = {recipe.op for recipe in RECIPES if has_gradient(recipe)}
+    for name, op in (ops.OPS | losses.LOSSES).items():
+        assert (na.derive(name) is not None) == (op in differentiable), name
+
+
+@pytest.mark.parametrize("recipe", RECIPES, ids=repr)
+def test_it_lowers_for_cuda_and_tpu_with_its_gradient(recipe, tmp_path):
+    network = na.record(lambda *xs: jax.tree.leaves(recipe(*xs)), *recipe.example())
+    network.save(tmp_path / "op", platforms=("cuda", "tpu"))
+    saved = na.Network.load(tmp_path / "op")._exported
+    assert saved.platforms == ("cuda", "tpu")
+    assert saved.has_vjp()
+
+
+def _passes_a_batch_through(recipe):
+    return BATCH in recipe.inputs[0].shape and "extra_axis" not in recipe.exemptions
+
+
+@pytest.mark.parametrize("recipe", list(filter(_passes_a_batch_through, RECIPES)), ids=repr)
+def test_an_axis_that_passes_through_may_be_dynamic(recipe):
+    network = na.record(recipe, *recipe.example(), dynamic=BATCH)
+    assert "batch=any" in network.describe().split("outputs:")[1]

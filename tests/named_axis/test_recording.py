@@ -1,0 +1,200 @@
+"""``record``, and the networks that it makes."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+
+import named_axis as na
+from named_axis import AxisError, nn
+from named_axis.testing import assert_close
+from tests.helpers import ROOT, close, python, rand, t
+
+PARAMS, X = {"w": rand(0, embed=3, hidden=3), "b": rand(1, hidden=3)}, rand(2, batch=3, embed=3)
+
+
+def model(params, x):
+    hidden = (x @ params["w"] + params["b"]).tanh().symbol("hidden")
+    return hidden.sum("hidden"), {"flat": hidden.merge(("batch", "hidden"), "all")}
+
+
+def by_hand(x, params=PARAMS):
+    return np.tanh(x.to_numpy("batch", "embed") @ params["w"].to_numpy() + params["b"].to_numpy())
+
+
+@pytest.fixture(scope="module", params=["recorded", "loaded"])
+def network(request, tmp_path_factory):
+    recorded, path = (
+        na.record(model, PARAMS, X, dynamic="batch"),
+        tmp_path_factory.mktemp("n") / "n",
+    )
+    recorded.save(path)
+    return recorded if request.param == "recorded" else na.Network.load(path)
+
+
+def test_describe(network):
+    assert network.describe().splitlines() == [
+        "Network model",
+        "inputs:",
+        "  params.b: (hidden=3) float32",
+        "  params.w: (embed=3, hidden=3) float32",
+        "  x: (batch=any, embed=3) float32",
+        "symbols:",
+        "  hidden: (batch=any, hidden=3) float32",
+        "outputs:",
+        "  output.0: (batch=any) float32",
+        "  output.1.flat: (all=3*batch) float32",
+    ]
+    assert "stablehlo.tanh" in network.stablehlo()
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_a_run_takes_any_order_and_any_dynamic_extent(network, batch, run):
+    x = rand(5, embed=3, batch=batch)
+    result = run(network.run, PARAMS, x)
+    close(result.of("hidden"), by_hand(x), "batch hidden")
+    close(result.output[0], by_hand(x).sum(1))
+    close(result.output[1]["flat"], by_hand(x).ravel())
+
+
+def test_payloads_are_the_defaults(network):
+    assert_close(network.payload("params"), PARAMS)
+    assert_close(network.payload("params.w"), PARAMS["w"])
+    close(network.run(x=X * 2).of("hidden"), by_hand(X * 2))
+
+
+def test_a_run_has_a_gradient(network):
+    gradient = na.grad(lambda params: network.run(params, X).output[0].sum())(PARAMS)
+    close(gradient["b"], (1 - by_hand(X) ** 2).sum(0))
+
+
+REFUSED = [
+    (lambda n: n.run(x=rand(batch=2, embd=3)), AxisError, "Did you mean 'embed'"),
+    (lambda n: n.run(x=rand(batch=2, embed=4)), AxisError, "embed=3.*embed=4.*dynamic="),
+    (lambda n: n.run(x=rand(batch=0, embed=3)), AxisError, "cannot be empty"),
+    (lambda n: n.run(x=X.array), AxisError, r"needs x to be \(batch=any, embed=3\)"),
+    (lambda n: n.run(x=X.astype(int)), TypeError, "astype"),
+    (lambda n: n.run({"w": PARAMS["w"]}), TypeError, "Missing: 'params.b'"),
+    (lambda n: n.run(PARAMS, X, X), TypeError, "'params', 'x'"),
+    (lambda n: n.run().of("hiden"), ValueError, "Did you mean 'hidden'"),
+    (lambda n: n.payload("hidden"), ValueError, "no input 'hidden'"),
+    (lambda n: n.save("never", platforms=["gpu"]), ValueError, "'cuda'"),
+]
+
+
+@pytest.mark.parametrize(("call", "error", "message"), REFUSED)
+def test_bad_input_is_refused(network, call, error, message):
+    with pytest.raises(error, match=message):
+        call(network)
+
+
+def test_shapes_are_checked_when_recording():
+    with pytest.raises(AxisError, match=r"\(batch=batch, embed=3\).*\(hidden=3\)"):
+        na.record(na.add, X, PARAMS["b"], dynamic="batch")
+    with pytest.raises(AxisError, match="Did you mean 'batch'"):
+        na.record(na.relu, X, dynamic="bach")
+    with pytest.raises(AxisError, match="one extent for 'batch'"):
+        na.record(na.add, X, X, dynamic="batch").run(rand(batch=2, embed=3))
+
+
+def test_the_function_is_traced_once_and_sealed(tmp_path):
+    scales = [2.0]
+    network = na.record(lambda x, shift: x * scales.pop() + shift, t([1.0]), 1.0)
+    network.save(tmp_path / "n", platforms=("cpu", "tpu"))
+    close(network.run(t([3.0]), 2).output, [8])
+    close(na.Network.load(tmp_path / "n").run().output, [3])
+
+
+def test_gradients_are_recorded_to_second_order():
+    def f(x):
+        return (x.clamp(0, 9).square().symbol("square") * x).sum()
+
+    run = na.record(na.grad(lambda x: na.grad(f)(x).sum()), t([0.0, 0.0])).run(t([1.0, 2.0]))
+    close(run.output, [6, 12])
+    close(run.of("square"), [1, 4])
+
+
+@pytest.mark.parametrize("wrap", [jax.jit, jax.checkpoint])
+def test_symbols_are_found_inside_cached_calls(wrap):
+    inner = wrap(lambda x: x.exp().symbol("inner").sum())
+    inner(t([0.0]))
+    for f in (inner, na.grad(inner)):
+        close(na.record(f, t([0.0])).run().of("inner"), [1])
+
+
+@pytest.mark.parametrize(
+    ("f", "message"),
+    [
+        (lambda x: na.scan(lambda c, x: (c, x.symbol("s")), "batch")(0, x), "'s' inside scan"),
+        (na.vmap(lambda x: x.symbol("s"), "batch"), "'s' inside vmap"),
+        (lambda x: x.symbol("s") + x.exp().symbol("s"), "'s' twice"),
+    ],
+)
+def test_a_symbol_without_one_value_is_refused(f, message):
+    with pytest.raises(ValueError, match=message):
+        na.record(f, X)
+
+
+def test_a_layout_hint_is_dropped_even_from_a_cached_call():
+    f = jax.jit(lambda x: x.with_layout(("embed", "batch")) * 2)
+    f(X)
+    close(na.record(f, X).run().output, X.to_numpy() * 2)
+
+
+def test_a_module_is_an_argument(tmp_path):
+    layer = nnx.Sequential(
+        nn.Linear({"embed": 3}, {"c": 2}, rngs=nnx.Rngs(0)), nn.BatchNorm({"c": 2})
+    )
+    layer.eval()
+    network = na.record(lambda model, x: model(x), layer, X)
+    network.save(tmp_path / "n")
+    loaded = na.Network.load(tmp_path / "n")
+    for each, given in ((network, layer), (loaded, layer), (loaded, loaded.payload("model"))):
+        assert_close(each.run(given, X * 2).output, layer(X * 2))
+    layer.train()
+    with pytest.raises(TypeError, match="record it again"):
+        network.run(layer, X)
+
+
+def test_a_loop_without_a_gradient_is_saved_without_one(tmp_path):
+    na.record(lambda x: na.while_loop(lambda x: x.sum() < 9, lambda x: x * 2, x), t([1.0])).save(
+        tmp_path / "n"
+    )
+    close(na.Network.load(tmp_path / "n").run().output, [16])
+
+
+def test_it_runs_in_a_fresh_process_without_the_source(network, tmp_path):
+    network.save(tmp_path / "saved")
+    assert b".py" not in (tmp_path / "saved").read_bytes()
+    code = "import named_axis as na; print(na.Network.load('saved').run().output[0].sum().item())"
+    assert float(python("-c", code, cwd=tmp_path).stdout) == pytest.approx(by_hand(X).sum(), 1e-5)
+
+
+def test_a_version_1_file_loads():
+    network = na.Network.load(ROOT / "tests" / "data" / "network-version1.safetensors")
+    x = rand(7, batch=5, embed=3)
+    close(network.run(x=x).of("hidden"), by_hand(x))
+    gradient = na.grad(lambda params: network.run(params, x).output[0].sum())(PARAMS)
+    close(gradient["b"], (1 - by_hand(x) ** 2).sum(0), rtol=1e-4)
+
+
+def test_a_network_for_other_platforms_says_so(tmp_path):
+    na.record(na.relu, X).save(tmp_path / "n", platforms="tpu")
+    with pytest.raises(ValueError, match="saved for 'tpu'"):
+        na.Network.load(tmp_path / "n").run()
+
+
+def test_a_bad_file_is_named_with_the_cause(network, tmp_path):
+    path = tmp_path / "bad"
+    network.save(path)
+    whole, contents = path.read_bytes(), na.load(path)
+    for damage, cause in [
+        (lambda: path.write_bytes(whole[:-9]), "truncated"),
+        (lambda: na.save(path, {"x": jnp.ones(2)}), "no network"),
+        (lambda: na.save(path, contents | {"named_axis.network": 2}), "newer"),
+        (lambda: na.save(path, contents | {"program": contents["program"][::-1]}), "checksum"),
+    ]:
+        damage()
+        with pytest.raises(ValueError, match=f"bad'.*{cause}"):
+            na.Network.load(path)
