@@ -51,13 +51,14 @@ def report(label, ratio, target=None, detail=""):
 def compare(title, ours, peers, targets=None, *, rounds=ROUNDS, check=agree):
     """Time ``ours()`` beside each of ``peers``; give our seconds and the ratio to each.
 
-    ``check(ours(), peer())`` has to pass first.
+    ``check(ours(), peer())`` has to pass first. It is None if the caller has checked them.
     """
     calls = {"ours": ours, **peers}
-    expected = ours()
-    for peer in peers.values():
-        check(expected, peer())
-    del expected
+    if check is not None:
+        expected = ours()
+        for peer in peers.values():
+            check(expected, peer())
+        del expected
     repeats = {}
     for name, call in calls.items():
         _seconds(call, 1)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 import named_axis as na
-from benchmarks import _transformer
+from benchmarks import _functional
 from benchmarks.harness import agree, compare, normal, report
 
 
@@ -52,9 +52,9 @@ def eager():
 
 
 def tracing():
-    named = _transformer.inputs(layers=12)
-    plain = _transformer.positional(named)
-    agree(jax.jit(_transformer.named_loss)(*named), jax.jit(_transformer.jax_loss)(*plain))
+    named = _functional.inputs(layers=12)
+    plain = _functional.positional(named)
+    agree(jax.jit(_functional.named_loss)(*named), jax.jit(_functional.jax_loss)(*plain))
 
     def lower(transform, loss, args, cold):
         if cold:
@@ -65,8 +65,8 @@ def tracing():
         for cold in (False, True):
             compare(
                 f"Trace and lower 12 layers, {title}, {'cold' if cold else 'warm'} caches",
-                lambda t=transform, c=cold: lower(t, _transformer.named_loss, named, c),
-                {"jnp": lambda t=transform, c=cold: lower(t, _transformer.jax_loss, plain, c)},
+                lambda t=transform, c=cold: lower(t, _functional.named_loss, named, c),
+                {"jnp": lambda t=transform, c=cold: lower(t, _functional.jax_loss, plain, c)},
                 {"jnp": 1.3},
                 rounds=7,
             )

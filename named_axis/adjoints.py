@@ -21,6 +21,8 @@ from named_axis.trees import realign
 Function = Callable[..., Any]
 
 _OPS: dict[str, Function] = {
+    "astype": Tensor.astype,
+    "clone": Tensor.clone,
     **{op.__name__: op for op in (attention, broadcast_tensors, concat, einsum, stack, where)},
     **{
         name: method
@@ -49,7 +51,9 @@ def derive(op: str | Function) -> Function | None:
     """
     if not isinstance(op, str) and not callable(op):
         raise TypeError(f"derive needs an op or its name, but got {type(op).__name__}.")
-    function = _look_up(op.removeprefix("tensor.")) if isinstance(op, str) else op
+    function = (
+        _look_up(op.removeprefix("tensor.").removeprefix("losses.")) if isinstance(op, str) else op
+    )
     if function is None:
         return None
     name = getattr(function, "__name__", "function")
@@ -95,14 +99,21 @@ def _pull_back(
     given, fixed = dict(call.arguments), _STATISTICS.get(function, ())
     varied = [name for name in given if name not in fixed and _floats(given[name])]
 
-    def run(*floats: list[Any]) -> list[Any]:
+    def run(*floats: list[Any]) -> tuple[list[Any], Any]:
         for name, each in zip(varied, floats, strict=True):
             call.arguments[name] = _with_floats(given[name], each, keep_others=True)
-        return _floats(function(*call.args, **call.kwargs))
+        result = function(*call.args, **call.kwargs)
+        return _floats(result), result
 
-    outputs, pullback = jax.vjp(run, *(_floats(given[name]) for name in varied))
+    outputs, pullback, result = jax.vjp(
+        run, *(_floats(given[name]) for name in varied), has_aux=True
+    )
     if not varied or not outputs:
         raise TypeError(f"{op} needs float Tensors, both among the arguments and in the result.")
+    if isinstance(result, dict) and isinstance(grad_out, dict):
+        wanted = {key for key in result if _floats(result[key])}
+        if set(grad_out) != wanted:
+            raise TypeError(f"{op} needs grad_out to have the keys {sorted(wanted)}.")
     cotangents = jax.tree.leaves(grad_out, is_leaf=is_named)
     if len(cotangents) != len(outputs):
         raise TypeError(

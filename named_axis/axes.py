@@ -177,7 +177,7 @@ def _pairs(op: str, shape: Any) -> list[tuple[str, int]]:
             return pairs
     raise TypeError(
         f"{op} needs a shape with names and extents, such as {{'batch': 8}} or "
-        f"[Axis('batch').of(8)], but got a {type(shape).__name__} that lacks one or the other."
+        f"[Axis('batch').of(8)], but got {type(shape).__name__}, which lacks one or the other."
     )
 
 
@@ -303,11 +303,11 @@ def widest(op: str, *shapes: Shape, ignoring: Collection[str] = ()) -> Shape:
     return lead
 
 
-def require_within(op: str, role: str, shape: Shape, within: Shape) -> None:
+def require_within(op: str, role: str, shape: Shape, within: Shape, fix: str = "") -> None:
     """Check that the operand called ``role`` has only axes of ``within``, at the same extents."""
     extra = minus(shape, within)
     if extra:
-        hint = did_you_mean(extra, minus(within, shape)) or " Remove or rename() it."
+        hint = did_you_mean(extra, minus(within, shape)) or f" Remove or rename() it.{fix}"
         raise AxisError(
             f"{op} got {role} of shape {shape}, which may only have axes of {within}, "
             f"and so not {quoted(extra)}.{hint}"

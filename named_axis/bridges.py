@@ -61,8 +61,10 @@ def plot(
     shape = shape_of("plot", tensor)
     if len(shape) not in (1, 2):
         raise AxisError(f"plot draws one or two axes, but got {shape}. Index or reduce the others.")
-    if isinstance(x, Named) and (x.ndim != 1 or y is not None or x.shape != shape.pick(*x.names)):
+    if isinstance(x, Named) and (x.ndim != 1 or y is not None or x.shape.items() - shape.items()):
         raise AxisError(f"plot needs x to be coordinates along one axis of {shape}, and no y.")
+    if not isinstance(x, str | Named | None):
+        raise TypeError(f"plot needs x to be an axis name or a Tensor, not {type(x).__name__}.")
     across = x.names[0] if isinstance(x, Named) else x
     positions("plot", shape, as_names("plot", [name for name in (across, y) if name is not None]))
     if y is not None and len(shape) == 1:

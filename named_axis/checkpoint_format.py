@@ -20,7 +20,7 @@ PYTHON_TYPES = (type(None), bool, int, float, complex, str)
 # A string or int key, ``[i]`` for a position in a sequence, or ``{"repr": ...}`` for another key.
 Step: TypeAlias = str | int | list[int] | dict[str, str]
 
-_VERSION_KEY = "named_axis.version"
+VERSION_KEY = "named_axis.version"
 _INDEX_KEY = "named_axis.index"
 _PLAIN_STEP = re.compile(r"(?!__metadata__$)[A-Za-z_][\w.-]*", re.ASCII)
 # What safetensors can both write from NumPy and read back. Any other dtype is stored as bytes.
@@ -84,7 +84,7 @@ def describe(op: str, leaf: Leaf) -> Entry:
     if type(value) in PYTHON_TYPES:
         return replace(entry, value=value)
     if isinstance(value, jax.core.Tracer):
-        raise TypeError(f"{op} got a traced value at {entry.keys[0]}. Call it outside of jit.")
+        raise TypeError(f"{op} got a traced value at {entry.keys[0]!r}. Call it outside of jit.")
     if isinstance(value, jax.Array | jax.ShapeDtypeStruct):
         kind = "weak" if getattr(value, "weak_type", False) and not value.shape else "jax"
         if jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
@@ -134,19 +134,19 @@ def read_array(reader: Any, entry: Entry) -> NDArray[Any]:
 def as_metadata(entries: list[Entry]) -> dict[str, str]:
     """The safetensors metadata of a checkpoint."""
     index = json.dumps([asdict(entry) for entry in entries], separators=(",", ":"))
-    return {_VERSION_KEY: str(VERSION), _INDEX_KEY: index}
+    return {VERSION_KEY: str(VERSION), _INDEX_KEY: index}
 
 
 def read_index(reader: Any, path: str) -> list[Entry]:
     """The entries of an open checkpoint, after checking them against its arrays."""
     cannot = f"load cannot read {path!r}"
     metadata = reader.metadata() or {}
-    if _VERSION_KEY not in metadata:
+    if VERSION_KEY not in metadata:
         raise ValueError(
             f"{cannot}: it is a safetensors file that na.save did not write, so it has no axis "
             "names. For PyTorch weights, use nn.load_torch_state_dict."
         )
-    version = metadata[_VERSION_KEY]
+    version = metadata[VERSION_KEY]
     if version.isdecimal() and int(version) > VERSION:
         raise ValueError(
             f"{cannot}: its format, version {version}, is newer than the version {VERSION} that "

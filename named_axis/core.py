@@ -71,7 +71,7 @@ class Named:
     def array(self) -> jax.Array:
         """The underlying array, with its axes in stored order."""
         if self._edge is not None:
-            raise autograd.would_drop("Taking the array, as jit and the tree functions do,")
+            raise autograd.would_drop("Taking the array, as transforms and pytrees do,")
         array: jax.Array = self._array
         return array
 
@@ -99,7 +99,8 @@ class Named:
     @property
     def size(self) -> int:
         """The number of elements."""
-        return int(math.prod(self._array.shape))
+        size: int = math.prod(self._array.shape)
+        return size
 
     def extent(self, axis: str) -> int:
         """The extent of one axis."""
@@ -117,12 +118,16 @@ def is_named(value: object) -> bool:
 # Reading operands.
 
 
+def _fix_for(x: object) -> str:
+    return (
+        "Use its .tensor." if hasattr(type(x), "tensor") else "Make one with Tensor(data, names)."
+    )
+
+
 def signature_of(op: str, x: object) -> Signature:
     """The names and extents of an operand that has to be a Tensor."""
     if not isinstance(x, Named):
-        raise TypeError(
-            f"{op} needs a Tensor, but got {type(x).__name__}. Make one with Tensor(data, names)."
-        )
+        raise TypeError(f"{op} needs a Tensor, but got {type(x).__name__}. {_fix_for(x)}")
     try:
         return x._names, x._array.shape
     except AttributeError:
@@ -162,7 +167,7 @@ def _operand_signature(op: str, x: object) -> Signature | None:
             f"{op} got an array of shape {x.shape} whose axes have no names, and only a scalar "
             "can do without. Name them with Tensor(array, names)."
         )
-    fix = "For several axes, pass a tuple." if isinstance(x, str) else "Use Tensor(data, names)."
+    fix = "For several axes, pass a tuple." if isinstance(x, str) else _fix_for(x)
     raise TypeError(f"{op} needs a Tensor or a scalar, but got {type(x).__name__}. {fix}")
 
 

@@ -112,7 +112,10 @@ class Network:
         interface, names = self._interface, list(self._interface.arguments)
         given = dict(zip(names, args, strict=False))
         if len(args) > len(names) or any(key in given or key not in names for key in kwargs):
-            raise TypeError(f"{_RUN} takes each of the arguments ({quoted(names)}) at most once.")
+            raise TypeError(
+                f"{_RUN} takes each of ({quoted(names)}) at most once, but got {len(args)} by "
+                f"position and ({quoted(kwargs)}) by name."
+            )
         arrays = list(self._payloads)
         for name, tree in (given | kwargs).items():
             for position, leaf in self._matched(name, tree):

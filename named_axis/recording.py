@@ -121,7 +121,7 @@ def _specs(leaves: list[Leaf], arrays: list[jax.Array], free: Names) -> list[jax
     return specs
 
 
-def _by_name(text: str, free: Names) -> str:
+def _by_name(text: str, free: Sequence[str]) -> str:
     """JAX only takes identifiers for free extents, and an axis name may be any word."""
     return re.sub(r"\bfree(\d+)\b", lambda m: dict(enumerate(free)).get(int(m[1]), m[0]), text)
 
@@ -135,7 +135,11 @@ def _traced(f: Function, inputs: _Flat, specs: list[Any], free: Names) -> tuple[
     seen = []
 
     def on_arrays(*arrays: Any) -> list[Any]:
-        outputs = _Flat({"output": f(*inputs.rebuild(arrays))})
+        # Flax lets a module change only within the trace that made it, so f is a copy.
+        leaves, rebuild = flatten_named(f)
+        outputs = _Flat(
+            {"output": rebuild([leaf.value for leaf in leaves])(*inputs.rebuild(arrays))}
+        )
         seen.append(outputs)
         return [jnp.asarray(leaf.value) for leaf in outputs.leaves]
 
@@ -143,10 +147,13 @@ def _traced(f: Function, inputs: _Flat, specs: list[Any], free: Names) -> tuple[
         with exporting():
             return jax.make_jaxpr(on_arrays)(*specs), seen[0]
     except AxisError as error:
-        error.args = (_by_name(str(error), free),)
+        error.args = (_by_name(str(error), [f"any {name}" for name in free]),)
         raise
-    except InconclusiveDimensionOperation as error:
+    except (InconclusiveDimensionOperation, TypeError, ValueError) as error:
+        cause = str(error).partition("\n")[0]
+        if not re.search(r"_DimExpr|\bfree\d", cause):
+            raise
         raise AxisError(
-            f"record cannot leave {quoted(free)} free, because an op needs to know an extent: "
-            f"{_by_name(str(error).splitlines()[0], free)} Take that axis out of dynamic=."
+            f"record cannot leave {quoted(free)} free, because something needs to know an extent. "
+            f"Take that axis out of dynamic=. JAX says: {_by_name(cause, free)}"
         ) from error

@@ -36,6 +36,11 @@ class Semiring:
     name: str | None = None
 
     def __post_init__(self) -> None:
+        for name in ("zero", "one"):
+            if isinstance(value := getattr(self, name), Array) and not value.ndim:
+                object.__setattr__(self, name, value.item())
+        if isinstance(self.add, np.ufunc) or isinstance(self.mul, np.ufunc):
+            raise TypeError("Semiring needs functions of JAX arrays: jnp.maximum, not np.maximum.")
         numbers = all(isinstance(each, int | float | np.generic) for each in (self.zero, self.one))
         if not (callable(self.add) and callable(self.mul) and numbers):
             raise TypeError("Semiring needs two functions, add and mul, then two numbers.")

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from named_axis import autograd, bridges, card, display, symbols
 from named_axis.axes import Axes, as_names, as_shape, distinct, minus, positions, union
+from named_axis.checks import require_real
 from named_axis.conversion import Placement, as_array, as_placement
 from named_axis.core import Kernel, Named, Operand, apply, elementwise, relabel, shape_of
 from named_axis.errors import AxisError
@@ -163,6 +164,9 @@ class Tensor(Named):
     def __iter__(self) -> NoReturn:
         raise TypeError("A Tensor has no first axis to iterate over. Use unstack(axis).")
 
+    def __copy__(self) -> Self:
+        return self._wrap(self._array, self._names, self._edge)
+
     def __getstate__(self) -> dict[str, Any]:
         if self._edge is not None and self._edge.leaf is not None:
             return {"array": self._array, "names": self._names, "grad": self._edge.leaf.gradient}
@@ -236,7 +240,12 @@ class Tensor(Named):
                 "the parameters of a Flax module use nnx.grad, and under jit use na.grad."
             )
         if gradient is None:
-            self._only("backward")
+            if self.shape:
+                raise AxisError(
+                    f"backward needs a single value, but got the shape {self.shape}. Reduce it "
+                    "with sum() or mean(), or pass a gradient of that shape."
+                )
+            require_real("backward", self)
             start = jax.device_put(np.ones((), self.dtype))
         else:
             rule = "a Tensor and its gradient must match"

@@ -8,11 +8,11 @@ from flax import nnx
 from jax.typing import DTypeLike
 
 from named_axis.axes import Names, Shape, ShapeLike, as_name, as_shape, positions
-from named_axis.checks import as_flag, as_int, as_mask
+from named_axis.checks import as_flag, as_int
 from named_axis.core import Operand, operand_shape
 from named_axis.creation import arange
 from named_axis.errors import AxisError
-from named_axis.ops.attention import attention
+from named_axis.ops.attention import attention, with_mask
 from named_axis.ops.masks import where
 from named_axis.ops.structure import broadcast_tensors
 from named_axis.tensor import Tensor
@@ -127,6 +127,14 @@ class MultiheadAttention(Layer):
         if weights is not None:
             weights = stored_as(op, weights, joined(op, packed, as_inputs(self.shape, packed)))
         biases = None if biases is None else stored_as(op, biases, packed)
+        if weights is not None and xs[0] is xs[1] is xs[2]:  # One product serves all three.
+            renamed = (
+                unused(role, (*xs[0].names, *names.values())),
+                *map(names.__getitem__, self._split[0]),
+            )
+            return list(
+                project(op, xs[0], weights, biases, tuple(self.shape), renamed).unstack(renamed[0])
+            )
         projected = []
         for i, (x, outputs, inputs) in enumerate(zip(xs, self._split, self._inputs, strict=True)):
             if weights is None:
@@ -184,19 +192,23 @@ class MultiheadAttention(Layer):
         """``k`` is ``q`` by default, and ``v`` is ``k``. True in ``mask`` keeps a key.
 
         On a mask or a bias, ``axis`` means the keys, unless ``key_axis`` gives those a name of
-        their own. With a ``cache``, the queries follow the positions in it, and see them too.
+        their own. With a ``cache``, the queries follow the positions in it, and see them too;
+        the keys of a mask or a bias then span the cache's whole room.
         """
         op, axis = self._op, self.axis
         key_axis = axis if key_axis is None else as_name(op, key_axis)
+        is_self = k is None or k is q
         k = q if k is None else k
         xs = tuple(map(self._input, (q, k, k if v is None else v), self._inputs))
+        xs = xs[:1] * 3 if is_self and (v is None or v is q) else xs
         positions(op, xs[0].shape, (axis,))
         rests = (x.shape.without(*shape) for x, shape in zip(xs, self._inputs, strict=True))
         names = self._local_names(*map(tuple, rests))
         q, k, v = self._projected(xs, names)
         k, v = (x.rename(key_axis, axis) if key_axis in x.names else x for x in (k, v))
         positions(op, k.shape, (axis,))
-        mask, bias = (self._by_group(x, names) for x in (as_mask(op, mask), bias))
+        q, mask = with_mask(op, q, mask)
+        mask, bias = (self._by_group(x, names) for x in (mask, bias))
         if cache is not None:
             if offset is not None:
                 raise ValueError(f"{op} takes its offset from the cache. Leave offset= out.")

@@ -6,80 +6,121 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
+from named_axis.kernels.activations import relu
+from named_axis.kernels.contraction import matrix_product
 from named_axis.kernels.precision import cast_all, result_dtype, working_dtype
 
 State = tuple[Array, ...]
 """The hidden state, then any other, each as ``(batch, width)``."""
 
-Cell = Callable[[Array, Array, State], State]
-"""The next state, from the gates' shares of the input and of the hidden state, and the state."""
+Gates = tuple[Array, ...]
 
 
-def tanh_cell(driven: Array, fed_back: Array, state: State) -> State:
-    return (jnp.tanh(driven + fed_back),)
+class Cell(NamedTuple):
+    """A step in two halves. The gates between them are all that the backward pass keeps."""
+
+    gates: Callable[[Array, Array], Gates]
+    """From the input's share and the hidden state's share of the gates."""
+    pull_back: Callable[[Gates, Gates], Gates]
+    """From the gates and their gradient, the gradients of the two shares, or one for both."""
+    update: Callable[[Gates, State], State]
 
 
-def relu_cell(driven: Array, fed_back: Array, state: State) -> State:
-    return (jax.nn.relu(driven + fed_back),)
+def _lstm_scale(gates: Array) -> Any:
+    """A sigmoid is ``(tanh(x / 2) + 1) / 2``, so one vectorised pass serves all four gates."""
+    return np.repeat(np.array([[0.5, 0.5, 1, 0.5]], gates.dtype), gates.shape[-1] // 4, 1)
 
 
-def lstm_cell(driven: Array, fed_back: Array, state: State) -> State:
-    admit, keep, candidate, emit = jnp.split(driven + fed_back, 4, -1)
-    memory = lax.logistic(keep) * state[1] + lax.logistic(admit) * jnp.tanh(candidate)
-    return lax.logistic(emit) * jnp.tanh(memory), memory
+def _lstm_update(gates: Gates, state: State) -> State:
+    admit, keep, candidate, emit = jnp.split(gates[0], 4, -1)
+    memory = (0.5 * keep + 0.5) * state[1] + (0.5 * admit + 0.5) * candidate
+    return (0.5 * emit + 0.5) * jnp.tanh(memory), memory
 
 
-def gru_cell(driven: Array, fed_back: Array, state: State) -> State:
-    x, h = jnp.split(driven, 3, -1), jnp.split(fed_back, 3, -1)
+def _gru_update(gates: Gates, state: State) -> State:
+    x, h = jnp.split(gates[0], 3, -1), jnp.split(gates[1], 3, -1)
     reset, keep = lax.logistic(x[0] + h[0]), lax.logistic(x[1] + h[1])
     candidate = jnp.tanh(x[2] + reset * h[2])
     return (candidate + keep * (state[0] - candidate),)
 
 
+TANH = Cell(
+    lambda x, h: (jnp.tanh(x + h),),
+    lambda gates, by: (by[0] * (1 - jnp.square(gates[0])),),
+    lambda gates, state: gates,
+)
+RELU = Cell(
+    lambda x, h: (relu(x + h),),
+    lambda gates, by: (jnp.where(gates[0] <= 0, 0, by[0]),),
+    lambda gates, state: gates,
+)
+LSTM = Cell(
+    lambda x, h: (jnp.tanh((x + h) * _lstm_scale(x)),),
+    lambda gates, by: (by[0] * (1 - jnp.square(gates[0])) * _lstm_scale(gates[0]),),
+    _lstm_update,
+)
+GRU = Cell(lambda x, h: (x, h), lambda gates, by: by, _gru_update)
+
+
 class _Loop(NamedTuple):
-    driven: Array
-    """The input's share of the gates, as ``(time, batch, gates)``."""
+    x: Array
+    """The inputs, as ``(time, batch, features)``."""
     state: State
-    weight: Array
-    bias: Array
+    weights: tuple[Array, Array]
+    """The input's and the hidden state's, each as ``(gates, features)``."""
+    biases: tuple[Array, Array]
     keep: Array | None
 
 
-def _step(cell: Cell, keep: Array | None, driven: Array, fed_back: Array, state: State) -> State:
-    new = cell(driven, fed_back, state)
+def _update(cell: Cell, keep: Array | None, gates: Gates, state: State) -> State:
+    new = cell.update(gates, state)
     return new if keep is None else jax.tree.map(partial(jnp.where, keep), new, state)
 
 
 def _forward(cell: Cell, reverse: bool, loop: _Loop) -> tuple[tuple[Array, State], Any]:
-    weight, bias = loop.weight.T, loop.bias[None]
+    """The inputs are projected in one product, before the loop."""
+    driven, weight = matrix_product(loop.x, loop.weights[0].T, 0, 1), loop.weights[1].T
 
     def step(state: State, inputs: tuple[Array, Array | None]) -> tuple[State, Any]:
-        fed_back = state[0] @ weight + bias
-        new = _step(cell, inputs[1], inputs[0], fed_back, state)
-        return new, (new[0], fed_back, state)
+        gates = cell.gates(
+            inputs[0] + loop.biases[0][None], state[0] @ weight + loop.biases[1][None]
+        )
+        new = _update(cell, inputs[1], gates, state)
+        return new, (new[0], gates, state)
 
-    last, (outputs, *saved) = lax.scan(step, loop.state, (loop.driven, loop.keep), reverse=reverse)
+    last, (outputs, *saved) = lax.scan(step, loop.state, (driven, loop.keep), reverse=reverse)
     return (outputs, last), (loop, *saved)
 
 
+def _by_weight(inputs: Array, by_share: Array) -> Array:
+    """Transposed twice, so that the operand to be copied is the narrow one."""
+    product: Array = lax.optimization_barrier(
+        matrix_product(jnp.moveaxis(inputs, 2, 0), by_share, 0, 2)
+    )
+    return product.T
+
+
 def _backward(cell: Cell, reverse: bool, saved: Any, cotangents: Any) -> tuple[_Loop]:
-    """The weight's gradient is one product after the loop, not a small one in every step."""
-    (loop, fed_back, states), (by_outputs, by_last) = saved, cotangents
+    """A weight's gradient is one product after the loop, not a small one in every step."""
+    (loop, gates, states), (by_outputs, by_last) = saved, cotangents
 
-    def step(by_state: State, inputs: Any) -> tuple[State, Any]:
-        by_output, keep, *operands = inputs
-        pullback = jax.vjp(partial(_step, cell, keep), *operands)[1]
-        by_driven, by_fed_back, (by_hidden, *rest) = pullback(
-            (by_state[0] + by_output, *by_state[1:])
-        )
-        return (by_hidden + by_fed_back @ loop.weight, *rest), (by_driven, by_fed_back)
+    def step(by_state: State, inputs: Any) -> tuple[State, Gates]:
+        by_output, keep, gates, state = inputs
+        pullback = jax.vjp(partial(_update, cell, keep), gates, state)[1]
+        by_gates, (by_hidden, *rest) = pullback((by_state[0] + by_output, *by_state[1:]))
+        by_shares = cell.pull_back(gates, by_gates)
+        return (by_hidden + by_shares[-1] @ loop.weights[1], *rest), by_shares
 
-    inputs = by_outputs, loop.keep, loop.driven, fed_back, states
-    by_first, (by_driven, by_fed_back) = lax.scan(step, by_last, inputs, reverse=not reverse)
-    by_weight = jnp.tensordot(by_fed_back, states[0], ((0, 1), (0, 1)))
-    return (_Loop(by_driven, by_first, by_weight, by_fed_back.sum((0, 1)), None),)
+    inputs = by_outputs, loop.keep, gates, states
+    by_first, by_shares = lax.scan(step, by_last, inputs, reverse=not reverse)
+    by_driven, by_fed_back = by_shares[0], by_shares[-1]
+    by_x = matrix_product(by_driven, loop.weights[0], 0, 1)
+    by_weights = _by_weight(loop.x, by_driven), _by_weight(states[0], by_fed_back)
+    by_biases = by_driven.sum((0, 1)), by_fed_back.sum((0, 1))
+    return (_Loop(by_x, by_first, by_weights, by_biases, None),)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0, 1))
@@ -109,15 +150,12 @@ def recur(
     x, weight_ih, weight_hh, bias_ih, bias_hh, *first = cast_all(
         working_dtype(dtype), x, weight_ih, weight_hh, bias_ih, bias_hh, *state
     )
-    weight_hh = weight_hh.reshape(-1, first[0].shape[-1])
-    gates = weight_hh.shape[0]
+    weights = weight_ih.reshape(-1, x.shape[-1]), weight_hh.reshape(-1, first[0].shape[-1])
+    zeros = jnp.zeros(len(weights[0]), x.dtype)
+    bias_ih, bias_hh = (zeros if bias is None else bias.ravel() for bias in (bias_ih, bias_hh))
     if keep is not None:
         keep = keep[..., None]
         x = jnp.where(keep, x, 0)
-    driven = x @ weight_ih.reshape(gates, -1).T
-    if bias_ih is not None:
-        driven += bias_ih.reshape(1, 1, gates)
-    bias = jnp.zeros(gates, x.dtype) if bias_hh is None else bias_hh.ravel()
-    outputs, last = _run(cell, reverse, _Loop(driven, tuple(first), weight_hh, bias, keep))
+    outputs, last = _run(cell, reverse, _Loop(x, tuple(first), weights, (bias_ih, bias_hh), keep))
     outputs = outputs if keep is None else jnp.where(keep, outputs, 0)
     return tuple(cast_all(dtype, outputs, *last))

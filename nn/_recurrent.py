@@ -14,9 +14,10 @@ from named_axis.ops.pieces import concat, stack
 from named_axis.ops.structure import in_order
 from named_axis.tensor import Tensor
 
+from . import _recurrence as cells
 from ._dropout import Dropout
 from ._layer import Layer, as_inputs, joined, size, stored_as, unused
-from ._recurrence import Cell, gru_cell, lstm_cell, recur, relu_cell, tanh_cell
+from ._recurrence import Cell, recur
 
 _STEPS = ("time", "batch", "feature")
 
@@ -156,7 +157,7 @@ class RNN(_Recurrent):
     def __call__(
         self, x: Tensor, state: Tensor | None = None, *, mask: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        cell = tanh_cell if self.nonlinearity == "tanh" else relu_cell
+        cell = cells.TANH if self.nonlinearity == "tanh" else cells.RELU
         y, (last,) = self._run(cell, x, None if state is None else (state,), mask)
         return y, last
 
@@ -169,7 +170,7 @@ class GRU(_Recurrent):
     def __call__(
         self, x: Tensor, state: Tensor | None = None, *, mask: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        y, (last,) = self._run(gru_cell, x, None if state is None else (state,), mask)
+        y, (last,) = self._run(cells.GRU, x, None if state is None else (state,), mask)
         return y, last
 
 
@@ -193,5 +194,5 @@ class LSTM(_Recurrent):
     ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
         if state is not None and not (isinstance(state, tuple | list) and len(state) == 2):
             raise TypeError(f"{self._op} needs its state as a pair of Tensors: (h, c).")
-        y, (hidden, memory) = self._run(lstm_cell, x, state, mask)
+        y, (hidden, memory) = self._run(cells.LSTM, x, state, mask)
         return y, (hidden, memory)

@@ -15,7 +15,9 @@ from numpy.typing import NDArray
 from named_axis.checks import as_flag
 from named_axis.errors import did_you_mean
 from named_axis.files import PathLike
+from named_axis.leaves import step_of
 from named_axis.placement import placed, sharding_of
+from named_axis.tensor import Tensor
 
 from ._torch_keys import Slot, slots_of
 from ._torch_sources import Source, as_numpy, read_source
@@ -24,6 +26,7 @@ _OP = "load_torch_state_dict"
 _COUNTER = "num_batches_tracked"
 
 Rename = Mapping[str, str] | Callable[[str], str | None]
+Globs = str | Iterable[str]
 
 
 class IncompatibleKeys(NamedTuple):
@@ -33,7 +36,7 @@ class IncompatibleKeys(NamedTuple):
     unexpected_keys: list[str]
 
 
-def torch_state_dict(model: nnx.Module) -> dict[str, NDArray[Any]]:
+def torch_state_dict(model: nnx.Module, *, stacks: Globs | None = None) -> dict[str, NDArray[Any]]:
     """NumPy copies of a model's weights and statistics, with PyTorch's keys and flat shapes.
 
     >>> layer = nn.Linear({"embed": 64}, {"head": 4, "dim": 8}, rngs=nnx.Rngs(0))
@@ -41,7 +44,9 @@ def torch_state_dict(model: nnx.Module) -> dict[str, NDArray[Any]]:
     {'bias': (32,), 'weight': (32, 64)}
     """
     state = {}
-    for key, slot in slots_of("torch_state_dict", model).items():
+    for key, slot in slots_of("torch_state_dict", model, _stacks(stacks)).items():
+        if isinstance(slot.variable.get_value(), jax.ShapeDtypeStruct):
+            raise ValueError(f"torch_state_dict found no values at {key}, as after eval_shape.")
         value = np.array(slot.variable.get_value()[slot.layer], order="C").reshape(slot.torch_shape)
         state[key] = value.astype(np.int64) if key.endswith(_COUNTER) else value
     return state
@@ -52,15 +57,17 @@ def load_torch_state_dict(
     source: Mapping[str, Any] | PathLike,
     *,
     rename: Rename | None = None,
-    transpose: str | Iterable[str] = (),
-    ignore: str | Iterable[str] = (),
+    transpose: Globs = (),
+    ignore: Globs = (),
+    stacks: Globs | None = None,
     strict: bool = True,
 ) -> IncompatibleKeys:
     """Fill ``model`` from a state dict, a safetensors file or a folder of shards.
 
     ``rename`` is a function of a key, or a mapping that replaces whole parts of keys, as in
     ``{"module.": "", "ln_1": "norm1"}``. ``transpose`` and ``ignore`` are globs, matched against
-    keys before and after renaming. Values take the dtype and the sharding of their variables. If
+    keys before and after renaming. ``stacks`` are the keys of the modules made by ``nnx.vmap``,
+    where they cannot be guessed. Values take the dtype and the sharding of their variables. If
     anything does not fit, one error lists it all, and the model is left as it was.
 
     >>> layer = nn.Linear({"in": 2}, {"out": 1}, bias=False, rngs=nnx.Rngs(0))
@@ -68,10 +75,14 @@ def load_torch_state_dict(
     >>> layer.weight.tensor.to_list()
     [[3.0, 4.0]]
     """
-    slots, strict, ignored = slots_of(_OP, model), as_flag(_OP, "strict", strict), _globs(ignore)
-    arrays, unexpected, problems = _gather(
-        read_source(source), slots, _renamer(rename), _globs(transpose), ignored
-    )
+    slots, strict = slots_of(_OP, model, _stacks(stacks)), as_flag(_OP, "strict", strict)
+    ignored, given = _globs("ignore", ignore), read_source(source)
+    options = _renamer(rename), _globs("transpose", transpose), ignored
+    arrays, unexpected, problems = _gather(given, slots, *options)
+    if stacks is None and not arrays:  # The whole model may be a stack.
+        whole = slots_of(_OP, model, [""])
+        if (again := _gather(given, whole, *options))[0]:
+            slots, (arrays, unexpected, problems) = whole, again
     filled: dict[tuple[int, tuple[int, ...]], str] = {}
     for key, array in arrays.items():
         slot = slots[key]
@@ -85,6 +96,8 @@ def load_torch_state_dict(
     if strict or (missing and unexpected and not arrays):
         problems += [f"{key}: missing from the source." for key in missing]
         problems += [f"{key}: in the source, but not in the model." for key in unexpected]
+    if not problems:
+        problems += _left_abstract(model, {variable for variable, _ in filled})
     if problems:
         listed = "".join(f"\n  {problem}" for problem in problems)
         raise ValueError(f"{_OP} left the model as it was:{listed}{_hint(missing, unexpected)}")
@@ -93,8 +106,27 @@ def load_torch_state_dict(
     return IncompatibleKeys(missing, unexpected)
 
 
-def _globs(patterns: str | Iterable[str]) -> list[str]:
+def _globs(name: str, patterns: Globs) -> list[str]:
+    if not isinstance(patterns, Iterable):
+        raise TypeError(f"{_OP} needs {name} to be globs, such as '*.weight', not {patterns!r}.")
     return [patterns] if isinstance(patterns, str) else list(patterns)
+
+
+def _stacks(patterns: Globs | None) -> list[str] | None:
+    return None if patterns is None else _globs("stacks", patterns)
+
+
+def _left_abstract(model: nnx.Module, filled: set[int]) -> list[str]:
+    """What ``nnx.eval_shape`` has left without values, and the load would too."""
+    holders = jax.tree.leaves_with_path(model, lambda x: isinstance(x, nnx.Variable | Tensor))
+    return [
+        f"{key}: it has no values after eval_shape, and gets none. Build the model for real."
+        for path, holder in holders
+        if not (key := ".".join(str(step_of(step)) for step in path)).endswith(_COUNTER)
+        and id(holder) not in filled
+        and not isinstance(holder, nnx.RngState)
+        and any(isinstance(leaf, jax.ShapeDtypeStruct) for leaf in jax.tree.leaves(holder))
+    ]
 
 
 def _matches(patterns: list[str], *keys: str) -> bool:
@@ -106,8 +138,8 @@ def _renamer(rename: Rename | None) -> Callable[[str], str | None]:
         return rename
     if not rename:
         return str
-    if not isinstance(rename, Mapping):
-        raise TypeError(f"{_OP} needs rename to be a mapping or a function, such as {{'a.': ''}}.")
+    if not isinstance(rename, Mapping) or not all(isinstance(new, str) for new in rename.values()):
+        raise TypeError(f"{_OP} needs rename to be a function, or strings such as {{'a.': ''}}.")
     parts = [
         r"(?<![^.])" * (old[0] != ".") + re.escape(old) + r"(?![^.])" * (old[-1] != ".")
         for old in sorted(filter(None, rename), key=len, reverse=True)
@@ -157,6 +189,10 @@ def _misfit(slot: Slot, array: NDArray[Any]) -> str | None:
     for kind in (jnp.inexact, jnp.complexfloating):
         if jnp.issubdtype(array.dtype, kind) and not jnp.issubdtype(dtype, kind):
             return f"the source has {array.dtype}, which the model's {dtype} cannot hold."
+    if jnp.issubdtype(dtype, jnp.floating) and dtype != array.dtype and dtype.itemsize < 4:
+        with np.errstate(over="ignore"):
+            if (np.isinf(array.astype(dtype)) & np.isfinite(array)).any():
+                return f"the source has values too large for the model's {dtype}."
     return None
 
 

@@ -1,7 +1,8 @@
 """The keys and shapes that PyTorch would give a model's variables."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +12,8 @@ from named_axis.leaves import step_of
 from named_axis.variables import variable_names
 
 _TRANSIENT = nnx.RngState, nnx.Cache, nnx.Intermediate, nnx.Perturbation
+
+Path = tuple[str, ...]
 
 
 class Slot(NamedTuple):
@@ -49,41 +52,73 @@ def _cuts(shape: tuple[int, ...]) -> set[int]:
     return {math.prod(shape[:end]) for end in range(len(shape) + 1)}
 
 
-def slots_of(op: str, model: Any) -> dict[str, Slot]:
-    """Every parameter, statistic and buffer by key. A tied one is there under each of its keys."""
+def slots_of(op: str, model: Any, stacks: Collection[str] | None = None) -> dict[str, Slot]:
+    """Every parameter, statistic and buffer by key. A tied one is there under each of its keys.
+
+    ``stacks`` are the keys of the modules that ``nnx.vmap`` made; None leaves them to be guessed.
+    """
     if not isinstance(model, nnx.Module):
         raise TypeError(f"{op} needs an nnx.Module as its model, but got {type(model).__name__}.")
-    return {".".join(path): slot for path, slot in _walk(model, ())}
+
+    def walk(
+        node: Any, path: Path, index: tuple[int, ...], entered: bool
+    ) -> Iterator[tuple[str, Slot]]:
+        if isinstance(node, nnx.Variable):
+            if not isinstance(node, _TRANSIENT) and hasattr(node.get_value(), "shape"):
+                yield ".".join(path), Slot(node, index)
+        elif not entered and (depth := _depth(node, len(index))) and is_stack(node, path, depth):
+            for layer in range(depth):
+                yield from walk(node, (*path, str(layer)), (*index, layer), True)
+        else:
+            for steps, child in _children(node):
+                yield from walk(child, (*path, *steps), index, False)
+
+    def is_stack(node: Any, path: Path, depth: int) -> bool:
+        if stacks is None:
+            return _looks_like_a_stack(op, node, path, depth)
+        return any(fnmatchcase(".".join(path), pattern) for pattern in stacks)
+
+    return dict(walk(model, (), (), False))
 
 
-def _walk(node: Any, index: tuple[int, ...]) -> Iterator[tuple[tuple[str, ...], Slot]]:
-    if isinstance(node, nnx.Variable):
-        if not isinstance(node, _TRANSIENT) and hasattr(node.get_value(), "shape"):
-            yield (), Slot(node, index)
-    elif depth := _stack_depth(node, len(index)):
-        for layer in range(depth):
-            yield from (((str(layer), *path), slot) for path, slot in _walk(node, (*index, layer)))
-    else:
-        for keys, child in jax.tree.leaves_with_path(node, is_leaf=lambda each: each is not node):
-            steps = tuple(str(step_of(key)) for key in keys)
-            if isinstance(node, nnx.Sequential) and steps == ("layers",):
-                steps = ()
-            if child is not node:
-                yield from (((*steps, *path), slot) for path, slot in _walk(child, index))
+def _children(node: Any) -> Iterator[tuple[Path, Any]]:
+    for keys, child in jax.tree.leaves_with_path(node, is_leaf=lambda each: each is not node):
+        steps = tuple(str(step_of(key)) for key in keys)
+        if isinstance(node, nnx.Sequential) and steps == ("layers",):
+            yield from _children(child)
+        elif child is not node:
+            yield steps, child
 
 
-def _stack_depth(node: Any, indexed: int) -> int:
-    """How many layers ``nnx.vmap`` has stacked in a module; 0 if it has not.
+def _variables(node: Any) -> list[nnx.Variable[Any]]:
+    leaves = jax.tree.leaves(node, is_leaf=lambda each: isinstance(each, nnx.Variable))
+    return [x for x in leaves if isinstance(x, nnx.Variable) and not isinstance(x, _TRANSIENT)]
 
-    A module that only holds one stack is not a stack itself.
-    """
+
+def _depth(node: Any, indexed: int) -> int:
+    """The extent of an unnamed axis that all of a module's variables have, or else 0."""
     if not isinstance(node, nnx.Module) or isinstance(node, nnx.List | nnx.Dict):
         return 0
-    depths = set()
-    for variable in jax.tree.leaves(node, is_leaf=lambda each: isinstance(each, nnx.Variable)):
-        if (names := variable_names(variable)) is not None:
-            shape = variable.get_value().shape
-            depths.add(shape[indexed] if len(shape) > len(names) + indexed else 0)
-    children = jax.tree.leaves(node, is_leaf=lambda each: each is not node)
-    holds_one = len(children) == 1 and isinstance(children[0], nnx.Module)
-    return depths.pop() if len(depths) == 1 and not holds_one else 0
+    depths, is_named = set(), False
+    for variable in _variables(node):
+        shape, names = getattr(variable.get_value(), "shape", ()), variable_names(variable)
+        depths.add(shape[indexed] if len(shape) > len(names or ()) + indexed else 0)
+        is_named |= names is not None
+    return depths.pop() if is_named and len(depths) == 1 else 0
+
+
+def _looks_like_a_stack(op: str, node: Any, path: Path, depth: int) -> bool:
+    """A stack of blocks and a block of stacks hold the same arrays, so this is a guess.
+
+    It takes the outermost module, but not the whole model, nor one that holds just one other.
+    """
+    stateful = {steps[-1]: child for steps, child in _children(node) if _variables(child)}
+    if any(isinstance(child, nnx.Variable) for child in stateful.values()):
+        return True
+    if len(stateful) > 1 and set(stateful) == set(map(str, range(depth))):
+        key = ".".join(path)  # Either reading gives the same keys, so a wrong one would be silent.
+        raise ValueError(
+            f"{op} cannot tell whether {key or 'the model'} is a stack of sequences or a sequence "
+            f"of stacks. Pass stacks={key!r} for the first, or {'.'.join((*path, '*'))!r}."
+        )
+    return bool(path) and (len(stateful) > 1 or isinstance(node, nnx.Sequential))

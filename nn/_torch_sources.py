@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from named_axis.checkpoint_format import VERSION_KEY
 from named_axis.files import CONVERT_A_PICKLE, PathLike, open_safetensors
 from named_axis.tensor import Tensor
 
@@ -75,6 +76,8 @@ def _entry_point(folder: Path) -> Path:
 
 def _read_file(path: Path) -> Source:
     with open_safetensors(_OP, path) as reader:
+        if VERSION_KEY in (reader.metadata() or {}):
+            raise ValueError(f"{_OP} cannot read {str(path)!r}: na.save wrote it. Use na.load.")
         values = {}
         for key in reader.keys():  # noqa: SIM118
             try:

@@ -17,9 +17,11 @@ class Groups(NamedTuple):
     inner: int
     order: tuple[int, ...]
     """The permutation from ``(*batch, *rows, *columns)`` to the result."""
+    inner_last: bool = False
+    """Whether the right operand is stored with ``inner`` last, as a layer's weight is."""
 
 
-def matrix_product(a: Array, b: Array, batch: int, inner: int) -> Array:
+def matrix_product(a: Array, b: Array, batch: int, inner: int, inner_last: bool = False) -> Array:
     """The product of operands grouped as in ``Groups``, as ``(*batch, *rows, *columns)``."""
     leading = tuple(range(batch))
     if not on_one_device():
@@ -27,17 +29,19 @@ def matrix_product(a: Array, b: Array, batch: int, inner: int) -> Array:
         return lax.dot_general(a, b, (summed, (leading, leading)))
     shared, rows = a.shape[:batch], a.shape[batch : a.ndim - inner]
     depth, columns = math.prod(a.shape[a.ndim - inner :]), b.shape[batch + inner :]
-    product = lax.dot_general(
-        a.reshape(*shared, math.prod(rows), depth),
-        b.reshape(*shared, depth, math.prod(columns)),
-        (((batch + 1,), (batch,)), (leading, leading)),
-    )
+    a, width = a.reshape(*shared, math.prod(rows), depth), math.prod(columns)
+    if inner_last:  # Undo the view before folding it, or XLA would copy the weight to transpose it.
+        b = jnp.moveaxis(b, range(batch, batch + inner), range(-inner, 0))
+    b = b.reshape(*shared, *((width, depth) if inner_last else (depth, width)))
+    product = lax.dot_general(a, b, (((batch + 1,), (batch + inner_last,)), (leading, leading)))
     return product.reshape((*shared, *rows, *columns))
 
 
 def contract(a: Array, b: Array, *, groups: Groups) -> Array:
     a, b = cast_all(result_dtype(a, b), a, b)
-    return matrix_product(a, b, groups.batch, groups.inner).transpose(groups.order)
+    return matrix_product(a, b, groups.batch, groups.inner, groups.inner_last).transpose(
+        groups.order
+    )
 
 
 def diagonal(x: Array, *, axes: tuple[int, int]) -> Array:

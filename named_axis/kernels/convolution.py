@@ -9,11 +9,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from named_axis.kernels.contraction import matrix_product
 from named_axis.kernels.lowering import on_one_device
 from named_axis.kernels.precision import cast_all, result_dtype, widen
 from named_axis.kernels.windows import Sliding, Slidings, is_unrolled, spread, taps
 
 _Pair = tuple[Array, Array]
+_PATCHES = 2**22
 
 
 class _Geometry(NamedTuple):
@@ -64,6 +66,44 @@ def _dense(x: Array, weight: Array, geometry: _Geometry) -> Array:
 _dense.defvjp(lambda x, w, geometry: (_xla(x, w, geometry), (x, w)), _dense_backward)
 
 
+def _is_small(x: Array, weight: Array, channel: int, slidings: Slidings) -> bool:
+    """Whether the images are so small, beside the weight, that one matrix product is faster.
+
+    XLA would copy the weight into another layout for each pass, and take a slow path besides.
+    """
+    *sizes, inputs, outputs = weight.shape
+    others = [
+        n for axis, n in enumerate(x.shape) if axis not in (channel, *(s.axis for s in slidings))
+    ]
+    columns = math.prod(others) * math.prod(s.windows for s in slidings)
+    if not (isinstance(columns, int) and is_unrolled(slidings) and on_one_device()):
+        return False
+    patches = columns * inputs * math.prod(sizes)
+    fits = 0 < columns <= 32 * outputs and patches <= max(_PATCHES, 2 * weight.size)
+    return bool(fits and min(inputs, outputs) >= 16)
+
+
+def _as_product(x: Array, weight: Array, channel: int, slidings: Slidings) -> Array:
+    """The weight as PyTorch stores it, ``(out, in, *spatial)``, times a matrix of patches."""
+    axes = (channel, *(s.axis for s in slidings))
+    leading = tuple(range(len(axes)))
+    x, weight = jnp.moveaxis(x, axes, leading), jnp.moveaxis(weight, (-1, -2), (0, 1))
+    trimmed = []
+    for axis, s in enumerate(slidings, 1):
+        # Taps that only ever read padding are left out.
+        first = max(-(((s.windows - 1) * s.stride - s.before) // s.dilation), 0)
+        first = min(first, s.size - 1)
+        stop = max(min((x.shape[axis] - 1 + s.before) // s.dilation + 1, s.size), first + 1)
+        weight = lax.slice_in_dim(weight, first, stop, axis=axis + 1)
+        trimmed.append(
+            s._replace(axis=axis, size=stop - first, before=s.before - first * s.dilation)
+        )
+    patches = jnp.stack(taps(x, tuple(trimmed)), 1)
+    return jnp.moveaxis(
+        matrix_product(lax.collapse(weight, 1), lax.collapse(patches, 0, 2), 0, 1), leading, axes
+    )
+
+
 def _shifted_sum(x: Array, weights: Array, slidings: Slidings) -> Array:
     """Depthwise convolution. ``weights[tap]`` broadcasts against ``x``."""
     return reduce(jnp.add, (each * weights[tap] for tap, each in enumerate(taps(x, slidings))))
@@ -108,7 +148,7 @@ def _convolve(
     axes: tuple[int, ...],
     geometry: _Geometry,
     groups: int,
-    depthwise: Slidings | None = None,
+    slidings: Slidings | None = None,
 ) -> Array:
     """``axes`` are the spatial axes and then the channel. ``weight`` is ``(*spatial, in, out)``."""
     dtype = result_dtype(x, weight, inexact=True)
@@ -122,11 +162,13 @@ def _convolve(
 
     def on_cpu(x: Array, weight: Array) -> Array:
         _, (x, weight) = widen(x, weight)
-        if depthwise is not None:
+        if slidings and groups == 1 and _is_small(x, weight, axes[-1], slidings):
+            return biased(_as_product(x, weight, axes[-1], slidings))
+        if slidings and groups > 1 and weight.shape[-2] == 1 and is_unrolled(slidings):
             outputs = weight.shape[-1]
             shape = [outputs if axis == axes[-1] else 1 for axis in range(x.ndim)]
             x = jnp.repeat(x, outputs // groups, axes[-1])
-            return biased(_depthwise(x, weight.reshape(-1, *shape), depthwise))
+            return biased(_depthwise(x, weight.reshape(-1, *shape), slidings))
         if groups == 1:
             return biased(_channels_last(lambda x, w: _dense(x, w, geometry), axes, x, weight))
         return biased(
@@ -147,8 +189,7 @@ def conv(
         tuple(s.dilation for s in slidings),
     )
     axes = (*(s.axis for s in slidings), channel)
-    depthwise = groups > 1 and weight.shape[-2] == 1 and is_unrolled(slidings)
-    return _convolve(x, weight, bias, axes, geometry, groups, slidings if depthwise else None)
+    return _convolve(x, weight, bias, axes, geometry, groups, slidings)
 
 
 def conv_transpose(

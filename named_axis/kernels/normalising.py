@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from named_axis.kernels.derivatives import derivative
 from named_axis.kernels.precision import cast_all, floating, widen
 from named_axis.kernels.reductions import Axes, norm
 
@@ -21,6 +22,20 @@ def layer_norm(
     return standardise(x, weight, bias, eps, axes=axes)[0]
 
 
+def _input_rule(
+    t: Array, y: Array, x: Array, eps: Array, mean: Array, scale: Array, *, axes: Axes
+) -> Array:
+    return scale * (t - t.mean(axes, keepdims=True) - y * (y * t).mean(axes, keepdims=True))
+
+
+@derivative(
+    _input_rule, lambda t, y, x, eps, mean, scale, axes: -0.5 * y * scale**2 * t, None, None
+)
+def _scaled(x: Array, eps: Array, mean: Array, scale: Array, *, axes: Axes) -> Array:
+    """The rules include the paths through the moments, and keep one array where JAX keeps two."""
+    return (x - mean) * scale
+
+
 def standardise(
     x: Array, weight: Array | None, bias: Array | None, eps: Array, *, axes: Axes
 ) -> tuple[Array, Array, Array]:
@@ -28,7 +43,8 @@ def standardise(
     dtype, (x,) = widen(x)
     mean = x.mean(axes, keepdims=True)
     variance = jnp.square(x - mean).mean(axes, keepdims=True)
-    y = _affine((x - mean) * lax.rsqrt(variance + eps.astype(x.dtype)), weight, bias)
+    eps = eps.astype(x.dtype)
+    y = _affine(_scaled(x, eps, mean, lax.rsqrt(variance + eps), axes=axes), weight, bias)
     return y.astype(dtype), mean.squeeze(axes), variance.squeeze(axes)
 
 

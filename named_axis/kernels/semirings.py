@@ -12,7 +12,7 @@ from jax import Array, lax
 from named_axis.kernels import selective
 from named_axis.kernels.contraction import Groups
 from named_axis.kernels.lowering import known_above
-from named_axis.kernels.precision import DType, highest, is_inexact, lowest, widen
+from named_axis.kernels.precision import DType, highest, is_inexact, lowest, result_dtype, widen
 from named_axis.kernels.reductions import finite_peak
 from named_axis.kernels.selective import Algebra, Binary, larger, smaller
 from named_axis.kernels.tiles import BLOCK, in_tiles, over_blocks
@@ -120,7 +120,8 @@ def contract(
     a: Array, b: Array, *, groups: Groups, add: Binary, mul: Binary, zero: Any, winners: bool
 ) -> tuple[Array, ...]:
     """The product, then with ``winners`` the winning position on each contracted axis."""
-    dtype, (a, b) = widen(a, b, inexact=add is jnp.logaddexp)
+    pair = [jax.ShapeDtypeStruct((), result_dtype(a, b))] * 2
+    dtype, (a, b) = widen(a, b, inexact=is_inexact(jax.eval_shape(add, *pair).dtype))
     batch, rows = a.shape[: groups.batch], a.shape[groups.batch : a.ndim - groups.inner]
     inner, columns = a.shape[a.ndim - groups.inner :], b.shape[groups.batch + groups.inner :]
     size, m, k, n = map(math.prod, (batch, rows, inner, columns))

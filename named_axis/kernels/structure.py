@@ -49,7 +49,10 @@ def roll(x: Array, shift: Array, *, axes: tuple[int, ...]) -> Array:
 
 def pad_constant(x: Array, value: Array, *, axes: tuple[int], before: int, after: int) -> Array:
     widths = [(before, after, 0) if axis in axes else (0, 0, 0) for axis in range(x.ndim)]
-    return lax.pad(x, value.astype(x.dtype), widths)
+    # lax.pad cannot differentiate by its value alone.
+    inside = jnp.ones([n if axis in axes else 1 for axis, n in enumerate(x.shape)], bool)
+    padded = lax.pad(x, jnp.zeros((), x.dtype), widths)
+    return jnp.where(lax.pad(inside, False, widths), padded, value.astype(x.dtype))
 
 
 @numeric

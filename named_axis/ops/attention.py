@@ -21,8 +21,10 @@ from named_axis.axes import (
     widest,
 )
 from named_axis.checks import (
+    as_flag,
     as_key,
     as_mask,
+    concrete,
     require_integers,
     require_probability,
     require_scalars,
@@ -104,6 +106,8 @@ def attention(
     ``i`` sees key ``j`` if ``j <= i + offset``. The offset may be traced or batched, and is needed
     when the two extents differ. ``dropout`` drops weights at that rate, and needs a random ``key``.
 
+    Long sequences go in blocks of queries, so memory grows with the length and not its square.
+
     >>> x = Tensor([[2.0], [6.0]], ("time", "dim"))
     >>> axes = dict(feature="dim", query_axis="time", key_axis="time")
     >>> na.attention(x * 0, x, x, **axes, causal=True).to_list()
@@ -111,7 +115,8 @@ def attention(
     """
     signatures = tuple(signature_of(_OP, x) for x in (q, k, v))
     plan = _plan(signatures, *(as_name(_OP, name) for name in (feature, query_axis, key_axis)))
-    offset = _causal_offset(plan, causal, offset)
+    causal = as_flag(_OP, "causal", causal)
+    _require_offset(plan, causal, offset)
     require_scalars(_OP, scale=scale, dropout=dropout)
     require_probability(_OP, dropout=dropout)
     if isinstance(bias, Named) and bias.dtype == bool:
@@ -120,34 +125,51 @@ def attention(
     views = list(plan.views)
     for role, operand in (("a mask", mask), ("a bias", bias), ("an offset", offset)):
         shape = operand_shape(_OP, operand)
-        require_within(_OP, role, shape, plan.scores)
+        fix = " If it runs over the keys, name it as key_axis." * (query_axis == key_axis)
+        require_within(_OP, role, shape, plan.scores, fix)
         views.append(view(shape, plan.score_order))
+    q, mask = with_mask(_OP, q, mask)
     return apply(
         kernels.attention,
         plan.names,
         q,
         k,
         v,
-        as_mask(_OP, mask),
+        mask,
         bias,
         offset,
         scale,
         *((dropout, as_key(f"{_OP} with dropout", key)) if drops else (None, None)),
         views=tuple(views),
         groups=plan.groups,
+        causal=causal,
     )
 
 
-def _causal_offset(plan: _Plan, causal: bool, offset: Operand | None) -> Operand | None:
+def with_mask(op: str, q: T, mask: Any) -> tuple[T, Any]:
+    """The queries, and the mask as bools. PyTorch's additive mask would mean the opposite.
+
+    So it is refused, or if it is traced, the queries become NaN.
+    """
+    try:
+        keep = as_mask(op, mask)
+    except ValueError as error:
+        if isinstance(error, AxisError):
+            raise
+        raise ValueError(f"{error} Pass an additive mask of 0 and -inf as bias=.") from None
+    if isinstance(mask, Named) and mask.dtype != bool and concrete(mask) is None:
+        q = apply(kernels.unless_misused, q.names, q, mask)
+    return q, keep
+
+
+def _require_offset(plan: _Plan, causal: bool, offset: Operand | None) -> None:
+    queries, keys = plan.lengths
     if offset is not None:
         if not causal:
             raise ValueError(f"{_OP} got an offset, which only has a meaning with causal=True.")
         require_integers(_OP, offset=offset)
-        return offset
-    queries, keys = plan.lengths
-    if causal and queries != keys:
+    elif causal and queries != keys:
         raise AxisError(
             f"causal {_OP} of {queries} queries over {keys} keys needs an offset: 0 lines up the "
             f"first of each, and {keys - queries} lines up the last."
         )
-    return 0 if causal else None

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 
 from named_axis.axes import (
@@ -57,7 +58,8 @@ def _arrange(op: str, a: Shape, b: Shape, summed: Names) -> Product:
     rows, columns = minus(a, b), minus(b, a)
     order = tuple(map((*batch, *rows, *columns).index, names))
     views = view(a, (*batch, *rows, *summed)), view(b, (*batch, *summed, *columns))
-    return Product(names, views, Groups(len(batch), len(summed), order))
+    inner_last = bool(summed and columns) and tuple(b)[-1] in summed
+    return Product(names, views, Groups(len(batch), len(summed), order, inner_last))
 
 
 @lru_cache(CACHE_SIZE)
@@ -88,7 +90,7 @@ def _over_semiring(
         x, rhs = as_mask(op, x, "x"), as_mask(op, rhs, "rhs")
     elif semiring in (MAX_PLUS, MIN_PLUS, MAX_MUL, MAX_MIN, LOG):
         dtype = jnp.result_type(x.dtype, rhs.dtype)
-        if dtype.kind in "bc" or (dtype.kind == "u" and semiring == MAX_PLUS):
+        if dtype.kind in {MAX_PLUS: "bcu", LOG: "bcui"}.get(semiring, "bc"):
             raise TypeError(f"{op} over {semiring} has no meaning in {dtype}. Use astype().")
         if x.dtype != rhs.dtype and any(each.dtype.kind in "iu" for each in (x, rhs)):
             raise TypeError(
@@ -96,7 +98,7 @@ def _over_semiring(
                 "Give both one dtype with astype()."
             )
     if semiring == MAX_MUL:
-        require_not_below_zero(f"{op} over MAX_MUL", x=x, rhs=rhs)
+        require_not_below_zero(f"{op} over MAX_MUL", **{"one factor": x, "the other factor": rhs})
     return apply_many(
         semirings.contract,
         [names] * (1 + winners),
@@ -134,6 +136,14 @@ def contract(x: T, rhs: Named, axes: Axes, semiring: Semiring | None = None) -> 
     return product("contract", x, rhs, axes, as_semiring("contract", semiring))
 
 
+@lru_cache(CACHE_SIZE)
+def _picks_a_term(semiring: Semiring) -> bool:
+    """Whether one plus one is one."""
+    with jax.ensure_compile_time_eval():
+        one = jnp.asarray(semiring.one)
+        return bool(semiring.add(one, one) == one)
+
+
 def contract_with_argmax(
     x: T, rhs: Named, axes: Axes, semiring: Semiring
 ) -> tuple[T, dict[str, T]]:
@@ -148,7 +158,7 @@ def contract_with_argmax(
     """
     op = "contract_with_argmax"
     semiring, summed = as_semiring(op, semiring), as_names(op, axes)
-    if semiring.add in (STANDARD.add, LOG.add):
+    if not _picks_a_term(semiring):
         raise ValueError(
             f"{op} has no winner over {semiring}, which blends its terms. Try MAX_PLUS."
         )

@@ -18,13 +18,16 @@ from named_axis.axes import (
     minus,
     union,
 )
-from named_axis.core import T, signature_of
+from named_axis.checks import as_mask, require_number
+from named_axis.core import T, apply, signature_of
 from named_axis.errors import AxisError, did_you_mean, quoted
+from named_axis.kernels.precision import is_inexact
 from named_axis.kernels.semirings import element
+from named_axis.kernels.structure import astype
 from named_axis.ops.contraction import as_semiring, product
 from named_axis.ops.reductions import sum as total
 from named_axis.ops.structure import in_order
-from named_axis.semirings import STANDARD, Semiring
+from named_axis.semirings import BOOLEAN, STANDARD, Semiring
 
 _OP = "einsum"
 _TYPICAL_EXTENT = 128  # What the planner assumes of a symbolic one.
@@ -75,10 +78,20 @@ def _summed_out(x: T, names: Names, semiring: Semiring) -> T:
     if not names:
         return x
     if semiring == STANDARD:
-        return total(x, names)
+        return apply(astype, minus(x.names, names), total(x, names), dtype=x.dtype)
     extents = tuple(x.shape[name] for name in names)
     ones = x._wrap(jnp.full(extents, element(semiring.one, x.dtype)), names)
     return product(_OP, x, ones, names, semiring)
+
+
+def _alike(tensors: tuple[T, ...], semiring: Semiring) -> list[T]:
+    """The operands in one dtype, so that the order of the pairs cannot change the result."""
+    if semiring == BOOLEAN:
+        return [as_mask(_OP, x, "each operand") for x in tensors]
+    if semiring != STANDARD and not all(is_inexact(x.dtype) for x in tensors):
+        return list(tensors)  # Each integer type has a zero of its own, so no cast is safe.
+    dtype = jnp.result_type(*{x.dtype for x in tensors})
+    return [x if x.dtype == dtype else apply(astype, x.names, x, dtype=dtype) for x in tensors]
 
 
 def einsum(
@@ -96,6 +109,9 @@ def einsum(
     """
     if not tensors:
         raise TypeError(f"{_OP} needs at least one Tensor.")
+    if isinstance(tensors[0], str | list | tuple):
+        raise TypeError(f"{_OP} takes Tensors one by one, with no formula: einsum(a, b, out='i').")
+    require_number(_OP, max_elements=max_elements)
     names, semiring = as_names(_OP, out), as_semiring(_OP, semiring)
     plan = _plan(tuple(signature_of(_OP, x) for x in tensors), names)
     if plan.largest > max_elements:
@@ -103,7 +119,7 @@ def einsum(
             f"{_OP} of {len(tensors)} Tensors would make an intermediate of {plan.largest:,} "
             f"elements, and the limit is {max_elements:,}. Raise max_elements to allow it."
         )
-    pairs = zip(tensors, plan.lone, strict=True)
+    pairs = zip(_alike(tensors, semiring), plan.lone, strict=True)
     values = dict(enumerate(_summed_out(x, lone, semiring) for x, lone in pairs))
     for i, (left, right, summed) in enumerate(plan.steps, len(tensors)):
         values[i] = product(_OP, values.pop(left), values.pop(right), summed, semiring)

@@ -66,15 +66,31 @@ def _bounds(op: str, shape: Shape, name: str, entry: Any) -> tuple[int, int, int
     extent = shape[name]
     if not isinstance(entry, slice):
         position = as_int(op, f"the index of {name!r}", entry)
-        if not is_symbolic(extent) and not -extent <= position < extent:
+        if not -extent <= position < extent:
             raise IndexError(f"{op} got the index {position}, which is beyond {name!r} of {shape}.")
         return position + extent if position < 0 else position, 1, None
     if any(isinstance(end, jax.core.Tracer) for end in (entry.start, entry.stop, entry.step)):
         raise TypeError(f"{op} got a traced slice of {name!r}. Use narrow(): its start may be.")
+    if is_symbolic(extent):
+        return _free_bounds(op, name, extent, entry)
     chosen = range(*entry.indices(extent))
     if not chosen:
         return 0, 0, 1
     return min(chosen[0], chosen[-1]), abs(chosen[-1] - chosen[0]) + 1, chosen.step
+
+
+def _free_bounds(op: str, name: str, extent: Any, entry: slice) -> tuple[int, int, int]:
+    """The same for a slice of an axis whose extent is only known when a network runs."""
+    if entry.step not in (None, 1):
+        raise AxisError(f"{op} cannot step through {name!r}, which is dynamic. Use a step of 1.")
+
+    def clipped(end: Any, default: Any) -> Any:
+        if end is None:
+            return default
+        return jax.core.max_dim(extent + end, 0) if end < 0 else jax.core.min_dim(end, extent)
+
+    start = clipped(entry.start, 0)
+    return start, jax.core.max_dim(clipped(entry.stop, extent) - start, 0), 1
 
 
 def _lookup(op: str, region: Shape, indexed: Names, index: Shape) -> tuple[Shape, Names, Lookup]:
@@ -107,6 +123,10 @@ def _resolve(op: str, x: Named, index: Any) -> _Selection:
         entry = entries[name]
         if _is_listed(entry):
             entry = laid_along(op, type(x), entry, name, shape[name])
+        elif is_symbolic(shape[name]) and not isinstance(entry, Named | jax.Array | slice):
+            # Its range is unknown, so it goes the way of a traced index, which is never clamped.
+            position = as_int(op, f"the index of {name!r}", entry)
+            entry = jax.numpy.asarray(position + shape[name] if position < 0 else position)
         if isinstance(entry, Named | jax.Array):
             require_integers(op, index=entry)
             require_in_range(op, "index", entry, shape[name], f"{name!r} of {shape}")

@@ -1,7 +1,7 @@
 """Cutting, padding, shifting and joining along one axis."""
 
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -156,5 +156,5 @@ def concat(values: Iterable[T], axis: str) -> T:
 
 def unstack(x: T, axis: str) -> tuple[T, ...]:
     """One Tensor for each position along an axis: the reverse of ``stack``."""
-    names: Any = [minus(shape_of("unstack", x), (axis,))] * extent_of("unstack", x, axis)
+    names = [minus(x.names, (axis,)) for _ in range(extent_of("unstack", x, axis))]
     return apply_many(kernels.unstack, names, x, axis=x.names.index(axis))

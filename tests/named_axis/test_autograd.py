@@ -148,3 +148,8 @@ def test_bad_input(x):
         x.detach().sum().backward()
     with pytest.raises(TypeError, match="needs floats"):
         t([1]).with_grad()
+
+
+def test_a_shallow_copy_and_a_fill_value_pass_the_gradient(x):
+    (copy.copy(x).sum() + t([1.0]).pad("i", 1, 2, value=x.sum()).sum()).backward()
+    close(x.grad, [4, 4])

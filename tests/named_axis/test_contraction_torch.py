@@ -36,6 +36,7 @@ def attention(name, inputs, ours=lambda: {}, theirs=lambda: {}, key_axis="k", **
 QKV = [normal("b h q d"), normal("b h k d"), normal("b h k d", 1)]
 LONGER = [QKV[0], normal("b h k=5 d"), normal("b h k=5 e=2")]
 CAUSAL = (lambda: dict(causal=True)), (lambda: dict(is_causal=True))
+LONG = [normal(f"b=1 h=2 {axis}=1100 d", seed) for seed, axis in enumerate("qkk")]
 
 CASES = [
     *in_every_float(einsum("ik,kj->ij", "k")),
@@ -108,6 +109,20 @@ CASES = [
         lambda q, k, v: na.attention(q, k, v, feature="d", query_axis="q", key_axis="k"),
         lambda q, k, v: F.scaled_dot_product_attention(q, k[:, :, None], v[:, :, None]),
         [normal("b h g q d"), *QKV[1:]],
+    ),
+    attention("in blocks", LONG),
+    attention("in causal spans", LONG, *CAUSAL),
+    attention(
+        "in blocks, with a mask, a bias and an offset",
+        [*LONG, bools("h=2 q=1100 k=1100"), normal("k=1100")],
+        lambda mask, bias: dict(mask=mask, bias=bias, causal=True, offset=-3),
+        lambda mask, bias: dict(attn_mask=bias.masked_fill(~mask.tril(-3), -INF)),
+    ),
+    attention(
+        "in causal spans, with a mask and a bias",
+        [*LONG, bools("k=1100"), normal("q=1100 k=1100")],
+        lambda mask, bias: dict(mask=mask, bias=bias, causal=True),
+        lambda mask, bias: dict(attn_mask=bias.masked_fill(~mask.expand(1100, -1).tril(), -INF)),
     ),
     attention("shared queries", [normal("q d"), *QKV[1:]], out="b h q d"),
 ]

@@ -47,6 +47,7 @@ def twice(case):
 
 LINE, IMAGE, VOLUME = "n=2 c=4 t=9", "n=2 c=4 y=5 x=6", "n=2 c=2 z y=4 x=5"
 UNEVEN = dict(stride=(2, 3), padding=(1, 2), dilation=(2, 1))
+WIDE_WEIGHT = normal("o=16 i=16 y x", scale=0.2)
 NONFINITE = given([[[1, 2, INF, 3, 4, 5, 6], [1, 2, 3, 4, NAN, 5, -INF]]], "n c t")
 
 CASES = [
@@ -61,6 +62,19 @@ CASES = [
     conv("of ones", "n=1 c=1 y=1 x=1", "o=1 i=1 y=1 x=1", "o=1"),
     conv("of no examples", "n=0 c=4 t=5", "o i=4 t"),
     replace(conv("dense nonfinite", NONFINITE, "o i=2 t=2"), gradient=False),
+    *in_every_float(conv("small images", "n=2 c=16 y=4 x=5", WIDE_WEIGHT, "o=16", padding=1)),
+    *twice(conv("small and strided", "n=1 c=16 t=3", "o=16 i=16 t=1", stride=2)),
+    conv("small and uneven", "n=2 c=16 y=4 x=5", WIDE_WEIGHT, **UNEVEN),
+    conv("one pixel", "n=2 c=16 y=1 x=1", WIDE_WEIGHT, padding=1),
+    conv(
+        "taps that read only padding",
+        "n=2 c=16 y=2 x=1",
+        WIDE_WEIGHT,
+        stride=2,
+        padding=(1, 4),
+        dilation=(1, 3),
+    ),
+    conv("windows that read only padding", "n=2 c=16 t=1", "o=16 i=16 t=2", stride=9, padding=4),
     conv("grouped", IMAGE, "o=6 i=2 y=2 x", "o=6", groups=2, **UNEVEN),
     *in_every_float(conv("depthwise", IMAGE, "o=4 i=1 y x", "o=4", groups=4, padding=1)),
     *twice(conv("depthwise strided", LINE, "o=4 i=1 t", groups=4, stride=2, padding=1)),

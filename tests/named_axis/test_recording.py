@@ -198,3 +198,34 @@ def test_a_bad_file_is_named_with_the_cause(network, tmp_path):
         damage()
         with pytest.raises(ValueError, match=f"bad'.*{cause}"):
             na.Network.load(path)
+
+
+@pytest.mark.parametrize("values", [[10.0], [10.0, 20.0, 30.0]])
+def test_indexing_a_dynamic_axis(values):
+    slices = slice(1, None), slice(2), slice(-2, None), slice(1, -1)
+
+    def f(x):
+        written = x.at[{"i": 3}].set(0), x.at[{"i": -1}].set(0)
+        return x[{"i": 3}], x[{"i": -4}], x.sum() / x.size, written, [x[{"i": s}] for s in slices]
+
+    past, before, mean, written, cut = na.record(f, rand(i=5), dynamic="i").run(t(values)).output
+    assert past.isnan() & before.isnan()
+    close(mean, np.mean(values))
+    assert [x.to_list() for x in written] == [values, [*values[:-1], 0]]
+    assert [x.to_list() for x in cut] == [values[s] for s in slices]
+
+
+@pytest.mark.parametrize(
+    "f",
+    [lambda x: x.unstack("i"), lambda x: x.max_pool("i", 2), lambda x: x.extent("i") ** 0.5],
+)
+def test_an_extent_that_is_needed_cannot_be_dynamic(f):
+    with pytest.raises(AxisError, match="cannot leave 'i' free"):
+        na.record(f, rand(i=4), dynamic="i")
+
+
+def test_a_module_in_training_is_recorded_and_left_as_it_was():
+    layer = nn.BatchNorm({"embed": 3})
+    x = X.to_numpy()
+    close(na.record(layer, X).run().output, (x - x.mean(0)) / np.sqrt(x.var(0) + 1e-5), rtol=1e-4)
+    assert layer.num_batches_tracked.tensor.item() == 0

@@ -1,6 +1,7 @@
 """Every semiring against NumPy, which holds all the terms."""
 
 import functools
+import itertools
 
 import jax
 import jax.numpy as jnp
@@ -220,3 +221,17 @@ def test_diagonal_gives_traces(run):
     x = rand(a=3, n=3, b=3)
     assert x.diagonal("b", "a", "i").names == ("i", "n")
     close(run(lambda x: x.diagonal("a", "b", "a").sum("a"), x), np.trace(x.to_numpy(), 0, 0, 2))
+
+
+@pytest.mark.parametrize("value", [np.True_, np.int8(10)])
+def test_einsum_promotes_before_it_pairs(value):
+    a, b = (t(np.full((3, 3), value), names) for names in ("i k", "k j"))
+    for operands in itertools.permutations((a, b, na.ones({"j": 3, "i": 3}))):
+        assert na.einsum(*operands, out=()).item() == 27 * int(value) ** 2
+
+
+def test_your_own_blending_semiring_has_no_winner_and_is_not_truncated():
+    soft, x = na.Semiring(lambda a, b: jnp.logaddexp(a, b), jnp.add, -INF, 0), t([1, 2], "k")
+    close(x.contract(x, "k", soft), np.logaddexp(2, 4))
+    with pytest.raises(ValueError, match="no winner"):
+        x.contract_with_argmax(x, "k", soft)

@@ -62,7 +62,9 @@ def test_a_stack_of_layers_scans_as_a_loop_would_run():
     nn.load_torch_state_dict(stack, nn.torch_state_dict(nnx.Sequential(*layers)))
     scanned = nnx.scan(lambda x, layer: layer(x), in_axes=(nnx.Carry, 0), out_axes=nnx.Carry)
     assert_close(scanned(X, stack), nnx.Sequential(*layers)(X))
-    assert_close(nn.torch_state_dict(stack), nn.torch_state_dict(nnx.Sequential(*layers)))
+    assert_close(
+        nn.torch_state_dict(stack, stacks=""), nn.torch_state_dict(nnx.Sequential(*layers))
+    )
 
 
 def test_an_ensemble_maps():
@@ -214,6 +216,7 @@ REFUSED = [
     (lambda: nn.MultiheadAttention(C, 3, axis="t", **RNGS), AxisError, "3 heads"),
     (lambda: nn.LSTM(C, C, axis="t", **RNGS)(X, X), TypeError, r"\(h, c\)"),
     (lambda: nn.GRU(C, C, axis="time", **RNGS)(X), AxisError, "'time'"),
+    (lambda: X * nn.Param(X), TypeError, r"\.tensor"),
     (lambda: nn.Param(jnp.ones(3)), TypeError, "needs a Tensor"),
 ]
 
@@ -222,3 +225,12 @@ REFUSED = [
 def test_bad_input_is_refused(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_an_additive_mask_is_refused_or_gives_nan():
+    layer = nn.MultiheadAttention(C, 2, axis="t", rngs=nnx.Rngs(0))
+    attend, additive = lambda mask: layer(X, mask=mask), t([0, 0, 0, 0, -np.inf], "t")
+    with pytest.raises(ValueError, match="bias="):
+        attend(additive)
+    assert jax.jit(attend)(additive).isnan().all()
+    assert_close(jax.jit(attend)(additive.exp()), layer(X, bias=additive))

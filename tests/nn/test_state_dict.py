@@ -3,11 +3,13 @@
 import json
 import pickle
 
+import jax
 import numpy as np
 import pytest
 from flax import nnx
 from safetensors.numpy import save_file
 
+import named_axis as na
 from named_axis import nn
 from named_axis.testing import assert_close
 from tests.helpers import close, python, rand
@@ -128,3 +130,47 @@ def test_a_model_from_eval_shape_is_ready_to_train():
     nn.load_torch_state_dict(model, state)
     assert (nnx.jit(lambda model: model(rand(n=9, c=3)))(model) == 0).any()
     assert model.layers[0].num_batches_tracked.tensor.item() == 1
+
+
+def stack(make=lambda rngs: nn.Linear({"c": 2}, {"c": 2}, bias=False, rngs=rngs)):
+    return nnx.vmap(lambda key: make(nnx.Rngs(key)))(jax.random.split(jax.random.key(0), 2))
+
+
+class Holder(nnx.Module):
+    def __init__(self, **children):
+        for name, child in children.items():
+            setattr(self, name, child)
+
+
+def test_a_module_that_holds_stacks_is_not_one():
+    blocks = stack(lambda _: Holder(a=nn.PReLU(), b=nn.PReLU()))
+    head = nn.Named(nnx.Linear(2, 2, use_bias=False, rngs=nnx.Rngs(0)), "c", "c")
+    model = Holder(inner=Holder(first=stack(), drop=nn.Dropout()), blocks=blocks, head=head)
+    assert set(nn.torch_state_dict(model)) == {
+        "head.module.kernel",
+        *(f"inner.first.{i}.weight" for i in "01"),
+        *(f"blocks.{i}.{name}.weight" for i in "01" for name in "ab"),
+    }
+
+
+def test_a_sequence_of_stacks_has_to_be_declared():
+    model = nnx.Sequential(stack(), stack())
+    source = {f"{i}.{j}.weight": np.full((2, 2), 10.0 * i + j) for i in (0, 1) for j in (0, 1)}
+    with pytest.raises(ValueError, match="stacks='' for the first, or '\\*'"):
+        nn.load_torch_state_dict(model, source)
+    nn.load_torch_state_dict(model, source, stacks="*")
+    assert model.layers[1].weight[:, 0, 0].tolist() == [10, 11]
+
+
+def test_a_load_that_would_leave_no_values_or_infinities_is_refused():
+    model = nnx.eval_shape(lambda: Holder(table=na.ones({"c": 2}), act=nn.PReLU()))
+    with pytest.raises(ValueError, match="table: it has no values"):
+        nn.load_torch_state_dict(model, {"act.weight": np.ones(1)})
+    with pytest.raises(ValueError, match="too large for the model's float16"):
+        nn.load_torch_state_dict(nn.PReLU(param_dtype="float16"), {"weight": np.float32([1e6])})
+
+
+def test_a_checkpoint_of_ours_is_sent_to_load(tmp_path):
+    na.save(tmp_path / "m.safetensors", nn.PReLU())
+    with pytest.raises(ValueError, match="Use na.load"):
+        nn.load_torch_state_dict(nn.PReLU(), tmp_path)

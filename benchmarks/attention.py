@@ -1,0 +1,49 @@
+"""Attention over long sequences, forward and backward, beside the form that holds all scores."""
+
+import jax
+import jax.numpy as jnp
+import torch.nn.functional as F
+
+import named_axis as na
+from benchmarks.harness import (
+    MIB,
+    compare,
+    normal,
+    temporary_bytes,
+    torch_with_gradients,
+    with_gradients,
+)
+
+
+def dense(q, k, v, causal):
+    scores = q @ k.mT / q.shape[-1] ** 0.5
+    return (
+        jax.nn.softmax(
+            jnp.where(jnp.tri(q.shape[-2], dtype=bool), scores, -jnp.inf) if causal else scores
+        )
+        @ v
+    )
+
+
+def calls(length, causal):
+    qkv = [normal(seed, batch=1, head=2, time=length, dim=64) for seed in range(3)]
+    axes = dict(feature="dim", query_axis="time", key_axis="time")
+    return with_gradients(lambda *qkv: na.attention(*qkv, **axes, causal=causal), *qkv), qkv
+
+
+if __name__ == "__main__":
+    for causal in (False, True):
+        ours, qkv = calls(8192, causal)
+        peers = {
+            "dense JAX": with_gradients(
+                lambda *xs, c=causal: dense(*xs, c), *(x.array for x in qkv)
+            ),
+            "PyTorch": torch_with_gradients(
+                lambda *xs, c=causal: F.scaled_dot_product_attention(*xs, is_causal=c), *qkv
+            ),
+        }
+        title = f"{'Causal' if causal else 'Full'} attention, 2 heads of 64 over 8192 positions"
+        compare(title, ours, peers, {"dense JAX": 1.2}, rounds=5)
+        sizes = [f"{temporary_bytes(calls(n, causal)[0]) / MIB:.0f}" for n in (8192, 16384, 32768)]
+        print(f"    scratch at 1, 2 and 4 times the length: {', '.join(sizes)} MiB")
+        print(f"    dense scratch: {temporary_bytes(peers['dense JAX']) / MIB:.0f} MiB")
