@@ -96,6 +96,12 @@ class TorchStep:
         return held + np.cumsum([event.self_cpu_memory_usage for event in events]).max()
 
 
+def token_batch(batch, length, vocab):
+    """Random tokens and targets."""
+    shape = {"batch": batch, "time": length}
+    return [na.randint(jax.random.key(seed), shape, 0, vocab) for seed in range(2)]
+
+
 def torch_steps(make, ours, batch, optimizer):
     return {
         name: TorchStep(make(), ours, batch, optimizer, compiled)

@@ -6,8 +6,7 @@ import optax
 import torch
 from flax import nnx
 
-import named_axis as na
-from benchmarks._training import JaxStep, compare_training, torch_steps
+from benchmarks._training import JaxStep, compare_training, token_batch, torch_steps
 from benchmarks.harness import to_torch
 from named_axis import losses, nn
 
@@ -61,13 +60,8 @@ class Flax(nnx.Module):
         return optax.softmax_cross_entropy_with_integer_labels(logits, targets).mean()
 
 
-def setting():
-    shape = {"batch": BATCH, "time": TIME}
-    return Ours(nnx.Rngs(0)), [na.randint(jax.random.key(i), shape, 0, VOCAB) for i in range(2)]
-
-
 if __name__ == "__main__":
-    model, batch = setting()
+    model, batch = Ours(nnx.Rngs(0)), token_batch(BATCH, TIME, VOCAB)
     peers = {
         **torch_steps(Torch, model, [*map(to_torch, batch)], "adamw"),
         "stock Flax": JaxStep(

@@ -8,12 +8,12 @@ import torch
 from flax import nnx
 
 import named_axis as na
-from benchmarks._training import JaxStep, TorchStep, compare_training, torch_steps
+from benchmarks._training import JaxStep, TorchStep, compare_training, token_batch, torch_steps
 from benchmarks.harness import compare, to_torch
 from named_axis import losses, nn
 
 LAYERS, WIDTH, HEADS, HIDDEN, VOCAB, BATCH, TIME = 4, 256, 4, 1024, 256, 16, 128
-DIM, STEPS = WIDTH // HEADS, 8
+STEPS = 8
 FLOPS = 6 * BATCH * TIME * WIDTH * (LAYERS * (4 * WIDTH + 2 * HIDDEN + 2 * TIME) + VOCAB)
 
 
@@ -128,13 +128,8 @@ def haliax_loss(weights, tokens, targets):
     return hax.nn.cross_entropy_loss(logits, "vocab", hot, reduction=hax.mean).scalar()
 
 
-def setting():
-    shape = {"batch": BATCH, "time": TIME}
-    return Ours(nnx.Rngs(0)), [na.randint(jax.random.key(i), shape, 0, VOCAB) for i in range(2)]
-
-
 if __name__ == "__main__":
-    model, batch = setting()
+    model, batch = Ours(nnx.Rngs(0)), token_batch(BATCH, TIME, VOCAB)
     peers = {
         **torch_steps(Torch, model, [*map(to_torch, batch)], "adamw"),
         "stock Flax": JaxStep(

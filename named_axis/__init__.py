@@ -385,3 +385,7 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_packages.ON_USE]

@@ -4,7 +4,7 @@ import importlib
 from pathlib import Path
 from types import ModuleType
 
-_ON_USE = ("losses", "nn", "testing")
+ON_USE = ("losses", "nn", "testing")
 
 
 def checkout_folders() -> list[str]:
@@ -16,6 +16,6 @@ def checkout_folders() -> list[str]:
 
 def import_on_use(name: str) -> ModuleType:
     """The package's ``__getattr__``, so that ``na.losses`` needs no import of its own."""
-    if name not in _ON_USE:
+    if name not in ON_USE:
         raise AttributeError(f"module 'named_axis' has no attribute {name!r}", name=name)
     return importlib.import_module(f"named_axis.{name}")

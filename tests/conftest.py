@@ -10,6 +10,8 @@ if jax.__version_info__ < (0, 11):
     QUICK += " --xla_cpu_use_fusion_emitters=false"
 os.environ.setdefault("XLA_FLAGS", QUICK)
 jax.config.update("jax_numpy_rank_promotion", "raise")
+if jax.default_backend() != "cpu":  # Or float32 products would be rounded to TF32 or bfloat16.
+    jax.config.update("jax_default_matmul_precision", "highest")
 
 
 def pytest_addoption(parser):

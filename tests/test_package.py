@@ -7,7 +7,7 @@ import pytest
 import named_axis as na
 from tests.helpers import ROOT, python
 
-LAYERS = ["errors", "axes", "kernels", "core", "checks", "ops", "tensor"]
+LAYERS = ["errors", "axes", "kernels", "autograd", "core", "checks", "ops", "tensor"]
 
 
 def imports():

@@ -1,0 +1,39 @@
+site_name: named_axis
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+  palette:
+    - { media: "(prefers-color-scheme: light)", scheme: default }
+    - { media: "(prefers-color-scheme: dark)", scheme: slate }
+hooks: [docs/_home.py]
+exclude_docs: "*.py*"
+validation:
+  omitted_files: warn
+  anchors: warn
+markdown_extensions: [pymdownx.highlight, pymdownx.superfences]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            docstring_style: null
+            extensions: [docs/_doctests.py]
+            heading_level: 2
+            inherited_members: true
+            separate_signature: true
+            show_bases: false
+            show_root_toc_entry: false
+            show_source: false
+            merge_init_into_class: true
+            filters: ["!^_", "^__call__$", "^__getitem__$"]
+nav:
+  - index.md
+  - Guide: [tensors.md, transforms.md, ops.md, losses.md, semirings.md, exploring.md, recording.md]
+  - Models: [flax.md, porting.md, checkpoints.md, sharding.md]
+  - PyTorch: [from-pytorch.md, departures.md]
+  - Speed: [performance.md, devices.md]
+  - Reference: [reference/named_axis.md, reference/losses.md, reference/nn.md, reference/testing.md]
+  - contributing.md
