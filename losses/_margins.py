@@ -87,7 +87,7 @@ def _cosine(x: Array, rhs: Array, targets: Array, margin: Array, *, axes: Axes) 
         # Dividing by a large entry first keeps the squares finite. Given a constant, XLA would
         # move the division after the squaring, so a barrier hides it.
         scale = jnp.abs(lax.stop_gradient(y)).max(axes, keepdims=True, initial=1)
-        y = y / lax.optimization_barrier(scale)
+        y = lax.optimization_barrier(y / scale)
         return y / jnp.sqrt((y * y).sum(axes, keepdims=True) + _COSINE_EPS / scale**2)
 
     cosine = (direction(x) * direction(rhs)).sum(axes, keepdims=True)

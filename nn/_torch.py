@@ -79,9 +79,9 @@ def load_torch_state_dict(
     ignored, given = _globs("ignore", ignore), read_source(source)
     options = _renamer(rename), _globs("transpose", transpose), ignored
     arrays, unexpected, problems = _gather(given, slots, *options)
-    if stacks is None and not arrays:  # The whole model may be a stack.
+    if stacks is None and unexpected:  # The whole model may be a stack.
         whole = slots_of(_OP, model, [""])
-        if (again := _gather(given, whole, *options))[0]:
+        if len((again := _gather(given, whole, *options))[0]) > len(arrays):
             slots, (arrays, unexpected, problems) = whole, again
     filled: dict[tuple[int, tuple[int, ...]], str] = {}
     for key, array in arrays.items():

@@ -76,7 +76,7 @@ def slots_of(op: str, model: Any, stacks: Collection[str] | None = None) -> dict
     def is_stack(node: Any, path: Path, depth: int) -> bool:
         if stacks is None:
             return _looks_like_a_stack(op, node, path, depth)
-        return any(fnmatchcase(".".join(path), pattern) for pattern in stacks)
+        return any(fnmatchcase(".".join(path), glob) for glob in stacks) if path else "" in stacks
 
     return dict(walk(model, (), (), False))
 

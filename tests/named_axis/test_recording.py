@@ -90,7 +90,7 @@ def test_bad_input_is_refused(network, call, error, message):
 
 
 def test_shapes_are_checked_when_recording():
-    with pytest.raises(AxisError, match=r"\(batch=batch, embed=3\).*\(hidden=3\)"):
+    with pytest.raises(AxisError, match=r"\(batch=any batch, embed=3\).*\(hidden=3\)"):
         na.record(na.add, X, PARAMS["b"], dynamic="batch")
     with pytest.raises(AxisError, match="Did you mean 'batch'"):
         na.record(na.relu, X, dynamic="bach")

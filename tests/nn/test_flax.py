@@ -49,6 +49,7 @@ def test_split_merge_and_remat_change_nothing(model):
 def test_eval_shape_keeps_the_names_and_can_be_filled(model):
     abstract = nnx.eval_shape(lambda: Everything(nnx.Rngs(1)))
     assert abstract.conv.weight.tensor.shape == {"c": 8, "c_in": 8, "t": 3}
+    abstract.scale = model.scale
     nn.load_torch_state_dict(abstract, nn.torch_state_dict(model))
     assert_close(nnx.state(abstract, nnx.Param), nnx.state(model, nnx.Param))
 

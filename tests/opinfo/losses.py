@@ -148,9 +148,9 @@ def multilabel_margin_loss(x, target, **options):
     return averaged(losses.multi_label_margin_loss, x, target, "j", label_axis="label", **options)
 
 
-@translates("F.ctc_loss", in_float64=True)
+@translates("F.ctc_loss", in_float64=True, before=lambda x: x.log_softmax(2))
 def ctc_loss(x, target, input_lengths, target_lengths, **options):
-    """The samples are normalised, so ``log_softmax`` changes only the gradient, to PyTorch's."""
+    """PyTorch's gradient is only right through a ``log_softmax``."""
     lengths = {
         name: each if isinstance(each, list) else renamed(each, ["i"])
         for name, each in dict(input_lengths=input_lengths, target_lengths=target_lengths).items()

@@ -59,9 +59,12 @@ def as_case(entry, index):
         results = called(translator.port, dict(zip(inputs, tensors, strict=True)) | on_host)
         return [renamed(y, names_for(y.ndim)) for y in results]
 
+    def reference(x, *args, **kwargs):
+        return op(translator.before(x), *args, **kwargs)
+
     def theirs(*tensors):
         with warnings.catch_warnings(action="ignore"):
-            return called(op, dict(zip(inputs, tensors, strict=True)))
+            return called(reference, dict(zip(inputs, tensors, strict=True)))
 
     expected = theirs(*(torch.tensor(x.values) for x in inputs.values()))
     wide = translator.in_float64 or not _takes_floats(op)  # JAX's int64 comes with its float64.
