@@ -122,16 +122,18 @@ def matmul_rate():
     return 2 * 2048**3 / best
 
 
-def compare_training(title, ours, peers, targets, flops, rounds=15):
-    """Check that three steps give the same losses, then time them. Gives our seconds."""
+def compare_training(title, ours, peers, targets, flops, rounds=7):
+    """Check that three steps give the same losses, then time them.
+
+    Steps run four in a row, as in training: one alone would find the allocator in another's state.
+    """
     rate, expected = matmul_rate(), [ours() for _ in range(3)]
     for name, peer in peers.items():
         np.testing.assert_allclose([peer() for _ in range(3)], expected, 5e-3, err_msg=name)
-    seconds, ratios = compare(title, ours, peers, targets, rounds=rounds, check=None)
+    seconds, ratios = compare(title, ours, peers, targets, rounds=rounds, check=None, in_a_row=4)
     for name, step in {"ours": ours, **peers}.items():
         share = flops / (seconds / ratios.get(name, 1)) / rate
         print(
             f"    {name:14} compiles in {step.compile_seconds:5.1f} s, peaks at "
             f"{step.peak_bytes() / MIB:4.0f} MiB, {share:4.0%} of the matmul rate"
         )
-    return seconds

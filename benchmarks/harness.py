@@ -48,10 +48,11 @@ def report(label, ratio, target=None, detail=""):
     print(f"    {ratio:6.3f}x {label:34} {detail:32} {verdict}".rstrip(), flush=True)
 
 
-def compare(title, ours, peers, targets=None, *, rounds=ROUNDS, check=agree):
+def compare(title, ours, peers, targets=None, *, rounds=ROUNDS, check=agree, in_a_row=1):
     """Time ``ours()`` beside each of ``peers``; give our seconds and the ratio to each.
 
     ``check(ours(), peer())`` has to pass first. It is None if the caller has checked them.
+    A sample is at least ``in_a_row`` calls.
     """
     calls = {"ours": ours, **peers}
     if check is not None:
@@ -62,7 +63,7 @@ def compare(title, ours, peers, targets=None, *, rounds=ROUNDS, check=agree):
     repeats = {}
     for name, call in calls.items():
         _seconds(call, 1)
-        repeats[name] = max(1, round(SAMPLE_SECONDS / _seconds(call, 1)))
+        repeats[name] = max(in_a_row, round(SAMPLE_SECONDS / _seconds(call, 1)))
     times, order = {name: [] for name in calls}, list(calls)
     for _ in range(rounds):
         for name in order:

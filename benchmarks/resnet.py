@@ -78,7 +78,7 @@ def flops(images):
     return counter.get_total_flops()
 
 
-def run(side, targets):
+def run(side, targets, rounds):
     model, (images, labels) = setting(side=side)
     channels_last = images.to_array("batch", "y", "x", "channel"), labels.array
     batch = to_torch(images), to_torch(labels)
@@ -88,11 +88,11 @@ def run(side, targets):
     }
     ours = JaxStep(model, loss, (images, labels), "sgd")
     compare_training(
-        f"ResNet-18, 32 images of {side}x{side}", ours, peers, targets, flops(images), 9
+        f"ResNet-18, 32 images of {side}x{side}", ours, peers, targets, flops(images), rounds
     )
     torch.compiler.reset()
 
 
 if __name__ == "__main__":
-    run(32, {"PyTorch": 1.5, "stock Flax": 0.8})
-    run(96, {})
+    run(32, {"PyTorch": 1.5, "stock Flax": 0.8}, 7)
+    run(96, {}, 3)

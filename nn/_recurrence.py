@@ -29,13 +29,23 @@ class Cell(NamedTuple):
     update: Callable[[Gates, State], State]
 
 
-def _lstm_scale(gates: Array) -> Any:
-    """A sigmoid is ``(tanh(x / 2) + 1) / 2``, so one vectorised pass serves all four gates."""
-    return np.repeat(np.array([[0.5, 0.5, 1, 0.5]], gates.dtype), gates.shape[-1] // 4, 1)
+# A sigmoid is (tanh(x / 2) + 1) / 2, so one pass of tanh serves all four gates.
+_LSTM_SCALES = 0.5, 0.5, 1.0, 0.5
+
+
+def _lstm_gates(x: Array, h: Array) -> Gates:
+    """Four arrays, because XLA does not vectorise a loop over several slices of one."""
+    scale = np.repeat(np.array([_LSTM_SCALES], x.dtype), x.shape[-1] // 4, 1)
+    return tuple(jnp.split(jnp.tanh((x + h) * scale), 4, -1))
+
+
+def _lstm_pull_back(gates: Gates, by_gates: Gates) -> Gates:
+    rows = zip(gates, by_gates, _LSTM_SCALES, strict=True)
+    return (jnp.concatenate([by * (1 - jnp.square(gate)) * scale for gate, by, scale in rows], -1),)
 
 
 def _lstm_update(gates: Gates, state: State) -> State:
-    admit, keep, candidate, emit = jnp.split(gates[0], 4, -1)
+    admit, keep, candidate, emit = gates
     memory = (0.5 * keep + 0.5) * state[1] + (0.5 * admit + 0.5) * candidate
     return (0.5 * emit + 0.5) * jnp.tanh(memory), memory
 
@@ -57,11 +67,7 @@ RELU = Cell(
     lambda gates, by: (jnp.where(gates[0] <= 0, 0, by[0]),),
     lambda gates, state: gates,
 )
-LSTM = Cell(
-    lambda x, h: (jnp.tanh((x + h) * _lstm_scale(x)),),
-    lambda gates, by: (by[0] * (1 - jnp.square(gates[0])) * _lstm_scale(gates[0]),),
-    _lstm_update,
-)
+LSTM = Cell(_lstm_gates, _lstm_pull_back, _lstm_update)
 GRU = Cell(lambda x, h: (x, h), lambda gates, by: by, _gru_update)
 
 

@@ -10,12 +10,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from named_axis.kernels.contraction import matrix_product
-from named_axis.kernels.lowering import on_one_device
+from named_axis.kernels.lowering import known_above, on_one_device
 from named_axis.kernels.precision import cast_all, result_dtype, widen
 from named_axis.kernels.windows import Sliding, Slidings, is_unrolled, spread, taps
 
 _Pair = tuple[Array, Array]
 _PATCHES = 2**22
+_ROWS = 1024
 
 
 class _Geometry(NamedTuple):
@@ -35,27 +36,63 @@ def _xla(x: Array, weight: Array, geometry: _Geometry, groups: int = 1) -> Array
     return lax.conv_general_dilated(x, weight, *geometry, numbers, groups)
 
 
+def _correlate(x: Array, other: Array, slidings: Slidings) -> Array:
+    """For each tap, the product of what it reads in ``x`` with ``other``, as ``(*taps, x, other)``.
+
+    The patches are made for a few examples at a time, so that they stay in the cache.
+    """
+    wanted = max(_ROWS // math.prod(other.shape[1:-1]), 1)
+    count = max(n for n in range(1, wanted + 1) if len(x) % n == 0)
+    summed = tuple(range(x.ndim - 1))
+
+    def add(total: Array, pair: tuple[Array, ...]) -> tuple[Array, None]:
+        patches = jnp.concatenate(taps(pair[0], slidings), -1)
+        return total + jnp.tensordot(patches, pair[1], (summed, summed)), None
+
+    sizes = [s.size for s in slidings]
+    zeros = jnp.zeros((math.prod(sizes) * x.shape[-1], other.shape[-1]), x.dtype)
+    pairs = tuple(each.reshape(-1, count, *each.shape[1:]) for each in (x, other))
+    return lax.scan(add, zeros, pairs)[0].reshape(*sizes, x.shape[-1], other.shape[-1])
+
+
+def _by_weight(geometry: _Geometry, x: Array, sizes: tuple[int, ...], cotangent: Array) -> Array:
+    """Matrix products where they can be. XLA's own convolution is up to ten times slower."""
+    slidings, backwards, padding = [], [], []
+    for axis, (size, stride, (before, _), spacing, dilation) in enumerate(
+        zip(sizes, *geometry, strict=True), 1
+    ):
+        span, inputs, outputs = (size - 1) * dilation, x.shape[axis], cotangent.shape[axis]
+        slidings.append(Sliding(axis, size, stride, dilation, before, outputs))
+        backwards.append(Sliding(axis, size, spacing, dilation, span - before, inputs))
+        padding.append((before, span - before - (inputs - 1) * spacing + (outputs - 1) * stride))
+    if known_above(x.size, 0) and is_unrolled(tuple(slidings)) and on_one_device():
+        if set(geometry.input_dilation) == {1}:
+            return _correlate(x, cotangent, tuple(slidings))
+        return lax.rev(_correlate(cotangent, x, tuple(backwards)), range(len(sizes))).mT
+    swapped = _Geometry(
+        geometry.kernel_dilation, tuple(padding), geometry.input_dilation, geometry.strides
+    )
+    return jnp.moveaxis(_xla(x.swapaxes(0, -1), jnp.moveaxis(cotangent, 0, -2), swapped), 0, -2)
+
+
 def _dense_backward(geometry: _Geometry, saved: _Pair, cotangent: Array) -> _Pair:
-    """Both gradients as channels-last convolutions.
+    """Both gradients, with no convolution that is not channels-last.
 
     XLA's CPU backend rewrites other layouts into that one only outside loops and branches. Inside,
     as in a scan over layers or steps, they fall back to code that is some fifty times slower.
     """
     x, weight = saved
     strides, padding, input_dilation, kernel_dilation = geometry
-    to_input, to_weight = [], []
+    to_input = []
     for i, (before, _) in enumerate(padding):
         span = (weight.shape[i] - 1) * kernel_dilation[i]
-        excess = (x.shape[i + 1] - 1) * input_dilation[i] - (cotangent.shape[i + 1] - 1) * strides[
-            i
-        ]
-        to_input.append((span - before, excess + before))
-        to_weight.append((before, span - excess - before))
+        reached = (cotangent.shape[i + 1] - 1) * strides[i]
+        to_input.append(
+            (span - before, (x.shape[i + 1] - 1) * input_dilation[i] - reached + before)
+        )
     flipped = lax.rev(weight, range(len(strides))).mT
     by_input = _Geometry(input_dilation, tuple(to_input), strides, kernel_dilation)
-    by_weight = _Geometry(kernel_dilation, tuple(to_weight), input_dilation, strides)
-    transposed = _xla(x.swapaxes(0, -1), jnp.moveaxis(cotangent, 0, -2), by_weight)
-    return _xla(cotangent, flipped, by_input), jnp.moveaxis(transposed, 0, -2)
+    return _xla(cotangent, flipped, by_input), _by_weight(geometry, x, weight.shape[:-2], cotangent)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))

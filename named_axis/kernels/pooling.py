@@ -1,7 +1,7 @@
 """Pooling. Small windows compare or add shifted slices; large ones go an axis at a time."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -12,6 +12,7 @@ from jax import Array, lax
 
 from named_axis.kernels.bands import bins
 from named_axis.kernels.derivatives import derivative
+from named_axis.kernels.lowering import known_above, on_one_device
 from named_axis.kernels.masks import as_index, coordinates
 from named_axis.kernels.ordering import candidates
 from named_axis.kernels.precision import floating, is_inexact, lowest, widen
@@ -71,18 +72,31 @@ def _tiled_max(x: Array, slidings: Slidings, shape: tuple[int, ...]) -> Array:
 _tiled_max.defvjp(lambda x, slidings, shape: _compare_taps(x, slidings), _to_winners)
 
 
+def _winning_places(x: Array, slidings: Slidings) -> dict[int, Array]:
+    """Where each window's maximum is, along each pooled axis."""
+    winner, places = _compare_taps(lax.stop_gradient(x), slidings)[1].astype(int), {}
+    for s in reversed(slidings):  # Arithmetic vectorises, where a table of offsets would not.
+        earlier = lax.div(winner, s.size)
+        places[s.axis] = s.starts(x.ndim) + (winner - earlier * s.size) * s.dilation
+        winner = earlier
+    return places
+
+
+def _flat_index(places: dict[int, Array], shape: tuple[int, ...], axes: Iterable[int]) -> Array:
+    return reduce(lambda index, axis: index * shape[axis] + places[axis], axes, jnp.zeros((), int))
+
+
 def _winning_index(x: Array, slidings: Slidings) -> Array:
-    winner = _compare_taps(lax.stop_gradient(x), slidings)[1].astype(int)
-    corner, offsets = jnp.zeros((), int), [0]
-    for s in slidings:
-        corner = corner * x.shape[s.axis] + s.starts(x.ndim)
-        offsets = [
-            o * x.shape[s.axis] + tap for o in offsets for tap in range(0, s.span, s.dilation)
-        ]
-    return corner + take(jnp.asarray(offsets), winner, 0)
+    return _flat_index(_winning_places(x, slidings), x.shape, (s.axis for s in slidings))
 
 
 def _winners_tangent(t: Array, y: Array, x: Array, *, slidings: Slidings) -> Array:
+    reads_input = all(s.dilation == 1 for s in slidings)  # A dilated window may be all padding.
+    if reads_input and on_one_device() and known_above(x.size, 0) and x.size < 2**31:
+        # One index an element, where a batched gather has one for each axis.
+        places = {axis: coordinates(y.shape, axis) for axis in range(x.ndim)}
+        index = _flat_index(places | _winning_places(x, slidings), x.shape, range(x.ndim))
+        return take(t.ravel(), index.ravel(), 0).reshape(y.shape)
     axes = [s.axis for s in slidings]
     together = range(min(axes), min(axes) + len(axes))
 

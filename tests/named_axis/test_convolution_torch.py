@@ -75,6 +75,7 @@ CASES = [
         dilation=(1, 3),
     ),
     conv("windows that read only padding", "n=2 c=16 t=1", "o=16 i=16 t=2", stride=9, padding=4),
+    conv("in several runs of examples", "n=6 c=2 t=400", "o=2 i=2 t", padding=1),
     conv("grouped", IMAGE, "o=6 i=2 y=2 x", "o=6", groups=2, **UNEVEN),
     *in_every_float(conv("depthwise", IMAGE, "o=4 i=1 y x", "o=4", groups=4, padding=1)),
     *twice(conv("depthwise strided", LINE, "o=4 i=1 t", groups=4, stride=2, padding=1)),
