@@ -5,14 +5,18 @@ import jax.numpy as jnp
 import torch.nn.functional as F
 
 import named_axis as na
+from benchmarks._training import matmul_rate
 from benchmarks.harness import (
     MIB,
     compare,
+    compile_seconds,
     normal,
     temporary_bytes,
     torch_with_gradients,
     with_gradients,
 )
+
+FLOPS = 2 * 6 * 2 * 8192**2 * 64  # Two heads, and six products.
 
 
 def dense(q, k, v, causal):
@@ -43,7 +47,9 @@ if __name__ == "__main__":
             ),
         }
         title = f"{'Causal' if causal else 'Full'} attention, 2 heads of 64 over 8192 positions"
-        compare(title, ours, peers, {"dense JAX": 1.2}, rounds=5)
+        seconds, _ = compare(title, ours, peers, {"dense JAX": 1.2}, rounds=5)
+        share = FLOPS / (1 + causal) / seconds / matmul_rate()
+        print(f"    compiles in {compile_seconds(ours):.1f} s, {share:.0%} of the matmul rate")
         sizes = [f"{temporary_bytes(calls(n, causal)[0]) / MIB:.0f}" for n in (8192, 16384, 32768)]
         print(f"    scratch at 1, 2 and 4 times the length: {', '.join(sizes)} MiB")
         print(f"    dense scratch: {temporary_bytes(peers['dense JAX']) / MIB:.0f} MiB")

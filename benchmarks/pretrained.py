@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
 import named_axis as na
+from benchmarks._training import matmul_rate
 from benchmarks.harness import MIB, compare, compile_seconds, normal, temporary_bytes, to_torch
 from examples import gpt2, resnet
 from tests.models import torch_resnet
@@ -37,6 +38,8 @@ def decoding():
         check=lambda a, b: np.testing.assert_array_equal(a.to_list(), b.tolist()),
     )
     rates(ours, TOKENS, "tokens", *result)
+    flops = 2 * theirs.num_parameters() * TOKENS
+    print(f"    {flops / result[0] / matmul_rate():.0%} of the matmul rate: memory is the limit")
 
 
 def classifying():

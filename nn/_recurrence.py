@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from named_axis.kernels.activations import relu
@@ -29,25 +28,22 @@ class Cell(NamedTuple):
     update: Callable[[Gates, State], State]
 
 
-# A sigmoid is (tanh(x / 2) + 1) / 2, so one pass of tanh serves all four gates.
-_LSTM_SCALES = 0.5, 0.5, 1.0, 0.5
-
-
 def _lstm_gates(x: Array, h: Array) -> Gates:
     """Four arrays, because XLA does not vectorise a loop over several slices of one."""
-    scale = np.repeat(np.array([_LSTM_SCALES], x.dtype), x.shape[-1] // 4, 1)
-    return tuple(jnp.split(jnp.tanh((x + h) * scale), 4, -1))
+    admit, keep, candidate, emit = jnp.split(x + h, 4, -1)
+    return lax.logistic(admit), lax.logistic(keep), jnp.tanh(candidate), lax.logistic(emit)
 
 
 def _lstm_pull_back(gates: Gates, by_gates: Gates) -> Gates:
-    rows = zip(gates, by_gates, _LSTM_SCALES, strict=True)
-    return (jnp.concatenate([by * (1 - jnp.square(gate)) * scale for gate, by, scale in rows], -1),)
+    admit, keep, candidate, emit = gates
+    slopes = admit * (1 - admit), keep * (1 - keep), 1 - jnp.square(candidate), emit * (1 - emit)
+    return (jnp.concatenate(list(map(jnp.multiply, by_gates, slopes)), -1),)
 
 
 def _lstm_update(gates: Gates, state: State) -> State:
     admit, keep, candidate, emit = gates
-    memory = (0.5 * keep + 0.5) * state[1] + (0.5 * admit + 0.5) * candidate
-    return (0.5 * emit + 0.5) * jnp.tanh(memory), memory
+    memory = keep * state[1] + admit * candidate
+    return emit * jnp.tanh(memory), memory
 
 
 def _gru_update(gates: Gates, state: State) -> State:

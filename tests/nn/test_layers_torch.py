@@ -359,3 +359,16 @@ def test_a_file_from_torch_save_is_refused_with_the_way_to_convert_it(tmp_path, 
     for source in (path, tmp_path):
         with pytest.raises(ValueError, match="never unpickled.*save_file"):
             nn.load_torch_state_dict(nn.PReLU(), source)
+
+
+def test_a_shut_gate_keeps_its_small_values_and_gradients():
+    torch.manual_seed(0)
+    theirs, ours = tnn.LSTM(1, 1), nn.LSTM({"c": 1}, {"c": 1}, axis="t", rngs=nnx.Rngs(0))
+    theirs.bias_ih_l0.data[3] = -20
+    nn.load_torch_state_dict(ours, theirs.state_dict())
+    x = torch.ones(2, 1, requires_grad=True)
+    (expected := theirs(x)[0].sum()).backward()
+    y, gradient = na.value_and_grad(lambda x: ours(x)[0].sum())(na.ones({"t": 2, "c": 1}))
+    np.testing.assert_allclose(
+        [y.item(), *gradient.to_vec()], [expected.item(), *x.grad.ravel()], 1e-4
+    )
