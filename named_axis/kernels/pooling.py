@@ -54,9 +54,30 @@ def _compare_taps(x: Array, slidings: Slidings) -> tuple[Array, Array]:
     return best, winner
 
 
+def _to_halving_winners(slidings: Slidings, winner: Array, cotangent: Array) -> Array:
+    """One select over a broadcast. It beats ``spread`` only if several axes are halved exactly."""
+    pooled = sorted(s.axis for s in slidings)
+    inner = {axis: axis + 1 + earlier for earlier, axis in enumerate(pooled)}
+    # Without the barrier, XLA finds the winner again for each of its window's taps.
+    winner, cotangent = (
+        jnp.expand_dims(each, tuple(inner.values()))
+        for each in (lax.optimization_barrier(winner), cotangent)
+    )
+    pairs = [2 if axis in inner.values() else 1 for axis in range(winner.ndim)]
+    tap = jnp.zeros((), jnp.int8)
+    for s in slidings:
+        tap = 2 * tap + lax.broadcasted_iota(jnp.int8, pairs, inner[s.axis])
+    shares = jnp.where(winner == tap, cotangent, 0)
+    return reduce(lambda x, axis: lax.collapse(x, axis, axis + 2), pooled, shares)
+
+
 def _to_winners(
     slidings: Slidings, shape: tuple[int, ...], winner: Array, cotangent: Array
 ) -> tuple[Array]:
+    halves = all(s.size == s.stride == 2 and shape[s.axis] == 2 * s.windows for s in slidings)
+    if halves and len(slidings) > 1:
+        return (_to_halving_winners(slidings, winner, cotangent),)
+
     def share(tap: int, cotangent: Array, winner: Array) -> Array:
         return jnp.where(winner == tap, cotangent, 0)
 

@@ -61,7 +61,13 @@ LINE, IMAGE, VOLUME = "n=2 c=2 t=11", "n=1 c=2 y=9 x=10", "n=1 c=2 z=4 y=5 x=6"
 NONFINITE = drawn_from([NAN, INF, -INF, -INF, 0, 1, 1, 2], IMAGE)
 BOTTOM, ONE = drawn_from([-INF], IMAGE), normal("n=1 c=1 y=1 x=1")
 
-CASES = []
+EVEN = "n=2 c=2 y=4 x=6"
+
+CASES = [
+    *in_every_float(twice(max_pool("halving", tied(EVEN), 2))),
+    max_pool("halving nonfinite", drawn_from([NAN, INF, -INF, -INF, 0, 1], EVEN), 2),
+    max_pool("halving a volume", tied("n=1 c=2 z=4 y=4 x=4"), 2),
+]
 for path, window in {
     "tiled": dict(kernel=2),
     "overlapping": dict(kernel=3, stride=2, padding=1),
