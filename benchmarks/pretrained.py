@@ -3,6 +3,7 @@
 from functools import partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import torch
 from huggingface_hub import hf_hub_download
@@ -10,6 +11,7 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
 import named_axis as na
+from benchmarks import _stock_gpt2
 from benchmarks._training import matmul_rate
 from benchmarks.harness import MIB, compare, compile_seconds, normal, temporary_bytes, to_torch
 from examples import gpt2, resnet
@@ -25,14 +27,28 @@ def rates(call, count, unit, seconds, ratios):
     print(f"    compiles in {compile_seconds(call):.1f} s; {scratch:.0f} MiB of scratch")
 
 
-def decoding():
-    theirs = AutoModelForCausalLM.from_pretrained(gpt2.REPOSITORY).eval()
+def from_transformers(compiled):
+    model = AutoModelForCausalLM.from_pretrained(gpt2.REPOSITORY).eval()
     options = dict(max_new_tokens=TOKENS, do_sample=False, eos_token_id=None, pad_token_id=0)
+    if compiled:  # A cache that grows would be compiled again.
+        model.forward, options["cache_implementation"] = torch.compile(model.forward), "static"
+    return model, lambda: model.generate(torch.tensor([PROMPT]), **options)[0, -TOKENS:]
+
+
+def decoding():
+    theirs, eager = from_transformers(compiled=False)
+    weights = {k: jnp.asarray(v.numpy()) for k, v in theirs.transformer.state_dict().items()}
     ours = partial(gpt2.generate, gpt2.pretrained(), na.Tensor(PROMPT, "time"), TOKENS)
+    peers = {
+        "transformers": eager,
+        "torch.compile": from_transformers(compiled=True)[1],
+        "stock JAX": partial(_stock_gpt2.in_jax, weights, jnp.array(PROMPT), TOKENS),
+        "Haliax": partial(_stock_gpt2.in_haliax, weights, jnp.array(PROMPT), TOKENS),
+    }
     result = compare(
         f"GPT-2, {TOKENS} greedy tokens after {len(PROMPT)}, batch 1",
         ours,
-        {"transformers": lambda: theirs.generate(torch.tensor([PROMPT]), **options)[0, -TOKENS:]},
+        peers,
         {"transformers": 1.0},
         rounds=7,
         check=lambda a, b: np.testing.assert_array_equal(a.to_list(), b.tolist()),

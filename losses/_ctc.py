@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from named_axis.axes import Shape, as_names, minus, positions, require_within, view
+from named_axis.axes import Names, Shape, as_names, minus, positions, require_within, view
 from named_axis.checks import (
     as_flag,
     as_int,
@@ -19,14 +19,12 @@ from named_axis.checks import (
     requirement,
 )
 from named_axis.core import Operand, apply, extent_of, operand_shape, shape_of
-from named_axis.creation import arange
 from named_axis.errors import AxisError
 from named_axis.kernels.masks import as_index
 from named_axis.kernels.precision import widen
-from named_axis.ops.structure import broadcast_tensors
 from named_axis.tensor import Tensor
 
-from ._reduction import Reduction, checked_mask, kept, reduced
+from ._reduction import Reduction, arranged, checked_mask, kept, reduced
 
 _OP = "ctc_loss"
 Lengths = Operand | Sequence[int]
@@ -153,15 +151,16 @@ def _as_lengths(name: str, lengths: Any, most: int, rows: Shape, mask: Any) -> A
 
 
 def _require_labels(
-    targets: Tensor, label_axis: str, lengths: Any, mask: Any, classes: int, blank: int
+    targets: Tensor, order: Names, lengths: Any, mask: Any, classes: int, blank: int
 ) -> None:
-    if any(each is not None and concrete(each) is None for each in (targets, lengths, mask)):
-        return
-    with jax.ensure_compile_time_eval():
-        extra = [Tensor(0) + each for each in (lengths, True if mask is None else mask)]
-        place = arange(label_axis, targets.extent(label_axis))
-        targets, place, lengths, keep = broadcast_tensors(targets, place, *extra)
-        counted = targets.to_numpy()[((place < lengths) & (keep != 0)).to_numpy()]
+    """``order`` is the axes of the rows, and then that of the labels."""
+    known = []
+    for each in (targets, lengths, True if mask is None else mask):
+        if (values := concrete(each)) is None:
+            return
+        known.append(arranged(values, getattr(each, "names", ()), order))
+    labels, lengths, keep = np.broadcast_arrays(*known)
+    counted = labels[(np.arange(labels.shape[-1]) < lengths) & (keep != 0)]
     require_in_range(_OP, "label", counted, classes, f"{classes} classes")
     if (counted == blank).any():
         raise ValueError(
@@ -219,7 +218,7 @@ def ctc_loss(
     require_integers(_OP, targets=targets)
     frames = _as_lengths("input_lengths", input_lengths, shape[time_axis], rows, mask)
     lengths = _as_lengths("target_lengths", target_lengths, most, rows, mask)
-    _require_labels(targets, label_axis, lengths, mask, shape[class_axis], blank)
+    _require_labels(targets, (*order, label_axis), lengths, mask, shape[class_axis], blank)
     views = (
         view(shape, (*order, class_axis, time_axis)),
         view(targets.names, (*order, label_axis)),

@@ -1,6 +1,6 @@
 """``mask=`` and ``reduction=``, written once for every loss."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import jax.numpy as jnp
@@ -144,6 +144,15 @@ class Loss:
         return result
 
 
+def arranged(values: NDArray[Any], stored: Sequence[str], wanted: Sequence[str]) -> NDArray[Any]:
+    """Values with their axes in the order ``wanted``, the absent ones at extent 1.
+
+    Checks align in NumPy, because every JAX op that they ran would have to be compiled.
+    """
+    values = values.transpose([stored.index(name) for name in wanted if name in stored])
+    return np.expand_dims(values, [i for i, name in enumerate(wanted) if name not in stored])
+
+
 def kept(value: Any, mask: Any, filler: float) -> NDArray[Any] | None:
     """The values to check, if they are concrete, with ``filler`` where ``mask`` leaves one out."""
     values, keep = concrete(value), concrete(True if mask is None else mask)
@@ -153,6 +162,4 @@ def kept(value: Any, mask: Any, filler: float) -> NDArray[Any] | None:
     # A value counts if any of the elements that share it is kept.
     keep = np.asarray(keep.any(tuple(i for i, name in enumerate(masked) if name not in own)))
     shared = [name for name in masked if name in own]
-    keep = keep.transpose([shared.index(name) for name in own if name in shared])
-    keep = np.expand_dims(keep, [i for i, name in enumerate(own) if name not in shared])
-    return np.where(keep, values, filler)
+    return np.where(arranged(keep, shared, own), values, filler)
