@@ -33,6 +33,9 @@ def matrix_product(a: Array, b: Array, batch: int, inner: int, inner_last: bool 
     if inner_last:  # Undo the view before folding it, or XLA would copy the weight to transpose it.
         b = jnp.moveaxis(b, range(batch, batch + inner), range(-inner, 0))
     b = b.reshape(*shared, *((width, depth) if inner_last else (depth, width)))
+    if inner_last and a.shape[:-1] == (1,):
+        # One row, as in decoding. With the weight on the right, JAX 0.12 is up to 5 times slower.
+        return lax.dot(b, a[0]).reshape((*shared, *rows, *columns))
     product = lax.dot_general(a, b, (((batch + 1,), (batch + inner_last,)), (leading, leading)))
     return product.reshape((*shared, *rows, *columns))
 

@@ -43,6 +43,7 @@ CASES = [
     einsum("bik,bkj->bij", "k"),
     einsum("ibkl,lbjkm->ibjm", "lk"),
     einsum("k,k->", "k"),
+    *in_every_float(einsum("ik,jlk->ijl", "k", "i=1")),
     einsum("ik,kj->ij", "k", "k=0"),
     einsum("ik,kj->ij", "k", "i=1 k=5", lambda spec, seed: integers(spec, -5, 5, seed)),
     Case(
