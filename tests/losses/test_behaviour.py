@@ -331,17 +331,17 @@ def test_the_logits_are_never_held(tokens, vocab):
 def test_ctc_checks_the_labels_that_count_whatever_their_order():
     x = rand(t=4, a=2, b=2, c=3)
     labels = np.ones((2, 2, 2), int)
-    labels[1, 0, 1] = 7
+    labels[1, 1, 0] = 7
     targets = t(labels, "label b a")
 
     def loss(**options):
         return losses.ctc_loss(x, "t", "c", targets, **options).item()
 
-    assert np.isfinite(loss(target_lengths=t([[2, 2], [1, 2]], "a b")))
-    assert np.isfinite(loss(mask=t([False, True], "b")))
+    assert np.isfinite(loss(target_lengths=t([[2, 1], [2, 2]], "a b")))
+    assert np.isfinite(loss(mask=t([False, True], "a")))
     for options in (
-        {"target_lengths": t([[2, 1], [2, 2]], "a b")},
-        {"mask": t([False, True], "a")},
+        {"target_lengths": t([[2, 2], [1, 2]], "a b")},
+        {"mask": t([False, True], "b")},
     ):
         with pytest.raises(IndexError, match="7"):
             loss(**options)

@@ -43,7 +43,8 @@ CASES = [
     einsum("bik,bkj->bij", "k"),
     einsum("ibkl,lbjkm->ibjm", "lk"),
     einsum("k,k->", "k"),
-    *in_every_float(einsum("ik,jlk->ijl", "k", "i=1")),
+    # One row by a weight that is stored as a layer's is, which has a lowering of its own.
+    *in_every_float(replace(einsum("ik,jlk->ijl", "k", "i=1"), shuffle=False)),
     einsum("ik,kj->ij", "k", "k=0"),
     einsum("ik,kj->ij", "k", "i=1 k=5", lambda spec, seed: integers(spec, -5, 5, seed)),
     Case(
