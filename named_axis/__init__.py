@@ -2,11 +2,8 @@
 
 import typing as _typing
 
-from named_axis import _packages, semirings
-from named_axis.adjoints import derive
+from named_axis import _moved, _packages, semirings
 from named_axis.axes import Axis, Dim, Shape
-from named_axis.bridges import to_xarray
-from named_axis.checkpoint import load, save
 from named_axis.creation import (
     arange,
     bincount,
@@ -21,9 +18,8 @@ from named_axis.creation import (
     zeros,
     zeros_like,
 )
-from named_axis.differentiation import grad, hessian, jacobian, jvp, value_and_grad, vjp
+from named_axis.display.xarray_bridge import to_xarray
 from named_axis.errors import AxisError
-from named_axis.network import Network, Run
 from named_axis.ops.activations import (
     celu,
     elu,
@@ -169,15 +165,21 @@ from named_axis.ops.structure import (
     unsqueeze,
     with_layout,
 )
+from named_axis.ops.symbols import symbol
 from named_axis.ops.windows import fold, unfold, unfold2d
 from named_axis.random import bernoulli, categorical, normal, randint, uniform
-from named_axis.recording import record
+from named_axis.recording.network import Network, Run
+from named_axis.recording.tracing import record
 from named_axis.semirings import Semiring
-from named_axis.sharding import shard
-from named_axis.symbols import symbol
+from named_axis.sharding.by_name import shard
+from named_axis.storage.checkpoint import load, save
 from named_axis.tensor import Tensor
-from named_axis.transforms import cond, lift, scan, vmap, while_loop
+from named_axis.transforms.adjoints import derive
+from named_axis.transforms.control_flow import cond, scan, vmap, while_loop
+from named_axis.transforms.differentiation import grad, hessian, jacobian, jvp, value_and_grad, vjp
+from named_axis.transforms.lifting import lift
 
+_moved.keep_importable()
 __path__ += _packages.checkout_folders()
 if not _typing.TYPE_CHECKING:
     __getattr__ = _packages.import_on_use

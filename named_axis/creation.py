@@ -10,10 +10,10 @@ import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
 from named_axis.axes import Axes, Shape, ShapeLike, as_name, as_shape
-from named_axis.bridges import optional
 from named_axis.checks import as_int, require_in_range, require_integers, require_scalars
 from named_axis.conversion import Placement, as_array, as_placement
 from named_axis.core import Operand, apply, shape_of
+from named_axis.display.optional import optional
 from named_axis.errors import AxisError
 from named_axis.kernels import indexing
 from named_axis.ops.lookup import Positions, laid_along

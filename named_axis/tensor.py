@@ -13,11 +13,12 @@ from jax import lax
 from jax.typing import DTypeLike
 from numpy.typing import NDArray
 
-from named_axis import autograd, bridges, card, display, symbols
+from named_axis import autograd
 from named_axis.axes import Axes, as_names, as_shape, distinct, minus, positions, union
 from named_axis.checks import require_real
 from named_axis.conversion import Placement, as_array, as_placement
 from named_axis.core import Kernel, Named, Operand, apply, elementwise, relabel, shape_of
+from named_axis.display import card, plots, text, xarray_bridge
 from named_axis.errors import AxisError
 from named_axis.kernels import arithmetic as arithmetic_kernels
 from named_axis.kernels import structure as structure_kernels
@@ -36,11 +37,12 @@ from named_axis.ops import (
     reductions,
     resampling,
     structure,
+    symbols,
     windows,
 )
 from named_axis.ops import dropout as dropout_ops
 from named_axis.ops import softmax as softmax_ops
-from named_axis.trees import realign
+from named_axis.trees.alignment import realign
 
 _Operator = Callable[["Tensor", Operand], "Tensor"]
 
@@ -179,21 +181,21 @@ class Tensor(Named):
     # Showing.
 
     to_html = card.to_html
-    to_xarray = bridges.to_xarray
-    plot = bridges.plot
+    to_xarray = xarray_bridge.to_xarray
+    plot = plots.plot
     symbol = symbols.symbol
 
     def __repr__(self) -> str:
-        return display.text(self)
+        return text.text(self)
 
     def _repr_html_(self) -> str:
         return card.to_html(self)
 
     def __treescope_repr__(self, path: str | None, subtree_renderer: object) -> Any:
-        return importlib.import_module("named_axis.treescope_view").render(self, path)
+        return importlib.import_module("named_axis.display.treescope_view").render(self, path)
 
     def __treescope_ndarray_adapter__(self) -> Any:
-        return importlib.import_module("named_axis.treescope_view").adapter(self)
+        return importlib.import_module("named_axis.display.treescope_view").adapter(self)
 
     # Eager autograd.
 
@@ -293,7 +295,7 @@ class Tensor(Named):
         new = structure.spread("tag", names)
         if len(new) != self.ndim - len(self._names):
             raise AxisError(
-                f"tag got the names {new} for ({display.describe_axes(self)}). "
+                f"tag got the names {new} for ({text.describe_axes(self)}). "
                 "It needs one for each axis that has none."
             )
         return relabel(self, distinct("tag", (*new, *self._names)))

@@ -12,7 +12,7 @@ import numpy as np
 from named_axis.axes import Axes, Dim, ShapeLike, as_names, minus
 from named_axis.core import Named, is_named, shape_of
 from named_axis.errors import AxisError, did_you_mean
-from named_axis.trees import realign
+from named_axis.trees.alignment import realign
 
 __all__ = ["assert_axes", "assert_close", "check_grads"]
 

@@ -7,8 +7,8 @@ import treescope
 from flax import nnx
 
 from named_axis.tensor import Tensor
-from named_axis.trees import realign
-from named_axis.variables import NAMES_KEY
+from named_axis.trees.alignment import realign
+from named_axis.trees.variables import NAMES_KEY
 
 nnx.register_data_type(Tensor)
 

@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 
 from named_axis.checks import as_flag
 from named_axis.errors import did_you_mean
-from named_axis.files import PathLike
-from named_axis.leaves import step_of
-from named_axis.placement import placed, sharding_of
+from named_axis.sharding.placement import placed, sharding_of
+from named_axis.storage.files import PathLike
 from named_axis.tensor import Tensor
+from named_axis.trees.leaves import step_of
 
 from ._torch_keys import Slot, slots_of
 from ._torch_sources import Source, as_numpy, read_source

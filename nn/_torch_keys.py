@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import jax
 from flax import nnx
 
-from named_axis.leaves import step_of
-from named_axis.variables import variable_names
+from named_axis.trees.leaves import step_of
+from named_axis.trees.variables import variable_names
 
 _TRANSIENT = nnx.RngState, nnx.Cache, nnx.Intermediate, nnx.Perturbation
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from named_axis.checkpoint_format import VERSION_KEY
-from named_axis.files import CONVERT_A_PICKLE, PathLike, open_safetensors
+from named_axis.storage.checkpoint_format import VERSION_KEY
+from named_axis.storage.files import CONVERT_A_PICKLE, PathLike, open_safetensors
 from named_axis.tensor import Tensor
 
 _OP = "load_torch_state_dict"

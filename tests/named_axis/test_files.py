@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from named_axis.files import open_safetensors, write_atomically
+from named_axis.storage.files import open_safetensors, write_atomically
 
 WHOLE = safetensors.numpy.save({"a": np.arange(6).astype(jnp.bfloat16)})
 

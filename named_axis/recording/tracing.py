@@ -11,12 +11,12 @@ import numpy as np
 from jax import export
 from jax.extend.core import InconclusiveDimensionOperation
 
-from named_axis import symbols
 from named_axis.axes import Axes, Names, as_names, minus
 from named_axis.errors import AxisError, did_you_mean, quoted
-from named_axis.leaves import Leaf, flatten_named
-from named_axis.network import Network, Trace
-from named_axis.network_format import Interface, Port, exporting, label, outline
+from named_axis.recording import symbols
+from named_axis.recording.network import Network, Trace
+from named_axis.recording.network_format import Interface, Port, exporting, label, outline
+from named_axis.trees.leaves import Leaf, flatten_named
 
 Function = Callable[..., Any]
 

@@ -6,7 +6,7 @@ import jax
 from treescope import ndarray_adapters, rendering_parts, type_registries
 
 from named_axis.core import Named
-from named_axis.display import axes_of, header, text
+from named_axis.display.text import axes_of, header, text
 
 
 def _plain(x: Named) -> Any:

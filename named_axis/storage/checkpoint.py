@@ -13,7 +13,10 @@ from jax.sharding import Sharding
 from numpy.typing import NDArray
 
 from named_axis.axes import minus
-from named_axis.checkpoint_format import (
+from named_axis.checks import as_flag
+from named_axis.errors import AxisError, did_you_mean
+from named_axis.sharding.placement import moved, placed, sharding_of
+from named_axis.storage.checkpoint_format import (
     Entry,
     Step,
     as_metadata,
@@ -23,12 +26,9 @@ from named_axis.checkpoint_format import (
     read_array,
     read_index,
 )
-from named_axis.checks import as_flag
-from named_axis.errors import AxisError, did_you_mean
-from named_axis.files import PathLike, open_safetensors, write_atomically
-from named_axis.leaves import Leaf, flatten_named
-from named_axis.placement import moved, placed, sharding_of
+from named_axis.storage.files import PathLike, open_safetensors, write_atomically
 from named_axis.tensor import Tensor
+from named_axis.trees.leaves import Leaf, flatten_named
 
 Tree = TypeVar("Tree")
 

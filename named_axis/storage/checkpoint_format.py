@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from named_axis.axes import Names, as_names
-from named_axis.leaves import Leaf, step_of
+from named_axis.trees.leaves import Leaf, step_of
 
 VERSION = 1
 PYTHON_TYPES = (type(None), bool, int, float, complex, str)

@@ -12,7 +12,7 @@ from named_axis.axes import Names, as_name
 from named_axis.core import Named, is_named, shape_of
 from named_axis.errors import AxisError, did_you_mean, quoted
 from named_axis.tensor import Tensor
-from named_axis.trees import realign
+from named_axis.trees.alignment import realign
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]

@@ -1,35 +1,19 @@
-"""Marking a value while a function is traced, and finding it again in the jaxpr."""
+"""Finding, in a jaxpr, the values that ``symbol`` has marked."""
 
 import json
 from collections.abc import Sequence
 from typing import Any
 
-from jax.ad_checkpoint import checkpoint_name
 from jax.extend import core
 from jax.extend.core import primitives
 
 from named_axis.axes import Names
-from named_axis.core import T, relabel, shape_of
+from named_axis.ops.symbols import SYMBOL_PREFIX
 
 Found = dict[str, tuple[Any, Names]]
 """The array and the axis names of each symbol."""
 
-_PREFIX = "named_axis.symbol "
 _CALLS = primitives.jit_p, primitives.closed_call_p, primitives.remat_p
-
-
-def symbol(x: T, name: str) -> T:
-    """Mark a value, so that a run of a recorded network can give it. The value is unchanged.
-
-    ``jax.checkpoint`` policies know it by the same name.
-    """
-    if not isinstance(name, str):
-        raise TypeError(f"symbol needs a string as its name, but got {type(name).__name__}.")
-    names = tuple(shape_of("symbol", x))
-    if x._edge is not None:
-        return relabel(x, names)
-    tagged = checkpoint_name(x.array, _PREFIX + json.dumps([name, *names]))
-    return x._wrap(checkpoint_name(tagged, name), names)
 
 
 def _mark(equation: Any) -> list[str] | None:
@@ -37,7 +21,9 @@ def _mark(equation: Any) -> list[str] | None:
     if equation.primitive is not primitives.name_p:
         return None
     tag = equation.params["name"]
-    return json.loads(tag.removeprefix(_PREFIX)) if str(tag).startswith(_PREFIX) else None
+    return (
+        json.loads(tag.removeprefix(SYMBOL_PREFIX)) if str(tag).startswith(SYMBOL_PREFIX) else None
+    )
 
 
 def _first_inside(equation: Any) -> str | None:

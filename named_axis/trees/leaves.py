@@ -8,7 +8,7 @@ import jax
 
 from named_axis.axes import Names
 from named_axis.core import is_named
-from named_axis.variables import variable_names
+from named_axis.trees.variables import variable_names
 
 KeyPath: TypeAlias = tuple[Any, ...]
 Rebuild: TypeAlias = Callable[[Sequence[Any]], Any]

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from named_axis.core import Named
+from named_axis.core import Named, shape_of
 
 
 def axes_of(x: Named) -> list[tuple[str | None, Any]]:
@@ -44,6 +44,14 @@ def values_of(x: Named) -> NDArray[Any] | str:
     elif not isinstance(array, np.ndarray | np.generic):
         return "abstract"
     return "no tangent" if array.dtype == jax.dtypes.float0 else np.asarray(array)
+
+
+def host_values(op: str, x: Named) -> NDArray[Any]:
+    """The values on the host, for an op that cannot do without them."""
+    shape_of(op, x)
+    if isinstance(values := values_of(x), str):
+        raise TypeError(f"{op} needs values, but this Tensor has none to read: {values}.")
+    return values
 
 
 def header(x: Named) -> str:

@@ -11,14 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import export
 
-from named_axis import network_format
 from named_axis.axes import minus
 from named_axis.core import is_named
 from named_axis.errors import AxisError, did_you_mean, quoted
-from named_axis.files import PathLike
-from named_axis.leaves import Leaf, flatten_named
-from named_axis.network_format import Interface, Port, exporting, filled, label
+from named_axis.recording import network_format
+from named_axis.recording.network_format import Interface, Port, exporting, filled, label
+from named_axis.storage.files import PathLike
 from named_axis.tensor import Tensor
+from named_axis.trees.leaves import Leaf, flatten_named
 
 _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 _RUN = "Network.run"

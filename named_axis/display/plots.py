@@ -1,7 +1,5 @@
-"""Handing a Tensor to matplotlib or xarray, which are imported only then."""
+"""Drawing a Tensor with matplotlib, which is imported only then."""
 
-import importlib
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -9,38 +7,14 @@ from numpy.typing import NDArray
 
 from named_axis.axes import Names, as_names, minus, positions
 from named_axis.core import Named, shape_of
-from named_axis.display import values_of
+from named_axis.display.optional import optional
+from named_axis.display.summary import as_real
+from named_axis.display.text import host_values
 from named_axis.errors import AxisError
-from named_axis.summary import as_real
-
-
-def optional(op: str, module: str) -> ModuleType:
-    """Import an optional dependency, or say how to get it."""
-    package = module.split(".")[0]
-    try:
-        return importlib.import_module(module)
-    except ModuleNotFoundError as error:
-        if error.name not in (package, module):
-            raise
-        raise ModuleNotFoundError(
-            f"{op} needs {package}: pip install {package}", name=package
-        ) from None
-
-
-def _host(op: str, x: Named) -> NDArray[Any]:
-    shape_of(op, x)
-    if isinstance(values := values_of(x), str):
-        raise TypeError(f"{op} needs values, but this Tensor has none to read: {values}.")
-    return values
-
-
-def to_xarray(x: Named) -> Any:
-    """A copy as an ``xarray.DataArray``, with the names as its dimensions."""
-    return optional("to_xarray", "xarray").DataArray(_host("to_xarray", x).copy(), dims=x.names)
 
 
 def _drawn(x: Named, order: Names) -> NDArray[Any]:
-    return as_real(_host("plot", x)).transpose(positions("plot", x.shape, order))
+    return as_real(host_values("plot", x)).transpose(positions("plot", x.shape, order))
 
 
 def plot(

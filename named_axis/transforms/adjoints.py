@@ -16,7 +16,7 @@ from named_axis.ops.normalising import batch_norm
 from named_axis.ops.pieces import concat, stack
 from named_axis.ops.structure import broadcast_tensors
 from named_axis.tensor import Tensor
-from named_axis.trees import realign
+from named_axis.trees.alignment import realign
 
 Function = Callable[..., Any]
 

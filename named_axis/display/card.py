@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from named_axis.checks import require_choice
 from named_axis.core import Named
-from named_axis.display import axes_of, dtype_of, text, values_of
-from named_axis.heat_map import INFINITY_COLOUR, NAN_COLOUR, heat_map
-from named_axis.summary import Summary, pooled, summarise
+from named_axis.display.heat_map import INFINITY_COLOUR, NAN_COLOUR, heat_map
+from named_axis.display.summary import Summary, pooled, summarise
+from named_axis.display.text import axes_of, dtype_of, text, values_of
 
 _THEMES = {
     "light": "color:#1f2328;background:#ffffff",

@@ -12,13 +12,13 @@ import jax
 import numpy as np
 from jax import export
 
-from named_axis import checkpoint
 from named_axis.axes import Names
-from named_axis.checkpoint_format import Step, dict_key, steps
-from named_axis.files import PathLike
 from named_axis.kernels.lowering import portable
-from named_axis.leaves import is_holder
+from named_axis.storage import checkpoint
+from named_axis.storage.checkpoint_format import Step, dict_key, steps
+from named_axis.storage.files import PathLike
 from named_axis.tensor import Tensor
+from named_axis.trees.leaves import is_holder
 
 VERSION = 1
 _VERSION_KEY = "named_axis.network"

@@ -10,8 +10,8 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from named_axis.axes import Names, as_name, minus
 from named_axis.errors import AxisError, did_you_mean, quoted
-from named_axis.leaves import Leaf, flatten_named
-from named_axis.placement import moved
+from named_axis.sharding.placement import moved
+from named_axis.trees.leaves import Leaf, flatten_named
 
 Tree = TypeVar("Tree")
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from named_axis.axes import minus
 from named_axis.core import Named, is_named
-from named_axis.display import describe_axes
+from named_axis.display.text import describe_axes
 from named_axis.errors import AxisError, did_you_mean
 from named_axis.ops.structure import in_order
 

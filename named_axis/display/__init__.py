@@ -1,0 +1,1 @@
+"""Text, the notebook card, plots, treescope and xarray. Private."""

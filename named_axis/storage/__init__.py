@@ -1,0 +1,1 @@
+"""Atomic files, checkpoints and their format. Private."""

@@ -1,0 +1,1 @@
+"""Walking and realigning pytrees that hold Tensors or named variables. Private."""
