@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SOURCES := named_axis losses nn
 
-.PHONY: demo test parity models browser notebooks docs lint bench
+.PHONY: demo test parity models browser notebooks docs lint bench generate
 
 demo: $(VENV)/.has-examples  ## Train a small transformer: make demo [FILE=book.txt] [STEPS=2500]
 	@$(BIN)/python examples/train_transformer.py $(if $(FILE),"$(FILE)") $(if $(STEPS),--steps $(STEPS))
@@ -26,6 +26,9 @@ notebooks: $(VENV)/.has-notebooks  ## Run the notebooks; SAVE=1 keeps their new 
 
 docs: $(VENV)/.has-docs  ## Build the manual into site/
 	$(BIN)/mkdocs build --strict
+
+generate: $(VENV)/.has-test  ## Rewrite the exports, methods and index of ops from the registry
+	$(BIN)/python -m tools.generate
 
 lint: $(VENV)/.has-test
 	$(BIN)/ruff check .

@@ -35,5 +35,5 @@ nav:
   - Models: [flax.md, porting.md, checkpoints.md, sharding.md]
   - PyTorch: [from-pytorch.md, departures.md]
   - Speed: [performance.md, devices.md]
-  - Reference: [reference/named_axis.md, reference/losses.md, reference/nn.md, reference/testing.md]
+  - Reference: [reference/ops.md, reference/named_axis.md, reference/losses.md, reference/nn.md, reference/testing.md]
   - contributing.md

@@ -1,32 +1,36 @@
 """PyTorch's losses, by axis name. Each takes ``reduction=`` and ``mask=``, and returns a Tensor."""
 
-from ._binary import (
-    binary_cross_entropy,
-    binary_cross_entropy_with_logits,
-    multilabel_soft_margin_loss,
-    soft_margin_loss,
-)
-from ._classes import categorical_cross_entropy_with_logits, cross_entropy, kl_div_loss, nll_loss
+from ._metrics import Accuracy
+
+# BEGIN GENERATED: `make generate` writes this from the op registry.
+# isort: off
+from ._binary import binary_cross_entropy
+from ._binary import binary_cross_entropy_with_logits
+from ._binary import soft_margin_loss
+from ._binary import multilabel_soft_margin_loss
+from ._classes import categorical_cross_entropy_with_logits
+from ._classes import cross_entropy
+from ._classes import nll_loss
+from ._classes import kl_div_loss
 from ._ctc import ctc_loss
-from ._margins import (
-    cosine_embedding_loss,
-    hinge_embedding_loss,
-    margin_ranking_loss,
-    multi_label_margin_loss,
-    multi_margin_loss,
-    triplet_margin_loss,
-    triplet_margin_with_distance_loss,
-)
-from ._metrics import Accuracy, categorical_accuracy, masked_categorical_accuracy
-from ._regression import (
-    absolute_error,
-    gaussian_nll_loss,
-    huber_loss,
-    poisson_nll_loss,
-    smooth_l1_loss,
-    squared_error,
-)
-from ._vocabularies import adaptive_log_softmax_with_loss, linear_cross_entropy_with_logits
+from ._margins import margin_ranking_loss
+from ._margins import hinge_embedding_loss
+from ._margins import cosine_embedding_loss
+from ._margins import triplet_margin_loss
+from ._margins import triplet_margin_with_distance_loss
+from ._margins import multi_margin_loss
+from ._margins import multi_label_margin_loss
+from ._metrics import categorical_accuracy
+from ._metrics import masked_categorical_accuracy
+from ._regression import squared_error
+from ._regression import absolute_error
+from ._regression import huber_loss
+from ._regression import smooth_l1_loss
+from ._regression import poisson_nll_loss
+from ._regression import gaussian_nll_loss
+from ._vocabularies import linear_cross_entropy_with_logits
+from ._vocabularies import adaptive_log_softmax_with_loss
+# isort: on
 
 __all__ = [
     "Accuracy",
@@ -57,3 +61,4 @@ __all__ = [
     "triplet_margin_loss",
     "triplet_margin_with_distance_loss",
 ]
+# END GENERATED

@@ -1,12 +1,15 @@
 """Losses for yes-or-no targets."""
 
+from __future__ import annotations
+
 from jax import Array
 
 from named_axis.checks import require_probability
 from named_axis.core import Operand, extent_of
 from named_axis.kernels import boundaries
 from named_axis.kernels.activations import log1p_exp
-from named_axis.kernels.reductions import Axes
+from named_axis.kernels.reductions import AxisNumbers
+from named_axis.registry import register
 from named_axis.tensor import Tensor
 
 from ._reduction import Loss, Reduction, by_sign, require_sign, weighted
@@ -16,6 +19,7 @@ def _from_probabilities(x: Array, targets: Array, weight: Array | None) -> Array
     return weighted(weight, boundaries.binary_cross_entropy(x, targets))
 
 
+@register(namespace="losses")
 def binary_cross_entropy(
     x: Tensor,
     targets: Operand,
@@ -43,6 +47,7 @@ def _from_logits(
     return weighted(weight, weighted(positive, log1p_exp(-x)) + weighted(1 - targets, log1p_exp(x)))
 
 
+@register(namespace="losses")
 def binary_cross_entropy_with_logits(
     x: Tensor,
     targets: Operand,
@@ -67,6 +72,7 @@ def _soft_margin(x: Array, targets: Array) -> Array:
     return log1p_exp(by_sign(targets, -x, x))
 
 
+@register(namespace="losses")
 def soft_margin_loss(
     x: Tensor, targets: Operand, *, reduction: Reduction = "none", mask: Operand | None = None
 ) -> Tensor:
@@ -76,10 +82,11 @@ def soft_margin_loss(
     return loss.evaluate(_soft_margin, {"targets": targets})
 
 
-def _multilabel(x: Array, targets: Array, weight: Array | None, *, axes: Axes) -> Array:
+def _multilabel(x: Array, targets: Array, weight: Array | None, *, axes: AxisNumbers) -> Array:
     return _from_logits(x, targets, weight).mean(axes)
 
 
+@register(namespace="losses")
 def multilabel_soft_margin_loss(
     x: Tensor,
     targets: Tensor,

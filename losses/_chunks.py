@@ -3,6 +3,8 @@
 The backward pass computes each chunk's logits again, so neither pass holds them all.
 """
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
 import jax

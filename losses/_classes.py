@@ -1,5 +1,7 @@
 """Losses over one class axis."""
 
+from __future__ import annotations
+
 from typing import Any, Literal
 
 import jax.numpy as jnp
@@ -20,8 +22,9 @@ from named_axis.core import Operand, extent_of, shape_of
 from named_axis.errors import AxisError
 from named_axis.kernels.derivatives import derivative
 from named_axis.kernels.masks import as_index, coordinates
-from named_axis.kernels.reductions import Axes
+from named_axis.kernels.reductions import AxisNumbers
 from named_axis.kernels.softmax import log_softmax
+from named_axis.registry import register
 from named_axis.tensor import Tensor
 
 from ._reduction import Loss, Reduction, kept, weighted
@@ -29,7 +32,7 @@ from ._reduction import Loss, Reduction, kept, weighted
 IGNORED = -100
 
 
-def pick(x: Array, labels: Array, axes: Axes) -> Array:
+def pick(x: Array, labels: Array, axes: AxisNumbers) -> Array:
     """The value at each label, keeping the axis: NaN if the label is out of range."""
     (axis,) = axes
     return jnp.take_along_axis(
@@ -37,7 +40,7 @@ def pick(x: Array, labels: Array, axes: Axes) -> Array:
     )
 
 
-def _surprise_rule(t: Array, y: Array, logits: Array, labels: Array, *, axes: Axes) -> Array:
+def _surprise_rule(t: Array, y: Array, logits: Array, labels: Array, *, axes: AxisNumbers) -> Array:
     # Comparing in place fuses with the softmax, where a gather's transpose would scatter.
     probabilities = jnp.exp(log_softmax(logits, axes=axes))
     slope = probabilities - (coordinates(logits.shape, axes[0]) == labels)
@@ -45,7 +48,7 @@ def _surprise_rule(t: Array, y: Array, logits: Array, labels: Array, *, axes: Ax
 
 
 @derivative(_surprise_rule, None)
-def _surprise(logits: Array, labels: Array, *, axes: Axes) -> Array:
+def _surprise(logits: Array, labels: Array, *, axes: AxisNumbers) -> Array:
     """``-log_softmax(logits)`` at the labels."""
     peak = lax.stop_gradient(logits).max(axes, keepdims=True)
     total = jnp.exp(logits - peak).sum(axes, keepdims=True)
@@ -76,7 +79,7 @@ def _by_label(
     labels: Array,
     ignore_index: Array | None,
     *,
-    axes: Axes,
+    axes: AxisNumbers,
     logits: bool,
 ) -> tuple[Array, Array]:
     labels, counted = counted_labels(labels.reshape(labels.shape or (1,) * x.ndim), ignore_index)
@@ -98,7 +101,7 @@ def _by_probability(
     targets: Array,
     ignore_index: Array | None,
     *,
-    axes: Axes,
+    axes: AxisNumbers,
     logits: bool,
 ) -> Array | tuple[Array, Array]:
     counts = None
@@ -172,6 +175,7 @@ def _class_loss(
     return loss.evaluate(_by_probability, constants, (ignore_index,), logits=logits)
 
 
+@register(namespace="losses", alias="cross_entropy")
 def categorical_cross_entropy_with_logits(
     x: Tensor,
     targets: Tensor,
@@ -201,6 +205,7 @@ def categorical_cross_entropy_with_logits(
 cross_entropy = categorical_cross_entropy_with_logits
 
 
+@register(namespace="losses")
 def nll_loss(
     x: Tensor,
     targets: Tensor,
@@ -228,6 +233,7 @@ def _divergence(x: Array, targets: Array, *, log_target: bool) -> Array:
     return weighted(targets, jnp.log(targets) - x)
 
 
+@register(namespace="losses")
 def kl_div_loss(
     x: Tensor,
     targets: Tensor,

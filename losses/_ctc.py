@@ -1,5 +1,7 @@
 """Connectionist temporal classification."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence, Sized
 from typing import Any
@@ -22,6 +24,7 @@ from named_axis.core import Operand, apply, extent_of, operand_shape, shape_of
 from named_axis.errors import AxisError
 from named_axis.kernels.masks import as_index
 from named_axis.kernels.precision import widen
+from named_axis.registry import register
 from named_axis.tensor import Tensor
 
 from ._reduction import Reduction, arranged, checked_mask, kept, reduced
@@ -168,6 +171,7 @@ def _require_labels(
         )
 
 
+@register(namespace="losses")
 def ctc_loss(
     log_probs: Tensor,
     time_axis: str,

@@ -1,5 +1,7 @@
 """Margin losses. The gradient passes exactly at a hinge, except in the two multi-class ones."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any
 
@@ -19,10 +21,11 @@ from named_axis.kernels import distances
 from named_axis.kernels.activations import relu
 from named_axis.kernels.arithmetic import extremum
 from named_axis.kernels.masks import as_index, coordinates
-from named_axis.kernels.reductions import Axes
+from named_axis.kernels.reductions import AxisNumbers
 from named_axis.ops.distances import distance_order
 from named_axis.ops.masks import where
 from named_axis.ops.structure import broadcast_tensors
+from named_axis.registry import register
 from named_axis.tensor import Tensor
 
 from ._classes import class_count, pick, poison, require_labels
@@ -47,6 +50,7 @@ def _ranking(x: Array, rhs: Array, targets: Array, margin: Array) -> Array:
     return _hinge(by_sign(targets, rhs - x, x - rhs) + margin)
 
 
+@register(namespace="losses")
 def margin_ranking_loss(
     x: Tensor,
     rhs: Tensor,
@@ -70,6 +74,7 @@ def _embedding(x: Array, targets: Array, margin: Array) -> Array:
     return by_sign(targets, x, _hinge(margin - x))
 
 
+@register(namespace="losses")
 def hinge_embedding_loss(
     x: Tensor,
     targets: Operand,
@@ -82,7 +87,7 @@ def hinge_embedding_loss(
     return _signed(Loss("hinge_embedding_loss", (x,), reduction, mask), _embedding, targets, margin)
 
 
-def _cosine(x: Array, rhs: Array, targets: Array, margin: Array, *, axes: Axes) -> Array:
+def _cosine(x: Array, rhs: Array, targets: Array, margin: Array, *, axes: AxisNumbers) -> Array:
     def direction(y: Array) -> Array:
         # Dividing by a large entry first keeps the squares finite. Given a constant, XLA would
         # move the division after the squaring, so a barrier hides it.
@@ -94,6 +99,7 @@ def _cosine(x: Array, rhs: Array, targets: Array, margin: Array, *, axes: Axes) 
     return by_sign(targets, 1 - cosine, _hinge(cosine - margin)).squeeze(axes)
 
 
+@register(namespace="losses")
 def cosine_embedding_loss(
     x: Tensor,
     rhs: Tensor,
@@ -132,6 +138,7 @@ def _triplet(
     return _from_distances(*each, margin)
 
 
+@register(namespace="losses")
 def triplet_margin_loss(
     x: Tensor,
     positive: Tensor,
@@ -156,6 +163,7 @@ def triplet_margin_loss(
     return loss.evaluate(_triplet, {"margin": margin, "p": float(p), "eps": eps}, **options)
 
 
+@register(namespace="losses")
 def triplet_margin_with_distance_loss(
     x: Tensor,
     positive: Tensor,
@@ -195,7 +203,7 @@ def triplet_margin_with_distance_loss(
 
 
 def _multi_margin(
-    x: Array, margin: Array, weight: Array | None, labels: Array, *, axes: Axes, p: int
+    x: Array, margin: Array, weight: Array | None, labels: Array, *, axes: AxisNumbers, p: int
 ) -> Array:
     labels = as_index(labels).reshape(labels.shape or (1,) * x.ndim)
     rivals = coordinates(x.shape, axes[0]) != labels
@@ -204,6 +212,7 @@ def _multi_margin(
     return weighted(None if weight is None else pick(weight, labels, axes), losses).squeeze(axes)
 
 
+@register(namespace="losses")
 def multi_margin_loss(
     x: Tensor,
     targets: Tensor,
@@ -239,7 +248,7 @@ def multi_margin_loss(
     return loss.evaluate(_multi_margin, {"margin": margin, "weight": weight}, (targets,), p=int(p))
 
 
-def _multi_label(x: Array, counts: Array, *, axes: Axes) -> Array:
+def _multi_label(x: Array, counts: Array, *, axes: AxisNumbers) -> Array:
     """The sum over all pairs, from one sort.
 
     A pair's hinge is the distance from the label's score less 1 up to the other class's score. So
@@ -252,6 +261,7 @@ def _multi_label(x: Array, counts: Array, *, axes: Axes) -> Array:
     return weighted(below * above, jnp.diff(points)).sum(-1) / x.shape[-1]
 
 
+@register(namespace="losses")
 def multi_label_margin_loss(
     x: Tensor,
     targets: Tensor,

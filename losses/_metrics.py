@@ -9,6 +9,7 @@ import jax
 from named_axis.axes import require_within
 from named_axis.checks import as_int, require_probability
 from named_axis.core import Operand, shape_of
+from named_axis.registry import register
 from named_axis.tensor import Tensor
 
 from ._classes import IGNORED, class_count, require_labels
@@ -56,6 +57,7 @@ def _count(
     return Accuracy((right & keep).sum(), keep.sum())
 
 
+@register(namespace="losses", differentiable=False)
 def categorical_accuracy(
     x: Tensor, targets: Tensor, axis: str, *, ignore_index: int | None = IGNORED
 ) -> Accuracy:
@@ -69,6 +71,7 @@ def categorical_accuracy(
     return _count("categorical_accuracy", x, targets, None, axis, ignore_index)
 
 
+@register(namespace="losses", differentiable=False)
 def masked_categorical_accuracy(
     x: Tensor, targets: Tensor, mask: Operand, axis: str, *, ignore_index: int | None = IGNORED
 ) -> Accuracy:

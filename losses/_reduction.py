@@ -1,5 +1,7 @@
 """``mask=`` and ``reduction=``, written once for every loss."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 

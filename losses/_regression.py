@@ -1,5 +1,7 @@
 """Losses for real-valued predictions."""
 
+from __future__ import annotations
+
 import math
 
 import jax.numpy as jnp
@@ -14,6 +16,7 @@ from named_axis.checks import (
 from named_axis.core import Operand
 from named_axis.kernels.arithmetic import absolute, div
 from named_axis.kernels.distances import floor_value
+from named_axis.registry import register
 from named_axis.tensor import Tensor
 
 from ._reduction import Loss, Reduction, weighted
@@ -27,6 +30,7 @@ def _power_error(
     return errors if weight is None else (weight * errors, weight)
 
 
+@register(namespace="losses")
 def squared_error(
     x: Tensor,
     rhs: Operand,
@@ -44,6 +48,7 @@ def squared_error(
     return loss.evaluate(_power_error, {"weight": weight}, squared=True)
 
 
+@register(namespace="losses")
 def absolute_error(
     x: Tensor,
     rhs: Operand,
@@ -68,6 +73,7 @@ def _huber(x: Array, rhs: Array, delta: Array, weight: Array | None) -> Array:
     return weighted(weight, delta * _smooth_l1(x, rhs, delta))
 
 
+@register(namespace="losses")
 def huber_loss(
     x: Tensor,
     rhs: Operand,
@@ -89,6 +95,7 @@ def huber_loss(
     return loss.evaluate(_huber, {"delta": delta, "weight": weight})
 
 
+@register(namespace="losses")
 def smooth_l1_loss(
     x: Tensor,
     rhs: Operand,
@@ -111,6 +118,7 @@ def _poisson(x: Array, targets: Array, eps: Array, *, log_input: bool, full: boo
     return losses + jnp.where(targets > 1, stirling, 0)
 
 
+@register(namespace="losses")
 def poisson_nll_loss(
     x: Tensor,
     targets: Operand,
@@ -141,6 +149,7 @@ def _gaussian(x: Array, var: Array, targets: Array, eps: Array, *, full: bool) -
     return losses + 0.5 * math.log(2 * math.pi) if full else losses
 
 
+@register(namespace="losses")
 def gaussian_nll_loss(
     x: Tensor,
     targets: Operand,

@@ -1,5 +1,7 @@
 """Losses for large vocabularies, which never hold the logits."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
@@ -15,6 +17,7 @@ from named_axis.errors import AxisError
 from named_axis.kernels.precision import result_dtype, working_dtype
 from named_axis.ops.masks import where
 from named_axis.ops.structure import broadcast_tensors
+from named_axis.registry import register
 from named_axis.tensor import Tensor
 
 from ._chunks import Head, surprises
@@ -81,6 +84,7 @@ def _without_masked(x: Tensor, mask: Operand | None) -> Tensor:
     return where(keep, x, 0)
 
 
+@register(namespace="losses")
 def linear_cross_entropy_with_logits(
     x: Tensor,
     weight: Tensor,
@@ -181,6 +185,7 @@ def _negated(output: Array) -> Array:
     return -output
 
 
+@register(namespace="losses")
 def adaptive_log_softmax_with_loss(
     x: Tensor,
     input_axis: str,

@@ -1,6 +1,6 @@
 """Named axes for JAX, with PyTorch's numbers. Everything public is listed in ``__all__``."""
 
-import typing as _typing
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from named_axis import _moved, _packages, semirings
 from named_axis.axes import Axis, Dim, Shape
@@ -20,153 +20,7 @@ from named_axis.creation import (
 )
 from named_axis.display.xarray_bridge import to_xarray
 from named_axis.errors import AxisError
-from named_axis.ops.activations import (
-    celu,
-    elu,
-    gelu,
-    gelu_exact,
-    glu,
-    hardshrink,
-    hardsigmoid,
-    hardswish,
-    hardtanh,
-    leaky_relu,
-    log_sigmoid,
-    mish,
-    prelu,
-    relu,
-    relu6,
-    selu,
-    sigmoid,
-    sign_straight_through,
-    silu,
-    softplus,
-    softshrink,
-    softsign,
-    tanhshrink,
-    threshold,
-)
-from named_axis.ops.arithmetic import (
-    abs,
-    add,
-    ceil,
-    clamp,
-    cos,
-    div,
-    erf,
-    erf_derivative,
-    exp,
-    expm1,
-    floor,
-    inverse_sqrt,
-    ln,
-    log,
-    log1p,
-    maximum,
-    minimum,
-    mul,
-    neg,
-    pow,
-    round,
-    scale,
-    sign,
-    sin,
-    sqrt,
-    square,
-    step,
-    sub,
-    tanh,
-)
-from named_axis.ops.attention import attention
-from named_axis.ops.contraction import (
-    contract,
-    contract_with_argmax,
-    diagonal,
-    matmul,
-    outer,
-    tensordot,
-)
-from named_axis.ops.convolution import conv, conv2d, conv_transpose
-from named_axis.ops.distances import cdist, cosine_similarity, pairwise_distance
-from named_axis.ops.dropout import dropout
-from named_axis.ops.einsum import einsum
-from named_axis.ops.lookup import gather, scatter_add, select
-from named_axis.ops.masks import (
-    all,
-    any,
-    causal_mask,
-    eq,
-    ge,
-    gt,
-    isfinite,
-    isnan,
-    le,
-    logical_and,
-    logical_not,
-    logical_or,
-    lt,
-    masked_fill,
-    ne,
-    one_hot,
-    prefix_causal_mask,
-    where,
-)
-from named_axis.ops.normalising import batch_norm, layer_norm, normalize, rms_norm
-from named_axis.ops.ordering import argmax, argmin, argsort, max, min, sort, top_k
-from named_axis.ops.pieces import concat, flip, narrow, pad, pad_zeros, roll, stack, unstack
-from named_axis.ops.pooling import (
-    adaptive_avg_pool,
-    adaptive_avg_pool1d,
-    adaptive_avg_pool2d,
-    adaptive_avg_pool3d,
-    adaptive_max_pool,
-    adaptive_max_pool1d,
-    adaptive_max_pool2d,
-    adaptive_max_pool3d,
-    avg_pool,
-    max_pool,
-    max_unpool,
-    max_unpool1d,
-    max_unpool2d,
-    max_unpool3d,
-)
-from named_axis.ops.reductions import (
-    cumsum,
-    logsumexp,
-    masked_mean,
-    mean,
-    mean_square,
-    moments,
-    norm,
-    prod,
-    std,
-    sum,
-    var,
-)
-from named_axis.ops.resampling import (
-    interpolate,
-    resample_bicubic,
-    resample_bilinear,
-    upsample_nearest,
-)
-from named_axis.ops.softmax import log_softmax, masked_softmax, softmax, softmin
-from named_axis.ops.structure import (
-    broadcast_like,
-    broadcast_tensors,
-    broadcast_to,
-    expand,
-    merge,
-    permute,
-    rename,
-    reshape,
-    split,
-    squeeze,
-    transpose,
-    unsqueeze,
-    with_layout,
-)
 from named_axis.ops.symbols import symbol
-from named_axis.ops.windows import fold, unfold, unfold2d
 from named_axis.random import bernoulli, categorical, normal, randint, uniform
 from named_axis.recording.network import Network, Run
 from named_axis.recording.tracing import record
@@ -179,10 +33,166 @@ from named_axis.transforms.control_flow import cond, scan, vmap, while_loop
 from named_axis.transforms.differentiation import grad, hessian, jacobian, jvp, value_and_grad, vjp
 from named_axis.transforms.lifting import lift
 
-_moved.keep_importable()
-__path__ += _packages.checkout_folders()
-if not _typing.TYPE_CHECKING:
-    __getattr__ = _packages.import_on_use
+# BEGIN GENERATED: `make generate` writes this from the op registry.
+# isort: off
+from named_axis.ops.activations import relu
+from named_axis.ops.activations import relu6
+from named_axis.ops.activations import leaky_relu
+from named_axis.ops.activations import prelu
+from named_axis.ops.activations import sigmoid
+from named_axis.ops.activations import silu
+from named_axis.ops.activations import gelu
+from named_axis.ops.activations import gelu_exact
+from named_axis.ops.activations import softplus
+from named_axis.ops.activations import elu
+from named_axis.ops.activations import celu
+from named_axis.ops.activations import selu
+from named_axis.ops.activations import log_sigmoid
+from named_axis.ops.activations import mish
+from named_axis.ops.activations import hardtanh
+from named_axis.ops.activations import hardsigmoid
+from named_axis.ops.activations import hardswish
+from named_axis.ops.activations import hardshrink
+from named_axis.ops.activations import softshrink
+from named_axis.ops.activations import threshold
+from named_axis.ops.activations import softsign
+from named_axis.ops.activations import tanhshrink
+from named_axis.ops.activations import sign_straight_through
+from named_axis.ops.activations import glu
+from named_axis.ops.arithmetic import add
+from named_axis.ops.arithmetic import sub
+from named_axis.ops.arithmetic import mul
+from named_axis.ops.arithmetic import div
+from named_axis.ops.arithmetic import pow
+from named_axis.ops.arithmetic import neg
+from named_axis.ops.arithmetic import scale
+from named_axis.ops.arithmetic import abs
+from named_axis.ops.arithmetic import sign
+from named_axis.ops.arithmetic import square
+from named_axis.ops.arithmetic import sqrt
+from named_axis.ops.arithmetic import exp
+from named_axis.ops.arithmetic import expm1
+from named_axis.ops.arithmetic import ln
+from named_axis.ops.arithmetic import log
+from named_axis.ops.arithmetic import log1p
+from named_axis.ops.arithmetic import sin
+from named_axis.ops.arithmetic import cos
+from named_axis.ops.arithmetic import tanh
+from named_axis.ops.arithmetic import erf
+from named_axis.ops.arithmetic import erf_derivative
+from named_axis.ops.arithmetic import floor
+from named_axis.ops.arithmetic import ceil
+from named_axis.ops.arithmetic import round
+from named_axis.ops.arithmetic import inverse_sqrt
+from named_axis.ops.arithmetic import clamp
+from named_axis.ops.arithmetic import maximum
+from named_axis.ops.arithmetic import minimum
+from named_axis.ops.arithmetic import step
+from named_axis.ops.attention import attention
+from named_axis.ops.contraction import contract
+from named_axis.ops.contraction import contract_with_argmax
+from named_axis.ops.contraction import diagonal
+from named_axis.ops.contraction import outer
+from named_axis.ops.contraction import matmul
+from named_axis.ops.contraction import tensordot
+from named_axis.ops.convolution import conv
+from named_axis.ops.convolution import conv2d
+from named_axis.ops.convolution import conv_transpose
+from named_axis.ops.distances import cosine_similarity
+from named_axis.ops.distances import pairwise_distance
+from named_axis.ops.distances import cdist
+from named_axis.ops.dropout import dropout
+from named_axis.ops.einsum import einsum
+from named_axis.ops.lookup import select
+from named_axis.ops.lookup import gather
+from named_axis.ops.lookup import scatter_add
+from named_axis.ops.masks import gt
+from named_axis.ops.masks import ge
+from named_axis.ops.masks import lt
+from named_axis.ops.masks import le
+from named_axis.ops.masks import eq
+from named_axis.ops.masks import ne
+from named_axis.ops.masks import logical_and
+from named_axis.ops.masks import logical_or
+from named_axis.ops.masks import logical_not
+from named_axis.ops.masks import isnan
+from named_axis.ops.masks import isfinite
+from named_axis.ops.masks import any
+from named_axis.ops.masks import all
+from named_axis.ops.masks import where
+from named_axis.ops.masks import masked_fill
+from named_axis.ops.masks import one_hot
+from named_axis.ops.masks import causal_mask
+from named_axis.ops.masks import prefix_causal_mask
+from named_axis.ops.normalising import layer_norm
+from named_axis.ops.normalising import rms_norm
+from named_axis.ops.normalising import batch_norm
+from named_axis.ops.normalising import normalize
+from named_axis.ops.ordering import max
+from named_axis.ops.ordering import min
+from named_axis.ops.ordering import argmax
+from named_axis.ops.ordering import argmin
+from named_axis.ops.ordering import sort
+from named_axis.ops.ordering import argsort
+from named_axis.ops.ordering import top_k
+from named_axis.ops.pieces import narrow
+from named_axis.ops.pieces import pad_zeros
+from named_axis.ops.pieces import pad
+from named_axis.ops.pieces import roll
+from named_axis.ops.pieces import flip
+from named_axis.ops.pieces import stack
+from named_axis.ops.pieces import concat
+from named_axis.ops.pieces import unstack
+from named_axis.ops.pooling import max_pool
+from named_axis.ops.pooling import avg_pool
+from named_axis.ops.pooling import adaptive_avg_pool
+from named_axis.ops.pooling import adaptive_max_pool
+from named_axis.ops.pooling import max_unpool
+from named_axis.ops.pooling import adaptive_avg_pool1d
+from named_axis.ops.pooling import adaptive_max_pool1d
+from named_axis.ops.pooling import max_unpool1d
+from named_axis.ops.pooling import adaptive_avg_pool2d
+from named_axis.ops.pooling import adaptive_max_pool2d
+from named_axis.ops.pooling import max_unpool2d
+from named_axis.ops.pooling import adaptive_avg_pool3d
+from named_axis.ops.pooling import adaptive_max_pool3d
+from named_axis.ops.pooling import max_unpool3d
+from named_axis.ops.reductions import sum
+from named_axis.ops.reductions import mean
+from named_axis.ops.reductions import prod
+from named_axis.ops.reductions import mean_square
+from named_axis.ops.reductions import logsumexp
+from named_axis.ops.reductions import moments
+from named_axis.ops.reductions import var
+from named_axis.ops.reductions import std
+from named_axis.ops.reductions import norm
+from named_axis.ops.reductions import masked_mean
+from named_axis.ops.reductions import cumsum
+from named_axis.ops.resampling import interpolate
+from named_axis.ops.resampling import upsample_nearest
+from named_axis.ops.resampling import resample_bilinear
+from named_axis.ops.resampling import resample_bicubic
+from named_axis.ops.softmax import softmax
+from named_axis.ops.softmax import log_softmax
+from named_axis.ops.softmax import softmin
+from named_axis.ops.softmax import masked_softmax
+from named_axis.ops.structure import rename
+from named_axis.ops.structure import permute
+from named_axis.ops.structure import transpose
+from named_axis.ops.structure import with_layout
+from named_axis.ops.structure import split
+from named_axis.ops.structure import merge
+from named_axis.ops.structure import reshape
+from named_axis.ops.structure import squeeze
+from named_axis.ops.structure import unsqueeze
+from named_axis.ops.structure import expand
+from named_axis.ops.structure import broadcast_to
+from named_axis.ops.structure import broadcast_like
+from named_axis.ops.structure import broadcast_tensors
+from named_axis.ops.windows import unfold
+from named_axis.ops.windows import fold
+from named_axis.ops.windows import unfold2d
+# isort: on
 
 __all__ = [
     "Axis",
@@ -387,6 +397,19 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
+# END GENERATED
+
+__version__ = "0.2.0"
+
+_moved.keep_importable()
+__path__ += _packages.checkout_folders()
+if _TYPE_CHECKING:
+    import named_axis.losses as losses  # noqa: F401
+    import named_axis.nn as nn  # noqa: F401
+    import named_axis.testing as testing  # noqa: F401
+    import named_axis.typing as typing  # noqa: F401
+else:
+    __getattr__ = _packages.import_on_use
 
 
 def __dir__() -> list[str]:

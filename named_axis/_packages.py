@@ -4,7 +4,7 @@ import importlib
 from pathlib import Path
 from types import ModuleType
 
-ON_USE = ("losses", "nn", "testing")
+ON_USE = ("losses", "nn", "testing", "typing")
 
 
 def checkout_folders() -> list[str]:

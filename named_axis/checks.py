@@ -1,5 +1,7 @@
 """Checks of arguments and values. A value that is traced, or on another host, is let through."""
 
+from __future__ import annotations
+
 import math
 import operator
 from collections.abc import Callable, Collection
@@ -12,14 +14,14 @@ from jax.typing import DTypeLike
 from numpy.typing import NDArray
 
 from named_axis.axes import is_symbolic
-from named_axis.core import Named, elementwise, operand_shape
+from named_axis.core import Tensor, elementwise, operand_shape
 from named_axis.errors import AxisError, did_you_mean, quoted
 from named_axis.kernels.masks import is_true
 
 
 def concrete(value: object) -> NDArray[Any] | None:
     """The numbers in an operand, if they can be read here and now."""
-    array = value._array if isinstance(value, Named) else value
+    array = value._array if isinstance(value, Tensor) else value
     if isinstance(array, jax.core.Tracer):
         return None
     if isinstance(array, jax.Array):
@@ -71,7 +73,7 @@ def require_given(op: str, **arguments: object) -> None:
 
 def require_real(op: str, x: object) -> None:
     """Check an operand of an op that orders its values."""
-    if isinstance(x, Named) and jnp.issubdtype(x.dtype, jnp.complexfloating):
+    if isinstance(x, Tensor) and jnp.issubdtype(x.dtype, jnp.complexfloating):
         raise TypeError(f"{op} has no meaning for complex numbers. Take abs() first.")
 
 
@@ -121,7 +123,7 @@ def require_fits(op: str, x: object, *values: object, exactly: bool = False) -> 
 
     With ``exactly``, for a result that keeps that dtype, floats are refused too.
     """
-    if not isinstance(x, Named) or jnp.issubdtype(x.dtype, jnp.inexact):
+    if not isinstance(x, Tensor) or jnp.issubdtype(x.dtype, jnp.inexact):
         return
     for value in values:
         if exactly and jnp.issubdtype(getattr(value, "dtype", type(value)), jnp.inexact):
@@ -155,7 +157,7 @@ def as_mask(op: str, mask: Any, name: str = "mask") -> Any:
     if getattr(mask, "dtype", None) == np.bool_:
         return mask
     require_binary(op, **{name: mask})
-    return elementwise(op, is_true, mask) if isinstance(mask, Named) else mask != 0
+    return elementwise(op, is_true, mask) if isinstance(mask, Tensor) else mask != 0
 
 
 def require_integers(op: str, **arguments: Any) -> None:
@@ -184,7 +186,7 @@ def require_in_range(op: str, name: str, index: object, extent: int, of: str) ->
 
 def as_key(op: str, key: object) -> jax.Array:
     """One JAX random key, which may come as a 0-d Tensor."""
-    array = key._array if isinstance(key, Named) else key
+    array = key._array if isinstance(key, Tensor) else key
     if isinstance(array, jax.Array):
         typed = jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
         if array.ndim == 0 if typed else (array.dtype == np.uint32 and array.ndim == 1):

@@ -1,5 +1,7 @@
 """Turning users' data into JAX arrays, without losing any of it."""
 
+from __future__ import annotations
+
 from typing import Any, TypeAlias
 
 import jax
@@ -7,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from named_axis.core import Named
+from named_axis.core import Tensor
 
 Placement: TypeAlias = jax.Device | jax.sharding.Sharding | str
 
@@ -26,7 +28,7 @@ def as_placement(device: Placement) -> Any:
 
 def as_array(op: str, data: Any, dtype: DTypeLike | None, device: Placement | None) -> jax.Array:
     """``data`` as an array that is not weakly typed, and shares no memory with a NumPy array."""
-    if isinstance(data, Named):
+    if isinstance(data, Tensor):
         raise TypeError(f"{op} got a Tensor, which has names already. Use rename() or astype().")
     if isinstance(data, jax.Array):
         as_it_is = dtype is None and not getattr(data, "weak_type", False)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
-from typing import Any, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -31,13 +31,12 @@ from named_axis.axes import (
 from named_axis.errors import AxisError
 
 Kernel: TypeAlias = Callable[..., Any]
-T = TypeVar("T", bound="Named")
 
 _LEAF_KEY = jax.tree_util.GetAttrKey("array")
 _INLINE: Any = jax.Inline.JAX_EARLY if hasattr(jax, "Inline") else True
 
 
-class Named:
+class TensorBase:
     """An array and the names of its trailing axes: all that ops need to know of a ``Tensor``.
 
     Ops build results of their operand's class, so they never import the subclass that binds them.
@@ -107,12 +106,19 @@ class Named:
         return extent_of("extent", self, axis)
 
 
-Operand: TypeAlias = Named | ArrayLike
+# Below ``tensor``, which binds the ops as methods, a Tensor is known by its base class. Only a type
+# checker looks upward, so that signatures can say ``Tensor`` without an import cycle.
+if TYPE_CHECKING:
+    from named_axis.tensor import Tensor as Tensor
+else:
+    Tensor = TensorBase
+
+Operand: TypeAlias = Tensor | ArrayLike
 
 
-def is_named(value: object) -> bool:
+def is_tensor(value: object) -> bool:
     """The ``is_leaf`` of tree functions that should stop at a Tensor."""
-    return isinstance(value, Named)
+    return isinstance(value, Tensor)
 
 
 # Reading operands.
@@ -126,7 +132,7 @@ def _fix_for(x: object) -> str:
 
 def signature_of(op: str, x: object) -> Signature:
     """The names and extents of an operand that has to be a Tensor."""
-    if not isinstance(x, Named):
+    if not isinstance(x, Tensor):
         raise TypeError(f"{op} needs a Tensor, but got {type(x).__name__}. {_fix_for(x)}")
     try:
         return x._names, x._array.shape
@@ -148,7 +154,7 @@ def operand_shape(op: str, x: object) -> Shape:
     return bind(op, signature or ((), ()))
 
 
-def extent_of(op: str, x: Named, axis: str) -> int:
+def extent_of(op: str, x: object, axis: str) -> int:
     """The extent of an axis that ``x`` has to have."""
     shape = shape_of(op, x)
     positions(op, shape, (as_name(op, axis),))
@@ -156,7 +162,7 @@ def extent_of(op: str, x: Named, axis: str) -> int:
 
 
 def _operand_signature(op: str, x: object) -> Signature | None:
-    if isinstance(x, Named):
+    if isinstance(x, Tensor):
         return signature_of(op, x)
     if x is None or isinstance(x, int | float | complex | np.number | np.bool_) or is_symbolic(x):
         return None
@@ -222,7 +228,7 @@ def _run(
     arrays: list[Any] = []
     edges = {}
     for operand in operands:
-        if isinstance(operand, Named):
+        if isinstance(operand, Tensor):
             cls = type(operand)
             if operand._edge is not None:
                 edges[len(arrays)] = operand._edge
@@ -234,7 +240,7 @@ def _run(
         result = compiled(*arrays)
     except OverflowError:
         # jit takes a Python int as an int32, but beside floats any size makes sense.
-        if not any(jnp.issubdtype(x.dtype, np.inexact) for x in filter(is_named, operands)):
+        if not any(jnp.issubdtype(x.dtype, np.inexact) for x in filter(is_tensor, operands)):
             raise
         arrays = [float(a) if type(a) is int else a for a in arrays]
         result = compiled(*arrays)
@@ -242,34 +248,40 @@ def _run(
 
 
 def apply(
-    kernel: Kernel, names: Names, x: T, /, *others: Any, views: tuple[View, ...] = (), **static: Any
-) -> T:
+    kernel: Kernel,
+    names: Names,
+    x: Tensor,
+    /,
+    *others: Any,
+    views: tuple[View, ...] = (),
+    **static: Any,
+) -> Tensor:
     """Run ``kernel(*arrays, **static)``, and give its result ``names``.
 
     Operands are traced, so new values compile nothing. ``static`` must be hashable and free of
     names. ``views`` rearrange the leading operands, within the same dispatch.
     """
     cls, array, edges = _run(kernel, (x, *others), views, static)
-    result: T = cls._wrap(array, names, edges and edges[0])
+    result: Tensor = cls._wrap(array, names, edges and edges[0])
     return result
 
 
 def apply_many(
     kernel: Kernel,
     names: Sequence[Names],
-    x: T,
+    x: Tensor,
     /,
     *others: Any,
     views: tuple[View, ...] = (),
     **static: Any,
-) -> tuple[T, ...]:
+) -> tuple[Tensor, ...]:
     """As ``apply``, for a kernel that returns a sequence of arrays."""
     cls, arrays, edges = _run(kernel, (x, *others), views, static)
     rows = zip(arrays, names, edges or [None] * len(names), strict=True)
     return tuple(cls._wrap(*row) for row in rows)
 
 
-def relabel(x: T, names: Names) -> T:
+def relabel(x: Tensor, names: Names) -> Tensor:
     """The same array under other names, without a dispatch."""
     return x._wrap(x._array, names, x._edge and x._edge._replace(leaf=None))
 
@@ -277,19 +289,23 @@ def relabel(x: T, names: Names) -> T:
 # The three shapes that most ops have.
 
 
-def elementwise(op: str, kernel: Kernel, x: T, /, *others: Any, **static: Any) -> T:
+def elementwise(op: str, kernel: Kernel, x: Tensor, /, *others: Any, **static: Any) -> Tensor:
     """Apply a kernel to operands aligned by name."""
     plan = plan_of(op, (x, *others))
     return apply(kernel, plan.names, x, *others, views=plan.views, **static)
 
 
-def along(op: str, kernel: Kernel, axes: Axes | None, x: T, /, *others: Any, **static: Any) -> T:
+def along(
+    op: str, kernel: Kernel, axes: Axes | None, x: Tensor, /, *others: Any, **static: Any
+) -> Tensor:
     """As ``elementwise``, for a kernel that also takes the positions of some ``axes``."""
     plan = plan_of(op, (x, *others), axes)
     return apply(kernel, plan.names, x, *others, views=plan.views, axes=plan.axes, **static)
 
 
-def reduce(op: str, kernel: Kernel, axes: Axes | None, x: T, /, *others: Any, **static: Any) -> T:
+def reduce(
+    op: str, kernel: Kernel, axes: Axes | None, x: Tensor, /, *others: Any, **static: Any
+) -> Tensor:
     """As ``along``, for a kernel that removes those axes."""
     plan = plan_of(op, (x, *others), axes)
     return apply(kernel, plan.others, x, *others, views=plan.views, axes=plan.axes, **static)

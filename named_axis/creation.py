@@ -1,5 +1,7 @@
 """Making Tensors. Each function takes ``dtype=`` and ``device=``."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from typing import Any

@@ -1,5 +1,7 @@
 """Random draws. They fill a shape row-major, so they are among the ops that see axis order."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from typing import Any

@@ -1,5 +1,7 @@
 """Semirings: what "sum" and "product" mean in ``contract`` and ``einsum``."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass

@@ -1,10 +1,10 @@
-"""``Tensor``: reading and moving its data, Python's operators, and the ops as methods."""
+"""``Tensor``: reading and moving its data, Python's operators, and eager autograd."""
 
 from __future__ import annotations
 
 import importlib
 from collections.abc import Callable, Mapping
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -14,34 +14,24 @@ from jax.typing import DTypeLike
 from numpy.typing import NDArray
 
 from named_axis import autograd
+from named_axis._methods import Methods
 from named_axis.axes import Axes, as_names, as_shape, distinct, minus, positions, union
 from named_axis.checks import require_real
 from named_axis.conversion import Placement, as_array, as_placement
-from named_axis.core import Kernel, Named, Operand, apply, elementwise, relabel, shape_of
+from named_axis.core import Kernel, Operand, apply, elementwise, relabel, shape_of
 from named_axis.display import card, plots, text, xarray_bridge
 from named_axis.errors import AxisError
 from named_axis.kernels import arithmetic as arithmetic_kernels
 from named_axis.kernels import structure as structure_kernels
 from named_axis.ops import (
-    activations,
     arithmetic,
     contraction,
-    convolution,
-    distances,
     lookup,
     masks,
-    normalising,
-    ordering,
-    pieces,
-    pooling,
-    reductions,
-    resampling,
     structure,
     symbols,
-    windows,
 )
-from named_axis.ops import dropout as dropout_ops
-from named_axis.ops import softmax as softmax_ops
+from named_axis.registry import register
 from named_axis.trees.alignment import realign
 
 _Operator = Callable[["Tensor", Operand], "Tensor"]
@@ -60,7 +50,7 @@ def _operators(op: str, kernel: Kernel) -> tuple[_Operator, _Operator]:
     return forward, reflected
 
 
-class Tensor(Named):
+class Tensor(Methods):
     """A JAX array whose axes have names. It is immutable, and a pytree with one leaf.
 
     ``data`` is an array, a number or nested lists, and ``names`` has a name for each of its axes.
@@ -106,7 +96,7 @@ class Tensor(Named):
         """A NumPy copy with its axes in this order; with no names, in stored order."""
         return np.array(self._ordered("to_numpy", names)._array)
 
-    def _ordered(self, op: str, names: tuple[Axes, ...]) -> Self:
+    def _ordered(self, op: str, names: tuple[Axes, ...]) -> Tensor:
         return structure.in_order(op, self, structure.spread(op, names)) if names else self
 
     def to_list(self) -> Any:
@@ -166,7 +156,7 @@ class Tensor(Named):
     def __iter__(self) -> NoReturn:
         raise TypeError("A Tensor has no first axis to iterate over. Use unstack(axis).")
 
-    def __copy__(self) -> Self:
+    def __copy__(self) -> Tensor:
         return self._wrap(self._array, self._names, self._edge)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -199,7 +189,7 @@ class Tensor(Named):
 
     # Eager autograd.
 
-    def with_grad(self) -> Self:
+    def with_grad(self) -> Tensor:
         """The same values as a new leaf, whose ``grad`` is filled by ``backward``.
 
         >>> x = Tensor([1.0, 2.0], "i").with_grad()
@@ -219,7 +209,7 @@ class Tensor(Named):
         return self._edge is not None
 
     @property
-    def grad(self) -> Self | None:
+    def grad(self) -> Tensor | None:
         """What ``backward`` has added up for a leaf. None before that, and for any other Tensor."""
         leaf = None if self._edge is None else self._edge.leaf
         if leaf is None or leaf.gradient is None:
@@ -256,11 +246,12 @@ class Tensor(Named):
 
     # Moving.
 
-    def astype(self, dtype: DTypeLike) -> Self:
+    @register(namespace="Tensor")
+    def astype(self, dtype: DTypeLike) -> Tensor:
         """The values in another dtype."""
         return apply(structure_kernels.astype, self._names, self, dtype=dtype)
 
-    def to(self, device: Placement) -> Self:
+    def to(self, device: Placement) -> Tensor:
         """The values on another device: a JAX device, a sharding, or a string like ``"cpu"``."""
         array = jax.device_put(self._array, as_placement(device))
         if self._edge is None:
@@ -268,16 +259,17 @@ class Tensor(Named):
         autograd.require_eager("to()", array)
         return self._wrap(array, self._names, autograd.track_move(self._edge, self._array))
 
-    def block_until_ready(self) -> Self:
+    def block_until_ready(self) -> Tensor:
         """Wait until the values have been computed."""
         jax.block_until_ready(self._array)
         return self
 
-    def detach(self) -> Self:
+    def detach(self) -> Tensor:
         """The same values, through which no gradient flows."""
         return self._wrap(lax.stop_gradient(self._array), self._names)
 
-    def clone(self) -> Self:
+    @register(namespace="Tensor")
+    def clone(self) -> Tensor:
         """A copy in its own buffer, which survives a donation. It shares the original's graph."""
         if self._edge is None:
             return apply(jnp.copy, self._names, self)
@@ -285,7 +277,7 @@ class Tensor(Named):
         autograd.require_eager("clone()", array)
         return self._wrap(array, self._names, self._edge)
 
-    def tag(self, *names: Axes) -> Self:
+    def tag(self, *names: Axes) -> Tensor:
         """Name the leading axes that a plain ``jax.vmap`` or ``lax.scan`` has added.
 
         >>> x = na.zeros({"embed": 4, "batch": 8})
@@ -300,7 +292,7 @@ class Tensor(Named):
             )
         return relabel(self, distinct("tag", (*new, *self._names)))
 
-    def untag(self, *names: Axes) -> Self:
+    def untag(self, *names: Axes) -> Tensor:
         """Move these axes to the front and drop their names, ready for a plain JAX transform."""
         shape, leading = shape_of("untag", self), structure.spread("untag", names)
         positions("untag", shape, leading)
@@ -309,7 +301,7 @@ class Tensor(Named):
 
     # Indexing.
 
-    def __getitem__(self, index: lookup.Index) -> Self:
+    def __getitem__(self, index: lookup.Index) -> Tensor:
         """Index by name, with ints, slices, lists and int Tensors.
 
         Index Tensors are pointwise on the names that they share, with each other or with ``x``.
@@ -323,7 +315,7 @@ class Tensor(Named):
         raise TypeError("A Tensor is immutable. Use x = x.at[index].set(value).")
 
     @property
-    def at(self) -> lookup.At[Self]:
+    def at(self) -> lookup.At:
         """Update by index: ``x.at[index].set(value)``, or ``add``, ``multiply``, ``min``, ``max``.
 
         >>> na.zeros({"b": 2, "c": 2}).at[{"c": 1}].set(Tensor([7, 8], "b")).to_list()
@@ -354,190 +346,20 @@ class Tensor(Named):
     __le__ = masks.le
     __hash__ = None  # type: ignore[assignment]
 
-    def __rmatmul__(self, lhs: Any) -> Self:
-        return contraction.matmul(lhs, self)  # type: ignore[no-any-return]
+    def __rmatmul__(self, lhs: Any) -> Tensor:
+        return contraction.matmul(lhs, self)
 
-    def __pos__(self) -> Self:
+    def __pos__(self) -> Tensor:
         return self
 
-    def __invert__(self) -> Self:
+    def __invert__(self) -> Tensor:
         return elementwise("~", arithmetic_kernels.invert, self)
 
-    def __eq__(self, rhs: Any) -> Self:  # type: ignore[override]
+    def __eq__(self, rhs: Any) -> Tensor:  # type: ignore[override]
         return masks.eq(self, rhs) if _is_comparable(rhs) else NotImplemented
 
-    def __ne__(self, rhs: Any) -> Self:  # type: ignore[override]
+    def __ne__(self, rhs: Any) -> Tensor:  # type: ignore[override]
         return masks.ne(self, rhs) if _is_comparable(rhs) else NotImplemented
-
-    # Ops. Each is also a function: x.relu() is na.relu(x).
-
-    add = arithmetic.add
-    sub = arithmetic.sub
-    mul = arithmetic.mul
-    div = arithmetic.div
-    pow = arithmetic.pow
-    neg = arithmetic.neg
-    scale = arithmetic.scale
-    abs = arithmetic.abs
-    sign = arithmetic.sign
-    square = arithmetic.square
-    sqrt = arithmetic.sqrt
-    exp = arithmetic.exp
-    expm1 = arithmetic.expm1
-    ln = arithmetic.ln
-    log = arithmetic.log
-    log1p = arithmetic.log1p
-    sin = arithmetic.sin
-    cos = arithmetic.cos
-    tanh = arithmetic.tanh
-    erf = arithmetic.erf
-    erf_derivative = arithmetic.erf_derivative
-    floor = arithmetic.floor
-    ceil = arithmetic.ceil
-    round = arithmetic.round
-    inverse_sqrt = arithmetic.inverse_sqrt
-    clamp = arithmetic.clamp
-    maximum = arithmetic.maximum
-    minimum = arithmetic.minimum
-    step = arithmetic.step
-
-    gt = masks.gt
-    ge = masks.ge
-    lt = masks.lt
-    le = masks.le
-    eq = masks.eq
-    ne = masks.ne
-    logical_and = masks.logical_and
-    logical_or = masks.logical_or
-    logical_not = masks.logical_not
-    isnan = masks.isnan
-    isfinite = masks.isfinite
-    any = masks.any
-    all = masks.all
-    masked_fill = masks.masked_fill
-    one_hot = masks.one_hot
-    causal_mask = masks.causal_mask
-    prefix_causal_mask = masks.prefix_causal_mask
-
-    relu = activations.relu
-    relu6 = activations.relu6
-    leaky_relu = activations.leaky_relu
-    prelu = activations.prelu
-    sigmoid = activations.sigmoid
-    silu = activations.silu
-    gelu = activations.gelu
-    gelu_exact = activations.gelu_exact
-    softplus = activations.softplus
-    elu = activations.elu
-    celu = activations.celu
-    selu = activations.selu
-    log_sigmoid = activations.log_sigmoid
-    mish = activations.mish
-    hardtanh = activations.hardtanh
-    hardsigmoid = activations.hardsigmoid
-    hardswish = activations.hardswish
-    hardshrink = activations.hardshrink
-    softshrink = activations.softshrink
-    threshold = activations.threshold
-    softsign = activations.softsign
-    tanhshrink = activations.tanhshrink
-    sign_straight_through = activations.sign_straight_through
-    glu = activations.glu
-
-    softmax = softmax_ops.softmax
-    log_softmax = softmax_ops.log_softmax
-    softmin = softmax_ops.softmin
-    masked_softmax = softmax_ops.masked_softmax
-
-    sum = reductions.sum
-    mean = reductions.mean
-    prod = reductions.prod
-    mean_square = reductions.mean_square
-    logsumexp = reductions.logsumexp
-    moments = reductions.moments
-    var = reductions.var
-    std = reductions.std
-    norm = reductions.norm
-    masked_mean = reductions.masked_mean
-    cumsum = reductions.cumsum
-
-    min = ordering.min
-    max = ordering.max
-    argmin = ordering.argmin
-    argmax = ordering.argmax
-    sort = ordering.sort
-    argsort = ordering.argsort
-    top_k = ordering.top_k
-
-    rename = structure.rename
-    permute = structure.permute
-    transpose = structure.transpose
-    with_layout = structure.with_layout
-    split = structure.split
-    merge = structure.merge
-    reshape = structure.reshape
-    squeeze = structure.squeeze
-    unsqueeze = structure.unsqueeze
-    expand = structure.expand
-    broadcast_to = structure.broadcast_to
-    broadcast_like = structure.broadcast_like
-
-    narrow = pieces.narrow
-    pad_zeros = pieces.pad_zeros
-    pad = pieces.pad
-    roll = pieces.roll
-    flip = pieces.flip
-    unstack = pieces.unstack
-
-    select = lookup.select
-    gather = lookup.gather
-    scatter_add = lookup.scatter_add
-
-    unfold = windows.unfold
-    fold = windows.fold
-    unfold2d = windows.unfold2d
-
-    conv = convolution.conv
-    conv2d = convolution.conv2d
-    conv_transpose = convolution.conv_transpose
-
-    max_pool = pooling.max_pool
-    avg_pool = pooling.avg_pool
-    adaptive_avg_pool = pooling.adaptive_avg_pool
-    adaptive_avg_pool1d = pooling.adaptive_avg_pool1d
-    adaptive_avg_pool2d = pooling.adaptive_avg_pool2d
-    adaptive_avg_pool3d = pooling.adaptive_avg_pool3d
-    adaptive_max_pool = pooling.adaptive_max_pool
-    adaptive_max_pool1d = pooling.adaptive_max_pool1d
-    adaptive_max_pool2d = pooling.adaptive_max_pool2d
-    adaptive_max_pool3d = pooling.adaptive_max_pool3d
-    max_unpool = pooling.max_unpool
-    max_unpool1d = pooling.max_unpool1d
-    max_unpool2d = pooling.max_unpool2d
-    max_unpool3d = pooling.max_unpool3d
-
-    upsample_nearest = resampling.upsample_nearest
-    resample_bilinear = resampling.resample_bilinear
-    resample_bicubic = resampling.resample_bicubic
-    interpolate = resampling.interpolate
-
-    batch_norm = normalising.batch_norm
-    layer_norm = normalising.layer_norm
-    rms_norm = normalising.rms_norm
-    normalize = normalising.normalize
-
-    cosine_similarity = distances.cosine_similarity
-    pairwise_distance = distances.pairwise_distance
-    cdist = distances.cdist
-
-    contract = contraction.contract
-    outer = contraction.outer
-    matmul = contraction.matmul
-    tensordot = contraction.tensordot
-    contract_with_argmax = contraction.contract_with_argmax
-    diagonal = contraction.diagonal
-
-    dropout = dropout_ops.dropout
 
 
 def _is_comparable(value: object) -> bool:

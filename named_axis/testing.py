@@ -1,5 +1,7 @@
 """Assertions for tests of named code, on chex. They all ignore the stored order of axes."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,7 +12,7 @@ import jax.test_util
 import numpy as np
 
 from named_axis.axes import Axes, Dim, ShapeLike, as_names, minus
-from named_axis.core import Named, is_named, shape_of
+from named_axis.core import Tensor, is_tensor, shape_of
 from named_axis.errors import AxisError, did_you_mean
 from named_axis.trees.alignment import realign
 
@@ -22,7 +24,7 @@ _TOLERANCES |= {"complex64": (1.3e-6, 1e-5), "float64": (1e-7, 1e-7), "complex12
 
 
 def _host(leaf: Any) -> np.ndarray[Any, Any]:
-    array = leaf._array if is_named(leaf) else leaf
+    array = leaf._array if is_tensor(leaf) else leaf
     if isinstance(array, jax.Array) and jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
         array = jax.random.key_data(array)
     return np.asarray(array)
@@ -40,11 +42,11 @@ def assert_close(a: Any, b: Any, *, rtol: float | None = None, atol: float | Non
         b = realign("assert_close", "the two sides must match", b, a)
     except (AxisError, TypeError) as error:
         raise AssertionError(str(error)) from None
-    pairs = zip(jax.tree.leaves_with_path(a, is_named), jax.tree.leaves(b, is_named), strict=True)
+    pairs = zip(jax.tree.leaves_with_path(a, is_tensor), jax.tree.leaves(b, is_tensor), strict=True)
     for (path, left), right in pairs:
         arrays = _host(left), _host(right)
         default_rtol, default_atol = max(_TOLERANCES.get(x.dtype.name, (0, 0)) for x in arrays)
-        where = f"{jax.tree_util.keystr(path)} {left.shape if is_named(left) else ''}".strip()
+        where = f"{jax.tree_util.keystr(path)} {left.shape if is_tensor(left) else ''}".strip()
         chex.assert_trees_all_close(
             *(x.astype(np.float32) if x.dtype == jnp.bfloat16 else x for x in arrays),
             rtol=default_rtol if rtol is None else rtol,
@@ -53,7 +55,7 @@ def assert_close(a: Any, b: Any, *, rtol: float | None = None, atol: float | Non
         )
 
 
-def assert_axes(x: Named, shape: ShapeLike | Axes) -> None:
+def assert_axes(x: Tensor, shape: ShapeLike | Axes) -> None:
     """Assert that ``x`` has exactly these axes: a shape, or bare names. None is any extent.
 
     It runs while tracing too, so it can stay in a model.

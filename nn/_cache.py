@@ -1,5 +1,7 @@
 """The keys and values that an attention layer has seen, for decoding a step at a time."""
 
+from __future__ import annotations
+
 import jax.numpy as jnp
 from flax import nnx
 from jax import Array, lax

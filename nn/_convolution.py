@@ -1,5 +1,7 @@
 """Convolution layers, over as many spatial axes as the kernel has."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import jax.numpy as jnp

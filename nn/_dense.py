@@ -1,5 +1,7 @@
 """Linear maps, embeddings and the learned rectifier."""
 
+from __future__ import annotations
+
 import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike

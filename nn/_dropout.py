@@ -1,5 +1,7 @@
 """Dropout, with its stream of random keys."""
 
+from __future__ import annotations
+
 from typing import Any
 
 from flax import nnx

@@ -1,5 +1,7 @@
 """An output layer for large vocabularies."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise

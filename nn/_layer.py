@@ -1,5 +1,7 @@
 """What the layers share: reading their sizes, making weights, and checking inputs."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any

@@ -1,5 +1,7 @@
 """Calling a stock Flax module by name."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,5 +1,7 @@
 """Normalisation layers. A result has the dtype of the input, or the layer's ``dtype``."""
 
+from __future__ import annotations
+
 import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike

@@ -1,5 +1,7 @@
 """Recurrent cells, and the loop that runs one over time. Nothing here knows names."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple

@@ -1,5 +1,7 @@
 """Recurrent layers."""
 
+from __future__ import annotations
+
 from typing import Any, ClassVar
 
 import jax.numpy as jnp

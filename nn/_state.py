@@ -1,5 +1,7 @@
 """Flax variables with named axes."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import jax

@@ -1,5 +1,7 @@
 """Moving weights to and from PyTorch, without importing it."""
 
+from __future__ import annotations
+
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping

@@ -1,5 +1,7 @@
 """The keys and shapes that PyTorch would give a model's variables."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Collection, Iterator
 from fnmatch import fnmatchcase

@@ -1,5 +1,7 @@
 """Reading a PyTorch state dict from a mapping, a safetensors file or a folder of shards."""
 
+from __future__ import annotations
+
 import json
 import os
 from collections.abc import Mapping

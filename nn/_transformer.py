@@ -1,5 +1,7 @@
 """A transformer's encoder layer."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any
 

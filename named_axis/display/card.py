@@ -1,5 +1,7 @@
 """A Tensor as an HTML card: inline styles only, no script, and nothing fetched."""
 
+from __future__ import annotations
+
 import html
 import math
 from typing import Any, Literal
@@ -9,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from named_axis.checks import require_choice
-from named_axis.core import Named
+from named_axis.core import Tensor
 from named_axis.display.heat_map import INFINITY_COLOUR, NAN_COLOUR, heat_map
 from named_axis.display.summary import Summary, pooled, summarise
 from named_axis.display.text import axes_of, dtype_of, text, values_of
@@ -33,7 +35,7 @@ _ALERT = "border-radius:4px;background:#ff4d4d55"
 _CELL = "padding:1px 8px;border:0;text-align:right;white-space:nowrap"
 
 
-def to_html(x: Named, theme: Literal["light", "dark"] | None = None) -> str:
+def to_html(x: Tensor, theme: Literal["light", "dark"] | None = None) -> str:
     """The notebook card: shape, dtype, device, statistics, and a table or a heat map.
 
     Without a ``theme`` it takes the colours of the page around it.
@@ -63,7 +65,7 @@ def _escaped(words: object, limit: int = _LONGEST_NAME) -> str:
     return escaped.replace("$", "<span>$</span>").encode("ascii", "xmlcharrefreplace").decode()
 
 
-def _header(x: Named) -> str:
+def _header(x: Tensor) -> str:
     notes = [dtype_of(x), _device(x._array), x._edge and "requires grad"]
     return _tag(
         "div",

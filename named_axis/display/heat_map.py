@@ -1,5 +1,7 @@
 """A plane of numbers as a small PNG, with its colour scale."""
 
+from __future__ import annotations
+
 import base64
 import struct
 import zlib

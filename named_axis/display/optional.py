@@ -1,5 +1,7 @@
 """Importing a package that the library does not depend on."""
 
+from __future__ import annotations
+
 import importlib
 from types import ModuleType
 

@@ -1,26 +1,28 @@
 """Drawing a Tensor with matplotlib, which is imported only then."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from named_axis.axes import Names, as_names, minus, positions
-from named_axis.core import Named, shape_of
+from named_axis.core import Tensor, shape_of
 from named_axis.display.optional import optional
 from named_axis.display.summary import as_real
 from named_axis.display.text import host_values
 from named_axis.errors import AxisError
 
 
-def _drawn(x: Named, order: Names) -> NDArray[Any]:
+def _drawn(x: Tensor, order: Names) -> NDArray[Any]:
     return as_real(host_values("plot", x)).transpose(positions("plot", x.shape, order))
 
 
 def plot(
-    tensor: Named,
+    tensor: Tensor,
     /,
-    x: str | Named | None = None,
+    x: str | Tensor | None = None,
     y: str | None = None,
     *,
     ax: Any = None,
@@ -35,11 +37,11 @@ def plot(
     shape = shape_of("plot", tensor)
     if len(shape) not in (1, 2):
         raise AxisError(f"plot draws one or two axes, but got {shape}. Index or reduce the others.")
-    if isinstance(x, Named) and (x.ndim != 1 or y is not None or x.shape.items() - shape.items()):
+    if isinstance(x, Tensor) and (x.ndim != 1 or y is not None or x.shape.items() - shape.items()):
         raise AxisError(f"plot needs x to be coordinates along one axis of {shape}, and no y.")
-    if not isinstance(x, str | Named | None):
+    if not isinstance(x, str | Tensor | None):
         raise TypeError(f"plot needs x to be an axis name or a Tensor, not {type(x).__name__}.")
-    across = x.names[0] if isinstance(x, Named) else x
+    across = x.names[0] if isinstance(x, Tensor) else x
     positions("plot", shape, as_names("plot", [name for name in (across, y) if name is not None]))
     if y is not None and len(shape) == 1:
         raise AxisError(f"plot got y={y!r} for {shape}. A single axis goes along x.")
@@ -53,11 +55,11 @@ def plot(
         ax.set_ylabel(others[0], parse_math=False)
         ax.yaxis.get_major_locator().set_params(integer=True)
     else:
-        coordinates = _drawn(x, x.names) if isinstance(x, Named) else np.arange(shape[across])
+        coordinates = _drawn(x, x.names) if isinstance(x, Tensor) else np.arange(shape[across])
         lines = ax.plot(coordinates, values.T, **options)
         if others and 0 < len(lines) <= 12 and "label" not in options:
             ax.legend(lines, range(len(lines)), title=others[0]).get_title().set_parse_math(False)
-    if not isinstance(x, Named) and ax.get_xscale() == "linear":
+    if not isinstance(x, Tensor) and ax.get_xscale() == "linear":
         ax.locator_params("x", integer=True)
     ax.set_xlabel(across, parse_math=False)
     return ax

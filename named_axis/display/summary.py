@@ -1,5 +1,7 @@
 """The few numbers that describe a large array, found on the host without copying it whole."""
 
+from __future__ import annotations
+
 import math
 from typing import Any, NamedTuple
 

@@ -1,5 +1,7 @@
 """A Tensor as text, whatever its leaf holds."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import jax
@@ -7,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from named_axis.core import Named, shape_of
+from named_axis.core import Tensor, shape_of
 
 
-def axes_of(x: Named) -> list[tuple[str | None, Any]]:
+def axes_of(x: Tensor) -> list[tuple[str | None, Any]]:
     """Each name with its extent. Either is None where the leaf does not fit the names."""
     extents = getattr(x._array, "shape", None)
     if not isinstance(extents, tuple) or len(extents) < len(x.names):
@@ -18,18 +20,18 @@ def axes_of(x: Named) -> list[tuple[str | None, Any]]:
     return list(zip((None,) * (len(extents) - len(x.names)) + x.names, extents, strict=True))
 
 
-def describe_axes(x: Named) -> str:
+def describe_axes(x: Tensor) -> str:
     """``batch=8, embed=64``. An axis with no name shows as ``?``."""
     return ", ".join(f"{name}" if n is None else f"{name or '?'}={n}" for name, n in axes_of(x))
 
 
-def dtype_of(x: Named) -> str | None:
+def dtype_of(x: Tensor) -> str | None:
     """The dtype, if the leaf is like an array."""
     is_array = hasattr(x._array, "dtype") and hasattr(x._array, "shape")
     return str(x._array.dtype) if is_array else None
 
 
-def values_of(x: Named) -> NDArray[Any] | str:
+def values_of(x: Tensor) -> NDArray[Any] | str:
     """The values on the host, or why there are none to show."""
     array = x._array
     if isinstance(array, jax.core.Tracer):
@@ -46,7 +48,7 @@ def values_of(x: Named) -> NDArray[Any] | str:
     return "no tangent" if array.dtype == jax.dtypes.float0 else np.asarray(array)
 
 
-def host_values(op: str, x: Named) -> NDArray[Any]:
+def host_values(op: str, x: Tensor) -> NDArray[Any]:
     """The values on the host, for an op that cannot do without them."""
     shape_of(op, x)
     if isinstance(values := values_of(x), str):
@@ -54,13 +56,13 @@ def host_values(op: str, x: Named) -> NDArray[Any]:
     return values
 
 
-def header(x: Named) -> str:
+def header(x: Tensor) -> str:
     """The names, extents and dtype."""
     parts = describe_axes(x), dtype_of(x), "requires grad" if x._edge else None
     return f"Tensor({'; '.join(filter(None, parts))})"
 
 
-def text(x: Named) -> str:
+def text(x: Tensor) -> str:
     """The header, and a short view of the values."""
     if dtype_of(x) is None:
         return f"{header(x)} {x._array!r}"

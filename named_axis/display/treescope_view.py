@@ -1,22 +1,24 @@
 """How treescope, and so ``nnx.display``, shows a Tensor. It is imported when treescope asks."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import jax
 from treescope import ndarray_adapters, rendering_parts, type_registries
 
-from named_axis.core import Named
+from named_axis.core import Tensor
 from named_axis.display.text import axes_of, header, text
 
 
-def _plain(x: Named) -> Any:
+def _plain(x: Tensor) -> Any:
     return type_registries.lookup_ndarray_adapter(x._array)
 
 
 class Adapter(ndarray_adapters.NDArrayAdapter):  # type: ignore[misc]
     """Treescope's own adapter for the array, with names for the axes."""
 
-    def get_axis_info_for_array_data(self, array: Named) -> tuple[Any, ...]:
+    def get_axis_info_for_array_data(self, array: Tensor) -> tuple[Any, ...]:
         return tuple(
             ndarray_adapters.PositionalAxisInfo(position, extent)
             if name is None
@@ -25,32 +27,32 @@ class Adapter(ndarray_adapters.NDArrayAdapter):  # type: ignore[misc]
         )
 
     def get_array_data_with_truncation(
-        self, array: Named, mask: Any, edge_items_per_axis: tuple[int | None, ...]
+        self, array: Tensor, mask: Any, edge_items_per_axis: tuple[int | None, ...]
     ) -> Any:
-        if isinstance(mask, Named):
-            mask = mask.broadcast_like(array).array  # type: ignore[attr-defined]
+        if isinstance(mask, Tensor):
+            mask = mask.broadcast_like(array).array
         return _plain(array).get_array_data_with_truncation(array._array, mask, edge_items_per_axis)
 
-    def get_array_summary(self, array: Named, fast: bool) -> str:
+    def get_array_summary(self, array: Tensor, fast: bool) -> str:
         return header(array)
 
-    def get_numpy_dtype(self, array: Named) -> Any:
+    def get_numpy_dtype(self, array: Tensor) -> Any:
         return _plain(array).get_numpy_dtype(array._array)
 
-    def get_sharding_info_for_array_data(self, array: Named) -> Any:
+    def get_sharding_info_for_array_data(self, array: Tensor) -> Any:
         return _plain(array).get_sharding_info_for_array_data(array._array)
 
-    def should_autovisualize(self, array: Named) -> bool:
+    def should_autovisualize(self, array: Tensor) -> bool:
         return bool(_plain(array).should_autovisualize(array._array))
 
 
-def adapter(x: Named) -> Adapter | None:
+def adapter(x: Tensor) -> Adapter | None:
     """The adapter, if there are values to draw."""
     drawable = isinstance(x._array, jax.Array) and not isinstance(x._array, jax.core.Tracer)
     return Adapter() if drawable and x.ndim >= len(x.names) and _plain(x) else None
 
 
-def render(x: Named, path: str | None) -> Any:
+def render(x: Tensor, path: str | None) -> Any:
     """The named shape, which unfolds to the values."""
     first, *rest = text(x).split("\n")
     if not rest:

@@ -11,7 +11,7 @@ from named_axis.kernels.contraction import Groups, matrix_product
 from named_axis.kernels.derivatives import derivative
 from named_axis.kernels.lowering import known_above
 from named_axis.kernels.precision import floating
-from named_axis.kernels.reductions import Axes, euclidean, norm, root, with_nans
+from named_axis.kernels.reductions import AxisNumbers, euclidean, norm, root, with_nans
 
 _DIRECT_ROWS = 25  # Up to here PyTorch's cdist takes differences; beyond, a matrix product.
 _BLOCK_ELEMENTS = 2**18
@@ -24,7 +24,7 @@ def floor_value(x: Array, floor: Array) -> Array:
 
 
 @floating
-def cosine_similarity(a: Array, b: Array, eps: Array, *, axes: Axes) -> Array:
+def cosine_similarity(a: Array, b: Array, eps: Array, *, axes: AxisNumbers) -> Array:
     def unit(x: Array) -> Array:
         return x / floor_value(jnp.expand_dims(euclidean(x, axes=axes), axes), eps)
 
@@ -33,7 +33,7 @@ def cosine_similarity(a: Array, b: Array, eps: Array, *, axes: Axes) -> Array:
 
 @floating
 def pairwise_distance(
-    a: Array, b: Array, p: Array, eps: Array, *, axes: Axes, special: float | None
+    a: Array, b: Array, p: Array, eps: Array, *, axes: AxisNumbers, special: float | None
 ) -> Array:
     return norm(a - b + eps, p, axes=axes, special=special)
 

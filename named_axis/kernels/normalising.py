@@ -6,7 +6,7 @@ from jax import Array, lax
 
 from named_axis.kernels.derivatives import derivative
 from named_axis.kernels.precision import cast_all, floating, widen
-from named_axis.kernels.reductions import Axes, norm
+from named_axis.kernels.reductions import AxisNumbers, norm
 
 
 def _affine(y: Array, weight: Array | None, bias: Array | None) -> Array:
@@ -17,13 +17,13 @@ def _affine(y: Array, weight: Array | None, bias: Array | None) -> Array:
 
 
 def layer_norm(
-    x: Array, weight: Array | None, bias: Array | None, eps: Array, *, axes: Axes
+    x: Array, weight: Array | None, bias: Array | None, eps: Array, *, axes: AxisNumbers
 ) -> Array:
     return standardise(x, weight, bias, eps, axes=axes)[0]
 
 
 def _input_rule(
-    t: Array, y: Array, x: Array, eps: Array, mean: Array, scale: Array, *, axes: Axes
+    t: Array, y: Array, x: Array, eps: Array, mean: Array, scale: Array, *, axes: AxisNumbers
 ) -> Array:
     return scale * (t - t.mean(axes, keepdims=True) - y * (y * t).mean(axes, keepdims=True))
 
@@ -31,13 +31,13 @@ def _input_rule(
 @derivative(
     _input_rule, lambda t, y, x, eps, mean, scale, axes: -0.5 * y * scale**2 * t, None, None
 )
-def _scaled(x: Array, eps: Array, mean: Array, scale: Array, *, axes: Axes) -> Array:
+def _scaled(x: Array, eps: Array, mean: Array, scale: Array, *, axes: AxisNumbers) -> Array:
     """The rules include the paths through the moments, and keep one array where JAX keeps two."""
     return (x - mean) * scale
 
 
 def standardise(
-    x: Array, weight: Array | None, bias: Array | None, eps: Array, *, axes: Axes
+    x: Array, weight: Array | None, bias: Array | None, eps: Array, *, axes: AxisNumbers
 ) -> tuple[Array, Array, Array]:
     """``layer_norm``, with the mean and the variance that it used, unrounded."""
     dtype, (x,) = widen(x)
@@ -48,7 +48,7 @@ def standardise(
     return y.astype(dtype), mean.squeeze(axes), variance.squeeze(axes)
 
 
-def rms_norm(x: Array, weight: Array | None, eps: Array | None, *, axes: Axes) -> Array:
+def rms_norm(x: Array, weight: Array | None, eps: Array | None, *, axes: AxisNumbers) -> Array:
     dtype, (x,) = widen(x)
     floor = np.finfo(x.dtype).eps if eps is None else eps.astype(x.dtype)
     scale = lax.rsqrt(jnp.square(x).mean(axes, keepdims=True) + floor)
@@ -66,6 +66,6 @@ def batch_norm(
 
 
 @floating
-def normalize(x: Array, p: Array, eps: Array, *, axes: Axes, special: float | None) -> Array:
+def normalize(x: Array, p: Array, eps: Array, *, axes: AxisNumbers, special: float | None) -> Array:
     length = jnp.expand_dims(norm(x, p, axes=axes, special=special), axes)
     return x / jnp.where(length < eps, eps, length)

@@ -6,7 +6,7 @@ from jax import Array, lax
 from named_axis.kernels.derivatives import derivative
 from named_axis.kernels.masks import coordinates
 from named_axis.kernels.precision import highest, is_inexact, lowest
-from named_axis.kernels.reductions import Axes, count, with_nans
+from named_axis.kernels.reductions import AxisNumbers, count, with_nans
 
 
 def candidates(x: Array, largest: bool, skip: bool) -> Array:
@@ -15,7 +15,7 @@ def candidates(x: Array, largest: bool, skip: bool) -> Array:
     return jnp.where(jnp.isfinite(x), x, lowest(x.dtype) if largest else highest(x.dtype))
 
 
-def _flat_coordinates(shape: tuple[int, ...], axes: Axes) -> Array:
+def _flat_coordinates(shape: tuple[int, ...], axes: AxisNumbers) -> Array:
     """The row-major position within ``axes``, taken in the order given."""
     flat = jnp.zeros((), int)
     for axis in axes:
@@ -24,7 +24,7 @@ def _flat_coordinates(shape: tuple[int, ...], axes: Axes) -> Array:
 
 
 def _extreme_rule(
-    t: Array, y: Array, x: Array, *, axes: Axes, largest: bool, skip: bool, split: bool
+    t: Array, y: Array, x: Array, *, axes: AxisNumbers, largest: bool, skip: bool, split: bool
 ) -> Array:
     y = jnp.expand_dims(y, axes)
     wins = x == y if skip else (x == y) | (jnp.isnan(x) & jnp.isnan(y))
@@ -37,7 +37,7 @@ def _extreme_rule(
 
 
 @derivative(_extreme_rule)
-def extreme(x: Array, *, axes: Axes, largest: bool, skip: bool, split: bool) -> Array:
+def extreme(x: Array, *, axes: AxisNumbers, largest: bool, skip: bool, split: bool) -> Array:
     """The maximum or minimum; ``split`` shares the gradient among ties."""
     eligible = candidates(x, largest, skip)
     best = eligible.max(axes) if largest else eligible.min(axes)
@@ -46,23 +46,23 @@ def extreme(x: Array, *, axes: Axes, largest: bool, skip: bool, split: bool) -> 
     return jnp.where(jnp.isinf(best), jnp.nan, best) if skip else with_nans(best, x, axes)
 
 
-def arg_extreme(x: Array, *, axes: Axes, largest: bool, skip: bool) -> Array:
+def arg_extreme(x: Array, *, axes: AxisNumbers, largest: bool, skip: bool) -> Array:
     (axis,) = axes
     eligible = candidates(x, largest, skip)
     best = eligible.argmax(axis) if largest else eligible.argmin(axis)
     return jnp.where(jnp.isfinite(x).any(axis), best, -1) if skip else best
 
 
-def argsort(x: Array, *, axes: Axes, descending: bool) -> Array:
+def argsort(x: Array, *, axes: AxisNumbers, descending: bool) -> Array:
     return jnp.argsort(x, axes[0], stable=True, descending=descending)
 
 
-def sort(x: Array, *, axes: Axes, descending: bool) -> Array:
+def sort(x: Array, *, axes: AxisNumbers, descending: bool) -> Array:
     order = argsort(x, axes=axes, descending=descending)
     return jnp.take_along_axis(x, order, axes[0], mode="promise_in_bounds")
 
 
-def top_k(x: Array, *, axes: Axes, k: int, largest: bool) -> tuple[Array, Array]:
+def top_k(x: Array, *, axes: AxisNumbers, k: int, largest: bool) -> tuple[Array, Array]:
     (axis,) = axes
     key = lax.stop_gradient(x)
     if is_inexact(x.dtype):

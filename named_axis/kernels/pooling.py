@@ -16,7 +16,7 @@ from named_axis.kernels.lowering import known_above, on_one_device
 from named_axis.kernels.masks import as_index, coordinates
 from named_axis.kernels.ordering import candidates
 from named_axis.kernels.precision import floating, is_inexact, lowest, widen
-from named_axis.kernels.reductions import Axes
+from named_axis.kernels.reductions import AxisNumbers
 from named_axis.kernels.windows import Sliding, Slidings, is_unrolled, spread, take, taps
 
 # Pools one axis, giving the maxima and where along that axis they were.
@@ -152,7 +152,9 @@ def _sliding_max(x: Array, sliding: Sliding) -> tuple[Array, Array]:
     return jnp.take_along_axis(x, position, sliding.axis, fill_value=lowest(x.dtype)), position
 
 
-def _by_axis(x: Array, axes: Axes, passes: Sequence[_Pass], indices: bool) -> tuple[Array, ...]:
+def _by_axis(
+    x: Array, axes: AxisNumbers, passes: Sequence[_Pass], indices: bool
+) -> tuple[Array, ...]:
     """Run a pass for each axis. The indices are row-major within the pooled axes.
 
     The last axis goes first: the first best of the rows' first bests is the first in row-major
@@ -224,7 +226,7 @@ def _binned_max(x: Array, axis: int, count: int, skip: bool) -> tuple[Array, Arr
 
 
 def adaptive_max_pool(
-    x: Array, *, axes: Axes, counts: tuple[int, ...], skip: bool, indices: bool
+    x: Array, *, axes: AxisNumbers, counts: tuple[int, ...], skip: bool, indices: bool
 ) -> tuple[Array, ...]:
     pairs = zip(axes, counts, strict=True)
     passes = [partial(_binned_max, axis=axis, count=count, skip=skip) for axis, count in pairs]
@@ -245,7 +247,7 @@ def _last_write(x: Array, index: Array, *, size: int) -> Array:
     return jnp.take_along_axis(x, writer, 1, fill_value=0, wrap_negative_indices=False)
 
 
-def max_unpool(x: Array, index: Array, *, axes: Axes, extents: tuple[int, ...]) -> Array:
+def max_unpool(x: Array, index: Array, *, axes: AxisNumbers, extents: tuple[int, ...]) -> Array:
     last = tuple(range(-len(axes), 0))
     x, index = (jnp.moveaxis(a, axes, last) for a in jnp.broadcast_arrays(x, as_index(index)))
     others = x.shape[: -len(axes)]

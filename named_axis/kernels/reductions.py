@@ -9,30 +9,30 @@ from named_axis.kernels.arithmetic import absolute, sign
 from named_axis.kernels.derivatives import derivative, gate
 from named_axis.kernels.precision import floating, numeric, widen
 
-Axes = tuple[int, ...]
+AxisNumbers = tuple[int, ...]
 
 
-def count(x: Array, axes: Axes) -> int:
+def count(x: Array, axes: AxisNumbers) -> int:
     return math.prod(x.shape[axis] for axis in axes)
 
 
 @numeric
-def total(x: Array, *, axes: Axes) -> Array:
+def total(x: Array, *, axes: AxisNumbers) -> Array:
     return jnp.sum(x, axes)
 
 
 @floating
-def mean(x: Array, *, axes: Axes) -> Array:
+def mean(x: Array, *, axes: AxisNumbers) -> Array:
     return jnp.mean(x, axes)
 
 
 @numeric
-def product(x: Array, *, axes: Axes) -> Array:
+def product(x: Array, *, axes: AxisNumbers) -> Array:
     return jnp.prod(x, axes)
 
 
 @numeric
-def cumsum(x: Array, *, axes: Axes) -> Array:
+def cumsum(x: Array, *, axes: AxisNumbers) -> Array:
     # Narrow integers accumulate as they do in a sum.
     return jnp.cumsum(x, axes[0], dtype=jnp.sum(x, ()).dtype)
 
@@ -42,17 +42,17 @@ def _squared(x: Array) -> Array:
 
 
 @floating
-def mean_square(x: Array, *, axes: Axes) -> Array:
+def mean_square(x: Array, *, axes: AxisNumbers) -> Array:
     return jnp.mean(_squared(x), axes)
 
 
-def masked_mean(x: Array, mask: Array, *, axes: Axes) -> Array:
+def masked_mean(x: Array, mask: Array, *, axes: AxisNumbers) -> Array:
     dtype, (x,) = widen(x)
     kept = jnp.where(mask, x, 0)
     return (kept.sum(axes) / jnp.broadcast_to(mask, kept.shape).sum(axes, x.dtype)).astype(dtype)
 
 
-def _squared_deviations(x: Array, axes: Axes) -> Array:
+def _squared_deviations(x: Array, axes: AxisNumbers) -> Array:
     # Measured from one of the values, a constant group deviates by exactly zero.
     first = x[tuple(slice(1 if axis in axes else None) for axis in range(x.ndim))]
     shifted = x - lax.stop_gradient(first)
@@ -60,12 +60,12 @@ def _squared_deviations(x: Array, axes: Axes) -> Array:
 
 
 @floating
-def moments(x: Array, *, axes: Axes) -> tuple[Array, Array]:
+def moments(x: Array, *, axes: AxisNumbers) -> tuple[Array, Array]:
     return jnp.mean(x, axes), _squared_deviations(x, axes) / count(x, axes)
 
 
 @floating
-def variance(x: Array, correction: Array, *, axes: Axes) -> Array:
+def variance(x: Array, correction: Array, *, axes: AxisNumbers) -> Array:
     return _squared_deviations(x, axes) / jnp.maximum(count(x, axes) - correction.real, 0)
 
 
@@ -76,22 +76,22 @@ def root(x: Array) -> Array:
 
 
 @floating
-def deviation(x: Array, correction: Array, *, axes: Axes) -> Array:
+def deviation(x: Array, correction: Array, *, axes: AxisNumbers) -> Array:
     return root(variance(x, correction, axes=axes))
 
 
-def with_nans(best: Array, x: Array, axes: Axes) -> Array:
+def with_nans(best: Array, x: Array, axes: AxisNumbers) -> Array:
     """A maximum or minimum of ``x`` with NaN put back: on the CPU, a long reduction drops it."""
     return jnp.where(jnp.isnan(x).any(axes), jnp.nan, best)
 
 
-def finite_peak(x: Array, axes: Axes) -> Array:
+def finite_peak(x: Array, axes: AxisNumbers) -> Array:
     """The maximum as a constant shift for ``exp``: zero where it is infinite."""
     peak = jnp.max(lax.stop_gradient(x), axes, keepdims=True, initial=-jnp.inf)
     return jnp.where(jnp.isinf(peak), 0, peak)
 
 
-def _logsumexp_rule(t: Array, y: Array, x: Array, *, axes: Axes) -> Array:
+def _logsumexp_rule(t: Array, y: Array, x: Array, *, axes: AxisNumbers) -> Array:
     y = jnp.expand_dims(y, axes)
     possible = y != -jnp.inf
     return gate(possible, t, jnp.exp(x - jnp.where(possible, y, 0))).sum(axes)
@@ -99,12 +99,12 @@ def _logsumexp_rule(t: Array, y: Array, x: Array, *, axes: Axes) -> Array:
 
 @floating
 @derivative(_logsumexp_rule)
-def logsumexp(x: Array, *, axes: Axes) -> Array:
+def logsumexp(x: Array, *, axes: AxisNumbers) -> Array:
     peak = finite_peak(x, axes)
     return jnp.log(jnp.exp(x - peak).sum(axes)) + peak.squeeze(axes)
 
 
-def _power_norm_rule(t: Array, y: Array, size: Array, p: Array, *, axes: Axes) -> Array:
+def _power_norm_rule(t: Array, y: Array, size: Array, p: Array, *, axes: AxisNumbers) -> Array:
     y = jnp.expand_dims(y, axes)
     varies = (size != 0) & (y != 0)
     ratio = jnp.where(varies, size, 1) / jnp.where(varies, y, 1)
@@ -112,22 +112,22 @@ def _power_norm_rule(t: Array, y: Array, size: Array, p: Array, *, axes: Axes) -
 
 
 @derivative(_power_norm_rule, None)
-def _power_norm(size: Array, p: Array, *, axes: Axes) -> Array:
+def _power_norm(size: Array, p: Array, *, axes: AxisNumbers) -> Array:
     return jnp.sum(size**p, axes) ** (1 / p)
 
 
-def _euclidean_rule(t: Array, y: Array, x: Array, *, axes: Axes) -> Array:
+def _euclidean_rule(t: Array, y: Array, x: Array, *, axes: AxisNumbers) -> Array:
     y = jnp.expand_dims(y, axes)
     return gate(y != 0, t, jnp.conj(x) / jnp.where(y != 0, y, 1)).real.sum(axes)
 
 
 @derivative(_euclidean_rule)
-def euclidean(x: Array, *, axes: Axes) -> Array:
+def euclidean(x: Array, *, axes: AxisNumbers) -> Array:
     return jnp.sqrt(_squared(x).sum(axes))
 
 
 @floating
-def norm(x: Array, p: Array, *, axes: Axes, special: float | None) -> Array:
+def norm(x: Array, p: Array, *, axes: AxisNumbers, special: float | None) -> Array:
     """The p-norm. ``special`` is ``p`` again if that has a formula of its own, else None."""
     if special == 2:
         return euclidean(x, axes=axes)

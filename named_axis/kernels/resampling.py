@@ -11,7 +11,7 @@ from named_axis.kernels import bands
 from named_axis.kernels.bands import Band
 from named_axis.kernels.lowering import on_one_device
 from named_axis.kernels.precision import floating, numeric
-from named_axis.kernels.reductions import Axes
+from named_axis.kernels.reductions import AxisNumbers
 from named_axis.kernels.windows import take
 
 _UNROLLED_TAPS = 8
@@ -31,7 +31,7 @@ def _blend(x: Array, band: Band, axis: int) -> Array:
     return reduce(jnp.add, map(weighted, range(width)))
 
 
-def _resample(x: Array, axes: Axes, each: list[Band]) -> Array:
+def _resample(x: Array, axes: AxisNumbers, each: list[Band]) -> Array:
     """Apply a band to each axis. The gradient gathers too, by the transposed bands.
 
     With those axes leading, every tap reads a long contiguous run.
@@ -63,7 +63,7 @@ def _resample(x: Array, axes: Axes, each: list[Band]) -> Array:
 def blend(
     x: Array,
     *,
-    axes: Axes,
+    axes: AxisNumbers,
     counts: tuple[int, ...],
     mode: str,
     align_corners: bool = False,
@@ -87,7 +87,7 @@ def blend(
 
 
 @numeric
-def nearest(x: Array, *, axes: Axes, counts: tuple[int, ...], exact: bool) -> Array:
+def nearest(x: Array, *, axes: AxisNumbers, counts: tuple[int, ...], exact: bool) -> Array:
     for axis, count in zip(axes, counts, strict=True):
         extent = x.shape[axis]
         if count % extent == 0:

@@ -1,5 +1,7 @@
 """Scaled dot-product attention."""
 
+from __future__ import annotations
+
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -29,10 +31,11 @@ from named_axis.checks import (
     require_probability,
     require_scalars,
 )
-from named_axis.core import Named, Operand, T, apply, operand_shape, signature_of
+from named_axis.core import Operand, Tensor, apply, operand_shape, signature_of
 from named_axis.errors import AxisError
 from named_axis.kernels import attention as kernels
 from named_axis.kernels.contraction import Groups
+from named_axis.registry import register
 
 _OP = "attention"
 _QUERY = "the query axis"
@@ -80,22 +83,23 @@ def _plan(signatures: tuple[Signature, ...], feature: str, query: str, key: str)
     return _Plan(result, views, groups, scores, score_order, (q[query], k[key]))
 
 
+@register(method=False)
 def attention(
-    q: T,
-    k: Named,
-    v: Named,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
     *,
     feature: str,
     query_axis: str,
     key_axis: str,
-    mask: Named | None = None,
-    bias: Named | None = None,
+    mask: Tensor | None = None,
+    bias: Tensor | None = None,
     causal: bool = False,
     offset: Operand | None = None,
     scale: Operand | None = None,
     dropout: float = 0.0,
     key: Any = None,
-) -> T:
+) -> Tensor:
     """``softmax(scale * q.k + bias) . v``, where ``scale`` is ``1 / sqrt(feature)`` by default.
 
     The result has the axes of ``q``, with those that only ``v`` has in place of ``feature``. Axes
@@ -119,7 +123,7 @@ def attention(
     _require_offset(plan, causal, offset)
     require_scalars(_OP, scale=scale, dropout=dropout)
     require_probability(_OP, dropout=dropout)
-    if isinstance(bias, Named) and bias.dtype == bool:
+    if isinstance(bias, Tensor) and bias.dtype == bool:
         raise TypeError(f"{_OP} adds its bias to the scores, but got bools. Pass them as mask=.")
     drops = not (isinstance(dropout, int | float) and dropout == 0)
     views = list(plan.views)
@@ -146,7 +150,7 @@ def attention(
     )
 
 
-def with_mask(op: str, q: T, mask: Any) -> tuple[T, Any]:
+def with_mask(op: str, q: Tensor, mask: Any) -> tuple[Tensor, Any]:
     """The queries, and the mask as bools. PyTorch's additive mask would mean the opposite.
 
     So it is refused, or if it is traced, the queries become NaN.
@@ -157,7 +161,7 @@ def with_mask(op: str, q: T, mask: Any) -> tuple[T, Any]:
         if isinstance(error, AxisError):
             raise
         raise ValueError(f"{error} Pass an additive mask of 0 and -inf as bias=.") from None
-    if isinstance(mask, Named) and mask.dtype != bool and concrete(mask) is None:
+    if isinstance(mask, Tensor) and mask.dtype != bool and concrete(mask) is None:
         q = apply(kernels.unless_misused, q.names, q, mask)
     return q, keep
 

@@ -1,5 +1,7 @@
 """Sums of products over named axes."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -25,11 +27,12 @@ from named_axis.axes import (
     view,
 )
 from named_axis.checks import as_int, as_mask, require_not_below_zero
-from named_axis.core import Named, T, apply, apply_many, hashable, shape_of, signature_of
+from named_axis.core import Tensor, apply, apply_many, hashable, shape_of, signature_of
 from named_axis.errors import AxisError, did_you_mean, quoted
 from named_axis.kernels import contraction as kernels
 from named_axis.kernels import semirings
 from named_axis.kernels.contraction import Groups
+from named_axis.registry import register
 from named_axis.semirings import (
     BOOLEAN,
     LOG,
@@ -67,7 +70,7 @@ def _plan(op: str, a: Signature, b: Signature, axes: Axes) -> Product:
     return _arrange(op, bind(op, a), bind(op, b), as_names(op, axes))
 
 
-def product_plan(op: str, x: Named, rhs: Named, axes: Axes) -> Product:
+def product_plan(op: str, x: Tensor, rhs: Tensor, axes: Axes) -> Product:
     """The cached plan for summing two Tensors over ``axes``."""
     return _plan(op, signature_of(op, x), signature_of(op, rhs), hashable(axes))
 
@@ -82,8 +85,8 @@ def as_semiring(op: str, semiring: object) -> Semiring:
 
 
 def _over_semiring(
-    op: str, x: T, rhs: Named, axes: Axes, semiring: Semiring, winners: int = 0
-) -> tuple[T, ...]:
+    op: str, x: Tensor, rhs: Tensor, axes: Axes, semiring: Semiring, winners: int = 0
+) -> tuple[Tensor, ...]:
     """The product, and the winners on that many axes, if any."""
     names, views, groups = product_plan(op, x, rhs, axes)
     if semiring == BOOLEAN:
@@ -113,7 +116,7 @@ def _over_semiring(
     )
 
 
-def product(op: str, x: T, rhs: Named, axes: Axes, semiring: Semiring = STANDARD) -> T:
+def product(op: str, x: Tensor, rhs: Tensor, axes: Axes, semiring: Semiring = STANDARD) -> Tensor:
     """``contract``, on behalf of ``op``."""
     if semiring is not STANDARD and semiring != STANDARD:
         return _over_semiring(op, x, rhs, axes, semiring)[0]
@@ -121,7 +124,8 @@ def product(op: str, x: T, rhs: Named, axes: Axes, semiring: Semiring = STANDARD
     return apply(kernels.contract, names, x, rhs, views=views, groups=groups)
 
 
-def contract(x: T, rhs: Named, axes: Axes, semiring: Semiring | None = None) -> T:
+@register()
+def contract(x: Tensor, rhs: Tensor, axes: Axes, semiring: Semiring | None = None) -> Tensor:
     """Multiply, and sum over ``axes``. Other shared axes are batched, and the rest are kept.
 
     The result has the remaining axes of ``x`` in their order, then those that only ``rhs`` has.
@@ -144,9 +148,10 @@ def _picks_a_term(semiring: Semiring) -> bool:
         return bool(semiring.add(one, one) == one)
 
 
+@register()
 def contract_with_argmax(
-    x: T, rhs: Named, axes: Axes, semiring: Semiring
-) -> tuple[T, dict[str, T]]:
+    x: Tensor, rhs: Tensor, axes: Axes, semiring: Semiring
+) -> tuple[Tensor, dict[str, Tensor]]:
     """``contract`` over a semiring whose sum picks a term, and where on each axis that term is.
 
     The first wins a tie, row-major in the order of ``axes``. An empty axis has the winner -1.
@@ -166,7 +171,8 @@ def contract_with_argmax(
     return value, dict(zip(summed, winners, strict=True))
 
 
-def diagonal(x: T, a: str, b: str, axis: str) -> T:
+@register()
+def diagonal(x: Tensor, a: str, b: str, axis: str) -> Tensor:
     """The values where two axes have the same position, along ``axis``. Its sum is the trace.
 
     >>> Tensor([[1, 2], [3, 4]], ("row", "col")).diagonal("row", "col", "i").to_list()
@@ -180,7 +186,8 @@ def diagonal(x: T, a: str, b: str, axis: str) -> T:
     return apply(kernels.diagonal, names, x, axes=positions(op, shape, pair))
 
 
-def outer(x: T, rhs: Named) -> T:
+@register()
+def outer(x: Tensor, rhs: Tensor) -> Tensor:
     """The product of every pairing. Shared axes still align.
 
     >>> Tensor([1, 2], "i").outer(Tensor([1, 10], "j")).to_list()
@@ -189,7 +196,8 @@ def outer(x: T, rhs: Named) -> T:
     return product("outer", x, rhs, ())
 
 
-def matmul(x: T, rhs: Named, axis: str | None = None) -> T:
+@register()
+def matmul(x: Tensor, rhs: Tensor, axis: str | None = None) -> Tensor:
     """``contract`` over one axis, by default the only one that the two share. This is ``@``."""
     if axis is not None:
         return product("matmul", x, rhs, as_name("matmul", axis))
@@ -220,7 +228,8 @@ def _picked(shape: Shape, picks: Picks) -> Names:
     return tuple(names)
 
 
-def tensordot(x: T, rhs: Named, axes_a: Picks, axes_b: Picks) -> T:
+@register()
+def tensordot(x: Tensor, rhs: Tensor, axes_a: Picks, axes_b: Picks) -> Tensor:
     """Sum over pairs of axes, given by name or stored position. No axis is batched.
 
     >>> na.tensordot(na.ones({"i": 2, "k": 3}), na.ones({"m": 3, "j": 4}), "k", "m").shape

@@ -1,5 +1,7 @@
 """Convolution over any number of spatial axes. As in PyTorch, it is cross-correlation."""
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
 from named_axis.axes import (
@@ -17,11 +19,12 @@ from named_axis.axes import (
     view,
 )
 from named_axis.checks import as_int
-from named_axis.core import Named, T, apply, operand_shape, shape_of
+from named_axis.core import Tensor, apply, operand_shape, shape_of
 from named_axis.errors import AxisError
 from named_axis.kernels import convolution as kernels
 from named_axis.kernels.windows import Sliding
 from named_axis.ops.geometry import PerAxis, exactly, per_axis, slide, spatial_axes
+from named_axis.registry import register
 
 
 class _Layout(NamedTuple):
@@ -34,7 +37,7 @@ class _Layout(NamedTuple):
 
 def _layout(
     op: str,
-    operands: tuple[Named, Named, Named | None],
+    operands: tuple[Tensor, Tensor, Tensor | None],
     spatial: Axes,
     roles: tuple[str, str, str | None],
     groups: int,
@@ -73,12 +76,12 @@ def _layout(
 
 def _conv(
     op: str,
-    operands: tuple[T, Named, Named | None],
+    operands: tuple[Tensor, Tensor, Tensor | None],
     spatial: Axes,
     roles: tuple[str, str, str | None],
     steps: tuple[PerAxis, PerAxis | str, PerAxis],
     groups: int,
-) -> T:
+) -> Tensor:
     """``steps`` are the stride, the padding and the dilation."""
     axes, sizes, position, names, views = _layout(op, operands, spatial, roles, groups)
     slidings = slide(op, operands[0].shape, axes, sizes, *steps)
@@ -86,20 +89,21 @@ def _conv(
     return apply(kernels.conv, names, *operands, views=views, **options)
 
 
+@register()
 def conv(
-    x: T,
-    weight: Named,
+    x: Tensor,
+    weight: Tensor,
     spatial: Axes,
     in_axis: str,
     out_axis: str,
-    bias: Named | None = None,
+    bias: Tensor | None = None,
     *,
     channel: str | None = None,
     stride: PerAxis = 1,
     padding: PerAxis | str = 0,
     dilation: PerAxis = 1,
     groups: int = 1,
-) -> T:
+) -> Tensor:
     """Convolve with a ``weight`` that has the axes ``out_axis``, ``in_axis`` and ``spatial``.
 
     ``out_axis`` replaces the input's ``channel`` axis, which by default is ``in_axis``. With
@@ -114,33 +118,35 @@ def conv(
     return _conv("conv", (x, weight, bias), spatial, roles, (stride, padding, dilation), groups)
 
 
+@register()
 def conv2d(
-    x: T,
-    weight: Named,
+    x: Tensor,
+    weight: Tensor,
     spatial: Axes,
     in_axis: str,
     out_axis: str,
-    bias: Named | None = None,
+    bias: Tensor | None = None,
     stride: PerAxis | None = 1,
     padding: PerAxis | str | None = 0,
     groups: int | None = 1,
     *,
     channel: str | None = None,
     dilation: PerAxis = 1,
-) -> T:
+) -> Tensor:
     """``conv`` over exactly two spatial axes. None for an option means its default."""
     axes, roles = exactly("conv2d", spatial, 2), (in_axis, out_axis, channel)
     steps = 1 if stride is None else stride, 0 if padding is None else padding, dilation
     return _conv("conv2d", (x, weight, bias), axes, roles, steps, 1 if groups is None else groups)
 
 
+@register()
 def conv_transpose(
-    x: T,
-    weight: Named,
+    x: Tensor,
+    weight: Tensor,
     spatial: Axes,
     in_axis: str,
     out_axis: str,
-    bias: Named | None = None,
+    bias: Tensor | None = None,
     *,
     channel: str | None = None,
     stride: PerAxis = 1,
@@ -148,7 +154,7 @@ def conv_transpose(
     output_padding: PerAxis = 0,
     dilation: PerAxis = 1,
     groups: int = 1,
-) -> T:
+) -> Tensor:
     """The transpose of ``conv``. With ``groups``, the weight's ``out_axis`` is one group long.
 
     An extent ``n`` becomes ``(n - 1) * stride - 2 * padding + span + output_padding``, where the

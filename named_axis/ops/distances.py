@@ -1,14 +1,17 @@
 """Distances and similarities along a feature axis."""
 
+from __future__ import annotations
+
 from named_axis.axes import Axes, as_name, as_names, positions
 from named_axis.checks import require_finite, require_positive
-from named_axis.core import Named, T, apply, reduce, shape_of
+from named_axis.core import Tensor, apply, reduce, shape_of
 from named_axis.kernels import distances as kernels
 from named_axis.ops.contraction import product_plan
 from named_axis.ops.reductions import special_order
+from named_axis.registry import register
 
 
-def require_in_both(op: str, x: Named, rhs: Named, axis: Axes) -> None:
+def require_in_both(op: str, x: Tensor, rhs: Tensor, axis: Axes) -> None:
     """Check that ``rhs`` has the feature axis too, and is not just repeated along it."""
     positions(op, shape_of(op, rhs), as_names(op, axis), shape_of(op, x))
 
@@ -21,7 +24,8 @@ def distance_order(op: str, p: float) -> float | None:
     return special
 
 
-def cosine_similarity(x: T, rhs: Named, axis: Axes, eps: float = 1e-8) -> T:
+@register()
+def cosine_similarity(x: Tensor, rhs: Tensor, axis: Axes, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between vectors. Each length counts as at least ``eps``.
 
     >>> Tensor([2.0, 0.0], "i").cosine_similarity(Tensor([-5.0, 0.0], "i"), "i").item()
@@ -33,7 +37,10 @@ def cosine_similarity(x: T, rhs: Named, axis: Axes, eps: float = 1e-8) -> T:
     return reduce(op, kernels.cosine_similarity, axis, x, rhs, eps)
 
 
-def pairwise_distance(x: T, rhs: Named, axis: Axes, p: float = 2, eps: float = 1e-6) -> T:
+@register()
+def pairwise_distance(
+    x: Tensor, rhs: Tensor, axis: Axes, p: float = 2, eps: float = 1e-6
+) -> Tensor:
     """``norm(x - rhs + eps, p)`` between aligned vectors. For all pairs, use ``cdist``."""
     op = "pairwise_distance"
     require_in_both(op, x, rhs, axis)
@@ -42,7 +49,8 @@ def pairwise_distance(x: T, rhs: Named, axis: Axes, p: float = 2, eps: float = 1
     return reduce(op, kernels.pairwise_distance, axis, x, rhs, float(p), eps, special=special)
 
 
-def cdist(x: T, rhs: Named, axis: str, p: float = 2, *, exact: bool = False) -> T:
+@register()
+def cdist(x: Tensor, rhs: Tensor, axis: str, p: float = 2, *, exact: bool = False) -> Tensor:
     """The p-distance between every pair of vectors. The axes combine as in ``contract``.
 
     Like PyTorch's, a Euclidean distance among more than 25 vectors comes from a matrix product,

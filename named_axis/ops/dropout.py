@@ -1,14 +1,18 @@
 """Dropout."""
 
+from __future__ import annotations
+
 from typing import Any
 
 from named_axis.axes import require_within
 from named_axis.checks import as_key, require_probability
-from named_axis.core import Operand, T, apply, operand_shape, plan_of, shape_of
+from named_axis.core import Operand, Tensor, apply, operand_shape, plan_of, shape_of
 from named_axis.kernels import draws
+from named_axis.registry import register
 
 
-def dropout(x: T, rate: Operand, key: Any) -> T:
+@register()
+def dropout(x: Tensor, rate: Operand, key: Any) -> Tensor:
     """Zero each value with probability ``rate``, and scale the rest by ``1 / (1 - rate)``."""
     op = "dropout"
     require_within(op, "a rate", operand_shape(op, rate), shape_of(op, x))

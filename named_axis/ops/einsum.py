@@ -1,5 +1,7 @@
 """Contracting a network of Tensors, a pair at a time, in the order that opt_einsum chooses."""
 
+from __future__ import annotations
+
 import math
 from collections import Counter
 from functools import lru_cache
@@ -19,7 +21,7 @@ from named_axis.axes import (
     union,
 )
 from named_axis.checks import as_mask, require_number
-from named_axis.core import T, apply, signature_of
+from named_axis.core import Tensor, apply, signature_of
 from named_axis.errors import AxisError, did_you_mean, quoted
 from named_axis.kernels.precision import is_inexact
 from named_axis.kernels.semirings import element
@@ -27,6 +29,7 @@ from named_axis.kernels.structure import astype
 from named_axis.ops.contraction import as_semiring, product
 from named_axis.ops.reductions import sum as total
 from named_axis.ops.structure import in_order
+from named_axis.registry import register
 from named_axis.semirings import BOOLEAN, STANDARD, Semiring
 
 _OP = "einsum"
@@ -74,7 +77,7 @@ def _plan(signatures: tuple[Signature, ...], out: Names) -> _Plan:
     return _Plan(lone, tuple(steps), max(made, default=0))
 
 
-def _summed_out(x: T, names: Names, semiring: Semiring) -> T:
+def _summed_out(x: Tensor, names: Names, semiring: Semiring) -> Tensor:
     if not names:
         return x
     if semiring == STANDARD:
@@ -84,7 +87,7 @@ def _summed_out(x: T, names: Names, semiring: Semiring) -> T:
     return product(_OP, x, ones, names, semiring)
 
 
-def _alike(tensors: tuple[T, ...], semiring: Semiring) -> list[T]:
+def _alike(tensors: tuple[Tensor, ...], semiring: Semiring) -> list[Tensor]:
     """The operands in one dtype, so that the order of the pairs cannot change the result."""
     if semiring == BOOLEAN:
         return [as_mask(_OP, x, "each operand") for x in tensors]
@@ -94,9 +97,10 @@ def _alike(tensors: tuple[T, ...], semiring: Semiring) -> list[T]:
     return [x if x.dtype == dtype else apply(astype, x.names, x, dtype=dtype) for x in tensors]
 
 
+@register(method=False)
 def einsum(
-    *tensors: T, out: Axes, semiring: Semiring | None = None, max_elements: float = 2**30
-) -> T:
+    *tensors: Tensor, out: Axes, semiring: Semiring | None = None, max_elements: float = 2**30
+) -> Tensor:
     """Multiply Tensors, and sum over every name that is not in ``out``, which orders the result.
 
     A name may be in any number of operands, and there may be any number of names. If the best order

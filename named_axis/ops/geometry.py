@@ -1,5 +1,7 @@
 """Reading kernels, strides and padding: one int for all axes, a sequence, or a mapping by name."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 

@@ -1,8 +1,10 @@
 """Reading and writing by index: ``x[...]``, ``x.at[...]``, and the gathers and scatters."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from types import EllipsisType
-from typing import Any, Generic, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import numpy as np
@@ -22,12 +24,13 @@ from named_axis.axes import (
     view,
 )
 from named_axis.checks import as_int, require_fits, require_in_range, require_integers
-from named_axis.core import Named, Operand, T, apply, extent_of, operand_shape, shape_of
+from named_axis.core import Operand, Tensor, apply, extent_of, operand_shape, shape_of
 from named_axis.errors import AxisError
 from named_axis.kernels import indexing as kernels
 from named_axis.kernels.indexing import Lookup, Window
+from named_axis.registry import register
 
-Positions: TypeAlias = Named | Sequence[int] | np.ndarray[Any, Any] | jax.Array
+Positions: TypeAlias = Tensor | Sequence[int] | np.ndarray[Any, Any] | jax.Array
 Index: TypeAlias = Mapping[str, int | slice | Positions] | EllipsisType
 
 
@@ -47,7 +50,7 @@ def _is_listed(index: object) -> bool:
     return isinstance(index, list | tuple | range)
 
 
-def laid_along(op: str, cls: type[T], index: Any, axis: str, extent: int) -> T:
+def laid_along(op: str, cls: type[Tensor], index: Any, axis: str, extent: int) -> Tensor:
     """A list of positions in ``range(extent)`` as a Tensor along ``axis``."""
     array = index if isinstance(index, jax.Array) else np.asarray(index)
     if array.ndim != 1:
@@ -109,7 +112,7 @@ def _lookup(op: str, region: Shape, indexed: Names, index: Shape) -> tuple[Shape
     return extents.pick(*names), order, lookup
 
 
-def _resolve(op: str, x: Named, index: Any) -> _Selection:
+def _resolve(op: str, x: Tensor, index: Any) -> _Selection:
     shape = shape_of(op, x)
     if index is not ... and not isinstance(index, Mapping):
         raise TypeError(
@@ -123,11 +126,11 @@ def _resolve(op: str, x: Named, index: Any) -> _Selection:
         entry = entries[name]
         if _is_listed(entry):
             entry = laid_along(op, type(x), entry, name, shape[name])
-        elif is_symbolic(shape[name]) and not isinstance(entry, Named | jax.Array | slice):
+        elif is_symbolic(shape[name]) and not isinstance(entry, Tensor | jax.Array | slice):
             # Its range is unknown, so it goes the way of a traced index, which is never clamped.
             position = as_int(op, f"the index of {name!r}", entry)
             entry = jax.numpy.asarray(position + shape[name] if position < 0 else position)
-        if isinstance(entry, Named | jax.Array):
+        if isinstance(entry, Tensor | jax.Array):
             require_integers(op, index=entry)
             require_in_range(op, "index", entry, shape[name], f"{name!r} of {shape}")
             lookups[name] = entry
@@ -147,7 +150,7 @@ def _resolve(op: str, x: Named, index: Any) -> _Selection:
     return _Selection(selected, (*starts, *lookups.values()), views, window, lookup)
 
 
-def read(op: str, x: T, index: Index) -> T:
+def read(op: str, x: Tensor, index: Index) -> Tensor:
     """``x[index]``."""
     shape, operands, views, window, lookup = _resolve(op, x, index)
     return apply(
@@ -155,7 +158,7 @@ def read(op: str, x: T, index: Index) -> T:
     )
 
 
-class Update(Generic[T]):
+class Update:
     """``x.at[index]``. Each method returns a new Tensor with the names, order and dtype of ``x``.
 
     A value may have any of the axes of ``x[index]``. Under ``jit``, a bad index writes nothing.
@@ -163,10 +166,10 @@ class Update(Generic[T]):
 
     __slots__ = ("_index", "_x")
 
-    def __init__(self, x: T, index: Index) -> None:
+    def __init__(self, x: Tensor, index: Index) -> None:
         self._x, self._index = x, index
 
-    def _write(self, how: str, value: Operand) -> T:
+    def _write(self, how: str, value: Operand) -> Tensor:
         op, x = f"at[].{how}", self._x
         shape, operands, views, window, lookup = _resolve(op, x, self._index)
         given = operand_shape(op, value)
@@ -185,46 +188,48 @@ class Update(Generic[T]):
             selection=tuple(shape.values()),
         )
 
-    def set(self, value: Operand) -> T:
+    def set(self, value: Operand) -> Tensor:
         """Replace the selected values. Which write wins at a repeated index is up to the device."""
         return self._write("set", value)
 
-    def add(self, value: Operand) -> T:
+    def add(self, value: Operand) -> Tensor:
         """Add to the selected values, once for each time that an index appears."""
         return self._write("add", value)
 
-    def multiply(self, value: Operand) -> T:
+    def multiply(self, value: Operand) -> Tensor:
         """Multiply the selected values, once for each time that an index appears."""
         return self._write("multiply", value)
 
-    def min(self, value: Operand) -> T:
+    def min(self, value: Operand) -> Tensor:
         """Lower the selected values to ``value``."""
         return self._write("min", value)
 
-    def max(self, value: Operand) -> T:
+    def max(self, value: Operand) -> Tensor:
         """Raise the selected values to ``value``."""
         return self._write("max", value)
 
 
-class At(Generic[T]):
+class At:
     """``x.at``."""
 
     __slots__ = ("_x",)
 
-    def __init__(self, x: T) -> None:
+    def __init__(self, x: Tensor) -> None:
         self._x = x
 
-    def __getitem__(self, index: Index) -> Update[T]:
+    def __getitem__(self, index: Index) -> Update:
         return Update(self._x, index)
 
 
-def select(x: T, axis: str, i: Operand) -> T:
+@register()
+def select(x: Tensor, axis: str, i: Operand) -> Tensor:
     """Keep one position of an axis, and remove the axis. A negative Python int counts back."""
     operand_shape("select", i)
     return read("select", x, {as_name("select", axis): i})  # type: ignore[dict-item]
 
 
-def gather(x: T, axis: str, index: Positions, output: str | None = None) -> T:
+@register()
+def gather(x: Tensor, axis: str, index: Positions, output: str | None = None) -> Tensor:
     """Look up positions along ``axis``. One out of range is an error, or NaN under ``jit``.
 
     A list of ints is laid along ``output``, by default ``axis`` again. With an int Tensor, the
@@ -246,7 +251,8 @@ def gather(x: T, axis: str, index: Positions, output: str | None = None) -> T:
     return read("gather", x, {axis: index})
 
 
-def scatter_add(x: T, axis: str, index: Positions, bucket: str, bucket_count: int) -> T:
+@register()
+def scatter_add(x: Tensor, axis: str, index: Positions, bucket: str, bucket_count: int) -> Tensor:
     """Sum the positions of ``axis`` into buckets, which replace it: the transpose of ``gather``.
 
     ``index`` has a bucket for each position, as a list or as an int Tensor over ``axis`` and any

@@ -1,5 +1,7 @@
 """Comparisons and masks. A mask holds bools, or zeros and ones."""
 
+from __future__ import annotations
+
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
@@ -14,7 +16,7 @@ from named_axis.checks import (
 )
 from named_axis.core import (
     Operand,
-    T,
+    Tensor,
     along,
     apply,
     elementwise,
@@ -24,9 +26,11 @@ from named_axis.core import (
     shape_of,
 )
 from named_axis.kernels import masks as kernels
+from named_axis.registry import register
 
 
-def gt(x: T, rhs: Operand) -> T:
+@register(differentiable=False)
+def gt(x: Tensor, rhs: Operand) -> Tensor:
     """``x > rhs``, as bools. Like every comparison but ``ne``, it is false beside a NaN.
 
     >>> (Tensor([1.0, 2.0, float("nan")], "i") > 1).to_list()
@@ -35,67 +39,80 @@ def gt(x: T, rhs: Operand) -> T:
     return elementwise("gt", jnp.greater, x, rhs)
 
 
-def ge(x: T, rhs: Operand) -> T:
+@register(differentiable=False)
+def ge(x: Tensor, rhs: Operand) -> Tensor:
     """``x >= rhs``."""
     return elementwise("ge", jnp.greater_equal, x, rhs)
 
 
-def lt(x: T, rhs: Operand) -> T:
+@register(differentiable=False)
+def lt(x: Tensor, rhs: Operand) -> Tensor:
     """``x < rhs``."""
     return elementwise("lt", jnp.less, x, rhs)
 
 
-def le(x: T, rhs: Operand) -> T:
+@register(differentiable=False)
+def le(x: Tensor, rhs: Operand) -> Tensor:
     """``x <= rhs``."""
     return elementwise("le", jnp.less_equal, x, rhs)
 
 
-def eq(x: T, rhs: Operand) -> T:
+@register(differentiable=False)
+def eq(x: Tensor, rhs: Operand) -> Tensor:
     """``x == rhs``, element by element."""
     return elementwise("eq", jnp.equal, x, rhs)
 
 
-def ne(x: T, rhs: Operand) -> T:
+@register(differentiable=False)
+def ne(x: Tensor, rhs: Operand) -> Tensor:
     """``x != rhs``, element by element."""
     return elementwise("ne", jnp.not_equal, x, rhs)
 
 
-def logical_and(x: T, rhs: Operand) -> T:
+@register(differentiable=False)
+def logical_and(x: Tensor, rhs: Operand) -> Tensor:
     """True where both are non-zero."""
     return elementwise("logical_and", jnp.logical_and, x, rhs)
 
 
-def logical_or(x: T, rhs: Operand) -> T:
+@register(differentiable=False)
+def logical_or(x: Tensor, rhs: Operand) -> Tensor:
     """True where either is non-zero."""
     return elementwise("logical_or", jnp.logical_or, x, rhs)
 
 
-def logical_not(x: T) -> T:
+@register(differentiable=False)
+def logical_not(x: Tensor) -> Tensor:
     """True where ``x`` is zero."""
     return elementwise("logical_not", jnp.logical_not, x)
 
 
-def isnan(x: T) -> T:
+@register(differentiable=False)
+def isnan(x: Tensor) -> Tensor:
     """True where ``x`` is NaN."""
     return elementwise("isnan", jnp.isnan, x)
 
 
-def isfinite(x: T) -> T:
+@register(differentiable=False)
+def isfinite(x: Tensor) -> Tensor:
     """True where ``x`` is neither NaN nor infinite."""
     return elementwise("isfinite", jnp.isfinite, x)
 
 
-def any(x: T, axes: Axes | None = None) -> T:
+@register(differentiable=False)
+def any(x: Tensor, axes: Axes | None = None) -> Tensor:
     """Whether any value along ``axes`` is non-zero. None means all axes."""
     return reduce("any", kernels.any_true, axes, x)
 
 
-def all(x: T, axes: Axes | None = None) -> T:
+@register(differentiable=False)
+def all(x: Tensor, axes: Axes | None = None) -> Tensor:
     """Whether every value along ``axes`` is non-zero. None means all axes."""
     return reduce("all", kernels.all_true, axes, x)
 
 
-def where(cond: T, a: Operand, b: Operand) -> T:
+@register(method=False)
+def where(cond: Tensor, a: Operand, b: Operand) -> Tensor:
     """``a`` where ``cond`` holds and ``b`` elsewhere. The side not taken gets a gradient of 0.
 
     >>> x = Tensor([-1.0, 2.0], "i")
@@ -104,16 +121,18 @@ def where(cond: T, a: Operand, b: Operand) -> T:
     """
     require_fits("where", a, b)
     require_fits("where", b, a)
-    return elementwise("where", kernels.where, as_mask("where", cond, "cond"), a, b)  # type: ignore[no-any-return]
+    return elementwise("where", kernels.where, as_mask("where", cond, "cond"), a, b)
 
 
-def masked_fill(x: T, mask: Operand, value: Operand) -> T:
+@register()
+def masked_fill(x: Tensor, mask: Operand, value: Operand) -> Tensor:
     """Put ``value`` where ``mask`` is true."""
     require_fits("masked_fill", x, value)
     return elementwise("masked_fill", kernels.masked_fill, x, as_mask("masked_fill", mask), value)
 
 
-def one_hot(x: T, axis: str, n: int, *, dtype: DTypeLike = float) -> T:
+@register(differentiable=False)
+def one_hot(x: Tensor, axis: str, n: int, *, dtype: DTypeLike = float) -> Tensor:
     """Spread integer labels over a new last axis of extent ``n``.
 
     >>> Tensor([2, 0], "batch").one_hot("class", 3).to_list()
@@ -126,14 +145,15 @@ def one_hot(x: T, axis: str, n: int, *, dtype: DTypeLike = float) -> T:
     return apply(kernels.one_hot, names, x, classes=n, dtype=as_dtype(dtype))
 
 
-def _causal(op: str, x: T, query: str, key: str, offset: Operand, prefix: Operand) -> T:
+def _causal(op: str, x: Tensor, query: str, key: str, offset: Operand, prefix: Operand) -> Tensor:
     require_integers(op, offset=offset, prefix=prefix)
     for role, value in (("an offset", offset), ("a prefix", prefix)):
         require_within(op, role, operand_shape(op, value), shape_of(op, x))
     return along(op, kernels.causal_mask, (query, key), x, offset, prefix)
 
 
-def causal_mask(x: T, query: str, key: str, offset: Operand = 0) -> T:
+@register()
+def causal_mask(x: Tensor, query: str, key: str, offset: Operand = 0) -> Tensor:
     """Fill scores with ``-inf`` where key ``j`` is after query ``i``: ``j > i + offset``.
 
     >>> na.zeros({"q": 2, "k": 2}).causal_mask("q", "k").to_list()
@@ -142,7 +162,8 @@ def causal_mask(x: T, query: str, key: str, offset: Operand = 0) -> T:
     return _causal("causal_mask", x, query, key, offset, 0)
 
 
-def prefix_causal_mask(x: T, query: str, key: str, prefix: Operand) -> T:
+@register()
+def prefix_causal_mask(x: Tensor, query: str, key: str, prefix: Operand) -> Tensor:
     """As ``causal_mask``, but every query sees the first ``prefix`` keys."""
     op = "prefix_causal_mask"
     require_in_range(op, "prefix", prefix, extent_of(op, x, key) + 1, f"{key!r} of {x.shape}")

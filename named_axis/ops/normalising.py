@@ -1,5 +1,7 @@
 """Normalisation. The result has the dtype of ``x``, whatever that of the parameters."""
 
+from __future__ import annotations
+
 from named_axis.axes import Axes, require_within
 from named_axis.checks import (
     require_finite,
@@ -8,12 +10,13 @@ from named_axis.checks import (
     require_not_below_zero,
     require_scalars,
 )
-from named_axis.core import Named, Operand, T, along, elementwise, operand_shape, shape_of
+from named_axis.core import Operand, Tensor, along, elementwise, operand_shape, shape_of
 from named_axis.kernels import normalising as kernels
 from named_axis.ops.reductions import special_order
+from named_axis.registry import register
 
 
-def _require_parameters(op: str, x: Named, **parameters: Operand | None) -> None:
+def _require_parameters(op: str, x: Tensor, **parameters: Operand | None) -> None:
     for name, parameter in parameters.items():
         require_within(op, name, operand_shape(op, parameter), shape_of(op, x))
 
@@ -23,14 +26,15 @@ def _require_eps(op: str, eps: float) -> None:
     require_finite(op, eps=eps)
 
 
+@register()
 def layer_norm(
-    x: T,
+    x: Tensor,
     axes: Axes,
     weight: Operand | None = None,
     bias: Operand | None = None,
     *,
     eps: float = 1e-5,
-) -> T:
+) -> Tensor:
     """``(x - mean) / sqrt(variance + eps) * weight + bias``, with the moments over ``axes``.
 
     >>> Tensor([1.0, 5.0], "embed").layer_norm("embed", eps=0).to_list()
@@ -41,7 +45,10 @@ def layer_norm(
     return along("layer_norm", kernels.layer_norm, axes, x, weight, bias, eps)
 
 
-def rms_norm(x: T, axes: Axes, weight: Operand | None = None, *, eps: float | None = None) -> T:
+@register()
+def rms_norm(
+    x: Tensor, axes: Axes, weight: Operand | None = None, *, eps: float | None = None
+) -> Tensor:
     """``x / sqrt(mean_square(x) + eps) * weight``. By default ``eps`` is the machine epsilon.
 
     That is float32's for half precision, as in PyTorch.
@@ -52,14 +59,15 @@ def rms_norm(x: T, axes: Axes, weight: Operand | None = None, *, eps: float | No
     return along("rms_norm", kernels.rms_norm, axes, x, weight, eps)
 
 
+@register(constants=("mean", "var"))
 def batch_norm(
-    x: T,
+    x: Tensor,
     gamma: Operand | None,
     beta: Operand | None,
     mean: Operand,
     var: Operand,
     eps: float | None = 1e-5,
-) -> T:
+) -> Tensor:
     """``(x - mean) / sqrt(var + eps) * gamma + beta``. To train, pass the batch's own ``moments``.
 
     >>> x = Tensor([1.0, 5.0], "batch")
@@ -75,7 +83,8 @@ def batch_norm(
     return elementwise("batch_norm", kernels.batch_norm, x, gamma, beta, mean, var, eps)
 
 
-def normalize(x: T, axis: Axes, p: float = 2, *, eps: float = 1e-12) -> T:
+@register()
+def normalize(x: Tensor, axis: Axes, p: float = 2, *, eps: float = 1e-12) -> Tensor:
     """``x / max(norm(x, p), eps)``: unit length along an axis.
 
     >>> Tensor([1.0, -3.0], "i").normalize("i", p=1).to_list()

@@ -1,13 +1,16 @@
 """Extremes and sorting. Ties go to the first position."""
 
+from __future__ import annotations
+
 from named_axis.axes import Axes, as_name
 from named_axis.checks import as_flag, as_int, concrete
-from named_axis.core import T, along, apply_many, extent_of, plan_of, reduce, shape_of
+from named_axis.core import Tensor, along, apply_many, extent_of, plan_of, reduce, shape_of
 from named_axis.errors import AxisError
 from named_axis.kernels import ordering as kernels
+from named_axis.registry import register
 
 
-def _require_candidates(op: str, x: T, axes: Axes | None) -> None:
+def _require_candidates(op: str, x: Tensor, axes: Axes | None) -> None:
     plan = plan_of(op, (x,), axes)
     shape = shape_of(op, x)
     for name in (plan.names[axis] for axis in plan.axes):
@@ -15,13 +18,14 @@ def _require_candidates(op: str, x: T, axes: Axes | None) -> None:
             raise AxisError(f"{op} of {shape} has nothing to choose from: {name!r} is empty.")
 
 
-def _extreme(op: str, x: T, axes: Axes | None, skip: bool, largest: bool) -> T:
+def _extreme(op: str, x: Tensor, axes: Axes | None, skip: bool, largest: bool) -> Tensor:
     skip = as_flag(op, "skip_nonfinite", skip)
     _require_candidates(op, x, axes)
     return reduce(op, kernels.extreme, axes, x, largest=largest, skip=skip, split=axes is None)
 
 
-def max(x: T, axes: Axes | None = None, skip_nonfinite: bool = True) -> T:
+@register()
+def max(x: Tensor, axes: Axes | None = None, skip_nonfinite: bool = True) -> Tensor:
     """The largest finite value; a group without one gives NaN, and a gradient of 0.
 
     The gradient goes to the first of any ties, row-major in the order of ``axes``, but with
@@ -34,12 +38,13 @@ def max(x: T, axes: Axes | None = None, skip_nonfinite: bool = True) -> T:
     return _extreme("max", x, axes, skip_nonfinite, largest=True)
 
 
-def min(x: T, axes: Axes | None = None, skip_nonfinite: bool = True) -> T:
+@register()
+def min(x: Tensor, axes: Axes | None = None, skip_nonfinite: bool = True) -> Tensor:
     """The smallest finite value, with the conventions of ``max``."""
     return _extreme("min", x, axes, skip_nonfinite, largest=False)
 
 
-def _arg_extreme(op: str, x: T, axis: str, skip: bool, largest: bool) -> T:
+def _arg_extreme(op: str, x: Tensor, axis: str, skip: bool, largest: bool) -> Tensor:
     skip = as_flag(op, "skip_nonfinite", skip)
     _require_candidates(op, x, as_name(op, axis))
     index = reduce(op, kernels.arg_extreme, axis, x, largest=largest, skip=skip)
@@ -51,7 +56,8 @@ def _arg_extreme(op: str, x: T, axis: str, skip: bool, largest: bool) -> T:
     return index
 
 
-def argmax(x: T, axis: str, skip_nonfinite: bool = True) -> T:
+@register(differentiable=False)
+def argmax(x: Tensor, axis: str, skip_nonfinite: bool = True) -> Tensor:
     """The first position of the largest finite value. Without one: an error, or -1 under ``jit``.
 
     >>> Tensor([1.0, 7.0, 7.0], "i").argmax("i").item()
@@ -60,24 +66,28 @@ def argmax(x: T, axis: str, skip_nonfinite: bool = True) -> T:
     return _arg_extreme("argmax", x, axis, skip_nonfinite, largest=True)
 
 
-def argmin(x: T, axis: str, skip_nonfinite: bool = True) -> T:
+@register(differentiable=False)
+def argmin(x: Tensor, axis: str, skip_nonfinite: bool = True) -> Tensor:
     """The first position of the smallest finite value, with the conventions of ``argmax``."""
     return _arg_extreme("argmin", x, axis, skip_nonfinite, largest=False)
 
 
-def sort(x: T, axis: str, descending: bool = False) -> T:
+@register()
+def sort(x: Tensor, axis: str, descending: bool = False) -> Tensor:
     """The values in order. The sort is stable, and NaN counts as the largest."""
     descending = as_flag("sort", "descending", descending)
     return along("sort", kernels.sort, as_name("sort", axis), x, descending=descending)
 
 
-def argsort(x: T, axis: str, descending: bool = False) -> T:
+@register(differentiable=False)
+def argsort(x: Tensor, axis: str, descending: bool = False) -> Tensor:
     """The positions from which ``sort`` takes its values."""
     descending = as_flag("argsort", "descending", descending)
     return along("argsort", kernels.argsort, as_name("argsort", axis), x, descending=descending)
 
 
-def top_k(x: T, axis: str, k: int, largest: bool = True) -> tuple[T, T]:
+@register()
+def top_k(x: Tensor, axis: str, k: int, largest: bool = True) -> tuple[Tensor, Tensor]:
     """The ``k`` largest or smallest values, best first, and their positions.
 
     >>> [t.to_list() for t in Tensor([1, 9, 4], "i").top_k("i", 2)]

@@ -1,5 +1,7 @@
 """Cutting, padding, shifting and joining along one axis."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from typing import Literal
 
@@ -25,16 +27,18 @@ from named_axis.checks import (
     require_integers,
     require_scalars,
 )
-from named_axis.core import Named, Operand, T, along, apply, apply_many, extent_of, shape_of
+from named_axis.core import Operand, Tensor, along, apply, apply_many, extent_of, shape_of
 from named_axis.errors import AxisError, did_you_mean
 from named_axis.kernels import indexing
 from named_axis.kernels import structure as kernels
 from named_axis.ops.structure import inserted
+from named_axis.registry import register
 
 PadMode = Literal["constant", "reflect", "replicate", "circular"]
 
 
-def narrow(x: T, axis: str, start: Operand, length: int) -> T:
+@register()
+def narrow(x: Tensor, axis: str, start: Operand, length: int) -> Tensor:
     """Keep ``length`` positions from ``start``. A negative Python int counts from the end.
 
     ``start`` may be traced; then a window that leaves the axis is NaN throughout.
@@ -56,7 +60,8 @@ def narrow(x: T, axis: str, start: Operand, length: int) -> T:
     return along("narrow", indexing.narrow, axis, x, first, length=length)
 
 
-def pad_zeros(x: T, axis: str, before: int, after: int) -> T:
+@register()
+def pad_zeros(x: Tensor, axis: str, before: int, after: int) -> Tensor:
     """Add zeros at the two ends of an axis.
 
     >>> Tensor([1, 2], "i").pad_zeros("i", 1, 2).to_list()
@@ -67,9 +72,10 @@ def pad_zeros(x: T, axis: str, before: int, after: int) -> T:
     return along(op, kernels.pad_constant, as_name(op, axis), x, 0, before=before, after=after)
 
 
+@register()
 def pad(
-    x: T, axis: str, before: int, after: int, *, mode: PadMode = "constant", value: Operand = 0
-) -> T:
+    x: Tensor, axis: str, before: int, after: int, *, mode: PadMode = "constant", value: Operand = 0
+) -> Tensor:
     """Extend an axis with ``value``, or from inside in one of PyTorch's modes. Negative crops.
 
     >>> Tensor([1, 2, 3], "i").pad("i", 2, 0, mode="reflect").to_list()
@@ -95,7 +101,8 @@ def pad(
     return along("pad", kernels.pad_from_inside, axis, x, mode=mode, **widths)
 
 
-def roll(x: T, axis: str, shift: Operand) -> T:
+@register()
+def roll(x: Tensor, axis: str, shift: Operand) -> Tensor:
     """Move each value ``shift`` positions up an axis, wrapping round. ``shift`` may be traced.
 
     >>> Tensor([1, 2, 3], "i").roll("i", 1).to_list()
@@ -109,16 +116,17 @@ def roll(x: T, axis: str, shift: Operand) -> T:
     return along("roll", kernels.roll, axis, x, shift)
 
 
-def flip(x: T, axes: Axes) -> T:
+@register()
+def flip(x: Tensor, axes: Axes) -> Tensor:
     """Reverse the positions along ``axes``."""
     return along("flip", kernels.flip, axes, x)
 
 
 def _alike(
-    op: str, values: Iterable[T], *, apart_from: Names = ()
-) -> tuple[list[T], Shape, tuple[View, ...]]:
+    op: str, values: Iterable[Tensor], *, apart_from: Names = ()
+) -> tuple[list[Tensor], Shape, tuple[View, ...]]:
     """The Tensors, the first one's shape, and views that put them all in its order."""
-    if isinstance(values, Named):
+    if isinstance(values, Tensor):
         raise TypeError(f"{op} needs a sequence of Tensors, but got one Tensor.")
     tensors = list(values)
     if not tensors:
@@ -136,7 +144,8 @@ def _alike(
     return tensors, first, tuple(view(x.names, first) for x in tensors)
 
 
-def stack(values: Iterable[T], axis: str, position: int = 0) -> T:
+@register(method=False)
+def stack(values: Iterable[Tensor], axis: str, position: int = 0) -> Tensor:
     """Join Tensors of one shape along a new axis.
 
     >>> na.stack([Tensor([1, 2], "i"), Tensor([3, 4], "i")], "layer").shape
@@ -147,14 +156,16 @@ def stack(values: Iterable[T], axis: str, position: int = 0) -> T:
     return apply(kernels.stack, names, *tensors, views=views, axis=names.index(axis))
 
 
-def concat(values: Iterable[T], axis: str) -> T:
+@register(method=False)
+def concat(values: Iterable[Tensor], axis: str) -> Tensor:
     """Join Tensors end to end along an axis that they all have, in the first one's axis order."""
     tensors, shape, views = _alike("concat", values, apart_from=(as_name("concat", axis),))
     names = tuple(shape)
     return apply(kernels.concat, names, *tensors, views=views, axis=names.index(axis))
 
 
-def unstack(x: T, axis: str) -> tuple[T, ...]:
+@register()
+def unstack(x: Tensor, axis: str) -> tuple[Tensor, ...]:
     """One Tensor for each position along an axis: the reverse of ``stack``."""
     names = [minus(x.names, (axis,)) for _ in range(extent_of("unstack", x, axis))]
     return apply_many(kernels.unstack, names, x, axis=x.names.index(axis))

@@ -1,5 +1,7 @@
 """Pooling over any number of spatial axes."""
 
+from __future__ import annotations
+
 import math
 from typing import Any, Literal, overload
 
@@ -12,7 +14,7 @@ from named_axis.checks import (
     require_real,
     require_scalars,
 )
-from named_axis.core import Named, T, along, apply, apply_many, plan_of, shape_of
+from named_axis.core import Tensor, along, apply, apply_many, plan_of, shape_of
 from named_axis.errors import AxisError
 from named_axis.kernels import pooling as kernels
 from named_axis.kernels import resampling
@@ -20,11 +22,12 @@ from named_axis.kernels.windows import Slidings
 from named_axis.ops.geometry import PerAxis, exactly, per_axis, slide, spatial_axes
 from named_axis.ops.lookup import Positions, laid_along
 from named_axis.ops.structure import reshape
+from named_axis.registry import register
 
 
 def _windows(
     op: str,
-    x: Named,
+    x: Tensor,
     spatial: Axes,
     kernel: PerAxis,
     stride: PerAxis | None,
@@ -44,7 +47,9 @@ def _windows(
     )
 
 
-def _maxima(op: str, kernel: Any, x: T, indices: bool, **static: Any) -> T | tuple[T, T]:
+def _maxima(
+    op: str, kernel: Any, x: Tensor, indices: bool, **static: Any
+) -> Tensor | tuple[Tensor, Tensor]:
     require_real(op, x)
     indices = as_flag(op, "return_indices", indices)
     values, *rest = apply_many(kernel, [x.names] * (1 + indices), x, indices=indices, **static)
@@ -53,7 +58,7 @@ def _maxima(op: str, kernel: Any, x: T, indices: bool, **static: Any) -> T | tup
 
 @overload
 def max_pool(
-    x: T,
+    x: Tensor,
     spatial: Axes,
     kernel: PerAxis,
     stride: PerAxis | None = None,
@@ -62,10 +67,10 @@ def max_pool(
     dilation: PerAxis = 1,
     ceil_mode: bool = False,
     return_indices: Literal[False] = False,
-) -> T: ...
+) -> Tensor: ...
 @overload
 def max_pool(
-    x: T,
+    x: Tensor,
     spatial: Axes,
     kernel: PerAxis,
     stride: PerAxis | None = None,
@@ -74,9 +79,10 @@ def max_pool(
     dilation: PerAxis = 1,
     ceil_mode: bool = False,
     return_indices: Literal[True],
-) -> tuple[T, T]: ...
+) -> tuple[Tensor, Tensor]: ...
+@register()
 def max_pool(
-    x: T,
+    x: Tensor,
     spatial: Axes,
     kernel: PerAxis,
     stride: PerAxis | None = None,
@@ -85,7 +91,7 @@ def max_pool(
     dilation: PerAxis = 1,
     ceil_mode: bool = False,
     return_indices: bool = False,
-) -> T | tuple[T, T]:
+) -> Tensor | tuple[Tensor, Tensor]:
     """The maximum of each window. The stride is the kernel's size, unless given.
 
     NaN wins, and the first of a tie gets the gradient. With ``return_indices``, also give each
@@ -98,8 +104,9 @@ def max_pool(
     return _maxima("max_pool", kernels.max_pool, x, return_indices, slidings=slidings)
 
 
+@register()
 def avg_pool(
-    x: T,
+    x: Tensor,
     spatial: Axes,
     kernel: PerAxis,
     stride: PerAxis | None = None,
@@ -108,7 +115,7 @@ def avg_pool(
     ceil_mode: bool = False,
     count_include_pad: bool = True,
     divisor_override: float | None = None,
-) -> T:
+) -> Tensor:
     """The mean of each window. Padding counts as zeros, unless ``count_include_pad=False``.
 
     >>> Tensor([3.0, 6.0, 9.0], "t").avg_pool("t", 3, 1, padding=1).to_list()
@@ -124,13 +131,14 @@ def avg_pool(
     return apply(kernels.avg_pool, x.names, x, divisor_override, **options)
 
 
-def _targets(op: str, x: Named, spatial: Axes, target: PerAxis) -> tuple[Names, tuple[int, ...]]:
+def _targets(op: str, x: Tensor, spatial: Axes, target: PerAxis) -> tuple[Names, tuple[int, ...]]:
     shape = shape_of(op, x)
     axes = spatial_axes(op, shape, spatial)
     return axes, per_axis(op, "target", target, axes, default=[shape[name] for name in axes])
 
 
-def adaptive_avg_pool(x: T, spatial: Axes, target: PerAxis) -> T:
+@register()
+def adaptive_avg_pool(x: Tensor, spatial: Axes, target: PerAxis) -> Tensor:
     """The means of ``target`` bins, which may overlap.
 
     Of ``m`` bins over ``n``, bin ``i`` runs from ``floor(i * n / m)`` to ``ceil((i + 1) * n / m)``.
@@ -144,30 +152,31 @@ def adaptive_avg_pool(x: T, spatial: Axes, target: PerAxis) -> T:
 
 @overload
 def adaptive_max_pool(
-    x: T,
+    x: Tensor,
     spatial: Axes,
     target: PerAxis,
     *,
     skip_nonfinite: bool = True,
     return_indices: Literal[False] = False,
-) -> T: ...
+) -> Tensor: ...
 @overload
 def adaptive_max_pool(
-    x: T,
+    x: Tensor,
     spatial: Axes,
     target: PerAxis,
     *,
     skip_nonfinite: bool = True,
     return_indices: Literal[True],
-) -> tuple[T, T]: ...
+) -> tuple[Tensor, Tensor]: ...
+@register()
 def adaptive_max_pool(
-    x: T,
+    x: Tensor,
     spatial: Axes,
     target: PerAxis,
     *,
     skip_nonfinite: bool = True,
     return_indices: bool = False,
-) -> T | tuple[T, T]:
+) -> Tensor | tuple[Tensor, Tensor]:
     """The maximum of each of ``adaptive_avg_pool``'s bins. Like ``max``, it skips inf and NaN."""
     op = "adaptive_max_pool"
     axes, counts = _targets(op, x, spatial, target)
@@ -176,7 +185,8 @@ def adaptive_max_pool(
     return _maxima(op, kernels.adaptive_max_pool, x, return_indices, **options)
 
 
-def max_unpool(x: T, spatial: Axes, indices: Positions, output: PerAxis) -> T:
+@register()
+def max_unpool(x: Tensor, spatial: Axes, indices: Positions, output: PerAxis) -> Tensor:
     """Put each value at its index, among zeros with the spatial extents ``output``.
 
     ``indices`` is ``max_pool``'s, or a flat list in the order of ``to_vec``. Of several values
@@ -190,7 +200,7 @@ def max_unpool(x: T, spatial: Axes, indices: Positions, output: PerAxis) -> T:
     shape = shape_of(op, x)
     axes = spatial_axes(op, shape, spatial)
     extents = per_axis(op, "output", output, axes)
-    if not isinstance(indices, Named):
+    if not isinstance(indices, Tensor):
         listed = laid_along(op, type(x), indices, "index", math.prod(extents))
         if listed.size != x.size:
             raise AxisError(f"{op} of {shape} needs {x.size} indices, but got {listed.size}.")
@@ -202,46 +212,55 @@ def max_unpool(x: T, spatial: Axes, indices: Positions, output: PerAxis) -> T:
     return along(op, kernels.max_unpool, axes, x, indices, extents=extents)
 
 
-def adaptive_avg_pool1d(x: T, spatial: Axes, target: PerAxis) -> T:
+@register()
+def adaptive_avg_pool1d(x: Tensor, spatial: Axes, target: PerAxis) -> Tensor:
     """``adaptive_avg_pool`` over one spatial axis."""
     return adaptive_avg_pool(x, exactly("adaptive_avg_pool1d", spatial, 1), target)
 
 
-def adaptive_max_pool1d(x: T, spatial: Axes, target: PerAxis, **options: Any) -> Any:
+@register()
+def adaptive_max_pool1d(x: Tensor, spatial: Axes, target: PerAxis, **options: Any) -> Any:
     """``adaptive_max_pool`` over one spatial axis."""
     return adaptive_max_pool(x, exactly("adaptive_max_pool1d", spatial, 1), target, **options)
 
 
-def max_unpool1d(x: T, spatial: Axes, indices: Positions, output: PerAxis) -> T:
+@register()
+def max_unpool1d(x: Tensor, spatial: Axes, indices: Positions, output: PerAxis) -> Tensor:
     """``max_unpool`` over one spatial axis."""
     return max_unpool(x, exactly("max_unpool1d", spatial, 1), indices, output)
 
 
-def adaptive_avg_pool2d(x: T, spatial: Axes, target: PerAxis) -> T:
+@register()
+def adaptive_avg_pool2d(x: Tensor, spatial: Axes, target: PerAxis) -> Tensor:
     """``adaptive_avg_pool`` over two spatial axes."""
     return adaptive_avg_pool(x, exactly("adaptive_avg_pool2d", spatial, 2), target)
 
 
-def adaptive_max_pool2d(x: T, spatial: Axes, target: PerAxis, **options: Any) -> Any:
+@register()
+def adaptive_max_pool2d(x: Tensor, spatial: Axes, target: PerAxis, **options: Any) -> Any:
     """``adaptive_max_pool`` over two spatial axes."""
     return adaptive_max_pool(x, exactly("adaptive_max_pool2d", spatial, 2), target, **options)
 
 
-def max_unpool2d(x: T, spatial: Axes, indices: Positions, output: PerAxis) -> T:
+@register()
+def max_unpool2d(x: Tensor, spatial: Axes, indices: Positions, output: PerAxis) -> Tensor:
     """``max_unpool`` over two spatial axes."""
     return max_unpool(x, exactly("max_unpool2d", spatial, 2), indices, output)
 
 
-def adaptive_avg_pool3d(x: T, spatial: Axes, target: PerAxis) -> T:
+@register()
+def adaptive_avg_pool3d(x: Tensor, spatial: Axes, target: PerAxis) -> Tensor:
     """``adaptive_avg_pool`` over three spatial axes."""
     return adaptive_avg_pool(x, exactly("adaptive_avg_pool3d", spatial, 3), target)
 
 
-def adaptive_max_pool3d(x: T, spatial: Axes, target: PerAxis, **options: Any) -> Any:
+@register()
+def adaptive_max_pool3d(x: Tensor, spatial: Axes, target: PerAxis, **options: Any) -> Any:
     """``adaptive_max_pool`` over three spatial axes."""
     return adaptive_max_pool(x, exactly("adaptive_max_pool3d", spatial, 3), target, **options)
 
 
-def max_unpool3d(x: T, spatial: Axes, indices: Positions, output: PerAxis) -> T:
+@register()
+def max_unpool3d(x: Tensor, spatial: Axes, indices: Positions, output: PerAxis) -> Tensor:
     """``max_unpool`` over three spatial axes."""
     return max_unpool(x, exactly("max_unpool3d", spatial, 3), indices, output)

@@ -1,14 +1,15 @@
 """Sums, moments and norms over named axes. ``axes=None`` means all of them."""
 
+from __future__ import annotations
+
 import math
 from typing import Any
 
 from named_axis.axes import Axes, as_name, require_within
 from named_axis.checks import as_mask, concrete, require_finite, require_number
 from named_axis.core import (
-    Named,
     Operand,
-    T,
+    Tensor,
     along,
     apply_many,
     plan_of,
@@ -16,9 +17,11 @@ from named_axis.core import (
     shape_of,
 )
 from named_axis.kernels import reductions as kernels
+from named_axis.registry import register
 
 
-def sum(x: T, axes: Axes | None = None) -> T:
+@register()
+def sum(x: Tensor, axes: Axes | None = None) -> Tensor:
     """The sum.
 
     >>> Tensor([[1, 2], [3, 4]], ("row", "col")).sum("row").to_list()
@@ -27,27 +30,32 @@ def sum(x: T, axes: Axes | None = None) -> T:
     return reduce("sum", kernels.total, axes, x)
 
 
-def mean(x: T, axes: Axes | None = None) -> T:
+@register()
+def mean(x: Tensor, axes: Axes | None = None) -> Tensor:
     """The mean, a float."""
     return reduce("mean", kernels.mean, axes, x)
 
 
-def prod(x: T, axes: Axes | None = None) -> T:
+@register()
+def prod(x: Tensor, axes: Axes | None = None) -> Tensor:
     """The product. Its gradient is exact where a factor is 0."""
     return reduce("prod", kernels.product, axes, x)
 
 
-def mean_square(x: T, axes: Axes | None = None) -> T:
+@register()
+def mean_square(x: Tensor, axes: Axes | None = None) -> Tensor:
     """The mean of the squares."""
     return reduce("mean_square", kernels.mean_square, axes, x)
 
 
-def logsumexp(x: T, axes: Axes | None = None) -> T:
+@register()
+def logsumexp(x: Tensor, axes: Axes | None = None) -> Tensor:
     """``ln(sum(exp(x)))`` without overflow. All ``-inf`` gives ``-inf``, and a gradient of 0."""
     return reduce("logsumexp", kernels.logsumexp, axes, x)
 
 
-def moments(x: T, axes: Axes | None = None) -> tuple[T, T]:
+@register()
+def moments(x: Tensor, axes: Axes | None = None) -> tuple[Tensor, Tensor]:
     """The mean and the population variance.
 
     >>> [m.item() for m in Tensor([1.0, 5.0], "i").moments("i")]
@@ -58,13 +66,15 @@ def moments(x: T, axes: Axes | None = None) -> tuple[T, T]:
     return average, variance
 
 
-def var(x: T, axes: Axes | None = None, correction: float = 1) -> T:
+@register()
+def var(x: Tensor, axes: Axes | None = None, correction: float = 1) -> Tensor:
     """The variance, dividing by the count less ``correction``: unbiased by default."""
     require_finite("var", correction=correction)
     return reduce("var", kernels.variance, axes, x, correction)
 
 
-def std(x: T, axes: Axes | None = None, correction: float = 1) -> T:
+@register()
+def std(x: Tensor, axes: Axes | None = None, correction: float = 1) -> Tensor:
     """The square root of ``var``. Where it is 0, so is its gradient."""
     require_finite("std", correction=correction)
     return reduce("std", kernels.deviation, axes, x, correction)
@@ -75,12 +85,13 @@ def special_order(op: str, p: Any) -> float | None:
     if isinstance(p, str):
         raise TypeError(f"{op} needs p to be a number, but got {p!r}. The Frobenius norm is p=2.")
     require_number(op, p=p)
-    if isinstance(p, Named) or (value := concrete(p)) is None:
+    if isinstance(p, Tensor) or (value := concrete(p)) is None:
         raise TypeError(f"{op} needs p to be a Python number. Make it a static argument of jit.")
     return float(value) if value in (0, 1, 2, math.inf, -math.inf) else None
 
 
-def norm(x: T, axes: Axes | None = None, p: float = 2) -> T:
+@register()
+def norm(x: Tensor, axes: Axes | None = None, p: float = 2) -> Tensor:
     """The vector p-norm. Where it is 0, so is its gradient; for ``p=inf``, ties share it.
 
     >>> Tensor([3.0, -4.0], "i").norm("i").item()
@@ -90,7 +101,8 @@ def norm(x: T, axes: Axes | None = None, p: float = 2) -> T:
     return reduce("norm", kernels.norm, axes, x, float(p), special=special)
 
 
-def masked_mean(x: T, mask: Operand, axes: Axes | None = None) -> T:
+@register()
+def masked_mean(x: Tensor, mask: Operand, axes: Axes | None = None) -> Tensor:
     """The mean of the values that ``mask`` keeps. The others count for nothing, even if NaN.
 
     A mask that keeps nothing at all is an error. A group that it empties gives NaN.
@@ -106,6 +118,7 @@ def masked_mean(x: T, mask: Operand, axes: Axes | None = None) -> T:
     return reduce(op, kernels.masked_mean, axes, x, mask)
 
 
-def cumsum(x: T, axis: str) -> T:
+@register()
+def cumsum(x: Tensor, axis: str) -> Tensor:
     """The running sum along an axis."""
     return along("cumsum", kernels.cumsum, as_name("cumsum", axis), x)

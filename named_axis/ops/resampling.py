@@ -1,20 +1,28 @@
 """Changing the extent of axes, with PyTorch's coordinates and weights."""
 
+from __future__ import annotations
+
 from typing import Literal
 
 from named_axis.axes import ShapeLike, as_name, as_shape
 from named_axis.checks import as_flag, as_int, require_choice
-from named_axis.core import T, along, extent_of, shape_of
+from named_axis.core import Tensor, along, extent_of, shape_of
 from named_axis.kernels import resampling as kernels
 from named_axis.ops.geometry import per_axis, spatial_axes
+from named_axis.registry import register
 
 Mode = Literal["nearest", "nearest-exact", "linear", "cubic", "area"]
 _PYTORCH_MODES = {"bilinear": "linear", "trilinear": "linear", "bicubic": "cubic"}
 
 
 def _interpolate(
-    op: str, x: T, shape: ShapeLike, mode: str, align_corners: bool = False, antialias: bool = False
-) -> T:
+    op: str,
+    x: Tensor,
+    shape: ShapeLike,
+    mode: str,
+    align_corners: bool = False,
+    antialias: bool = False,
+) -> Tensor:
     target = as_shape(op, shape)
     axes = spatial_axes(op, shape_of(op, x), target)
     counts = per_axis(op, "new extent", target, axes)
@@ -30,14 +38,15 @@ def _interpolate(
     return along(op, kernels.blend, axes, x, counts=counts, **options)
 
 
+@register()
 def interpolate(
-    x: T,
+    x: Tensor,
     shape: ShapeLike,
     mode: Mode = "nearest",
     *,
     align_corners: bool = False,
     antialias: bool = False,
-) -> T:
+) -> Tensor:
     """Resize the axes in ``shape``, as ``F.interpolate`` does given a ``size``.
 
     ``linear`` and ``cubic`` serve any number of axes. A non-finite value reaches only the outputs
@@ -49,20 +58,23 @@ def interpolate(
     return _interpolate("interpolate", x, shape, mode, align_corners, antialias)
 
 
-def upsample_nearest(x: T, axis: str, factor: int) -> T:
+@register()
+def upsample_nearest(x: Tensor, axis: str, factor: int) -> Tensor:
     """Repeat each position ``factor`` times."""
     op = "upsample_nearest"
     extent = extent_of(op, x, axis) * as_int(op, "factor", factor, at_least=1)
     return _interpolate(op, x, {axis: extent}, "nearest")
 
 
-def resample_bilinear(x: T, axis: str, extent: int) -> T:
+@register()
+def resample_bilinear(x: Tensor, axis: str, extent: int) -> Tensor:
     """``interpolate`` along one axis, in the mode ``linear``."""
     op = "resample_bilinear"
     return _interpolate(op, x, {as_name(op, axis): extent}, "linear")
 
 
-def resample_bicubic(x: T, axis: str, extent: int) -> T:
+@register()
+def resample_bicubic(x: Tensor, axis: str, extent: int) -> Tensor:
     """``interpolate`` along one axis, in the mode ``cubic``: Keys' kernel with ``a = -0.75``."""
     op = "resample_bicubic"
     return _interpolate(op, x, {as_name(op, axis): extent}, "cubic")

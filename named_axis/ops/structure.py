@@ -1,5 +1,7 @@
 """Renaming, reordering, reshaping and broadcasting."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping
 
@@ -22,12 +24,14 @@ from named_axis.axes import (
     view,
 )
 from named_axis.checks import as_int
-from named_axis.core import Named, T, apply, extent_of, relabel, shape_of
+from named_axis.core import Tensor, apply, extent_of, relabel, shape_of
 from named_axis.errors import AxisError
 from named_axis.kernels import structure as kernels
+from named_axis.registry import register
 
 
-def rename(x: T, old: str | Mapping[str, str], new: str | None = None) -> T:
+@register()
+def rename(x: Tensor, old: str | Mapping[str, str], new: str | None = None) -> Tensor:
     """Rename one axis, or several at once with a mapping, which may swap them. Nothing is copied.
 
     >>> na.zeros({"a": 1, "b": 2}).rename({"a": "b", "b": "a"}).shape
@@ -47,18 +51,20 @@ def spread(op: str, names: tuple[Axes, ...]) -> Names:
     return as_names(op, names[0] if len(names) == 1 else names)  # type: ignore[arg-type]
 
 
-def in_order(op: str, x: T, order: Names) -> T:
+def in_order(op: str, x: Tensor, order: Names) -> Tensor:
     """``x`` stored in ``order``, which has to be all of its names."""
     found = permutation(op, shape_of(op, x), order)
     return x if order == x.names else apply(kernels.identity, order, x, views=(found,))
 
 
-def permute(x: T, *names: Axes) -> T:
+@register()
+def permute(x: Tensor, *names: Axes) -> Tensor:
     """Store the axes in this order. Only the ops that are about order can tell."""
     return in_order("permute", x, spread("permute", names))
 
 
-def transpose(x: T, a: str | None = None, b: str | None = None) -> T:
+@register()
+def transpose(x: Tensor, a: str | None = None, b: str | None = None) -> Tensor:
     """Swap where two axes are stored, or with no arguments reverse the order of all."""
     shape = shape_of("transpose", x)
     if a is None and b is None:
@@ -68,7 +74,8 @@ def transpose(x: T, a: str | None = None, b: str | None = None) -> T:
     return in_order("transpose", x, tuple({a: b, b: a}.get(name, name) for name in shape))
 
 
-def with_layout(x: T, order: Axes) -> T:
+@register()
+def with_layout(x: Tensor, order: Axes) -> Tensor:
     """Ask XLA to lay memory out in this order, slowest axis first. Nothing visible changes."""
     found = permutation("with_layout", shape_of("with_layout", x), as_names("with_layout", order))
     return apply(kernels.with_layout, x.names, x, major_to_minor=found)
@@ -88,13 +95,14 @@ def _filled_in(op: str, shape: ShapeLike, size: int, source: str) -> dict[str, i
     return extents | {free[0]: size // known} if free else extents
 
 
-def _reshaped(x: T, names: Names, extents: Mapping[str, int], order: Names) -> T:
+def _reshaped(x: Tensor, names: Names, extents: Mapping[str, int], order: Names) -> Tensor:
     """Read ``x`` row-major in ``order``, into ``names``."""
     shape = tuple(extents[name] for name in names)
     return apply(kernels.reshape, names, x, views=(view(x.names, order),), shape=shape)
 
 
-def split(x: T, axis: str, shape: ShapeLike) -> T:
+@register()
+def split(x: Tensor, axis: str, shape: ShapeLike) -> Tensor:
     """Replace an axis by several, the last varying fastest. One extent may be -1.
 
     >>> na.arange("embed", 6).split("embed", {"head": 2, "dim": -1}).to_list()
@@ -105,7 +113,8 @@ def split(x: T, axis: str, shape: ShapeLike) -> T:
     return _reshaped(x, names, {**x.shape, **parts}, x.names)
 
 
-def merge(x: T, axes: Axes, axis: str) -> T:
+@register()
+def merge(x: Tensor, axes: Axes, axis: str) -> Tensor:
     """Flatten ``axes``, row-major in the order given, into one axis where the earliest was.
 
     >>> Tensor([[0, 1], [2, 3]], ("a", "b")).merge(("b", "a"), "flat").to_list()
@@ -117,14 +126,16 @@ def merge(x: T, axes: Axes, axis: str) -> T:
     return _reshaped(x, names, extents, replaced("merge", shape, parts, parts))
 
 
-def reshape(x: T, shape: ShapeLike) -> T:
+@register()
+def reshape(x: Tensor, shape: ShapeLike) -> Tensor:
     """Refill a new shape from the stored order. ``split`` and ``merge`` do not depend on that."""
     source = shape_of("reshape", x)
     extents = _filled_in("reshape", shape, math.prod(source.values()), str(source))
     return _reshaped(x, tuple(extents), extents, x.names)
 
 
-def squeeze(x: T, axis: Axes) -> T:
+@register()
+def squeeze(x: Tensor, axis: Axes) -> Tensor:
     """Remove an axis, or several, of extent 1."""
     shape, removed = shape_of("squeeze", x), as_names("squeeze", axis)
     for name in removed:
@@ -145,13 +156,14 @@ def inserted(op: str, shape: Shape, axis: str, position: int) -> Names:
     return distinct(op, tuple(names), shape)
 
 
-def unsqueeze(x: T, axis: str, position: int = 0) -> T:
+@register()
+def unsqueeze(x: Tensor, axis: str, position: int = 0) -> Tensor:
     """Add an axis of extent 1."""
     names = inserted("unsqueeze", shape_of("unsqueeze", x), axis, position)
     return _reshaped(x, names, {**x.shape, axis: 1}, x.names)
 
 
-def _broadcast(op: str, x: T, target: Shape, stretch: bool = False) -> T:
+def _broadcast(op: str, x: Tensor, target: Shape, stretch: bool = False) -> Tensor:
     shape = shape_of(op, x)
     if stretch:
         shape = Shape({name: target.get(name, n) if n == 1 else n for name, n in shape.items()})
@@ -160,7 +172,8 @@ def _broadcast(op: str, x: T, target: Shape, stretch: bool = False) -> T:
     return apply(kernels.broadcast, tuple(target), x, views=views, shape=tuple(target.values()))
 
 
-def expand(x: T, shape: ShapeLike) -> T:
+@register()
+def expand(x: Tensor, shape: ShapeLike) -> Tensor:
     """Repeat along new axes, which come first.
 
     >>> Tensor([1, 2], "i").expand({"copy": 2}).to_list()
@@ -171,17 +184,20 @@ def expand(x: T, shape: ShapeLike) -> T:
     return _broadcast("expand", x, full.pick(*minus(full, own), *own))
 
 
-def broadcast_to(x: T, shape: ShapeLike, *, stretch: bool = False) -> T:
+@register()
+def broadcast_to(x: Tensor, shape: ShapeLike, *, stretch: bool = False) -> Tensor:
     """Repeat into ``shape``, in its order. ``stretch`` lets an axis of extent 1 be repeated too."""
     return _broadcast("broadcast_to", x, as_shape("broadcast_to", shape), stretch)
 
 
-def broadcast_like(x: T, other: Named, *, stretch: bool = False) -> T:
+@register()
+def broadcast_like(x: Tensor, other: Tensor, *, stretch: bool = False) -> Tensor:
     """``broadcast_to`` the shape of ``other``."""
     return _broadcast("broadcast_like", x, shape_of("broadcast_like", other), stretch)
 
 
-def broadcast_tensors(*xs: T) -> tuple[T, ...]:
+@register(method=False)
+def broadcast_tensors(*xs: Tensor) -> tuple[Tensor, ...]:
     """Repeat each Tensor over the axes of all the others: the explicit way to every pairing.
 
     >>> a, b = na.broadcast_tensors(Tensor([10, 20], "i"), Tensor([1, 2], "j"))

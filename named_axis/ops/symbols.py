@@ -1,15 +1,17 @@
 """Marking a value, for a recorded network to give back."""
 
+from __future__ import annotations
+
 import json
 
 from jax.ad_checkpoint import checkpoint_name
 
-from named_axis.core import T, relabel, shape_of
+from named_axis.core import Tensor, relabel, shape_of
 
 SYMBOL_PREFIX = "named_axis.symbol "
 
 
-def symbol(x: T, name: str) -> T:
+def symbol(x: Tensor, name: str) -> Tensor:
     """Mark a value, so that a run of a recorded network can give it. The value is unchanged.
 
     ``jax.checkpoint`` policies know it by the same name.

@@ -1,16 +1,22 @@
 """Sliding windows as an axis of their own."""
 
+from __future__ import annotations
+
 import math
 
 from named_axis.axes import Axes, Dim, Shape, as_name, as_names, minus, positions, replaced, view
 from named_axis.checks import as_int
-from named_axis.core import T, apply, extent_of, shape_of
+from named_axis.core import Tensor, apply, extent_of, shape_of
 from named_axis.errors import AxisError
 from named_axis.kernels import windows as kernels
 from named_axis.ops.geometry import PerAxis, slide, spatial_axes
+from named_axis.registry import register
 
 
-def unfold(x: T, axis: str, window: str, size: int, step: int = 1, dilation: int = 1) -> T:
+@register()
+def unfold(
+    x: Tensor, axis: str, window: str, size: int, step: int = 1, dilation: int = 1
+) -> Tensor:
     """Slide a window along ``axis``, which then counts the windows. ``window`` follows it.
 
     >>> na.arange("time", 5).unfold("time", "tap", 3, step=2).to_list()
@@ -24,7 +30,10 @@ def unfold(x: T, axis: str, window: str, size: int, step: int = 1, dilation: int
     return apply(kernels.unfold, names, x, sliding=sliding)
 
 
-def fold(x: T, axis: str, window: str, extent: int, step: int = 1, dilation: int = 1) -> T:
+@register()
+def fold(
+    x: Tensor, axis: str, window: str, extent: int, step: int = 1, dilation: int = 1
+) -> Tensor:
     """Add windows back onto an axis of ``extent``: the transpose of ``unfold``.
 
     >>> na.ones({"time": 2, "tap": 3}).fold("time", "tap", 5, step=2).to_list()
@@ -45,8 +54,9 @@ def fold(x: T, axis: str, window: str, extent: int, step: int = 1, dilation: int
     return apply(kernels.fold, names, x, views=views, sliding=sliding, extent=extent)
 
 
+@register()
 def unfold2d(
-    x: T,
+    x: Tensor,
     channels: str,
     spatial: Axes,
     patch: str | Dim,
@@ -55,7 +65,7 @@ def unfold2d(
     stride: PerAxis = 1,
     padding: PerAxis = 0,
     dilation: PerAxis = 1,
-) -> T:
+) -> Tensor:
     """Replace ``channels`` by whole patches, flattened as in ``F.unfold``: channel, then taps.
 
     The spatial axes, of which there may be any number, then count the patches.

@@ -12,7 +12,7 @@ import numpy as np
 from jax import export
 
 from named_axis.axes import minus
-from named_axis.core import is_named
+from named_axis.core import is_tensor
 from named_axis.errors import AxisError, did_you_mean, quoted
 from named_axis.recording import network_format
 from named_axis.recording.network_format import Interface, Port, exporting, filled, label
@@ -194,7 +194,7 @@ class Network:
 
 def _structure(tree: Any) -> Any:
     """A pytree's structure, without the axis order of its Tensors."""
-    return jax.tree.structure(tree, is_leaf=is_named)
+    return jax.tree.structure(tree, is_leaf=is_tensor)
 
 
 def _fitted(port: Port, leaf: Leaf) -> Any:

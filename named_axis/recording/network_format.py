@@ -1,5 +1,7 @@
 """What a recorded network says of its arrays, and the file that holds it."""
 
+from __future__ import annotations
+
 import hashlib
 import json
 import os

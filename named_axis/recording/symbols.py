@@ -1,5 +1,7 @@
 """Finding, in a jaxpr, the values that ``symbol`` has marked."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Sequence
 from typing import Any
@@ -20,10 +22,8 @@ def _mark(equation: Any) -> list[str] | None:
     """The symbol's name and then its axes, if this equation is a mark."""
     if equation.primitive is not primitives.name_p:
         return None
-    tag = equation.params["name"]
-    return (
-        json.loads(tag.removeprefix(SYMBOL_PREFIX)) if str(tag).startswith(SYMBOL_PREFIX) else None
-    )
+    tag = str(equation.params["name"])
+    return json.loads(tag.removeprefix(SYMBOL_PREFIX)) if tag.startswith(SYMBOL_PREFIX) else None
 
 
 def _first_inside(equation: Any) -> str | None:

@@ -1,5 +1,7 @@
 """Tracing a function once, into a ``Network``."""
 
+from __future__ import annotations
+
 import inspect
 import re
 from collections.abc import Callable, Sequence

@@ -1,5 +1,7 @@
 """Placing arrays on a mesh of devices by the names of their axes."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar

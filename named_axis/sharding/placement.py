@@ -1,5 +1,7 @@
 """Putting arrays on devices, in one process or across several."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import jax

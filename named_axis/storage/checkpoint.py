@@ -1,5 +1,7 @@
 """Saving a pytree to one safetensors file, and loading it back by name."""
 
+from __future__ import annotations
+
 import os
 import re
 from collections import Counter

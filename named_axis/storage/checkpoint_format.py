@@ -1,5 +1,7 @@
 """The checkpoint format: how a leaf becomes an entry of the index and a safetensors array."""
 
+from __future__ import annotations
+
 import json
 import re
 from collections.abc import Sequence

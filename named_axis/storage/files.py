@@ -1,5 +1,7 @@
 """Writing a file all or nothing, and opening a safetensors file with errors that say why not."""
 
+from __future__ import annotations
+
 import os
 import stat
 import tempfile

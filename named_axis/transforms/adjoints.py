@@ -1,5 +1,7 @@
 """The backward pass of one op, as a function of its own."""
 
+from __future__ import annotations
+
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -7,35 +9,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from named_axis._packages import import_on_use
-from named_axis.core import Named, is_named
-from named_axis.ops.attention import attention
-from named_axis.ops.einsum import einsum
-from named_axis.ops.masks import where
-from named_axis.ops.normalising import batch_norm
-from named_axis.ops.pieces import concat, stack
-from named_axis.ops.structure import broadcast_tensors
+from named_axis import registry
+from named_axis.core import is_tensor
 from named_axis.tensor import Tensor
 from named_axis.trees.alignment import realign
 
 Function = Callable[..., Any]
-
-_OPS: dict[str, Function] = {
-    "astype": Tensor.astype,
-    "clone": Tensor.clone,
-    **{op.__name__: op for op in (attention, broadcast_tensors, concat, einsum, stack, where)},
-    **{
-        name: method
-        for name, method in vars(Tensor).items()
-        if getattr(method, "__module__", "").startswith("named_axis.ops.") and name[0] != "_"
-    },
-}
-_DISCRETE = {
-    *("gt", "ge", "lt", "le", "eq", "ne", "isnan", "isfinite", "any", "all", "one_hot"),
-    *("logical_and", "logical_or", "logical_not", "argmin", "argmax", "argsort"),
-    *("categorical_accuracy", "masked_categorical_accuracy"),
-}
-_STATISTICS: dict[Function, tuple[str, ...]] = {batch_norm: ("mean", "var")}
 
 
 def derive(op: str | Function) -> Function | None:
@@ -51,36 +30,30 @@ def derive(op: str | Function) -> Function | None:
     """
     if not isinstance(op, str) and not callable(op):
         raise TypeError(f"derive needs an op or its name, but got {type(op).__name__}.")
-    function = (
-        _look_up(op.removeprefix("tensor.").removeprefix("losses.")) if isinstance(op, str) else op
-    )
-    if function is None:
+    if callable(op):
+        function, entry = op, registry.entry_of(op)
+    elif entry := registry.find(op.removeprefix("tensor.")):
+        function = entry.function
+    else:
+        return None
+    if entry is not None and not entry.differentiable:
         return None
     name = getattr(function, "__name__", "function")
-    if name in _DISCRETE and function is _look_up(name):
-        return None
+    constants = () if entry is None else entry.constants
 
     def adjoint(*args: Any, grad_out: Any, **kwargs: Any) -> dict[str, Any]:
-        return _pull_back(f"the adjoint of {name}", function, args, kwargs, grad_out)
+        return _pull_back(f"the adjoint of {name}", function, constants, args, kwargs, grad_out)
 
     adjoint.__name__ = adjoint.__qualname__ = f"{name}_backward"
     return adjoint
 
 
-def _look_up(name: str) -> Function | None:
-    if name in _OPS:
-        return _OPS[name]
-    losses = import_on_use("losses")
-    found = getattr(losses, name) if name in losses.__all__ else None
-    return found if inspect.isfunction(found) else None
-
-
 def _is_float(leaf: object) -> bool:
-    return isinstance(leaf, Named) and jnp.issubdtype(leaf.dtype, jnp.inexact)
+    return isinstance(leaf, Tensor) and jnp.issubdtype(leaf.dtype, jnp.inexact)
 
 
 def _floats(tree: Any) -> list[Any]:
-    return list(filter(_is_float, jax.tree.leaves(tree, is_leaf=is_named)))
+    return list(filter(_is_float, jax.tree.leaves(tree, is_leaf=is_tensor)))
 
 
 def _with_floats(tree: Any, floats: list[Any], keep_others: bool) -> Any:
@@ -88,16 +61,21 @@ def _with_floats(tree: Any, floats: list[Any], keep_others: bool) -> Any:
     return jax.tree.map(
         lambda leaf: next(new) if _is_float(leaf) else leaf if keep_others else None,
         tree,
-        is_leaf=is_named,
+        is_leaf=is_tensor,
     )
 
 
 def _pull_back(
-    op: str, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any], grad_out: Any
+    op: str,
+    function: Function,
+    constants: tuple[str, ...],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    grad_out: Any,
 ) -> dict[str, Any]:
     call = inspect.signature(function).bind(*args, **kwargs)
-    given, fixed = dict(call.arguments), _STATISTICS.get(function, ())
-    varied = [name for name in given if name not in fixed and _floats(given[name])]
+    given = dict(call.arguments)
+    varied = [name for name in given if name not in constants and _floats(given[name])]
 
     def run(*floats: list[Any]) -> tuple[list[Any], Any]:
         for name, each in zip(varied, floats, strict=True):
@@ -114,7 +92,7 @@ def _pull_back(
         wanted = {key for key in result if _floats(result[key])}
         if set(grad_out) != wanted:
             raise TypeError(f"{op} needs grad_out to have the keys {sorted(wanted)}.")
-    cotangents = jax.tree.leaves(grad_out, is_leaf=is_named)
+    cotangents = jax.tree.leaves(grad_out, is_leaf=is_tensor)
     if len(cotangents) != len(outputs):
         raise TypeError(
             f"{op} needs grad_out to have a Tensor for each float result: {len(outputs)}, "

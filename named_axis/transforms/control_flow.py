@@ -1,5 +1,7 @@
 """Mapping, looping and branching by axis name."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any, TypeVar
@@ -12,7 +14,7 @@ from named_axis.axes import (
     listed,
 )
 from named_axis.checks import as_int
-from named_axis.core import Named, is_named, operand_shape
+from named_axis.core import is_tensor, operand_shape
 from named_axis.errors import AxisError, did_you_mean
 from named_axis.tensor import Tensor
 from named_axis.trees.alignment import realign
@@ -25,8 +27,8 @@ def _take_apart(
     op: str, tree: Any, axis: str, required: bool
 ) -> tuple[list[Tensor], Callable[[list[Tensor]], Any]]:
     """The Tensors that have ``axis``, untagged, and a function that puts their slices back."""
-    leaves, structure = jax.tree.flatten(tree, is_leaf=is_named)
-    shapes = {i: leaf.shape for i, leaf in enumerate(leaves) if is_named(leaf)}
+    leaves, structure = jax.tree.flatten(tree, is_leaf=is_tensor)
+    shapes = {i: leaf.shape for i, leaf in enumerate(leaves) if is_tensor(leaf)}
     mapped = {i: shape for i, shape in shapes.items() if axis in shape}
     if not mapped and (required or shapes):
         hint = did_you_mean([axis], (name for shape in shapes.values() for name in shape))
@@ -44,14 +46,14 @@ def _take_apart(
 
 def _tagged(op: str, tree: Any, axis: str) -> Any:
     def tag(leaf: Any) -> Any:
-        if is_named(leaf) and axis in leaf.names:
+        if is_tensor(leaf) and axis in leaf.names:
             raise AxisError(
                 f"{op} over {axis!r} got back a Tensor that has that axis already: {leaf.names}. "
                 "Pass the Tensor that it comes from as an argument, or rename() the axis."
             )
-        return leaf.tag(axis) if is_named(leaf) else leaf
+        return leaf.tag(axis) if is_tensor(leaf) else leaf
 
-    return jax.tree.map(tag, tree, is_leaf=is_named)
+    return jax.tree.map(tag, tree, is_leaf=is_tensor)
 
 
 def vmap(f: Function, axis: str) -> Function:
@@ -121,7 +123,7 @@ def _predicate(op: str, value: Any) -> Any:
             f"{op} needs a single truth value, but got the shape {shape}. "
             "Reduce it with any() or all(), or choose elementwise with where()."
         )
-    return value.array if isinstance(value, Named) else value
+    return value.array if isinstance(value, Tensor) else value
 
 
 def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any) -> Any:

@@ -1,5 +1,7 @@
 """JAX's differentiation, for functions of Tensors. Gradients have their inputs' names."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from typing import Any
@@ -9,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from named_axis.axes import Names, as_name
-from named_axis.core import Named, is_named, shape_of
+from named_axis.core import is_tensor, shape_of
 from named_axis.errors import AxisError, did_you_mean, quoted
 from named_axis.tensor import Tensor
 from named_axis.trees.alignment import realign
@@ -32,12 +34,12 @@ def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> 
         if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
             raise TypeError("grad with has_aux=True needs f to return a pair: (loss, aux).")
         loss = result[0] if has_aux else result
-        if isinstance(loss, Named) and (shape := shape_of("grad", loss)):
+        if isinstance(loss, Tensor) and (shape := shape_of("grad", loss)):
             raise AxisError(
                 f"grad needs f to return a single value, but it returned the shape {shape}. "
                 "Reduce it with sum() or mean(), or use jacobian()."
             )
-        return loss.array if isinstance(loss, Named) else loss, result
+        return loss.array if isinstance(loss, Tensor) else loss, result
 
     differentiated = jax.value_and_grad(objective, argnums, has_aux=True)
 
@@ -111,7 +113,7 @@ def jvp(
 
 
 def _names(leaf: Any, role: str) -> Names:
-    if isinstance(leaf, Named):
+    if isinstance(leaf, Tensor):
         return tuple(leaf.shape)
     if jnp.ndim(leaf):
         raise AxisError(
@@ -144,7 +146,7 @@ def _jacobian(
     @wraps(f)
     def jacobian_of(*args: Any, **kwargs: Any) -> Any:
         chosen = args[argnums] if isinstance(argnums, int) else tuple(args[i] for i in argnums)
-        leaves, inputs = jax.tree.flatten(chosen, is_leaf=is_named)
+        leaves, inputs = jax.tree.flatten(chosen, is_leaf=is_tensor)
         in_names = [_names(leaf, "an input") for leaf in leaves]
         known = {name for names in in_names for name in names}
         if unknown := [name for name in renamed if name not in known]:
@@ -158,7 +160,7 @@ def _jacobian(
             return jax.tree.leaves(output), output
 
         rows, output = differentiate(flat, argnums, has_aux=True)(*args)
-        results, outputs = jax.tree.flatten(output, is_leaf=is_named)
+        results, outputs = jax.tree.flatten(output, is_leaf=is_tensor)
         blocks = []
         for row, result in zip(rows, results, strict=True):
             pairs = zip(jax.tree.leaves(row), in_names, strict=True)

@@ -1,5 +1,7 @@
 """Giving names to a positional JAX function."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,7 +19,7 @@ from named_axis.axes import (
     view,
     widest,
 )
-from named_axis.core import apply_many, is_named, operand_shape
+from named_axis.core import apply_many, is_tensor, operand_shape
 from named_axis.errors import AxisError
 
 Function = Callable[..., Any]
@@ -68,7 +70,7 @@ def lift(f: Function, in_axes: Sequence[Axes], out_axes: Axes | Sequence[Axes]) 
     outputs = [as_names(op, axes) for axes in outs]
 
     def named(*args: Any, **options: Any) -> Any:
-        if len(args) != len(cores) or not any(map(is_named, args)):
+        if len(args) != len(cores) or not any(map(is_tensor, args)):
             raise TypeError(
                 f"{op} needs {len(cores)} arguments, as in_axes says, with a Tensor among them."
             )

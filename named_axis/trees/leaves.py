@@ -1,5 +1,7 @@
 """The leaves of a pytree with their axis names, whether Tensors or Flax variables hold them."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -7,7 +9,7 @@ from typing import Any, TypeAlias
 import jax
 
 from named_axis.axes import Names
-from named_axis.core import is_named
+from named_axis.core import is_tensor
 from named_axis.trees.variables import variable_names
 
 KeyPath: TypeAlias = tuple[Any, ...]
@@ -60,11 +62,11 @@ def _is_variable(node: Any) -> bool:
 
 def is_holder(node: Any) -> bool:
     """Whether this is where ``flatten_named`` stops: None, a Tensor or a Flax variable."""
-    return node is None or is_named(node) or _is_variable(node)
+    return node is None or is_tensor(node) or _is_variable(node)
 
 
 def _open(node: Any, paths: list[KeyPath]) -> tuple[list[Leaf], Rebuild]:
-    if is_named(node):
+    if is_tensor(node):
         leaf = Leaf(node.array, paths, node.names, factored=_lacks_axes(node.array, node.names))
         return [leaf], lambda values: node._wrap(values[0], node.names)
     if not _is_variable(node):

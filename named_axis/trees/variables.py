@@ -1,5 +1,7 @@
 """Recognising Flax variables that carry axis names, without importing Flax."""
 
+from __future__ import annotations
+
 from typing import Any
 
 from named_axis.axes import Names

@@ -1,12 +1,12 @@
 """A call of every loss and metric, and one more for each form of target that it takes."""
 
-import inspect
-
 import named_axis as na
-from named_axis import losses
+from named_axis import losses, registry
 from tests.properties import Input, Recipe, index, mask, positive, probability, sign
 
-LOSSES = {name: f for name in losses.__all__ if inspect.isfunction(f := getattr(losses, name))}
+LOSSES = {
+    name: op.function for op in registry.all_ops() if op.namespace == "losses" for name in op.names
+}
 
 X, OTHER, ROW = Input("n c"), Input("c n"), Input("c")
 PROBABILITIES, WEIGHT = Input("c n", probability), Input("c", positive)

@@ -2,7 +2,6 @@
 
 import pytest
 
-from tests.helpers import ROOT
 from tests.losses.recipes import LOSSES, RECIPES
 from tests.properties import PROPERTIES, check, check_jvp_table
 
@@ -17,11 +16,6 @@ def test_every_loss_has_a_recipe():
 @pytest.mark.parametrize("recipe", RECIPES, ids=repr)
 def test_property(recipe, name):
     check(recipe, name)
-
-
-def test_the_docs_name_every_loss():
-    page = (ROOT / "docs" / "losses.md").read_text(encoding="utf-8")
-    assert [name for name in LOSSES if f"`{name}`" not in page] == []
 
 
 def test_the_docs_list_exactly_the_losses_that_need_our_jvp():

@@ -4,13 +4,11 @@ import jax
 import jax.numpy as jnp
 
 import named_axis as na
-from named_axis import semirings
+from named_axis import registry, semirings
 from tests.properties import Input, Recipe, index, mask, positive, probability
 
 OPS = {
-    name: op
-    for name in na.__all__
-    if getattr(op := getattr(na, name), "__module__", "").startswith("named_axis.ops.")
+    name: op.function for op in registry.all_ops() if op.namespace != "losses" for name in op.names
 }
 
 X, CUBE, ROW = Input("batch a"), Input("a batch b"), Input("a")
@@ -83,6 +81,8 @@ REDUCTIONS = [
 ]
 
 STRUCTURE = [
+    *_unary("clone", X),
+    Recipe(na.Tensor.astype, X, jnp.float16).exempt(wrong_name=_NO_NAMES),
     Recipe(na.rename, CUBE, {"a": "b", "b": "a"}),
     Recipe(na.transpose, CUBE, "a", "b"),
     *(r.exempt(extra_axis=_EVERY_AXIS) for r in _each("permute with_layout", X, ("a", "batch"))),

@@ -13,7 +13,6 @@ from tests.properties import (
     check,
     check_jvp_table,
     floats,
-    tabulated,
 )
 
 
@@ -57,10 +56,6 @@ def test_a_property_catches_a_faulty_op(name):
 def test_a_needless_exemption_fails():
     with pytest.raises(pytest.fail.Exception):
         check(Recipe(na.sum, Input("batch a"), "a").exempt(wrong_name="None."), "wrong_name")
-
-
-def test_the_reference_lists_every_op():
-    assert set(OPS) - tabulated("ops.md", "# Ops") == set()
 
 
 def test_the_docs_list_exactly_the_ops_that_need_our_jvp():

@@ -1,0 +1,194 @@
+"""`make generate` writes this from the op registry."""
+
+from named_axis.core import TensorBase
+from named_axis.ops import activations as _activations
+from named_axis.ops import arithmetic as _arithmetic
+from named_axis.ops import contraction as _contraction
+from named_axis.ops import convolution as _convolution
+from named_axis.ops import distances as _distances
+from named_axis.ops import dropout as _dropout
+from named_axis.ops import lookup as _lookup
+from named_axis.ops import masks as _masks
+from named_axis.ops import normalising as _normalising
+from named_axis.ops import ordering as _ordering
+from named_axis.ops import pieces as _pieces
+from named_axis.ops import pooling as _pooling
+from named_axis.ops import reductions as _reductions
+from named_axis.ops import resampling as _resampling
+from named_axis.ops import softmax as _softmax
+from named_axis.ops import structure as _structure
+from named_axis.ops import windows as _windows
+
+
+class Methods(TensorBase):
+    """The ops as methods: ``x.relu()`` is ``na.relu(x)``."""
+
+    __slots__ = ()
+
+    relu = _activations.relu
+    relu6 = _activations.relu6
+    leaky_relu = _activations.leaky_relu
+    prelu = _activations.prelu
+    sigmoid = _activations.sigmoid
+    silu = _activations.silu
+    gelu = _activations.gelu
+    gelu_exact = _activations.gelu_exact
+    softplus = _activations.softplus
+    elu = _activations.elu
+    celu = _activations.celu
+    selu = _activations.selu
+    log_sigmoid = _activations.log_sigmoid
+    mish = _activations.mish
+    hardtanh = _activations.hardtanh
+    hardsigmoid = _activations.hardsigmoid
+    hardswish = _activations.hardswish
+    hardshrink = _activations.hardshrink
+    softshrink = _activations.softshrink
+    threshold = _activations.threshold
+    softsign = _activations.softsign
+    tanhshrink = _activations.tanhshrink
+    sign_straight_through = _activations.sign_straight_through
+    glu = _activations.glu
+
+    add = _arithmetic.add
+    sub = _arithmetic.sub
+    mul = _arithmetic.mul
+    div = _arithmetic.div
+    pow = _arithmetic.pow
+    neg = _arithmetic.neg
+    scale = _arithmetic.scale
+    abs = _arithmetic.abs
+    sign = _arithmetic.sign
+    square = _arithmetic.square
+    sqrt = _arithmetic.sqrt
+    exp = _arithmetic.exp
+    expm1 = _arithmetic.expm1
+    ln = _arithmetic.ln
+    log = _arithmetic.log
+    log1p = _arithmetic.log1p
+    sin = _arithmetic.sin
+    cos = _arithmetic.cos
+    tanh = _arithmetic.tanh
+    erf = _arithmetic.erf
+    erf_derivative = _arithmetic.erf_derivative
+    floor = _arithmetic.floor
+    ceil = _arithmetic.ceil
+    round = _arithmetic.round
+    inverse_sqrt = _arithmetic.inverse_sqrt
+    clamp = _arithmetic.clamp
+    maximum = _arithmetic.maximum
+    minimum = _arithmetic.minimum
+    step = _arithmetic.step
+
+    contract = _contraction.contract
+    contract_with_argmax = _contraction.contract_with_argmax
+    diagonal = _contraction.diagonal
+    outer = _contraction.outer
+    matmul = _contraction.matmul
+    tensordot = _contraction.tensordot
+
+    conv = _convolution.conv
+    conv2d = _convolution.conv2d
+    conv_transpose = _convolution.conv_transpose
+
+    cosine_similarity = _distances.cosine_similarity
+    pairwise_distance = _distances.pairwise_distance
+    cdist = _distances.cdist
+
+    dropout = _dropout.dropout
+
+    select = _lookup.select
+    gather = _lookup.gather
+    scatter_add = _lookup.scatter_add
+
+    gt = _masks.gt
+    ge = _masks.ge
+    lt = _masks.lt
+    le = _masks.le
+    eq = _masks.eq
+    ne = _masks.ne
+    logical_and = _masks.logical_and
+    logical_or = _masks.logical_or
+    logical_not = _masks.logical_not
+    isnan = _masks.isnan
+    isfinite = _masks.isfinite
+    any = _masks.any
+    all = _masks.all
+    masked_fill = _masks.masked_fill
+    one_hot = _masks.one_hot
+    causal_mask = _masks.causal_mask
+    prefix_causal_mask = _masks.prefix_causal_mask
+
+    layer_norm = _normalising.layer_norm
+    rms_norm = _normalising.rms_norm
+    batch_norm = _normalising.batch_norm
+    normalize = _normalising.normalize
+
+    max = _ordering.max
+    min = _ordering.min
+    argmax = _ordering.argmax
+    argmin = _ordering.argmin
+    sort = _ordering.sort
+    argsort = _ordering.argsort
+    top_k = _ordering.top_k
+
+    narrow = _pieces.narrow
+    pad_zeros = _pieces.pad_zeros
+    pad = _pieces.pad
+    roll = _pieces.roll
+    flip = _pieces.flip
+    unstack = _pieces.unstack
+
+    max_pool = _pooling.max_pool
+    avg_pool = _pooling.avg_pool
+    adaptive_avg_pool = _pooling.adaptive_avg_pool
+    adaptive_max_pool = _pooling.adaptive_max_pool
+    max_unpool = _pooling.max_unpool
+    adaptive_avg_pool1d = _pooling.adaptive_avg_pool1d
+    adaptive_max_pool1d = _pooling.adaptive_max_pool1d
+    max_unpool1d = _pooling.max_unpool1d
+    adaptive_avg_pool2d = _pooling.adaptive_avg_pool2d
+    adaptive_max_pool2d = _pooling.adaptive_max_pool2d
+    max_unpool2d = _pooling.max_unpool2d
+    adaptive_avg_pool3d = _pooling.adaptive_avg_pool3d
+    adaptive_max_pool3d = _pooling.adaptive_max_pool3d
+    max_unpool3d = _pooling.max_unpool3d
+
+    sum = _reductions.sum
+    mean = _reductions.mean
+    prod = _reductions.prod
+    mean_square = _reductions.mean_square
+    logsumexp = _reductions.logsumexp
+    moments = _reductions.moments
+    var = _reductions.var
+    std = _reductions.std
+    norm = _reductions.norm
+    masked_mean = _reductions.masked_mean
+    cumsum = _reductions.cumsum
+
+    interpolate = _resampling.interpolate
+    upsample_nearest = _resampling.upsample_nearest
+    resample_bilinear = _resampling.resample_bilinear
+    resample_bicubic = _resampling.resample_bicubic
+
+    softmax = _softmax.softmax
+    log_softmax = _softmax.log_softmax
+    softmin = _softmax.softmin
+    masked_softmax = _softmax.masked_softmax
+
+    rename = _structure.rename
+    permute = _structure.permute
+    transpose = _structure.transpose
+    with_layout = _structure.with_layout
+    split = _structure.split
+    merge = _structure.merge
+    reshape = _structure.reshape
+    squeeze = _structure.squeeze
+    unsqueeze = _structure.unsqueeze
+    expand = _structure.expand
+    broadcast_to = _structure.broadcast_to
+    broadcast_like = _structure.broadcast_like
+
+    unfold = _windows.unfold
+    fold = _windows.fold
+    unfold2d = _windows.unfold2d

@@ -1,0 +1,86 @@
+"""The table of ops. Each adds itself, and whatever holds for every op reads it from here."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+SUB_PACKAGES = ("losses",)
+"""The namespaces whose ops register when they are imported, which ``import named_axis`` is not."""
+
+
+@dataclass(frozen=True)
+class Op:
+    """An op, and what cannot be read from its function."""
+
+    function: Callable[..., Any]
+    namespace: str
+    method: bool
+    alias: str | None
+    differentiable: bool
+    constants: tuple[str, ...]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """What it is called within its namespace."""
+        name = self.function.__name__
+        return (name,) if self.alias is None else (name, self.alias)
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        """Its names as they follow ``na.``: ``relu``, or ``losses.ctc_loss``."""
+        return tuple(f"{self.namespace}.{name}" if self.namespace else name for name in self.names)
+
+
+_OPS: dict[str, Op] = {}
+
+
+def register(
+    *,
+    namespace: str = "",
+    method: bool = True,
+    alias: str | None = None,
+    differentiable: bool = True,
+    constants: tuple[str, ...] = (),
+) -> Callable[[Function], Function]:
+    """A decorator that lists a function as an op, and returns it unchanged.
+
+    Args:
+        namespace: Where users find it, if not in ``na`` itself: ``"losses"``, or ``"Tensor"`` for
+            one that is only a method.
+        method: Whether an op of ``na`` itself is also a method of its first argument.
+        alias: A second name, which its module also has to define.
+        differentiable: False if its results are always bools or integers.
+        constants: The float arguments to which its adjoint gives no gradient.
+    """
+
+    def add(function: Function) -> Function:
+        op = Op(function, namespace, method and not namespace, alias, differentiable, constants)
+        _OPS[op.paths[0]] = op
+        return function
+
+    return add
+
+
+def all_ops() -> list[Op]:
+    """Every op of every namespace."""
+    for name in SUB_PACKAGES:
+        importlib.import_module(f"named_axis.{name}")
+    return list(_OPS.values())
+
+
+def find(name: str) -> Op | None:
+    """The op with this path, or else one with this name in any namespace."""
+    ops = all_ops()
+    by_path = [op for op in ops if name in op.paths]
+    by_name = [op for op in ops if name in op.names]
+    return next(iter(by_path + by_name), None)
+
+
+def entry_of(function: Callable[..., Any]) -> Op | None:
+    """The entry of a function, if it is an op."""
+    return next((op for op in _OPS.values() if op.function is function), None)
