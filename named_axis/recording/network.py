@@ -18,7 +18,7 @@ from named_axis.recording import network_format
 from named_axis.recording.network_format import Interface, Port, exporting, filled, label
 from named_axis.storage.files import PathLike
 from named_axis.tensor import Tensor
-from named_axis.trees.leaves import Leaf, flatten_named
+from named_axis.trees.leaves import NamedLeaf, flatten_named
 
 _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 _RUN = "Network.run"
@@ -135,7 +135,7 @@ class Network:
         values = [port.wrap(x) for port, x in zip(interface.outputs, outputs, strict=True)]
         return Run(filled(interface.result, values), symbols)
 
-    def _matched(self, name: str, tree: Any) -> list[tuple[int, Leaf]]:
+    def _matched(self, name: str, tree: Any) -> list[tuple[int, NamedLeaf]]:
         """Each array of an argument, with the position of the input that it is for."""
         ports = self._interface.inputs
         positions = jax.tree.leaves(filled(self._interface.arguments[name], range(len(ports))))
@@ -197,7 +197,7 @@ def _structure(tree: Any) -> Any:
     return jax.tree.structure(tree, is_leaf=is_tensor)
 
 
-def _fitted(port: Port, leaf: Leaf) -> Any:
+def _fitted(port: Port, leaf: NamedLeaf) -> Any:
     """The array of a leaf in the recorded order of axes, after checking it."""
     array, names, wanted = leaf.value, leaf.names or (), port.names or ()
     if not isinstance(array, jax.Array | np.ndarray | np.generic | int | float | complex):

@@ -18,7 +18,7 @@ from named_axis.errors import AxisError, did_you_mean, quoted
 from named_axis.recording import symbols
 from named_axis.recording.network import Network, Trace
 from named_axis.recording.network_format import Interface, Port, exporting, label, outline
-from named_axis.trees.leaves import Leaf, flatten_named
+from named_axis.trees.leaves import NamedLeaf, flatten_named
 
 Function = Callable[..., Any]
 
@@ -94,7 +94,7 @@ def _argument_names(f: Function, count: int) -> list[str]:
     return [names[i] if i < len(names) else f"args[{i}]" for i in range(count)]
 
 
-def _payload(key: str, leaf: Leaf) -> jax.Array:
+def _payload(key: str, leaf: NamedLeaf) -> jax.Array:
     """A copy, which outlives the donation of the original."""
     if not isinstance(leaf.value, jax.Array | np.ndarray | np.generic | int | float | complex):
         raise TypeError(
@@ -104,7 +104,9 @@ def _payload(key: str, leaf: Leaf) -> jax.Array:
     return jnp.array(leaf.value)
 
 
-def _specs(leaves: list[Leaf], arrays: list[jax.Array], free: Names) -> list[jax.ShapeDtypeStruct]:
+def _specs(
+    leaves: list[NamedLeaf], arrays: list[jax.Array], free: Names
+) -> list[jax.ShapeDtypeStruct]:
     known = dict.fromkeys(name for leaf in leaves for name in leaf.names or ())
     if unknown := minus(free, known):
         raise AxisError(

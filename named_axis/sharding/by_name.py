@@ -13,7 +13,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from named_axis.axes import Names, as_name, minus
 from named_axis.errors import AxisError, did_you_mean, quoted
 from named_axis.sharding.placement import moved
-from named_axis.trees.leaves import Leaf, flatten_named
+from named_axis.trees.leaves import NamedLeaf, flatten_named
 
 Tree = TypeVar("Tree")
 
@@ -83,7 +83,7 @@ def _as_mesh_axes(name: str, target: object, mesh: Mesh) -> Names:
     return tuple(axes)
 
 
-def _require_used(rules: dict[str, Names], leaves: list[Leaf]) -> None:
+def _require_used(rules: dict[str, Names], leaves: list[NamedLeaf]) -> None:
     known = dict.fromkeys(name for leaf in leaves for name in leaf.names or ())
     if unused := minus(rules, known):
         hint = did_you_mean(unused, minus(known, rules)) or " Leave it out of the mapping."
@@ -93,7 +93,7 @@ def _require_used(rules: dict[str, Names], leaves: list[Leaf]) -> None:
         )
 
 
-def _spec(leaf: Leaf, rules: dict[str, Names], mesh: Mesh) -> PartitionSpec:
+def _spec(leaf: NamedLeaf, rules: dict[str, Names], mesh: Mesh) -> PartitionSpec:
     if not leaf.names or leaf.factored:
         return PartitionSpec()
     shape = leaf.value.shape
@@ -117,7 +117,7 @@ def _spec(leaf: Leaf, rules: dict[str, Names], mesh: Mesh) -> PartitionSpec:
     return PartitionSpec(*[None] * unnamed, *(given.get(name) or None for name in leaf.names))
 
 
-def _place(leaf: Leaf, sharding: NamedSharding) -> Any:
+def _place(leaf: NamedLeaf, sharding: NamedSharding) -> Any:
     value = leaf.value
     if isinstance(value, jax.core.Tracer):
         return jax.lax.with_sharding_constraint(value, sharding)

@@ -30,7 +30,7 @@ from named_axis.storage.checkpoint_format import (
 )
 from named_axis.storage.files import PathLike, open_safetensors, write_atomically
 from named_axis.tensor import Tensor
-from named_axis.trees.leaves import Leaf, flatten_named
+from named_axis.trees.leaves import NamedLeaf, flatten_named
 
 Tree = TypeVar("Tree")
 
@@ -101,7 +101,7 @@ def _as_file_name(op: str, path: PathLike) -> str:
     return os.fspath(path)
 
 
-def _describe_all(op: str, leaves: list[Leaf]) -> list[Entry]:
+def _describe_all(op: str, leaves: list[NamedLeaf]) -> list[Entry]:
     entries = [describe(op, leaf) for leaf in leaves]
     for key, count in Counter(key for entry in entries for key in entry.keys).items():
         if count > 1:
@@ -133,7 +133,7 @@ class _Mismatch(NamedTuple):
 
 
 def _match(
-    name: str, saved: list[Entry], wanted: list[Entry], leaves: list[Leaf], strict: bool
+    name: str, saved: list[Entry], wanted: list[Entry], leaves: list[NamedLeaf], strict: bool
 ) -> list[Entry | None]:
     """The saved entry for each wanted one, or None to keep its value; or one error for all."""
     by_key = {key: entry for entry in saved for key in entry.keys}

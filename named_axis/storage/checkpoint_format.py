@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from named_axis.axes import Names, as_names
-from named_axis.trees.leaves import Leaf, step_of
+from named_axis.trees.leaves import NamedLeaf, step_of
 
 VERSION = 1
 PYTHON_TYPES = (type(None), bool, int, float, complex, str)
@@ -79,7 +79,7 @@ def steps(path: Sequence[Any]) -> list[Step]:
 # Leaves.
 
 
-def describe(op: str, leaf: Leaf) -> Entry:
+def describe(op: str, leaf: NamedLeaf) -> Entry:
     """The entry for a leaf, which may be abstract. No data is read."""
     value, paths = leaf.value, [steps(path) for path in leaf.paths]
     entry = Entry(paths, "python", type(value).__name__)

@@ -17,7 +17,7 @@ Rebuild: TypeAlias = Callable[[Sequence[Any]], Any]
 
 
 @dataclass
-class Leaf:
+class NamedLeaf:
     """An array, a Python value or None, and what its holder knows about it."""
 
     value: Any
@@ -30,7 +30,7 @@ class Leaf:
     """Whether it has lost some of the named axes, so that no name can be matched with an axis."""
 
 
-def flatten_named(tree: Any) -> tuple[list[Leaf], Rebuild]:
+def flatten_named(tree: Any) -> tuple[list[NamedLeaf], Rebuild]:
     """The leaves, and a function from a new value for each to a new tree with the same ties."""
     nodes, structure = jax.tree.flatten_with_path(tree, is_leaf=is_holder)
     # A variable is one thing wherever it appears. Equal immutable values are not tied.
@@ -65,12 +65,14 @@ def is_holder(node: Any) -> bool:
     return node is None or is_tensor(node) or _is_variable(node)
 
 
-def _open(node: Any, paths: list[KeyPath]) -> tuple[list[Leaf], Rebuild]:
+def _open(node: Any, paths: list[KeyPath]) -> tuple[list[NamedLeaf], Rebuild]:
     if is_tensor(node):
-        leaf = Leaf(node.array, paths, node.names, factored=_lacks_axes(node.array, node.names))
+        leaf = NamedLeaf(
+            node.array, paths, node.names, factored=_lacks_axes(node.array, node.names)
+        )
         return [leaf], lambda values: node._wrap(values[0], node.names)
     if not _is_variable(node):
-        return [Leaf(node, paths)], lambda values: values[0]
+        return [NamedLeaf(node, paths)], lambda values: values[0]
     (contents,), shell = jax.tree.flatten(node, is_leaf=lambda child: child is not node)
     leaves, rebuild = flatten_named(contents)
     for leaf in leaves:
