@@ -8,18 +8,23 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from named_axis.kernels.lowering import on_one_device
+from named_axis.kernels import lowering
 from named_axis.kernels.precision import widen
 
 
 def filling(
     sample: Callable[..., Array], key: Array, extents: Iterable[int], *options: Any
 ) -> Array:
-    """``sample(key, extents)``. Drawn flat, the same values compile up to ten times faster."""
+    """``sample(key, extents, *options)``."""
     shape = tuple(extents)
-    if not on_one_device():
+
+    def reference(key: Array) -> Array:
         return sample(key, shape, *options)
-    return sample(key, (math.prod(shape),), *options).reshape(shape)
+
+    def flat(key: Array) -> Array:
+        return sample(key, (math.prod(shape),), *options).reshape(shape)
+
+    return lowering.choose(lowering.FLAT_DRAW.offer(flat), reference=reference, operands=(key,))
 
 
 def between(unit: Array, low: Array, high: Array) -> Array:
@@ -29,6 +34,7 @@ def between(unit: Array, low: Array, high: Array) -> Array:
 
 
 def below(x: Array, low: Array, high: Array) -> Array:
+    """Keep draws below ``high``, which rounding may have reached."""
     return jnp.minimum(x, jnp.nextafter(high.astype(x.dtype), low.astype(x.dtype)))
 
 
@@ -38,6 +44,7 @@ def categorical(logits: Array, key: Array, *, axis: int) -> Array:
 
 
 def dropout(x: Array, rate: Array, key: Array) -> Array:
+    """Zero each element with probability ``rate``, and scale the rest to keep the mean."""
     dtype, (x,) = widen(x)
     keep = 1 - rate.astype(x.dtype)
     kept = filling(jax.random.uniform, key, x.shape, keep.dtype) < keep
