@@ -4,13 +4,19 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SOURCES := named_axis losses nn
 
-.PHONY: demo test parity models browser notebooks docs lint bench generate
+.PHONY: demo test quick optimised parity models browser notebooks docs lint bench generate
 
 demo: $(VENV)/.has-examples  ## Train a small transformer: make demo [FILE=book.txt] [STEPS=2500]
 	@$(BIN)/python examples/train_transformer.py $(if $(FILE),"$(FILE)") $(if $(STEPS),--steps $(STEPS))
 
 test: lint  ## Lint, check types, and run the tests and the docs' examples
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadfile
+
+quick: $(VENV)/.has-test  ## A sample of the tests, or one family's: make quick [FAMILY=pooling]
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --quick $(or $(FAMILY),all)
+
+optimised: $(VENV)/.has-test  ## The tests that need the machine code that users get
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --optimised
 
 parity: $(VENV)/.has-test  ## Compare on all of PyTorch's OpInfo samples: make parity [ONLY="sum F.conv2d"]
 	$(BIN)/python -m tests.opinfo $(ONLY)

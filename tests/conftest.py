@@ -3,25 +3,51 @@ import os
 import jax
 import pytest
 
+from tests import selection
+
 # Nearly all of the time goes on compiling tiny programs. These flags halve it, and leave XLA's
 # graph passes as they are. To test the machine code that users get, set XLA_FLAGS to nothing.
-QUICK = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+UNOPTIMISED = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
 if jax.__version_info__ < (0, 11):
-    QUICK += " --xla_cpu_use_fusion_emitters=false"
-os.environ.setdefault("XLA_FLAGS", QUICK)
-jax.config.update("jax_numpy_rank_promotion", "raise")
-if jax.default_backend() != "cpu":  # Or float32 products would be rounded to TF32 or bfloat16.
-    jax.config.update("jax_default_matmul_precision", "highest")
+    UNOPTIMISED += " --xla_cpu_use_fusion_emitters=false"
 
 
 def pytest_addoption(parser):
     parser.addoption("--without-torch", action="store_true", help="leave out the *_torch.py files")
+    parser.addoption(
+        "--optimised",
+        action="store_true",
+        help="run the tests marked `optimised`, and only those, on the machine code that users get",
+    )
+    parser.addoption(
+        "--quick", metavar="FAMILY", help="run one family's tests, or with `all` a sample"
+    )
+
+
+def pytest_configure(config):
+    if not config.getoption("--optimised"):
+        os.environ.setdefault("XLA_FLAGS", UNOPTIMISED)
+    jax.config.update("jax_numpy_rank_promotion", "raise")
+    if jax.default_backend() != "cpu":  # Or float32 products would be rounded to TF32 or bfloat16.
+        jax.config.update("jax_default_matmul_precision", "highest")
 
 
 def pytest_ignore_collect(collection_path, config):
     if config.getoption("--without-torch") and collection_path.name.endswith("_torch.py"):
         return True
+    family = config.getoption("--quick")
+    if family and collection_path.match("test_*.py"):
+        return not selection.may_hold(collection_path, family) or None
     return None
+
+
+def pytest_collection_modifyitems(config, items):
+    optimised, family = config.getoption("--optimised"), config.getoption("--quick")
+    chosen = [item for item in items if bool(item.get_closest_marker("optimised")) == optimised]
+    if family:
+        chosen = selection.quick(chosen, family)
+    config.hook.pytest_deselected(items=list(set(items) - set(chosen)))
+    items[:] = chosen
 
 
 @pytest.fixture(params=["eager", "jit"])

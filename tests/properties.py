@@ -128,6 +128,8 @@ class Recipe:
     def __init__(self, op: Callable, /, *args, **kwargs):
         self.op, self.args, self.kwargs = op, args, kwargs
         self.exemptions: dict[str, str] = {}
+        self.reference: Callable | None = None
+        self.out: str | None = None
 
     def __call__(self, *operands):
         args, kwargs = _filled((self.args, self.kwargs), iter(operands))
@@ -144,6 +146,16 @@ class Recipe:
         """Operands that the call accepts, one for each of ``inputs``."""
         rng = np.random.default_rng(seed)
         return [each.draw(rng) for each in self.inputs]
+
+    def like(self, reference: Callable, out: str | None = None) -> "Recipe":
+        """The same recipe, with the PyTorch code whose values and gradients it must give.
+
+        ``reference(torch, *tensors)`` gets a tensor for each of ``inputs``. ``out`` names the axes
+        of its results, with ``|`` between results; by default they are the first input's.
+        """
+        recipe = copy.copy(self)
+        recipe.reference, recipe.out = reference, out
+        return recipe
 
     def exempt(self, **reasons: str) -> "Recipe":
         """The same recipe, with the reason why each of these properties has no meaning for it."""

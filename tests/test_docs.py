@@ -24,7 +24,7 @@ MODULES = [
 PAGES = {
     path: text
     for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-    if "```py" in (text := path.read_text(encoding="utf-8"))
+    if re.search("```py(thon|con)", text := path.read_text(encoding="utf-8"))
 }
 WITH_TORCH = [path for path, text in PAGES.items() if re.search(r"^import .*\btorch", text, re.M)]
 

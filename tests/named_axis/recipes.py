@@ -62,7 +62,7 @@ ACTIVATIONS = [
     *_unary("relu relu6 sigmoid silu gelu gelu_exact selu log_sigmoid mish", X),
     *_unary("hardsigmoid hardswish softsign tanhshrink sign_straight_through", X),
     *_each("leaky_relu softplus elu celu hardshrink softshrink", X, POSITIVE_ROW),
-    Recipe(na.prelu, X, ROW),
+    Recipe(na.prelu, X, ROW).like(lambda torch, x, weight: torch.prelu(x, weight)),
     Recipe(na.hardtanh, X, -1, POSITIVE_ROW),
     Recipe(na.threshold, X, ROW, 2.0),
     *_each("glu softmax log_softmax softmin", X, "a"),

@@ -10,6 +10,8 @@ from tests.opinfo.samples import Outcome, compare, samples_of
 
 SHARE = 2
 
+pytestmark = pytest.mark.optimised
+
 
 @pytest.mark.parametrize("entry", TRANSLATORS)
 def test_samples_match(entry):
