@@ -12,7 +12,8 @@ from tests.helpers import ROOT, python
 def test_the_walkthrough_adds_a_tested_op(tmp_path):
     for folder in ("named_axis", "losses", "nn", "tests", "tools", "docs"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
-    shutil.copy(ROOT / "pyproject.toml", tmp_path)
+    for file in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / file, tmp_path)
     page = (ROOT / "docs" / "contributing.md").read_text(encoding="utf-8")
     kernel, function, row = re.findall(r"```py\n(.*?)```", page, re.S)
 

@@ -41,5 +41,6 @@ def test_every_op_is_compared():
     """The ops of the first release have tables of cases instead, in the other ``*_torch.py``."""
     compared = {recipe.op for recipe in RECIPES}
     first = json.loads((ROOT / "tests/release/b1b4e49/signatures.json").read_bytes())
-    new = [op for op in registry.all_ops() if f"na.{op.paths[0]}" not in first]
+    released = {path.removeprefix("na.") for path in first}
+    new = [op for op in registry.all_ops() if op.paths[0] not in released]
     assert [op.paths[0] for op in new if op.function not in compared] == []
