@@ -18,7 +18,7 @@ from named_axis.core import Operand, apply, shape_of
 from named_axis.display.optional import optional
 from named_axis.errors import AxisError
 from named_axis.kernels import indexing
-from named_axis.ops.lookup import Positions, laid_along
+from named_axis.ops.lookup import Positions, as_positions
 from named_axis.tensor import Tensor
 
 
@@ -181,7 +181,10 @@ def bincount(index: Positions, bucket: str, bucket_count: int) -> Tensor:
     """
     op = "bincount"
     bucket, count = as_name(op, bucket), as_int(op, "bucket_count", bucket_count, at_least=0)
-    labels = index if isinstance(index, Tensor) else laid_along(op, Tensor, index, bucket, count)
+    if isinstance(index, Tensor):
+        labels = index
+    else:
+        labels = Tensor._wrap(as_positions(op, index, count), (as_name(op, bucket),))
     require_integers(op, index=labels)
     require_in_range(op, "index", labels, count, repr(bucket))
     return apply(indexing.bincount, (bucket,), labels, buckets=count)

@@ -38,7 +38,7 @@ from named_axis.kernels.contraction import Groups
 from named_axis.registry import register
 
 _OP = "attention"
-_QUERY = "the query axis"
+_QUERY = "the query axis"  # No operand can have it, because it holds a space.
 
 
 class _Plan(NamedTuple):
@@ -48,12 +48,12 @@ class _Plan(NamedTuple):
     scores: Shape
     """What a mask or a bias may have."""
     score_order: Names
-    lengths: tuple[int, int]
+    queries: int
+    keys: int
 
 
-@lru_cache(CACHE_SIZE)
-def _plan(signatures: tuple[Signature, ...], feature: str, query: str, key: str) -> _Plan:
-    q, k, v = (bind(_OP, signature) for signature in signatures)
+def _require_roles(q: Shape, k: Shape, v: Shape, feature: str, query: str, key: str) -> None:
+    """Check that the feature, query and key axes are on the operands that need them."""
     positions(_OP, q, as_names(_OP, (feature, query)), k, v)
     positions(_OP, k, as_names(_OP, (feature, key)), q, v)
     positions(_OP, v, minus(k, (feature,)), q, k)
@@ -62,15 +62,27 @@ def _plan(signatures: tuple[Signature, ...], feature: str, query: str, key: str)
             f"{_OP} of {q}, {k} and {v} needs {query!r} on q alone, and {key!r} on k and v alone. "
             "If one axis plays both parts, name it as both query_axis and key_axis."
         )
+
+
+def _outer_axes(q: Shape, k: Shape, v: Shape, feature: str, query: str, key: str) -> Shape:
+    """The other axes of the scores, after checking that the operands agree on every extent."""
     widest(_OP, q.without(query), k.without(key))
-    union(_OP, k.without(feature), v.without(*{feature} & set(v)))
+    union(_OP, k.without(feature), v.without(feature) if feature in v else v)
     outer = union(_OP, q.without(query, feature), k.without(key, feature))
     union(_OP, outer, v)
+    return outer
+
+
+@lru_cache(CACHE_SIZE)
+def _plan(signatures: tuple[Signature, ...], feature: str, query: str, key: str) -> _Plan:
+    q, k, v = (bind(_OP, signature) for signature in signatures)
+    _require_roles(q, k, v, feature, query, key)
+    outer = _outer_axes(q, k, v, feature, query, key)
     batch = tuple(name for name in outer if name in v)
-    group, value = minus(outer, v), minus(v, (*batch, key))
-    names = [each for name in q for each in (value if name == feature else (name,))]
-    distinct(_OP, (*names, *minus(outer, q)), q, k, v)
-    result = (*names, *minus(outer, q))
+    group = minus(outer, v)
+    value = minus(v, (*batch, key))
+    from_q = [each for name in q for each in (value if name == feature else (name,))]
+    result = distinct(_OP, (*from_q, *minus(outer, q)), q, k, v)
     order = tuple(map((*batch, *group, query, *value).index, result))
     views = (
         view(q, (*batch, *group, query, feature)),
@@ -80,7 +92,7 @@ def _plan(signatures: tuple[Signature, ...], feature: str, query: str, key: str)
     scores = Shape({**outer, query: q[query], key: k[key]})
     score_order = (*batch, *group, _QUERY if query == key else query, key)
     groups = Groups(len(batch), 1, order)
-    return _Plan(result, views, groups, scores, score_order, (q[query], k[key]))
+    return _Plan(result, views, groups, scores, score_order, queries=q[query], keys=k[key])
 
 
 @register(method=False)
@@ -125,14 +137,15 @@ def attention(
     require_probability(_OP, dropout=dropout)
     if isinstance(bias, Tensor) and bias.dtype == bool:
         raise TypeError(f"{_OP} adds its bias to the scores, but got bools. Pass them as mask=.")
-    drops = not (isinstance(dropout, int | float) and dropout == 0)
-    views = list(plan.views)
-    for role, operand in (("a mask", mask), ("a bias", bias), ("an offset", offset)):
-        shape = operand_shape(_OP, operand)
-        fix = " If it runs over the keys, name it as key_axis." * (query_axis == key_axis)
-        require_within(_OP, role, shape, plan.scores, fix)
-        views.append(view(shape, plan.score_order))
+    fix = " If it runs over the keys, name it as key_axis." if query_axis == key_axis else ""
+    views = (
+        *plan.views,
+        _score_view(plan, "a mask", mask, fix),
+        _score_view(plan, "a bias", bias, fix),
+        _score_view(plan, "an offset", offset, fix),
+    )
     q, mask = with_mask(_OP, q, mask)
+    drops = not (isinstance(dropout, int | float) and dropout == 0)
     return apply(
         kernels.attention,
         plan.names,
@@ -143,11 +156,19 @@ def attention(
         bias,
         offset,
         scale,
-        *((dropout, as_key(f"{_OP} with dropout", key)) if drops else (None, None)),
-        views=tuple(views),
+        dropout if drops else None,
+        as_key(f"{_OP} with dropout", key) if drops else None,
+        views=views,
         groups=plan.groups,
         causal=causal,
     )
+
+
+def _score_view(plan: _Plan, role: str, operand: Operand | None, fix: str) -> View:
+    """The view that aligns an operand with the scores."""
+    shape = operand_shape(_OP, operand)
+    require_within(_OP, role, shape, plan.scores, fix)
+    return view(shape, plan.score_order)
 
 
 def with_mask(op: str, q: Tensor, mask: Any) -> tuple[Tensor, Any]:
@@ -167,7 +188,7 @@ def with_mask(op: str, q: Tensor, mask: Any) -> tuple[Tensor, Any]:
 
 
 def _require_offset(plan: _Plan, causal: bool, offset: Operand | None) -> None:
-    queries, keys = plan.lengths
+    queries, keys = plan.queries, plan.keys
     if offset is not None:
         if not causal:
             raise ValueError(f"{_OP} got an offset, which only has a meaning with causal=True.")

@@ -32,6 +32,7 @@ from named_axis.errors import AxisError, did_you_mean, quoted
 from named_axis.kernels import contraction as kernels
 from named_axis.kernels import semirings
 from named_axis.kernels.contraction import Groups
+from named_axis.ops.keywords import REQUIRED, axes_or_axis
 from named_axis.registry import register
 from named_axis.semirings import (
     BOOLEAN,
@@ -53,15 +54,21 @@ class Product(NamedTuple):
     groups: Groups
 
 
+def _inner_last(b: Shape, summed: Names, columns: Names) -> bool:
+    """Whether the right operand is a matrix that is stored with a summed axis last."""
+    return bool(summed and columns) and tuple(b)[-1] in summed
+
+
 def _arrange(op: str, a: Shape, b: Shape, summed: Names) -> Product:
     positions(op, a, summed, b)
     positions(op, b, summed, a)
     names = minus(union(op, a, b), summed)
     batch = tuple(name for name in minus(a, summed) if name in b)
-    rows, columns = minus(a, b), minus(b, a)
+    rows = minus(a, b)
+    columns = minus(b, a)
     order = tuple(map((*batch, *rows, *columns).index, names))
     views = view(a, (*batch, *rows, *summed)), view(b, (*batch, *summed, *columns))
-    inner_last = bool(summed and columns) and tuple(b)[-1] in summed
+    inner_last = _inner_last(b, summed, columns)
     return Product(names, views, Groups(len(batch), len(summed), order, inner_last))
 
 
@@ -84,6 +91,23 @@ def as_semiring(op: str, semiring: object) -> Semiring:
     return STANDARD if semiring is None else semiring
 
 
+def _require_dtypes(op: str, x: Tensor, rhs: Tensor, semiring: Semiring) -> None:
+    """Check that the operands' dtype can hold the zero of one of the numeric semirings."""
+    dtype = jnp.result_type(x.dtype, rhs.dtype)
+    refused: list[type] = [jnp.bool_, jnp.complexfloating]
+    if semiring == MAX_PLUS:
+        refused.append(jnp.unsignedinteger)
+    elif semiring == LOG:
+        refused.append(jnp.integer)
+    if any(jnp.issubdtype(dtype, kind) for kind in refused):
+        raise TypeError(f"{op} over {semiring} has no meaning in {dtype}. Use astype().")
+    if x.dtype != rhs.dtype and any(each.dtype.kind in "iu" for each in (x, rhs)):
+        raise TypeError(
+            f"{op} over {semiring} got {x.dtype} and {rhs.dtype}, whose zeros differ. "
+            "Give both one dtype with astype()."
+        )
+
+
 def _over_semiring(
     op: str, x: Tensor, rhs: Tensor, axes: Axes, semiring: Semiring, winners: int = 0
 ) -> tuple[Tensor, ...]:
@@ -92,14 +116,7 @@ def _over_semiring(
     if semiring == BOOLEAN:
         x, rhs = as_mask(op, x, "x"), as_mask(op, rhs, "rhs")
     elif semiring in (MAX_PLUS, MIN_PLUS, MAX_MUL, MAX_MIN, LOG):
-        dtype = jnp.result_type(x.dtype, rhs.dtype)
-        if dtype.kind in {MAX_PLUS: "bcu", LOG: "bcui"}.get(semiring, "bc"):
-            raise TypeError(f"{op} over {semiring} has no meaning in {dtype}. Use astype().")
-        if x.dtype != rhs.dtype and any(each.dtype.kind in "iu" for each in (x, rhs)):
-            raise TypeError(
-                f"{op} over {semiring} got {x.dtype} and {rhs.dtype}, whose zeros differ. "
-                "Give both one dtype with astype()."
-            )
+        _require_dtypes(op, x, rhs, semiring)
     if semiring == MAX_MUL:
         require_not_below_zero(f"{op} over MAX_MUL", **{"one factor": x, "the other factor": rhs})
     return apply_many(
@@ -125,7 +142,14 @@ def product(op: str, x: Tensor, rhs: Tensor, axes: Axes, semiring: Semiring = ST
 
 
 @register()
-def contract(x: Tensor, rhs: Tensor, axes: Axes, semiring: Semiring | None = None) -> Tensor:
+def contract(
+    x: Tensor,
+    rhs: Tensor,
+    axes: Axes = REQUIRED,
+    semiring: Semiring | None = None,
+    *,
+    axis: Axes | None = None,
+) -> Tensor:
     """Multiply, and sum over ``axes``. Other shared axes are batched, and the rest are kept.
 
     The result has the remaining axes of ``x`` in their order, then those that only ``rhs`` has.
@@ -137,6 +161,7 @@ def contract(x: Tensor, rhs: Tensor, axes: Axes, semiring: Semiring | None = Non
     >>> Tensor([0, 3], "k").contract(Tensor([1, 2], "k"), "k", na.semirings.MAX_PLUS).item()
     5
     """
+    axes = axes_or_axis("contract", axes, axis)
     return product("contract", x, rhs, axes, as_semiring("contract", semiring))
 
 
@@ -150,7 +175,12 @@ def _picks_a_term(semiring: Semiring) -> bool:
 
 @register()
 def contract_with_argmax(
-    x: Tensor, rhs: Tensor, axes: Axes, semiring: Semiring
+    x: Tensor,
+    rhs: Tensor,
+    axes: Axes = REQUIRED,
+    semiring: Semiring = REQUIRED,
+    *,
+    axis: Axes | None = None,
 ) -> tuple[Tensor, dict[str, Tensor]]:
     """``contract`` over a semiring whose sum picks a term, and where on each axis that term is.
 
@@ -161,13 +191,17 @@ def contract_with_argmax(
     >>> value.item(), winners["k"].item()
     (5.0, 1)
     """
+    axes = axes_or_axis("contract_with_argmax", axes, axis)
     op = "contract_with_argmax"
-    semiring, summed = as_semiring(op, semiring), as_names(op, axes)
+    if semiring is REQUIRED:
+        raise TypeError(f"{op} needs a semiring, such as na.semirings.MAX_PLUS.")
+    semiring = as_semiring(op, semiring)
+    summed = as_names(op, axes)
     if not _picks_a_term(semiring):
         raise ValueError(
             f"{op} has no winner over {semiring}, which blends its terms. Try MAX_PLUS."
         )
-    value, *winners = _over_semiring(op, x, rhs, summed, semiring, len(summed))
+    value, *winners = _over_semiring(op, x, rhs, summed, semiring, winners=len(summed))
     return value, dict(zip(summed, winners, strict=True))
 
 
@@ -179,7 +213,8 @@ def diagonal(x: Tensor, a: str, b: str, axis: str) -> Tensor:
     [1, 4]
     """
     op = "diagonal"
-    shape, pair = shape_of(op, x), as_names(op, (a, b))
+    shape = shape_of(op, x)
+    pair = as_names(op, (a, b))
     names = replaced(op, shape, pair, (as_name(op, axis),))
     if shape[a] != shape[b]:
         raise AxisError(f"{op} of {shape} needs {a!r} and {b!r} to have the same extent.")
@@ -204,10 +239,12 @@ def matmul(x: Tensor, rhs: Tensor, axis: str | None = None) -> Tensor:
     a, b = shape_of("matmul", x), shape_of("matmul", rhs)
     shared = [name for name in a if name in b]
     if len(shared) != 1:
-        found = f"they share {quoted(shared)}" if shared else "they share none"
-        fix = (
-            " Choose with matmul(rhs, axis)." if shared else did_you_mean(b, a) or " Use rename()."
-        )
+        if shared:
+            found = f"they share {quoted(shared)}"
+            fix = " Choose with matmul(rhs, axis)."
+        else:
+            found = "they share none"
+            fix = did_you_mean(b, a) or " Use rename()."
         raise AxisError(f"matmul of {a} and {b} needs exactly one shared axis, but {found}.{fix}")
     return product("matmul", x, rhs, shared[0])
 
@@ -243,12 +280,9 @@ def tensordot(x: Tensor, rhs: Tensor, axes_a: Picks, axes_b: Picks) -> Tensor:
             f"{op} of {a} and {b} cannot pair {a.pick(*left)} with {b.pick(*right)}: it needs as "
             "many axes on each side, with equal extents in turn."
         )
-    distinct(op, (*minus(a, left), *minus(b, right)), a, b)
-    pairs = tuple(f"pair {i}" for i in range(len(left)))
-
-    def paired(shape: Shape, picked: Names) -> Shape:
-        names = tuple(pairs[picked.index(name)] if name in picked else name for name in shape)
-        return bind(op, (names, tuple(shape.values())))
-
-    names, views, groups = _arrange(op, paired(a, left), paired(b, right), pairs)
+    rows = minus(a, left)
+    columns = minus(b, right)
+    names = distinct(op, (*rows, *columns), a, b)
+    views = view(a, (*rows, *left)), view(b, (*right, *columns))
+    groups = Groups(0, len(left), tuple(range(len(names))), _inner_last(b, right, columns))
     return apply(kernels.contract, names, x, rhs, views=views, groups=groups)

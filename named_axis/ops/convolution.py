@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from named_axis.axes import (
     Axes,
@@ -27,66 +27,109 @@ from named_axis.ops.geometry import PerAxis, exactly, per_axis, slide, spatial_a
 from named_axis.registry import register
 
 
+class _Channels(NamedTuple):
+    """The names of the channel axes."""
+
+    in_axis: str
+    out_axis: str
+    channel: str | None
+    """The input's name for ``in_axis``, if it differs."""
+
+
 class _Layout(NamedTuple):
     spatial: Names
-    sizes: tuple[int, ...]
+    kernel: tuple[int, ...]
     channel: int
+    """Where the input stores its channels."""
     names: Names
     views: tuple[View, ...]
 
 
-def _layout(
-    op: str,
-    operands: tuple[Tensor, Tensor, Tensor | None],
-    spatial: Axes,
-    roles: tuple[str, str, str | None],
-    groups: int,
-    transposed: bool = False,
-) -> _Layout:
-    shape, weight = shape_of(op, operands[0]), shape_of(op, operands[1])
-    in_axis, out_axis, channel = roles
-    channel = as_name(op, in_axis if channel is None else channel)
-    axes = spatial_axes(op, shape, spatial, weight)
-    position, *_ = positions(op, shape, as_names(op, (channel, *axes)), weight)
-    order = as_names(op, (*axes, in_axis, out_axis))
+def _weight_order(op: str, weight: Shape, shape: Shape, order: Names) -> View:
+    """The view of a weight in ``order``, which has to be all of its axes."""
     positions(op, weight, order, shape)
     if len(weight) > len(order):
         raise AxisError(
             f"{op} needs a weight with only the axes {order}, but got {weight}. "
             "For several weights at once, use na.vmap."
         )
-    inputs, outputs = weight[in_axis], weight[out_axis]
+    return permutation(op, weight, order)
+
+
+def _layout(
+    op: str,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    spatial: Axes,
+    channels: _Channels,
+    *,
+    groups: int,
+    transposed: bool = False,
+) -> _Layout:
+    shape = shape_of(op, x)
+    filters = shape_of(op, weight)
+    in_axis, out_axis = channels.in_axis, channels.out_axis
+    channel = as_name(op, in_axis if channels.channel is None else channels.channel)
+    axes = spatial_axes(op, shape, spatial, filters)
+    position, *_ = positions(op, shape, as_names(op, (channel, *axes)), filters)
+    weight_view = _weight_order(op, filters, shape, as_names(op, (*axes, in_axis, out_axis)))
+
+    # The weight has every channel on one side, and those of one group on the other.
     groups = as_int(op, "groups", groups, at_least=1)
-    divided, channels = (in_axis, inputs) if transposed else (out_axis, inputs * groups)
-    rules = {
-        "no axis of the weight to be empty": 0 not in weight.values(),
-        f"the groups to divide {divided!r}": weight[divided] % groups == 0,
-        f"{channel!r} to have the extent {channels}": shape[channel] == channels,
-    }
-    for rule, holds in rules.items():
-        if not holds:
-            grouped = f" in {groups} groups" if groups > 1 else ""
-            raise AxisError(f"{op} of {shape} by the weight {weight}{grouped} needs {rule}.")
-    bias = operand_shape(op, operands[2])
-    require_within(op, "a bias", bias, Shape({out_axis: outputs * (groups if transposed else 1)}))
+    divided = in_axis if transposed else out_axis
+    inputs = filters[in_axis] if transposed else filters[in_axis] * groups
+    outputs = filters[out_axis] * groups if transposed else filters[out_axis]
+
+    def refuse(rule: str) -> NoReturn:
+        grouped = f" in {groups} groups" if groups > 1 else ""
+        raise AxisError(f"{op} of {shape} by the weight {filters}{grouped} needs {rule}.")
+
+    if 0 in filters.values():
+        refuse("no axis of the weight to be empty")
+    if filters[divided] % groups != 0:
+        refuse(f"the groups to divide {divided!r}")
+    if shape[channel] != inputs:
+        refuse(f"{channel!r} to have the extent {inputs}")
+
+    bias_shape = operand_shape(op, bias)
+    require_within(op, "a bias", bias_shape, Shape({out_axis: outputs}))
     names = replaced(op, shape, (channel,), (out_axis,))
-    views = (None, permutation(op, weight, order), view(bias, names))
-    return _Layout(axes, tuple(weight[name] for name in axes), position, names, views)
+    return _Layout(
+        spatial=axes,
+        kernel=tuple(filters[name] for name in axes),
+        channel=position,
+        names=names,
+        views=(None, weight_view, view(bias_shape, names)),
+    )
 
 
 def _conv(
     op: str,
-    operands: tuple[Tensor, Tensor, Tensor | None],
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
     spatial: Axes,
-    roles: tuple[str, str, str | None],
-    steps: tuple[PerAxis, PerAxis | str, PerAxis],
+    channels: _Channels,
+    *,
+    stride: PerAxis,
+    padding: PerAxis | str,
+    dilation: PerAxis,
     groups: int,
 ) -> Tensor:
-    """``steps`` are the stride, the padding and the dilation."""
-    axes, sizes, position, names, views = _layout(op, operands, spatial, roles, groups)
-    slidings = slide(op, operands[0].shape, axes, sizes, *steps)
-    options = {"channel": position, "slidings": slidings, "groups": groups}
-    return apply(kernels.conv, names, *operands, views=views, **options)
+    layout = _layout(op, x, weight, bias, spatial, channels, groups=groups)
+    slidings = slide(op, x.shape, layout.spatial, layout.kernel, stride, padding, dilation)
+    return apply(
+        kernels.conv,
+        layout.names,
+        x,
+        weight,
+        bias,
+        views=layout.views,
+        channel=layout.channel,
+        slidings=slidings,
+        groups=groups,
+    )
 
 
 @register()
@@ -114,8 +157,18 @@ def conv(
     >>> image.conv(weight, ("y", "x"), "rgb", "feature", stride=2, padding=1).shape
     Shape(batch=8, feature=16, y=16, x=16)
     """
-    roles = in_axis, out_axis, channel
-    return _conv("conv", (x, weight, bias), spatial, roles, (stride, padding, dilation), groups)
+    return _conv(
+        "conv",
+        x,
+        weight,
+        bias,
+        spatial,
+        _Channels(in_axis, out_axis, channel),
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        groups=groups,
+    )
 
 
 @register()
@@ -134,9 +187,18 @@ def conv2d(
     dilation: PerAxis = 1,
 ) -> Tensor:
     """``conv`` over exactly two spatial axes. None for an option means its default."""
-    axes, roles = exactly("conv2d", spatial, 2), (in_axis, out_axis, channel)
-    steps = 1 if stride is None else stride, 0 if padding is None else padding, dilation
-    return _conv("conv2d", (x, weight, bias), axes, roles, steps, 1 if groups is None else groups)
+    return _conv(
+        "conv2d",
+        x,
+        weight,
+        bias,
+        exactly("conv2d", spatial, 2),
+        _Channels(in_axis, out_axis, channel),
+        stride=1 if stride is None else stride,
+        padding=0 if padding is None else padding,
+        dilation=dilation,
+        groups=1 if groups is None else groups,
+    )
 
 
 @register()
@@ -165,18 +227,19 @@ def conv_transpose(
     >>> x.conv_transpose(weight, "t", "in", "out", stride=2).to_vec()
     [1.0, 10.0, 102.0, 20.0, 200.0]
     """
-    op, operands = "conv_transpose", (x, weight, bias)
-    axes, sizes, position, names, views = _layout(
-        op, operands, spatial, (in_axis, out_axis, channel), groups, transposed=True
-    )
-    slidings, extents = [], []
+    op = "conv_transpose"
+    channels = _Channels(in_axis, out_axis, channel)
+    layout = _layout(op, x, weight, bias, spatial, channels, groups=groups, transposed=True)
+    axes = layout.spatial
+    slidings = []
+    extents = []
     for name, size, step, gap, before, extra in zip(
         axes,
-        sizes,
+        layout.kernel,
         per_axis(op, "stride", stride, axes, default=1),
         per_axis(op, "dilation", dilation, axes, default=1),
-        per_axis(op, "padding", padding, axes, 0, default=0),
-        per_axis(op, "output_padding", output_padding, axes, 0, default=0),
+        per_axis(op, "padding", padding, axes, at_least=0, default=0),
+        per_axis(op, "output_padding", output_padding, axes, at_least=0, default=0),
         strict=True,
     ):
         if extra >= max(step, gap):
@@ -187,5 +250,15 @@ def conv_transpose(
             raise AxisError(f"{op} of {x.shape} leaves nothing of {name!r}. Use less padding.")
         slidings.append(sliding)
         extents.append(extent)
-    options = {"channel": position, "slidings": tuple(slidings), "extents": tuple(extents)}
-    return apply(kernels.conv_transpose, names, *operands, views=views, groups=groups, **options)
+    return apply(
+        kernels.conv_transpose,
+        layout.names,
+        x,
+        weight,
+        bias,
+        views=layout.views,
+        channel=layout.channel,
+        slidings=tuple(slidings),
+        extents=tuple(extents),
+        groups=groups,
+    )

@@ -62,5 +62,14 @@ def cdist(x: Tensor, rhs: Tensor, axis: str, p: float = 2, *, exact: bool = Fals
     """
     special = 0.0 if p == 0 else distance_order("cdist", p)
     names, views, groups = product_plan("cdist", x, rhs, as_name("cdist", axis))
-    options = {"groups": groups, "special": special, "exact": exact}
-    return apply(kernels.cdist, names, x, rhs, float(p), views=views, **options)
+    return apply(
+        kernels.cdist,
+        names,
+        x,
+        rhs,
+        float(p),
+        views=views,
+        groups=groups,
+        special=special,
+        exact=exact,
+    )

@@ -44,6 +44,15 @@ class _Plan(NamedTuple):
     largest: int
 
 
+def _best_path(terms: list[Names], out: Names, extents: dict[str, int]) -> list[tuple[int, ...]]:
+    """opt_einsum's order. Each step takes operands off a list, and appends their product."""
+    symbols = {name: opt_einsum.get_symbol(i) for i, name in enumerate(extents)}
+    *inputs, output = ("".join(symbols[name] for name in names) for names in (*terms, out))
+    sizes = [tuple(max(extents[name], 1) for name in names) for names in terms]
+    path, _ = opt_einsum.contract_path(f"{','.join(inputs)}->{output}", *sizes, shapes=True)
+    return list(path)
+
+
 @lru_cache(256)
 def _plan(signatures: tuple[Signature, ...], out: Names) -> _Plan:
     shapes = [bind(_OP, signature) for signature in signatures]
@@ -57,13 +66,9 @@ def _plan(signatures: tuple[Signature, ...], out: Names) -> _Plan:
     lone = tuple(tuple(name for name in shape if uses[name] == 1) for shape in shapes)
     terms = [minus(shape, names) for shape, names in zip(shapes, lone, strict=True)]
 
-    symbols = {name: opt_einsum.get_symbol(i) for i, name in enumerate(extents)}
-    *inputs, output = ("".join(symbols[name] for name in names) for names in (*terms, out))
-    sizes = [tuple(max(extents[name], 1) for name in names) for names in terms]
-    path, _ = opt_einsum.contract_path(f"{','.join(inputs)}->{output}", *sizes, shapes=True)
-
-    waiting, steps = list(range(len(terms))), []
-    for chosen in path:
+    waiting = list(range(len(terms)))
+    steps = []
+    for chosen in _best_path(terms, out, extents):
         left, *rest = sorted(waiting.pop(i) for i in sorted(chosen, reverse=True))
         for right in rest:
             shared = tuple(name for name in terms[left] if name in terms[right])
@@ -116,7 +121,8 @@ def einsum(
     if isinstance(tensors[0], str | list | tuple):
         raise TypeError(f"{_OP} takes Tensors one by one, with no formula: einsum(a, b, out='i').")
     require_number(_OP, max_elements=max_elements)
-    names, semiring = as_names(_OP, out), as_semiring(_OP, semiring)
+    names = as_names(_OP, out)
+    semiring = as_semiring(_OP, semiring)
     plan = _plan(tuple(signature_of(_OP, x) for x in tensors), names)
     if plan.largest > max_elements:
         raise ValueError(

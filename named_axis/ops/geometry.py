@@ -67,7 +67,8 @@ def padding_widths(
 ) -> tuple[tuple[int, int], ...]:
     """The padding before and after each axis. ``"same"`` puts an odd one out at the end."""
     if not isinstance(padding, str):
-        return tuple((each, each) for each in per_axis(op, "padding", padding, axes, 0, default=0))
+        widths = per_axis(op, "padding", padding, axes, at_least=0, default=0)
+        return tuple((width, width) for width in widths)
     if padding == "valid":
         return ((0, 0),) * len(axes)
     if padding == "same" and set(strides) == {1}:
@@ -95,7 +96,9 @@ def slide(
     widths = padding_widths(op, padding, axes, sizes, strides, dilations)
     slidings = []
     for i, (name, axis) in enumerate(zip(axes, positions(op, shape, axes), strict=True)):
-        step, before, room = strides[i], widths[i][0], shape[name] + sum(widths[i]) - spans[i]
+        step = strides[i]
+        before, after = widths[i]
+        room = before + shape[name] + after - spans[i]
         if ceil_mode:  # One more window, unless it would start in the padding.
             room = min(room + step - 1, shape[name] + before - 1)
         if not is_symbolic(room) and room < 0:

@@ -7,6 +7,7 @@ from types import EllipsisType
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from named_axis.axes import (
@@ -50,40 +51,54 @@ def _is_listed(index: object) -> bool:
     return isinstance(index, list | tuple | range)
 
 
-def laid_along(op: str, cls: type[Tensor], index: Any, axis: str, extent: int) -> Tensor:
-    """A list of positions in ``range(extent)`` as a Tensor along ``axis``."""
+def as_positions(op: str, index: Any, extent: int) -> Any:
+    """A flat list of positions in ``range(extent)``, as an array."""
     array = index if isinstance(index, jax.Array) else np.asarray(index)
     if array.ndim != 1:
         raise AxisError(
             f"{op} got an index of shape {array.shape} with no names. Only a flat list can do "
             "without: name its axes with Tensor(index, names)."
         )
-    listed = cls._wrap(array.astype(int) if array.size == 0 else array, (as_name(op, axis),))
-    require_integers(op, index=listed)
-    require_in_range(op, "index", listed, extent, f"an axis of extent {extent}")
-    return listed
+    if array.size == 0:
+        return array.astype(int)
+    if not jnp.issubdtype(array.dtype, jnp.integer):
+        raise TypeError(
+            f"{op} needs index to hold integers, but got {array.dtype}. "
+            "Convert it with astype(int)."
+        )
+    require_in_range(op, "index", array, extent, f"an axis of extent {extent}")
+    return array
 
 
-def _bounds(op: str, shape: Shape, name: str, entry: Any) -> tuple[int, int, int | None]:
-    """The start, span and step of the box around an int or a slice."""
+class _Bounds(NamedTuple):
+    """The box around an int or a slice, along one axis."""
+
+    start: int
+    span: int
+    step: int | None
+    """None for an int, which drops the axis."""
+
+
+def _bounds(op: str, shape: Shape, name: str, entry: Any) -> _Bounds:
     extent = shape[name]
     if not isinstance(entry, slice):
         position = as_int(op, f"the index of {name!r}", entry)
         if not -extent <= position < extent:
             raise IndexError(f"{op} got the index {position}, which is beyond {name!r} of {shape}.")
-        return position + extent if position < 0 else position, 1, None
+        return _Bounds(position + extent if position < 0 else position, span=1, step=None)
     if any(isinstance(end, jax.core.Tracer) for end in (entry.start, entry.stop, entry.step)):
         raise TypeError(f"{op} got a traced slice of {name!r}. Use narrow(): its start may be.")
     if is_symbolic(extent):
         return _free_bounds(op, name, extent, entry)
     chosen = range(*entry.indices(extent))
     if not chosen:
-        return 0, 0, 1
-    return min(chosen[0], chosen[-1]), abs(chosen[-1] - chosen[0]) + 1, chosen.step
+        return _Bounds(start=0, span=0, step=1)
+    low, high = sorted((chosen[0], chosen[-1]))
+    return _Bounds(low, span=high - low + 1, step=chosen.step)
 
 
-def _free_bounds(op: str, name: str, extent: Any, entry: slice) -> tuple[int, int, int]:
-    """The same for a slice of an axis whose extent is only known when a network runs."""
+def _free_bounds(op: str, name: str, extent: Any, entry: slice) -> _Bounds:
+    """The bounds of a slice of an axis whose extent is only known when a network runs."""
     if entry.step not in (None, 1):
         raise AxisError(f"{op} cannot step through {name!r}, which is dynamic. Use a step of 1.")
 
@@ -93,7 +108,8 @@ def _free_bounds(op: str, name: str, extent: Any, entry: slice) -> tuple[int, in
         return jax.core.max_dim(extent + end, 0) if end < 0 else jax.core.min_dim(end, extent)
 
     start = clipped(entry.start, 0)
-    return start, jax.core.max_dim(clipped(entry.stop, extent) - start, 0), 1
+    stop = clipped(entry.stop, extent)
+    return _Bounds(start, span=jax.core.max_dim(stop - start, 0), step=1)
 
 
 def _lookup(op: str, region: Shape, indexed: Names, index: Shape) -> tuple[Shape, Names, Lookup]:
@@ -112,8 +128,8 @@ def _lookup(op: str, region: Shape, indexed: Names, index: Shape) -> tuple[Shape
     return extents.pick(*names), order, lookup
 
 
-def _resolve(op: str, x: Tensor, index: Any) -> _Selection:
-    shape = shape_of(op, x)
+def _entries(op: str, shape: Shape, index: Any) -> dict[str, Any]:
+    """What an index asks of each axis that it names."""
     if index is not ... and not isinstance(index, Mapping):
         raise TypeError(
             f"{op} of {shape} needs a mapping from names to indices, such as "
@@ -121,25 +137,33 @@ def _resolve(op: str, x: Tensor, index: Any) -> _Selection:
         )
     entries = {} if index is ... else dict(zip(as_names(op, index), index.values(), strict=True))
     positions(op, shape, tuple(entries))
-    extents, boxes, lookups = dict(shape), {}, {}
+    return entries
+
+
+def _resolve(op: str, x: Tensor, index: Any) -> _Selection:
+    shape = shape_of(op, x)
+    entries = _entries(op, shape, index)
+    extents = dict(shape)
+    boxes = {}
+    lookups = {}
     for name in (name for name in shape if name in entries):
         entry = entries[name]
         if _is_listed(entry):
-            entry = laid_along(op, type(x), entry, name, shape[name])
+            entry = x._wrap(as_positions(op, entry, shape[name]), (name,))
         elif is_symbolic(shape[name]) and not isinstance(entry, Tensor | jax.Array | slice):
             # Its range is unknown, so it goes the way of a traced index, which is never clamped.
             position = as_int(op, f"the index of {name!r}", entry)
-            entry = jax.numpy.asarray(position + shape[name] if position < 0 else position)
+            entry = jnp.asarray(position + shape[name] if position < 0 else position)
         if isinstance(entry, Tensor | jax.Array):
             require_integers(op, index=entry)
             require_in_range(op, "index", entry, shape[name], f"{name!r} of {shape}")
             lookups[name] = entry
         elif entry != slice(None):
-            _, span, step = boxes[name] = _bounds(op, shape, name, entry)
-            if step is None:
+            box = boxes[name] = _bounds(op, shape, name, entry)
+            if box.step is None:
                 del extents[name]
             else:
-                extents[name] = -(-span // abs(step))
+                extents[name] = -(-box.span // abs(box.step))
     starts, spans, steps = zip(*boxes.values(), strict=True) if boxes else ((), (), ())
     window = Window(positions(op, shape, tuple(boxes)), spans, steps)
     if not lookups:
@@ -167,10 +191,12 @@ class Update:
     __slots__ = ("_index", "_x")
 
     def __init__(self, x: Tensor, index: Index) -> None:
-        self._x, self._index = x, index
+        self._x = x
+        self._index = index
 
     def _write(self, how: str, value: Operand) -> Tensor:
-        op, x = f"at[].{how}", self._x
+        op = f"at[].{how}"
+        x = self._x
         shape, operands, views, window, lookup = _resolve(op, x, self._index)
         given = operand_shape(op, value)
         require_within(op, "a value", given, shape)
@@ -245,10 +271,19 @@ def gather(x: Tensor, axis: str, index: Positions, output: str | None = None) ->
     if _is_listed(index):
         output = axis if output is None else as_name("gather", output)
         replaced("gather", x.shape, (axis,), (output,))
-        index = laid_along("gather", type(x), index, output, extent)
+        index = x._wrap(as_positions("gather", index, extent), (as_name("gather", output),))
     elif output is not None:
         raise TypeError("gather takes output only with a list. An index Tensor has its own names.")
     return read("gather", x, {axis: index})
+
+
+def _bucket_shape(op: str, index: object, shape: Shape, axis: str) -> Shape:
+    """The shape of an index, which has to hold ints over ``axis`` and other axes of ``shape``."""
+    given = shape_of(op, index)
+    positions(op, given, (axis,), shape)
+    require_within(op, "an index", given, shape)
+    require_integers(op, index=index)
+    return given
 
 
 @register()
@@ -263,16 +298,15 @@ def scatter_add(x: Tensor, axis: str, index: Positions, bucket: str, bucket_coun
     """
     op = "scatter_add"
     extent_of(op, x, axis)
-    bucket, count = as_name(op, bucket), as_int(op, "bucket_count", bucket_count, at_least=0)
+    bucket = as_name(op, bucket)
+    count = as_int(op, "bucket_count", bucket_count, at_least=0)
     if _is_listed(index):
-        index = laid_along(op, type(x), index, axis, count)
-    given = shape_of(op, index)
-    positions(op, given, (axis,), x.shape)
-    require_within(op, "an index", given, x.shape)
-    require_integers(op, index=index)
+        index = x._wrap(as_positions(op, index, count), (as_name(op, axis),))
+    given = _bucket_shape(op, index, x.shape, axis)
     require_in_range(op, "index", index, count, repr(bucket))
     names = replaced(op, x.shape, (axis,), (bucket,))
     result = Shape({name: count if name == bucket else x.shape[name] for name in names})
     _, order, lookup = _lookup(op, result, (bucket,), given)
-    views, shape = (None, view(given, order)), tuple(result.values())
+    views = (None, view(given, order))
+    shape = tuple(result.values())
     return apply(kernels.scatter_add, names, x, index, views=views, lookup=lookup, shape=shape)

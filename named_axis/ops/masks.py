@@ -26,6 +26,7 @@ from named_axis.core import (
     shape_of,
 )
 from named_axis.kernels import masks as kernels
+from named_axis.ops.keywords import axes_or_axis
 from named_axis.registry import register
 
 
@@ -100,14 +101,16 @@ def isfinite(x: Tensor) -> Tensor:
 
 
 @register(differentiable=False)
-def any(x: Tensor, axes: Axes | None = None) -> Tensor:
+def any(x: Tensor, axes: Axes | None = None, *, axis: Axes | None = None) -> Tensor:
     """Whether any value along ``axes`` is non-zero. None means all axes."""
+    axes = axes_or_axis("any", axes, axis)
     return reduce("any", kernels.any_true, axes, x)
 
 
 @register(differentiable=False)
-def all(x: Tensor, axes: Axes | None = None) -> Tensor:
+def all(x: Tensor, axes: Axes | None = None, *, axis: Axes | None = None) -> Tensor:
     """Whether every value along ``axes`` is non-zero. None means all axes."""
+    axes = axes_or_axis("all", axes, axis)
     return reduce("all", kernels.all_true, axes, x)
 
 
@@ -138,10 +141,12 @@ def one_hot(x: Tensor, axis: str, n: int, *, dtype: DTypeLike = float) -> Tensor
     >>> Tensor([2, 0], "batch").one_hot("class", 3).to_list()
     [[0.0, 0.0, 1.0], [1.0, 0.0, 0.0]]
     """
-    shape, n = shape_of("one_hot", x), as_int("one_hot", "n", n, at_least=1)
-    names = distinct("one_hot", (*shape, as_name("one_hot", axis)), shape)
-    require_integers("one_hot", x=x)
-    require_in_range("one_hot", "label", x, n, f"{axis!r}")
+    op = "one_hot"
+    shape = shape_of(op, x)
+    n = as_int(op, "n", n, at_least=1)
+    names = distinct(op, (*shape, as_name(op, axis)), shape)
+    require_integers(op, x=x)
+    require_in_range(op, "label", x, n, repr(axis))
     return apply(kernels.one_hot, names, x, classes=n, dtype=as_dtype(dtype))
 
 
@@ -159,7 +164,7 @@ def causal_mask(x: Tensor, query: str, key: str, offset: Operand = 0) -> Tensor:
     >>> na.zeros({"q": 2, "k": 2}).causal_mask("q", "k").to_list()
     [[0.0, -inf], [0.0, 0.0]]
     """
-    return _causal("causal_mask", x, query, key, offset, 0)
+    return _causal("causal_mask", x, query, key, offset=offset, prefix=0)
 
 
 @register()
@@ -167,4 +172,4 @@ def prefix_causal_mask(x: Tensor, query: str, key: str, prefix: Operand) -> Tens
     """As ``causal_mask``, but every query sees the first ``prefix`` keys."""
     op = "prefix_causal_mask"
     require_in_range(op, "prefix", prefix, extent_of(op, x, key) + 1, f"{key!r} of {x.shape}")
-    return _causal(op, x, query, key, 0, prefix)
+    return _causal(op, x, query, key, offset=0, prefix=prefix)

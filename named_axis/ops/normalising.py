@@ -12,6 +12,7 @@ from named_axis.checks import (
 )
 from named_axis.core import Operand, Tensor, along, elementwise, operand_shape, shape_of
 from named_axis.kernels import normalising as kernels
+from named_axis.ops.keywords import REQUIRED, axes_or_axis
 from named_axis.ops.reductions import special_order
 from named_axis.registry import register
 
@@ -29,17 +30,19 @@ def _require_eps(op: str, eps: float) -> None:
 @register()
 def layer_norm(
     x: Tensor,
-    axes: Axes,
+    axes: Axes = REQUIRED,
     weight: Operand | None = None,
     bias: Operand | None = None,
     *,
     eps: float = 1e-5,
+    axis: Axes | None = None,
 ) -> Tensor:
     """``(x - mean) / sqrt(variance + eps) * weight + bias``, with the moments over ``axes``.
 
     >>> Tensor([1.0, 5.0], "embed").layer_norm("embed", eps=0).to_list()
     [-1.0, 1.0]
     """
+    axes = axes_or_axis("layer_norm", axes, axis)
     _require_eps("layer_norm", eps)
     _require_parameters("layer_norm", x, weight=weight, bias=bias)
     return along("layer_norm", kernels.layer_norm, axes, x, weight, bias, eps)
@@ -47,12 +50,18 @@ def layer_norm(
 
 @register()
 def rms_norm(
-    x: Tensor, axes: Axes, weight: Operand | None = None, *, eps: float | None = None
+    x: Tensor,
+    axes: Axes = REQUIRED,
+    weight: Operand | None = None,
+    *,
+    eps: float | None = None,
+    axis: Axes | None = None,
 ) -> Tensor:
     """``x / sqrt(mean_square(x) + eps) * weight``. By default ``eps`` is the machine epsilon.
 
     That is float32's for half precision, as in PyTorch.
     """
+    axes = axes_or_axis("rms_norm", axes, axis)
     if eps is not None:
         _require_eps("rms_norm", eps)
     _require_parameters("rms_norm", x, weight=weight)

@@ -7,6 +7,7 @@ from named_axis.checks import as_flag, as_int, concrete
 from named_axis.core import Tensor, along, apply_many, extent_of, plan_of, reduce, shape_of
 from named_axis.errors import AxisError
 from named_axis.kernels import ordering as kernels
+from named_axis.ops.keywords import axes_or_axis
 from named_axis.registry import register
 
 
@@ -25,7 +26,9 @@ def _extreme(op: str, x: Tensor, axes: Axes | None, skip: bool, largest: bool) -
 
 
 @register()
-def max(x: Tensor, axes: Axes | None = None, skip_nonfinite: bool = True) -> Tensor:
+def max(
+    x: Tensor, axes: Axes | None = None, skip_nonfinite: bool = True, *, axis: Axes | None = None
+) -> Tensor:
     """The largest finite value; a group without one gives NaN, and a gradient of 0.
 
     The gradient goes to the first of any ties, row-major in the order of ``axes``, but with
@@ -35,12 +38,16 @@ def max(x: Tensor, axes: Axes | None = None, skip_nonfinite: bool = True) -> Ten
     >>> Tensor([1.0, float("inf"), float("nan"), 2.0], "i").max("i").item()
     2.0
     """
+    axes = axes_or_axis("max", axes, axis)
     return _extreme("max", x, axes, skip_nonfinite, largest=True)
 
 
 @register()
-def min(x: Tensor, axes: Axes | None = None, skip_nonfinite: bool = True) -> Tensor:
+def min(
+    x: Tensor, axes: Axes | None = None, skip_nonfinite: bool = True, *, axis: Axes | None = None
+) -> Tensor:
     """The smallest finite value, with the conventions of ``max``."""
+    axes = axes_or_axis("min", axes, axis)
     return _extreme("min", x, axes, skip_nonfinite, largest=False)
 
 
@@ -93,7 +100,8 @@ def top_k(x: Tensor, axis: str, k: int, largest: bool = True) -> tuple[Tensor, T
     >>> [t.to_list() for t in Tensor([1, 9, 4], "i").top_k("i", 2)]
     [[9, 4], [1, 2]]
     """
-    k, largest = as_int("top_k", "k", k, at_least=0), as_flag("top_k", "largest", largest)
+    k = as_int("top_k", "k", k, at_least=0)
+    largest = as_flag("top_k", "largest", largest)
     if k > extent_of("top_k", x, axis):
         raise AxisError(f"top_k cannot take {k} values along {axis!r} of {x.shape}. Lower k.")
     axes = plan_of("top_k", (x,), axis).axes

@@ -31,6 +31,7 @@ from named_axis.core import Operand, Tensor, along, apply, apply_many, extent_of
 from named_axis.errors import AxisError, did_you_mean
 from named_axis.kernels import indexing
 from named_axis.kernels import structure as kernels
+from named_axis.ops.keywords import REQUIRED, axes_or_axis
 from named_axis.ops.structure import inserted
 from named_axis.registry import register
 
@@ -46,7 +47,8 @@ def narrow(x: Tensor, axis: str, start: Operand, length: int) -> Tensor:
     >>> na.arange("time", 5).narrow("time", 1, 3).to_list()
     [1, 2, 3]
     """
-    extent, length = extent_of("narrow", x, axis), as_int("narrow", "length", length, at_least=1)
+    extent = extent_of("narrow", x, axis)
+    length = as_int("narrow", "length", length, at_least=1)
     require_scalars("narrow", start=start)
     require_integers("narrow", start=start)
     first = start + extent if isinstance(start, int | np.integer) and start < 0 else start
@@ -68,7 +70,8 @@ def pad_zeros(x: Tensor, axis: str, before: int, after: int) -> Tensor:
     [0, 1, 2, 0, 0]
     """
     op = "pad_zeros"
-    before, after = as_int(op, "before", before, at_least=0), as_int(op, "after", after, at_least=0)
+    before = as_int(op, "before", before, at_least=0)
+    after = as_int(op, "after", after, at_least=0)
     return along(op, kernels.pad_constant, as_name(op, axis), x, 0, before=before, after=after)
 
 
@@ -84,21 +87,32 @@ def pad(
     require_choice("pad", "mode", mode, kernels.PAD_MODES)
     require_scalars("pad", value=value)
     extent = extent_of("pad", x, axis)
-    widths = {"before": as_int("pad", "before", before), "after": as_int("pad", "after", after)}
-    if -min(before, 0) - min(after, 0) > extent:
+    before = as_int("pad", "before", before)
+    after = as_int("pad", "after", after)
+    cropped = max(-before, 0) + max(-after, 0)
+    if cropped > extent:
         raise AxisError(f"pad by ({before}, {after}) would crop more than {axis!r} of {x.shape}.")
     if mode == "constant":
         require_fits("pad", x, value, exactly=True)
-        return along("pad", kernels.pad_constant, axis, x, value, **widths)
+        return along("pad", kernels.pad_constant, axis, x, value, before=before, after=after)
     if (known := concrete(value)) is not None and known != 0:
         raise ValueError(f"pad takes a value only in the mode 'constant', not in {mode!r}.")
-    most = {"reflect": extent - 1, "circular": extent}.get(mode, 0 if extent == 0 else None)
+    most = _widest_padding(mode, extent)
     if most is not None and max(before, after) > most:
         raise AxisError(
             f"pad in the mode {mode!r} can add at most {most} to an end of {axis!r} of {x.shape}, "
             f"but got ({before}, {after})."
         )
-    return along("pad", kernels.pad_from_inside, axis, x, mode=mode, **widths)
+    return along("pad", kernels.pad_from_inside, axis, x, mode=mode, before=before, after=after)
+
+
+def _widest_padding(mode: PadMode, extent: int) -> int | None:
+    """How much an axis can supply to one of its ends. None is no limit."""
+    if mode == "reflect":
+        return extent - 1
+    if mode == "circular":
+        return extent
+    return 0 if extent == 0 else None
 
 
 @register()
@@ -117,8 +131,9 @@ def roll(x: Tensor, axis: str, shift: Operand) -> Tensor:
 
 
 @register()
-def flip(x: Tensor, axes: Axes) -> Tensor:
+def flip(x: Tensor, axes: Axes = REQUIRED, *, axis: Axes | None = None) -> Tensor:
     """Reverse the positions along ``axes``."""
+    axes = axes_or_axis("flip", axes, axis)
     return along("flip", kernels.flip, axes, x)
 
 

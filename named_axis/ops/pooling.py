@@ -20,7 +20,7 @@ from named_axis.kernels import pooling as kernels
 from named_axis.kernels import resampling
 from named_axis.kernels.windows import Slidings
 from named_axis.ops.geometry import PerAxis, exactly, per_axis, slide, spatial_axes
-from named_axis.ops.lookup import Positions, laid_along
+from named_axis.ops.lookup import Positions, as_positions
 from named_axis.ops.structure import reshape
 from named_axis.registry import register
 
@@ -39,7 +39,7 @@ def _windows(
     axes = spatial_axes(op, shape, spatial)
     sizes = per_axis(op, "kernel", kernel, axes)
     strides = None if stride is None else per_axis(op, "stride", stride, axes, default=sizes)
-    pads = per_axis(op, "padding", padding, axes, 0, default=0)
+    pads = per_axis(op, "padding", padding, axes, at_least=0, default=0)
     if any(2 * pad > size for pad, size in zip(pads, sizes, strict=True)):
         raise ValueError(f"{op} needs the padding {pads} to be at most half the kernel {sizes}.")
     return slide(
@@ -52,8 +52,11 @@ def _maxima(
 ) -> Tensor | tuple[Tensor, Tensor]:
     require_real(op, x)
     indices = as_flag(op, "return_indices", indices)
-    values, *rest = apply_many(kernel, [x.names] * (1 + indices), x, indices=indices, **static)
-    return (values, rest[0]) if indices else values
+    if not indices:
+        (values,) = apply_many(kernel, [x.names], x, indices=False, **static)
+        return values
+    values, winners = apply_many(kernel, [x.names, x.names], x, indices=True, **static)
+    return values, winners
 
 
 @overload
@@ -122,13 +125,14 @@ def avg_pool(
     [3.0, 6.0, 5.0]
     """
     op = "avg_pool"
-    slidings = _windows(op, x, spatial, kernel, stride, padding, 1, ceil_mode)
+    slidings = _windows(op, x, spatial, kernel, stride, padding, dilation=1, ceil_mode=ceil_mode)
     if divisor_override is not None:
         require_scalars(op, divisor_override=divisor_override)
         require_non_zero(op, divisor_override=divisor_override)
     counted = as_flag(op, "count_include_pad", count_include_pad)
-    options: Any = {"slidings": slidings, "count_padding": counted}
-    return apply(kernels.avg_pool, x.names, x, divisor_override, **options)
+    return apply(
+        kernels.avg_pool, x.names, x, divisor_override, slidings=slidings, count_padding=counted
+    )
 
 
 def _targets(op: str, x: Tensor, spatial: Axes, target: PerAxis) -> tuple[Names, tuple[int, ...]]:
@@ -148,6 +152,18 @@ def adaptive_avg_pool(x: Tensor, spatial: Axes, target: PerAxis) -> Tensor:
     """
     axes, counts = _targets("adaptive_avg_pool", x, spatial, target)
     return along("adaptive_avg_pool", resampling.blend, axes, x, counts=counts, mode="area")
+
+
+def _adaptive_max_pool(
+    x: Tensor, spatial: Axes, target: PerAxis, skip_nonfinite: bool, return_indices: bool
+) -> Tensor | tuple[Tensor, Tensor]:
+    op = "adaptive_max_pool"
+    names, counts = _targets(op, x, spatial, target)
+    skip = as_flag(op, "skip_nonfinite", skip_nonfinite)
+    axes = plan_of(op, (x,), names).axes
+    return _maxima(
+        op, kernels.adaptive_max_pool, x, return_indices, axes=axes, counts=counts, skip=skip
+    )
 
 
 @overload
@@ -178,11 +194,7 @@ def adaptive_max_pool(
     return_indices: bool = False,
 ) -> Tensor | tuple[Tensor, Tensor]:
     """The maximum of each of ``adaptive_avg_pool``'s bins. Like ``max``, it skips inf and NaN."""
-    op = "adaptive_max_pool"
-    axes, counts = _targets(op, x, spatial, target)
-    skip = as_flag(op, "skip_nonfinite", skip_nonfinite)
-    options = {"axes": plan_of(op, (x,), axes).axes, "counts": counts, "skip": skip}
-    return _maxima(op, kernels.adaptive_max_pool, x, return_indices, **options)
+    return _adaptive_max_pool(x, spatial, target, skip_nonfinite, return_indices)
 
 
 @register()
@@ -201,7 +213,7 @@ def max_unpool(x: Tensor, spatial: Axes, indices: Positions, output: PerAxis) ->
     axes = spatial_axes(op, shape, spatial)
     extents = per_axis(op, "output", output, axes)
     if not isinstance(indices, Tensor):
-        listed = laid_along(op, type(x), indices, "index", math.prod(extents))
+        listed = x._wrap(as_positions(op, indices, math.prod(extents)), ("index",))
         if listed.size != x.size:
             raise AxisError(f"{op} of {shape} needs {x.size} indices, but got {listed.size}.")
         indices = reshape(listed, shape)
@@ -218,10 +230,36 @@ def adaptive_avg_pool1d(x: Tensor, spatial: Axes, target: PerAxis) -> Tensor:
     return adaptive_avg_pool(x, exactly("adaptive_avg_pool1d", spatial, 1), target)
 
 
+@overload
+def adaptive_max_pool1d(
+    x: Tensor,
+    spatial: Axes,
+    target: PerAxis,
+    *,
+    skip_nonfinite: bool = True,
+    return_indices: Literal[False] = False,
+) -> Tensor: ...
+@overload
+def adaptive_max_pool1d(
+    x: Tensor,
+    spatial: Axes,
+    target: PerAxis,
+    *,
+    skip_nonfinite: bool = True,
+    return_indices: Literal[True],
+) -> tuple[Tensor, Tensor]: ...
 @register()
-def adaptive_max_pool1d(x: Tensor, spatial: Axes, target: PerAxis, **options: Any) -> Any:
+def adaptive_max_pool1d(
+    x: Tensor,
+    spatial: Axes,
+    target: PerAxis,
+    *,
+    skip_nonfinite: bool = True,
+    return_indices: bool = False,
+) -> Tensor | tuple[Tensor, Tensor]:
     """``adaptive_max_pool`` over one spatial axis."""
-    return adaptive_max_pool(x, exactly("adaptive_max_pool1d", spatial, 1), target, **options)
+    axes = exactly("adaptive_max_pool1d", spatial, 1)
+    return _adaptive_max_pool(x, axes, target, skip_nonfinite, return_indices)
 
 
 @register()
@@ -236,10 +274,36 @@ def adaptive_avg_pool2d(x: Tensor, spatial: Axes, target: PerAxis) -> Tensor:
     return adaptive_avg_pool(x, exactly("adaptive_avg_pool2d", spatial, 2), target)
 
 
+@overload
+def adaptive_max_pool2d(
+    x: Tensor,
+    spatial: Axes,
+    target: PerAxis,
+    *,
+    skip_nonfinite: bool = True,
+    return_indices: Literal[False] = False,
+) -> Tensor: ...
+@overload
+def adaptive_max_pool2d(
+    x: Tensor,
+    spatial: Axes,
+    target: PerAxis,
+    *,
+    skip_nonfinite: bool = True,
+    return_indices: Literal[True],
+) -> tuple[Tensor, Tensor]: ...
 @register()
-def adaptive_max_pool2d(x: Tensor, spatial: Axes, target: PerAxis, **options: Any) -> Any:
+def adaptive_max_pool2d(
+    x: Tensor,
+    spatial: Axes,
+    target: PerAxis,
+    *,
+    skip_nonfinite: bool = True,
+    return_indices: bool = False,
+) -> Tensor | tuple[Tensor, Tensor]:
     """``adaptive_max_pool`` over two spatial axes."""
-    return adaptive_max_pool(x, exactly("adaptive_max_pool2d", spatial, 2), target, **options)
+    axes = exactly("adaptive_max_pool2d", spatial, 2)
+    return _adaptive_max_pool(x, axes, target, skip_nonfinite, return_indices)
 
 
 @register()
@@ -254,10 +318,36 @@ def adaptive_avg_pool3d(x: Tensor, spatial: Axes, target: PerAxis) -> Tensor:
     return adaptive_avg_pool(x, exactly("adaptive_avg_pool3d", spatial, 3), target)
 
 
+@overload
+def adaptive_max_pool3d(
+    x: Tensor,
+    spatial: Axes,
+    target: PerAxis,
+    *,
+    skip_nonfinite: bool = True,
+    return_indices: Literal[False] = False,
+) -> Tensor: ...
+@overload
+def adaptive_max_pool3d(
+    x: Tensor,
+    spatial: Axes,
+    target: PerAxis,
+    *,
+    skip_nonfinite: bool = True,
+    return_indices: Literal[True],
+) -> tuple[Tensor, Tensor]: ...
 @register()
-def adaptive_max_pool3d(x: Tensor, spatial: Axes, target: PerAxis, **options: Any) -> Any:
+def adaptive_max_pool3d(
+    x: Tensor,
+    spatial: Axes,
+    target: PerAxis,
+    *,
+    skip_nonfinite: bool = True,
+    return_indices: bool = False,
+) -> Tensor | tuple[Tensor, Tensor]:
     """``adaptive_max_pool`` over three spatial axes."""
-    return adaptive_max_pool(x, exactly("adaptive_max_pool3d", spatial, 3), target, **options)
+    axes = exactly("adaptive_max_pool3d", spatial, 3)
+    return _adaptive_max_pool(x, axes, target, skip_nonfinite, return_indices)
 
 
 @register()

@@ -27,15 +27,23 @@ def _interpolate(
     axes = spatial_axes(op, shape_of(op, x), target)
     counts = per_axis(op, "new extent", target, axes)
     mode = _PYTORCH_MODES.get(str(mode), mode)
-    align_corners = as_flag(op, "align_corners", align_corners is not None and align_corners)
+    align_corners = as_flag(op, "align_corners", False if align_corners is None else align_corners)
     antialias = as_flag(op, "antialias", antialias)
     require_choice(op, "mode", mode, ("nearest", "nearest-exact", "linear", "cubic", "area"))
     if (align_corners or antialias) and mode not in ("linear", "cubic"):
         raise ValueError(f"{op} takes align_corners and antialias only for 'linear' and 'cubic'.")
     if mode.startswith("nearest"):
         return along(op, kernels.nearest, axes, x, counts=counts, exact=mode != "nearest")
-    options = {"mode": mode, "align_corners": align_corners, "antialias": antialias}
-    return along(op, kernels.blend, axes, x, counts=counts, **options)
+    return along(
+        op,
+        kernels.blend,
+        axes,
+        x,
+        counts=counts,
+        mode=mode,
+        align_corners=align_corners,
+        antialias=antialias,
+    )
 
 
 @register()

@@ -88,7 +88,8 @@ def _filled_in(op: str, shape: ShapeLike, size: int, source: str) -> dict[str, i
     if len(free) > 1:
         raise AxisError(f"{op} can work out one extent of -1, but {extents} has {len(free)}.")
     known = math.prod(extent for extent in extents.values() if extent != -1)
-    if (known == 0 or size % known != 0) if free else known != size:
+    fits = (known != 0 and size % known == 0) if free else known == size
+    if not fits:
         raise AxisError(
             f"{op} cannot turn {source} into {extents}: the extents must multiply to {size}."
         )
@@ -120,7 +121,9 @@ def merge(x: Tensor, axes: Axes, axis: str) -> Tensor:
     >>> Tensor([[0, 1], [2, 3]], ("a", "b")).merge(("b", "a"), "flat").to_list()
     [0, 2, 1, 3]
     """
-    shape, parts, axis = shape_of("merge", x), as_names("merge", axes), as_name("merge", axis)
+    shape = shape_of("merge", x)
+    parts = as_names("merge", axes)
+    axis = as_name("merge", axis)
     names = replaced("merge", shape, parts, (axis,))
     extents = {**shape, axis: math.prod(shape[name] for name in parts)}
     return _reshaped(x, names, extents, replaced("merge", shape, parts, parts))
@@ -137,7 +140,8 @@ def reshape(x: Tensor, shape: ShapeLike) -> Tensor:
 @register()
 def squeeze(x: Tensor, axis: Axes) -> Tensor:
     """Remove an axis, or several, of extent 1."""
-    shape, removed = shape_of("squeeze", x), as_names("squeeze", axis)
+    shape = shape_of("squeeze", x)
+    removed = as_names("squeeze", axis)
     for name in removed:
         if extent_of("squeeze", x, name) != 1:
             raise AxisError(
@@ -149,7 +153,8 @@ def squeeze(x: Tensor, axis: Axes) -> Tensor:
 
 def inserted(op: str, shape: Shape, axis: str, position: int) -> Names:
     """The names of ``shape`` and a new one at ``position``, where -1 is the end."""
-    names, position = list(shape), as_int(op, "position", position)
+    names = list(shape)
+    position = as_int(op, "position", position)
     if not -len(names) - 1 <= position <= len(names):
         raise IndexError(f"{op} got the position {position}, which is beyond the ends of {shape}.")
     names.insert(position % (len(names) + 1), as_name(op, axis))

@@ -23,10 +23,12 @@ def unfold(
     [[0, 1, 2], [2, 3, 4]]
     """
     op = "unfold"
-    shape, axis = shape_of(op, x), as_name(op, axis)
+    shape = shape_of(op, x)
+    axis = as_name(op, axis)
     names = replaced(op, shape, (axis,), (axis, as_name(op, window)))
-    size, step = as_int(op, "size", size, at_least=1), as_int(op, "step", step, at_least=1)
-    (sliding,) = slide(op, shape, (axis,), size, step, 0, dilation)
+    size = as_int(op, "size", size, at_least=1)
+    step = as_int(op, "step", step, at_least=1)
+    (sliding,) = slide(op, shape, (axis,), size, step, padding=0, dilation=dilation)
     return apply(kernels.unfold, names, x, sliding=sliding)
 
 
@@ -40,10 +42,12 @@ def fold(
     [1.0, 1.0, 2.0, 1.0, 1.0]
     """
     op = "fold"
-    shape, extent = shape_of(op, x), as_int(op, "extent", extent, at_least=1)
+    shape = shape_of(op, x)
+    extent = as_int(op, "extent", extent, at_least=1)
     positions(op, shape, as_names(op, (axis, window)))
     result = Shape({**shape.without(window), axis: extent})
-    (sliding,) = slide(op, result, (axis,), shape[window], as_int(op, "step", step, 1), 0, dilation)
+    step = as_int(op, "step", step, at_least=1)
+    (sliding,) = slide(op, result, (axis,), shape[window], step, padding=0, dilation=dilation)
     if sliding.windows != shape[axis]:
         raise AxisError(
             f"{op} of {shape} has {shape[axis]} windows, but unfolding an extent of {extent} with "

@@ -1,0 +1,29 @@
+"""The two spellings of the axes that an op acts on: ``axes``, and the keyword ``axis``."""
+
+from __future__ import annotations
+
+from typing import Any, TypeVar
+
+from named_axis.axes import Axes
+
+Given = TypeVar("Given")
+
+
+class _Required:
+    def __repr__(self) -> str:
+        return "<required>"
+
+
+REQUIRED: Any = _Required()
+"""The default of an argument that has to be given, where ``axis=`` makes Python ask for one."""
+
+
+def axes_or_axis(op: str, axes: Given, axis: Axes | None) -> Given | Axes:
+    """Whichever of the two was given."""
+    if axis is None:
+        if axes is REQUIRED:
+            raise TypeError(f"{op} needs the axes to act on. Pass axes, or axis=.")
+        return axes
+    if axes is not None and axes is not REQUIRED:
+        raise TypeError(f"{op} got both axes={axes!r} and axis={axis!r}. Pass only one of them.")
+    return axis
