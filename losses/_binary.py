@@ -2,21 +2,13 @@
 
 from __future__ import annotations
 
-from jax import Array
-
 from named_axis.checks import require_probability
 from named_axis.core import Operand, extent_of
-from named_axis.kernels import boundaries
-from named_axis.kernels.activations import log1p_exp
-from named_axis.kernels.reductions import AxisNumbers
+from named_axis.kernels.losses import binary as kernels
 from named_axis.registry import register
 from named_axis.tensor import Tensor
 
-from ._reduction import Loss, Reduction, by_sign, require_sign, weighted
-
-
-def _from_probabilities(x: Array, targets: Array, weight: Array | None) -> Array:
-    return weighted(weight, boundaries.binary_cross_entropy(x, targets))
+from ._reduction import Loss, Reduction, require_sign
 
 
 @register(namespace="losses")
@@ -28,23 +20,28 @@ def binary_cross_entropy(
     reduction: Reduction = "none",
     mask: Operand | None = None,
 ) -> Tensor:
-    """``-weight * (targets * ln(x) + (1 - targets) * ln(1 - x))`` for probabilities ``x``.
+    """The cross-entropy of probabilities with yes-or-no targets.
 
-    No logarithm is below -100, and the gradient is ``(x - targets) / max(x * (1 - x), 1e-12)``.
+    It is ``-weight * (targets * ln(x) + (1 - targets) * ln(1 - x))``, with no logarithm below -100.
 
-    >>> losses.binary_cross_entropy(Tensor([0.0, 1.0], "i"), 1).to_list()
-    [100.0, 0.0]
+    Args:
+        x: Probabilities, with any axes.
+        targets: From 0 to 1. A number, or a Tensor with any axes of ``x``.
+        weight: A number, or a Tensor with any axes of ``x``.
+        reduction: ``"none"``, ``"mean"`` or ``"sum"``. The mean divides by the count.
+        mask: True keeps a loss. It may have any axes of the unreduced result.
+
+    Returns:
+        The axes of ``x``, or a scalar if reduced. The gradient with respect to ``x`` is
+        ``weight * (x - targets) / max(x * (1 - x), 1e-12)``.
+
+    Example:
+        >>> losses.binary_cross_entropy(Tensor([0.0, 1.0], "i"), 1).to_list()
+        [100.0, 0.0]
     """
-    loss = Loss("binary_cross_entropy", (x,), reduction, mask)
-    loss.check(require_probability, 0, x=x, targets=targets)
-    return loss.evaluate(_from_probabilities, {"targets": targets, "weight": weight})
-
-
-def _from_logits(
-    x: Array, targets: Array, weight: Array | None, pos_weight: Array | None = None
-) -> Array:
-    positive = targets if pos_weight is None else targets * pos_weight
-    return weighted(weight, weighted(positive, log1p_exp(-x)) + weighted(1 - targets, log1p_exp(x)))
+    loss = Loss("binary_cross_entropy", {"x": x}, reduction, mask)
+    loss.check(require_probability, x=x, targets=targets)
+    return loss.evaluate(kernels.cross_entropy, {"targets": targets, "weight": weight})
 
 
 @register(namespace="losses")
@@ -57,33 +54,54 @@ def binary_cross_entropy_with_logits(
     reduction: Reduction = "none",
     mask: Operand | None = None,
 ) -> Tensor:
-    """``binary_cross_entropy`` of ``sigmoid(x)``, unfloored. ``pos_weight`` scales its first term.
+    """The cross-entropy of ``sigmoid(x)`` with yes-or-no targets, computed without overflow.
 
-    >>> f"{losses.binary_cross_entropy_with_logits(Tensor(0.0), 1, pos_weight=2):.4f}"
-    '1.3863'
+    It is ``weight * (pos_weight * targets * softplus(-x) + (1 - targets) * softplus(x))``. Unlike
+    ``binary_cross_entropy``, it puts no floor under the logarithms.
+
+    Args:
+        x: Logits, with any axes.
+        targets: From 0 to 1. A number, or a Tensor with any axes of ``x``.
+        pos_weight: A factor for the positive term. A number, or a Tensor with any axes of ``x``.
+        weight: A factor for each loss. A number, or a Tensor with any axes of ``x``.
+        reduction: ``"none"``, ``"mean"`` or ``"sum"``. The mean divides by the count.
+        mask: True keeps a loss. It may have any axes of the unreduced result.
+
+    Returns:
+        The axes of ``x``, or a scalar if reduced.
+
+    Example:
+        >>> f"{losses.binary_cross_entropy_with_logits(Tensor(0.0), 1, pos_weight=2):.4f}"
+        '1.3863'
     """
-    loss = Loss("binary_cross_entropy_with_logits", (x,), reduction, mask)
-    loss.check(require_probability, 0, targets=targets)
+    loss = Loss("binary_cross_entropy_with_logits", {"x": x}, reduction, mask)
+    loss.check(require_probability, targets=targets)
     constants = {"targets": targets, "weight": weight, "pos_weight": pos_weight}
-    return loss.evaluate(_from_logits, constants)
-
-
-def _soft_margin(x: Array, targets: Array) -> Array:
-    return log1p_exp(by_sign(targets, -x, x))
+    return loss.evaluate(kernels.cross_entropy_with_logits, constants)
 
 
 @register(namespace="losses")
 def soft_margin_loss(
     x: Tensor, targets: Operand, *, reduction: Reduction = "none", mask: Operand | None = None
 ) -> Tensor:
-    """``ln(1 + exp(-targets * x))`` for targets of 1 and -1. It does not overflow."""
-    loss = Loss("soft_margin_loss", (x,), reduction, mask)
-    loss.check(require_sign, 1, targets=targets)
-    return loss.evaluate(_soft_margin, {"targets": targets})
+    """The logistic loss, ``ln(1 + exp(-targets * x))``, computed without overflow.
 
+    Args:
+        x: Logits, with any axes.
+        targets: 1 or -1. A number, or a Tensor with any axes of ``x``.
+        reduction: ``"none"``, ``"mean"`` or ``"sum"``.
+        mask: True keeps a loss. It may have any axes of the unreduced result.
 
-def _multilabel(x: Array, targets: Array, weight: Array | None, *, axes: AxisNumbers) -> Array:
-    return _from_logits(x, targets, weight).mean(axes)
+    Returns:
+        The axes of ``x``, or a scalar if reduced.
+
+    Example:
+        >>> losses.soft_margin_loss(Tensor([0.0, 2.0], "i"), Tensor([1, -1], "i"))
+        Tensor(i=2; float32) [0.6931, 2.1269]
+    """
+    loss = Loss("soft_margin_loss", {"x": x}, reduction, mask)
+    loss.check(require_sign, filler=1, targets=targets)
+    return loss.evaluate(kernels.soft_margin, {"targets": targets})
 
 
 @register(namespace="losses")
@@ -96,8 +114,27 @@ def multilabel_soft_margin_loss(
     reduction: Reduction = "none",
     mask: Operand | None = None,
 ) -> Tensor:
-    """The mean of ``binary_cross_entropy_with_logits`` over the class axis."""
-    loss = Loss("multilabel_soft_margin_loss", (x,), reduction, mask, axis)
+    """The mean of ``binary_cross_entropy_with_logits`` over a class axis.
+
+    It is ``mean(weight * (targets * softplus(-x) + (1 - targets) * softplus(x)))``.
+
+    Args:
+        x: Logits, with ``axis`` and any other axes.
+        targets: From 0 to 1, with ``axis`` and any other axes of ``x``.
+        axis: The class axis.
+        weight: A number, or a Tensor with any axes of ``x``.
+        reduction: ``"none"``, ``"mean"`` or ``"sum"``.
+        mask: True keeps a loss. It may have any axes of the unreduced result.
+
+    Returns:
+        The axes of ``x`` without ``axis``, or a scalar if reduced.
+
+    Example:
+        >>> x, targets = Tensor([0.0, 2.0], "class"), Tensor([1, 0], "class")
+        >>> f"{losses.multilabel_soft_margin_loss(x, targets, 'class'):.4f}"
+        '1.4100'
+    """
+    loss = Loss("multilabel_soft_margin_loss", {"x": x}, reduction, mask, axis)
     extent_of(loss.op, targets, axis)
-    loss.check(require_probability, 0, targets=targets)
-    return loss.evaluate(_multilabel, {"targets": targets, "weight": weight})
+    loss.check(require_probability, targets=targets)
+    return loss.evaluate(kernels.multilabel_soft_margin, {"targets": targets, "weight": weight})

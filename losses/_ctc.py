@@ -6,10 +6,7 @@ import math
 from collections.abc import Sequence, Sized
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 
 from named_axis.axes import Names, Shape, as_names, minus, positions, require_within, view
 from named_axis.checks import (
@@ -22,96 +19,22 @@ from named_axis.checks import (
 )
 from named_axis.core import Operand, apply, extent_of, operand_shape, shape_of
 from named_axis.errors import AxisError
-from named_axis.kernels.masks import as_index
-from named_axis.kernels.precision import widen
+from named_axis.kernels.losses import ctc as kernels
 from named_axis.registry import register
 from named_axis.tensor import Tensor
 
-from ._reduction import Reduction, arranged, checked_mask, kept, reduced
+from ._reduction import Reduction, arranged, checked_mask, kept
 
 _OP = "ctc_loss"
 Lengths = Operand | Sequence[int]
 
 
-def _gap(a: Array, b: Array) -> Array:
-    return jnp.where(a == b, 0, a - b)  # Both may be -inf.
-
-
-@jax.custom_jvp
-def _log_add(a: Array, b: Array) -> Array:
-    return jnp.maximum(a, b) + jnp.log(1 + jnp.exp(-jnp.abs(_gap(a, b))))
-
-
-@_log_add.defjvp
-def _log_add_jvp(
-    primals: tuple[Array, Array], tangents: tuple[Array, Array]
-) -> tuple[Array, Array]:
-    # One saved number a state, and only products in the backward scan.
-    share = lax.logistic(_gap(*primals))
-    return _log_add(*primals), tangents[1] + share * (tangents[0] - tangents[1])
-
-
-def _likelihood(at_blank: Array, at_labels: Array, labels: Array, lengths: Array) -> Array:
-    """The forward recursion. Emissions are ``(time, 1, row)`` and ``(time, label, row)``.
-
-    State ``j`` of ``blanks`` has emitted ``j`` labels and then a blank; state ``j`` of ``emitted``
-    has just emitted label ``j``. Kept apart, each has only two ways in.
-    """
-    may_skip_blank = labels != jnp.roll(labels, 1, 0)
-    never = jnp.full((1, labels.shape[1]), -jnp.inf, at_blank.dtype)
-
-    def step(states: tuple[Array, Array], frame: tuple[Array, Array]) -> tuple[Any, None]:
-        blanks, emitted = states
-        done = _log_add(blanks, jnp.concatenate([never, emitted]))
-        ready = jnp.where(may_skip_blank, done[:-1], blanks[:-1])
-        return (done + frame[0], _log_add(emitted, ready) + frame[1]), None
-
-    unreached = jnp.broadcast_to(never, labels.shape)
-    start = jnp.concatenate([jnp.zeros_like(never), unreached]), unreached
-    (blanks, emitted), _ = lax.scan(step, start, (at_blank, at_labels))
-    done = _log_add(blanks, jnp.concatenate([never, emitted]))
-    return jnp.take_along_axis(done, lengths[None], 0, mode="clip")[0]
-
-
-def _ctc(
-    log_probs: Array,
-    labels: Array,
-    frames: Array,
-    lengths: Array,
-    keep: Array | None,
-    blank: Array,
-    *,
-    zero_infinity: bool,
-    reduction: str,
-) -> Array:
-    """``log_probs`` is ``(*rows, class, time)``, and ``labels`` is ``(*rows, label)``."""
-    dtype, (log_probs,) = widen(log_probs)
-    *shape, classes, time = log_probs.shape
-    rows, most = math.prod(shape), labels.shape[-1]
-    keep_all = jnp.broadcast_to(True if keep is None else keep, shape).ravel()
-    frames, lengths = (
-        jnp.where(keep_all, jnp.broadcast_to(as_index(each), shape).ravel(), 0)
-        for each in (frames, lengths)
-    )
-    labels = jnp.broadcast_to(as_index(labels), (*shape, most)).reshape(rows, most)
-    listed = jnp.arange(most)[None] < lengths[:, None]
-    valid = (~listed | ((labels >= 0) & (labels < classes) & (labels != blank))).all(1)
-    valid &= (frames >= 0) & (frames <= time) & (lengths >= 0) & (lengths <= most)
-    labels = jnp.where(listed, labels, blank)
-
-    log_probs = log_probs.reshape(rows, classes, time)
-    gathered = jax.vmap(lambda row, ids: row.at[ids].get(mode="clip"))(log_probs, labels)
-    at_blank = lax.dynamic_slice_in_dim(log_probs, blank, 1, 1)
-    # After its last frame a row emits blanks with certainty, which changes nothing.
-    real = jnp.arange(time)[:, None, None] < frames[None, None]
-    at_blank, at_labels = jnp.where(real, at_blank.T, 0), jnp.where(real, gathered.T, -jnp.inf)
-
-    losses = -_likelihood(at_blank, at_labels, labels.T, lengths)
-    losses = jnp.where(losses == jnp.inf, 0 if zero_infinity else jnp.inf, losses)
-    losses *= jnp.where(valid, 1, jnp.nan)
-    if reduction == "mean":
-        losses /= jnp.maximum(lengths, 1)
-    return reduced(losses.reshape(shape), None, keep, reduction).astype(dtype)
+def _require_lists(targets: object, target_lengths: Lengths | None) -> None:
+    """Check what targets that are not a Tensor come as, and come with."""
+    if target_lengths is not None:
+        raise TypeError(f"{_OP} takes the lengths of lists from the lists: drop target_lengths.")
+    if hasattr(targets, "shape"):
+        raise AxisError(f"{_OP} got targets with no names. Use Tensor(targets, names).")
 
 
 def _from_lists(targets: Sequence[Any], rows: Shape, label_axis: str) -> tuple[Tensor, Tensor]:
@@ -136,9 +59,28 @@ def _from_lists(targets: Sequence[Any], rows: Shape, label_axis: str) -> tuple[T
     return labels, Tensor(np.reshape(lengths, extents), rows, int)
 
 
-def _as_lengths(name: str, lengths: Any, most: int, rows: Shape, mask: Any) -> Any:
+def _label_axis(targets: Tensor, label_axis: str | None, rows: Shape) -> str:
+    """The axis that lists the labels, after checking that the others are axes of the rows."""
+    if label_axis is None:
+        candidates = minus(targets.shape, rows)
+        if len(candidates) != 1:
+            raise AxisError(
+                f"{_OP} needs targets with one axis besides those of the rows {rows}, "
+                f"but got {targets.shape}."
+            )
+        (label_axis,) = candidates
+    extent_of(_OP, targets, label_axis)
+    as_names(_OP, (*rows, label_axis))
+    require_within(_OP, "targets", targets.shape.without(label_axis), rows)
+    return label_axis
+
+
+def _as_lengths(
+    name: str, lengths: Any, longest: int, rows: Shape, mask: Operand | None
+) -> Operand:
+    """Lengths as a checked operand. None means ``longest`` for every row."""
     if lengths is None:
-        return most
+        return longest
     if isinstance(lengths, list | tuple):
         if np.shape(lengths) != tuple(rows.values()):
             raise AxisError(
@@ -146,11 +88,13 @@ def _as_lengths(name: str, lengths: Any, most: int, rows: Shape, mask: Any) -> A
                 f"rows {rows}."
             )
         lengths = Tensor(lengths, rows)
-    require_within(_OP, name, operand_shape(_OP, lengths), rows)
-    require_integers(_OP, **{name: lengths})
-    if (values := kept(lengths, mask, 0)) is not None:
-        requirement(f"from 0 to {most}", lambda v: (v >= 0) & (v <= most))(_OP, **{name: values})
-    return lengths
+    operand: Operand = lengths
+    require_within(_OP, name, operand_shape(_OP, operand), rows)
+    require_integers(_OP, **{name: operand})
+    if (values := kept(operand, mask, filler=0)) is not None:
+        require_length = requirement(f"from 0 to {longest}", lambda v: (v >= 0) & (v <= longest))
+        require_length(_OP, **{name: values})
+    return operand
 
 
 def _require_labels(
@@ -186,51 +130,84 @@ def ctc_loss(
     reduction: Reduction = "mean",
     mask: Operand | None = None,
 ) -> Tensor:
-    """``-ln`` of the probability of all the paths that collapse to the target.
+    """The connectionist temporal classification loss, for labels that are not aligned to frames.
 
-    ``targets`` is an int Tensor, whose ``label_axis`` is by default the one that the rows lack, or
-    a list of labels for each row. The mean first divides each loss by its target's length. A
-    target that no path reaches gives infinity, or 0 with ``zero_infinity``, and no gradient.
+    It is ``-ln`` of the summed probability of all the paths that collapse to the target. A path has
+    one class for each frame, and collapses by merging repeats and then dropping blanks. So a target
+    needs a frame for each label, and one more between equal neighbours.
 
-    >>> log_probs = na.zeros({"time": 2, "batch": 2, "class": 3}).log_softmax("class")
-    >>> losses.ctc_loss(log_probs, "time", "class", [[2], [2, 2]], reduction="none")
-    Tensor(batch=2; float32) [1.0986,    inf]
+    Rows of different lengths are padded at the end, and two lengths say how much of each row is
+    real. Each is an int for all rows, an int Tensor with any axes of the rows, or a list with an
+    int for each row. What lies beyond a length may hold anything, and gets no gradient.
+
+    Args:
+        log_probs: Log-probabilities, with ``time_axis`` and ``class_axis``. Its other axes, if
+            any, are the rows.
+        time_axis: The axis of the frames.
+        class_axis: The axis of the classes, the blank among them.
+        targets: Int labels, none of them the blank: a Tensor with ``label_axis`` and any axes of
+            the rows; or, for one axis of rows, a list of labels for each; or, for none, one list.
+        blank: The class that stands for no label.
+        label_axis: The axis of ``targets`` that lists the labels. By default, the one that the
+            rows lack.
+        input_lengths: How many leading frames of each row count, from 0 to the extent of
+            ``time_axis``. By default, all.
+        target_lengths: How many leading labels of each row count, from 0 to the extent of
+            ``label_axis``. By default, all. Lists have their own lengths, so leave it out for them.
+        zero_infinity: Whether a target that no path reaches costs 0 instead of infinity. Its
+            gradient is zero either way.
+        reduction: ``"none"``, ``"mean"`` or ``"sum"``. The mean first divides each loss by the
+            length of its target, or by 1 if that is empty.
+        mask: True keeps a row. It may have any axes of the rows.
+
+    Returns:
+        A scalar, or with ``reduction="none"`` the axes of the rows.
+
+    Example:
+        >>> log_probs = na.zeros({"time": 3, "batch": 2, "class": 3}).log_softmax("class")
+        >>> padded = Tensor([[2, 0], [2, 2]], ("batch", "label"))
+        >>> lengths = {"input_lengths": [2, 3], "target_lengths": [1, 2]}
+        >>> losses.ctc_loss(log_probs, "time", "class", padded, **lengths, reduction="none")
+        Tensor(batch=2; float32) [1.0986, 3.2958]
+        >>> losses.ctc_loss(log_probs, "time", "class", [[2], [2, 2]], input_lengths=[2, 3])
+        Tensor(float32) 1.3733
     """
     shape = shape_of(_OP, log_probs)
     positions(_OP, shape, as_names(_OP, (time_axis, class_axis)))
-    rows, blank = shape.without(time_axis, class_axis), as_int(_OP, "blank", blank)
-    require_in_range(_OP, "blank", blank, shape[class_axis], repr(class_axis))
+    rows = shape.without(time_axis, class_axis)
+    classes = shape[class_axis]
+    blank = as_int(_OP, "blank", blank)
+    require_in_range(_OP, "blank", blank, classes, repr(class_axis))
     mask = checked_mask(_OP, mask, reduction, rows)
+
     if not isinstance(targets, Tensor):
-        if target_lengths is not None:
-            raise TypeError(
-                f"{_OP} takes the lengths of lists from the lists: drop target_lengths."
-            )
-        if hasattr(targets, "shape"):
-            raise AxisError(f"{_OP} got targets with no names. Use Tensor(targets, names).")
-        targets, target_lengths = _from_lists(targets, rows, label_axis := time_axis)
-    if label_axis is None:
-        if len(candidates := minus(targets.shape, rows)) != 1:
-            raise AxisError(
-                f"{_OP} needs targets with one axis besides those of the rows {rows}, "
-                f"but got {targets.shape}."
-            )
-        (label_axis,) = candidates
-    most, order = extent_of(_OP, targets, label_axis), tuple(rows)
-    as_names(_OP, (*order, label_axis))
-    require_within(_OP, "targets", targets.shape.without(label_axis), rows)
+        _require_lists(targets, target_lengths)
+        label_axis = time_axis  # A name that the rows cannot have.
+        targets, target_lengths = _from_lists(targets, rows, label_axis)
+    label_axis = _label_axis(targets, label_axis, rows)
     require_integers(_OP, targets=targets)
-    frames = _as_lengths("input_lengths", input_lengths, shape[time_axis], rows, mask)
-    lengths = _as_lengths("target_lengths", target_lengths, most, rows, mask)
-    _require_labels(targets, (*order, label_axis), lengths, mask, shape[class_axis], blank)
-    views = (
-        view(shape, (*order, class_axis, time_axis)),
-        view(targets.names, (*order, label_axis)),
-        *(view(operand_shape(_OP, each), order) for each in (frames, lengths, mask)),
+
+    longest = targets.extent(label_axis)
+    input_lengths = _as_lengths("input_lengths", input_lengths, shape[time_axis], rows, mask)
+    target_lengths = _as_lengths("target_lengths", target_lengths, longest, rows, mask)
+    _require_labels(targets, (*rows, label_axis), target_lengths, mask, classes, blank)
+
+    return apply(
+        kernels.ctc,
+        tuple(rows) if reduction == "none" else (),
+        log_probs,
+        targets,
+        input_lengths,
+        target_lengths,
+        mask,
+        blank,
+        views=(
+            view(shape, (*rows, class_axis, time_axis)),
+            view(targets.names, (*rows, label_axis)),
+            view(operand_shape(_OP, input_lengths), rows),
+            view(operand_shape(_OP, target_lengths), rows),
+            view(operand_shape(_OP, mask), rows),
+        ),
+        zero_infinity=as_flag(_OP, "zero_infinity", zero_infinity),
+        reduction=reduction,
     )
-    operands = log_probs, targets, frames, lengths, mask, blank
-    options = {
-        "zero_infinity": as_flag(_OP, "zero_infinity", zero_infinity),
-        "reduction": reduction,
-    }
-    return apply(_ctc, order if reduction == "none" else (), *operands, views=views, **options)

@@ -3,51 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
-
-import jax.numpy as jnp
-from jax import Array, lax
 
 from named_axis.axes import require_within
-from named_axis.checks import (
-    as_flag,
-    require_binary,
-    require_finite,
-    require_integers,
-    requirement,
-)
+from named_axis.checks import as_flag, require_binary, require_finite, require_integers, requirement
 from named_axis.core import Operand, extent_of, operand_shape, shape_of
-from named_axis.kernels import distances
-from named_axis.kernels.activations import relu
-from named_axis.kernels.arithmetic import extremum
-from named_axis.kernels.masks import as_index, coordinates
-from named_axis.kernels.reductions import AxisNumbers
+from named_axis.kernels.losses import margins as kernels
+from named_axis.kernels.losses.reduction import Formula
 from named_axis.ops.distances import distance_order
 from named_axis.ops.masks import where
-from named_axis.ops.structure import broadcast_tensors
 from named_axis.registry import register
 from named_axis.tensor import Tensor
 
-from ._classes import class_count, pick, poison, require_labels
-from ._reduction import Loss, Reduction, by_sign, require_sign, weighted
+from ._classes import class_count, require_labels
+from ._reduction import Loss, Reduction, fill_masked, require_sign
 
-_COSINE_EPS = 1e-12  # PyTorch adds it to each squared length.
 _require_one = requirement("1", lambda v: v == 1)
 
 
-def _hinge(x: Array) -> Array:
-    return jnp.where(x < 0, 0, x)
-
-
-def _signed(loss: Loss, formula: Any, targets: Operand, margin: float) -> Tensor:
+def _with_signs(loss: Loss, formula: Formula, targets: Operand, margin: float) -> Tensor:
+    """Evaluate a loss whose targets are 1 or -1."""
     require_finite(loss.op, margin=margin)
     require_within(loss.op, "targets", operand_shape(loss.op, targets), loss.rows)
-    loss.check(require_sign, 1, targets=targets)
+    loss.check(require_sign, filler=1, targets=targets)
     return loss.evaluate(formula, {"targets": targets, "margin": margin})
-
-
-def _ranking(x: Array, rhs: Array, targets: Array, margin: Array) -> Array:
-    return _hinge(by_sign(targets, rhs - x, x - rhs) + margin)
 
 
 @register(namespace="losses")
@@ -60,18 +38,27 @@ def margin_ranking_loss(
     reduction: Reduction = "none",
     mask: Operand | None = None,
 ) -> Tensor:
-    """``max(0, margin - targets * (x - rhs))``: a target of 1 wants ``x`` above, and -1 below.
+    """The hinge loss on the order of two scores, ``max(0, margin - targets * (x - rhs))``.
 
-    >>> losses.margin_ranking_loss(Tensor([1.0, 3.0], "i"), Tensor([2.0, 2.0], "i"), 1).to_list()
-    [1.0, 0.0]
+    Args:
+        x: The first scores, with any axes.
+        rhs: The second scores, aligned with ``x``. They get a gradient too.
+        targets: 1 where ``x`` should be the higher, and -1 where ``rhs`` should: a number, or a
+            Tensor with any of their axes.
+        margin: The lead at which the loss reaches 0.
+        reduction: ``"none"``, ``"mean"`` or ``"sum"``.
+        mask: True keeps a loss. It may have any axes of the unreduced result.
+
+    Returns:
+        The axes of ``x`` and ``rhs``, or a scalar if reduced.
+
+    Example:
+        >>> x, rhs = Tensor([1.0, 3.0], "i"), Tensor([2.0, 2.0], "i")
+        >>> losses.margin_ranking_loss(x, rhs, 1).to_list()
+        [1.0, 0.0]
     """
-    return _signed(
-        Loss("margin_ranking_loss", (x, rhs), reduction, mask), _ranking, targets, margin
-    )
-
-
-def _embedding(x: Array, targets: Array, margin: Array) -> Array:
-    return by_sign(targets, x, _hinge(margin - x))
+    loss = Loss("margin_ranking_loss", {"x": x, "rhs": rhs}, reduction, mask)
+    return _with_signs(loss, kernels.ranking, targets, margin)
 
 
 @register(namespace="losses")
@@ -83,20 +70,26 @@ def hinge_embedding_loss(
     reduction: Reduction = "none",
     mask: Operand | None = None,
 ) -> Tensor:
-    """For a distance ``x``: itself where the target is 1, and ``max(0, margin - x)`` where -1."""
-    return _signed(Loss("hinge_embedding_loss", (x,), reduction, mask), _embedding, targets, margin)
+    """A loss on distances that pulls similar pairs together and pushes the others apart.
 
+    It is ``x`` where the target is 1, and ``max(0, margin - x)`` where it is -1.
 
-def _cosine(x: Array, rhs: Array, targets: Array, margin: Array, *, axes: AxisNumbers) -> Array:
-    def direction(y: Array) -> Array:
-        # Dividing by a large entry first keeps the squares finite. Given a constant, XLA would
-        # move the division after the squaring, so a barrier hides it.
-        scale = jnp.abs(lax.stop_gradient(y)).max(axes, keepdims=True, initial=1)
-        y = lax.optimization_barrier(y / scale)
-        return y / jnp.sqrt((y * y).sum(axes, keepdims=True) + _COSINE_EPS / scale**2)
+    Args:
+        x: Distances, with any axes.
+        targets: 1 for a similar pair, or -1. A number, or a Tensor with any axes of ``x``.
+        margin: The distance beyond which a dissimilar pair costs nothing.
+        reduction: ``"none"``, ``"mean"`` or ``"sum"``.
+        mask: True keeps a loss. It may have any axes of the unreduced result.
 
-    cosine = (direction(x) * direction(rhs)).sum(axes, keepdims=True)
-    return by_sign(targets, 1 - cosine, _hinge(cosine - margin)).squeeze(axes)
+    Returns:
+        The axes of ``x``, or a scalar if reduced.
+
+    Example:
+        >>> losses.hinge_embedding_loss(Tensor([0.25, 0.25], "i"), Tensor([1, -1], "i")).to_list()
+        [0.25, 0.75]
+    """
+    loss = Loss("hinge_embedding_loss", {"x": x}, reduction, mask)
+    return _with_signs(loss, kernels.hinge_embedding, targets, margin)
 
 
 @register(namespace="losses")
@@ -110,32 +103,29 @@ def cosine_embedding_loss(
     reduction: Reduction = "none",
     mask: Operand | None = None,
 ) -> Tensor:
-    """``1 - cosine`` where the target is 1, and ``max(0, cosine - margin)`` where it is -1."""
-    loss = Loss("cosine_embedding_loss", (x, rhs), reduction, mask, axis)
-    return _signed(loss, _cosine, targets, margin)
+    """A loss on the cosine of two vectors that aligns similar pairs and parts the others.
 
+    It is ``1 - cosine`` where the target is 1, and ``max(0, cosine - margin)`` where it is -1.
 
-def _from_distances(near: Array, far: Array, *rest: Array) -> Array:
-    *other, margin = rest
-    if other:
-        far = extremum(far, *other, largest=False, left_share=0.5)
-    return _hinge(margin + near - far)
+    Args:
+        x: Vectors along ``axis``, with any other axes.
+        rhs: Vectors along ``axis``, aligned with ``x``. They get a gradient too.
+        targets: 1 for a similar pair, or -1: a number, or a Tensor with any of the other axes.
+        axis: The axis of the vectors' components.
+        margin: The cosine below which a dissimilar pair costs nothing.
+        reduction: ``"none"``, ``"mean"`` or ``"sum"``.
+        mask: True keeps a loss. It may have any axes of the unreduced result.
 
+    Returns:
+        The axes of ``x`` and ``rhs`` without ``axis``, or a scalar if reduced.
 
-def _triplet(
-    x: Array,
-    positive: Array,
-    negative: Array,
-    margin: Array,
-    p: Array,
-    eps: Array,
-    *,
-    swap: bool,
-    **options: Any,
-) -> Array:
-    pairs = [(x, positive), (x, negative), (positive, negative)][: 2 + swap]
-    each = (distances.pairwise_distance(a, b, p, eps, **options) for a, b in pairs)
-    return _from_distances(*each, margin)
+    Example:
+        >>> x, rhs = Tensor([1.0, 0.0], "embed"), Tensor([3.0, 4.0], "embed")
+        >>> f"{losses.cosine_embedding_loss(x, rhs, 1, 'embed'):.4f}"
+        '0.4000'
+    """
+    loss = Loss("cosine_embedding_loss", {"x": x, "rhs": rhs}, reduction, mask, axis)
+    return _with_signs(loss, kernels.cosine_embedding, targets, margin)
 
 
 @register(namespace="losses")
@@ -152,15 +142,38 @@ def triplet_margin_loss(
     reduction: Reduction = "none",
     mask: Operand | None = None,
 ) -> Tensor:
-    """``max(0, margin + d(x, positive) - d(x, negative))``, where ``d`` is ``pairwise_distance``.
+    """The hinge loss that wants an anchor nearer to a positive example than to a negative one.
 
-    With ``swap``, the last distance is from ``positive`` if that is nearer to ``negative``.
+    It is ``max(0, margin + d(x, positive) - d(x, negative))``, where ``d(a, b)`` is
+    ``pairwise_distance``: the ``p``-norm of ``a - b + eps``. All three vectors get a gradient.
+
+    Args:
+        x: The anchors: vectors along ``axis``, with any other axes.
+        positive: Vectors along ``axis`` that should be near, aligned with ``x``.
+        negative: Vectors along ``axis`` that should be far, aligned with ``x``.
+        axis: The axis of the vectors' components.
+        margin: How much farther the negative must be for the loss to reach 0.
+        p: The order of the norm.
+        eps: Added to each difference, so that the norm is smooth at equal vectors.
+        swap: Whether ``d(positive, negative)`` replaces ``d(x, negative)`` where it is smaller.
+        reduction: ``"none"``, ``"mean"`` or ``"sum"``.
+        mask: True keeps a loss. It may have any axes of the unreduced result.
+
+    Returns:
+        The axes of the three without ``axis``, or a scalar if reduced.
+
+    Example:
+        >>> x, positive, negative = (Tensor(v, "embed") for v in ([0.0, 0], [3.0, 4], [0.0, 2]))
+        >>> f"{losses.triplet_margin_loss(x, positive, negative, 'embed'):.4f}"
+        '4.0000'
     """
     op = "triplet_margin_loss"
     require_finite(op, margin=margin, eps=eps)
-    options: Any = {"special": distance_order(op, p), "swap": as_flag(op, "swap", swap)}
-    loss = Loss(op, (x, positive, negative), reduction, mask, axis)
-    return loss.evaluate(_triplet, {"margin": margin, "p": float(p), "eps": eps}, **options)
+    special = distance_order(op, p)
+    swap = as_flag(op, "swap", swap)
+    loss = Loss(op, {"x": x, "positive": positive, "negative": negative}, reduction, mask, axis)
+    constants = {"margin": margin, "p": float(p), "eps": eps}
+    return loss.evaluate(kernels.triplet, constants, special=special, swap=swap)
 
 
 @register(namespace="losses")
@@ -176,40 +189,60 @@ def triplet_margin_with_distance_loss(
     reduction: Reduction = "none",
     mask: Operand | None = None,
 ) -> Tensor:
-    """``triplet_margin_loss`` with your own ``distance``, or else the Euclidean one along ``axis``.
+    """The triplet margin loss, with a distance function of your own.
 
-    >>> a, b, c = (Tensor([value], "d") for value in (0.0, 2.0, 1.0))
-    >>> gap = lambda u, v: abs(u - v).sum("d")
-    >>> losses.triplet_margin_with_distance_loss(a, b, c, distance=gap).item()
-    2.0
+    It is ``max(0, margin + distance(x, positive) - distance(x, negative))``.
+
+    Args:
+        x: The anchors, with any axes.
+        positive: What should be near, aligned with ``x``.
+        negative: What should be far, aligned with ``x``.
+        margin: How much farther the negative must be for the loss to reach 0.
+        swap: Whether ``distance(positive, negative)`` replaces ``distance(x, negative)`` where it
+            is smaller.
+        distance: A function from two Tensors to their distances. Give either this or ``axis``.
+        axis: The axis along which to take the Euclidean distance, as ``triplet_margin_loss`` does.
+        reduction: ``"none"``, ``"mean"`` or ``"sum"``.
+        mask: True keeps a loss. It may have any axes of the unreduced result.
+
+    Returns:
+        The axes of the distances, or a scalar if reduced.
+
+    Example:
+        >>> a, b, c = (Tensor([value], "d") for value in (0.0, 2.0, 1.0))
+        >>> manhattan = lambda u, v: abs(u - v).sum("d")
+        >>> losses.triplet_margin_with_distance_loss(a, b, c, distance=manhattan).item()
+        2.0
     """
     op = "triplet_margin_with_distance_loss"
     if distance is None and axis is not None:
-        options: Any = {"swap": swap, "reduction": reduction, "mask": mask}
-        return triplet_margin_loss(x, positive, negative, axis, margin, **options)
+        return triplet_margin_loss(
+            x, positive, negative, axis, margin, swap=swap, reduction=reduction, mask=mask
+        )
     if distance is None or axis is not None:
         raise TypeError(f"{op} needs either a distance function or an axis, and not both.")
     require_finite(op, margin=margin)
-    points = x, positive, negative
-    if (keep := Loss(op, points, reduction, mask).mask) is not None:
-        # Three distinct points, so that the distance is smooth at what is left out.
-        keep = Tensor(True).logical_and(keep)
-        x, positive, negative = (
-            where(keep, broadcast_tensors(point, keep)[0], i) for i, point in enumerate(points, 1)
-        )
-    pairs = [(x, positive), (x, negative), (positive, negative)][: 2 + as_flag(op, "swap", swap)]
-    loss = Loss(op, tuple(distance(a, b) for a, b in pairs), reduction, keep)
-    return loss.evaluate(_from_distances, {"margin": margin})
+    keep = Loss(op, {"x": x, "positive": positive, "negative": negative}, reduction, mask).mask
+    swap = as_flag(op, "swap", swap)
+
+    # Three distinct points, so that the distance is smooth at what is left out.
+    x = fill_masked(x, keep, 1)
+    positive = fill_masked(positive, keep, 2)
+    negative = fill_masked(negative, keep, 3)
+    distances = {"to_positive": distance(x, positive), "to_negative": distance(x, negative)}
+    if swap:
+        distances["swapped"] = distance(positive, negative)
+    loss = Loss(op, distances, reduction, keep)
+    return loss.evaluate(kernels.triplet_from_distances, {"margin": margin})
 
 
-def _multi_margin(
-    x: Array, margin: Array, weight: Array | None, labels: Array, *, axes: AxisNumbers, p: int
-) -> Array:
-    labels = as_index(labels).reshape(labels.shape or (1,) * x.ndim)
-    rivals = coordinates(x.shape, axes[0]) != labels
-    terms = relu(jnp.where(rivals, margin - pick(x, labels, axes) + x, 0)) ** p
-    losses = terms.mean(axes, keepdims=True) * poison(labels, x.shape[axes[0]])
-    return weighted(None if weight is None else pick(weight, labels, axes), losses).squeeze(axes)
+def _labels_of_one_hot(loss: Loss, targets: Tensor, axis: str) -> Tensor:
+    """The label of each row. A traced row that is not one-hot gets -1, and so a loss of NaN."""
+    loss.check(require_binary, targets=targets)
+    is_hot = targets.detach() == 1
+    hot_count = is_hot.sum(axis)
+    loss.check(_require_one, filler=1, **{"the sum of a one-hot target": hot_count})
+    return where(hot_count == 1, is_hot.argmax(axis), -1)
 
 
 @register(namespace="losses")
@@ -224,41 +257,56 @@ def multi_margin_loss(
     reduction: Reduction = "none",
     mask: Operand | None = None,
 ) -> Tensor:
-    """``weight[y] * max(0, margin - x[y] + x[i]) ** p``, summed over ``i != y``, over the classes.
+    """The multi-class hinge loss, which wants the label's score above every other by a margin.
 
-    ``targets`` are int labels ``y``, or one-hot. ``p`` is 1 or 2.
+    For a label ``y``, it is ``weight[y] * max(0, margin - x[y] + x[i]) ** p``, summed over the
+    classes ``i != y`` and divided by the number of classes.
 
-    >>> losses.multi_margin_loss(Tensor([2.0, 1.5], "class"), Tensor(0), "class").item()
-    0.25
+    Args:
+        x: Scores, with ``axis`` and any other axes.
+        targets: Int labels without ``axis``, or one-hot rows with it. Either may have any other
+            axes of ``x``.
+        axis: The class axis, with at least two classes.
+        p: The power of each hinge, 1 or 2.
+        margin: The lead at which a class costs nothing.
+        weight: A weight for each class, with ``axis`` and any other axes of ``x``.
+        reduction: ``"none"``, ``"mean"`` or ``"sum"``. The mean divides by the count.
+        mask: True keeps a loss. It may have any axes of the unreduced result.
+
+    Returns:
+        The axes of ``x`` without ``axis``, or a scalar if reduced.
+
+    Example:
+        >>> losses.multi_margin_loss(Tensor([2.0, 1.5], "class"), Tensor(0), "class").item()
+        0.25
     """
     op = "multi_margin_loss"
-    loss, classes = Loss(op, (x,), reduction, mask, axis), class_count(op, x, axis, at_least=2)
+    loss = Loss(op, {"x": x}, reduction, mask, axis)
+    classes = class_count(op, x, axis, at_least=2)
     if p not in (1, 2):
         raise ValueError(f"{op} needs p to be 1 or 2, but got {p}.")
     require_finite(op, margin=margin)
     if weight is not None:
         extent_of(op, weight, axis)
+
     require_within(op, "targets", shape_of(op, targets), loss.shape)
-    if axis in targets.names:
-        loss.check(require_binary, 0, targets=targets)
-        hot = targets.detach() == 1
-        loss.check(_require_one, 1, **{"the sum of a one-hot target": hot.sum(axis)})
-        targets = where(hot.sum(axis) == 1, hot.argmax(axis), -1)
-    require_labels(op, targets, axis, classes, None, loss.mask)
-    return loss.evaluate(_multi_margin, {"margin": margin, "weight": weight}, (targets,), p=int(p))
+    labels = _labels_of_one_hot(loss, targets, axis) if axis in targets.names else targets
+    require_labels(op, labels, axis, classes, None, loss.mask)
+    constants = {"margin": margin, "weight": weight}
+    return loss.evaluate(kernels.multi_margin, constants, indices={"labels": labels}, p=int(p))
 
 
-def _multi_label(x: Array, counts: Array, *, axes: AxisNumbers) -> Array:
-    """The sum over all pairs, from one sort.
-
-    A pair's hinge is the distance from the label's score less 1 up to the other class's score. So
-    each gap between sorted neighbours counts once for each label below it and other class above.
-    """
-    x, counts = (jnp.moveaxis(each, axes[0], -1) for each in jnp.broadcast_arrays(x, counts))
-    points, counts = lax.sort((jnp.where(counts > 0, x - 1, x), counts), num_keys=2)
-    below = jnp.cumsum(counts, -1)[..., :-1]
-    above = lax.cumsum((counts == 0).astype(x.dtype), x.ndim - 1, reverse=True)[..., 1:]
-    return weighted(below * above, jnp.diff(points)).sum(-1) / x.shape[-1]
+def _label_counts(loss: Loss, targets: Tensor, label_axis: str, axis: str, classes: int) -> Tensor:
+    """How often each class is listed before the first -1. A traced bad label counts as NaN."""
+    extent_of(loss.op, targets, label_axis)
+    require_within(loss.op, "targets", targets.shape.without(label_axis), loss.rows)
+    require_integers(loss.op, targets=targets)
+    listed = (targets == -1).cumsum(label_axis) == 0
+    labels = where(listed, targets, 0)
+    require_labels(loss.op, labels, axis, classes, None, loss.mask)
+    in_range = (labels >= 0) & (labels < classes)
+    counts = where(in_range, listed, float("nan"))
+    return counts.scatter_add(label_axis, where(in_range, labels, 0), axis, classes)
 
 
 @register(namespace="losses")
@@ -271,27 +319,34 @@ def multi_label_margin_loss(
     reduction: Reduction = "none",
     mask: Operand | None = None,
 ) -> Tensor:
-    """``max(0, 1 - x[j] + x[i])``, summed over labels ``j`` and non-labels ``i``, over the classes.
+    """The hinge loss that wants the score of each of a row's labels above those of the rest.
 
-    ``targets`` are multi-hot. With ``label_axis`` they are PyTorch's: ints along it, ended by -1.
+    It is ``max(0, 1 - x[j] + x[i])``, summed over the labels ``j`` and the other classes ``i``, and
+    divided by the number of classes.
 
-    >>> x = Tensor([2.0, 1.5, 0.0, 0.0], "class")
-    >>> losses.multi_label_margin_loss(x, Tensor([1, 0, 0, 0], "class"), "class").item()
-    0.125
+    Args:
+        x: Scores, with ``axis`` and any other axes.
+        targets: Multi-hot rows along ``axis``; or, as in PyTorch, int labels along ``label_axis``
+            that end at the first -1. Either may have any other axes of ``x``.
+        axis: The class axis, with at least two classes.
+        label_axis: The axis of ``targets`` that lists the labels, if they are not multi-hot.
+        reduction: ``"none"``, ``"mean"`` or ``"sum"``.
+        mask: True keeps a loss. It may have any axes of the unreduced result.
+
+    Returns:
+        The axes of ``x`` without ``axis``, or a scalar if reduced.
+
+    Example:
+        >>> x = Tensor([2.0, 1.5, 0.0, 0.0], "class")
+        >>> losses.multi_label_margin_loss(x, Tensor([1, 0, 0, 0], "class"), "class").item()
+        0.125
     """
     op = "multi_label_margin_loss"
-    loss, classes = Loss(op, (x,), reduction, mask, axis), class_count(op, x, axis, at_least=2)
+    loss = Loss(op, {"x": x}, reduction, mask, axis)
+    classes = class_count(op, x, axis, at_least=2)
     if label_axis is None:
         extent_of(op, targets, axis)
-        loss.check(require_binary, 0, targets=targets)
-        return loss.evaluate(_multi_label, {"targets": targets})
-    extent_of(op, targets, label_axis)
-    require_within(op, "targets", targets.shape.without(label_axis), loss.rows)
-    require_integers(op, targets=targets)
-    listed = (targets == -1).cumsum(label_axis) == 0
-    labels = where(listed, targets, 0)
-    require_labels(op, labels, axis, classes, None, loss.mask)
-    known = (labels >= 0) & (labels < classes)
-    weights = where(known, listed, jnp.nan)
-    counts = weights.scatter_add(label_axis, where(known, labels, 0), axis, classes)
-    return loss.evaluate(_multi_label, {"targets": counts})
+        loss.check(require_binary, targets=targets)
+    else:
+        targets = _label_counts(loss, targets, label_axis, axis, classes)
+    return loss.evaluate(kernels.multi_label_margin, {"targets": targets})

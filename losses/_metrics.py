@@ -7,47 +7,84 @@ from dataclasses import dataclass
 import jax
 
 from named_axis.axes import require_within
-from named_axis.checks import as_int, require_probability
+from named_axis.checks import require_probability
 from named_axis.core import Operand, shape_of
 from named_axis.registry import register
 from named_axis.tensor import Tensor
 
-from ._classes import IGNORED, class_count, require_labels
-from ._reduction import Loss
+from ._classes import IGNORED, as_ignore_index, class_count, require_labels
+from ._reduction import Loss, mask_tensor
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Accuracy:
-    """How many rows were right, out of how many. Add them with ``+`` or ``sum``; it is a pytree."""
+    """How many rows were right, out of how many.
+
+    Args:
+        correct: The number of rows that were right, an int Tensor with no axes.
+        total: The number of rows that were counted, likewise.
+
+    Returns:
+        A pytree of the two counts. Add those of several batches with ``+`` or ``sum``.
+
+    Example:
+        >>> batches = losses.Accuracy(Tensor(1), Tensor(3)), losses.Accuracy(Tensor(1), Tensor(1))
+        >>> float(sum(batches).accuracy)
+        0.5
+    """
 
     correct: Tensor
+    """The number of rows that were right."""
     total: Tensor
+    """The number of rows that were counted."""
 
     @property
     def accuracy(self) -> Tensor:
-        """``correct / total``, which is NaN if there were no rows."""
+        """The share of the rows that were right, ``correct / total``.
+
+        Returns:
+            A float Tensor with no axes, which is NaN if there were no rows.
+
+        Example:
+            >>> float(losses.Accuracy(Tensor(3), Tensor(4)).accuracy)
+            0.75
+        """
         return self.correct / self.total
 
     def __add__(self, other: Accuracy) -> Accuracy:
+        """The counts of two batches together.
+
+        Args:
+            other: The counts of the other batch.
+
+        Returns:
+            The sum of each count.
+
+        Example:
+            >>> counts = losses.Accuracy(Tensor(3), Tensor(4))
+            >>> int((counts + counts).total)
+            8
+        """
         if not isinstance(other, Accuracy):
             return NotImplemented
         return Accuracy(self.correct + other.correct, self.total + other.total)
 
     def __radd__(self, start: int) -> Accuracy:
+        """``0 + counts``, with which ``sum`` starts."""
         return self if start == 0 else NotImplemented
 
 
 def _count(
     op: str, x: Tensor, targets: Tensor, mask: Operand | None, axis: str, ignore_index: int | None
 ) -> Accuracy:
-    loss, classes = Loss(op, (x,), "sum", mask, axis), class_count(op, x, axis)
+    loss = Loss(op, {"x": x}, "sum", mask, axis)
+    classes = class_count(op, x, axis)
     require_within(op, "targets", shape_of(op, targets), loss.shape)
-    keep = Tensor(True).broadcast_to(loss.rows) & (True if loss.mask is None else loss.mask)
-    if ignore_index is not None:
-        ignore_index = as_int(op, "ignore_index", ignore_index)
+    ignore_index = as_ignore_index(op, ignore_index)
+    keep = mask_tensor(loss.mask).broadcast_to(loss.rows)
     if axis in targets.names:
-        loss.check(require_probability, 0, targets=targets)
+        loss.check(require_probability, targets=targets)
         targets = targets.argmax(axis, skip_nonfinite=False)
     else:
         require_labels(op, targets, axis, classes, ignore_index, loss.mask)
@@ -61,12 +98,25 @@ def _count(
 def categorical_accuracy(
     x: Tensor, targets: Tensor, axis: str, *, ignore_index: int | None = IGNORED
 ) -> Accuracy:
-    """Count the rows whose first largest score is at the target. A row with a NaN is wrong.
+    """Count the rows whose first largest score is at the target.
 
-    >>> x = Tensor([[2.0, 1.0], [0.0, 3.0]], ("batch", "class"))
-    >>> counts = losses.categorical_accuracy(x, Tensor([0, 0], "batch"), "class")
-    >>> int(counts.correct), int(counts.total), float((counts + counts).accuracy)
-    (1, 2, 0.5)
+    A row is right if ``argmax(x) == label`` and it holds no NaN.
+
+    Args:
+        x: Scores, with ``axis`` and any other axes.
+        targets: Int labels without ``axis``, or probabilities with it, whose first largest is the
+            label. Either may have any other axes of ``x``.
+        axis: The class axis.
+        ignore_index: An int label whose rows are not counted, or None.
+
+    Returns:
+        An ``Accuracy``, counted over all the other axes of ``x``.
+
+    Example:
+        >>> x = Tensor([[2.0, 1.0], [0.0, 3.0]], ("batch", "class"))
+        >>> counts = losses.categorical_accuracy(x, Tensor([0, 0], "batch"), "class")
+        >>> int(counts.correct), int(counts.total), float(counts.accuracy)
+        (1, 2, 0.5)
     """
     return _count("categorical_accuracy", x, targets, None, axis, ignore_index)
 
@@ -75,5 +125,25 @@ def categorical_accuracy(
 def masked_categorical_accuracy(
     x: Tensor, targets: Tensor, mask: Operand, axis: str, *, ignore_index: int | None = IGNORED
 ) -> Accuracy:
-    """``categorical_accuracy`` over the rows that ``mask`` keeps."""
+    """Count the rows whose first largest score is at the target, among those that a mask keeps.
+
+    A row is right if ``argmax(x) == label`` and it holds no NaN.
+
+    Args:
+        x: Scores, with ``axis`` and any other axes.
+        targets: Int labels without ``axis``, or probabilities with it, whose first largest is the
+            label. Either may have any other axes of ``x``.
+        mask: True keeps a row. It may have any axes of ``x`` but ``axis``.
+        axis: The class axis.
+        ignore_index: An int label whose rows are not counted, or None.
+
+    Returns:
+        An ``Accuracy``, counted over all the other axes of ``x``.
+
+    Example:
+        >>> x = Tensor([[2.0, 1.0], [0.0, 3.0]], ("batch", "class"))
+        >>> labels, keep = Tensor([0, 0], "batch"), Tensor([True, False], "batch")
+        >>> float(losses.masked_categorical_accuracy(x, labels, keep, "class").accuracy)
+        1.0
+    """
     return _count("masked_categorical_accuracy", x, targets, mask, axis, ignore_index)

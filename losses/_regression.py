@@ -2,11 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
-import jax.numpy as jnp
-from jax import Array
-
 from named_axis.checks import (
     as_flag,
     require_non_negative,
@@ -14,20 +9,11 @@ from named_axis.checks import (
     require_positive,
 )
 from named_axis.core import Operand
-from named_axis.kernels.arithmetic import absolute, div
-from named_axis.kernels.distances import floor_value
+from named_axis.kernels.losses import regression as kernels
 from named_axis.registry import register
 from named_axis.tensor import Tensor
 
-from ._reduction import Loss, Reduction, weighted
-
-
-def _power_error(
-    x: Array, rhs: Array, weight: Array | None, *, squared: bool
-) -> Array | tuple[Array, Array]:
-    difference = x - rhs if weight is None else jnp.where(weight == 0, 0, x - rhs)
-    errors = jnp.square(difference) if squared else absolute(difference)
-    return errors if weight is None else (weight * errors, weight)
+from ._reduction import Loss, Reduction
 
 
 @register(namespace="losses")
@@ -39,13 +25,24 @@ def squared_error(
     reduction: Reduction = "none",
     mask: Operand | None = None,
 ) -> Tensor:
-    """``weight * (x - rhs) ** 2``. Both sides get a gradient; the mean divides by the weights.
+    """The squared error, ``weight * (x - rhs) ** 2``.
 
-    >>> losses.squared_error(Tensor([1.0, 4.0], "i"), Tensor([2.0, 2.0], "i")).to_list()
-    [1.0, 4.0]
+    Args:
+        x: The predictions, with any axes.
+        rhs: A number, or a Tensor aligned with ``x``. It gets a gradient too.
+        weight: A number, or a Tensor with any axes of ``x`` and ``rhs``.
+        reduction: ``"none"``, ``"mean"`` or ``"sum"``. The mean divides by the sum of the weights.
+        mask: True keeps a loss. It may have any axes of the unreduced result.
+
+    Returns:
+        The axes of ``x`` and ``rhs``, or a scalar if reduced.
+
+    Example:
+        >>> losses.squared_error(Tensor([1.0, 4.0], "i"), Tensor([2.0, 2.0], "i")).to_list()
+        [1.0, 4.0]
     """
-    loss = Loss("squared_error", (x, rhs), reduction, mask)
-    return loss.evaluate(_power_error, {"weight": weight}, squared=True)
+    loss = Loss("squared_error", {"x": x, "rhs": rhs}, reduction, mask)
+    return loss.evaluate(kernels.power_error, {"weight": weight}, squared=True)
 
 
 @register(namespace="losses")
@@ -57,20 +54,25 @@ def absolute_error(
     reduction: Reduction = "none",
     mask: Operand | None = None,
 ) -> Tensor:
-    """``weight * abs(x - rhs)``, with no gradient at equality; otherwise as ``squared_error``."""
-    loss = Loss("absolute_error", (x, rhs), reduction, mask, complex_ok=True)
-    return loss.evaluate(_power_error, {"weight": weight}, squared=False)
+    """The absolute error, ``weight * abs(x - rhs)``.
 
+    Args:
+        x: The predictions, real or complex, with any axes.
+        rhs: A number, or a Tensor aligned with ``x``. It gets a gradient too.
+        weight: A number, or a Tensor with any axes of ``x`` and ``rhs``.
+        reduction: ``"none"``, ``"mean"`` or ``"sum"``. The mean divides by the sum of the weights.
+        mask: True keeps a loss. It may have any axes of the unreduced result.
 
-def _smooth_l1(x: Array, rhs: Array, beta: Array) -> Array:
-    size = absolute(x - rhs)
-    near = size < beta
-    inner = 0.5 * jnp.square(jnp.where(near, x - rhs, 0)) / jnp.where(beta == 0, 1, beta)
-    return jnp.where(near, inner, size - 0.5 * beta)
+    Returns:
+        The axes of ``x`` and ``rhs``, or a scalar if reduced. The gradient is zero where
+        the two are equal.
 
-
-def _huber(x: Array, rhs: Array, delta: Array, weight: Array | None) -> Array:
-    return weighted(weight, delta * _smooth_l1(x, rhs, delta))
+    Example:
+        >>> losses.absolute_error(Tensor([1.0, 4.0], "i"), 2).to_list()
+        [1.0, 2.0]
+    """
+    loss = Loss("absolute_error", {"x": x, "rhs": rhs}, reduction, mask, complex_ok=True)
+    return loss.evaluate(kernels.power_error, {"weight": weight}, squared=False)
 
 
 @register(namespace="losses")
@@ -83,16 +85,30 @@ def huber_loss(
     reduction: Reduction = "none",
     mask: Operand | None = None,
 ) -> Tensor:
-    """``d**2 / 2`` for a difference below ``delta``, and ``delta * (abs(d) - delta / 2)`` beyond.
+    """An error that is quadratic below ``delta``, and linear beyond.
 
-    As in PyTorch, this mean divides by the count, even with a ``weight``.
+    With ``d = abs(x - rhs)``, it is ``d**2 / 2`` if ``d < delta``, and otherwise
+    ``delta * (d - delta / 2)``.
 
-    >>> losses.huber_loss(Tensor([0.5, 3.0], "i"), 0).to_list()
-    [0.125, 2.5]
+    Args:
+        x: The predictions, with any axes.
+        rhs: A number, or a Tensor aligned with ``x``. It gets a gradient too.
+        delta: Where the loss turns linear. It must be positive.
+        weight: A factor for each loss: a number, or a Tensor with any axes of ``x`` and ``rhs``.
+        reduction: ``"none"``, ``"mean"`` or ``"sum"``. As in PyTorch, this mean divides by the
+            count, even with a ``weight``.
+        mask: True keeps a loss. It may have any axes of the unreduced result.
+
+    Returns:
+        The axes of ``x`` and ``rhs``, or a scalar if reduced.
+
+    Example:
+        >>> losses.huber_loss(Tensor([0.5, 3.0], "i"), 0).to_list()
+        [0.125, 2.5]
     """
     require_positive("huber_loss", delta=delta)
-    loss = Loss("huber_loss", (x, rhs), reduction, mask)
-    return loss.evaluate(_huber, {"delta": delta, "weight": weight})
+    loss = Loss("huber_loss", {"x": x, "rhs": rhs}, reduction, mask)
+    return loss.evaluate(kernels.huber, {"delta": delta, "weight": weight})
 
 
 @register(namespace="losses")
@@ -104,18 +120,28 @@ def smooth_l1_loss(
     reduction: Reduction = "none",
     mask: Operand | None = None,
 ) -> Tensor:
-    """``huber_loss(delta=beta) / beta``. At ``beta=0`` it is ``absolute_error``."""
+    """The absolute error, with its corner rounded within ``beta`` of zero.
+
+    With ``d = abs(x - rhs)``, it is ``d**2 / (2 * beta)`` if ``d < beta``, and otherwise
+    ``d - beta / 2``. That is ``huber_loss(delta=beta) / beta``.
+
+    Args:
+        x: The predictions, with any axes.
+        rhs: A number, or a Tensor aligned with ``x``. It gets a gradient too.
+        beta: Where the loss turns linear, at least 0. At 0 the loss is ``absolute_error``.
+        reduction: ``"none"``, ``"mean"`` or ``"sum"``.
+        mask: True keeps a loss. It may have any axes of the unreduced result.
+
+    Returns:
+        The axes of ``x`` and ``rhs``, or a scalar if reduced.
+
+    Example:
+        >>> losses.smooth_l1_loss(Tensor([0.5, 3.0], "i"), 0, beta=2.0).to_list()
+        [0.0625, 2.0]
+    """
     require_non_negative("smooth_l1_loss", beta=beta)
-    return Loss("smooth_l1_loss", (x, rhs), reduction, mask).evaluate(_smooth_l1, {"beta": beta})
-
-
-def _poisson(x: Array, targets: Array, eps: Array, *, log_input: bool, full: bool) -> Array:
-    rate, log_rate = (jnp.exp(x), x) if log_input else (x, jnp.log(x + eps))
-    losses = rate - weighted(targets, jnp.where(x == jnp.inf, 0, log_rate))
-    if not full:
-        return losses
-    stirling = targets * jnp.log(targets) - targets + 0.5 * jnp.log(2 * math.pi * targets)
-    return losses + jnp.where(targets > 1, stirling, 0)
+    loss = Loss("smooth_l1_loss", {"x": x, "rhs": rhs}, reduction, mask)
+    return loss.evaluate(kernels.smooth_l1, {"beta": beta})
 
 
 @register(namespace="losses")
@@ -129,24 +155,35 @@ def poisson_nll_loss(
     reduction: Reduction = "none",
     mask: Operand | None = None,
 ) -> Tensor:
-    """``exp(x) - targets * x``; or with ``log_input=False``, ``x - targets * ln(x + eps)``.
+    """The negative log-likelihood of counts under a Poisson distribution.
 
-    ``full`` adds Stirling's approximation of ``ln(targets!)`` where a target exceeds 1.
+    It is ``exp(x) - targets * x``, or with ``log_input=False``, ``x - targets * ln(x + eps)``.
+
+    Args:
+        x: The logarithms of the predicted rates, with any axes.
+        targets: The observed counts. A number, or a Tensor with any axes of ``x``.
+        log_input: If False, ``x`` holds the rates themselves.
+        full: Whether to add Stirling's approximation of ``ln(targets!)`` where a target exceeds 1.
+        eps: A positive number that keeps the logarithm of a rate of 0 finite.
+        reduction: ``"none"``, ``"mean"`` or ``"sum"``.
+        mask: True keeps a loss. It may have any axes of the unreduced result.
+
+    Returns:
+        The axes of ``x``, or a scalar if reduced.
+
+    Example:
+        >>> losses.poisson_nll_loss(Tensor([0.0, 1.0], "i"), 2)
+        Tensor(i=2; float32) [1.    , 0.7183]
     """
     op = "poisson_nll_loss"
     require_positive(op, eps=eps)
-    return Loss(op, (x,), reduction, mask).evaluate(
-        _poisson,
+    loss = Loss(op, {"x": x}, reduction, mask)
+    return loss.evaluate(
+        kernels.poisson_nll,
         {"targets": targets, "eps": eps},
         log_input=as_flag(op, "log_input", log_input),
         full=as_flag(op, "full", full),
     )
-
-
-def _gaussian(x: Array, var: Array, targets: Array, eps: Array, *, full: bool) -> Array:
-    var = floor_value(var * jnp.where(var < 0, jnp.nan, 1), eps)
-    losses = 0.5 * (jnp.log(var) + div(jnp.square(x - targets), var))
-    return losses + 0.5 * math.log(2 * math.pi) if full else losses
 
 
 @register(namespace="losses")
@@ -160,14 +197,30 @@ def gaussian_nll_loss(
     reduction: Reduction = "none",
     mask: Operand | None = None,
 ) -> Tensor:
-    """``(ln(v) + (x - targets) ** 2 / v) / 2``, where ``v = max(var, eps)``.
+    """The negative log-likelihood of targets under a normal distribution.
 
-    ``var`` gets the gradient of ``v`` even below ``eps``. ``full`` adds ``ln(2 pi) / 2``.
+    It is ``(ln(v) + (x - targets) ** 2 / v) / 2``, where ``v = max(var, eps)``.
+
+    Args:
+        x: The predicted means, with any axes.
+        targets: The observations: a number, or a Tensor with any axes of ``x`` and ``var``.
+        var: The predicted variances, at least 0: a number, or a Tensor aligned with ``x``. It gets
+            the gradient with respect to ``v``, even below ``eps``.
+        eps: The least variance. It must be positive.
+        full: Whether to add the constant ``ln(2 * pi) / 2``.
+        reduction: ``"none"``, ``"mean"`` or ``"sum"``.
+        mask: True keeps a loss. It may have any axes of the unreduced result.
+
+    Returns:
+        The axes of ``x`` and ``var``, or a scalar if reduced.
+
+    Example:
+        >>> losses.gaussian_nll_loss(Tensor([0.5, 3.0], "i"), 1, var=1.0).to_list()
+        [0.125, 2.0]
     """
     op = "gaussian_nll_loss"
     require_positive(op, eps=eps)
-    loss = Loss(op, (x, var), reduction, mask)
-    loss.check(require_not_below_zero, 0, var=var)
-    return loss.evaluate(
-        _gaussian, {"targets": targets, "eps": eps}, full=as_flag(op, "full", full)
-    )
+    loss = Loss(op, {"x": x, "var": var}, reduction, mask)
+    loss.check(require_not_below_zero, var=var)
+    full = as_flag(op, "full", full)
+    return loss.evaluate(kernels.gaussian_nll, {"targets": targets, "eps": eps}, full=full)

@@ -2,86 +2,40 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
-import jax
-import jax.numpy as jnp
-from jax import Array
-
 from named_axis.axes import Shape, as_names, minus, positions, require_within, union, view
 from named_axis.checks import as_int, require_positive
-from named_axis.core import Operand, apply, operand_shape, shape_of
+from named_axis.core import Operand, apply, extent_of, operand_shape, shape_of
 from named_axis.errors import AxisError
-from named_axis.kernels.precision import result_dtype, working_dtype
+from named_axis.kernels.losses import vocabularies as kernels
 from named_axis.ops.masks import where
-from named_axis.ops.structure import broadcast_tensors
 from named_axis.registry import register
 from named_axis.tensor import Tensor
 
-from ._chunks import Head, surprises
 from ._classes import (
     IGNORED,
+    as_ignore_index,
+    as_smoothing,
     class_count,
-    class_options,
-    counted_labels,
     cross_entropy,
-    pick,
-    poison,
     require_labels,
-    smoothed,
 )
-from ._reduction import Loss, Reduction, as_constants, checked_mask, reduced, weighted
+from ._reduction import Loss, Reduction, checked_mask, fill_masked
 
 
-def _linear_loss(
-    x: Array,
-    weight: Array,
-    bias: Array | None,
-    labels: Array,
-    keep: Array | None,
-    class_weight: Array | None,
-    smoothing: Array | None,
-    ignore_index: Array | None,
-    *,
-    shape: tuple[int, ...],
-    order: tuple[int, ...],
-    reduction: str,
-) -> Array:
-    """The losses have ``shape``: first any further axes of the weight, then the rows."""
-    dtype = result_dtype(x, weight, *([] if bias is None else [bias]), inexact=True)
-    *heads, classes, width = weight.shape
-    class_weight, smoothing = as_constants(working_dtype(dtype), class_weight, smoothing)
-    labels, counted = counted_labels(jnp.broadcast_to(labels, shape), ignore_index)
-    counted = counted if keep is None else counted & keep
-    labels = jnp.where(counted, labels, 0)
-    x = jnp.where(counted[..., None], x.astype(working_dtype(dtype)), 0)
-    spread_weight = None
-    if smoothing is not None:
-        spread_weight = weighted(class_weight, jnp.full(classes, 1 / classes, x.dtype))
-    rows = (*heads, math.prod(shape[len(heads) :]))
-    bias = None if bias is None else jnp.broadcast_to(bias, (*heads, classes))
-    head = Head(x.reshape(*rows, width), weight, bias, labels.reshape(rows), spread_weight)
-    function = surprises.__call__
-    for _ in heads:
-        function = jax.vmap(function, (Head(0, 0, 0, 0, None),))  # type: ignore[arg-type]
-    losses, spread = jax.tree.map(lambda each: each.reshape(shape), function(head))
-    counts = (
-        None if class_weight is None else pick(class_weight, labels.ravel(), (0,)).reshape(shape)
-    )
-    losses = weighted(counts, losses * poison(labels, classes))
-    if smoothing is not None:
-        losses = smoothed(losses, spread, smoothing)
-    result = reduced(losses, counts, counted, reduction).astype(dtype)
-    return result.transpose(order) if reduction == "none" else result
-
-
-def _without_masked(x: Tensor, mask: Operand | None) -> Tensor:
-    if mask is None:
-        return x
-    x, keep = broadcast_tensors(x, Tensor(True).logical_and(mask))
-    return where(keep, x, 0)
+def _logits_shape(op: str, x: Tensor, weight: Tensor, input_axis: str, axis: str) -> Shape:
+    """The shape of ``x.contract(weight, input_axis)``, whose class axis comes from the weight."""
+    x_shape = shape_of(op, x)
+    weight_shape = shape_of(op, weight)
+    positions(op, x_shape, as_names(op, input_axis), weight_shape)
+    positions(op, weight_shape, as_names(op, (input_axis, axis)), x_shape)
+    if axis in x_shape:
+        raise AxisError(
+            f"{op} got the class axis {axis!r} on x, {x_shape}. Only the weight has it."
+        )
+    return union(op, x_shape, weight_shape).without(input_axis)
 
 
 @register(namespace="losses")
@@ -99,49 +53,86 @@ def linear_cross_entropy_with_logits(
     reduction: Reduction = "none",
     mask: Operand | None = None,
 ) -> Tensor:
-    """``cross_entropy(x.contract(weight, input_axis) + bias, targets, axis)``, in little memory.
+    """A linear layer and the cross-entropy of its logits, in little memory.
 
-    For int labels, neither pass holds the logits, which accumulate in float32 or wider. Targets
-    that are probabilities are as large as the logits already, and take the plain route.
+    It is ``cross_entropy(x.contract(weight, input_axis) + bias, targets, axis)``. For int labels,
+    neither pass holds the logits, which accumulate in float32 or wider. Targets that are
+    probabilities are as large as the logits already, and take the plain route.
 
-    >>> x, weight = na.ones({"token": 3, "embed": 4}), na.zeros({"vocab": 1000, "embed": 4})
-    >>> labels = Tensor([7, 999, -100], "token")
-    >>> losses.linear_cross_entropy_with_logits(x, weight, None, "embed", labels, "vocab")
-    Tensor(token=3; float32) [6.9078, 6.9078, 0.    ]
+    Args:
+        x: The inputs, with ``input_axis`` and any other axes but ``axis``.
+        weight: It has ``axis`` and ``input_axis``. Any further axes hold separate layers.
+        bias: A Tensor with any axes of ``weight`` but ``input_axis``, or None.
+        input_axis: The axis that the layer sums over.
+        targets: Int labels without ``axis``, or probabilities with it. Either may have any other
+            axes of the logits.
+        axis: The class axis.
+        class_weight: A weight for each class, with ``axis`` alone.
+        ignore_index: A label that counts for nothing, or None. With probabilities it names a
+            class, and each row is scaled by the probability outside that class.
+        label_smoothing: The share of each target, from 0 to 1, to spread evenly over all classes.
+        reduction: ``"none"``, ``"mean"`` or ``"sum"``. For labels, the mean divides by the sum of
+            their class weights.
+        mask: True keeps a loss. It may have any axes of the unreduced result.
+
+    Returns:
+        The axes of ``x`` and ``weight`` without ``input_axis`` and ``axis``, or a scalar if
+        reduced.
+
+    Example:
+        >>> x, weight = na.ones({"token": 3, "embed": 4}), na.zeros({"vocab": 1000, "embed": 4})
+        >>> labels = Tensor([7, 999, -100], "token")
+        >>> losses.linear_cross_entropy_with_logits(x, weight, None, "embed", labels, "vocab")
+        Tensor(token=3; float32) [6.9078, 6.9078, 0.    ]
     """
     op = "linear_cross_entropy_with_logits"
-    inputs, weights = shape_of(op, x), shape_of(op, weight)
-    positions(op, inputs, as_names(op, input_axis), weights)
-    positions(op, weights, as_names(op, (input_axis, axis)), inputs)
-    if axis in inputs:
-        raise AxisError(f"{op} got the class axis {axis!r} on x, {inputs}. Only the weight has it.")
-    logits = union(op, inputs, weights).without(input_axis)
-    rows, classes = logits.without(axis), class_count(op, weight, axis)
-    require_within(op, "a bias", operand_shape(op, bias), weights.without(input_axis))
-    require_within(op, "class_weight", operand_shape(op, class_weight), weights.pick(axis))
-    require_within(op, "targets", shape_of(op, targets), logits)
+    logits_shape = _logits_shape(op, x, weight, input_axis, axis)
+    rows = logits_shape.without(axis)
+    classes = class_count(op, weight, axis)
+
+    require_within(op, "a bias", operand_shape(op, bias), weight.shape.without(input_axis))
+    require_within(op, "class_weight", operand_shape(op, class_weight), weight.shape.pick(axis))
+    require_within(op, "targets", shape_of(op, targets), logits_shape)
     mask = checked_mask(op, mask, reduction, rows)
+
     if axis in targets.names:
-        scores = _without_masked(x, mask).contract(weight, input_axis)
-        options = class_weight, ignore_index, label_smoothing
-        scores = scores if bias is None else scores + bias
-        return cross_entropy(scores, targets, axis, *options, reduction=reduction, mask=mask)
-    ignore_index, smoothing = class_options(op, axis, class_weight, ignore_index, label_smoothing)
+        logits = fill_masked(x, mask, 0).contract(weight, input_axis)
+        return cross_entropy(
+            logits if bias is None else logits + bias,
+            targets,
+            axis,
+            class_weight,
+            ignore_index,
+            label_smoothing,
+            reduction=reduction,
+            mask=mask,
+        )
+
+    if class_weight is not None:
+        extent_of(op, class_weight, axis)
+    smoothing = as_smoothing(op, label_smoothing)
+    ignore_index = as_ignore_index(op, ignore_index)
     require_labels(op, targets, axis, classes, ignore_index, mask)
-    heads = minus(weights, (input_axis, axis))
+
+    heads = minus(weight.names, (input_axis, axis))
     order = (*heads, *minus(rows, heads))
-    layouts = (*order, input_axis), (*heads, axis, input_axis), (*heads, axis), order, order
-    operands = x, weight, bias, targets, mask
     return apply(
-        _linear_loss,
+        kernels.linear_cross_entropy,
         tuple(rows) if reduction == "none" else (),
-        *operands,
+        x,
+        weight,
+        bias,
+        targets,
+        mask,
         class_weight,
         smoothing,
         ignore_index,
-        views=tuple(
-            view(operand_shape(op, each), layout)
-            for each, layout in zip(operands, layouts, strict=True)
+        views=(
+            view(x.names, (*order, input_axis)),
+            view(weight.names, (*heads, axis, input_axis)),
+            view(operand_shape(op, bias), (*heads, axis)),
+            view(targets.names, order),
+            view(operand_shape(op, mask), order),
         ),
         shape=tuple(rows[name] for name in order),
         order=tuple(map(order.index, rows)),
@@ -181,8 +172,10 @@ def cluster_edges(op: str, cutoffs: Sequence[int], n_classes: int) -> list[int]:
     return edges
 
 
-def _negated(output: Array) -> Array:
-    return -output
+def _require_tail_pairs(op: str, tail_weights: Sequence[object], clusters: int) -> None:
+    all_pairs = all(isinstance(each, Sequence) and len(each) == 2 for each in tail_weights)
+    if not all_pairs or len(tail_weights) != clusters:
+        raise ValueError(f"{op} needs a pair of tail weights for each of {clusters} cutoffs.")
 
 
 @register(namespace="losses")
@@ -202,46 +195,77 @@ def adaptive_log_softmax_with_loss(
 ) -> tuple[Tensor, Tensor]:
     """Each row's log-probability of its label under an adaptive softmax, and the loss.
 
-    The head scores the classes below ``cutoffs[0]``, then one entry for each tail cluster. Cluster
-    ``c`` has weights ``(down, up)``, through a hidden axis of ``width // div_value ** (c + 1)``.
-    Shapes cannot depend on the labels, so every row passes through every cluster.
+    The head scores the classes below ``cutoffs[0]``, then one entry for each tail cluster. A label
+    in a cluster has ``ln p(label) = ln p_head(cluster) + ln p_cluster(label)``, and the loss is
+    ``-ln p(label)``. Shapes cannot depend on the labels, so every row passes through every cluster.
+
+    Args:
+        x: The inputs, with ``input_axis``. Its other axes are the rows.
+        input_axis: The axis of the features.
+        targets: Int labels below ``n_classes``: a Tensor with any axes of the rows, or a list.
+        head_weight: It has ``input_axis``, and an axis of extent ``cutoffs[0] + len(cutoffs)``.
+            That axis, like the new ones of the tails, may have any name but those of the rows.
+        head_bias: A Tensor with that second axis of ``head_weight``, or None.
+        tail_weights: A pair ``(down, up)`` for each cluster ``c``, counted from 0. ``down`` has
+            ``input_axis`` and a hidden axis of extent ``features // div_value ** (c + 1)``. ``up``
+            has that hidden axis, and one for the classes of the cluster.
+        cutoffs: The first class of each tail cluster, in rising order.
+        n_classes: The number of classes, where the last cluster ends.
+        div_value: The factor by which the hidden axis shrinks from each cluster to the next.
+        reduction: ``"none"``, ``"mean"`` or ``"sum"``. It applies to the loss alone.
+        mask: True keeps a row. It may have any axes of the rows.
+
+    Returns:
+        The log-probabilities, with the axes of the rows and 0 where masked, and the loss: a scalar,
+        or with ``reduction="none"`` the axes of the rows.
+
+    Example:
+        >>> x, labels = na.ones({"token": 2, "embed": 8}), Tensor([3, 700], "token")
+        >>> head = na.zeros({"head": 10 + 1, "embed": 8})
+        >>> tail = na.zeros({"hidden": 2, "embed": 8}), na.zeros({"rare": 990, "hidden": 2})
+        >>> losses.adaptive_log_softmax_with_loss(
+        ...     x, "embed", labels, head, None, [tail], cutoffs=[10], n_classes=1000
+        ... )
+        (Tensor(token=2; float32) [-2.3979, -9.2956], Tensor(float32) 5.8467)
     """
     op = "adaptive_log_softmax_with_loss"
-    edges, rows = cluster_edges(op, cutoffs, n_classes), Loss(op, (x,), reduction, mask, input_axis)
+    edges = cluster_edges(op, cutoffs, n_classes)
+    inputs = Loss(op, {"x": x}, reduction, mask, input_axis)
+    rows = inputs.rows
+    mask = inputs.mask
     require_positive(op, div_value=div_value)
-    pairs = all(isinstance(each, Sequence) and len(each) == 2 for each in tail_weights)
-    if not pairs or len(tail_weights) != len(cutoffs):
-        raise ValueError(f"{op} needs a pair of tail weights for each of {len(cutoffs)} cutoffs.")
-    labels = targets if isinstance(targets, Tensor) else Tensor(targets, tuple(rows.rows))
-    require_within(op, "targets", labels.shape, rows.rows)
-    require_labels(op, labels, "class", n_classes, None, rows.mask)
-    labels, x = labels.astype(int), _without_masked(x, rows.mask)
+    _require_tail_pairs(op, tail_weights, len(cutoffs))
 
-    def surprise(
-        x: Tensor,
-        weight: Tensor,
-        bias: Tensor | None,
-        axes: tuple[str, str],
-        labels: Tensor,
-        ignored: int | None,
-    ) -> Tensor:
-        return linear_cross_entropy_with_logits(
-            x, weight, bias, axes[0], labels, axes[1], ignore_index=ignored, mask=rows.mask
-        )
+    labels = targets if isinstance(targets, Tensor) else Tensor(targets, tuple(rows))
+    require_within(op, "targets", labels.shape, rows)
+    require_labels(op, labels, "class", n_classes, None, mask)
+    labels = labels.astype(int)
+    x = fill_masked(x, mask, 0)
 
-    head = _other_axis(
-        op, "head_weight", head_weight, input_axis, edges[0] + len(cutoffs), rows.rows
+    shortlist = edges[0]
+    head_axis = _other_axis(
+        op, "head_weight", head_weight, input_axis, shortlist + len(cutoffs), rows
     )
-    in_head, tails = labels, []
-    for i, ((start, end), (down, up)) in enumerate(zip(pairwise(edges), tail_weights, strict=True)):
-        width = int(x.extent(input_axis) // div_value ** (i + 1))
-        hidden = _other_axis(op, f"tail_weights[{i}][0]", down, input_axis, width, rows.rows)
-        tail = _other_axis(op, f"tail_weights[{i}][1]", up, hidden, end - start, rows.rows)
-        inside = (labels >= start) & (labels < end)
-        in_head = where(inside, edges[0] + i, in_head)
-        within = where(inside, labels - start, IGNORED)
-        tails.append(
-            surprise(x.contract(down, input_axis), up, None, (hidden, tail), within, IGNORED)
+    head_labels = labels
+    tail_losses = []
+    for cluster, (down, up) in enumerate(tail_weights):
+        start, end = edges[cluster : cluster + 2]
+        width = int(x.extent(input_axis) // div_value ** (cluster + 1))
+        hidden_axis = _other_axis(op, f"tail_weights[{cluster}][0]", down, input_axis, width, rows)
+        tail_axis = _other_axis(
+            op, f"tail_weights[{cluster}][1]", up, hidden_axis, end - start, rows
         )
-    output = -sum(tails, surprise(x, head_weight, head_bias, (input_axis, head), in_head, None))
-    return output, Loss(op, (output,), reduction, rows.mask).evaluate(_negated, {})
+        in_cluster = (labels >= start) & (labels < end)
+        head_labels = where(in_cluster, shortlist + cluster, head_labels)
+        tail_labels = where(in_cluster, labels - start, IGNORED)
+        hidden = x.contract(down, input_axis)
+        tail_loss = linear_cross_entropy_with_logits(
+            hidden, up, None, hidden_axis, tail_labels, tail_axis, mask=mask
+        )
+        tail_losses.append(tail_loss)
+    head_loss = linear_cross_entropy_with_logits(
+        x, head_weight, head_bias, input_axis, head_labels, head_axis, ignore_index=None, mask=mask
+    )
+    log_probs = -sum(tail_losses, head_loss)
+    loss = Loss(op, {"log_probs": log_probs}, reduction, mask)
+    return log_probs, loss.evaluate(kernels.negated, {})

@@ -20,7 +20,7 @@ from tests.parity import (
 @pytest.fixture(autouse=True)
 def _small_chunks(monkeypatch):
     """Chunks of 128 classes, so that 300 take three, the last overlapping."""
-    monkeypatch.setattr("named_axis.losses._chunks._CHUNK_ELEMENTS", 1)
+    monkeypatch.setattr("named_axis.kernels.losses.chunks._CHUNK_ELEMENTS", 1)
 
 
 def linear(classes, reduction, full=False, **options):

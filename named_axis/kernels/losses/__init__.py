@@ -1,0 +1,1 @@
+"""The positional code of the losses, one file a family."""

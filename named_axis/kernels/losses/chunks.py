@@ -1,0 +1,152 @@
+"""A linear layer and its softmax, a chunk of the vocabulary at a time.
+
+The backward pass computes each chunk's logits again, so neither pass holds them all.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from named_axis.kernels.losses.reduction import weighted
+from named_axis.kernels.lowering import known_above
+
+# 4 MiB of float32 logits. On the CPU, scratch memory above 32 MiB is mapped afresh on each call.
+_CHUNK_ELEMENTS = 2**20
+_NARROWEST_CHUNK = 128
+
+# For each row: the loss at its label, and with label smoothing the loss over all classes.
+Losses = tuple[Array, Array | None]
+
+
+class Head(NamedTuple):
+    """``x`` is ``(rows, width)``, ``weight`` is ``(classes, width)``, the rest are vectors."""
+
+    x: Array
+    weight: Array
+    bias: Array | None
+    labels: Array
+    smoothing_weight: Array | None
+    """With label smoothing, how much each class counts in the loss over all classes."""
+
+
+class _Chunk(NamedTuple):
+    start: Array
+    weight: Array
+    logits: Array
+    is_label: Array
+    is_new: Array
+    """The last chunk overlaps the one before, so that the weight needs no padding."""
+    smoothing_weight: Array | None
+
+
+class _Running(NamedTuple):
+    """What the forward pass knows of each row's logits, from the chunks so far."""
+
+    peak: Array
+    total: Array
+    """The sum of ``exp(logits - peak)``."""
+    at_label: Array
+    weighted_sum: Array
+    """The sum of ``smoothing_weight * logits``."""
+
+
+def _width(head: Head) -> int:
+    rows = head.x.shape[0]
+    classes = head.weight.shape[0]
+    wanted = _CHUNK_ELEMENTS // rows if known_above(rows, 0) else 0
+    return min(max(wanted, _NARROWEST_CHUNK), classes)
+
+
+def _starts(head: Head) -> Array:
+    return jnp.arange(0, head.weight.shape[0], _width(head))
+
+
+def _chunk(head: Head, nominal_start: Array) -> _Chunk:
+    width = _width(head)
+    start = jnp.minimum(nominal_start, head.weight.shape[0] - width)
+
+    def part(array: Array) -> Array:
+        piece = lax.dynamic_slice_in_dim(array, start, width, allow_negative_indices=False)
+        return piece.astype(head.x.dtype)
+
+    weight = part(head.weight)
+    classes = (start + jnp.arange(width))[None]
+    logits = head.x @ weight.T
+    return _Chunk(
+        start,
+        weight,
+        logits if head.bias is None else logits + part(head.bias)[None],
+        classes == head.labels[:, None],
+        classes >= nominal_start,
+        None if head.smoothing_weight is None else part(head.smoothing_weight)[None],
+    )
+
+
+def _forward(head: Head) -> tuple[Losses, tuple[Head, Array, Array]]:
+    def step(running: _Running, start: Array) -> tuple[_Running, None]:
+        chunk = _chunk(head, start)
+        logits = jnp.where(chunk.is_new, chunk.logits, -jnp.inf)
+        peak = jnp.maximum(running.peak, lax.stop_gradient(logits).max(1))
+        rescaled = running.total * jnp.exp(running.peak - peak)
+        total = rescaled + jnp.exp(logits - peak[:, None]).sum(1)
+        column = head.labels - chunk.start
+        has_label = (head.labels >= start) & (column < logits.shape[1])
+        at_column = jnp.take_along_axis(chunk.logits, column[:, None], 1, mode="clip")[:, 0]
+        weighted_sum = running.weighted_sum
+        if chunk.smoothing_weight is not None:
+            new_weight = jnp.where(chunk.is_new, chunk.smoothing_weight, 0)
+            weighted_sum += weighted(new_weight, chunk.logits).sum(1)
+        at_label = jnp.where(has_label, at_column, running.at_label)
+        return _Running(peak, total, at_label, weighted_sum), None
+
+    zeros = jnp.zeros(head.x.shape[0], head.x.dtype)
+    initial = _Running(zeros + np.finfo(zeros.dtype).min, zeros, zeros, zeros)
+    (peak, total, at_label, weighted_sum), _ = lax.scan(step, initial, _starts(head))
+    losses = jnp.log(total) + (peak - at_label)
+    over_classes = None
+    if head.smoothing_weight is not None:
+        over_classes = (jnp.log(total) + peak) * head.smoothing_weight.sum() - weighted_sum
+    return (losses, over_classes), (head, peak, total)
+
+
+def _backward(saved: tuple[Head, Array, Array], cotangents: Losses) -> tuple[Head]:
+    head, peak, total = saved
+    losses_grad, over_classes_grad = cotangents
+    logsumexp_grad = losses_grad
+    if over_classes_grad is not None and head.smoothing_weight is not None:
+        logsumexp_grad += over_classes_grad * head.smoothing_weight.sum()
+    scale = (logsumexp_grad / total)[:, None]
+
+    def step(grads: tuple[Array, ...], start: Array) -> tuple[tuple[Array, ...], None]:
+        x_grad, weight_grad, bias_grad = grads
+        chunk = _chunk(head, start)
+        logits_grad = scale * jnp.exp(chunk.logits - peak[:, None])
+        logits_grad -= jnp.where(chunk.is_label, losses_grad[:, None], 0)
+        if over_classes_grad is not None and chunk.smoothing_weight is not None:
+            logits_grad -= over_classes_grad[:, None] * chunk.smoothing_weight
+
+        def put(whole: Array, part: Array) -> Array:
+            return lax.dynamic_update_slice_in_dim(whole, part.astype(whole.dtype), chunk.start, 0)
+
+        x_grad += logits_grad @ jnp.where(chunk.is_new.T, chunk.weight, 0)
+        if head.bias is not None:
+            bias_grad = put(bias_grad, logits_grad.sum(0))
+        weight_grad = put(weight_grad, (head.x.T @ logits_grad).T)
+        return (x_grad, weight_grad, bias_grad), None
+
+    zeros = jax.tree.map(jnp.zeros_like, (head.x, head.weight, head.bias))
+    grads, _ = lax.scan(step, zeros, _starts(head))
+    return (Head._make([*grads, None, None]),)
+
+
+@jax.custom_vjp
+def negative_log_likelihood(head: Head) -> Losses:
+    """``-log_softmax`` of the logits at each label, and summed with ``smoothing_weight``."""
+    losses, _ = _forward(head)
+    return losses
+
+
+negative_log_likelihood.defvjp(_forward, _backward)

@@ -1,0 +1,118 @@
+"""Losses over one class axis."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from named_axis.kernels.derivatives import derivative
+from named_axis.kernels.losses.reduction import weighted
+from named_axis.kernels.masks import as_index, coordinates
+from named_axis.kernels.reductions import AxisNumbers
+from named_axis.kernels.softmax import log_softmax
+
+
+def pick(x: Array, labels: Array, axes: AxisNumbers) -> Array:
+    """The value at each label, keeping the axis: NaN if the label is out of range."""
+    (axis,) = axes
+    return jnp.take_along_axis(
+        x, labels, axis, mode="fill", fill_value=jnp.nan, wrap_negative_indices=False
+    )
+
+
+def _negative_log_likelihood_rule(
+    t: Array, y: Array, logits: Array, labels: Array, *, axes: AxisNumbers
+) -> Array:
+    # Comparing in place fuses with the softmax, where a gather's transpose would scatter.
+    probabilities = jnp.exp(log_softmax(logits, axes=axes))
+    slope = probabilities - (coordinates(logits.shape, axes[0]) == labels)
+    return (t * slope).sum(axes, keepdims=True)
+
+
+@derivative(_negative_log_likelihood_rule, None)
+def _negative_log_likelihood(logits: Array, labels: Array, *, axes: AxisNumbers) -> Array:
+    """``-log_softmax(logits)`` at the labels."""
+    peak = lax.stop_gradient(logits).max(axes, keepdims=True)
+    total = jnp.exp(logits - peak).sum(axes, keepdims=True)
+    return jnp.log(total) - (pick(logits, labels, axes) - peak)
+
+
+def with_rank(labels: Array, ndim: int) -> Array:
+    """Aligned labels with ``ndim`` axes: a single label arrives with none."""
+    return labels if labels.ndim else labels.reshape((1,) * ndim)
+
+
+def counted_labels(labels: Array, ignore_index: Array | None) -> tuple[Array, Array]:
+    """The labels, with 0 for those that are ignored, and which are not."""
+    labels = as_index(labels)
+    counted = jnp.ones(labels.shape, bool) if ignore_index is None else labels != ignore_index
+    return jnp.where(counted, labels, 0), counted
+
+
+def nan_if_out_of_range(labels: Array, classes: int) -> Array:
+    """1, or NaN for a label out of range. As a factor, it makes the gradient NaN too."""
+    return jnp.where((labels >= 0) & (labels < classes), 1, jnp.nan)
+
+
+def smoothed(losses: Array, over_classes: Array, smoothing: Array) -> Array:
+    """Blend the loss at the label with the mean loss over all classes."""
+    return weighted(1 - smoothing, losses) + weighted(smoothing, over_classes)
+
+
+def with_labels(
+    x: Array,
+    weight: Array | None,
+    label_smoothing: Array | None,
+    labels: Array,
+    ignore_index: Array | None,
+    *,
+    axes: AxisNumbers,
+    from_logits: bool,
+) -> tuple[Array, Array]:
+    """The cross-entropy with int labels, and the weight of each row in a mean."""
+    labels, counted = counted_labels(with_rank(labels, x.ndim), ignore_index)
+    x = jnp.where(counted, x, 0)
+    losses = (
+        _negative_log_likelihood(x, labels, axes=axes) if from_logits else -pick(x, labels, axes)
+    )
+    counts = None if weight is None else pick(weight, labels, axes)
+    losses = weighted(counts, losses * nan_if_out_of_range(labels, x.shape[axes[0]]))
+    if label_smoothing is not None:
+        over_classes = weighted(weight, -log_softmax(x, axes=axes)).mean(axes, keepdims=True)
+        losses = smoothed(losses, over_classes, label_smoothing)
+    counts = jnp.where(counted, 1 if counts is None else counts, 0)
+    return jnp.where(counted, losses, 0).squeeze(axes), counts.squeeze(axes)
+
+
+def with_probabilities(
+    x: Array,
+    weight: Array | None,
+    label_smoothing: Array | None,
+    targets: Array,
+    ignore_index: Array | None,
+    *,
+    axes: AxisNumbers,
+    from_logits: bool,
+) -> Array | tuple[Array, Array]:
+    """The cross-entropy with a distribution, and the rows' weights in a mean if they differ."""
+    counts = None
+    if ignore_index is not None:
+        ignored = coordinates(targets.shape, axes[0]) == ignore_index
+        counts = 1 - jnp.where(ignored, targets, 0).sum(axes, keepdims=True)
+        x = jnp.where(counts == 0, 0, x)
+    if label_smoothing is not None:
+        targets = targets * (1 - label_smoothing) + label_smoothing / x.shape[axes[0]]
+    if weight is not None:
+        targets = targets * weight
+    log_probs = log_softmax(x, axes=axes) if from_logits else x
+    losses = -weighted(targets, log_probs).sum(axes)
+    if counts is not None:
+        counts = counts.squeeze(axes)
+    losses = weighted(counts, losses)
+    if weight is not None and not from_logits:  # So that a one-hot target acts as its label does.
+        counts = weighted(counts, targets.sum(axes))
+    return losses if counts is None else (losses, counts)
+
+
+def kl_divergence(x: Array, targets: Array, *, log_target: bool) -> Array:
+    if log_target:
+        return weighted(jnp.exp(targets), targets - x)
+    return weighted(targets, jnp.log(targets) - x)

@@ -1,0 +1,80 @@
+"""Masking and reducing, written once for every loss."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from named_axis.kernels.precision import DType, cast_all, widen
+from named_axis.kernels.reductions import AxisNumbers
+
+# A formula takes aligned arrays and returns the losses, with any reduced axes removed. It may
+# return a pair instead: the losses, and how much each counts in the denominator of a mean.
+Formula = Callable[..., Array | tuple[Array, Array]]
+
+
+class Roles(NamedTuple):
+    """The parameters of a formula that are operands, grouped by how each is prepared."""
+
+    predictions: tuple[str, ...]
+    """They decide the dtype, and they alone get a gradient."""
+    constants: tuple[str, ...]
+    """Cast to the dtype of the predictions."""
+    indices: tuple[str, ...]
+    """Passed as they are."""
+
+
+def reduced(losses: Array, counts: Array | None, keep: Array | None, reduction: str) -> Array:
+    """Zero the losses that ``keep`` leaves out, and reduce."""
+    if keep is not None:
+        losses = jnp.where(keep, losses, 0)
+    if reduction == "none":
+        return losses
+    if reduction == "sum":
+        return losses.sum()
+    if counts is None and keep is None:
+        return losses.mean()
+    counted = jnp.where(True if keep is None else keep, 1 if counts is None else counts, 0)
+    return losses.sum() / jnp.broadcast_to(counted, losses.shape).sum(dtype=losses.dtype)
+
+
+def weighted(weight: Array | None, value: Array) -> Array:
+    """``weight * value``, where a weight of zero silences even an infinity."""
+    return value if weight is None else weight * jnp.where(weight == 0, 0, value)
+
+
+def by_sign(targets: Array, alike: Array, unlike: Array) -> Array:
+    """A traced target that is neither 1 nor -1 gives NaN."""
+    return jnp.where(targets == 1, alike, unlike) * jnp.where(jnp.abs(targets) == 1, 1, jnp.nan)
+
+
+def as_constants(dtype: DType, *arrays: Array | None) -> list[Array]:
+    """Targets and weights: in the dtype to compute in, and with no gradient."""
+    return lax.stop_gradient(cast_all(dtype, *arrays))
+
+
+def evaluate(
+    keep: Array | None,
+    *operands: Array | None,
+    formula: Formula,
+    roles: Roles,
+    axes: AxisNumbers,
+    reduction: str,
+    **static: Any,
+) -> Array:
+    """Call ``formula`` with the operands that ``roles`` names, then mask and reduce its losses."""
+    given = dict(zip(roles.predictions + roles.constants + roles.indices, operands, strict=True))
+    dtype, predictions = widen(*(given[name] for name in roles.predictions))
+    constants = as_constants(predictions[0].dtype, *(given[name] for name in roles.constants))
+    if keep is not None:
+        # Selecting the inputs too stops a NaN in what is left out from reaching any gradient.
+        predictions = [jnp.where(keep, each, 1) for each in predictions]
+        keep = keep.squeeze(axes) if keep.ndim else keep
+    given.update(zip(roles.predictions, predictions, strict=True))
+    given.update(zip(roles.constants, constants, strict=True))
+    if axes:
+        static["axes"] = axes
+    result = formula(**given, **static)
+    losses, counts = result if isinstance(result, tuple) else (result, None)
+    return reduced(losses, counts, keep, reduction).real.astype(jnp.finfo(dtype).dtype)

@@ -1,0 +1,64 @@
+"""Losses for large vocabularies."""
+
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from named_axis.kernels.losses import chunks
+from named_axis.kernels.losses.chunks import Head, Losses
+from named_axis.kernels.losses.classes import counted_labels, nan_if_out_of_range, pick, smoothed
+from named_axis.kernels.losses.reduction import as_constants, reduced, weighted
+from named_axis.kernels.precision import result_dtype, working_dtype
+
+
+def linear_cross_entropy(
+    x: Array,
+    weight: Array,
+    bias: Array | None,
+    labels: Array,
+    keep: Array | None,
+    class_weight: Array | None,
+    smoothing: Array | None,
+    ignore_index: Array | None,
+    *,
+    shape: tuple[int, ...],
+    order: tuple[int, ...],
+    reduction: str,
+) -> Array:
+    """The losses have ``shape``: first any further axes of the weight, then the rows."""
+    dtype = result_dtype(x, weight, bias, inexact=True)
+    *heads, classes, width = weight.shape
+    class_weight, smoothing = as_constants(working_dtype(dtype), class_weight, smoothing)
+    labels, counted = counted_labels(jnp.broadcast_to(labels, shape), ignore_index)
+    if keep is not None:
+        counted &= keep
+    labels = jnp.where(counted, labels, 0)
+    x = jnp.where(counted[..., None], x.astype(working_dtype(dtype)), 0)
+    smoothing_weight = None
+    if smoothing is not None:
+        smoothing_weight = weighted(class_weight, jnp.full(classes, 1 / classes, x.dtype))
+    if bias is not None:
+        bias = jnp.broadcast_to(bias, (*heads, classes))
+
+    rows = (*heads, math.prod(shape[len(heads) :]))
+    head = Head(x.reshape(*rows, width), weight, bias, labels.reshape(rows), smoothing_weight)
+    function: Callable[[Head], Losses] = chunks.negative_log_likelihood
+    for _ in heads:
+        function = jax.vmap(function, (Head(0, 0, 0, 0, None),))  # type: ignore[arg-type]
+    losses, over_classes = jax.tree.map(lambda each: each.reshape(shape), function(head))
+
+    counts = None
+    if class_weight is not None:
+        counts = pick(class_weight, labels.ravel(), (0,)).reshape(shape)
+    losses = weighted(counts, losses * nan_if_out_of_range(labels, classes))
+    if smoothing is not None:
+        losses = smoothed(losses, over_classes, smoothing)
+    result = reduced(losses, counts, counted, reduction).astype(dtype)
+    return result.transpose(order) if reduction == "none" else result
+
+
+def negated(log_probs: Array) -> Array:
+    return -log_probs
