@@ -1,4 +1,7 @@
-"""Activations, with PyTorch's convention at each kink and the limit at each infinity."""
+"""Activations, with PyTorch's convention at each kink and the limit at each infinity.
+
+A slope, bound or threshold may be a Tensor, and changing its value compiles nothing.
+"""
 
 from __future__ import annotations
 
@@ -24,8 +27,9 @@ from named_axis.registry import register
 def relu(x: Tensor) -> Tensor:
     """``max(x, 0)``, with a gradient of 0 at 0.
 
-    >>> Tensor([-1.0, 2.0], "i").relu().to_list()
-    [0.0, 2.0]
+    Example:
+        >>> Tensor([-1.0, 2.0], "i").relu().to_list()
+        [0.0, 2.0]
     """
     require_real("relu", x)
     return elementwise("relu", kernels.relu, x)
@@ -33,20 +37,45 @@ def relu(x: Tensor) -> Tensor:
 
 @register()
 def relu6(x: Tensor) -> Tensor:
-    """``hardtanh(0, 6)``."""
+    """``x`` limited to ``[0, 6]``, with a gradient of 0 at the bounds."""
     return elementwise("relu6", boundaries.hardtanh, x, 0, 6)
 
 
 @register()
 def leaky_relu(x: Tensor, negative_slope: Operand = 0.01) -> Tensor:
-    """``x`` above 0, else ``negative_slope * x``. The gradient at 0 is that slope."""
+    """``x`` above 0, else ``negative_slope * x``.
+
+    Args:
+        x: Any axes.
+        negative_slope: A non-negative number, or a Tensor aligned with ``x``. For a slope below 0,
+            use ``prelu``.
+
+    Returns:
+        The axes of the operand that has the most. The gradient at 0 is the slope.
+
+    Example:
+        >>> Tensor([-2.0, 3.0], "i").leaky_relu(0.5).to_list()
+        [-1.0, 3.0]
+    """
     require_non_negative("leaky_relu", negative_slope=negative_slope)
     return elementwise("leaky_relu", kernels.leaky_relu, x, negative_slope)
 
 
 @register()
 def prelu(x: Tensor, weight: Operand) -> Tensor:
-    """``leaky_relu`` with a learned slope of any sign, over any of the axes of ``x``."""
+    """``x`` above 0, else ``weight * x``, for a learned slope of any sign.
+
+    Args:
+        x: Any axes.
+        weight: A number, or a Tensor with any of the axes of ``x``.
+
+    Returns:
+        The axes of ``x``. The gradient at 0 is the slope.
+
+    Example:
+        >>> Tensor([-2.0, -2.0], "c").prelu(Tensor([0.5, -1.0], "c")).to_list()
+        [-1.0, 2.0]
+    """
     require_given("prelu", weight=weight)
     require_within("prelu", "weight", operand_shape("prelu", weight), shape_of("prelu", x))
     return elementwise("prelu", kernels.leaky_relu, x, weight)
@@ -78,7 +107,21 @@ def gelu_exact(x: Tensor) -> Tensor:
 
 @register()
 def softplus(x: Tensor, beta: Operand = 1.0, threshold: Operand = 20.0) -> Tensor:
-    """``ln(1 + exp(beta * x)) / beta``, or just ``x`` where ``beta * x > threshold``."""
+    """A smooth ``relu``: ``ln(1 + exp(beta * x)) / beta``.
+
+    Args:
+        x: Any axes.
+        beta: How sharp the bend is. A positive number, or a Tensor aligned with ``x``.
+        threshold: Where ``beta * x`` is above this, the result is just ``x``. A finite number, or a
+            Tensor aligned with ``x``.
+
+    Returns:
+        The axes of the operand that has the most.
+
+    Example:
+        >>> Tensor([0.0, 30.0], "i").softplus().to_list()
+        [0.693..., 30.0]
+    """
     require_positive("softplus", beta=beta)
     require_finite("softplus", threshold=threshold)
     return elementwise("softplus", kernels.softplus, x, beta, threshold)
@@ -86,14 +129,38 @@ def softplus(x: Tensor, beta: Operand = 1.0, threshold: Operand = 20.0) -> Tenso
 
 @register()
 def elu(x: Tensor, alpha: Operand = 1.0) -> Tensor:
-    """``x`` above 0, else ``alpha * (exp(x) - 1)``. The gradient at 0 is ``alpha``."""
+    """``x`` above 0, else ``alpha * (exp(x) - 1)``.
+
+    Args:
+        x: Any axes.
+        alpha: A non-zero number, or a Tensor aligned with ``x``.
+
+    Returns:
+        The axes of the operand that has the most. The gradient at 0 is ``alpha``.
+
+    Example:
+        >>> Tensor([-jnp.inf, 3.0], "i").elu(2.0).to_list()
+        [-2.0, 3.0]
+    """
     require_non_zero("elu", alpha=alpha)
     return elementwise("elu", kernels.elu, x, alpha)
 
 
 @register()
 def celu(x: Tensor, alpha: Operand = 1.0) -> Tensor:
-    """``x`` above 0, else ``alpha * (exp(x / alpha) - 1)``, which has no kink."""
+    """``x`` above 0, else ``alpha * (exp(x / alpha) - 1)``, which has no kink.
+
+    Args:
+        x: Any axes.
+        alpha: A non-zero number, or a Tensor aligned with ``x``.
+
+    Returns:
+        The axes of the operand that has the most.
+
+    Example:
+        >>> Tensor([-2.0, 3.0], "i").celu(2.0).to_list()
+        [-1.264..., 3.0]
+    """
     require_non_zero("celu", alpha=alpha)
     return elementwise("celu", kernels.celu, x, alpha)
 
@@ -118,7 +185,20 @@ def mish(x: Tensor) -> Tensor:
 
 @register()
 def hardtanh(x: Tensor, min_val: Operand = -1.0, max_val: Operand = 1.0) -> Tensor:
-    """The values of ``clamp``, but with a gradient of 0 at the bounds themselves."""
+    """``x`` limited to ``[min_val, max_val]``, with a gradient of 0 at the bounds.
+
+    Args:
+        x: Any axes.
+        min_val: A finite number, or a Tensor aligned with ``x``.
+        max_val: The same, and no less than ``min_val``.
+
+    Returns:
+        The axes of the operand that has the most.
+
+    Example:
+        >>> Tensor([-3.0, 0.5, 3.0], "i").hardtanh().to_list()
+        [-1.0, 0.5, 1.0]
+    """
     require_finite("hardtanh", min_val=min_val, max_val=max_val)
     require_ordered("hardtanh", min_val=min_val, max_val=max_val)
     require_fits("hardtanh", x, min_val, max_val)
@@ -139,10 +219,19 @@ def hardswish(x: Tensor) -> Tensor:
 
 @register()
 def hardshrink(x: Tensor, lambd: Operand = 0.5) -> Tensor:
-    """0 where ``abs(x) <= lambd``, in value and in gradient, and ``x`` elsewhere.
+    """Zero the values in ``[-lambd, lambd]``, and keep the rest.
 
-    >>> Tensor([0.25, -0.5, 3.0], "i").hardshrink().to_list()
-    [0.0, 0.0, 3.0]
+    Args:
+        x: Any axes.
+        lambd: A non-negative number, or a Tensor aligned with ``x``.
+
+    Returns:
+        The axes of the operand that has the most. The gradient is zero inside the interval, bounds
+        included.
+
+    Example:
+        >>> Tensor([0.25, -0.5, 3.0], "i").hardshrink().to_list()
+        [0.0, 0.0, 3.0]
     """
     require_non_negative("hardshrink", lambd=lambd)
     return elementwise("hardshrink", kernels.hardshrink, x, lambd)
@@ -150,14 +239,42 @@ def hardshrink(x: Tensor, lambd: Operand = 0.5) -> Tensor:
 
 @register()
 def softshrink(x: Tensor, lambd: Operand = 0.5) -> Tensor:
-    """Move ``x`` towards 0 by ``lambd``, stopping there. The gradient is ``hardshrink``'s."""
+    """Move the values towards 0 by ``lambd``, stopping there.
+
+    The formula is ``sign(x) * max(abs(x) - lambd, 0)``.
+
+    Args:
+        x: Any axes.
+        lambd: A non-negative number, or a Tensor aligned with ``x``.
+
+    Returns:
+        The axes of the operand that has the most. The gradient is zero in ``[-lambd, lambd]``,
+        bounds included.
+
+    Example:
+        >>> Tensor([-2.0, 0.25, 2.0], "i").softshrink().to_list()
+        [-1.5, 0.0, 1.5]
+    """
     require_non_negative("softshrink", lambd=lambd)
     return elementwise("softshrink", kernels.softshrink, x, lambd)
 
 
 @register()
 def threshold(x: Tensor, threshold: Operand, value: Operand) -> Tensor:
-    """``value`` where ``x <= threshold``, with no gradient there, and ``x`` elsewhere."""
+    """``value`` where ``x <= threshold``, and ``x`` elsewhere.
+
+    Args:
+        x: Any axes.
+        threshold: A finite number, or a Tensor aligned with ``x``.
+        value: A finite number, or a Tensor aligned with ``x``.
+
+    Returns:
+        The axes of the operand that has the most. ``x`` gets no gradient where it is replaced.
+
+    Example:
+        >>> Tensor([1.0, 2.0, 3.0], "i").threshold(2, -1).to_list()
+        [-1.0, -1.0, 3.0]
+    """
     require_finite("threshold", threshold=threshold, value=value)
     require_fits("threshold", x, threshold, value)
     return elementwise("threshold", kernels.threshold, x, threshold, value)
@@ -177,13 +294,25 @@ def tanhshrink(x: Tensor) -> Tensor:
 
 @register()
 def sign_straight_through(x: Tensor) -> Tensor:
-    """1 above 0 and -1 elsewhere, 0 included. The gradient passes as if it were the identity."""
+    """1 above 0 and -1 elsewhere, 0 included, with the gradient of the identity."""
     return elementwise("sign_straight_through", kernels.sign_straight_through, x)
 
 
 @register()
 def glu(x: Tensor, axis: str) -> Tensor:
-    """The first half of an axis times the sigmoid of the second half."""
+    """The gated linear unit: the first half of an axis times the sigmoid of the second half.
+
+    Args:
+        x: ``axis``, and any others.
+        axis: The axis to halve. Its extent has to be even.
+
+    Returns:
+        The axes of ``x``, with ``axis`` half as long.
+
+    Example:
+        >>> Tensor([2.0, 6.0, 0.0, 0.0], "i").glu("i").to_list()
+        [1.0, 3.0]
+    """
     if extent_of("glu", x, axis) % 2:
         raise AxisError(f"glu cannot halve {axis!r} of {x.shape}: its extent has to be even.")
     return along("glu", kernels.glu, axis, x)

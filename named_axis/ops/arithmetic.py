@@ -1,4 +1,7 @@
-"""Elementwise arithmetic. Operands align by name, and scalars mix freely."""
+"""Elementwise arithmetic.
+
+Operands align by name: one has to have all the axes of the others, and scalars mix freely.
+"""
 
 from __future__ import annotations
 
@@ -19,40 +22,93 @@ _LEFT_SHARE = {"split": 0.5, "left": 1.0}
 
 @register()
 def add(x: Tensor, rhs: Operand) -> Tensor:
-    """``x + rhs``.
+    """The sum ``x + rhs``, element by element.
 
-    >>> (Tensor([[1, 2], [3, 4]], ("row", "col")) + Tensor([10, 20], "row")).to_list()
-    [[11, 12], [23, 24]]
+    Args:
+        x: Any axes.
+        rhs: A number, or a Tensor aligned with ``x``.
+
+    Returns:
+        The axes of the operand that has the most.
+
+    Example:
+        >>> (Tensor([[1, 2], [3, 4]], ("row", "col")) + Tensor([10, 20], "row")).to_list()
+        [[11, 12], [23, 24]]
     """
     return elementwise("add", kernels.add, x, rhs)
 
 
 @register()
 def sub(x: Tensor, rhs: Operand) -> Tensor:
-    """``x - rhs``."""
+    """The difference ``x - rhs``, element by element.
+
+    Args:
+        x: Any axes.
+        rhs: A number, or a Tensor aligned with ``x``.
+
+    Returns:
+        The axes of the operand that has the most.
+
+    Example:
+        >>> Tensor([5, 7], "i").sub(Tensor([1, 2], "i")).to_list()
+        [4, 5]
+    """
     return elementwise("sub", kernels.sub, x, rhs)
 
 
 @register()
 def mul(x: Tensor, rhs: Operand) -> Tensor:
-    """``x * rhs``."""
+    """The product ``x * rhs``, element by element.
+
+    Args:
+        x: Any axes.
+        rhs: A number, or a Tensor aligned with ``x``.
+
+    Returns:
+        The axes of the operand that has the most.
+
+    Example:
+        >>> Tensor([5, 7], "i").mul(Tensor([1, 2], "i")).to_list()
+        [5, 14]
+    """
     return elementwise("mul", kernels.mul, x, rhs)
 
 
 @register()
 def div(x: Tensor, rhs: Operand) -> Tensor:
-    """``x / rhs``. Integers give a float, and dividing by zero gives infinity or NaN."""
+    """The quotient ``x / rhs``, element by element.
+
+    Args:
+        x: Any axes.
+        rhs: A number, or a Tensor aligned with ``x``.
+
+    Returns:
+        The axes of the operand that has the most. Integers give a float, and dividing by zero gives
+        infinity or NaN.
+
+    Example:
+        >>> Tensor([1, 4], "i").div(2).to_list()
+        [0.5, 2.0]
+    """
     return elementwise("div", kernels.div, x, rhs)
 
 
 @register()
 def pow(x: Tensor, exponent: Operand) -> Tensor:
-    """``x ** exponent``. A Python int exponent is compiled in, as repeated multiplication.
+    """The power ``x ** exponent``, element by element.
 
-    At a base of 0, an exponent of 0 gives the base no gradient, and one of 0 or more gets none.
+    Args:
+        x: Any axes.
+        exponent: A number, or a Tensor aligned with ``x``. A Python int is compiled in, as repeated
+            multiplication; a negative one needs ``x`` to hold floats.
 
-    >>> (Tensor([0.0, 3.0], "i") ** 2).to_list()
-    [0.0, 9.0]
+    Returns:
+        The axes of the operand that has the most. At a base of 0, an exponent of 0 gives the base
+        no gradient, and an exponent of 0 or more gets none.
+
+    Example:
+        >>> (Tensor([0.0, 3.0], "i") ** 2).to_list()
+        [0.0, 9.0]
     """
     if not isinstance(exponent, int | np.integer):
         return elementwise("pow", kernels.power, x, exponent)
@@ -71,7 +127,19 @@ def neg(x: Tensor) -> Tensor:
 
 @register()
 def scale(x: Tensor, factor: Operand) -> Tensor:
-    """``x * factor``."""
+    """The product ``x * factor``, element by element.
+
+    Args:
+        x: Any axes.
+        factor: A number, or a Tensor aligned with ``x``.
+
+    Returns:
+        The axes of the operand that has the most.
+
+    Example:
+        >>> Tensor([1.0, 4.0], "i").scale(0.5).to_list()
+        [0.5, 2.0]
+    """
     return elementwise("scale", kernels.mul, x, factor)
 
 
@@ -83,7 +151,7 @@ def abs(x: Tensor) -> Tensor:
 
 @register()
 def sign(x: Tensor) -> Tensor:
-    """-1, 0 or 1. NaN gives 0, as in PyTorch."""
+    """-1, 0 or 1 according to the sign, and 0 for NaN, as in PyTorch."""
     return elementwise("sign", kernels.sign, x)
 
 
@@ -113,7 +181,10 @@ def expm1(x: Tensor) -> Tensor:
 
 @register(alias="log")
 def ln(x: Tensor) -> Tensor:
-    """The natural logarithm: ``-inf`` at 0 and NaN below it. ``log`` is the same op."""
+    """The natural logarithm, which is ``-inf`` at 0 and NaN below it.
+
+    ``ln`` and ``log`` are the same op.
+    """
     return elementwise("ln", kernels.ln, x)
 
 
@@ -158,40 +229,68 @@ def erf_derivative(x: Tensor) -> Tensor:
 
 @register()
 def floor(x: Tensor) -> Tensor:
-    """Round down, keeping the dtype. The gradient is 0."""
+    """Round down, keeping the dtype, with a gradient of 0."""
     return elementwise("floor", kernels.floor, x)
 
 
 @register()
 def ceil(x: Tensor) -> Tensor:
-    """Round up, keeping the dtype. The gradient is 0."""
+    """Round up, keeping the dtype, with a gradient of 0."""
     return elementwise("ceil", kernels.ceil, x)
 
 
 @register()
 def round(x: Tensor, *, decimals: int = 0) -> Tensor:
-    """Round to the nearest, and a half to the even neighbour. The gradient is 0.
+    """Round to the nearest, and a half to the even neighbour.
 
-    >>> Tensor([0.5, 1.5, 2.6], "i").round().to_list()
-    [0.0, 2.0, 3.0]
+    Args:
+        x: Any axes.
+        decimals: How many decimal places to keep. -1 rounds to tens.
+
+    Returns:
+        The axes and dtype of ``x``. The gradient is 0.
+
+    Example:
+        >>> Tensor([0.5, 1.5, 2.6], "i").round().to_list()
+        [0.0, 2.0, 3.0]
     """
     return elementwise("round", kernels.round_to, x, decimals=as_int("round", "decimals", decimals))
 
 
 @register()
 def inverse_sqrt(x: Tensor, epsilon: Operand = 0.0) -> Tensor:
-    """``1 / sqrt(x + epsilon)``, which is NaN where the sum is negative."""
+    """``1 / sqrt(x + epsilon)``, which is NaN where the sum is negative.
+
+    Args:
+        x: Any axes.
+        epsilon: A number, or a Tensor aligned with ``x``.
+
+    Returns:
+        The axes of the operand that has the most.
+
+    Example:
+        >>> Tensor([0.0, 12.0], "i").inverse_sqrt(4.0).round(decimals=4).to_list()
+        [0.5, 0.25]
+    """
     return elementwise("inverse_sqrt", kernels.inverse_sqrt, x, epsilon)
 
 
 @register()
 def clamp(x: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
-    """Limit to ``[min, max]``. The gradient passes at the bounds too; NaN stays, and gets none.
+    """Limit the values to ``[min, max]``.
 
-    A bound that is a Tensor gets the gradient wherever it replaces ``x``.
+    Args:
+        x: Any axes.
+        min: A number, a Tensor aligned with ``x``, or None for no lower bound.
+        max: The same for the upper bound. If both are scalars, it has to be at least ``min``.
 
-    >>> Tensor([-1.0, 0.5, 2.0], "i").clamp(0, 1).to_list()
-    [0.0, 0.5, 1.0]
+    Returns:
+        The axes of the operand that has the most. The gradient passes at the bounds too; NaN stays,
+        and gets none. A bound that is a Tensor gets the gradient wherever it replaces ``x``.
+
+    Example:
+        >>> Tensor([-1.0, 0.5, 2.0], "i").clamp(0, 1).to_list()
+        [0.0, 0.5, 1.0]
     """
     bounds = {"min": min, "max": max}
     scalars = {k: v for k, v in bounds.items() if not isinstance(v, Tensor | None)}
@@ -210,21 +309,57 @@ def _extremum(op: str, x: Tensor, rhs: Operand, ties: Ties, largest: bool) -> Te
 
 @register()
 def maximum(x: Tensor, rhs: Operand, ties: Ties = "split") -> Tensor:
-    """The larger of two, or NaN if either is. A tie splits the gradient, or gives it to the left.
+    """The larger of ``x`` and ``rhs``, element by element, or NaN if either is.
 
-    >>> Tensor([-1.0, 2.0], "i").maximum(0).to_list()
-    [0.0, 2.0]
+    Args:
+        x: Any axes.
+        rhs: A number, or a Tensor aligned with ``x``.
+        ties: Where the two are equal, ``"split"`` gives each half of the gradient, and ``"left"``
+            gives ``x`` the whole.
+
+    Returns:
+        The axes of the operand that has the most.
+
+    Example:
+        >>> Tensor([-1.0, 2.0], "i").maximum(0).to_list()
+        [0.0, 2.0]
     """
     return _extremum("maximum", x, rhs, ties, largest=True)
 
 
 @register()
 def minimum(x: Tensor, rhs: Operand, ties: Ties = "split") -> Tensor:
-    """The smaller of two, with the conventions of ``maximum``."""
+    """The smaller of ``x`` and ``rhs``, element by element, or NaN if either is.
+
+    Args:
+        x: Any axes.
+        rhs: A number, or a Tensor aligned with ``x``.
+        ties: Where the two are equal, ``"split"`` gives each half of the gradient, and ``"left"``
+            gives ``x`` the whole.
+
+    Returns:
+        The axes of the operand that has the most.
+
+    Example:
+        >>> Tensor([-1.0, 2.0], "i").minimum(0).to_list()
+        [-1.0, 0.0]
+    """
     return _extremum("minimum", x, rhs, ties, largest=False)
 
 
 @register()
 def step(x: Tensor, threshold: Operand = 0) -> Tensor:
-    """1 where ``x >= threshold`` and 0 elsewhere, in the dtype of ``x``, with no gradient."""
+    """1 where ``x >= threshold``, and 0 elsewhere.
+
+    Args:
+        x: Any axes.
+        threshold: A number, or a Tensor aligned with ``x``.
+
+    Returns:
+        The axes of the operand that has the most. It has the dtype of ``x``, and no gradient.
+
+    Example:
+        >>> Tensor([-1.0, 0.0, 2.0], "i").step().to_list()
+        [0.0, 1.0, 1.0]
+    """
     return elementwise("step", kernels.step, x, threshold)

@@ -112,22 +112,39 @@ def attention(
     dropout: float = 0.0,
     key: Any = None,
 ) -> Tensor:
-    """``softmax(scale * q.k + bias) . v``, where ``scale`` is ``1 / sqrt(feature)`` by default.
+    """Scaled dot-product attention: ``softmax(scale * q.k + bias) . v``, over the keys.
 
-    The result has the axes of ``q``, with those that only ``v`` has in place of ``feature``. Axes
-    of ``q`` that ``k`` lacks share its keys, which is grouped-query attention. The query and key
-    axes may have one name; on a mask or a bias that name then means the keys.
+    Axes of ``q`` that ``k`` lacks share its keys, which is grouped-query attention. The query and
+    key axes may have one name; on a mask or a bias that name then means the keys. Long sequences go
+    in blocks of queries, so memory grows with the length and not its square.
 
-    A query sees the keys that ``mask`` keeps, and gives 0 if there are none. With ``causal``, query
-    ``i`` sees key ``j`` if ``j <= i + offset``. The offset may be traced or batched, and is needed
-    when the two extents differ. ``dropout`` drops weights at that rate, and needs a random ``key``.
+    Args:
+        q: The queries: ``query_axis``, ``feature``, and any batch or head axes.
+        k: The keys: ``key_axis``, ``feature``, and batch or head axes aligned with those of ``q``.
+        v: The values: every axis of ``k`` but ``feature``, and any of their own, which may include
+            ``feature``.
+        feature: The axis over which ``q`` and ``k`` are multiplied.
+        query_axis: The axis of ``q`` that runs over the queries.
+        key_axis: The axis of ``k`` and ``v`` that runs over the keys.
+        mask: True where a query may see a key. It has any of the axes of the scores, which are
+            those of ``q`` and ``k`` but ``feature``.
+        bias: Added to the scaled scores, with any of their axes.
+        causal: Whether query ``i`` sees key ``j`` only if ``j <= i + offset``.
+        offset: For ``causal``: an int, which may be traced, or an int Tensor with axes of the
+            scores. It is needed when the numbers of queries and keys differ, and is otherwise 0.
+        scale: A scalar. By default it is one over the square root of the extent of ``feature``.
+        dropout: The rate at which weights are dropped after the softmax.
+        key: A JAX random key, which ``dropout`` needs.
 
-    Long sequences go in blocks of queries, so memory grows with the length and not its square.
+    Returns:
+        The axes of ``q``, with the values' own in place of ``feature``, and then any batch axes
+        that ``q`` lacks. A query that sees no key gives 0.
 
-    >>> x = Tensor([[2.0], [6.0]], ("time", "dim"))
-    >>> axes = dict(feature="dim", query_axis="time", key_axis="time")
-    >>> na.attention(x * 0, x, x, **axes, causal=True).to_list()
-    [[2.0], [4.0]]
+    Example:
+        >>> x = Tensor([[2.0], [6.0]], ("time", "dim"))
+        >>> axes = dict(feature="dim", query_axis="time", key_axis="time")
+        >>> na.attention(x * 0, x, x, **axes, causal=True).to_list()
+        [[2.0], [4.0]]
     """
     signatures = tuple(signature_of(_OP, x) for x in (q, k, v))
     plan = _plan(signatures, *(as_name(_OP, name) for name in (feature, query_axis, key_axis)))

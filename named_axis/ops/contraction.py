@@ -150,16 +150,26 @@ def contract(
     *,
     axis: Axes | None = None,
 ) -> Tensor:
-    """Multiply, and sum over ``axes``. Other shared axes are batched, and the rest are kept.
+    """Multiply two Tensors and sum over ``axes``, batching the other axes that they share.
 
-    The result has the remaining axes of ``x`` in their order, then those that only ``rhs`` has.
-    A ``semiring`` gives "multiply" and "sum" other meanings.
+    Over ``k``, with ``b`` shared: ``y[b, i, j] = sum(x[b, i, k] * rhs[b, k, j] for k)``.
 
-    >>> x, w = na.ones({"batch": 8, "embed": 4}), na.ones({"hidden": 2, "embed": 4})
-    >>> x.contract(w, "embed").shape
-    Shape(batch=8, hidden=2)
-    >>> Tensor([0, 3], "k").contract(Tensor([1, 2], "k"), "k", na.semirings.MAX_PLUS).item()
-    5
+    Args:
+        x: ``axes``, and any others.
+        rhs: ``axes``, and any others. Those that it shares with ``x`` are batched.
+        axes: The name or names to sum over.
+        semiring: Other meanings for "sum" and "multiply", such as ``na.semirings.MAX_PLUS``.
+        axis: Another spelling of ``axes``.
+
+    Returns:
+        The remaining axes of ``x`` in their order, then those that only ``rhs`` has.
+
+    Example:
+        >>> x, w = na.ones({"batch": 8, "embed": 4}), na.ones({"hidden": 2, "embed": 4})
+        >>> x.contract(w, "embed").shape
+        Shape(batch=8, hidden=2)
+        >>> Tensor([0, 3], "k").contract(Tensor([1, 2], "k"), "k", na.semirings.MAX_PLUS).item()
+        5
     """
     axes = axes_or_axis("contract", axes, axis)
     return product("contract", x, rhs, axes, as_semiring("contract", semiring))
@@ -184,12 +194,23 @@ def contract_with_argmax(
 ) -> tuple[Tensor, dict[str, Tensor]]:
     """``contract`` over a semiring whose sum picks a term, and where on each axis that term is.
 
-    The first wins a tie, row-major in the order of ``axes``. An empty axis has the winner -1.
+    Args:
+        x: ``axes``, and any others.
+        rhs: ``axes``, and any others. Those that it shares with ``x`` are batched.
+        axes: The name or names to sum over.
+        semiring: One whose sum picks a term, such as ``na.semirings.MAX_PLUS``.
+        axis: Another spelling of ``axes``.
 
-    >>> a, b = Tensor([0.0, 3.0, 4.0], "k"), Tensor([1.0, 2.0, 1.0], "k")
-    >>> value, winners = a.contract_with_argmax(b, "k", na.semirings.MAX_PLUS)
-    >>> value.item(), winners["k"].item()
-    (5.0, 1)
+    Returns:
+        The result of ``contract``, and a dict that gives, for each of ``axes``, the winning
+        positions as an int Tensor with the result's axes. The first wins a tie, row-major in the
+        order of ``axes``. An empty axis has the winner -1.
+
+    Example:
+        >>> a, b = Tensor([0.0, 3.0, 4.0], "k"), Tensor([1.0, 2.0, 1.0], "k")
+        >>> value, winners = a.contract_with_argmax(b, "k", na.semirings.MAX_PLUS)
+        >>> value.item(), winners["k"].item()
+        (5.0, 1)
     """
     axes = axes_or_axis("contract_with_argmax", axes, axis)
     op = "contract_with_argmax"
@@ -207,10 +228,20 @@ def contract_with_argmax(
 
 @register()
 def diagonal(x: Tensor, a: str, b: str, axis: str) -> Tensor:
-    """The values where two axes have the same position, along ``axis``. Its sum is the trace.
+    """The values at which two axes have the same position, whose sum is the trace.
 
-    >>> Tensor([[1, 2], [3, 4]], ("row", "col")).diagonal("row", "col", "i").to_list()
-    [1, 4]
+    Args:
+        x: ``a``, ``b``, and any other axes.
+        a: One of the two axes.
+        b: The other, with the same extent.
+        axis: The name of the diagonal.
+
+    Returns:
+        The axes of ``x``, with ``axis`` in place of the earlier of the two, and the other gone.
+
+    Example:
+        >>> Tensor([[1, 2], [3, 4]], ("row", "col")).diagonal("row", "col", "i").to_list()
+        [1, 4]
     """
     op = "diagonal"
     shape = shape_of(op, x)
@@ -223,17 +254,38 @@ def diagonal(x: Tensor, a: str, b: str, axis: str) -> Tensor:
 
 @register()
 def outer(x: Tensor, rhs: Tensor) -> Tensor:
-    """The product of every pairing. Shared axes still align.
+    """The product of every pairing of the axes that two Tensors do not share.
 
-    >>> Tensor([1, 2], "i").outer(Tensor([1, 10], "j")).to_list()
-    [[1, 10], [2, 20]]
+    Args:
+        x: Any axes.
+        rhs: Any axes. Those that it shares with ``x`` still align.
+
+    Returns:
+        The axes of ``x``, then those that only ``rhs`` has.
+
+    Example:
+        >>> Tensor([1, 2], "i").outer(Tensor([1, 10], "j")).to_list()
+        [[1, 10], [2, 20]]
     """
     return product("outer", x, rhs, ())
 
 
 @register()
 def matmul(x: Tensor, rhs: Tensor, axis: str | None = None) -> Tensor:
-    """``contract`` over one axis, by default the only one that the two share. This is ``@``."""
+    """The matrix product ``x @ rhs``: ``contract`` over one axis, by default the only one shared.
+
+    Args:
+        x: ``axis``, and any others.
+        rhs: ``axis``, and any others. Those that it shares with ``x`` are batched.
+        axis: The axis to sum over. It is needed if the two share more than one.
+
+    Returns:
+        The remaining axes of ``x`` in their order, then those that only ``rhs`` has.
+
+    Example:
+        >>> Tensor([[1, 2], [3, 4]], ("row", "k")).matmul(Tensor([1, 10], "k")).to_list()
+        [21, 43]
+    """
     if axis is not None:
         return product("matmul", x, rhs, as_name("matmul", axis))
     a, b = shape_of("matmul", x), shape_of("matmul", rhs)
@@ -267,10 +319,20 @@ def _picked(shape: Shape, picks: Picks) -> Names:
 
 @register()
 def tensordot(x: Tensor, rhs: Tensor, axes_a: Picks, axes_b: Picks) -> Tensor:
-    """Sum over pairs of axes, given by name or stored position. No axis is batched.
+    """Multiply two Tensors and sum over pairs of axes, whose names may differ.
 
-    >>> na.tensordot(na.ones({"i": 2, "k": 3}), na.ones({"m": 3, "j": 4}), "k", "m").shape
-    Shape(i=2, j=4)
+    Args:
+        x: ``axes_a``, and any others.
+        rhs: ``axes_b``, and others whose names differ from the others of ``x``: no axis is batched.
+        axes_a: An axis of ``x``, or a sequence of them, by name or by stored position.
+        axes_b: As many axes of ``rhs``, with the same extents in turn.
+
+    Returns:
+        The remaining axes of ``x``, then those of ``rhs``.
+
+    Example:
+        >>> na.tensordot(na.ones({"i": 2, "k": 3}), na.ones({"m": 3, "j": 4}), "k", "m").shape
+        Shape(i=2, j=4)
     """
     op = "tensordot"
     a, b = shape_of(op, x), shape_of(op, rhs)

@@ -147,15 +147,38 @@ def conv(
     dilation: PerAxis = 1,
     groups: int = 1,
 ) -> Tensor:
-    """Convolve with a ``weight`` that has the axes ``out_axis``, ``in_axis`` and ``spatial``.
+    """Slide a kernel along the spatial axes, summing over its taps and the input channels.
 
-    ``out_axis`` replaces the input's ``channel`` axis, which by default is ``in_axis``. With
-    ``groups``, the weight's ``in_axis`` is as long as one group. ``padding`` may be ``"same"``.
+    Along one axis, with ``c`` the input channel and ``k`` the tap::
 
-    >>> image = na.ones({"batch": 8, "rgb": 3, "y": 32, "x": 32})
-    >>> weight = na.ones({"feature": 16, "rgb": 3, "y": 3, "x": 3})
-    >>> image.conv(weight, ("y", "x"), "rgb", "feature", stride=2, padding=1).shape
-    Shape(batch=8, feature=16, y=16, x=16)
+        y[o, t] = bias[o] + sum(weight[o, c, k] * x[c, t * stride + k * dilation - padding])
+
+    Args:
+        x: ``channel``, ``spatial``, and any other axes, which pass through.
+        weight: ``out_axis``, ``in_axis`` and ``spatial``, and no others. Its extents along
+            ``spatial`` are the kernel's size.
+        spatial: The name or names of the axes to slide along.
+        in_axis: The weight's axis of input channels.
+        out_axis: The weight's axis of output channels, and the result's.
+        bias: Added to the result: a Tensor along ``out_axis``, or None.
+        channel: The channel axis of ``x``. By default it is ``in_axis``.
+        stride: The step from one window to the next. An int for all the spatial axes, a sequence in
+            their order, or a mapping by name.
+        padding: How many zeros to add at each end, in the forms of ``stride``. ``"valid"`` is none,
+            and at stride 1 ``"same"`` keeps the extents, with an odd zero going at the end.
+        dilation: The step from one tap of the kernel to the next, in the forms of ``stride``.
+        groups: Split the channels into this many groups, each convolved apart. The weight's
+            ``in_axis`` is then as long as one group.
+
+    Returns:
+        The axes of ``x``, with ``out_axis`` in place of ``channel``. A spatial extent ``n`` becomes
+        ``(n + 2 * padding - dilation * (size - 1) - 1) // stride + 1``.
+
+    Example:
+        >>> image = na.ones({"batch": 8, "rgb": 3, "y": 32, "x": 32})
+        >>> weight = na.ones({"feature": 16, "rgb": 3, "y": 3, "x": 3})
+        >>> image.conv(weight, ("y", "x"), "rgb", "feature", stride=2, padding=1).shape
+        Shape(batch=8, feature=16, y=16, x=16)
     """
     return _conv(
         "conv",
@@ -186,7 +209,37 @@ def conv2d(
     channel: str | None = None,
     dilation: PerAxis = 1,
 ) -> Tensor:
-    """``conv`` over exactly two spatial axes. None for an option means its default."""
+    """``conv`` over exactly two spatial axes.
+
+    None for ``stride``, ``padding`` or ``groups`` means its default.
+
+    Args:
+        x: ``channel``, ``spatial``, and any other axes, which pass through.
+        weight: ``out_axis``, ``in_axis`` and ``spatial``, and no others. Its extents along
+            ``spatial`` are the kernel's size.
+        spatial: The names of the two axes to slide along.
+        in_axis: The weight's axis of input channels.
+        out_axis: The weight's axis of output channels, and the result's.
+        bias: Added to the result: a Tensor along ``out_axis``, or None.
+        stride: The step from one window to the next. An int for all the spatial axes, a sequence in
+            their order, or a mapping by name.
+        padding: How many zeros to add at each end, in the forms of ``stride``. ``"valid"`` is none,
+            and at stride 1 ``"same"`` keeps the extents, with an odd zero going at the end.
+        groups: Split the channels into this many groups, each convolved apart. The weight's
+            ``in_axis`` is then as long as one group.
+        channel: The channel axis of ``x``. By default it is ``in_axis``.
+        dilation: The step from one tap of the kernel to the next, in the forms of ``stride``.
+
+    Returns:
+        The axes of ``x``, with ``out_axis`` in place of ``channel``, and the extents that ``conv``
+        gives.
+
+    Example:
+        >>> image = na.ones({"rgb": 3, "y": 4, "x": 4})
+        >>> weight = na.ones({"feature": 2, "rgb": 3, "y": 3, "x": 3})
+        >>> image.conv2d(weight, ("y", "x"), "rgb", "feature").shape
+        Shape(feature=2, y=2, x=2)
+    """
     return _conv(
         "conv2d",
         x,
@@ -217,15 +270,39 @@ def conv_transpose(
     dilation: PerAxis = 1,
     groups: int = 1,
 ) -> Tensor:
-    """The transpose of ``conv``. With ``groups``, the weight's ``out_axis`` is one group long.
+    """The transpose of ``conv``: each input position contributes a scaled copy of the kernel.
 
-    An extent ``n`` becomes ``(n - 1) * stride - 2 * padding + span + output_padding``, where the
-    span is that of the dilated kernel.
+    Along one axis, for each input channel ``c``, position ``t`` and tap ``k``::
 
-    >>> weight = Tensor([[[1.0, 10.0, 100.0]]], ("in", "out", "t"))
-    >>> x = Tensor([[1.0, 2.0]], ("in", "t"))
-    >>> x.conv_transpose(weight, "t", "in", "out", stride=2).to_vec()
-    [1.0, 10.0, 102.0, 20.0, 200.0]
+        y[o, t * stride + k * dilation - padding] += weight[c, o, k] * x[c, t]
+
+    Args:
+        x: ``channel``, ``spatial``, and any other axes, which pass through.
+        weight: ``out_axis``, ``in_axis`` and ``spatial``, and no others. Its extents along
+            ``spatial`` are the kernel's size.
+        spatial: The name or names of the axes to slide along.
+        in_axis: The weight's axis of input channels.
+        out_axis: The weight's axis of output channels, and the result's.
+        bias: Added to the result: a Tensor along ``out_axis``, or None.
+        channel: The channel axis of ``x``. By default it is ``in_axis``.
+        stride: The step from one copy of the kernel to the next. An int for all the spatial axes, a
+            sequence in their order, or a mapping by name.
+        padding: How much to crop from each end of the result, in the forms of ``stride``.
+        output_padding: How much to add at the far end, in the forms of ``stride``. It has to be
+            below the stride or the dilation.
+        dilation: The step from one tap of the kernel to the next, in the forms of ``stride``.
+        groups: Split the channels into this many groups, each convolved apart. The weight's
+            ``out_axis`` is then as long as one group.
+
+    Returns:
+        The axes of ``x``, with ``out_axis`` in place of ``channel``. A spatial extent ``n`` becomes
+        ``(n - 1) * stride - 2 * padding + dilation * (size - 1) + 1 + output_padding``.
+
+    Example:
+        >>> weight = Tensor([[[1.0, 10.0, 100.0]]], ("in", "out", "t"))
+        >>> x = Tensor([[1.0, 2.0]], ("in", "t"))
+        >>> x.conv_transpose(weight, "t", "in", "out", stride=2).to_vec()
+        [1.0, 10.0, 102.0, 20.0, 200.0]
     """
     op = "conv_transpose"
     channels = _Channels(in_axis, out_axis, channel)

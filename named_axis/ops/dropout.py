@@ -1,4 +1,4 @@
-"""Dropout."""
+"""Zeroing values at random, to regularise a model."""
 
 from __future__ import annotations
 
@@ -13,7 +13,21 @@ from named_axis.registry import register
 
 @register()
 def dropout(x: Tensor, rate: Operand, key: Any) -> Tensor:
-    """Zero each value with probability ``rate``, and scale the rest by ``1 / (1 - rate)``."""
+    """Zero each value with probability ``rate``, and scale the rest by ``1 / (1 - rate)``.
+
+    Args:
+        x: Any axes.
+        rate: From 0 to 1: a number, or a Tensor with any of the axes of ``x``.
+        key: A JAX random key.
+
+    Returns:
+        The axes of ``x``.
+
+    Example:
+        >>> kept = na.ones({"i": 100}).dropout(0.5, jax.random.key(0))
+        >>> sorted(set(kept.to_list()))
+        [0.0, 2.0]
+    """
     op = "dropout"
     require_within(op, "a rate", operand_shape(op, rate), shape_of(op, x))
     require_probability(op, rate=rate)

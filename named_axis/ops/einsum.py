@@ -106,15 +106,24 @@ def _alike(tensors: tuple[Tensor, ...], semiring: Semiring) -> list[Tensor]:
 def einsum(
     *tensors: Tensor, out: Axes, semiring: Semiring | None = None, max_elements: float = 2**30
 ) -> Tensor:
-    """Multiply Tensors, and sum over every name that is not in ``out``, which orders the result.
+    """Multiply any number of Tensors, and sum over every name that is not in ``out``.
 
-    A name may be in any number of operands, and there may be any number of names. If the best order
-    found has an intermediate of more than ``max_elements``, it is refused before any work. The
-    operands are reordered, so the semiring's product has to be commutative.
+    Args:
+        *tensors: Any axes. A name may be in any number of them, and there may be any number of
+            names.
+        out: The names to keep.
+        semiring: Other meanings for "sum" and "multiply". The operands are reordered, so its
+            product has to be commutative.
+        max_elements: If the best order found has an intermediate larger than this, the call is
+            refused before any work.
 
-    >>> a, b = na.ones({"i": 2, "j": 3}), na.ones({"j": 3, "k": 4})
-    >>> na.einsum(a, b, na.ones({"j": 3}), out="i").to_list()
-    [12.0, 12.0]
+    Returns:
+        The axes ``out``, in that order.
+
+    Example:
+        >>> a, b = na.ones({"i": 2, "j": 3}), na.ones({"j": 3, "k": 4})
+        >>> na.einsum(a, b, na.ones({"j": 3}), out="i").to_list()
+        [12.0, 12.0]
     """
     if not tensors:
         raise TypeError(f"{_OP} needs at least one Tensor.")

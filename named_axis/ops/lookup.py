@@ -215,23 +215,79 @@ class Update:
         )
 
     def set(self, value: Operand) -> Tensor:
-        """Replace the selected values. Which write wins at a repeated index is up to the device."""
+        """Replace the selected values.
+
+        Args:
+            value: A number, or a Tensor with any of the axes of ``x[index]``.
+
+        Returns:
+            A new Tensor with the axes and dtype of ``x``. Which write wins at a repeated index is
+            up to the device.
+
+        Example:
+            >>> Tensor([1, 2, 3], "i").at[{"i": 0}].set(9).to_list()
+            [9, 2, 3]
+        """
         return self._write("set", value)
 
     def add(self, value: Operand) -> Tensor:
-        """Add to the selected values, once for each time that an index appears."""
+        """Add to the selected values, once for each time that an index appears.
+
+        Args:
+            value: A number, or a Tensor with any of the axes of ``x[index]``.
+
+        Returns:
+            A new Tensor with the axes and dtype of ``x``.
+
+        Example:
+            >>> Tensor([1, 2, 3], "i").at[{"i": [0, 0, 2]}].add(10).to_list()
+            [21, 2, 13]
+        """
         return self._write("add", value)
 
     def multiply(self, value: Operand) -> Tensor:
-        """Multiply the selected values, once for each time that an index appears."""
+        """Multiply the selected values, once for each time that an index appears.
+
+        Args:
+            value: A number, or a Tensor with any of the axes of ``x[index]``.
+
+        Returns:
+            A new Tensor with the axes and dtype of ``x``.
+
+        Example:
+            >>> Tensor([1, 2, 3], "i").at[{"i": slice(1, None)}].multiply(10).to_list()
+            [1, 20, 30]
+        """
         return self._write("multiply", value)
 
     def min(self, value: Operand) -> Tensor:
-        """Lower the selected values to ``value``."""
+        """Lower to ``value`` the selected values that are above it.
+
+        Args:
+            value: A number, or a Tensor with any of the axes of ``x[index]``.
+
+        Returns:
+            A new Tensor with the axes and dtype of ``x``.
+
+        Example:
+            >>> Tensor([1, 5, 9], "i").at[{"i": slice(2)}].min(3).to_list()
+            [1, 3, 9]
+        """
         return self._write("min", value)
 
     def max(self, value: Operand) -> Tensor:
-        """Raise the selected values to ``value``."""
+        """Raise to ``value`` the selected values that are below it.
+
+        Args:
+            value: A number, or a Tensor with any of the axes of ``x[index]``.
+
+        Returns:
+            A new Tensor with the axes and dtype of ``x``.
+
+        Example:
+            >>> Tensor([1, 5, 2], "i").at[{"i": slice(2)}].max(3).to_list()
+            [3, 5, 2]
+        """
         return self._write("max", value)
 
 
@@ -249,23 +305,46 @@ class At:
 
 @register()
 def select(x: Tensor, axis: str, i: Operand) -> Tensor:
-    """Keep one position of an axis, and remove the axis. A negative Python int counts back."""
+    """Keep one position of an axis, and remove the axis.
+
+    Args:
+        x: ``axis``, and any others.
+        axis: The axis to remove.
+        i: The position, which may be traced. A negative Python int counts from the end.
+
+    Returns:
+        The axes of ``x``, without ``axis``.
+
+    Example:
+        >>> Tensor([[1, 2], [3, 4]], ("row", "col")).select("col", -1).to_list()
+        [2, 4]
+    """
     operand_shape("select", i)
     return read("select", x, {as_name("select", axis): i})  # type: ignore[dict-item]
 
 
 @register()
 def gather(x: Tensor, axis: str, index: Positions, output: str | None = None) -> Tensor:
-    """Look up positions along ``axis``. One out of range is an error, or NaN under ``jit``.
+    """Look up a list or a Tensor of positions along an axis.
 
-    A list of ints is laid along ``output``, by default ``axis`` again. With an int Tensor, the
-    names that it shares with ``x`` are batched, and its others take the place of ``axis``.
+    Args:
+        x: ``axis``, and any others.
+        axis: The axis to look along.
+        index: A flat list of ints, or an int Tensor, of which the axes that ``x`` also keeps are
+            batched. A position out of range is an error, or under ``jit`` gives NaN (for integers,
+            the lowest).
+        output: The name of the axis along which a list is laid, by default ``axis`` again.
 
-    >>> x = Tensor([[1, 2, 3], [4, 5, 6]], ("batch", "vocab"))
-    >>> x.gather("vocab", Tensor([2, 0], "batch")).to_list()
-    [3, 4]
-    >>> x.gather("vocab", [2, 2, 0], "pick").to_list()
-    [[3, 3, 1], [6, 6, 4]]
+    Returns:
+        The axes of ``x``, with ``axis`` replaced by ``output``, or by the axes of an index Tensor
+        that are not batched.
+
+    Example:
+        >>> x = Tensor([[1, 2, 3], [4, 5, 6]], ("batch", "vocab"))
+        >>> x.gather("vocab", Tensor([2, 0], "batch")).to_list()
+        [3, 4]
+        >>> x.gather("vocab", [2, 2, 0], "pick").to_list()
+        [[3, 3, 1], [6, 6, 4]]
     """
     extent = extent_of("gather", x, axis)
     if _is_listed(index):
@@ -288,13 +367,24 @@ def _bucket_shape(op: str, index: object, shape: Shape, axis: str) -> Shape:
 
 @register()
 def scatter_add(x: Tensor, axis: str, index: Positions, bucket: str, bucket_count: int) -> Tensor:
-    """Sum the positions of ``axis`` into buckets, which replace it: the transpose of ``gather``.
+    """Sum the positions of an axis into buckets, which is the transpose of ``gather``.
 
-    ``index`` has a bucket for each position, as a list or as an int Tensor over ``axis`` and any
-    other axes of ``x``.
+    The formula is ``y[b] = sum(x[i] for i if index[i] == b)``.
 
-    >>> Tensor([1, 2, 4], "i").scatter_add("i", [2, 0, 2], "bin", 3).to_list()
-    [2, 0, 5]
+    Args:
+        x: ``axis``, and any others.
+        axis: The axis whose positions are summed.
+        index: The bucket of each position: a flat list, or an int Tensor over ``axis`` and any
+            other axes of ``x``. One out of range is an error, or under ``jit`` is dropped.
+        bucket: The name of the axis of buckets.
+        bucket_count: Its extent.
+
+    Returns:
+        The axes of ``x``, with ``bucket`` in place of ``axis``. An empty bucket is 0.
+
+    Example:
+        >>> Tensor([1, 2, 4], "i").scatter_add("i", [2, 0, 2], "bin", 3).to_list()
+        [2, 0, 5]
     """
     op = "scatter_add"
     extent_of(op, x, axis)

@@ -32,53 +32,145 @@ from named_axis.registry import register
 
 @register(differentiable=False)
 def gt(x: Tensor, rhs: Operand) -> Tensor:
-    """``x > rhs``, as bools. Like every comparison but ``ne``, it is false beside a NaN.
+    """True where ``x > rhs``.
 
-    >>> (Tensor([1.0, 2.0, float("nan")], "i") > 1).to_list()
-    [False, True, False]
+    Args:
+        x: Any axes.
+        rhs: A number, or a Tensor aligned with ``x``.
+
+    Returns:
+        Bools, with the axes of the operand that has the most. It is false beside a NaN.
+
+    Example:
+        >>> (Tensor([1.0, 2.0, float("nan")], "i") > 1).to_list()
+        [False, True, False]
     """
     return elementwise("gt", jnp.greater, x, rhs)
 
 
 @register(differentiable=False)
 def ge(x: Tensor, rhs: Operand) -> Tensor:
-    """``x >= rhs``."""
+    """True where ``x >= rhs``.
+
+    Args:
+        x: Any axes.
+        rhs: A number, or a Tensor aligned with ``x``.
+
+    Returns:
+        Bools, with the axes of the operand that has the most. It is false beside a NaN.
+
+    Example:
+        >>> Tensor([1, 2, 3], "i").ge(2).to_list()
+        [False, True, True]
+    """
     return elementwise("ge", jnp.greater_equal, x, rhs)
 
 
 @register(differentiable=False)
 def lt(x: Tensor, rhs: Operand) -> Tensor:
-    """``x < rhs``."""
+    """True where ``x < rhs``.
+
+    Args:
+        x: Any axes.
+        rhs: A number, or a Tensor aligned with ``x``.
+
+    Returns:
+        Bools, with the axes of the operand that has the most. It is false beside a NaN.
+
+    Example:
+        >>> Tensor([1, 2, 3], "i").lt(2).to_list()
+        [True, False, False]
+    """
     return elementwise("lt", jnp.less, x, rhs)
 
 
 @register(differentiable=False)
 def le(x: Tensor, rhs: Operand) -> Tensor:
-    """``x <= rhs``."""
+    """True where ``x <= rhs``.
+
+    Args:
+        x: Any axes.
+        rhs: A number, or a Tensor aligned with ``x``.
+
+    Returns:
+        Bools, with the axes of the operand that has the most. It is false beside a NaN.
+
+    Example:
+        >>> Tensor([1, 2, 3], "i").le(2).to_list()
+        [True, True, False]
+    """
     return elementwise("le", jnp.less_equal, x, rhs)
 
 
 @register(differentiable=False)
 def eq(x: Tensor, rhs: Operand) -> Tensor:
-    """``x == rhs``, element by element."""
+    """True where ``x == rhs``.
+
+    Args:
+        x: Any axes.
+        rhs: A number, or a Tensor aligned with ``x``.
+
+    Returns:
+        Bools, with the axes of the operand that has the most. It is false beside a NaN.
+
+    Example:
+        >>> Tensor([1, 2, 3], "i").eq(2).to_list()
+        [False, True, False]
+    """
     return elementwise("eq", jnp.equal, x, rhs)
 
 
 @register(differentiable=False)
 def ne(x: Tensor, rhs: Operand) -> Tensor:
-    """``x != rhs``, element by element."""
+    """True where ``x != rhs``.
+
+    Args:
+        x: Any axes.
+        rhs: A number, or a Tensor aligned with ``x``.
+
+    Returns:
+        Bools, with the axes of the operand that has the most. It is true beside a NaN.
+
+    Example:
+        >>> Tensor([1, 2, 3], "i").ne(2).to_list()
+        [True, False, True]
+    """
     return elementwise("ne", jnp.not_equal, x, rhs)
 
 
 @register(differentiable=False)
 def logical_and(x: Tensor, rhs: Operand) -> Tensor:
-    """True where both are non-zero."""
+    """True where both ``x`` and ``rhs`` are non-zero.
+
+    Args:
+        x: Any axes.
+        rhs: A number, or a Tensor aligned with ``x``.
+
+    Returns:
+        Bools, with the axes of the operand that has the most.
+
+    Example:
+        >>> Tensor([0, 2, 2], "i").logical_and(Tensor([0, 0, 1], "i")).to_list()
+        [False, False, True]
+    """
     return elementwise("logical_and", jnp.logical_and, x, rhs)
 
 
 @register(differentiable=False)
 def logical_or(x: Tensor, rhs: Operand) -> Tensor:
-    """True where either is non-zero."""
+    """True where either ``x`` or ``rhs`` is non-zero.
+
+    Args:
+        x: Any axes.
+        rhs: A number, or a Tensor aligned with ``x``.
+
+    Returns:
+        Bools, with the axes of the operand that has the most.
+
+    Example:
+        >>> Tensor([0, 2, 2], "i").logical_or(Tensor([0, 0, 1], "i")).to_list()
+        [False, True, True]
+    """
     return elementwise("logical_or", jnp.logical_or, x, rhs)
 
 
@@ -102,25 +194,60 @@ def isfinite(x: Tensor) -> Tensor:
 
 @register(differentiable=False)
 def any(x: Tensor, axes: Axes | None = None, *, axis: Axes | None = None) -> Tensor:
-    """Whether any value along ``axes`` is non-zero. None means all axes."""
+    """Whether any value along ``axes`` is non-zero.
+
+    Args:
+        x: Any axes.
+        axes: The name or names to reduce. None is every axis.
+        axis: Another spelling of ``axes``.
+
+    Returns:
+        Bools, with the axes of ``x`` but ``axes``.
+
+    Example:
+        >>> Tensor([[0, 1], [0, 0]], ("row", "col")).any("col").to_list()
+        [True, False]
+    """
     axes = axes_or_axis("any", axes, axis)
     return reduce("any", kernels.any_true, axes, x)
 
 
 @register(differentiable=False)
 def all(x: Tensor, axes: Axes | None = None, *, axis: Axes | None = None) -> Tensor:
-    """Whether every value along ``axes`` is non-zero. None means all axes."""
+    """Whether every value along ``axes`` is non-zero.
+
+    Args:
+        x: Any axes.
+        axes: The name or names to reduce. None is every axis.
+        axis: Another spelling of ``axes``.
+
+    Returns:
+        Bools, with the axes of ``x`` but ``axes``.
+
+    Example:
+        >>> Tensor([[0, 1], [1, 1]], ("row", "col")).all("col").to_list()
+        [False, True]
+    """
     axes = axes_or_axis("all", axes, axis)
     return reduce("all", kernels.all_true, axes, x)
 
 
 @register(method=False)
 def where(cond: Tensor, a: Operand, b: Operand) -> Tensor:
-    """``a`` where ``cond`` holds and ``b`` elsewhere. The side not taken gets a gradient of 0.
+    """``a`` where ``cond`` holds, and ``b`` elsewhere.
 
-    >>> x = Tensor([-1.0, 2.0], "i")
-    >>> na.where(x > 0, x, 0).to_list()
-    [0.0, 2.0]
+    Args:
+        cond: Bools, or zeros and ones, with any axes.
+        a: A number, or a Tensor aligned with the other operands.
+        b: The same.
+
+    Returns:
+        The axes of the operand that has the most. The side not taken gets a gradient of 0.
+
+    Example:
+        >>> x = Tensor([-1.0, 2.0], "i")
+        >>> na.where(x > 0, x, 0).to_list()
+        [0.0, 2.0]
     """
     require_fits("where", a, b)
     require_fits("where", b, a)
@@ -129,17 +256,42 @@ def where(cond: Tensor, a: Operand, b: Operand) -> Tensor:
 
 @register()
 def masked_fill(x: Tensor, mask: Operand, value: Operand) -> Tensor:
-    """Put ``value`` where ``mask`` is true."""
+    """``value`` where ``mask`` is true, and ``x`` elsewhere.
+
+    Args:
+        x: Any axes.
+        mask: Bools, or zeros and ones, aligned with ``x``. Here true means "replace".
+        value: A number, or a Tensor aligned with ``x``.
+
+    Returns:
+        The axes of the operand that has the most. ``x`` gets no gradient where it is replaced.
+
+    Example:
+        >>> x = Tensor([-1.0, 2.0], "i")
+        >>> x.masked_fill(x < 0, 9.0).to_list()
+        [9.0, 2.0]
+    """
     require_fits("masked_fill", x, value)
     return elementwise("masked_fill", kernels.masked_fill, x, as_mask("masked_fill", mask), value)
 
 
 @register(differentiable=False)
 def one_hot(x: Tensor, axis: str, n: int, *, dtype: DTypeLike = float) -> Tensor:
-    """Spread integer labels over a new last axis of extent ``n``.
+    """Spread integer labels over a new axis, with 1 at the label and 0 elsewhere.
 
-    >>> Tensor([2, 0], "batch").one_hot("class", 3).to_list()
-    [[0.0, 0.0, 1.0], [1.0, 0.0, 0.0]]
+    Args:
+        x: Integers from 0 to ``n - 1``, with any axes. Another is an error, or under ``jit`` gives
+            a row of NaN in a float dtype.
+        axis: The name of the new axis.
+        n: Its extent: the number of classes.
+        dtype: The type of the result.
+
+    Returns:
+        The axes of ``x``, and then ``axis``.
+
+    Example:
+        >>> Tensor([2, 0], "batch").one_hot("class", 3).to_list()
+        [[0.0, 0.0, 1.0], [1.0, 0.0, 0.0]]
     """
     op = "one_hot"
     shape = shape_of(op, x)
@@ -161,15 +313,41 @@ def _causal(op: str, x: Tensor, query: str, key: str, offset: Operand, prefix: O
 def causal_mask(x: Tensor, query: str, key: str, offset: Operand = 0) -> Tensor:
     """Fill scores with ``-inf`` where key ``j`` is after query ``i``: ``j > i + offset``.
 
-    >>> na.zeros({"q": 2, "k": 2}).causal_mask("q", "k").to_list()
-    [[0.0, -inf], [0.0, 0.0]]
+    Args:
+        x: The scores: ``query``, ``key``, and any other axes.
+        query: The axis that runs over the queries, ``i``.
+        key: The axis that runs over the keys, ``j``.
+        offset: The position of the first query among the keys: an int, which may be traced, or an
+            int Tensor with any of the axes of ``x``.
+
+    Returns:
+        Floats, with the axes of ``x``.
+
+    Example:
+        >>> na.zeros({"q": 2, "k": 2}).causal_mask("q", "k").to_list()
+        [[0.0, -inf], [0.0, 0.0]]
     """
     return _causal("causal_mask", x, query, key, offset=offset, prefix=0)
 
 
 @register()
 def prefix_causal_mask(x: Tensor, query: str, key: str, prefix: Operand) -> Tensor:
-    """As ``causal_mask``, but every query sees the first ``prefix`` keys."""
+    """Fill scores with ``-inf`` where key ``j`` is after query ``i``, unless ``j < prefix``.
+
+    Args:
+        x: The scores: ``query``, ``key``, and any other axes.
+        query: The axis that runs over the queries, ``i``.
+        key: The axis that runs over the keys, ``j``.
+        prefix: How many of the first keys every query sees: an int, which may be traced, or an int
+            Tensor with any of the axes of ``x``.
+
+    Returns:
+        Floats, with the axes of ``x``.
+
+    Example:
+        >>> na.zeros({"q": 2, "k": 3}).prefix_causal_mask("q", "k", 2).to_list()
+        [[0.0, 0.0, -inf], [0.0, 0.0, -inf]]
+    """
     op = "prefix_causal_mask"
     require_in_range(op, "prefix", prefix, extent_of(op, x, key) + 1, f"{key!r} of {x.shape}")
     return _causal(op, x, query, key, offset=0, prefix=prefix)

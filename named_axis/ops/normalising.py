@@ -37,10 +37,25 @@ def layer_norm(
     eps: float = 1e-5,
     axis: Axes | None = None,
 ) -> Tensor:
-    """``(x - mean) / sqrt(variance + eps) * weight + bias``, with the moments over ``axes``.
+    """Standardise over ``axes`` to a mean of 0 and a variance of 1, then scale and shift.
 
-    >>> Tensor([1.0, 5.0], "embed").layer_norm("embed", eps=0).to_list()
-    [-1.0, 1.0]
+    The formula is ``(x - mean) / sqrt(variance + eps) * weight + bias``, with the population
+    variance.
+
+    Args:
+        x: ``axes``, and any others.
+        axes: The name or names over which the moments are taken.
+        weight: The scale: a number, a Tensor with any of the axes of ``x``, or None for 1.
+        bias: The shift, in the same forms, or None for 0.
+        eps: A scalar that is added to the variance.
+        axis: Another spelling of ``axes``.
+
+    Returns:
+        The axes of ``x``.
+
+    Example:
+        >>> Tensor([1.0, 5.0], "embed").layer_norm("embed", eps=0).to_list()
+        [-1.0, 1.0]
     """
     axes = axes_or_axis("layer_norm", axes, axis)
     _require_eps("layer_norm", eps)
@@ -57,9 +72,24 @@ def rms_norm(
     eps: float | None = None,
     axis: Axes | None = None,
 ) -> Tensor:
-    """``x / sqrt(mean_square(x) + eps) * weight``. By default ``eps`` is the machine epsilon.
+    """Divide by the root mean square over ``axes``, then scale.
 
-    That is float32's for half precision, as in PyTorch.
+    The formula is ``x / sqrt(mean_square(x) + eps) * weight``.
+
+    Args:
+        x: ``axes``, and any others.
+        axes: The name or names over which the mean is taken.
+        weight: The scale: a number, a Tensor with any of the axes of ``x``, or None for 1.
+        eps: A scalar that is added to the mean square. None is the machine epsilon, which for half
+            precision is float32's, as in PyTorch.
+        axis: Another spelling of ``axes``.
+
+    Returns:
+        The axes of ``x``.
+
+    Example:
+        >>> Tensor([2.0, -2.0], "embed").rms_norm("embed", 3.0, eps=0).round(decimals=4).to_list()
+        [3.0, -3.0]
     """
     axes = axes_or_axis("rms_norm", axes, axis)
     if eps is not None:
@@ -77,11 +107,26 @@ def batch_norm(
     var: Operand,
     eps: float | None = 1e-5,
 ) -> Tensor:
-    """``(x - mean) / sqrt(var + eps) * gamma + beta``. To train, pass the batch's own ``moments``.
+    """Standardise by a given mean and variance, then scale and shift.
 
-    >>> x = Tensor([1.0, 5.0], "batch")
-    >>> x.batch_norm(2, 10, *x.moments("batch"), eps=0).to_list()
-    [8.0, 12.0]
+    The formula is ``(x - mean) / sqrt(var + eps) * gamma + beta``. It has no state: to train, pass
+    the batch's own ``moments``.
+
+    Args:
+        x: Any axes.
+        gamma: The scale: a number, a Tensor with any of the axes of ``x``, or None for 1.
+        beta: The shift, in the same forms, or None for 0.
+        mean: A number, or a Tensor with any of the axes of ``x``.
+        var: The same, and not negative.
+        eps: A non-negative scalar that is added to the variance. None means the default.
+
+    Returns:
+        The axes of ``x``.
+
+    Example:
+        >>> x = Tensor([1.0, 5.0], "batch")
+        >>> x.batch_norm(2, 10, *x.moments("batch"), eps=0).to_list()
+        [8.0, 12.0]
     """
     eps = 1e-5 if eps is None else eps
     _require_parameters("batch_norm", x, gamma=gamma, beta=beta, mean=mean, var=var)
@@ -94,10 +139,20 @@ def batch_norm(
 
 @register()
 def normalize(x: Tensor, axis: Axes, p: float = 2, *, eps: float = 1e-12) -> Tensor:
-    """``x / max(norm(x, p), eps)``: unit length along an axis.
+    """Scale vectors to unit length: ``x / max(norm(x, p), eps)``.
 
-    >>> Tensor([1.0, -3.0], "i").normalize("i", p=1).to_list()
-    [0.25, -0.75]
+    Args:
+        x: ``axis``, and any others.
+        axis: The name or names along which the vectors run.
+        p: The order of the norm, a Python number.
+        eps: A floor for the length.
+
+    Returns:
+        The axes of ``x``.
+
+    Example:
+        >>> Tensor([1.0, -3.0], "i").normalize("i", p=1).to_list()
+        [0.25, -0.75]
     """
     special = special_order("normalize", p)
     _require_eps("normalize", eps)

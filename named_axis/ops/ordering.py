@@ -29,14 +29,23 @@ def _extreme(op: str, x: Tensor, axes: Axes | None, skip: bool, largest: bool) -
 def max(
     x: Tensor, axes: Axes | None = None, skip_nonfinite: bool = True, *, axis: Axes | None = None
 ) -> Tensor:
-    """The largest finite value; a group without one gives NaN, and a gradient of 0.
+    """The largest finite value along ``axes``.
 
-    The gradient goes to the first of any ties, row-major in the order of ``axes``, but with
-    ``axes=None`` they share it. ``skip_nonfinite=False`` is PyTorch's: infinities count, and NaN
-    wins.
+    Args:
+        x: Any axes.
+        axes: The name or names to reduce. None is every axis.
+        skip_nonfinite: Whether to pass over NaN and infinities. False is PyTorch's behaviour:
+            infinities count, and NaN wins.
+        axis: Another spelling of ``axes``.
 
-    >>> Tensor([1.0, float("inf"), float("nan"), 2.0], "i").max("i").item()
-    2.0
+    Returns:
+        The axes of ``x``, without ``axes``. With ``skip_nonfinite``, a group that has no finite
+        value gives NaN, and a gradient of 0. The gradient goes to the first of any ties, row-major
+        in the order of ``axes``, but with ``axes=None`` they share it.
+
+    Example:
+        >>> Tensor([1.0, float("inf"), float("nan"), 2.0], "i").max("i").item()
+        2.0
     """
     axes = axes_or_axis("max", axes, axis)
     return _extreme("max", x, axes, skip_nonfinite, largest=True)
@@ -46,7 +55,24 @@ def max(
 def min(
     x: Tensor, axes: Axes | None = None, skip_nonfinite: bool = True, *, axis: Axes | None = None
 ) -> Tensor:
-    """The smallest finite value, with the conventions of ``max``."""
+    """The smallest finite value along ``axes``.
+
+    Args:
+        x: Any axes.
+        axes: The name or names to reduce. None is every axis.
+        skip_nonfinite: Whether to pass over NaN and infinities. False is PyTorch's behaviour:
+            infinities count, and NaN wins.
+        axis: Another spelling of ``axes``.
+
+    Returns:
+        The axes of ``x``, without ``axes``. With ``skip_nonfinite``, a group that has no finite
+        value gives NaN, and a gradient of 0. The gradient goes to the first of any ties, row-major
+        in the order of ``axes``, but with ``axes=None`` they share it.
+
+    Example:
+        >>> Tensor([1.0, float("-inf"), float("nan"), 2.0], "i").min("i").item()
+        1.0
+    """
     axes = axes_or_axis("min", axes, axis)
     return _extreme("min", x, axes, skip_nonfinite, largest=False)
 
@@ -65,40 +91,103 @@ def _arg_extreme(op: str, x: Tensor, axis: str, skip: bool, largest: bool) -> Te
 
 @register(differentiable=False)
 def argmax(x: Tensor, axis: str, skip_nonfinite: bool = True) -> Tensor:
-    """The first position of the largest finite value. Without one: an error, or -1 under ``jit``.
+    """The first position of the largest finite value along an axis.
 
-    >>> Tensor([1.0, 7.0, 7.0], "i").argmax("i").item()
-    1
+    Args:
+        x: ``axis``, and any others.
+        axis: The axis to search along.
+        skip_nonfinite: Whether to pass over NaN and infinities. False is PyTorch's behaviour:
+            infinities count, and NaN wins.
+
+    Returns:
+        Integers, with the axes of ``x`` but ``axis``. With ``skip_nonfinite``, a group that has no
+        finite value is an error, or under ``jit`` gives -1.
+
+    Example:
+        >>> Tensor([1.0, 7.0, 7.0], "i").argmax("i").item()
+        1
     """
     return _arg_extreme("argmax", x, axis, skip_nonfinite, largest=True)
 
 
 @register(differentiable=False)
 def argmin(x: Tensor, axis: str, skip_nonfinite: bool = True) -> Tensor:
-    """The first position of the smallest finite value, with the conventions of ``argmax``."""
+    """The first position of the smallest finite value along an axis.
+
+    Args:
+        x: ``axis``, and any others.
+        axis: The axis to search along.
+        skip_nonfinite: Whether to pass over NaN and infinities. False is PyTorch's behaviour:
+            infinities count, and NaN wins.
+
+    Returns:
+        Integers, with the axes of ``x`` but ``axis``. With ``skip_nonfinite``, a group that has no
+        finite value is an error, or under ``jit`` gives -1.
+
+    Example:
+        >>> Tensor([7.0, 1.0, 1.0], "i").argmin("i").item()
+        1
+    """
     return _arg_extreme("argmin", x, axis, skip_nonfinite, largest=False)
 
 
 @register()
 def sort(x: Tensor, axis: str, descending: bool = False) -> Tensor:
-    """The values in order. The sort is stable, and NaN counts as the largest."""
+    """The values in order along an axis, by a stable sort.
+
+    Args:
+        x: ``axis``, and any others.
+        axis: The axis to sort along.
+        descending: Whether the largest comes first. NaN counts as the largest.
+
+    Returns:
+        The axes of ``x``.
+
+    Example:
+        >>> Tensor([3, 1, 2], "i").sort("i").to_list()
+        [1, 2, 3]
+    """
     descending = as_flag("sort", "descending", descending)
     return along("sort", kernels.sort, as_name("sort", axis), x, descending=descending)
 
 
 @register(differentiable=False)
 def argsort(x: Tensor, axis: str, descending: bool = False) -> Tensor:
-    """The positions from which ``sort`` takes its values."""
+    """The positions that put an axis in order, by a stable sort.
+
+    Args:
+        x: ``axis``, and any others.
+        axis: The axis to sort along.
+        descending: Whether the largest comes first. NaN counts as the largest.
+
+    Returns:
+        Integers, with the axes of ``x``.
+
+    Example:
+        >>> Tensor([3, 1, 2], "i").argsort("i").to_list()
+        [1, 2, 0]
+    """
     descending = as_flag("argsort", "descending", descending)
     return along("argsort", kernels.argsort, as_name("argsort", axis), x, descending=descending)
 
 
 @register()
 def top_k(x: Tensor, axis: str, k: int, largest: bool = True) -> tuple[Tensor, Tensor]:
-    """The ``k`` largest or smallest values, best first, and their positions.
+    """The ``k`` largest or smallest values along an axis, and their positions.
 
-    >>> [t.to_list() for t in Tensor([1, 9, 4], "i").top_k("i", 2)]
-    [[9, 4], [1, 2]]
+    Args:
+        x: ``axis``, and any others.
+        axis: The axis to search along.
+        k: How many to take, at most the extent of ``axis``.
+        largest: False takes the smallest. NaN counts as the largest.
+
+    Returns:
+        The values, best first and ties in their order, and their positions. Each has the axes of
+        ``x``, with the extent ``k`` along ``axis``.
+
+    Example:
+        >>> [t.to_list() for t in Tensor([1, 9, 4], "i").top_k("i", 2)]
+        [[9, 4], [1, 2]]
     """
     k = as_int("top_k", "k", k, at_least=0)
     largest = as_flag("top_k", "largest", largest)

@@ -40,12 +40,21 @@ PadMode = Literal["constant", "reflect", "replicate", "circular"]
 
 @register()
 def narrow(x: Tensor, axis: str, start: Operand, length: int) -> Tensor:
-    """Keep ``length`` positions from ``start``. A negative Python int counts from the end.
+    """Keep ``length`` consecutive positions of an axis, from ``start``.
 
-    ``start`` may be traced; then a window that leaves the axis is NaN throughout.
+    Args:
+        x: ``axis``, and any others.
+        axis: The axis to cut.
+        start: The first position. A negative Python int counts from the end. It may be traced; then
+            a window that leaves the axis is NaN throughout (for integers, the lowest).
+        length: How many positions to keep, at least 1.
 
-    >>> na.arange("time", 5).narrow("time", 1, 3).to_list()
-    [1, 2, 3]
+    Returns:
+        The axes of ``x``, with the extent ``length`` along ``axis``.
+
+    Example:
+        >>> na.arange("time", 5).narrow("time", 1, 3).to_list()
+        [1, 2, 3]
     """
     extent = extent_of("narrow", x, axis)
     length = as_int("narrow", "length", length, at_least=1)
@@ -66,8 +75,18 @@ def narrow(x: Tensor, axis: str, start: Operand, length: int) -> Tensor:
 def pad_zeros(x: Tensor, axis: str, before: int, after: int) -> Tensor:
     """Add zeros at the two ends of an axis.
 
-    >>> Tensor([1, 2], "i").pad_zeros("i", 1, 2).to_list()
-    [0, 1, 2, 0, 0]
+    Args:
+        x: ``axis``, and any others.
+        axis: The axis to extend.
+        before: How many to add at the start, at least 0.
+        after: How many to add at the end, at least 0.
+
+    Returns:
+        The axes of ``x``, with ``axis`` longer by ``before + after``.
+
+    Example:
+        >>> Tensor([1, 2], "i").pad_zeros("i", 1, 2).to_list()
+        [0, 1, 2, 0, 0]
     """
     op = "pad_zeros"
     before = as_int(op, "before", before, at_least=0)
@@ -79,10 +98,23 @@ def pad_zeros(x: Tensor, axis: str, before: int, after: int) -> Tensor:
 def pad(
     x: Tensor, axis: str, before: int, after: int, *, mode: PadMode = "constant", value: Operand = 0
 ) -> Tensor:
-    """Extend an axis with ``value``, or from inside in one of PyTorch's modes. Negative crops.
+    """Extend the two ends of an axis, with a constant or with its own values.
 
-    >>> Tensor([1, 2, 3], "i").pad("i", 2, 0, mode="reflect").to_list()
-    [3, 2, 1, 2, 3]
+    Args:
+        x: ``axis``, and any others.
+        axis: The axis to extend.
+        before: How many positions to add at the start. A negative number crops.
+        after: The same, at the end.
+        mode: ``"constant"`` adds ``value``; ``"reflect"`` mirrors the axis about its end, which is
+            not repeated; ``"replicate"`` repeats the end; ``"circular"`` wraps round, once at most.
+        value: A scalar, for the mode ``"constant"`` only.
+
+    Returns:
+        The axes of ``x``, with ``axis`` longer by ``before + after``.
+
+    Example:
+        >>> Tensor([1, 2, 3], "i").pad("i", 2, 0, mode="reflect").to_list()
+        [3, 2, 1, 2, 3]
     """
     require_choice("pad", "mode", mode, kernels.PAD_MODES)
     require_scalars("pad", value=value)
@@ -117,10 +149,19 @@ def _widest_padding(mode: PadMode, extent: int) -> int | None:
 
 @register()
 def roll(x: Tensor, axis: str, shift: Operand) -> Tensor:
-    """Move each value ``shift`` positions up an axis, wrapping round. ``shift`` may be traced.
+    """Move each value ``shift`` positions up an axis, wrapping round.
 
-    >>> Tensor([1, 2, 3], "i").roll("i", 1).to_list()
-    [3, 1, 2]
+    Args:
+        x: ``axis``, and any others.
+        axis: The axis to move along.
+        shift: An int of either sign, which may be traced.
+
+    Returns:
+        The axes of ``x``.
+
+    Example:
+        >>> Tensor([1, 2, 3], "i").roll("i", 1).to_list()
+        [3, 1, 2]
     """
     extent = extent_of("roll", x, axis)
     require_scalars("roll", shift=shift)
@@ -132,7 +173,20 @@ def roll(x: Tensor, axis: str, shift: Operand) -> Tensor:
 
 @register()
 def flip(x: Tensor, axes: Axes = REQUIRED, *, axis: Axes | None = None) -> Tensor:
-    """Reverse the positions along ``axes``."""
+    """Reverse the positions along ``axes``.
+
+    Args:
+        x: ``axes``, and any others.
+        axes: The name or names to reverse.
+        axis: Another spelling of ``axes``.
+
+    Returns:
+        The axes of ``x``.
+
+    Example:
+        >>> Tensor([1, 2, 3], "i").flip("i").to_list()
+        [3, 2, 1]
+    """
     axes = axes_or_axis("flip", axes, axis)
     return along("flip", kernels.flip, axes, x)
 
@@ -163,8 +217,17 @@ def _alike(
 def stack(values: Iterable[Tensor], axis: str, position: int = 0) -> Tensor:
     """Join Tensors of one shape along a new axis.
 
-    >>> na.stack([Tensor([1, 2], "i"), Tensor([3, 4], "i")], "layer").shape
-    Shape(layer=2, i=2)
+    Args:
+        values: One or more Tensors with the same axes and extents, stored in any order.
+        axis: The name of the new axis.
+        position: Where it is stored. -1 is last.
+
+    Returns:
+        The axes of the first Tensor, and ``axis``.
+
+    Example:
+        >>> na.stack([Tensor([1, 2], "i"), Tensor([3, 4], "i")], "layer").shape
+        Shape(layer=2, i=2)
     """
     tensors, shape, views = _alike("stack", values)
     names = inserted("stack", shape, axis, position)
@@ -173,7 +236,20 @@ def stack(values: Iterable[Tensor], axis: str, position: int = 0) -> Tensor:
 
 @register(method=False)
 def concat(values: Iterable[Tensor], axis: str) -> Tensor:
-    """Join Tensors end to end along an axis that they all have, in the first one's axis order."""
+    """Join Tensors end to end along an axis that they all have.
+
+    Args:
+        values: One or more Tensors with the same axes, stored in any order. Only their extents
+            along ``axis`` may differ.
+        axis: The axis to join along.
+
+    Returns:
+        The axes of the first Tensor, in its order.
+
+    Example:
+        >>> na.concat([Tensor([1, 2], "i"), Tensor([3], "i")], "i").to_list()
+        [1, 2, 3]
+    """
     tensors, shape, views = _alike("concat", values, apart_from=(as_name("concat", axis),))
     names = tuple(shape)
     return apply(kernels.concat, names, *tensors, views=views, axis=names.index(axis))
@@ -181,6 +257,18 @@ def concat(values: Iterable[Tensor], axis: str) -> Tensor:
 
 @register()
 def unstack(x: Tensor, axis: str) -> tuple[Tensor, ...]:
-    """One Tensor for each position along an axis: the reverse of ``stack``."""
+    """One Tensor for each position along an axis: the reverse of ``stack``.
+
+    Args:
+        x: ``axis``, and any others.
+        axis: The axis to take apart.
+
+    Returns:
+        A tuple of Tensors, each with the axes of ``x`` but ``axis``.
+
+    Example:
+        >>> [row.to_list() for row in Tensor([[1, 2], [3, 4]], ("row", "col")).unstack("row")]
+        [[1, 2], [3, 4]]
+    """
     names = [minus(x.names, (axis,)) for _ in range(extent_of("unstack", x, axis))]
     return apply_many(kernels.unstack, names, x, axis=x.names.index(axis))

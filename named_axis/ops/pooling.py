@@ -95,13 +95,33 @@ def max_pool(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Tensor | tuple[Tensor, Tensor]:
-    """The maximum of each window. The stride is the kernel's size, unless given.
+    """The maximum of each window that slides along the spatial axes.
 
-    NaN wins, and the first of a tie gets the gradient. With ``return_indices``, also give each
-    winner's position, row-major within ``spatial``, as ``max_unpool`` takes it.
+    NaN wins, and the first of a tie gets the gradient.
 
-    >>> Tensor([1, 5, 2, 4, 9], "t").max_pool("t", 2, ceil_mode=True).to_list()
-    [5, 4, 9]
+    Args:
+        x: ``spatial``, and any other axes, which pass through.
+        spatial: The name or names of the axes to pool.
+        kernel: The size of a window. An int for all the spatial axes, a sequence in their order, or
+            a mapping by name.
+        stride: The step from one window to the next, in the forms of ``kernel``. By default it is
+            the kernel's size.
+        padding: How much ``-inf`` to add at each end, in the forms of ``kernel``, and at most half
+            of it.
+        dilation: The step from one tap of a window to the next, in the forms of ``kernel``.
+        ceil_mode: Whether to keep a last window that runs over the end, unless it would start in
+            the padding.
+        return_indices: Whether to return each winner's position too, row-major within ``spatial``,
+            as ``max_unpool`` takes it.
+
+    Returns:
+        The axes of ``x``; with ``return_indices``, a pair of that and the positions. Without
+        ``ceil_mode``, a spatial extent ``n`` becomes
+        ``(n + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1``.
+
+    Example:
+        >>> Tensor([1, 5, 2, 4, 9], "t").max_pool("t", 2, ceil_mode=True).to_list()
+        [5, 4, 9]
     """
     slidings = _windows("max_pool", x, spatial, kernel, stride, padding, dilation, ceil_mode)
     return _maxima("max_pool", kernels.max_pool, x, return_indices, slidings=slidings)
@@ -119,10 +139,29 @@ def avg_pool(
     count_include_pad: bool = True,
     divisor_override: float | None = None,
 ) -> Tensor:
-    """The mean of each window. Padding counts as zeros, unless ``count_include_pad=False``.
+    """The mean of each window that slides along the spatial axes.
 
-    >>> Tensor([3.0, 6.0, 9.0], "t").avg_pool("t", 3, 1, padding=1).to_list()
-    [3.0, 6.0, 5.0]
+    Args:
+        x: ``spatial``, and any other axes, which pass through.
+        spatial: The name or names of the axes to pool.
+        kernel: The size of a window. An int for all the spatial axes, a sequence in their order, or
+            a mapping by name.
+        stride: The step from one window to the next, in the forms of ``kernel``. By default it is
+            the kernel's size.
+        padding: How many zeros to add at each end, in the forms of ``kernel``, and at most half of
+            it.
+        ceil_mode: Whether to keep a last window that runs over the end, unless it would start in
+            the padding.
+        count_include_pad: Whether the padding counts towards a window's size in the mean.
+        divisor_override: A non-zero scalar by which to divide each sum, in place of that size.
+
+    Returns:
+        The axes of ``x``. Without ``ceil_mode``, a spatial extent ``n`` becomes
+        ``(n + 2 * padding - kernel) // stride + 1``.
+
+    Example:
+        >>> Tensor([3.0, 6.0, 9.0], "t").avg_pool("t", 3, 1, padding=1).to_list()
+        [3.0, 6.0, 5.0]
     """
     op = "avg_pool"
     slidings = _windows(op, x, spatial, kernel, stride, padding, dilation=1, ceil_mode=ceil_mode)
@@ -143,12 +182,23 @@ def _targets(op: str, x: Tensor, spatial: Axes, target: PerAxis) -> tuple[Names,
 
 @register()
 def adaptive_avg_pool(x: Tensor, spatial: Axes, target: PerAxis) -> Tensor:
-    """The means of ``target`` bins, which may overlap.
+    """The mean of each of ``target`` bins, which cover the spatial axes and may overlap.
 
-    Of ``m`` bins over ``n``, bin ``i`` runs from ``floor(i * n / m)`` to ``ceil((i + 1) * n / m)``.
+    Of ``m`` bins over an extent ``n``, bin ``i`` runs from ``floor(i * n / m)`` to just before
+    ``ceil((i + 1) * n / m)``.
 
-    >>> Tensor([1.0, 2.0, 6.0], "t").adaptive_avg_pool("t", 2).to_list()
-    [1.5, 4.0]
+    Args:
+        x: ``spatial``, and any other axes, which pass through.
+        spatial: The name or names of the axes to pool.
+        target: The number of bins. An int for all the spatial axes, a sequence in their order, or a
+            mapping by name. An axis that a mapping leaves out keeps its extent.
+
+    Returns:
+        The axes of ``x``, with the extents ``target`` along ``spatial``.
+
+    Example:
+        >>> Tensor([1.0, 2.0, 6.0], "t").adaptive_avg_pool("t", 2).to_list()
+        [1.5, 4.0]
     """
     axes, counts = _targets("adaptive_avg_pool", x, spatial, target)
     return along("adaptive_avg_pool", resampling.blend, axes, x, counts=counts, mode="area")
@@ -193,20 +243,54 @@ def adaptive_max_pool(
     skip_nonfinite: bool = True,
     return_indices: bool = False,
 ) -> Tensor | tuple[Tensor, Tensor]:
-    """The maximum of each of ``adaptive_avg_pool``'s bins. Like ``max``, it skips inf and NaN."""
+    """The largest finite value in each of ``target`` bins, which cover the spatial axes.
+
+    Of ``m`` bins over an extent ``n``, bin ``i`` runs from ``floor(i * n / m)`` to just before
+    ``ceil((i + 1) * n / m)``.
+
+    Args:
+        x: ``spatial``, and any other axes, which pass through.
+        spatial: The name or names of the axes to pool.
+        target: The number of bins. An int for all the spatial axes, a sequence in their order, or a
+            mapping by name. An axis that a mapping leaves out keeps its extent.
+        skip_nonfinite: Whether to pass over NaN and infinities, so that a bin with no finite value
+            gives NaN. False is PyTorch's behaviour: infinities count, and NaN wins.
+        return_indices: Whether to return each winner's position too, row-major within ``spatial``,
+            as ``max_unpool`` takes it.
+
+    Returns:
+        The axes of ``x``, with the extents ``target`` along ``spatial``. With ``return_indices``, a
+        pair of that and the positions.
+
+    Example:
+        >>> Tensor([1.0, 2.0, 6.0], "t").adaptive_max_pool("t", 2).to_list()
+        [2.0, 6.0]
+    """
     return _adaptive_max_pool(x, spatial, target, skip_nonfinite, return_indices)
 
 
 @register()
 def max_unpool(x: Tensor, spatial: Axes, indices: Positions, output: PerAxis) -> Tensor:
-    """Put each value at its index, among zeros with the spatial extents ``output``.
+    """Put each value back at the position from which ``max_pool`` took it, among zeros.
 
-    ``indices`` is ``max_pool``'s, or a flat list in the order of ``to_vec``. Of several values
-    with one index, the last stays, and each gets the gradient.
+    Of several values with one index, the last stays, and each gets the gradient.
 
-    >>> values, indices = Tensor([1, 5, 4, 2], "t").max_pool("t", 2, return_indices=True)
-    >>> values.max_unpool("t", indices, 4).to_list()
-    [0, 5, 4, 0]
+    Args:
+        x: ``spatial``, and any other axes, which pass through.
+        spatial: The name or names of the axes that were pooled.
+        indices: The position of each value, row-major within ``spatial``. It is an int Tensor with
+            ``spatial`` and any other axes of ``x``, as ``max_pool`` returns, or a flat list in the
+            order of ``to_vec``.
+        output: The spatial extents before pooling. An int for all the spatial axes, a sequence in
+            their order, or a mapping by name.
+
+    Returns:
+        The axes of ``x``, with the extents ``output`` along ``spatial``.
+
+    Example:
+        >>> values, indices = Tensor([1, 5, 4, 2], "t").max_pool("t", 2, return_indices=True)
+        >>> values.max_unpool("t", indices, 4).to_list()
+        [0, 5, 4, 0]
     """
     op = "max_unpool"
     shape = shape_of(op, x)
@@ -226,7 +310,22 @@ def max_unpool(x: Tensor, spatial: Axes, indices: Positions, output: PerAxis) ->
 
 @register()
 def adaptive_avg_pool1d(x: Tensor, spatial: Axes, target: PerAxis) -> Tensor:
-    """``adaptive_avg_pool`` over one spatial axis."""
+    """``adaptive_avg_pool`` over exactly one spatial axis.
+
+    Args:
+        x: ``spatial``, and any other axes, which pass through.
+        spatial: The name of the axis to pool.
+        target: The number of bins. An int for all the spatial axes, a sequence in their order, or a
+            mapping by name. An axis that a mapping leaves out keeps its extent.
+
+    Returns:
+        The axes of ``x``, with the extents ``target`` along ``spatial``.
+
+    Example:
+        >>> x = na.ones({"t": 4})
+        >>> x.adaptive_avg_pool1d("t", 2).shape
+        Shape(t=2)
+    """
     return adaptive_avg_pool(x, exactly("adaptive_avg_pool1d", spatial, 1), target)
 
 
@@ -257,20 +356,73 @@ def adaptive_max_pool1d(
     skip_nonfinite: bool = True,
     return_indices: bool = False,
 ) -> Tensor | tuple[Tensor, Tensor]:
-    """``adaptive_max_pool`` over one spatial axis."""
+    """``adaptive_max_pool`` over exactly one spatial axis.
+
+    Args:
+        x: ``spatial``, and any other axes, which pass through.
+        spatial: The name of the axis to pool.
+        target: The number of bins. An int for all the spatial axes, a sequence in their order, or a
+            mapping by name. An axis that a mapping leaves out keeps its extent.
+        skip_nonfinite: Whether to pass over NaN and infinities, so that a bin with no finite value
+            gives NaN. False is PyTorch's behaviour: infinities count, and NaN wins.
+        return_indices: Whether to return each winner's position too, row-major within ``spatial``,
+            as ``max_unpool`` takes it.
+
+    Returns:
+        The axes of ``x``, with the extents ``target`` along ``spatial``. With ``return_indices``, a
+        pair of that and the positions.
+
+    Example:
+        >>> x = na.ones({"t": 4})
+        >>> x.adaptive_max_pool1d("t", 2).shape
+        Shape(t=2)
+    """
     axes = exactly("adaptive_max_pool1d", spatial, 1)
     return _adaptive_max_pool(x, axes, target, skip_nonfinite, return_indices)
 
 
 @register()
 def max_unpool1d(x: Tensor, spatial: Axes, indices: Positions, output: PerAxis) -> Tensor:
-    """``max_unpool`` over one spatial axis."""
+    """``max_unpool`` over exactly one spatial axis.
+
+    Args:
+        x: ``spatial``, and any other axes, which pass through.
+        spatial: The name of the axis to unpool.
+        indices: The position of each value, row-major within ``spatial``. It is an int Tensor with
+            ``spatial`` and any other axes of ``x``, as ``max_pool`` returns, or a flat list in the
+            order of ``to_vec``.
+        output: The spatial extents before pooling. An int for all the spatial axes, a sequence in
+            their order, or a mapping by name.
+
+    Returns:
+        The axes of ``x``, with the extents ``output`` along ``spatial``.
+
+    Example:
+        >>> x = na.ones({"t": 1})
+        >>> x.max_unpool1d("t", [1], 2).to_vec()
+        [0.0, 1.0]
+    """
     return max_unpool(x, exactly("max_unpool1d", spatial, 1), indices, output)
 
 
 @register()
 def adaptive_avg_pool2d(x: Tensor, spatial: Axes, target: PerAxis) -> Tensor:
-    """``adaptive_avg_pool`` over two spatial axes."""
+    """``adaptive_avg_pool`` over exactly two spatial axes.
+
+    Args:
+        x: ``spatial``, and any other axes, which pass through.
+        spatial: The names of the two axes to pool.
+        target: The number of bins. An int for all the spatial axes, a sequence in their order, or a
+            mapping by name. An axis that a mapping leaves out keeps its extent.
+
+    Returns:
+        The axes of ``x``, with the extents ``target`` along ``spatial``.
+
+    Example:
+        >>> x = na.ones({"y": 4, "x": 4})
+        >>> x.adaptive_avg_pool2d(("y", "x"), 2).shape
+        Shape(y=2, x=2)
+    """
     return adaptive_avg_pool(x, exactly("adaptive_avg_pool2d", spatial, 2), target)
 
 
@@ -301,20 +453,73 @@ def adaptive_max_pool2d(
     skip_nonfinite: bool = True,
     return_indices: bool = False,
 ) -> Tensor | tuple[Tensor, Tensor]:
-    """``adaptive_max_pool`` over two spatial axes."""
+    """``adaptive_max_pool`` over exactly two spatial axes.
+
+    Args:
+        x: ``spatial``, and any other axes, which pass through.
+        spatial: The names of the two axes to pool.
+        target: The number of bins. An int for all the spatial axes, a sequence in their order, or a
+            mapping by name. An axis that a mapping leaves out keeps its extent.
+        skip_nonfinite: Whether to pass over NaN and infinities, so that a bin with no finite value
+            gives NaN. False is PyTorch's behaviour: infinities count, and NaN wins.
+        return_indices: Whether to return each winner's position too, row-major within ``spatial``,
+            as ``max_unpool`` takes it.
+
+    Returns:
+        The axes of ``x``, with the extents ``target`` along ``spatial``. With ``return_indices``, a
+        pair of that and the positions.
+
+    Example:
+        >>> x = na.ones({"y": 4, "x": 4})
+        >>> x.adaptive_max_pool2d(("y", "x"), 2).shape
+        Shape(y=2, x=2)
+    """
     axes = exactly("adaptive_max_pool2d", spatial, 2)
     return _adaptive_max_pool(x, axes, target, skip_nonfinite, return_indices)
 
 
 @register()
 def max_unpool2d(x: Tensor, spatial: Axes, indices: Positions, output: PerAxis) -> Tensor:
-    """``max_unpool`` over two spatial axes."""
+    """``max_unpool`` over exactly two spatial axes.
+
+    Args:
+        x: ``spatial``, and any other axes, which pass through.
+        spatial: The names of the two axes to unpool.
+        indices: The position of each value, row-major within ``spatial``. It is an int Tensor with
+            ``spatial`` and any other axes of ``x``, as ``max_pool`` returns, or a flat list in the
+            order of ``to_vec``.
+        output: The spatial extents before pooling. An int for all the spatial axes, a sequence in
+            their order, or a mapping by name.
+
+    Returns:
+        The axes of ``x``, with the extents ``output`` along ``spatial``.
+
+    Example:
+        >>> x = na.ones({"y": 1, "x": 1})
+        >>> x.max_unpool2d(("y", "x"), [1], 2).to_vec()
+        [0.0, 1.0, 0.0, 0.0]
+    """
     return max_unpool(x, exactly("max_unpool2d", spatial, 2), indices, output)
 
 
 @register()
 def adaptive_avg_pool3d(x: Tensor, spatial: Axes, target: PerAxis) -> Tensor:
-    """``adaptive_avg_pool`` over three spatial axes."""
+    """``adaptive_avg_pool`` over exactly three spatial axes.
+
+    Args:
+        x: ``spatial``, and any other axes, which pass through.
+        spatial: The names of the three axes to pool.
+        target: The number of bins. An int for all the spatial axes, a sequence in their order, or a
+            mapping by name. An axis that a mapping leaves out keeps its extent.
+
+    Returns:
+        The axes of ``x``, with the extents ``target`` along ``spatial``.
+
+    Example:
+        >>> x = na.ones({"z": 4, "y": 4, "x": 4})
+        >>> x.adaptive_avg_pool3d(("z", "y", "x"), 2).shape
+        Shape(z=2, y=2, x=2)
+    """
     return adaptive_avg_pool(x, exactly("adaptive_avg_pool3d", spatial, 3), target)
 
 
@@ -345,12 +550,50 @@ def adaptive_max_pool3d(
     skip_nonfinite: bool = True,
     return_indices: bool = False,
 ) -> Tensor | tuple[Tensor, Tensor]:
-    """``adaptive_max_pool`` over three spatial axes."""
+    """``adaptive_max_pool`` over exactly three spatial axes.
+
+    Args:
+        x: ``spatial``, and any other axes, which pass through.
+        spatial: The names of the three axes to pool.
+        target: The number of bins. An int for all the spatial axes, a sequence in their order, or a
+            mapping by name. An axis that a mapping leaves out keeps its extent.
+        skip_nonfinite: Whether to pass over NaN and infinities, so that a bin with no finite value
+            gives NaN. False is PyTorch's behaviour: infinities count, and NaN wins.
+        return_indices: Whether to return each winner's position too, row-major within ``spatial``,
+            as ``max_unpool`` takes it.
+
+    Returns:
+        The axes of ``x``, with the extents ``target`` along ``spatial``. With ``return_indices``, a
+        pair of that and the positions.
+
+    Example:
+        >>> x = na.ones({"z": 4, "y": 4, "x": 4})
+        >>> x.adaptive_max_pool3d(("z", "y", "x"), 2).shape
+        Shape(z=2, y=2, x=2)
+    """
     axes = exactly("adaptive_max_pool3d", spatial, 3)
     return _adaptive_max_pool(x, axes, target, skip_nonfinite, return_indices)
 
 
 @register()
 def max_unpool3d(x: Tensor, spatial: Axes, indices: Positions, output: PerAxis) -> Tensor:
-    """``max_unpool`` over three spatial axes."""
+    """``max_unpool`` over exactly three spatial axes.
+
+    Args:
+        x: ``spatial``, and any other axes, which pass through.
+        spatial: The names of the three axes to unpool.
+        indices: The position of each value, row-major within ``spatial``. It is an int Tensor with
+            ``spatial`` and any other axes of ``x``, as ``max_pool`` returns, or a flat list in the
+            order of ``to_vec``.
+        output: The spatial extents before pooling. An int for all the spatial axes, a sequence in
+            their order, or a mapping by name.
+
+    Returns:
+        The axes of ``x``, with the extents ``output`` along ``spatial``.
+
+    Example:
+        >>> x = na.ones({"z": 1, "y": 1, "x": 1})
+        >>> x.max_unpool3d(("z", "y", "x"), [1], 2).to_vec()
+        [0.0, 1.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0]
+    """
     return max_unpool(x, exactly("max_unpool3d", spatial, 3), indices, output)

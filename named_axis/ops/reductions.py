@@ -23,10 +23,19 @@ from named_axis.registry import register
 
 @register()
 def sum(x: Tensor, axes: Axes | None = None, *, axis: Axes | None = None) -> Tensor:
-    """The sum.
+    """The sum of the values along ``axes``, by default of all of them.
 
-    >>> Tensor([[1, 2], [3, 4]], ("row", "col")).sum("row").to_list()
-    [4, 6]
+    Args:
+        x: Any axes.
+        axes: The name or names to reduce. None is every axis.
+        axis: Another spelling of ``axes``.
+
+    Returns:
+        The axes of ``x``, without ``axes``. Bools and narrow integers are widened first.
+
+    Example:
+        >>> Tensor([[1, 2], [3, 4]], ("row", "col")).sum("row").to_list()
+        [4, 6]
     """
     axes = axes_or_axis("sum", axes, axis)
     return reduce("sum", kernels.total, axes, x)
@@ -34,28 +43,81 @@ def sum(x: Tensor, axes: Axes | None = None, *, axis: Axes | None = None) -> Ten
 
 @register()
 def mean(x: Tensor, axes: Axes | None = None, *, axis: Axes | None = None) -> Tensor:
-    """The mean, a float."""
+    """The arithmetic mean of the values along ``axes``, by default of all of them.
+
+    Args:
+        x: Any axes.
+        axes: The name or names to reduce. None is every axis.
+        axis: Another spelling of ``axes``.
+
+    Returns:
+        The axes of ``x``, without ``axes``. Integers give a float.
+
+    Example:
+        >>> Tensor([[1, 2], [3, 4]], ("row", "col")).mean(axis="col").to_list()
+        [1.5, 3.5]
+    """
     axes = axes_or_axis("mean", axes, axis)
     return reduce("mean", kernels.mean, axes, x)
 
 
 @register()
 def prod(x: Tensor, axes: Axes | None = None, *, axis: Axes | None = None) -> Tensor:
-    """The product. Its gradient is exact where a factor is 0."""
+    """The product of the values along ``axes``, by default of all of them.
+
+    Args:
+        x: Any axes.
+        axes: The name or names to reduce. None is every axis.
+        axis: Another spelling of ``axes``.
+
+    Returns:
+        The axes of ``x``, without ``axes``. The gradient is exact where a factor is 0.
+
+    Example:
+        >>> Tensor([2, 3, 4], "i").prod("i").item()
+        24
+    """
     axes = axes_or_axis("prod", axes, axis)
     return reduce("prod", kernels.product, axes, x)
 
 
 @register()
 def mean_square(x: Tensor, axes: Axes | None = None, *, axis: Axes | None = None) -> Tensor:
-    """The mean of the squares."""
+    """The mean of the squared magnitudes along ``axes``: ``mean(abs(x) ** 2)``.
+
+    Args:
+        x: Any axes.
+        axes: The name or names to reduce. None is every axis.
+        axis: Another spelling of ``axes``.
+
+    Returns:
+        The axes of ``x``, without ``axes``.
+
+    Example:
+        >>> Tensor([1.0, -3.0], "i").mean_square("i").item()
+        5.0
+    """
     axes = axes_or_axis("mean_square", axes, axis)
     return reduce("mean_square", kernels.mean_square, axes, x)
 
 
 @register()
 def logsumexp(x: Tensor, axes: Axes | None = None, *, axis: Axes | None = None) -> Tensor:
-    """``ln(sum(exp(x)))`` without overflow. All ``-inf`` gives ``-inf``, and a gradient of 0."""
+    """``ln(sum(exp(x)))`` along ``axes``, without overflow.
+
+    Args:
+        x: Any axes.
+        axes: The name or names to reduce. None is every axis.
+        axis: Another spelling of ``axes``.
+
+    Returns:
+        The axes of ``x``, without ``axes``. A group that is all ``-inf`` gives ``-inf``, and a
+        gradient of 0.
+
+    Example:
+        >>> Tensor([1000.0, 1000.0], "i").logsumexp("i").item()
+        1000.693...
+    """
     axes = axes_or_axis("logsumexp", axes, axis)
     return reduce("logsumexp", kernels.logsumexp, axes, x)
 
@@ -64,10 +126,21 @@ def logsumexp(x: Tensor, axes: Axes | None = None, *, axis: Axes | None = None) 
 def moments(
     x: Tensor, axes: Axes | None = None, *, axis: Axes | None = None
 ) -> tuple[Tensor, Tensor]:
-    """The mean and the population variance.
+    """The mean and the population variance along ``axes``.
 
-    >>> [m.item() for m in Tensor([1.0, 5.0], "i").moments("i")]
-    [3.0, 4.0]
+    The variance is ``mean((x - mean(x)) ** 2)``.
+
+    Args:
+        x: Any axes.
+        axes: The name or names to reduce. None is every axis.
+        axis: Another spelling of ``axes``.
+
+    Returns:
+        The mean and the variance, each with the axes of ``x`` but ``axes``.
+
+    Example:
+        >>> [m.item() for m in Tensor([1.0, 5.0], "i").moments("i")]
+        [3.0, 4.0]
     """
     axes = axes_or_axis("moments", axes, axis)
     plan = plan_of("moments", (x,), axes)
@@ -79,7 +152,24 @@ def moments(
 def var(
     x: Tensor, axes: Axes | None = None, correction: float = 1, *, axis: Axes | None = None
 ) -> Tensor:
-    """The variance, dividing by the count less ``correction``: unbiased by default."""
+    """The variance along ``axes``, unbiased by default.
+
+    The formula is ``sum((x - mean(x)) ** 2) / max(n - correction, 0)``.
+
+    Args:
+        x: Any axes.
+        axes: The name or names to reduce. None is every axis.
+        correction: Subtracted from the count ``n``. 1 makes the variance unbiased, and 0 gives that
+            of the population.
+        axis: Another spelling of ``axes``.
+
+    Returns:
+        The axes of ``x``, without ``axes``.
+
+    Example:
+        >>> Tensor([1.0, 5.0], "i").var("i").item()
+        8.0
+    """
     axes = axes_or_axis("var", axes, axis)
     require_finite("var", correction=correction)
     return reduce("var", kernels.variance, axes, x, correction)
@@ -89,7 +179,24 @@ def var(
 def std(
     x: Tensor, axes: Axes | None = None, correction: float = 1, *, axis: Axes | None = None
 ) -> Tensor:
-    """The square root of ``var``. Where it is 0, so is its gradient."""
+    """The standard deviation along ``axes``, which is the square root of ``var``.
+
+    The formula is ``sqrt(sum((x - mean(x)) ** 2) / max(n - correction, 0))``.
+
+    Args:
+        x: Any axes.
+        axes: The name or names to reduce. None is every axis.
+        correction: Subtracted from the count ``n``. 1 makes the variance unbiased, and 0 gives that
+            of the population.
+        axis: Another spelling of ``axes``.
+
+    Returns:
+        The axes of ``x``, without ``axes``. Where it is 0, so is its gradient.
+
+    Example:
+        >>> Tensor([1.0, 5.0], "i").std("i", correction=0).item()
+        2.0
+    """
     axes = axes_or_axis("std", axes, axis)
     require_finite("std", correction=correction)
     return reduce("std", kernels.deviation, axes, x, correction)
@@ -107,10 +214,22 @@ def special_order(op: str, p: Any) -> float | None:
 
 @register()
 def norm(x: Tensor, axes: Axes | None = None, p: float = 2, *, axis: Axes | None = None) -> Tensor:
-    """The vector p-norm. Where it is 0, so is its gradient; for ``p=inf``, ties share it.
+    """The vector p-norm along ``axes``: ``sum(abs(x) ** p) ** (1 / p)``.
 
-    >>> Tensor([3.0, -4.0], "i").norm("i").item()
-    5.0
+    Args:
+        x: Any axes.
+        axes: The name or names to reduce. None is every axis.
+        p: A Python number. 0 counts the non-zero values, and ``inf`` and ``-inf`` give the largest
+            and the smallest magnitude.
+        axis: Another spelling of ``axes``.
+
+    Returns:
+        The axes of ``x``, without ``axes``. Where it is 0, so is its gradient; for ``p=inf``, ties
+        share the gradient.
+
+    Example:
+        >>> Tensor([3.0, -4.0], "i").norm("i").item()
+        5.0
     """
     axes = axes_or_axis("norm", axes, axis)
     special = special_order("norm", p)
@@ -121,12 +240,21 @@ def norm(x: Tensor, axes: Axes | None = None, p: float = 2, *, axis: Axes | None
 def masked_mean(
     x: Tensor, mask: Operand, axes: Axes | None = None, *, axis: Axes | None = None
 ) -> Tensor:
-    """The mean of the values that ``mask`` keeps. The others count for nothing, even if NaN.
+    """The mean along ``axes`` of the values that ``mask`` keeps.
 
-    A mask that keeps nothing at all is an error. A group that it empties gives NaN.
+    Args:
+        x: Any axes.
+        mask: True for the values to keep, with any of the axes of ``x``. The others count for
+            nothing, even if they are NaN. A mask that keeps nothing at all is an error.
+        axes: The name or names to reduce. None is every axis.
+        axis: Another spelling of ``axes``.
 
-    >>> Tensor([1.0, 9.0, 3.0], "i").masked_mean(Tensor([1, 0, 1], "i")).item()
-    2.0
+    Returns:
+        The axes of ``x``, without ``axes``. A group that the mask empties gives NaN.
+
+    Example:
+        >>> Tensor([1.0, 9.0, 3.0], "i").masked_mean(Tensor([1, 0, 1], "i")).item()
+        2.0
     """
     axes = axes_or_axis("masked_mean", axes, axis)
     op = "masked_mean"
@@ -139,5 +267,17 @@ def masked_mean(
 
 @register()
 def cumsum(x: Tensor, axis: str) -> Tensor:
-    """The running sum along an axis."""
+    """The running sum along an axis: ``y[i] = x[0] + ... + x[i]``.
+
+    Args:
+        x: ``axis``, and any others.
+        axis: The axis to sum along.
+
+    Returns:
+        The axes of ``x``.
+
+    Example:
+        >>> Tensor([1, 2, 3], "i").cumsum("i").to_list()
+        [1, 3, 6]
+    """
     return along("cumsum", kernels.cumsum, as_name("cumsum", axis), x)

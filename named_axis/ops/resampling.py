@@ -55,20 +55,50 @@ def interpolate(
     align_corners: bool = False,
     antialias: bool = False,
 ) -> Tensor:
-    """Resize the axes in ``shape``, as ``F.interpolate`` does given a ``size``.
+    """Resize any number of axes, as PyTorch's ``F.interpolate`` does given a ``size``.
 
-    ``linear`` and ``cubic`` serve any number of axes. A non-finite value reaches only the outputs
-    that give it some weight.
+    Going from an extent ``n`` to ``m``, ``"linear"`` and ``"cubic"`` read position ``i`` of the
+    result at ``(i + 0.5) * n / m - 0.5``. A non-finite value reaches only the outputs that give it
+    some weight.
 
-    >>> Tensor([0.0, 3.0, 9.0], "t").interpolate({"t": 5}, "linear", align_corners=True).to_list()
-    [0.0, 1.5, 3.0, 6.0, 9.0]
+    Args:
+        x: The axes in ``shape``, and any others, which pass through.
+        shape: The new extents, by name.
+        mode: ``"nearest"`` takes position ``floor(i * n / m)``, and ``"nearest-exact"`` takes
+            ``floor((i + 0.5) * n / m)``. ``"linear"`` blends two neighbours along each axis, and
+            ``"cubic"`` four. ``"area"`` is ``adaptive_avg_pool``.
+        align_corners: Whether to read at ``i * (n - 1) / (m - 1)``, so that the ends line up. For
+            ``"linear"`` and ``"cubic"`` only.
+        antialias: Whether to widen the filter when shrinking. For ``"linear"`` and ``"cubic"``
+            only.
+
+    Returns:
+        The axes of ``x``, with the new extents.
+
+    Example:
+        >>> x = Tensor([0.0, 3.0, 9.0], "t")
+        >>> x.interpolate({"t": 5}, "linear", align_corners=True).to_list()
+        [0.0, 1.5, 3.0, 6.0, 9.0]
     """
     return _interpolate("interpolate", x, shape, mode, align_corners, antialias)
 
 
 @register()
 def upsample_nearest(x: Tensor, axis: str, factor: int) -> Tensor:
-    """Repeat each position ``factor`` times."""
+    """Repeat each position of an axis ``factor`` times.
+
+    Args:
+        x: ``axis``, and any others.
+        axis: The axis to resize.
+        factor: A positive int.
+
+    Returns:
+        The axes of ``x``, with ``axis`` longer by that factor.
+
+    Example:
+        >>> Tensor([1, 2], "t").upsample_nearest("t", 2).to_list()
+        [1, 1, 2, 2]
+    """
     op = "upsample_nearest"
     extent = extent_of(op, x, axis) * as_int(op, "factor", factor, at_least=1)
     return _interpolate(op, x, {axis: extent}, "nearest")
@@ -76,13 +106,41 @@ def upsample_nearest(x: Tensor, axis: str, factor: int) -> Tensor:
 
 @register()
 def resample_bilinear(x: Tensor, axis: str, extent: int) -> Tensor:
-    """``interpolate`` along one axis, in the mode ``linear``."""
+    """Resize one axis by linear interpolation, as ``interpolate`` does in the mode ``"linear"``.
+
+    Args:
+        x: ``axis``, and any others.
+        axis: The axis to resize.
+        extent: Its new extent.
+
+    Returns:
+        The axes of ``x``, with the new extent.
+
+    Example:
+        >>> Tensor([0.0, 4.0], "t").resample_bilinear("t", 4).to_list()
+        [0.0, 1.0, 3.0, 4.0]
+    """
     op = "resample_bilinear"
     return _interpolate(op, x, {as_name(op, axis): extent}, "linear")
 
 
 @register()
 def resample_bicubic(x: Tensor, axis: str, extent: int) -> Tensor:
-    """``interpolate`` along one axis, in the mode ``cubic``: Keys' kernel with ``a = -0.75``."""
+    """Resize one axis by cubic interpolation, as ``interpolate`` does in the mode ``"cubic"``.
+
+    The kernel is Keys', with ``a = -0.75``, so the result may overshoot.
+
+    Args:
+        x: ``axis``, and any others.
+        axis: The axis to resize.
+        extent: Its new extent.
+
+    Returns:
+        The axes of ``x``, with the new extent.
+
+    Example:
+        >>> Tensor([0.0, 256.0], "t").resample_bicubic("t", 4).to_list()
+        [-27.0, 58.0, 198.0, 283.0]
+    """
     op = "resample_bicubic"
     return _interpolate(op, x, {as_name(op, axis): extent}, "cubic")

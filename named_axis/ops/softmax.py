@@ -11,33 +11,76 @@ from named_axis.registry import register
 
 @register()
 def softmax(x: Tensor, axis: Axes) -> Tensor:
-    """``exp(x) / sum(exp(x))`` without overflow. A group that is all ``-inf`` gives NaN.
+    """``exp(x) / sum(exp(x))`` along an axis, without overflow.
 
-    >>> Tensor([3.0, 3.0], "i").softmax("i").to_list()
-    [0.5, 0.5]
+    Args:
+        x: ``axis``, and any others.
+        axis: The axis to normalise over, or several to normalise over together.
+
+    Returns:
+        The axes of ``x``. A group that is all ``-inf`` gives NaN.
+
+    Example:
+        >>> Tensor([3.0, 3.0], "i").softmax("i").to_list()
+        [0.5, 0.5]
     """
     return along("softmax", kernels.softmax, axis, x)
 
 
 @register()
 def log_softmax(x: Tensor, axis: Axes) -> Tensor:
-    """The logarithm of ``softmax``, accurate however large the values or their differences."""
+    """The logarithm of ``softmax``, accurate however large the values or their differences.
+
+    The formula is ``x - logsumexp(x)``.
+
+    Args:
+        x: ``axis``, and any others.
+        axis: The axis to normalise over, or several to normalise over together.
+
+    Returns:
+        The axes of ``x``.
+
+    Example:
+        >>> Tensor([0.0, 1000.0], "i").log_softmax("i").to_list()
+        [-1000.0, 0.0]
+    """
     return along("log_softmax", kernels.log_softmax, axis, x)
 
 
 @register()
 def softmin(x: Tensor, axis: Axes) -> Tensor:
-    """``softmax(-x)``."""
+    """``softmax(-x)``, which gives the smallest value the most weight.
+
+    Args:
+        x: ``axis``, and any others.
+        axis: The axis to normalise over, or several to normalise over together.
+
+    Returns:
+        The axes of ``x``.
+
+    Example:
+        >>> Tensor([0.0, 1000.0], "i").softmin("i").to_list()
+        [1.0, 0.0]
+    """
     return along("softmin", kernels.softmin, axis, x)
 
 
 @register()
 def masked_softmax(x: Tensor, axis: Axes, mask: Operand) -> Tensor:
-    """The softmax of what ``mask`` keeps. The rest is 0, with no gradient, even if it was NaN.
+    """The softmax of the values that ``mask`` keeps, and 0 for the rest.
 
-    A group with nothing kept is all 0.
+    Args:
+        x: ``axis``, and any others.
+        axis: The axis to normalise over, or several to normalise over together.
+        mask: True for the values to keep, aligned with ``x``. The others get no gradient, and count
+            for nothing even if they are NaN.
 
-    >>> Tensor([3.0, float("nan"), 3.0], "i").masked_softmax("i", Tensor([1, 0, 1], "i")).to_list()
-    [0.5, 0.0, 0.5]
+    Returns:
+        The axes of the operand that has the most. A group with nothing kept is all 0.
+
+    Example:
+        >>> x = Tensor([3.0, float("nan"), 3.0], "i")
+        >>> x.masked_softmax("i", Tensor([True, False, True], "i")).to_list()
+        [0.5, 0.0, 0.5]
     """
     return along("masked_softmax", kernels.masked_softmax, axis, x, as_mask("masked_softmax", mask))

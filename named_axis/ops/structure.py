@@ -32,10 +32,19 @@ from named_axis.registry import register
 
 @register()
 def rename(x: Tensor, old: str | Mapping[str, str], new: str | None = None) -> Tensor:
-    """Rename one axis, or several at once with a mapping, which may swap them. Nothing is copied.
+    """Give one axis or several a new name, without copying anything.
 
-    >>> na.zeros({"a": 1, "b": 2}).rename({"a": "b", "b": "a"}).shape
-    Shape(b=1, a=2)
+    Args:
+        x: Any axes.
+        old: The name to change, or a mapping from old names to new ones, which may swap them.
+        new: The new name, unless ``old`` is a mapping.
+
+    Returns:
+        The same array, under the new names.
+
+    Example:
+        >>> na.zeros({"a": 1, "b": 2}).rename({"a": "b", "b": "a"}).shape
+        Shape(b=1, a=2)
     """
     if isinstance(old, Mapping) == (new is not None):
         raise TypeError("rename needs either two names, or one mapping from old names to new.")
@@ -59,13 +68,38 @@ def in_order(op: str, x: Tensor, order: Names) -> Tensor:
 
 @register()
 def permute(x: Tensor, *names: Axes) -> Tensor:
-    """Store the axes in this order. Only the ops that are about order can tell."""
+    """Store the axes in another order, which only the ops that are about order can tell.
+
+    Args:
+        x: Any axes.
+        *names: Every name of ``x``, one by one or as one sequence.
+
+    Returns:
+        The axes of ``x``, in that order.
+
+    Example:
+        >>> na.zeros({"a": 1, "b": 2, "c": 3}).permute("c", "a", "b").shape
+        Shape(c=3, a=1, b=2)
+    """
     return in_order("permute", x, spread("permute", names))
 
 
 @register()
 def transpose(x: Tensor, a: str | None = None, b: str | None = None) -> Tensor:
-    """Swap where two axes are stored, or with no arguments reverse the order of all."""
+    """Swap where two axes are stored, or with no arguments reverse the order of all.
+
+    Args:
+        x: Any axes.
+        a: One of the two axes.
+        b: The other.
+
+    Returns:
+        The axes of ``x``, in the new order. Each keeps its name and its values.
+
+    Example:
+        >>> na.zeros({"a": 1, "b": 2, "c": 3}).transpose("a", "b").shape
+        Shape(b=2, a=1, c=3)
+    """
     shape = shape_of("transpose", x)
     if a is None and b is None:
         return in_order("transpose", x, x.names[::-1])
@@ -76,7 +110,19 @@ def transpose(x: Tensor, a: str | None = None, b: str | None = None) -> Tensor:
 
 @register()
 def with_layout(x: Tensor, order: Axes) -> Tensor:
-    """Ask XLA to lay memory out in this order, slowest axis first. Nothing visible changes."""
+    """Ask XLA to lay memory out in a given order, which changes nothing visible.
+
+    Args:
+        x: Any axes.
+        order: Every name of ``x``, with the one that varies slowest in memory first.
+
+    Returns:
+        The values and axes of ``x``, with ``names`` in the same order as before.
+
+    Example:
+        >>> na.zeros({"a": 2, "b": 3}).with_layout(("b", "a")).shape
+        Shape(a=2, b=3)
+    """
     found = permutation("with_layout", shape_of("with_layout", x), as_names("with_layout", order))
     return apply(kernels.with_layout, x.names, x, major_to_minor=found)
 
@@ -104,10 +150,20 @@ def _reshaped(x: Tensor, names: Names, extents: Mapping[str, int], order: Names)
 
 @register()
 def split(x: Tensor, axis: str, shape: ShapeLike) -> Tensor:
-    """Replace an axis by several, the last varying fastest. One extent may be -1.
+    """Replace an axis by several, row-major: the last varies fastest.
 
-    >>> na.arange("embed", 6).split("embed", {"head": 2, "dim": -1}).to_list()
-    [[0, 1, 2], [3, 4, 5]]
+    Args:
+        x: ``axis``, and any others.
+        axis: The axis to replace.
+        shape: The new axes, whose extents multiply to that of ``axis``. One extent may be -1, and
+            is then worked out.
+
+    Returns:
+        The axes of ``x``, with those of ``shape`` in place of ``axis``.
+
+    Example:
+        >>> na.arange("embed", 6).split("embed", {"head": 2, "dim": -1}).to_list()
+        [[0, 1, 2], [3, 4, 5]]
     """
     parts = _filled_in("split", shape, extent_of("split", x, axis), f"{axis!r} of {x.shape}")
     names = replaced("split", x.shape, (axis,), tuple(parts))
@@ -116,10 +172,19 @@ def split(x: Tensor, axis: str, shape: ShapeLike) -> Tensor:
 
 @register()
 def merge(x: Tensor, axes: Axes, axis: str) -> Tensor:
-    """Flatten ``axes``, row-major in the order given, into one axis where the earliest was.
+    """Flatten several axes into one, row-major in the order given.
 
-    >>> Tensor([[0, 1], [2, 3]], ("a", "b")).merge(("b", "a"), "flat").to_list()
-    [0, 2, 1, 3]
+    Args:
+        x: ``axes``, and any others.
+        axes: The names to flatten. The last varies fastest.
+        axis: The name of the axis that they become.
+
+    Returns:
+        The axes of ``x``, with ``axis`` where the earliest of ``axes`` was stored, and those gone.
+
+    Example:
+        >>> Tensor([[0, 1], [2, 3]], ("a", "b")).merge(("b", "a"), "flat").to_list()
+        [0, 2, 1, 3]
     """
     shape = shape_of("merge", x)
     parts = as_names("merge", axes)
@@ -131,7 +196,22 @@ def merge(x: Tensor, axes: Axes, axis: str) -> Tensor:
 
 @register()
 def reshape(x: Tensor, shape: ShapeLike) -> Tensor:
-    """Refill a new shape from the stored order. ``split`` and ``merge`` do not depend on that."""
+    """Refill a new shape with the values, row-major in their stored order.
+
+    Prefer ``split`` and ``merge``, which do not depend on that order.
+
+    Args:
+        x: Any axes.
+        shape: The new axes, whose extents multiply to ``x.size``. One extent may be -1, and is then
+            worked out.
+
+    Returns:
+        The axes of ``shape``, in its order.
+
+    Example:
+        >>> na.arange("i", 6).reshape({"row": 2, "col": -1}).to_list()
+        [[0, 1, 2], [3, 4, 5]]
+    """
     source = shape_of("reshape", x)
     extents = _filled_in("reshape", shape, math.prod(source.values()), str(source))
     return _reshaped(x, tuple(extents), extents, x.names)
@@ -139,7 +219,19 @@ def reshape(x: Tensor, shape: ShapeLike) -> Tensor:
 
 @register()
 def squeeze(x: Tensor, axis: Axes) -> Tensor:
-    """Remove an axis, or several, of extent 1."""
+    """Remove an axis, or several, of extent 1.
+
+    Args:
+        x: ``axis``, and any others.
+        axis: The name or names to remove.
+
+    Returns:
+        The axes of ``x``, without those.
+
+    Example:
+        >>> na.zeros({"a": 1, "b": 2}).squeeze("a").shape
+        Shape(b=2)
+    """
     shape = shape_of("squeeze", x)
     removed = as_names("squeeze", axis)
     for name in removed:
@@ -163,7 +255,20 @@ def inserted(op: str, shape: Shape, axis: str, position: int) -> Names:
 
 @register()
 def unsqueeze(x: Tensor, axis: str, position: int = 0) -> Tensor:
-    """Add an axis of extent 1."""
+    """Add an axis of extent 1.
+
+    Args:
+        x: Any axes.
+        axis: The name of the new axis.
+        position: Where it is stored. -1 is last.
+
+    Returns:
+        The axes of ``x``, and ``axis``.
+
+    Example:
+        >>> na.zeros({"b": 2}).unsqueeze("a").shape
+        Shape(a=1, b=2)
+    """
     names = inserted("unsqueeze", shape_of("unsqueeze", x), axis, position)
     return _reshaped(x, names, {**x.shape, axis: 1}, x.names)
 
@@ -179,10 +284,18 @@ def _broadcast(op: str, x: Tensor, target: Shape, stretch: bool = False) -> Tens
 
 @register()
 def expand(x: Tensor, shape: ShapeLike) -> Tensor:
-    """Repeat along new axes, which come first.
+    """Repeat the values along new axes.
 
-    >>> Tensor([1, 2], "i").expand({"copy": 2}).to_list()
-    [[1, 2], [1, 2]]
+    Args:
+        x: Any axes.
+        shape: The new axes. Those of ``x`` need not be listed, and have to keep their extents.
+
+    Returns:
+        The new axes, then those of ``x``.
+
+    Example:
+        >>> Tensor([1, 2], "i").expand({"copy": 2}).to_list()
+        [[1, 2], [1, 2]]
     """
     own = shape_of("expand", x)
     full = union("expand", own, as_shape("expand", shape))
@@ -191,13 +304,39 @@ def expand(x: Tensor, shape: ShapeLike) -> Tensor:
 
 @register()
 def broadcast_to(x: Tensor, shape: ShapeLike, *, stretch: bool = False) -> Tensor:
-    """Repeat into ``shape``, in its order. ``stretch`` lets an axis of extent 1 be repeated too."""
+    """Repeat the values to fill a shape.
+
+    Args:
+        x: Any of the axes of ``shape``.
+        shape: Every axis of the result.
+        stretch: Whether an axis of extent 1 may be repeated too.
+
+    Returns:
+        The axes of ``shape``, in its order.
+
+    Example:
+        >>> Tensor([1, 2], "i").broadcast_to({"i": 2, "copy": 3}).to_list()
+        [[1, 1, 1], [2, 2, 2]]
+    """
     return _broadcast("broadcast_to", x, as_shape("broadcast_to", shape), stretch)
 
 
 @register()
 def broadcast_like(x: Tensor, other: Tensor, *, stretch: bool = False) -> Tensor:
-    """``broadcast_to`` the shape of ``other``."""
+    """Repeat the values to fill the shape of another Tensor.
+
+    Args:
+        x: Any of the axes of ``other``.
+        other: The Tensor whose shape to take.
+        stretch: Whether an axis of extent 1 may be repeated too.
+
+    Returns:
+        The axes of ``other``, in its order.
+
+    Example:
+        >>> Tensor([1, 2], "i").broadcast_like(na.zeros({"i": 2, "copy": 3})).to_list()
+        [[1, 1, 1], [2, 2, 2]]
+    """
     return _broadcast("broadcast_like", x, shape_of("broadcast_like", other), stretch)
 
 
@@ -205,9 +344,16 @@ def broadcast_like(x: Tensor, other: Tensor, *, stretch: bool = False) -> Tensor
 def broadcast_tensors(*xs: Tensor) -> tuple[Tensor, ...]:
     """Repeat each Tensor over the axes of all the others: the explicit way to every pairing.
 
-    >>> a, b = na.broadcast_tensors(Tensor([10, 20], "i"), Tensor([1, 2], "j"))
-    >>> (a - b).to_list()
-    [[9, 8], [19, 18]]
+    Args:
+        *xs: Any axes. Shared names need equal extents.
+
+    Returns:
+        A Tensor for each, with all the axes in order of first appearance.
+
+    Example:
+        >>> a, b = na.broadcast_tensors(Tensor([10, 20], "i"), Tensor([1, 2], "j"))
+        >>> (a - b).to_list()
+        [[9, 8], [19, 18]]
     """
     op = "broadcast_tensors"
     target = union(op, *(shape_of(op, x) for x in xs))

@@ -17,10 +17,24 @@ from named_axis.registry import register
 def unfold(
     x: Tensor, axis: str, window: str, size: int, step: int = 1, dilation: int = 1
 ) -> Tensor:
-    """Slide a window along ``axis``, which then counts the windows. ``window`` follows it.
+    """Slide a window along an axis, and lay its taps along a new one.
 
-    >>> na.arange("time", 5).unfold("time", "tap", 3, step=2).to_list()
-    [[0, 1, 2], [2, 3, 4]]
+    The formula is ``y[i, k] = x[i * step + k * dilation]``.
+
+    Args:
+        x: ``axis``, and any others.
+        axis: The axis to slide along.
+        window: The name of the new axis, which runs within a window.
+        size: The number of taps in a window.
+        step: The step from one window to the next.
+        dilation: The step from one tap of a window to the next.
+
+    Returns:
+        The axes of ``x``, of which ``axis`` counts the windows that fit, followed by ``window``.
+
+    Example:
+        >>> na.arange("time", 5).unfold("time", "tap", 3, step=2).to_list()
+        [[0, 1, 2], [2, 3, 4]]
     """
     op = "unfold"
     shape = shape_of(op, x)
@@ -36,10 +50,25 @@ def unfold(
 def fold(
     x: Tensor, axis: str, window: str, extent: int, step: int = 1, dilation: int = 1
 ) -> Tensor:
-    """Add windows back onto an axis of ``extent``: the transpose of ``unfold``.
+    """Add windows back onto an axis, summing where they overlap: the transpose of ``unfold``.
 
-    >>> na.ones({"time": 2, "tap": 3}).fold("time", "tap", 5, step=2).to_list()
-    [1.0, 1.0, 2.0, 1.0, 1.0]
+    The formula is ``y[i * step + k * dilation] += x[i, k]``.
+
+    Args:
+        x: ``axis``, ``window``, and any other axes.
+        axis: The axis that counts the windows.
+        window: The axis that runs within a window.
+        extent: The extent of ``axis`` in the result. Unfolding it has to give as many windows as
+            ``x`` has.
+        step: The step from one window to the next.
+        dilation: The step from one tap of a window to the next.
+
+    Returns:
+        The axes of ``x``, without ``window``.
+
+    Example:
+        >>> na.ones({"time": 2, "tap": 3}).fold("time", "tap", 5, step=2).to_list()
+        [1.0, 1.0, 2.0, 1.0, 1.0]
     """
     op = "fold"
     shape = shape_of(op, x)
@@ -70,12 +99,27 @@ def unfold2d(
     padding: PerAxis = 0,
     dilation: PerAxis = 1,
 ) -> Tensor:
-    """Replace ``channels`` by whole patches, flattened as in ``F.unfold``: channel, then taps.
+    """Replace the channels by whole patches of an image, flattened as in PyTorch's ``F.unfold``.
 
-    The spatial axes, of which there may be any number, then count the patches.
+    Args:
+        x: ``channels``, ``spatial``, and any other axes, which pass through.
+        channels: The channel axis.
+        spatial: The names of the axes to slide along, of which there may be any number.
+        patch: The name of the new axis, or a ``Dim``, whose extent is then checked. Along it, the
+            channel varies slowest, then the taps in the order of ``spatial``.
+        kernel: The size of a patch. An int for all the spatial axes, a sequence in their order, or
+            a mapping by name.
+        stride: The step from one patch to the next, in the forms of ``kernel``.
+        padding: How many zeros to add at each end, in the forms of ``kernel``.
+        dilation: The step from one tap of a patch to the next, in the forms of ``kernel``.
 
-    >>> na.zeros({"c": 3, "y": 8, "x": 8}).unfold2d("c", ("y", "x"), "patch", 3).shape
-    Shape(patch=27, y=6, x=6)
+    Returns:
+        The axes of ``x``, with ``patch`` in place of ``channels``. The spatial axes count the
+        patches.
+
+    Example:
+        >>> na.zeros({"c": 3, "y": 8, "x": 8}).unfold2d("c", ("y", "x"), "patch", 3).shape
+        Shape(patch=27, y=6, x=6)
     """
     op = "unfold2d"
     shape = shape_of(op, x)
