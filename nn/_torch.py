@@ -38,12 +38,39 @@ class IncompatibleKeys(NamedTuple):
     unexpected_keys: list[str]
 
 
-def torch_state_dict(model: nnx.Module, *, stacks: Globs | None = None) -> dict[str, NDArray[Any]]:
-    """NumPy copies of a model's weights and statistics, with PyTorch's keys and flat shapes.
+class _Rules(NamedTuple):
+    """What the caller asked to have done to the source's keys."""
 
-    >>> layer = nn.Linear({"embed": 64}, {"head": 4, "dim": 8}, rngs=nnx.Rngs(0))
-    >>> {key: value.shape for key, value in nn.torch_state_dict(layer).items()}
-    {'bias': (32,), 'weight': (32, 64)}
+    rename: Callable[[str], str | None]
+    transpose: list[str]
+    ignore: list[str]
+
+
+class _Match(NamedTuple):
+    """The source's arrays under the model's keys, the keys that the model lacks, and any faults."""
+
+    arrays: dict[str, NDArray[Any]]
+    unexpected: list[str]
+    problems: list[str]
+
+
+def torch_state_dict(
+    model: nnx.Module, *, stacks: str | Iterable[str] | None = None
+) -> dict[str, NDArray[Any]]:
+    """Copy a model's weights and statistics out, with PyTorch's keys and flat shapes.
+
+    Args:
+        model: A module whose attributes have the names that PyTorch's model gives them.
+        stacks: Globs for the keys of the modules that ``nnx.vmap`` made, whose layers get the keys
+            of a ``ModuleList``. ``""`` is the whole model. By default they are guessed.
+
+    Returns:
+        A NumPy array for each key. A tied weight is there under each of its keys.
+
+    Example:
+        >>> layer = nn.Linear({"embed": 64}, {"head": 4, "dim": 8}, rngs=nnx.Rngs(0))
+        >>> {key: value.shape for key, value in nn.torch_state_dict(layer).items()}
+        {'bias': (32,), 'weight': (32, 64)}
     """
     state = {}
     for key, slot in slots_of("torch_state_dict", model, _stacks(stacks)).items():
@@ -58,43 +85,64 @@ def load_torch_state_dict(
     model: nnx.Module,
     source: Mapping[str, Any] | PathLike,
     *,
-    rename: Rename | None = None,
-    transpose: Globs = (),
-    ignore: Globs = (),
-    stacks: Globs | None = None,
+    rename: Mapping[str, str] | Callable[[str], str | None] | None = None,
+    transpose: str | Iterable[str] = (),
+    ignore: str | Iterable[str] = (),
+    stacks: str | Iterable[str] | None = None,
     strict: bool = True,
 ) -> IncompatibleKeys:
     """Fill ``model`` from a state dict, a safetensors file or a folder of shards.
 
-    ``rename`` is a function of a key, or a mapping that replaces whole parts of keys, as in
-    ``{"module.": "", "ln_1": "norm1"}``. ``transpose`` and ``ignore`` are globs, matched against
-    keys before and after renaming. ``stacks`` are the keys of the modules made by ``nnx.vmap``,
-    where they cannot be guessed. Values take the dtype and the sharding of their variables. If
-    anything does not fit, one error lists it all, and the model is left as it was.
+    Values take the dtype and the sharding of their variables. If anything does not fit, one error
+    lists it all, and the model is left as it was.
 
-    >>> layer = nn.Linear({"in": 2}, {"out": 1}, bias=False, rngs=nnx.Rngs(0))
-    >>> _ = nn.load_torch_state_dict(layer, {"fc.weight": [[3.0, 4.0]]}, rename={"fc.": ""})
-    >>> layer.weight.tensor.to_list()
-    [[3.0, 4.0]]
+    Args:
+        model: The module to fill, in place. It may come from ``nnx.eval_shape``.
+        source: A mapping of keys to PyTorch tensors or arrays, or the path of a safetensors file,
+            of an index of shards, or of a folder with either.
+        rename: A mapping that replaces whole parts of the source's keys, as in
+            ``{"module.": "", "ln_1": "norm1"}``, or a function from a key to the model's key, or
+            to None to leave it out.
+        transpose: Globs for the matrices that are stored as ``(in, out)``. They are matched against
+            keys both before and after renaming.
+        ignore: Globs, matched likewise, for the keys to leave out.
+        stacks: Globs for the keys of the modules that ``nnx.vmap`` made, whose layers take the keys
+            of a ``ModuleList``. ``""`` is the whole model. By default they are guessed.
+        strict: If false, missing and unexpected keys are passed over.
+
+    Returns:
+        The ``missing_keys`` and ``unexpected_keys`` that were passed over, as a named tuple.
+
+    Example:
+        >>> layer = nn.Linear({"in": 2}, {"out": 1}, bias=False, rngs=nnx.Rngs(0))
+        >>> nn.load_torch_state_dict(layer, {"fc.weight": [[3.0, 4.0]]}, rename={"fc.": ""})
+        IncompatibleKeys(missing_keys=[], unexpected_keys=[])
+        >>> layer.weight.tensor.to_list()
+        [[3.0, 4.0]]
     """
-    slots, strict = slots_of(_OP, model, _stacks(stacks)), as_flag(_OP, "strict", strict)
-    ignored, given = _globs("ignore", ignore), read_source(source)
-    options = _renamer(rename), _globs("transpose", transpose), ignored
-    arrays, unexpected, problems = _gather(given, slots, *options)
-    if stacks is None and unexpected:  # The whole model may be a stack.
-        whole = slots_of(_OP, model, [""])
-        if len((again := _gather(given, whole, *options))[0]) > len(arrays):
-            slots, (arrays, unexpected, problems) = whole, again
+    slots = slots_of(_OP, model, _stacks(stacks))
+    strict = as_flag(_OP, "strict", strict)
+    rules = _Rules(_renamer(rename), _globs("transpose", transpose), _globs("ignore", ignore))
+    given = read_source(source)
+    match = _match(given, slots, rules)
+    if stacks is None and match.unexpected:  # The whole model may be a stack.
+        stacked_slots = slots_of(_OP, model, [""])
+        stacked_match = _match(given, stacked_slots, rules)
+        if len(stacked_match.arrays) > len(match.arrays):
+            slots, match = stacked_slots, stacked_match
+    arrays, unexpected, problems = match
+
     filled: dict[tuple[int, tuple[int, ...]], str] = {}
     for key, array in arrays.items():
-        slot = slots[key]
-        first = filled.setdefault((id(slot.variable), slot.layer), key)
-        if problem := _misfit(slot, array):
+        first = filled.setdefault(slots[key].identity, key)
+        if problem := _misfit(slots[key], array):
             problems.append(f"{key}: {problem}")
         elif first != key and not np.array_equal(array, arrays[first], equal_nan=True):
             problems.append(f"{key}: tied to {first} in the model, but the source's two differ.")
-    unfilled = [key for key, slot in slots.items() if (id(slot.variable), slot.layer) not in filled]
-    missing = [key for key in unfilled if not (_matches(ignored, key) or key.endswith(_COUNTER))]
+
+    unfilled = [key for key, slot in slots.items() if slot.identity not in filled]
+    counters = [key for key in unfilled if key.endswith(_COUNTER)]
+    missing = [key for key in unfilled if key not in counters and not _matches(rules.ignore, key)]
     if strict or (missing and unexpected and not arrays):
         problems += [f"{key}: missing from the source." for key in missing]
         problems += [f"{key}: in the source, but not in the model." for key in unexpected]
@@ -103,8 +151,9 @@ def load_torch_state_dict(
     if problems:
         listed = "".join(f"\n  {problem}" for problem in problems)
         raise ValueError(f"{_OP} left the model as it was:{listed}{_hint(missing, unexpected)}")
+
     _assign([(slots[key], arrays[key]) for key in filled.values()])
-    _start_counters_and_streams(model, [slots[k] for k in unfilled if k.endswith(_COUNTER)])
+    _start_counters_and_streams(model, [slots[key] for key in counters])
     return IncompatibleKeys(missing, unexpected)
 
 
@@ -142,44 +191,46 @@ def _renamer(rename: Rename | None) -> Callable[[str], str | None]:
         return str
     if not isinstance(rename, Mapping) or not all(isinstance(new, str) for new in rename.values()):
         raise TypeError(f"{_OP} needs rename to be a function, or strings such as {{'a.': ''}}.")
-    parts = [
-        r"(?<![^.])" * (old[0] != ".") + re.escape(old) + r"(?![^.])" * (old[-1] != ".")
-        for old in sorted(filter(None, rename), key=len, reverse=True)
-    ]
-    pattern, prefix = re.compile("|".join(parts) or "(?!)"), rename.get("", "")
+    prefix = rename.get("", "")
+    longest_first = sorted((old for old in rename if old), key=len, reverse=True)
+    if not longest_first:
+        return lambda key: prefix + key
+    pattern = re.compile("|".join(map(_whole_parts, longest_first)))
     return lambda key: prefix + pattern.sub(lambda match: rename[match[0]], key)
 
 
-def _gather(
-    source: Source,
-    slots: dict[str, Slot],
-    renamed: Callable[[str], str | None],
-    transposed: list[str],
-    ignored: list[str],
-) -> tuple[dict[str, NDArray[Any]], list[str], list[str]]:
-    """The arrays under the model's keys, the keys that it lacks, and any problems."""
-    arrays, unexpected, problems = {}, [], []
+def _whole_parts(text: str) -> str:
+    """A pattern that finds ``text`` in a key only where it starts and ends at a dot or an end."""
+    before = "" if text.startswith(".") else r"(?<![^.])"
+    after = "" if text.endswith(".") else r"(?![^.])"
+    return before + re.escape(text) + after
+
+
+def _match(source: Source, slots: dict[str, Slot], rules: _Rules) -> _Match:
+    arrays = {}
+    unexpected = []
+    problems = []
     origins: dict[str, str] = {}
-    idle = dict.fromkeys(transposed)
+    unused = list(dict.fromkeys(rules.transpose))
     for old in (*source.values, *source.aliases):
-        key, value = renamed(old), source.values[source.aliases.get(old, old)]
-        for pattern in transposed:
-            if _matches([pattern], old, key or old):
-                idle.pop(pattern, None)
-        if key is None or _matches(ignored, old, key):
+        key = rules.rename(old)
+        value = source.values[source.aliases.get(old, old)]
+        unused = [pattern for pattern in unused if not _matches([pattern], old, key or old)]
+        if key is None or _matches(rules.ignore, old, key):
             continue
         if key in origins:
             problems.append(f"{key}: both {origins[key]} and {old} are renamed to it.")
         elif key in slots:
             array = as_numpy(old, value)
-            arrays[key] = array.T if array.ndim == 2 and _matches(transposed, old, key) else array
+            transposed = array.ndim == 2 and _matches(rules.transpose, old, key)
+            arrays[key] = array.T if transposed else array
         elif isinstance(value, Mapping):
             as_numpy(old, value)  # A whole training checkpoint: this raises, and says what to pass.
         elif old not in source.aliases and not key.endswith(_COUNTER):
             unexpected.append(key)
         origins[key] = old
-    problems += [f"transpose: {pattern!r} matches no key." for pattern in idle]
-    return arrays, unexpected, problems
+    problems += [f"transpose: {pattern!r} matches no key." for pattern in unused]
+    return _Match(arrays, unexpected, problems)
 
 
 def _misfit(slot: Slot, array: NDArray[Any]) -> str | None:
@@ -200,13 +251,25 @@ def _misfit(slot: Slot, array: NDArray[Any]) -> str | None:
 
 def _hint(missing: list[str], unexpected: list[str]) -> str:
     """A prefix that one side has and the other lacks, or else a near miss."""
-    for longer, shorter in ((unexpected, set(missing)), (missing, set(unexpected))):
-        cuts = ((key, dot.end()) for key in longer for dot in re.finditer(r"\.", key))
-        for prefix, _ in Counter(key[:i] for key, i in cuts if key[i:] in shorter).most_common(1):
-            fix = {prefix: ""} if longer is unexpected else {"": prefix}
-            return f"\nKeys differ by the prefix {prefix!r}. Pass rename={fix}."
-    near = did_you_mean(unexpected[:20], missing)
-    return near and f"\n{near.strip()} Use rename=, or ignore= for keys that do not matter."
+    if prefix := _extra_prefix(unexpected, missing):
+        return f"\nKeys differ by the prefix {prefix!r}. Pass rename={ {prefix: ''} }."
+    if prefix := _extra_prefix(missing, unexpected):
+        return f"\nKeys differ by the prefix {prefix!r}. Pass rename={ {'': prefix} }."
+    if near := did_you_mean(unexpected[:20], missing):
+        return f"\n{near.strip()} Use rename=, or ignore= for keys that do not matter."
+    return ""
+
+
+def _extra_prefix(longer: list[str], shorter: list[str]) -> str | None:
+    """The prefix that most often turns one of the shorter keys into one of the longer."""
+    endings = set(shorter)
+    prefixes = Counter(
+        key[: dot.end()]
+        for key in longer
+        for dot in re.finditer(r"\.", key)
+        if key[dot.end() :] in endings
+    )
+    return prefixes.most_common(1)[0][0] if prefixes else None
 
 
 def _assign(updates: list[tuple[Slot, NDArray[Any]]]) -> None:

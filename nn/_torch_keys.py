@@ -25,6 +25,11 @@ class Slot(NamedTuple):
     layer: tuple[int, ...]
 
     @property
+    def identity(self) -> tuple[int, tuple[int, ...]]:
+        """Equal for the slots of a tied variable."""
+        return id(self.variable), self.layer
+
+    @property
     def shape(self) -> tuple[int, ...]:
         shape: tuple[int, ...] = self.variable.get_value().shape
         return shape[len(self.layer) :]
@@ -46,7 +51,8 @@ class Slot(NamedTuple):
         names = variable_names(self.variable)
         if not names or len(names) != len(self.shape):
             return str(self.torch_shape)
-        return f"{self.torch_shape}, for ({', '.join(map('{}={}'.format, names, self.shape))})"
+        axes = [f"{name}={extent}" for name, extent in zip(names, self.shape, strict=True)]
+        return f"{self.torch_shape}, for ({', '.join(axes)})"
 
 
 def _cuts(shape: tuple[int, ...]) -> set[int]:
@@ -78,7 +84,9 @@ def slots_of(op: str, model: Any, stacks: Collection[str] | None = None) -> dict
     def is_stack(node: Any, path: Path, depth: int) -> bool:
         if stacks is None:
             return _looks_like_a_stack(op, node, path, depth)
-        return any(fnmatchcase(".".join(path), glob) for glob in stacks) if path else "" in stacks
+        if not path:
+            return "" in stacks
+        return any(fnmatchcase(".".join(path), glob) for glob in stacks)
 
     return dict(walk(model, (), (), False))
 
@@ -101,9 +109,11 @@ def _depth(node: Any, indexed: int) -> int:
     """The extent of an unnamed axis that all of a module's variables have, or else 0."""
     if not isinstance(node, nnx.Module) or isinstance(node, nnx.List | nnx.Dict):
         return 0
-    depths, is_named = set(), False
+    depths = set()
+    is_named = False
     for variable in _variables(node):
-        shape, names = getattr(variable.get_value(), "shape", ()), variable_names(variable)
+        shape = getattr(variable.get_value(), "shape", ())
+        names = variable_names(variable)
         depths.add(shape[indexed] if len(shape) > len(names or ()) + indexed else 0)
         is_named |= names is not None
     return depths.pop() if is_named and len(depths) == 1 else 0

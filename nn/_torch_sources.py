@@ -44,11 +44,12 @@ def as_numpy(key: str, value: Any) -> NDArray[Any]:
     if hasattr(value, "detach") and hasattr(value, "cpu"):
         value = value.detach().cpu()
         # NumPy cannot take PyTorch's bfloat16 or float8, all of which float32 holds exactly.
-        value = (
-            value.float() if value.is_floating_point() and value.itemsize < 4 else value
-        ).numpy()
+        if value.is_floating_point() and value.itemsize < 4:
+            value = value.float()
+        value = value.numpy()
     if isinstance(value, Tensor | Mapping) or np.asarray(value).dtype.kind in "OSU":
-        hint = f" If that holds the weights, pass source[{key!r}]." * isinstance(value, Mapping)
+        nested = isinstance(value, Mapping)
+        hint = f" If that holds the weights, pass source[{key!r}]." if nested else ""
         raise TypeError(f"{_OP} needs a plain array at {key!r}, not {type(value).__name__}.{hint}")
     return np.asarray(value)
 

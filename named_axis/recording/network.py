@@ -14,8 +14,9 @@ from jax import export
 from named_axis.axes import minus
 from named_axis.core import is_tensor
 from named_axis.errors import AxisError, did_you_mean, quoted
+from named_axis.kernels.lowering import portable
 from named_axis.recording import network_format
-from named_axis.recording.network_format import Interface, Port, exporting, filled, label
+from named_axis.recording.network_format import Interface, Port, filled, label
 from named_axis.storage.files import PathLike
 from named_axis.tensor import Tensor
 from named_axis.trees.leaves import NamedLeaf, flatten_named
@@ -44,20 +45,50 @@ def _pick(op: str, kind: str, name: str, known: dict[str, Any]) -> Any:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Run:
-    """The values of one run of a network."""
+    """The values of one run of a network, as ``Network.run`` returns them. It is a pytree.
+
+    Args:
+        output: What the recorded function returned.
+        _symbols: The values that it marked, by name. Read them with ``of``.
+
+    Example:
+        >>> network = na.record(lambda x: (2 * x).symbol("twice").sum("i"), Tensor([1, 2], "i"))
+        >>> run = network.run()
+        >>> run.output.item(), run.of("twice").to_list()
+        (6, [2, 4])
+    """
 
     output: Any
     """What the recorded function returned."""
     _symbols: dict[str, Tensor]
 
     def of(self, symbol: str) -> Tensor:
-        """The value that was marked with ``x.symbol(name)``."""
+        """A value that the recorded function marked with ``x.symbol(name)``.
+
+        Args:
+            symbol: The name that it was marked with.
+
+        Returns:
+            Its value in this run, with the axes that it had there.
+
+        Example:
+            >>> network = na.record(lambda x: x.relu().symbol("kept").sum("i"), Tensor([0, 0], "i"))
+            >>> network.run(Tensor([-1, 2], "i")).of("kept").to_list()
+            [0, 2]
+        """
         value: Tensor = _pick("Run.of", "symbol", symbol, self._symbols)
         return value
 
 
 class Network:
-    """A function that ``record`` has traced and sealed, or that ``Network.load`` has read."""
+    """A function that ``record`` has traced and sealed, or that ``Network.load`` has read.
+
+    Example:
+        >>> network = na.record(lambda x: x.sum("i"), Tensor([1.0, 2.0], "i"))
+        >>> network.save("sum.safetensors")
+        >>> na.Network.load("sum.safetensors").run(Tensor([3.0, 4.0], "i")).output.item()
+        7.0
+    """
 
     _interface: Interface
     _exported: export.Exported
@@ -77,12 +108,27 @@ class Network:
         trace: Trace | None = None,
     ) -> Network:
         self = object.__new__(cls)
-        self._interface, self._exported, self._payloads = interface, exported, payloads
-        self._trace, self._call = trace, jax.jit(exported.call)
+        self._interface = interface
+        self._exported = exported
+        self._payloads = payloads
+        self._trace = trace
+        self._call = jax.jit(exported.call)
         return self
 
     def describe(self) -> str:
-        """The inputs, symbols and outputs, with their named shapes and dtypes."""
+        """The inputs, symbols and outputs, with their named shapes and dtypes.
+
+        Returns:
+            Text, with a line for each array. A dynamic axis has the extent ``any``.
+
+        Example:
+            >>> print(na.record(na.relu, na.ones({"batch": 2, "c": 3}), dynamic="batch").describe())
+            Network relu
+            inputs:
+              x: (batch=any, c=3) float32
+            outputs:
+              output: (batch=any, c=3) float32
+        """
         lines = [f"Network {self._interface.name}"]
         for kind in ("inputs", "symbols", "outputs"):
             if ports := getattr(self._interface, kind):
@@ -93,23 +139,56 @@ class Network:
         return self.describe()
 
     def stablehlo(self) -> str:
-        """The program, as StableHLO text."""
+        """The program, as StableHLO text.
+
+        Returns:
+            A module whose ``main`` takes the inputs, and returns the outputs and then the symbols.
+
+        Example:
+            >>> "stablehlo.tanh" in na.record(na.tanh, na.ones({"i": 2})).stablehlo()
+            True
+        """
         return str(self._exported.mlir_module())
 
     def payload(self, name: str) -> Any:
-        """A recorded input: a whole argument, or one array by its label in ``describe()``."""
-        ports, arguments = self._interface.inputs, self._interface.arguments
-        values = [port.wrap(x) for port, x in zip(ports, self._payloads, strict=True)]
+        """An input as it was recorded.
+
+        Args:
+            name: The name of an argument, or the label that ``describe`` gives one of its arrays.
+
+        Returns:
+            That argument or array. A class of yours, such as a module, is returned as a dict.
+
+        Example:
+            >>> network = na.record(lambda params: params["w"].sum(), {"w": Tensor([1, 2], "i")})
+            >>> network.payload("params.w").to_list(), list(network.payload("params"))
+            ([1, 2], ['w'])
+        """
+        ports = self._interface.inputs
+        values = _wrapped(ports, self._payloads)
         known = {port.label: value for port, value in zip(ports, values, strict=True)}
-        known |= {key: filled(outline, values) for key, outline in arguments.items()}
+        for argument, outline in self._interface.arguments.items():
+            known[argument] = filled(outline, values)
         return _pick("Network.payload", "input", name, known)
 
     def run(self, /, *args: Any, **kwargs: Any) -> Run:
-        """Run on new arguments, in any axis order. One that is left out keeps its recorded value.
+        """Run on new arguments. A run can be jitted, and differentiated in reverse mode.
 
-        A run can be jitted, and differentiated in reverse mode.
+        Args:
+            *args: Arguments with the structure, names and dtypes that were recorded, in any axis
+                order. One that is left out keeps its recorded value.
+            **kwargs: The same, by the names of the recorded function's parameters.
+
+        Returns:
+            A ``Run``, which holds the output and the symbols.
+
+        Example:
+            >>> network = na.record(lambda w, x: w @ x, Tensor([1, 2], "i"), Tensor([0, 0], "i"))
+            >>> network.run(x=Tensor([3, 4], "i")).output.item()
+            11
         """
-        interface, names = self._interface, list(self._interface.arguments)
+        interface = self._interface
+        names = list(interface.arguments)
         given = dict(zip(names, args, strict=False))
         if len(args) > len(names) or any(key in given or key not in names for key in kwargs):
             raise TypeError(
@@ -132,8 +211,7 @@ class Network:
         }
         if self._trace is not None:
             return Run(self._trace.rebuild_output(outputs), symbols)
-        values = [port.wrap(x) for port, x in zip(interface.outputs, outputs, strict=True)]
-        return Run(filled(interface.result, values), symbols)
+        return Run(filled(interface.result, _wrapped(interface.outputs, outputs)), symbols)
 
     def _matched(self, name: str, tree: Any) -> list[tuple[int, NamedLeaf]]:
         """Each array of an argument, with the position of the input that it is for."""
@@ -162,8 +240,19 @@ class Network:
     def save(self, path: PathLike, *, platforms: str | Sequence[str] | None = None) -> None:
         """Write the program, its gradient and the recorded inputs to one file, all or nothing.
 
-        ``platforms`` are among ``"cpu"``, ``"cuda"``, ``"rocm"`` and ``"tpu"``, and need not be
-        on this machine. The default is the one that the network runs on now.
+        Args:
+            path: The file to write, in a folder that exists.
+            platforms: Any of ``"cpu"``, ``"cuda"``, ``"rocm"`` and ``"tpu"``, which need not be on
+                this machine. The default is the platform that the network runs on.
+
+        Returns:
+            None, once the file is on the disk.
+
+        Example:
+            >>> network = na.record(na.relu, Tensor([-1.0, 2.0], "i"))
+            >>> network.save("relu.safetensors", platforms=("cpu", "cuda", "tpu"))
+            >>> na.Network.load("relu.safetensors").run().output.to_list()
+            [0.0, 2.0]
         """
         exported = self._exported
         chosen = (platforms,) if isinstance(platforms, str) else platforms
@@ -176,7 +265,7 @@ class Network:
                     "network. Record it again."
                 )
             exported = self._trace.export_for(tuple(dict.fromkeys(chosen)))
-        with exporting():
+        with portable(True):
             try:
                 program = exported.serialize(vjp_order=1)
             except (ValueError, TypeError, NotImplementedError):  # A while_loop has no gradient.
@@ -185,11 +274,26 @@ class Network:
 
     @classmethod
     def load(cls, path: PathLike) -> Network:
-        """Read a saved network. It needs no source code, so its results hold no classes of yours.
+        """Read a saved network, which runs without the source of its function.
 
-        The file is a program: load only what you trust.
+        The file holds a program: load only what you trust.
+
+        Args:
+            path: A file that ``Network.save`` wrote.
+
+        Returns:
+            The network. Where the function returned a class of yours, a run gives a dict.
+
+        Example:
+            >>> na.record(na.neg, Tensor([1, 2], "i")).save("neg.safetensors")
+            >>> na.Network.load("neg.safetensors").run(Tensor([3, 4], "i")).output.to_list()
+            [-3, -4]
         """
         return cls._of(*network_format.read(path))
+
+
+def _wrapped(ports: list[Port], arrays: Sequence[Any]) -> list[Any]:
+    return [port.wrap(array) for port, array in zip(ports, arrays, strict=True)]
 
 
 def _structure(tree: Any) -> Any:
@@ -199,7 +303,9 @@ def _structure(tree: Any) -> Any:
 
 def _fitted(port: Port, leaf: NamedLeaf) -> Any:
     """The array of a leaf in the recorded order of axes, after checking it."""
-    array, names, wanted = leaf.value, leaf.names or (), port.names or ()
+    array = leaf.value
+    names = leaf.names or ()
+    wanted = port.names or ()
     if not isinstance(array, jax.Array | np.ndarray | np.generic | int | float | complex):
         raise TypeError(f"{_RUN} needs an array for {port.label}, not {type(array).__name__}.")
     array = jnp.asarray(array)

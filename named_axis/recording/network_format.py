@@ -5,17 +5,19 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import jax
 import numpy as np
 from jax import export
+from jax.extend import mlir
+from jax.extend.mlir.dialects import stablehlo
+from jax.extend.mlir.passmanager import PassManager
+from jax.interpreters.mlir import make_ir_context
 
 from named_axis.axes import Names
-from named_axis.kernels.lowering import portable
 from named_axis.storage import checkpoint
 from named_axis.storage.checkpoint_format import Step, dict_key, steps
 from named_axis.storage.files import PathLike
@@ -45,10 +47,12 @@ class Port:
         return (*[None] * (len(self.extents) - len(names)), *names)
 
     def __str__(self) -> str:
-        axes = [
-            f"{name}=any" if name == extent else f"{name}={extent}" if name else str(extent)
-            for name, extent in zip(self.axis_names, self.extents, strict=False)
-        ]
+        axes = []
+        for name, extent in zip(self.axis_names, self.extents, strict=False):
+            if name is None:
+                axes.append(str(extent))
+            else:
+                axes.append(f"{name}={'any' if extent == name else extent}")
         return f"({', '.join(axes)}) {self.dtype}"
 
 
@@ -96,17 +100,17 @@ def filled(outlined: Any, values: Sequence[Any]) -> Any:
     return children if kind == "dict" else {"list": list, "tuple": tuple}[kind](children.values())
 
 
-@contextmanager
-def exporting() -> Iterator[None]:
-    """Trace and lower without unstable calls, and without the paths of the user's source files."""
-    option = "jax_traceback_in_locations_limit"
-    before = jax.config.values[option]
-    jax.config.update(option, 0)
-    try:
-        with portable(True):
-            yield
-    finally:
-        jax.config.update(option, before)
+def without_locations(exported: export.Exported) -> export.Exported:
+    """The same program and gradient, without the paths of the user's source files."""
+    version = stablehlo.get_version_from_compatibility_requirement(
+        stablehlo.StablehloCompatibilityRequirement.WEEK_4
+    )
+    with make_ir_context():
+        module = mlir.deserialize_portable_artifact(exported.mlir_module_serialized)
+        PassManager.parse("builtin.module(strip-debuginfo)").run(module.operation)
+        bytecode = mlir.serialize_portable_artifact(module, version, True)
+    get_vjp = (lambda _: without_locations(exported.vjp())) if exported.has_vjp() else None
+    return replace(exported, mlir_module_serialized=bytecode, _get_vjp=get_vjp)
 
 
 def write(path: PathLike, interface: Interface, program: bytes, payloads: list[Any]) -> None:

@@ -30,8 +30,9 @@ def _first_inside(equation: Any) -> str | None:
     """The name of a symbol somewhere within the functions that an equation calls."""
     for jaxpr in core.jaxprs_in_params(equation.params):
         for inner in jaxpr.eqns:
-            mark = _mark(inner)
-            if (name := mark[0] if mark else _first_inside(inner)) is not None:
+            if mark := _mark(inner):
+                return mark[0]
+            if (name := _first_inside(inner)) is not None:
                 return name
     return None
 
@@ -52,7 +53,8 @@ def evaluate(traced: Any, arrays: Sequence[Any], found: Found) -> list[Any]:
 
 
 def _step(equation: Any, operands: list[Any], found: Found) -> list[Any]:
-    primitive, params = equation.primitive, equation.params
+    primitive = equation.primitive
+    params = equation.params
     if mark := _mark(equation):
         _add(found, mark[0], operands[0], tuple(mark[1:]))
         return operands

@@ -15,12 +15,11 @@ from jax.extend.core import InconclusiveDimensionOperation
 
 from named_axis.axes import Axes, Names, as_names, minus
 from named_axis.errors import AxisError, did_you_mean, quoted
+from named_axis.kernels.lowering import portable
 from named_axis.recording import symbols
 from named_axis.recording.network import Network, Trace
-from named_axis.recording.network_format import Interface, Port, exporting, label, outline
+from named_axis.recording.network_format import Interface, Port, label, outline, without_locations
 from named_axis.trees.leaves import NamedLeaf, flatten_named
-
-Function = Callable[..., Any]
 
 
 class _Flat:
@@ -30,29 +29,44 @@ class _Flat:
         roots = list(trees)
         self._all, self._rebuild = flatten_named(tuple(trees.values()))
         self.leaves = [leaf for leaf in self._all if leaf.value is not None]
-        labels = [[label(roots[p[0].idx], p[1:]) for p in leaf.paths] for leaf in self.leaves]
-        self.labels = [each[0] for each in labels]
-        positions = {key: i for i, each in enumerate(labels) for key in each}
-        if len(positions) < sum(map(len, labels)):
-            raise ValueError("record got two leaves with one label. Use keys without dots.")
+        self.labels: list[str] = []
+        positions: dict[str, int] = {}
+        for position, leaf in enumerate(self.leaves):
+            labels = [label(roots[root.idx], path) for root, *path in leaf.paths]
+            self.labels.append(labels[0])
+            for key in labels:  # A tied variable has several.
+                if key in positions:
+                    raise ValueError("record got two leaves with one label. Use keys without dots.")
+                positions[key] = position
         self.outlines = {root: outline(root, tree, positions) for root, tree in trees.items()}
 
     def rebuild(self, arrays: Sequence[Any]) -> Any:
         given = iter(arrays)
         return self._rebuild([None if leaf.value is None else next(given) for leaf in self._all])
 
+    def ports(self, arrays: Sequence[Any], free: Names) -> list[Port]:
+        rows = zip(self.labels, arrays, self.leaves, strict=True)
+        return [_port(key, array, leaf.names, free) for key, array, leaf in rows]
 
-def record(f: Function, *example_args: Any, dynamic: Axes = ()) -> Network:
+
+def record(f: Callable[..., Any], *example_args: Any, dynamic: Axes = ()) -> Network:
     """Trace ``f`` once, checking every name and extent, and seal it as a ``Network``.
 
-    The arguments are pytrees of Tensors, arrays and numbers, Flax modules among them. The axes in
-    ``dynamic`` may have other extents when the network runs.
+    Args:
+        f: The function, or a Flax module.
+        *example_args: Its arguments: pytrees of Tensors, arrays and numbers, Flax modules among
+            them. The network keeps a copy of each, as the default for a run.
+        dynamic: The axes that may have other extents when the network runs.
 
-    >>> def f(x):
-    ...     return x.square().symbol("squares").sum("i")
-    >>> run = na.record(f, Tensor([0.0], "i"), dynamic="i").run(Tensor([1.0, 2.0], "i"))
-    >>> run.output.item(), run.of("squares").to_list()
-    (5.0, [1.0, 4.0])
+    Returns:
+        A ``Network``, which can be run, described and saved.
+
+    Example:
+        >>> def f(x):
+        ...     return x.square().symbol("squares").sum("i")
+        >>> run = na.record(f, Tensor([0.0], "i"), dynamic="i").run(Tensor([1.0, 2.0], "i"))
+        >>> run.output.item(), run.of("squares").to_list()
+        (5.0, [1.0, 4.0])
     """
     if not callable(f):
         raise TypeError(f"record needs a function first, but got {type(f).__name__}.")
@@ -60,7 +74,7 @@ def record(f: Function, *example_args: Any, dynamic: Axes = ()) -> Network:
     inputs = _Flat(dict(zip(_argument_names(f, len(example_args)), example_args, strict=True)))
     payloads = list(map(_payload, inputs.labels, inputs.leaves))
     specs = _specs(inputs.leaves, payloads, free)
-    traced, outputs = _traced(f, inputs, specs, free)
+    traced, outputs = _trace_with_free_axes(f, inputs, specs, payloads, free)
     marked: dict[str, Port] = {}
 
     def program(*arrays: Any) -> tuple[list[Any], list[Any]]:
@@ -70,22 +84,24 @@ def record(f: Function, *example_args: Any, dynamic: Axes = ()) -> Network:
         return results, [array for array, _ in found.values()]
 
     def export_for(platforms: Sequence[str] | None) -> export.Exported:
-        with exporting():
-            return export.export(jax.jit(program), platforms=platforms)(*specs)
+        with portable(True):
+            return without_locations(export.export(jax.jit(program), platforms=platforms)(*specs))
 
-    def ports(flat: _Flat, arrays: Sequence[Any]) -> list[Port]:
-        rows = zip(flat.labels, arrays, flat.leaves, strict=True)
-        return [_port(key, array, leaf.names, free) for key, array, leaf in rows]
-
-    exported, name = export_for(None), getattr(f, "__name__", type(f).__name__)
-    described = ports(inputs, specs), ports(outputs, traced.out_avals), list(marked.values())
-    interface = Interface(name, *described, inputs.outlines, outputs.outlines["output"])
+    exported = export_for(None)
+    interface = Interface(
+        name=getattr(f, "__name__", type(f).__name__),
+        inputs=inputs.ports(specs, free),
+        outputs=outputs.ports(traced.out_avals, free),
+        symbols=list(marked.values()),
+        arguments=inputs.outlines,
+        result=outputs.outlines["output"],
+    )
     arguments = dict(zip(inputs.outlines, inputs.rebuild(payloads), strict=True))
     trace = Trace(export_for, arguments, lambda arrays: outputs.rebuild(arrays)[0])
     return Network._of(interface, exported, payloads, trace)
 
 
-def _argument_names(f: Function, count: int) -> list[str]:
+def _argument_names(f: Callable[..., Any], count: int) -> list[str]:
     try:
         parameters = list(inspect.signature(f).parameters.values())
     except ValueError:  # Some built-in functions have no signature.
@@ -113,8 +129,8 @@ def _specs(
             f"record cannot leave {quoted(unknown)} free: the arguments have only the axes "
             f"{tuple(known)}.{did_you_mean(unknown, known)}"
         )
-    spelt = ", ".join(f"free{i}" for i in range(len(free)))
-    sizes = dict(zip(free, export.symbolic_shape(spelt), strict=True)) if free else {}
+    variables = ", ".join(f"free{i}" for i in range(len(free)))
+    sizes = dict(zip(free, export.symbolic_shape(variables), strict=True)) if free else {}
     specs = []
     for leaf, array in zip(leaves, arrays, strict=True):
         names = _port("", array, leaf.names, ()).axis_names
@@ -135,29 +151,47 @@ def _port(key: str, array: Any, names: Names | None, free: Names) -> Port:
     return Port(key, array.dtype.name, extents, names)
 
 
-def _traced(f: Function, inputs: _Flat, specs: list[Any], free: Names) -> tuple[Any, _Flat]:
-    seen = []
+def _trace(f: Callable[..., Any], inputs: _Flat, specs: Sequence[Any]) -> tuple[Any, _Flat]:
+    """The jaxpr of ``f`` on flat arrays, and what ``f`` returned."""
+    returned = []
 
     def on_arrays(*arrays: Any) -> list[Any]:
-        # Flax lets a module change only within the trace that made it, so f is a copy.
+        # Flax lets a module change only within the trace that made it, so f is copied here.
         leaves, rebuild = flatten_named(f)
-        outputs = _Flat(
-            {"output": rebuild([leaf.value for leaf in leaves])(*inputs.rebuild(arrays))}
-        )
-        seen.append(outputs)
+        copy = rebuild([leaf.value for leaf in leaves])
+        outputs = _Flat({"output": copy(*inputs.rebuild(arrays))})
+        returned.append(outputs)
         return [jnp.asarray(leaf.value) for leaf in outputs.leaves]
 
+    with portable(True):
+        return jax.make_jaxpr(on_arrays)(*specs), returned[0]
+
+
+def _trace_with_free_axes(
+    f: Callable[..., Any], inputs: _Flat, specs: Sequence[Any], examples: Sequence[Any], free: Names
+) -> tuple[Any, _Flat]:
+    """``_trace``, with errors that speak of the axes in ``free`` by their names."""
     try:
-        with exporting():
-            return jax.make_jaxpr(on_arrays)(*specs), seen[0]
+        return _trace(f, inputs, specs)
     except AxisError as error:
         error.args = (_by_name(str(error), [f"any {name}" for name in free]),)
         raise
     except (InconclusiveDimensionOperation, TypeError, ValueError) as error:
-        cause = str(error).partition("\n")[0]
-        if not re.search(r"_DimExpr|\bfree\d", cause):
+        # Using a free extent as a number raises ordinary errors. It was the cause if fixed
+        # extents mend it.
+        is_inconclusive = isinstance(error, InconclusiveDimensionOperation)
+        if not (free and (is_inconclusive or _can_trace(f, inputs, examples))):
             raise
+        cause = str(error).partition("\n")[0]
         raise AxisError(
             f"record cannot leave {quoted(free)} free, because something needs to know an extent. "
             f"Take that axis out of dynamic=. JAX says: {_by_name(cause, free)}"
         ) from error
+
+
+def _can_trace(f: Callable[..., Any], inputs: _Flat, examples: Sequence[Any]) -> bool:
+    try:
+        _trace(f, inputs, examples)
+    except Exception:
+        return False
+    return True

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import os
-import re
 from collections import Counter
 from typing import Any, NamedTuple, TypeVar, overload
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import safetensors.numpy
 from jax.sharding import Sharding
 from numpy.typing import NDArray
 
@@ -28,7 +26,7 @@ from named_axis.storage.checkpoint_format import (
     read_array,
     read_index,
 )
-from named_axis.storage.files import PathLike, open_safetensors, write_atomically
+from named_axis.storage.files import PathLike, open_safetensors, write_safetensors
 from named_axis.tensor import Tensor
 from named_axis.trees.leaves import NamedLeaf, flatten_named
 
@@ -38,29 +36,32 @@ Tree = TypeVar("Tree")
 def save(path: PathLike, tree: Any) -> None:
     """Write a pytree, with its axis names, to one safetensors file.
 
-    The tree may hold Tensors, arrays, random keys, numbers, strings, None, and Flax modules and
-    optimizers. If the save fails or is killed, a previous file at ``path`` stays whole.
+    If the save fails or is killed, a previous file at ``path`` stays whole.
 
-    >>> na.save("state.safetensors", {"w": na.ones({"in": 2, "out": 3}), "step": 7})
-    >>> na.load("state.safetensors")["w"].shape
-    Shape(in=2, out=3)
+    Args:
+        path: The file to write, in a folder that exists.
+        tree: Any pytree of Tensors, arrays, random keys, numbers, strings and None. Flax modules
+            and optimizers are such trees.
+
+    Returns:
+        None, once the file is on the disk.
+
+    Example:
+        >>> na.save("state.safetensors", {"w": na.ones({"in": 2, "out": 3}), "step": 7})
+        >>> na.load("state.safetensors")["w"].shape
+        Shape(in=2, out=3)
     """
     name = _as_file_name("save", path)
     leaves, _ = flatten_named(tree)
-    entries, arrays = [], {}
+    entries = []
+    arrays = {}
     for leaf, described in zip(leaves, _describe_all("save", leaves), strict=True):
         _require_at_hand(described.keys[0], leaf.value)
         entry, array = encode(described, leaf.value)
         entries.append(entry)
         if array is not None:
             arrays[entry.keys[0]] = array
-    metadata = as_metadata(entries)
-    try:
-        write_atomically(path, lambda draft: safetensors.numpy.save_file(arrays, draft, metadata))
-    except safetensors.SafetensorError as error:
-        message = f"save could not write {name!r}, and left it as it was: {error}"
-        code = re.search(r"os error (\d+)", str(error))
-        raise (OSError(int(code[1]), message) if code else OSError(message)) from None
+    write_safetensors("save", name, arrays, as_metadata(entries))
 
 
 @overload
@@ -68,18 +69,25 @@ def load(path: PathLike, like: None = None, strict: bool = True) -> Any: ...
 @overload
 def load(path: PathLike, like: Tree, strict: bool = True) -> Tree: ...
 def load(path: PathLike, like: Any = None, strict: bool = True) -> Any:
-    """Read a file that ``save`` wrote, as a new tree with the structure of ``like``.
+    """Read a file that ``save`` wrote, aligning each array by name with its place in ``like``.
 
-    Each array is aligned by name with its counterpart in ``like``, and takes its axis order and
-    sharding. ``like`` is left as it is, and may come from ``eval_shape``. Without it, the result
-    is nested dicts and lists. With ``strict=False``, leaves that the file lacks keep their values
-    and leaves that ``like`` lacks are ignored; names, extents and dtypes must still match.
+    Args:
+        path: The file to read.
+        like: A tree with the structure, axis order and sharding that the result should have. It
+            is left as it is, and may come from ``eval_shape``.
+        strict: If false, leaves that the file lacks keep their values, and leaves that ``like``
+            lacks are ignored. Names, extents and dtypes must match either way.
 
-    >>> na.save("w.safetensors", Tensor([[1, 2], [3, 4]], ("in", "out")))
-    >>> na.load("w.safetensors", like=na.zeros({"out": 2, "in": 2}, dtype=int)).to_list()
-    [[1, 3], [2, 4]]
+    Returns:
+        A new tree with the structure of ``like``. Without ``like``, nested dicts and lists.
+
+    Example:
+        >>> na.save("w.safetensors", Tensor([[1, 2], [3, 4]], ("in", "out")))
+        >>> na.load("w.safetensors", like=na.zeros({"out": 2, "in": 2}, dtype=int)).to_list()
+        [[1, 3], [2, 4]]
     """
-    name, strict = _as_file_name("load", path), as_flag("load", "strict", strict)
+    name = _as_file_name("load", path)
+    strict = as_flag("load", "strict", strict)
     with open_safetensors("load", path) as reader:
         saved = read_index(reader, name)
         if like is None:
@@ -87,12 +95,11 @@ def load(path: PathLike, like: Any = None, strict: bool = True) -> Any:
         leaves, rebuild = flatten_named(like)
         wanted = _describe_all("load", leaves)
         found = _match(name, saved, wanted, leaves, strict)
-        return rebuild(
-            [
-                leaf.value if entry is None else _restore(reader, entry, model, leaf.value)
-                for entry, model, leaf in zip(found, wanted, leaves, strict=True)
-            ]
-        )
+        values = [
+            leaf.value if entry is None else _restore(reader, entry, target, leaf.value)
+            for entry, target, leaf in zip(found, wanted, leaves, strict=True)
+        ]
+    return rebuild(values)
 
 
 def _as_file_name(op: str, path: PathLike) -> str:
@@ -145,16 +152,16 @@ def _match(
     ]
     found: list[Entry | None] = []
     mismatches = []
-    for model, leaf in zip(wanted, leaves, strict=True):
-        key = model.keys[0]
-        sources = [by_key[each] for each in model.keys if each in by_key]
+    for target, leaf in zip(wanted, leaves, strict=True):
+        key = target.keys[0]
+        sources = [by_key[each] for each in target.keys if each in by_key]
         found.append(sources[0] if sources else None)
         if any(source is not sources[0] for source in sources):
-            tied = ", ".join(model.keys[1:])
+            tied = ", ".join(target.keys[1:])
             mismatches.append(_Mismatch(key, f"tied to {tied} in like, but not in the file."))
         elif sources:
-            mismatches += _compare(key, sources[0], model, leaf.value)
-        elif strict and not _is_none(model):
+            mismatches += _compare(key, sources[0], target, leaf.value)
+        elif strict and not _is_none(target):
             mismatches.append(_Mismatch(key, "missing from the file."))
         elif isinstance(leaf.value, jax.ShapeDtypeStruct):
             mismatches.append(_Mismatch(key, "missing from the file, and like has no value."))
@@ -183,19 +190,20 @@ def _is_number(entry: Entry) -> bool:
     return entry.kind != "key" and not entry.shape and entry.names is None
 
 
-def _compare(key: str, saved: Entry, model: Entry, value: Any) -> list[_Mismatch]:
-    both = f"the file has {_summary(saved)} and like has {_summary(model)}."
-    if "python" in (saved.kind, model.kind):
+def _compare(key: str, saved: Entry, target: Entry, value: Any) -> list[_Mismatch]:
+    both = f"the file has {_summary(saved)} and like has {_summary(target)}."
+    if "python" in (saved.kind, target.kind):
         # jit and eval_shape turn a Python number into an array, so either may stand for the other.
-        fits = saved.kind == model.kind or (_is_number(saved) and _is_number(model))
+        fits = saved.kind == target.kind or (_is_number(saved) and _is_number(target))
         return [] if fits else [_Mismatch(key, both)]
-    if _axis_order(saved, model) is None:
-        ours, theirs = model.names or (), saved.names or ()
-        hint = did_you_mean(minus(ours, theirs), minus(theirs, ours))
-        if saved.factored and ours != theirs and set(ours) == set(theirs):
+    if _axis_order(saved, target) is None:
+        wanted = target.names or ()
+        stored = saved.names or ()
+        hint = did_you_mean(minus(wanted, stored), minus(stored, wanted))
+        if saved.factored and wanted != stored and set(wanted) == set(stored):
             hint = " A factored moment cannot change its axis order: start a new optimizer."
         return [_Mismatch(key, both + hint, of_axes=True)]
-    if saved.dtype != model.dtype:
+    if saved.dtype != target.dtype:
         return [_Mismatch(key, f"{both} Load it in the saved dtype, then convert it.")]
     return [] if isinstance(value, np.ndarray | np.generic) else _narrowing(key, saved)
 
@@ -213,32 +221,38 @@ def _summary(entry: Entry) -> str:
         return f"{entry.dtype} {entry.shape} without names"
     if entry.factored:
         return f"{entry.dtype} {entry.shape} factored from {entry.names}"
-    labels = [""] * (len(entry.shape) - len(entry.names)) + [f"{name}=" for name in entry.names]
-    return f"{entry.dtype} ({', '.join(map('{}{}'.format, labels, entry.shape))})"
+    unnamed = len(entry.shape) - len(entry.names)
+    axes = [str(extent) for extent in entry.shape[:unnamed]]
+    axes += [f"{name}={n}" for name, n in zip(entry.names, entry.shape[unnamed:], strict=True)]
+    return f"{entry.dtype} ({', '.join(axes)})"
 
 
-def _axis_order(saved: Entry, model: Entry) -> list[int] | None:
-    """The transposition that takes the saved array to the model's axes, if there is one."""
-    theirs, ours = saved.names or (), model.names or ()
-    if set(theirs) != set(ours) or len(saved.shape) != len(model.shape):
+def _axis_order(saved: Entry, target: Entry) -> list[int] | None:
+    """The transposition that takes the saved array to the target's axes, if there is one."""
+    stored = saved.names or ()
+    wanted = target.names or ()
+    if set(stored) != set(wanted) or len(saved.shape) != len(target.shape):
         return None
     order = list(range(len(saved.shape)))
-    if saved.factored or model.factored:
-        if theirs != ours and saved.shape != (1,):
+    if saved.factored or target.factored:
+        # Adafactor keeps a placeholder of shape (1,) for a moment that it does not use.
+        if stored != wanted and saved.shape != (1,):
             return None
     else:
-        unnamed = len(order) - len(theirs)
-        order[unnamed:] = [unnamed + theirs.index(name) for name in ours]
-    return order if tuple(saved.shape[axis] for axis in order) == model.shape else None
+        unnamed = len(order) - len(stored)
+        order[unnamed:] = [unnamed + stored.index(name) for name in wanted]
+    return order if tuple(saved.shape[axis] for axis in order) == target.shape else None
 
 
 # Building values.
 
 
-def _restore(reader: Any, saved: Entry, model: Entry, value: Any) -> Any:
-    if "python" in (saved.kind, model.kind):
+def _restore(reader: Any, saved: Entry, target: Entry, value: Any) -> Any:
+    if "python" in (saved.kind, target.kind):
         return _as_saved(reader, saved)
-    array, order = read_array(reader, saved), _axis_order(saved, model) or []
+    array = read_array(reader, saved)
+    order = _axis_order(saved, target) or []
+    # The data of random keys has one more axis, which stays last.
     array = array.transpose(*order, *range(len(order), array.ndim))
     if isinstance(value, np.ndarray | np.generic):
         return array if isinstance(value, np.ndarray) else array[()]
@@ -271,8 +285,11 @@ def _load_plain(reader: Any, name: str, saved: list[Entry]) -> Any:
     on_device = [entry for entry in saved if not _stays_on_host(entry)]
     narrowed = [each for entry in on_device for each in _narrowing(entry.keys[0], entry)]
     _refuse(f"load would lose bits of {name!r}", narrowed)
-    values = [_as_saved(reader, entry) for entry in saved]
-    return _nest([(p, v) for entry, v in zip(saved, values, strict=True) for p in entry.paths])
+    items = []
+    for entry in saved:
+        value = _as_saved(reader, entry)
+        items += [(path, value) for path in entry.paths]
+    return _nest(items)
 
 
 def _nest(items: list[tuple[list[Step], Any]]) -> Any:

@@ -81,7 +81,8 @@ def steps(path: Sequence[Any]) -> list[Step]:
 
 def describe(op: str, leaf: NamedLeaf) -> Entry:
     """The entry for a leaf, which may be abstract. No data is read."""
-    value, paths = leaf.value, [steps(path) for path in leaf.paths]
+    value = leaf.value
+    paths = [steps(path) for path in leaf.paths]
     entry = Entry(paths, "python", type(value).__name__)
     if type(value) in PYTHON_TYPES:
         return replace(entry, value=value)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import os
+import re
 import stat
 import tempfile
 from collections.abc import Callable, Iterator
@@ -11,6 +13,8 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import safetensors
+import safetensors.numpy
+from numpy.typing import NDArray
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -70,6 +74,19 @@ def _sync_folder(folder: Path) -> None:
             os.close(descriptor)
 
 
+def write_safetensors(
+    op: str, path: str, arrays: dict[str, NDArray[Any]], metadata: dict[str, str]
+) -> None:
+    """Write a safetensors file all or nothing. A failure is an ``OSError``."""
+    try:
+        write_atomically(path, lambda draft: safetensors.numpy.save_file(arrays, draft, metadata))
+    except safetensors.SafetensorError as error:
+        message = f"{op} could not write {path!r}, and left it as it was: {error}"
+        # safetensors passes on the errno only as Rust prints it, and callers test for ENOSPC.
+        errno = re.search(r"os error (\d+)", str(error))
+        raise (OSError(int(errno[1]), message) if errno else OSError(message)) from None
+
+
 @contextmanager
 def open_safetensors(op: str, path: PathLike) -> Iterator[Any]:
     """A ``safetensors.safe_open`` reader that gives NumPy arrays, bfloat16 included.
@@ -84,24 +101,25 @@ def open_safetensors(op: str, path: PathLike) -> Iterator[Any]:
         raise FileNotFoundError(f"{cannot}: there is no such file.")
     if not file.is_file():
         raise OSError(f"{cannot}: it is a device, a pipe or a socket. Name a file.")
-    with file.open("rb") as stream:
-        start = stream.read(64)
     try:
         reader = safetensors.safe_open(file, framework="np")
     except safetensors.SafetensorError as error:
-        raise ValueError(f"{cannot}: {_diagnose(start, file.stat().st_size, error)}") from None
+        raise ValueError(f"{cannot}: {_diagnose(file, error)}") from None
     with reader:
         yield reader
 
 
-def _diagnose(start: bytes, size: int, error: Exception) -> str:
-    """Why safetensors refused a file of ``size`` bytes that begins with ``start``."""
+def _diagnose(file: Path, error: Exception) -> str:
+    """Why safetensors refused a file."""
+    size = file.stat().st_size
+    with file.open("rb") as stream:
+        start = stream.read(64)
     header = int.from_bytes(start[:_LENGTH_BYTES], "little")
     again = "Copy or download it again."
     if start[_LENGTH_BYTES:].startswith(b"{") and header <= _LONGEST_HEADER:
         if size < _LENGTH_BYTES + header:
             return f"it is truncated, and ends within its header after {size} bytes. {again}"
-        if "not fully covered" in str(error):
+        if _described_size(file, header) not in (size, None):
             return (
                 f"it is truncated or has bytes added: its size, {size} bytes, is not what its "
                 f"header describes. {again}"
@@ -115,3 +133,17 @@ def _diagnose(start: bytes, size: int, error: Exception) -> str:
     if size <= _LENGTH_BYTES:
         return f"it is empty or truncated, with only {size} bytes. {again}"
     return "it is not a safetensors file."
+
+
+def _described_size(file: Path, header: int) -> int | None:
+    """The size that a file should have, or None if its header does not say."""
+    with file.open("rb") as stream:
+        stream.seek(_LENGTH_BYTES)
+        text = stream.read(header)
+    try:
+        arrays = json.loads(text)
+        arrays.pop("__metadata__", None)
+        data: int = max((array["data_offsets"][1] for array in arrays.values()), default=0)
+        return _LENGTH_BYTES + header + data
+    except (ValueError, TypeError, LookupError, RecursionError):
+        return None

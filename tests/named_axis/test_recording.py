@@ -224,6 +224,15 @@ def test_an_extent_that_is_needed_cannot_be_dynamic(f):
         na.record(f, rand(i=4), dynamic="i")
 
 
+def test_an_error_of_the_function_is_not_blamed_on_a_dynamic_axis():
+    def f(x):
+        raise ValueError(f"No use for {x.shape}.")
+
+    with pytest.raises(ValueError, match="^No use for") as caught:
+        na.record(f, X, dynamic="batch")
+    assert caught.type is ValueError
+
+
 def test_a_module_in_training_is_recorded_and_left_as_it_was():
     layer = nn.BatchNorm({"embed": 3})
     x = X.to_numpy()
