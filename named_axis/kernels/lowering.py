@@ -145,4 +145,8 @@ FLAT_DRAW = Form(unsharded=True)
 
 # Losses.
 
+VOCABULARY_CHUNKS = Form(block=2**20)
+"""A linear layer's cross-entropy from this many logits at a time, so that no pass holds them all.
+That is 4 MiB: on the CPU, scratch memory above 32 MiB is mapped afresh on each call."""
+
 # Recurrent layers.

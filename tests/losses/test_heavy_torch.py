@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from named_axis import losses
+from named_axis.kernels import lowering
 from tests.parity import (
     Case,
     constant,
@@ -18,9 +19,10 @@ from tests.parity import (
 
 
 @pytest.fixture(autouse=True)
-def _small_chunks(monkeypatch):
+def _small_chunks():
     """Chunks of 128 classes, so that 300 take three, the last overlapping."""
-    monkeypatch.setattr("named_axis.kernels.losses.chunks._CHUNK_ELEMENTS", 1)
+    with lowering.force(lowering.VOCABULARY_CHUNKS, block=1):
+        yield
 
 
 def linear(classes, reduction, full=False, **options):

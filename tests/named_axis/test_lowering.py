@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 
+from named_axis import Tensor, losses
 from named_axis.kernels import lowering
 from named_axis.testing import assert_close
 from tests.helpers import rand
@@ -27,6 +28,14 @@ class Case(NamedTuple):
     """A block small enough that the form's loop takes several steps, the last one short."""
 
 
+def linear_losses(x, weight, bias):
+    """A label in the first chunk, one that is ignored, and one where the last two overlap."""
+    labels = Tensor([0, -100, 200], "n")
+    return losses.linear_cross_entropy_with_logits(
+        x, weight, bias, "e", labels, "v", class_weight=abs(bias), label_smoothing=0.2
+    )
+
+
 CASES = [
     # Products.
     Case(
@@ -38,6 +47,9 @@ CASES = [
     # Draws.
     Case("FLAT_DRAW", lambda x: x.dropout(0.5, key=jax.random.key(0)), [dict(a=3, b=4)]),
     # Losses.
+    Case(
+        "VOCABULARY_CHUNKS", linear_losses, [dict(n=3, e=2), dict(e=2, v=300), dict(v=300)], block=1
+    ),
     # Recurrent layers.
 ]
 

@@ -3,6 +3,7 @@
 The backward pass computes each chunk's logits again, so neither pass holds them all.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -13,8 +14,6 @@ from jax import Array, lax
 from named_axis.kernels.losses.reduction import weighted
 from named_axis.kernels.lowering import known_above
 
-# 4 MiB of float32 logits. On the CPU, scratch memory above 32 MiB is mapped afresh on each call.
-_CHUNK_ELEMENTS = 2**20
 _NARROWEST_CHUNK = 128
 
 # For each row: the loss at its label, and with label smoothing the loss over all classes.
@@ -53,19 +52,11 @@ class _Running(NamedTuple):
     """The sum of ``smoothing_weight * logits``."""
 
 
-def _width(head: Head) -> int:
-    rows = head.x.shape[0]
-    classes = head.weight.shape[0]
-    wanted = _CHUNK_ELEMENTS // rows if known_above(rows, 0) else 0
-    return min(max(wanted, _NARROWEST_CHUNK), classes)
+def _starts(head: Head, width: int) -> Array:
+    return jnp.arange(0, head.weight.shape[0], width)
 
 
-def _starts(head: Head) -> Array:
-    return jnp.arange(0, head.weight.shape[0], _width(head))
-
-
-def _chunk(head: Head, nominal_start: Array) -> _Chunk:
-    width = _width(head)
+def _chunk(head: Head, nominal_start: Array, width: int) -> _Chunk:
     start = jnp.minimum(nominal_start, head.weight.shape[0] - width)
 
     def part(array: Array) -> Array:
@@ -85,9 +76,9 @@ def _chunk(head: Head, nominal_start: Array) -> _Chunk:
     )
 
 
-def _forward(head: Head) -> tuple[Losses, tuple[Head, Array, Array]]:
+def _forward(width: int, head: Head) -> tuple[Losses, tuple[Head, Array, Array]]:
     def step(running: _Running, start: Array) -> tuple[_Running, None]:
-        chunk = _chunk(head, start)
+        chunk = _chunk(head, start, width)
         logits = jnp.where(chunk.is_new, chunk.logits, -jnp.inf)
         peak = jnp.maximum(running.peak, lax.stop_gradient(logits).max(1))
         rescaled = running.total * jnp.exp(running.peak - peak)
@@ -104,7 +95,7 @@ def _forward(head: Head) -> tuple[Losses, tuple[Head, Array, Array]]:
 
     zeros = jnp.zeros(head.x.shape[0], head.x.dtype)
     initial = _Running(zeros + np.finfo(zeros.dtype).min, zeros, zeros, zeros)
-    (peak, total, at_label, weighted_sum), _ = lax.scan(step, initial, _starts(head))
+    (peak, total, at_label, weighted_sum), _ = lax.scan(step, initial, _starts(head, width))
     losses = jnp.log(total) + (peak - at_label)
     over_classes = None
     if head.smoothing_weight is not None:
@@ -112,7 +103,7 @@ def _forward(head: Head) -> tuple[Losses, tuple[Head, Array, Array]]:
     return (losses, over_classes), (head, peak, total)
 
 
-def _backward(saved: tuple[Head, Array, Array], cotangents: Losses) -> tuple[Head]:
+def _backward(width: int, saved: tuple[Head, Array, Array], cotangents: Losses) -> tuple[Head]:
     head, peak, total = saved
     losses_grad, over_classes_grad = cotangents
     logsumexp_grad = losses_grad
@@ -122,7 +113,7 @@ def _backward(saved: tuple[Head, Array, Array], cotangents: Losses) -> tuple[Hea
 
     def step(grads: tuple[Array, ...], start: Array) -> tuple[tuple[Array, ...], None]:
         x_grad, weight_grad, bias_grad = grads
-        chunk = _chunk(head, start)
+        chunk = _chunk(head, start, width)
         logits_grad = scale * jnp.exp(chunk.logits - peak[:, None])
         logits_grad -= jnp.where(chunk.is_label, losses_grad[:, None], 0)
         if over_classes_grad is not None and chunk.smoothing_weight is not None:
@@ -138,15 +129,22 @@ def _backward(saved: tuple[Head, Array, Array], cotangents: Losses) -> tuple[Hea
         return (x_grad, weight_grad, bias_grad), None
 
     zeros = jax.tree.map(jnp.zeros_like, (head.x, head.weight, head.bias))
-    grads, _ = lax.scan(step, zeros, _starts(head))
+    grads, _ = lax.scan(step, zeros, _starts(head, width))
     return (Head._make([*grads, None, None]),)
 
 
-@jax.custom_vjp
-def negative_log_likelihood(head: Head) -> Losses:
-    """``-log_softmax`` of the logits at each label, and summed with ``smoothing_weight``."""
-    losses, _ = _forward(head)
+@partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _in_chunks(width: int, head: Head) -> Losses:
+    losses, _ = _forward(width, head)
     return losses
 
 
-negative_log_likelihood.defvjp(_forward, _backward)
+_in_chunks.defvjp(_forward, _backward)
+
+
+def negative_log_likelihood(head: Head, *, block: int) -> Losses:
+    """The losses, from chunks of about ``block`` logits."""
+    rows = head.x.shape[0]
+    classes = head.weight.shape[0]
+    wanted = block // rows if known_above(rows, 0) else 0
+    return _in_chunks(min(max(wanted, _NARROWEST_CHUNK), classes), head)

@@ -1,17 +1,38 @@
 """Losses for large vocabularies."""
 
 import math
-from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from named_axis.kernels import lowering
 from named_axis.kernels.losses import chunks
 from named_axis.kernels.losses.chunks import Head, Losses
 from named_axis.kernels.losses.classes import counted_labels, nan_if_out_of_range, pick, smoothed
 from named_axis.kernels.losses.reduction import as_constants, reduced, weighted
 from named_axis.kernels.precision import result_dtype, working_dtype
+from named_axis.kernels.softmax import log_softmax
+
+
+def _from_all_logits(head: Head) -> Losses:
+    logits = head.x @ head.weight.astype(head.x.dtype).T
+    if head.bias is not None:
+        logits += head.bias.astype(logits.dtype)[None]
+    log_probs = log_softmax(logits, axes=(1,))
+    losses = -pick(log_probs, head.labels[:, None], (1,))[:, 0]
+    if head.smoothing_weight is None:
+        return losses, None
+    return losses, -weighted(head.smoothing_weight[None], log_probs).sum(1)
+
+
+def _negative_log_likelihood(head: Head) -> Losses:
+    """``-log_softmax`` of the logits at each label, and summed with ``smoothing_weight``."""
+    return lowering.choose(
+        lowering.VOCABULARY_CHUNKS.offer(chunks.negative_log_likelihood),
+        reference=_from_all_logits,
+        operands=(head,),
+    )
 
 
 def linear_cross_entropy(
@@ -45,7 +66,7 @@ def linear_cross_entropy(
 
     rows = (*heads, math.prod(shape[len(heads) :]))
     head = Head(x.reshape(*rows, width), weight, bias, labels.reshape(rows), smoothing_weight)
-    function: Callable[[Head], Losses] = chunks.negative_log_likelihood
+    function = _negative_log_likelihood
     for _ in heads:
         function = jax.vmap(function, (Head(0, 0, 0, 0, None),))  # type: ignore[arg-type]
     losses, over_classes = jax.tree.map(lambda each: each.reshape(shape), function(head))
