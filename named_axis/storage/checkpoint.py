@@ -3,32 +3,27 @@
 from __future__ import annotations
 
 import os
-from collections import Counter
-from typing import Any, NamedTuple, TypeVar, overload
+from typing import Any, TypeVar, overload
 
 import jax
-import jax.numpy as jnp
-import numpy as np
-from jax.sharding import Sharding
-from numpy.typing import NDArray
 
-from named_axis.axes import minus
 from named_axis.checks import as_flag
-from named_axis.errors import AxisError, did_you_mean
-from named_axis.sharding.placement import moved, placed, sharding_of
 from named_axis.storage.checkpoint_format import (
     Entry,
     Step,
     as_metadata,
-    describe,
+    describe_all,
     dict_key,
     encode,
     read_array,
     read_index,
+    require_values,
 )
 from named_axis.storage.files import PathLike, open_safetensors, write_safetensors
+from named_axis.storage.matching import match, narrowing, refuse
+from named_axis.storage.restoring import on_device, restore, stays_on_host
 from named_axis.tensor import Tensor
-from named_axis.trees.leaves import NamedLeaf, flatten_named
+from named_axis.trees.leaves import flatten_named
 
 Tree = TypeVar("Tree")
 
@@ -55,7 +50,7 @@ def save(path: PathLike, tree: Any) -> None:
     leaves, _ = flatten_named(tree)
     entries = []
     arrays = {}
-    for leaf, described in zip(leaves, _describe_all("save", leaves), strict=True):
+    for leaf, described in zip(leaves, describe_all("save", leaves), strict=True):
         _require_at_hand(described.keys[0], leaf.value)
         entry, array = encode(described, leaf.value)
         entries.append(entry)
@@ -93,10 +88,10 @@ def load(path: PathLike, like: Any = None, strict: bool = True) -> Any:
         if like is None:
             return _load_plain(reader, name, saved)
         leaves, rebuild = flatten_named(like)
-        wanted = _describe_all("load", leaves)
-        found = _match(name, saved, wanted, leaves, strict)
+        wanted = describe_all("load", leaves)
+        found = match("load", name, saved, wanted, leaves, strict)
         values = [
-            leaf.value if entry is None else _restore(reader, entry, target, leaf.value)
+            leaf.value if entry is None else _as_wanted(reader, entry, target, leaf.value)
             for entry, target, leaf in zip(found, wanted, leaves, strict=True)
         ]
     return rebuild(values)
@@ -108,21 +103,10 @@ def _as_file_name(op: str, path: PathLike) -> str:
     return os.fspath(path)
 
 
-def _describe_all(op: str, leaves: list[NamedLeaf]) -> list[Entry]:
-    entries = [describe(op, leaf) for leaf in leaves]
-    for key, count in Counter(key for entry in entries for key in entry.keys).items():
-        if count > 1:
-            raise ValueError(f"{op} got {count} leaves at {key}. Give them keys that print apart.")
-    return entries
-
-
 def _require_at_hand(key: str, value: Any) -> None:
-    if isinstance(value, jax.ShapeDtypeStruct):
-        raise TypeError(f"save got a shape without values at {key}, as from eval_shape.")
+    require_values("save", key, value)
     if not isinstance(value, jax.Array):
         return
-    if value.is_deleted():
-        raise ValueError(f"save got a deleted array at {key}. Save it before it is donated.")
     if not (value.is_fully_addressable or value.is_fully_replicated):
         raise ValueError(
             f"save got an array at {key} that is split across processes. Save it with Orbax, or "
@@ -130,161 +114,29 @@ def _require_at_hand(key: str, value: Any) -> None:
         )
 
 
-# Matching the file with ``like``.
-
-
-class _Mismatch(NamedTuple):
-    key: str
-    text: str
-    of_axes: bool = False
-
-
-def _match(
-    name: str, saved: list[Entry], wanted: list[Entry], leaves: list[NamedLeaf], strict: bool
-) -> list[Entry | None]:
-    """The saved entry for each wanted one, or None to keep its value; or one error for all."""
-    by_key = {key: entry for entry in saved for key in entry.keys}
-    wanted_keys = {key for entry in wanted for key in entry.keys}
-    unexpected = [
-        entry.keys[0]
-        for entry in saved
-        if wanted_keys.isdisjoint(entry.keys) and not _is_none(entry)
-    ]
-    found: list[Entry | None] = []
-    mismatches = []
-    for target, leaf in zip(wanted, leaves, strict=True):
-        key = target.keys[0]
-        sources = [by_key[each] for each in target.keys if each in by_key]
-        found.append(sources[0] if sources else None)
-        if any(source is not sources[0] for source in sources):
-            tied = ", ".join(target.keys[1:])
-            mismatches.append(_Mismatch(key, f"tied to {tied} in like, but not in the file."))
-        elif sources:
-            mismatches += _compare(key, sources[0], target, leaf.value)
-        elif strict and not _is_none(target):
-            mismatches.append(_Mismatch(key, "missing from the file."))
-        elif isinstance(leaf.value, jax.ShapeDtypeStruct):
-            mismatches.append(_Mismatch(key, "missing from the file, and like has no value."))
-    if strict:
-        mismatches += [_Mismatch(key, "in the file, but not in like.") for key in unexpected]
-    elif unexpected and wanted and not any(found):
-        text = f"like has no leaf in common with the file, which has {unexpected[0]}."
-        mismatches.append(_Mismatch(wanted[0].keys[0], text))
-    _refuse(f"load cannot fit {name!r} to like", mismatches)
-    return found
-
-
-def _refuse(heading: str, mismatches: list[_Mismatch]) -> None:
-    if mismatches:
-        error = AxisError if any(each.of_axes for each in mismatches) else ValueError
-        raise error(heading + ":" + "".join(f"\n  {key}: {text}" for key, text, _ in mismatches))
-
-
-def _is_none(entry: Entry) -> bool:
-    return entry.kind == "python" and entry.value is None
-
-
-def _is_number(entry: Entry) -> bool:
-    if entry.kind == "python":
-        return isinstance(entry.value, int | float | complex)
-    return entry.kind != "key" and not entry.shape and entry.names is None
-
-
-def _compare(key: str, saved: Entry, target: Entry, value: Any) -> list[_Mismatch]:
-    both = f"the file has {_summary(saved)} and like has {_summary(target)}."
-    if "python" in (saved.kind, target.kind):
-        # jit and eval_shape turn a Python number into an array, so either may stand for the other.
-        fits = saved.kind == target.kind or (_is_number(saved) and _is_number(target))
-        return [] if fits else [_Mismatch(key, both)]
-    if _axis_order(saved, target) is None:
-        wanted = target.names or ()
-        stored = saved.names or ()
-        hint = did_you_mean(minus(wanted, stored), minus(stored, wanted))
-        if saved.factored and wanted != stored and set(wanted) == set(stored):
-            hint = " A factored moment cannot change its axis order: start a new optimizer."
-        return [_Mismatch(key, both + hint, of_axes=True)]
-    if saved.dtype != target.dtype:
-        return [_Mismatch(key, f"{both} Load it in the saved dtype, then convert it.")]
-    return [] if isinstance(value, np.ndarray | np.generic) else _narrowing(key, saved)
-
-
-def _narrowing(key: str, entry: Entry) -> list[_Mismatch]:
-    if entry.kind == "key" or jax.dtypes.canonicalize_dtype(entry.dtype) == entry.dtype:
-        return []
-    return [_Mismatch(key, f"it is {entry.dtype}, which needs jax_enable_x64.")]
-
-
-def _summary(entry: Entry) -> str:
-    if entry.kind == "python":
-        return "None" if _is_none(entry) else f"a Python {entry.dtype}"
-    if entry.names is None:
-        return f"{entry.dtype} {entry.shape} without names"
-    if entry.factored:
-        return f"{entry.dtype} {entry.shape} factored from {entry.names}"
-    unnamed = len(entry.shape) - len(entry.names)
-    axes = [str(extent) for extent in entry.shape[:unnamed]]
-    axes += [f"{name}={n}" for name, n in zip(entry.names, entry.shape[unnamed:], strict=True)]
-    return f"{entry.dtype} ({', '.join(axes)})"
-
-
-def _axis_order(saved: Entry, target: Entry) -> list[int] | None:
-    """The transposition that takes the saved array to the target's axes, if there is one."""
-    stored = saved.names or ()
-    wanted = target.names or ()
-    if set(stored) != set(wanted) or len(saved.shape) != len(target.shape):
-        return None
-    order = list(range(len(saved.shape)))
-    if saved.factored or target.factored:
-        # Adafactor keeps a placeholder of shape (1,) for a moment that it does not use.
-        if stored != wanted and saved.shape != (1,):
-            return None
-    else:
-        unnamed = len(order) - len(stored)
-        order[unnamed:] = [unnamed + stored.index(name) for name in wanted]
-    return order if tuple(saved.shape[axis] for axis in order) == target.shape else None
-
-
 # Building values.
 
 
-def _restore(reader: Any, saved: Entry, target: Entry, value: Any) -> Any:
-    if "python" in (saved.kind, target.kind):
-        return _as_saved(reader, saved)
-    array = read_array(reader, saved)
-    order = _axis_order(saved, target) or []
-    # The data of random keys has one more axis, which stays last.
-    array = array.transpose(*order, *range(len(order), array.ndim))
-    if isinstance(value, np.ndarray | np.generic):
-        return array if isinstance(value, np.ndarray) else array[()]
-    return _on_device(array, saved, sharding_of(value))
-
-
-def _on_device(array: NDArray[Any], entry: Entry, sharding: Sharding | None) -> Any:
-    if entry.kind == "key":
-        return moved(jax.random.wrap_key_data(jnp.asarray(array), impl=entry.value), sharding)
-    if entry.kind == "weak" and (scalar := jnp.asarray(array.item())).dtype == array.dtype:
-        return jax.device_put(scalar, sharding)
-    return placed(array, sharding)
-
-
-def _stays_on_host(entry: Entry) -> bool:
-    return entry.kind == "python" or (entry.kind == "numpy" and entry.names is None)
+def _as_wanted(reader: Any, saved: Entry, target: Entry, value: Any) -> Any:
+    if saved.kind == "python":
+        return saved.value
+    return restore(read_array(reader, saved), saved, target, value)
 
 
 def _as_saved(reader: Any, entry: Entry) -> Any:
     if entry.kind == "python":
         return entry.value
     array = read_array(reader, entry)
-    if _stays_on_host(entry):
+    if stays_on_host(entry):
         return array
-    value = _on_device(array, entry, None)
+    value = on_device(array, entry, None)
     return value if entry.names is None or entry.factored else Tensor._wrap(value, entry.names)
 
 
 def _load_plain(reader: Any, name: str, saved: list[Entry]) -> Any:
-    on_device = [entry for entry in saved if not _stays_on_host(entry)]
-    narrowed = [each for entry in on_device for each in _narrowing(entry.keys[0], entry)]
-    _refuse(f"load would lose bits of {name!r}", narrowed)
+    placed = [entry for entry in saved if not stays_on_host(entry)]
+    narrowed = [each for entry in placed for each in narrowing(entry.keys[0], entry)]
+    refuse(f"load would lose bits of {name!r}", narrowed)
     items = []
     for entry in saved:
         value = _as_saved(reader, entry)

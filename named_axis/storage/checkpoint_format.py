@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, TypeAlias
@@ -104,18 +105,42 @@ def describe(op: str, leaf: NamedLeaf) -> Entry:
     return Entry(paths, kind, value.dtype.name, value.shape, leaf.names, leaf.factored)
 
 
+def describe_all(op: str, leaves: list[NamedLeaf]) -> list[Entry]:
+    """The entry for each leaf. No two share a key."""
+    entries = [describe(op, leaf) for leaf in leaves]
+    for key, count in Counter(key for entry in entries for key in entry.keys).items():
+        if count > 1:
+            raise ValueError(f"{op} got {count} leaves at {key}. Give them keys that print apart.")
+    return entries
+
+
+def require_values(op: str, key: str, value: Any) -> None:
+    """Refuse to save a leaf that has a shape but no data."""
+    if isinstance(value, jax.ShapeDtypeStruct):
+        raise TypeError(f"{op} got a shape without values at {key}, as from eval_shape.")
+    if isinstance(value, jax.Array) and value.is_deleted():
+        raise ValueError(f"{op} got a deleted array at {key}. Save it before it is donated.")
+
+
 def _is_numeric(dtype: np.dtype[Any]) -> bool:
     return dtype.kind not in "mM" and (dtype.kind == "b" or jnp.issubdtype(dtype, jnp.number))
 
 
+def encode_entry(entry: Entry, value: Any) -> Entry:
+    """The entry as JSON can hold it."""
+    if entry.kind == "key":
+        return replace(entry, value=str(jax.random.key_impl(value)))
+    if entry.kind == "python" and isinstance(value, float | complex):
+        return replace(entry, value=repr(value))  # JSON has no complex numbers, infinities or NaN.
+    return entry
+
+
 def encode(entry: Entry, value: Any) -> tuple[Entry, NDArray[Any] | None]:
     """The entry as JSON can hold it, and the array to store, if any."""
+    entry = encode_entry(entry, value)
     if entry.kind == "python":
-        # JSON has no complex numbers, infinities or NaN.
-        as_text = isinstance(value, float | complex)
-        return replace(entry, value=repr(value) if as_text else value), None
+        return entry, None
     if entry.kind == "key":
-        entry = replace(entry, value=str(jax.random.key_impl(value)))
         value = jax.random.key_data(value)
     array = np.asarray(value, order="C")  # safetensors ignores strides.
     if not _NATIVE_DTYPES.fullmatch(array.dtype.name):
@@ -158,14 +183,15 @@ def read_index(reader: Any, path: str) -> list[Entry]:
     try:
         if version != str(VERSION):
             raise ValueError(f"there is no version {version!r}")
-        entries = [_parse(fields) for fields in json.loads(metadata[_INDEX_KEY])]
+        entries = [parse_entry(fields) for fields in json.loads(metadata[_INDEX_KEY])]
         _require_arrays(reader, entries)
     except (ValueError, TypeError, LookupError) as error:
         raise ValueError(f"{cannot}: its index is damaged ({error}). Use another copy.") from None
     return entries
 
 
-def _parse(fields: dict[str, Any]) -> Entry:
+def parse_entry(fields: dict[str, Any]) -> Entry:
+    """The inverse of ``encode_entry``, from the fields that JSON gives."""
     entry = Entry(**fields)
     if not entry.keys or entry.kind not in ("jax", "weak", "key", "numpy", "python"):
         raise ValueError("an entry has no path or no known kind")

@@ -50,7 +50,7 @@ def write_atomically(path: PathLike, write: Callable[[Path], None]) -> None:
                 draft.chmod(mode)
             os.fsync(file.fileno())
         draft.replace(target)
-    _sync_folder(target.parent)
+    sync(target.parent)
 
 
 def _require_replaceable(name: str, target: Path) -> None:
@@ -64,10 +64,10 @@ def _require_replaceable(name: str, target: Path) -> None:
         )
 
 
-def _sync_folder(folder: Path) -> None:
-    """Make a rename survive a power cut, on the systems that can open and sync a folder."""
+def sync(path: Path) -> None:
+    """Make a file, or a rename in a folder, survive a power cut, on the systems that can."""
     with suppress(OSError):
-        descriptor = os.open(folder, os.O_RDONLY)
+        descriptor = os.open(path, os.O_RDONLY)
         try:
             os.fsync(descriptor)
         finally:

@@ -1,0 +1,132 @@
+"""Matching the entries of a checkpoint with the leaves of ``like``, by path and by axis name."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from named_axis.axes import minus
+from named_axis.errors import AxisError, did_you_mean
+from named_axis.storage.checkpoint_format import Entry
+from named_axis.trees.leaves import NamedLeaf
+
+
+class _Mismatch(NamedTuple):
+    key: str
+    text: str
+    of_axes: bool = False
+
+
+def match(
+    op: str,
+    name: str,
+    saved: list[Entry],
+    wanted: list[Entry],
+    leaves: list[NamedLeaf],
+    strict: bool,
+    source: str = "file",
+) -> list[Entry | None]:
+    """The saved entry for each wanted one, or None to keep its value; or one error for all."""
+    by_key = {key: entry for entry in saved for key in entry.keys}
+    wanted_keys = {key for entry in wanted for key in entry.keys}
+    unexpected = [
+        entry.keys[0]
+        for entry in saved
+        if wanted_keys.isdisjoint(entry.keys) and not _is_none(entry)
+    ]
+    found: list[Entry | None] = []
+    mismatches = []
+    for target, leaf in zip(wanted, leaves, strict=True):
+        key = target.keys[0]
+        sources = [by_key[each] for each in target.keys if each in by_key]
+        found.append(sources[0] if sources else None)
+        if any(source is not sources[0] for source in sources):
+            tied = ", ".join(target.keys[1:])
+            mismatches.append(_Mismatch(key, f"tied to {tied} in like, but not in the {source}."))
+        elif sources:
+            mismatches += _compare(key, sources[0], target, leaf.value, source)
+        elif strict and not _is_none(target):
+            mismatches.append(_Mismatch(key, f"missing from the {source}."))
+        elif isinstance(leaf.value, jax.ShapeDtypeStruct):
+            mismatches.append(_Mismatch(key, f"missing from the {source}, and like has no value."))
+    if strict:
+        mismatches += [_Mismatch(key, f"in the {source}, but not in like.") for key in unexpected]
+    elif unexpected and wanted and not any(found):
+        text = f"like has no leaf in common with the {source}, which has {unexpected[0]}."
+        mismatches.append(_Mismatch(wanted[0].keys[0], text))
+    refuse(f"{op} cannot fit {name!r} to like", mismatches)
+    return found
+
+
+def refuse(heading: str, mismatches: list[_Mismatch]) -> None:
+    """Raise one error that lists the mismatches, if there are any."""
+    if mismatches:
+        error = AxisError if any(each.of_axes for each in mismatches) else ValueError
+        raise error(heading + ":" + "".join(f"\n  {key}: {text}" for key, text, _ in mismatches))
+
+
+def _is_none(entry: Entry) -> bool:
+    return entry.kind == "python" and entry.value is None
+
+
+def _is_number(entry: Entry) -> bool:
+    if entry.kind == "python":
+        return isinstance(entry.value, int | float | complex)
+    return entry.kind != "key" and not entry.shape and entry.names is None
+
+
+def _compare(key: str, saved: Entry, target: Entry, value: Any, source: str) -> list[_Mismatch]:
+    both = f"the {source} has {_summary(saved)} and like has {_summary(target)}."
+    if "python" in (saved.kind, target.kind):
+        # jit and eval_shape turn a Python number into an array, so either may stand for the other.
+        fits = saved.kind == target.kind or (_is_number(saved) and _is_number(target))
+        return [] if fits else [_Mismatch(key, both)]
+    if axis_order(saved, target) is None:
+        wanted = target.names or ()
+        stored = saved.names or ()
+        hint = did_you_mean(minus(wanted, stored), minus(stored, wanted))
+        if saved.factored and wanted != stored and set(wanted) == set(stored):
+            hint = " A factored moment cannot change its axis order: start a new optimizer."
+        return [_Mismatch(key, both + hint, of_axes=True)]
+    if saved.dtype != target.dtype:
+        return [_Mismatch(key, f"{both} Load it in the saved dtype, then convert it.")]
+    return [] if isinstance(value, np.ndarray | np.generic) else narrowing(key, saved)
+
+
+def narrowing(key: str, entry: Entry) -> list[_Mismatch]:
+    """A mismatch if JAX would hold this entry in fewer bits."""
+    if entry.kind == "key" or jax.dtypes.canonicalize_dtype(entry.dtype) == entry.dtype:
+        return []
+    return [_Mismatch(key, f"it is {entry.dtype}, which needs jax_enable_x64.")]
+
+
+def _summary(entry: Entry) -> str:
+    if entry.kind == "python":
+        return "None" if _is_none(entry) else f"a Python {entry.dtype}"
+    if entry.names is None:
+        return f"{entry.dtype} {entry.shape} without names"
+    if entry.factored:
+        return f"{entry.dtype} {entry.shape} factored from {entry.names}"
+    unnamed = len(entry.shape) - len(entry.names)
+    axes = [str(extent) for extent in entry.shape[:unnamed]]
+    axes += [f"{name}={n}" for name, n in zip(entry.names, entry.shape[unnamed:], strict=True)]
+    return f"{entry.dtype} ({', '.join(axes)})"
+
+
+def axis_order(saved: Entry, target: Entry) -> list[int] | None:
+    """The transposition that takes the saved array to the target's axes, if there is one."""
+    stored = saved.names or ()
+    wanted = target.names or ()
+    if set(stored) != set(wanted) or len(saved.shape) != len(target.shape):
+        return None
+    order = list(range(len(saved.shape)))
+    if saved.factored or target.factored:
+        # Adafactor keeps a placeholder of shape (1,) for a moment that it does not use.
+        if stored != wanted and saved.shape != (1,):
+            return None
+    else:
+        unnamed = len(order) - len(stored)
+        order[unnamed:] = [unnamed + stored.index(name) for name in wanted]
+    return order if tuple(saved.shape[axis] for axis in order) == target.shape else None
