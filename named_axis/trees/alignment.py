@@ -40,7 +40,8 @@ def realign(op: str, rule: str, tree: Any, like: Any) -> Any:
             leaf = leaf.array if is_tensor(leaf) else model._wrap(jnp.asarray(leaf), ())
         elif is_tensor(leaf) or is_tensor(model):
             if not (is_tensor(leaf) and is_tensor(model) and leaf.shape == model.shape):
-                ours, theirs = getattr(leaf, "names", ()), getattr(model, "names", ())
+                ours = getattr(leaf, "names", ())
+                theirs = getattr(model, "names", ())
                 at = f" at {jax.tree_util.keystr(path)}" if path else ""
                 raise AxisError(
                     f"{op}: {rule}, but{at} they are {_describe(model)} and {_describe(leaf)}."

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import jax
+from jax.tree_util import DictKey, FlattenedIndexKey, GetAttrKey, SequenceKey
 
 from named_axis.axes import Names
 from named_axis.core import is_tensor
-from named_axis.trees.variables import variable_names
+from named_axis.trees.variables import is_optimizer_variable, is_variable, variable_names
 
 KeyPath: TypeAlias = tuple[Any, ...]
 Rebuild: TypeAlias = Callable[[Sequence[Any]], Any]
@@ -34,11 +36,16 @@ def flatten_named(tree: Any) -> tuple[list[NamedLeaf], Rebuild]:
     """The leaves, and a function from a new value for each to a new tree with the same ties."""
     nodes, structure = jax.tree.flatten_with_path(tree, is_leaf=is_holder)
     # A variable is one thing wherever it appears. Equal immutable values are not tied.
-    identities = [id(node) if _is_variable(node) else -i for i, (_, node) in enumerate(nodes)]
-    places: dict[int, tuple[Any, list[KeyPath]]] = {}
+    identities = [
+        ("variable", id(node)) if is_variable(node) else ("position", position)
+        for position, (_, node) in enumerate(nodes)
+    ]
+    holders = {}
+    paths = defaultdict(list)
     for identity, (path, node) in zip(identities, nodes, strict=True):
-        places.setdefault(identity, (node, []))[1].append(path)
-    opened = {identity: _open(*place) for identity, place in places.items()}
+        holders[identity] = node
+        paths[identity].append(path)
+    opened = {identity: _open(node, paths[identity]) for identity, node in holders.items()}
 
     def rebuild(values: Sequence[Any]) -> Any:
         remaining = iter(values)
@@ -53,16 +60,22 @@ def flatten_named(tree: Any) -> tuple[list[NamedLeaf], Rebuild]:
 
 def step_of(key: Any) -> Any:
     """The attribute name, dict key or position in one element of a key path."""
-    return next((getattr(key, name) for name in ("name", "key", "idx") if hasattr(key, name)), key)
-
-
-def _is_variable(node: Any) -> bool:
-    return hasattr(type(node), "get_metadata")
+    if isinstance(key, GetAttrKey):
+        return key.name
+    if isinstance(key, DictKey | FlattenedIndexKey):
+        return key.key
+    if isinstance(key, SequenceKey):
+        return key.idx
+    # A pytree may have a key class of its own. Checkpoints store such a key by these fields.
+    for field in ("name", "key", "idx"):
+        if hasattr(key, field):
+            return getattr(key, field)
+    return key
 
 
 def is_holder(node: Any) -> bool:
     """Whether this is where ``flatten_named`` stops: None, a Tensor or a Flax variable."""
-    return node is None or is_tensor(node) or _is_variable(node)
+    return node is None or is_tensor(node) or is_variable(node)
 
 
 def _open(node: Any, paths: list[KeyPath]) -> tuple[list[NamedLeaf], Rebuild]:
@@ -71,7 +84,7 @@ def _open(node: Any, paths: list[KeyPath]) -> tuple[list[NamedLeaf], Rebuild]:
             node.array, paths, node.names, factored=_lacks_axes(node.array, node.names)
         )
         return [leaf], lambda values: node._wrap(values[0], node.names)
-    if not _is_variable(node):
+    if not is_variable(node):
         return [NamedLeaf(node, paths)], lambda values: values[0]
     (contents,), shell = jax.tree.flatten(node, is_leaf=lambda child: child is not node)
     leaves, rebuild = flatten_named(contents)
@@ -90,5 +103,6 @@ def _lacks_axes(value: Any, names: Names) -> bool:
 
 def _is_factor(variable: Any, path: KeyPath) -> bool:
     """Whether this is one of Adafactor's two factors, whose lost axis a stack of layers hides."""
-    is_moment = type(variable).__name__ == "OptVariable"
-    return is_moment and any(step_of(key) in ("v_row", "v_col") for key in path)
+    if not is_optimizer_variable(variable):
+        return False
+    return any(step_of(key) in ("v_row", "v_col") for key in path)
