@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from named_axis.checks import require_choice
 from named_axis.core import Tensor
-from named_axis.display.heat_map import INFINITY_COLOUR, NAN_COLOUR, heat_map
+from named_axis.display.heat_map import INFINITY_COLOUR, NAN_COLOUR, HeatMap, heat_map
 from named_axis.display.summary import Summary, pooled, summarise
 from named_axis.display.text import axes_of, dtype_of, text, values_of
 
@@ -20,7 +20,18 @@ _THEMES = {
     "light": "color:#1f2328;background:#ffffff",
     "dark": "color:#e6edf3;background:#0d1117",
 }
-_TABLE_ROWS, _TABLE_COLUMNS, _PIXELS, _LONGEST_NAME = 16, 12, 256, 60
+_TABLE_ROWS = 16
+_TABLE_COLUMNS = 12
+_MOST_CELLS = 256  # Along each side of a heat map.
+_LONGEST_NAME = 60
+
+# The size of a heat map on the page, in CSS pixels.
+_LARGEST_CELL = 24
+_LONGEST_SIDE = 440
+_LEAST_WIDTH = 120
+_LEAST_STRIP_HEIGHT = 28
+_LEAST_HEIGHT = 96
+_GREATEST_HEIGHT = 300
 
 # Translucent colours over the page's own suit any theme.
 _CARD = (
@@ -33,12 +44,26 @@ _CHIP = "padding:0 7px;border-radius:5px;background:#4c8dff33"
 _FAINT = "opacity:.72;font-weight:normal"
 _ALERT = "border-radius:4px;background:#ff4d4d55"
 _CELL = "padding:1px 8px;border:0;text-align:right;white-space:nowrap"
+_TABLE = "border-collapse:collapse;margin:0;color:inherit;font:inherit;table-layout:auto"
+_TABLE_ROW = "background:none"
+_GRID = "display:grid;grid-template-columns:max-content max-content;gap:2px 4px"
+_RULER = "display:flex;justify-content:space-between;gap:8px;overflow:hidden;white-space:nowrap"
 
 
 def to_html(x: Tensor, theme: Literal["light", "dark"] | None = None) -> str:
     """The notebook card: shape, dtype, device, statistics, and a table or a heat map.
 
-    Without a ``theme`` it takes the colours of the page around it.
+    Args:
+        x: Any Tensor. One without values to read, such as a traced one, shows why.
+        theme: ``"light"`` or ``"dark"``. Without one, it takes the colours of the page around it.
+
+    Returns:
+        One ``<div>`` that needs no script, style sheet or network.
+
+    Example:
+        >>> card = na.ones({"batch": 2}).to_html(theme="dark")
+        >>> "batch=<b>2</b>" in card
+        True
     """
     if theme is not None:
         require_choice("to_html", "theme", theme, _THEMES)
@@ -51,7 +76,8 @@ def to_html(x: Tensor, theme: Literal["light", "dark"] | None = None) -> str:
         body = _header(x) + _tag("div", _FAINT, "empty")
     else:
         body = _header(x) + _values([name or "?" for name, _ in axes_of(x)], values)
-    return _tag("div", f"{_CARD};{_THEMES.get(theme or '', '')}", body)
+    colours = "" if theme is None else _THEMES[theme]
+    return _tag("div", f"{_CARD};{colours}", body)
 
 
 def _tag(name: str, style: str, *children: str, attributes: str = "") -> str:
@@ -66,23 +92,25 @@ def _escaped(words: object, limit: int = _LONGEST_NAME) -> str:
 
 
 def _header(x: Tensor) -> str:
-    notes = [dtype_of(x), _device(x._array), x._edge and "requires grad"]
-    return _tag(
-        "div",
-        _ROW,
-        _tag("b", "", "Tensor"),
-        *(_tag("span", _CHIP, f"{_escaped(a or '?')}=<b>{_escaped(n)}</b>") for a, n in axes_of(x)),
-        *(_tag("span", _FAINT, _escaped(note)) for note in notes if note),
-    )
+    chips = [
+        _tag("span", _CHIP, f"{_escaped(name or '?')}=<b>{_escaped(extent)}</b>")
+        for name, extent in axes_of(x)
+    ]
+    notes = [dtype_of(x), _device(x._array)]
+    if x._edge is not None:
+        notes.append("requires grad")
+    labels = [_tag("span", _FAINT, _escaped(note)) for note in notes if note]
+    return _tag("div", _ROW, _tag("b", "", "Tensor"), *chips, *labels)
 
 
 def _device(array: Any) -> str | None:
     if isinstance(array, jax.core.Tracer) or not isinstance(array, jax.Array) or array.is_deleted():
         return None
-    first, *others = array.devices()
-    return (
-        f"{len(others) + 1} {first.platform} devices" if others else f"{first.platform}:{first.id}"
-    )
+    devices = list(array.devices())
+    platform = devices[0].platform
+    if len(devices) > 1:
+        return f"{len(devices)} {platform} devices"
+    return f"{platform}:{devices[0].id}"
 
 
 def _number(value: Any) -> str:
@@ -92,92 +120,114 @@ def _number(value: Any) -> str:
 
 
 def _values(names: list[str], values: NDArray[Any]) -> str:
-    statistics = _statistics(summarise(values), values.dtype.kind == "c")
+    statistics = _statistics(summarise(values), of_magnitudes=values.dtype.kind == "c")
     if not values.ndim:
         return statistics + _tag("div", "font-size:18px", _number(values[()]))
-    is_small = values.shape[-1] <= _TABLE_COLUMNS and math.prod(values.shape[:-1]) <= _TABLE_ROWS
-    return statistics + (_table if is_small else _picture)(names, values)
+    rows = math.prod(values.shape[:-1])
+    columns = values.shape[-1]
+    if rows <= _TABLE_ROWS and columns <= _TABLE_COLUMNS:
+        return statistics + _table(names, values)
+    return statistics + _picture(names, values)
 
 
 def _statistics(summary: Summary, of_magnitudes: bool) -> str:
     def item(name: str, value: str, style: str = "") -> str:
         return _tag("span", style, _tag("span", _FAINT, name), " ", value)
 
-    finite = zip(("min", "mean", "max"), summary.finite or (), strict=False)
-    counts = ("NaN", summary.nans), ("inf", summary.infinities)
-    return _tag(
-        "div",
-        f"{_ROW};margin:4px 0 8px",
-        _tag("span", _FAINT, "magnitude:") * of_magnitudes,
-        *(item(name, _number(value)) for name, value in finite),
-        *(item(name, f"{n:,}", f"{_ALERT};padding:0 5px" if n else "") for name, n in counts),
-    )
+    def count(name: str, number: int) -> str:
+        style = f"{_ALERT};padding:0 5px" if number else ""
+        return item(name, f"{number:,}", style)
+
+    items = []
+    if of_magnitudes:
+        items.append(_tag("span", _FAINT, "magnitude:"))
+    if summary.finite is not None:
+        for name, value in zip(("min", "mean", "max"), summary.finite, strict=True):
+            items.append(item(name, _number(value)))
+    items.append(count("NaN", summary.nans))
+    items.append(count("inf", summary.infinities))
+    return _tag("div", f"{_ROW};margin:4px 0 8px", *items)
 
 
 def _table(names: list[str], values: NDArray[Any]) -> str:
-    def heading(words: object, attributes: str = "", style: str = _FAINT) -> str:
+    """A column for each position of the last axis, and a row for each of the others'."""
+
+    def heading(words: object, style: str = _FAINT, attributes: str = "") -> str:
         return _tag("th", f"{_CELL};{style}", _escaped(words), attributes=attributes)
 
     def cell(value: Any) -> str:
         return _tag("td", _CELL if np.isfinite(value) else f"{_CELL};{_ALERT}", _number(value))
 
+    *row_names, column_name = names
     columns = values.shape[-1]
+    corner = [heading("") for _ in row_names]
+    title = heading(column_name, "text-align:center", f' colspan="{columns}"')
+    row_titles = [heading(name, style="") for name in row_names]
+    column_numbers = [heading(column) for column in range(columns)]
     rows = [
-        [heading("")] * len(names[:-1])
-        + [heading(names[-1], f' colspan="{columns}"', "text-align:center")],
-        [*(heading(name, style="") for name in names[:-1]), *map(heading, range(columns))],
-        *([*map(heading, at), *map(cell, values[at])] for at in np.ndindex(values.shape[:-1])),
+        _tag("tr", _TABLE_ROW, *corner, title),
+        _tag("tr", f"{_TABLE_ROW};border-bottom:1px solid #8885", *row_titles, *column_numbers),
     ]
-    styles = ["background:none"] * len(rows)
-    styles[1] += ";border-bottom:1px solid #8885"
-    lines = (_tag("tr", style, *row) for style, row in zip(styles, rows, strict=True))
-    return _tag(
-        "table",
-        "border-collapse:collapse;margin:0;color:inherit;font:inherit;table-layout:auto",
-        *lines,
-    )
+    for index in np.ndindex(values.shape[:-1]):
+        rows.append(_tag("tr", _TABLE_ROW, *map(heading, index), *map(cell, values[index])))
+    return _tag("table", _TABLE, *rows)
 
 
 def _picture(names: list[str], values: NDArray[Any]) -> str:
     """The last two axes that are longer than 1, at the first position of the others."""
-    shown = [axis for axis, extent in enumerate(values.shape) if extent > 1][-2:]
+    long_axes = [axis for axis, extent in enumerate(values.shape) if extent > 1]
+    shown = long_axes[-2:]
+    hidden = long_axes[:-2]
     plane = values[tuple(slice(None) if axis in shown else 0 for axis in range(values.ndim))]
-    means, block = pooled(np.atleast_2d(plane), _PIXELS)
-    picture, scale = heat_map(means), min(24, 440 / max(means.shape))
-    height, width = (
-        max(round(n * scale), least) for n, least in zip(means.shape, (28, 120), strict=True)
-    )
-    if len(shown) == 2:
-        height = max(min(height, 300), 96)
-    *vertical, horizontal = (_ruler(names[axis], values.shape[axis]) for axis in shown)
-    spread = "display:flex;justify-content:space-between;gap:8px;overflow:hidden;white-space:nowrap"
+    means, block = pooled(np.atleast_2d(plane), _MOST_CELLS)
+    picture = heat_map(means)
+
+    notes = []
+    if hidden:
+        notes.append("at " + ", ".join(f"{_escaped(names[axis])}=0" for axis in hidden))
+    if block != (1, 1):
+        sides = block[-len(shown) :]
+        notes.append(f"means of {'&times;'.join(map(str, sides))} values")
+    footer = [_legend(picture, means), *(_tag("span", _FAINT, note) for note in notes)]
+
+    rulers = [_ruler(names[axis], values.shape[axis]) for axis in shown]
+    width, height = _size_on_page(means, is_strip=len(shown) == 1)
+    grid = _with_rulers(picture, rulers, width, height)
+    return grid + _tag("div", f"{_ROW};margin-top:4px", *footer)
+
+
+def _size_on_page(cells: NDArray[Any], is_strip: bool) -> tuple[int, int]:
+    """The width and height of a heat map. A strip shows a single axis."""
+    rows, columns = cells.shape
+    scale = min(_LARGEST_CELL, _LONGEST_SIDE / max(rows, columns))
+    width = max(round(columns * scale), _LEAST_WIDTH)
+    height = round(rows * scale)
+    if is_strip:
+        return width, max(height, _LEAST_STRIP_HEIGHT)
+    return width, max(min(height, _GREATEST_HEIGHT), _LEAST_HEIGHT)
+
+
+def _with_rulers(picture: HeatMap, rulers: list[str], width: int, height: int) -> str:
+    """The image, with the last ruler below it, and the other, if there is one, to its left."""
+    *vertical, horizontal = rulers
     image = (
         f'<img alt="Heat map" src="{picture.uri}" style="display:block;margin:0;max-width:none;'
         f'width:{width}px;height:{height}px;image-rendering:pixelated;outline:1px solid #8885">'
     )
-    notes = [
-        f"{_escaped(names[a])}=0" for a, n in enumerate(values.shape) if n > 1 and a not in shown
-    ]
-    notes = [f"at {', '.join(notes)}"] * bool(notes)
-    if block != (1, 1):
-        notes.append(f"means of {'&times;'.join(map(str, block[-len(shown) :]))} values")
-    legend = [
-        _number(picture.low),
-        _swatch(f"linear-gradient(90deg,{','.join(picture.colours)})", 96),
-        _number(picture.high),
-        *([_swatch(NAN_COLOUR), "NaN"] if np.isnan(means).any() else []),
-        *([_swatch(INFINITY_COLOUR), "inf"] if np.isinf(means).any() else []),
-    ]
-    grid = _tag(
-        "div",
-        "display:grid;grid-template-columns:max-content max-content;gap:2px 4px",
-        _tag("div", f"{spread};writing-mode:vertical-lr;height:{height}px", *vertical),
-        image,
-        _tag("div", ""),
-        _tag("div", f"{spread};width:{width}px", horizontal),
-    )
-    footer = [_tag("span", "", *legend), *(_tag("span", _FAINT, note) for note in notes)]
-    return grid + _tag("div", f"{_ROW};margin-top:4px", *footer)
+    left = _tag("div", f"{_RULER};writing-mode:vertical-lr;height:{height}px", *vertical)
+    corner = _tag("div", "")
+    below = _tag("div", f"{_RULER};width:{width}px", horizontal)
+    return _tag("div", _GRID, left, image, corner, below)
+
+
+def _legend(picture: HeatMap, cells: NDArray[Any]) -> str:
+    gradient = _swatch(f"linear-gradient(90deg,{','.join(picture.colours)})", width=96)
+    parts = [_number(picture.low), gradient, _number(picture.high)]
+    if np.isnan(cells).any():
+        parts += [_swatch(NAN_COLOUR), "NaN"]
+    if np.isinf(cells).any():
+        parts += [_swatch(INFINITY_COLOUR), "inf"]
+    return _tag("span", "", *parts)
 
 
 def _ruler(name: str, extent: int) -> str:

@@ -27,18 +27,22 @@ def as_real(values: NDArray[Any]) -> NDArray[Any]:
 
 
 def summarise(values: NDArray[Any]) -> Summary:
-    flat, nans, parts = values.reshape(-1), 0, []
+    flat = values.reshape(-1)
+    nans = 0
+    parts = []
     for start in range(0, flat.size, _CHUNK):
         chunk = as_real(flat[start : start + _CHUNK])
         nans += int(np.isnan(chunk).sum())
-        if (finite := chunk[np.isfinite(chunk)]).size:
+        finite = chunk[np.isfinite(chunk)]
+        if finite.size:
             # Dividing first keeps the sum of the largest floats finite.
             parts.append((finite.min(), finite.max(), (finite / flat.size).sum(), finite.size))
     if not parts:
         return Summary(None, nans, flat.size - nans)
     lows, highs, shares, counts = zip(*parts, strict=True)
     mean = math.fsum(shares) * (flat.size / sum(counts))
-    return Summary((min(lows), mean, max(highs)), nans, flat.size - nans - sum(counts))
+    infinities = flat.size - nans - sum(counts)
+    return Summary((min(lows), mean, max(highs)), nans, infinities)
 
 
 def pooled(plane: NDArray[Any], limit: int) -> tuple[NDArray[Any], tuple[int, int]]:

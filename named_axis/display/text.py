@@ -17,12 +17,15 @@ def axes_of(x: Tensor) -> list[tuple[str | None, Any]]:
     extents = getattr(x._array, "shape", None)
     if not isinstance(extents, tuple) or len(extents) < len(x.names):
         return [(name, None) for name in x.names]
-    return list(zip((None,) * (len(extents) - len(x.names)) + x.names, extents, strict=True))
+    unnamed = [None] * (len(extents) - len(x.names))
+    return list(zip([*unnamed, *x.names], extents, strict=True))
 
 
 def describe_axes(x: Tensor) -> str:
     """``batch=8, embed=64``. An axis with no name shows as ``?``."""
-    return ", ".join(f"{name}" if n is None else f"{name or '?'}={n}" for name, n in axes_of(x))
+    return ", ".join(
+        f"{name}" if extent is None else f"{name or '?'}={extent}" for name, extent in axes_of(x)
+    )
 
 
 def dtype_of(x: Tensor) -> str | None:
@@ -58,7 +61,9 @@ def host_values(op: str, x: Tensor) -> NDArray[Any]:
 
 def header(x: Tensor) -> str:
     """The names, extents and dtype."""
-    parts = describe_axes(x), dtype_of(x), "requires grad" if x._edge else None
+    parts = [describe_axes(x), dtype_of(x)]
+    if x._edge is not None:
+        parts.append("requires grad")
     return f"Tensor({'; '.join(filter(None, parts))})"
 
 

@@ -10,6 +10,17 @@ from named_axis.display.text import host_values
 
 
 def to_xarray(x: Tensor) -> Any:
-    """A copy as an ``xarray.DataArray``, with the names as its dimensions."""
+    """A copy as an ``xarray.DataArray``, with the names as its dimensions.
+
+    Args:
+        x: Any axes. Its values have to be concrete.
+
+    Returns:
+        A DataArray without coordinates, in stored order.
+
+    Example:
+        >>> na.zeros({"lat": 2, "lon": 3}).to_xarray().dims
+        ('lat', 'lon')
+    """
     xarray = optional("to_xarray", "xarray")
     return xarray.DataArray(host_values("to_xarray", x).copy(), dims=x.names)
