@@ -1,6 +1,6 @@
 """Named axes for JAX, with PyTorch's numbers. Everything public is listed in ``__all__``."""
 
-from typing import TYPE_CHECKING as _TYPE_CHECKING
+import typing as _typing
 
 from named_axis import _moved, _packages, semirings
 from named_axis.axes import Axis, Dim, Shape
@@ -403,11 +403,11 @@ __version__ = "0.2.0"
 
 _moved.keep_importable()
 __path__ += _packages.checkout_folders()
-if _TYPE_CHECKING:
-    import named_axis.losses as losses  # noqa: F401
-    import named_axis.nn as nn  # noqa: F401
-    import named_axis.testing as testing  # noqa: F401
-    import named_axis.typing as typing  # noqa: F401
+if _typing.TYPE_CHECKING:
+    from named_axis import losses, nn, testing, typing
+
+    # A checker hides what is not listed. At run time, `import *` must not import Flax.
+    __all__ += ["losses", "nn", "testing", "typing"]
 else:
     __getattr__ = _packages.import_on_use
 

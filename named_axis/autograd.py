@@ -24,7 +24,9 @@ class Node:
     __slots__ = ("born", "inputs", "pullback")
 
     def __init__(self, pullback: Pullback | None, inputs: Sequence[Edge]) -> None:
-        self.born, self.pullback, self.inputs = next(_clock), pullback, inputs
+        self.born = next(_clock)
+        self.pullback = pullback
+        self.inputs = inputs
 
 
 class Leaf(Node):
@@ -74,7 +76,8 @@ def _compiled_vjp(function: Callable[..., Any], tracked: tuple[int, ...]) -> Cal
             outputs = jax.tree.leaves(function(*(replaced.get(i, a) for i, a in enumerate(arrays))))
             return {position: outputs[position] for position in cotangents}
 
-        return jax.vjp(used_outputs, *(arrays[i] for i in tracked))[1](cotangents)
+        _, vjp = jax.vjp(used_outputs, *(arrays[i] for i in tracked))
+        return vjp(cotangents)
 
     return jax.jit(pullback)
 
@@ -98,7 +101,8 @@ def track_move(edge: Edge, source: jax.Array) -> Edge:
 
 def _ancestors(root: Node) -> list[Node]:
     """The nodes that lead to ``root``, each before those that it was computed from."""
-    seen, pending = {root}, [root]
+    seen = {root}
+    pending = [root]
     while pending:
         node = pending.pop()
         if node.pullback is None and not isinstance(node, Leaf):
@@ -114,7 +118,8 @@ def _ancestors(root: Node) -> list[Node]:
 
 def backward(root: Edge, cotangent: Any) -> None:
     """Add to the leaves' gradients, and free the graph. A failure changes nothing."""
-    nodes, totals = _ancestors(root.node), {}
+    nodes = _ancestors(root.node)
+    totals = {}
     arrived = {root.node: {root.output: cotangent}}
     for node in nodes:
         cotangents = arrived.pop(node)
@@ -128,7 +133,8 @@ def backward(root: Edge, cotangent: Any) -> None:
     for leaf, total in totals.items():
         leaf.gradient = total
     for node in nodes:
-        node.pullback, node.inputs = None, ()
+        node.pullback = None
+        node.inputs = ()
 
 
 def _plus(total: Any, share: Any) -> Any:

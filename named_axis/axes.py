@@ -1,16 +1,19 @@
-"""Axis names, named shapes, and the rules for aligning them. Nothing here knows JAX."""
+"""Axis names, named shapes, and the rules for aligning them. Nothing here touches an array."""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
+
+from jax import export
 
 from named_axis.errors import AxisError, did_you_mean, quoted
 
 Names: TypeAlias = tuple[str, ...]
 Axes: TypeAlias = str | Sequence[str] | Mapping[str, Any]
+"""One axis name, or several. A mapping, such as a ``Shape``, stands for its keys."""
 
 # An operand's names and extents in stored order. Plans are cached under this rather than under
 # Shape, whose equality ignores the order.
@@ -22,12 +25,19 @@ View: TypeAlias = tuple[int | None, ...] | None
 
 CACHE_SIZE = 8192
 
+is_symbolic: Callable[[Any], bool] = export.is_symbolic_dim
+"""Whether a value is one of the free extents of ``jax.export``."""
+
 
 class Axis(str):
     """A name for an axis. It is an ordinary string, and any string will do in its place.
 
-    >>> Axis("batch").of(32)
-    Dim(axis='batch', extent=32)
+    Args:
+        name: A non-empty string without spaces or commas.
+
+    Example:
+        >>> Axis("batch").of(32)
+        Dim(axis='batch', extent=32)
     """
 
     __slots__ = ()
@@ -36,26 +46,54 @@ class Axis(str):
         return super().__new__(cls, as_name("Axis", name))
 
     def of(self, extent: int) -> Dim:
-        """This axis with an extent."""
+        """This axis with an extent.
+
+        Args:
+            extent: How many positions it has: 0 or more.
+
+        Returns:
+            A ``Dim``. A list of them is a shape.
+
+        Example:
+            >>> na.zeros([na.Axis("batch").of(2), na.Axis("embed").of(3)]).shape
+            Shape(batch=2, embed=3)
+        """
         return Dim(self, _as_extent("Axis.of", self, extent))
 
 
 class Dim(NamedTuple):
-    """One axis of a shape: its name and its extent."""
+    """One axis of a shape: its name and its extent.
+
+    Args:
+        axis: The name.
+        extent: How many positions it has.
+
+    Example:
+        >>> na.Shape(na.Dim("batch", 8))
+        Shape(batch=8)
+    """
 
     axis: str
     extent: int
 
 
 ShapeLike: TypeAlias = Mapping[str, int] | Iterable[tuple[str, int]] | Dim
+"""Names with extents: a ``Shape`` or another mapping, an iterable of ``Dim``, or one ``Dim``."""
 
 
 class Shape(Mapping[str, int]):
     """An ordered, hashable mapping from name to extent, whose equality ignores the order.
 
-    >>> shape = Shape({"batch": 8, "embed": 64})
-    >>> shape == {"embed": 64, "batch": 8}, shape.without("batch")
-    (True, Shape(embed=64))
+    Args:
+        dims: A mapping from name to extent, an iterable of ``Dim``, or one ``Dim``.
+        **extents: More axes, which come after those of ``dims``.
+
+    Example:
+        >>> shape = na.Shape({"batch": 8}, embed=64)
+        >>> shape["embed"]
+        64
+        >>> shape == {"embed": 64, "batch": 8}
+        True
     """
 
     __slots__ = ("_extents",)
@@ -65,14 +103,36 @@ class Shape(Mapping[str, int]):
         self._extents = as_extents("Shape", pairs)
 
     def pick(self, *names: str) -> Shape:
-        """Only these axes, in the order given."""
+        """Only these axes, in the order given.
+
+        Args:
+            *names: Axes of this shape.
+
+        Returns:
+            A new Shape.
+
+        Example:
+            >>> na.Shape(batch=8, time=5, embed=64).pick("embed", "batch")
+            Shape(embed=64, batch=8)
+        """
         positions("pick", self, as_names("pick", names))
         return _trusted((name, self[name]) for name in names)
 
     def without(self, *names: str) -> Shape:
-        """All but these axes."""
+        """All but these axes.
+
+        Args:
+            *names: Axes of this shape.
+
+        Returns:
+            A new Shape, with the other axes in their order.
+
+        Example:
+            >>> na.Shape(batch=8, embed=64).without("batch")
+            Shape(embed=64)
+        """
         positions("without", self, as_names("without", names))
-        return _trusted(dim for dim in self.items() if dim[0] not in names)
+        return _trusted((name, self[name]) for name in minus(self, names))
 
     def __getitem__(self, name: str) -> int:
         return self._extents[name]
@@ -181,11 +241,6 @@ def _pairs(op: str, shape: Any) -> list[tuple[str, int]]:
     )
 
 
-def is_symbolic(extent: object) -> bool:
-    """Whether this is one of the free extents of ``jax.export``, which carry their ``scope``."""
-    return hasattr(extent, "scope")
-
-
 def _as_extent(op: str, name: str, extent: Any, smallest: int = 0) -> Any:
     if is_symbolic(extent):
         return extent
@@ -258,7 +313,8 @@ def replaced(op: str, shape: Shape, old: Names, new: Names) -> Names:
 
 def view(stored: Iterable[str], wanted: Iterable[str]) -> View:
     """The view that shows axes ``stored`` in the order ``wanted``, the absent ones at extent 1."""
-    stored, wanted = tuple(stored), tuple(wanted)
+    stored = tuple(stored)
+    wanted = tuple(wanted)
     if stored == wanted:
         return None
     return tuple(stored.index(name) if name in stored else None for name in wanted)
@@ -341,5 +397,6 @@ def align(op: str, signatures: tuple[Signature | None, ...], axes: Axes | None =
     acted = names if axes is None else as_names(op, axes)
     if axes is not None:
         positions(op, shapes[0], acted, *shapes[1:])
-    views = tuple(view(each[0], names) if each and each[0] else None for each in signatures)
+    stored_names = [() if signature is None else signature[0] for signature in signatures]
+    views = tuple(view(stored, names) if stored else None for stored in stored_names)
     return Plan(views, names, positions(op, lead, acted), minus(names, acted))

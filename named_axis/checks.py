@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,9 @@ from named_axis.axes import is_symbolic
 from named_axis.core import Tensor, elementwise, operand_shape
 from named_axis.errors import AxisError, did_you_mean, quoted
 from named_axis.kernels.masks import is_true
+
+Key: TypeAlias = jax.Array | Tensor
+"""One JAX random key, bare or in a Tensor without axes."""
 
 
 def concrete(value: object) -> NDArray[Any] | None:
@@ -79,7 +82,9 @@ def require_real(op: str, x: object) -> None:
 
 def require_ordered(op: str, **bounds: object) -> None:
     """Check that the first of two scalar bounds does not exceed the second."""
-    (low_name, low), (high_name, high) = ((name, concrete(v)) for name, v in bounds.items())
+    low_name, high_name = bounds
+    low = concrete(bounds[low_name])
+    high = concrete(bounds[high_name])
     if low is not None and high is not None and low.ndim == high.ndim == 0 and low > high:
         raise ValueError(f"{op} needs {low_name} <= {high_name}, but got {low} and {high}.")
 
@@ -173,7 +178,7 @@ def require_integers(op: str, **arguments: Any) -> None:
 
 
 def require_in_range(op: str, name: str, index: object, extent: int, of: str) -> None:
-    """Check that an index lies in ``range(extent)``; ``of`` says what it is an index of."""
+    """Check that ``0 <= index < extent``; ``of`` says what it is an index of."""
     values = concrete(index)
     if values is None or not values.size or is_symbolic(extent):
         return
@@ -187,11 +192,16 @@ def require_in_range(op: str, name: str, index: object, extent: int, of: str) ->
 def as_key(op: str, key: object) -> jax.Array:
     """One JAX random key, which may come as a 0-d Tensor."""
     array = key._array if isinstance(key, Tensor) else key
-    if isinstance(array, jax.Array):
-        typed = jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
-        if array.ndim == 0 if typed else (array.dtype == np.uint32 and array.ndim == 1):
-            return array
-    raise TypeError(
-        f"{op} needs one JAX random key, such as jax.random.key(0), but got "
-        f"{jax.typeof(array).str_short() if isinstance(array, jax.Array) else type(key).__name__}."
-    )
+    if not isinstance(array, jax.Array):
+        found = type(key).__name__
+    elif _is_one_key(array):
+        return array
+    else:
+        found = jax.typeof(array).str_short()
+    raise TypeError(f"{op} needs one JAX random key, such as jax.random.key(0), but got {found}.")
+
+
+def _is_one_key(array: jax.Array) -> bool:
+    if jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
+        return array.ndim == 0
+    return array.dtype == np.uint32 and array.ndim == 1  # As jax.random.PRNGKey makes them.

@@ -12,6 +12,7 @@ from jax.typing import DTypeLike
 from named_axis.core import Tensor
 
 Placement: TypeAlias = jax.Device | jax.sharding.Sharding | str
+"""A JAX device, a sharding, or the name of a local device, such as ``"cpu"`` or ``"cuda:1"``."""
 
 
 def as_placement(device: Placement) -> Any:

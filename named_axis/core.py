@@ -102,7 +102,18 @@ class TensorBase:
         return size
 
     def extent(self, axis: str) -> int:
-        """The extent of one axis."""
+        """The extent of one axis.
+
+        Args:
+            axis: One of the names.
+
+        Returns:
+            How many positions it has.
+
+        Example:
+            >>> na.zeros({"batch": 8, "embed": 4}).extent("embed")
+            4
+        """
         return extent_of("extent", self, axis)
 
 
@@ -114,6 +125,7 @@ else:
     Tensor = TensorBase
 
 Operand: TypeAlias = Tensor | ArrayLike
+"""A Tensor or a scalar: a Python number, or an array without axes."""
 
 
 def is_tensor(value: object) -> bool:
@@ -125,9 +137,9 @@ def is_tensor(value: object) -> bool:
 
 
 def _fix_for(x: object) -> str:
-    return (
-        "Use its .tensor." if hasattr(type(x), "tensor") else "Make one with Tensor(data, names)."
-    )
+    if hasattr(type(x), "tensor"):
+        return "Use its .tensor."
+    return "Make one with Tensor(data, names)."
 
 
 def signature_of(op: str, x: object) -> Signature:
@@ -244,7 +256,9 @@ def _run(
             raise
         arrays = [float(a) if type(a) is int else a for a in arrays]
         result = compiled(*arrays)
-    return cls, result, autograd.track(compiled, arrays, edges, result) if edges else None
+    if not edges:
+        return cls, result, None
+    return cls, result, autograd.track(compiled, arrays, edges, result)
 
 
 def apply(
@@ -262,7 +276,7 @@ def apply(
     names. ``views`` rearrange the leading operands, within the same dispatch.
     """
     cls, array, edges = _run(kernel, (x, *others), views, static)
-    result: Tensor = cls._wrap(array, names, edges and edges[0])
+    result: Tensor = cls._wrap(array, names, edges[0] if edges else None)
     return result
 
 
@@ -283,7 +297,8 @@ def apply_many(
 
 def relabel(x: Tensor, names: Names) -> Tensor:
     """The same array under other names, without a dispatch."""
-    return x._wrap(x._array, names, x._edge and x._edge._replace(leaf=None))
+    edge = None if x._edge is None else x._edge._replace(leaf=None)
+    return x._wrap(x._array, names, edge)
 
 
 # The three shapes that most ops have.

@@ -31,11 +31,23 @@ def from_slice(
 ) -> Tensor:
     """Fill a shape, row-major, from a flat sequence.
 
-    >>> na.from_slice([1, 2, 3, 4], {"row": 2, "col": 2}).to_list()
-    [[1, 2], [3, 4]]
+    Args:
+        values: A flat list or array, with one value for each element.
+        shape: The names and extents: a mapping, or an iterable of ``Dim``.
+        dtype: The type of the elements; by default, that of ``values``.
+        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+
+    Returns:
+        A Tensor with the axes of ``shape``, in its order.
+
+    Example:
+        >>> na.from_slice([1, 2, 3, 4], {"row": 2, "col": 2}).to_list()
+        [[1, 2], [3, 4]]
     """
-    shape, array = as_shape("from_slice", shape), as_array("from_slice", values, dtype, None)
-    if array.shape != (size := math.prod(shape.values()),):
+    shape = as_shape("from_slice", shape)
+    array = as_array("from_slice", values, dtype, None)
+    size = math.prod(shape.values())
+    if array.shape != (size,):
         raise AxisError(
             f"from_slice needs a flat sequence of {size} values to fill {shape}, "
             f"but got the shape {array.shape}."
@@ -46,7 +58,21 @@ def from_slice(
 def from_list(
     nested: Any, names: Axes, *, dtype: DTypeLike | None = None, device: Placement | None = None
 ) -> Tensor:
-    """A Tensor from nested lists, outermost name first: the reverse of ``to_list``."""
+    """A Tensor from nested lists, outermost name first: the reverse of ``to_list``.
+
+    Args:
+        nested: Lists of numbers, of one length at each depth.
+        names: A name for each depth.
+        dtype: The type of the elements; by default, that of the numbers.
+        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+
+    Returns:
+        A Tensor with the axes ``names``, in that order.
+
+    Example:
+        >>> na.from_list([[1, 2, 3], [4, 5, 6]], ("row", "col")).shape
+        Shape(row=2, col=3)
+    """
     return Tensor(as_array("from_list", nested, dtype, device), names)
 
 
@@ -61,18 +87,32 @@ def from_strided(
 ) -> Tensor:
     """Copy out of a flat buffer. Strides are in elements, and may be zero or negative.
 
-    >>> na.from_strided([1, 2, 3, 4, 5, 6], {"row": 2, "col": 3}, (1, 2)).to_list()
-    [[1, 3, 5], [2, 4, 6]]
+    Args:
+        buffer: A flat list or array.
+        shape: The names and extents: a mapping, or an iterable of ``Dim``.
+        strides: For each axis of ``shape``, how far apart two neighbours lie in the buffer.
+        offset: Where the first element lies. Reading outside the buffer is an ``IndexError``.
+        dtype: The type of the elements; by default, that of ``buffer``.
+        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+
+    Returns:
+        A Tensor with the axes of ``shape``, in its order.
+
+    Example:
+        >>> na.from_strided([1, 2, 3, 4, 5, 6], {"row": 2, "col": 3}, (1, 2)).to_list()
+        [[1, 3, 5], [2, 4, 6]]
     """
     op = "from_strided"
-    shape, array = as_shape(op, shape), as_array(op, buffer, dtype, None)
+    shape = as_shape(op, shape)
+    array = as_array(op, buffer, dtype, None)
     if array.ndim != 1 or len(strides) != len(shape):
         raise AxisError(
             f"{op} needs a flat buffer and a stride for each axis of {shape}, but got a buffer of "
             f"shape {array.shape} and {len(strides)} strides."
         )
     steps = [as_int(op, "a stride", stride) for stride in strides]
-    offset, extents = as_int(op, "offset", offset), tuple(shape.values())
+    offset = as_int(op, "offset", offset)
+    extents = tuple(shape.values())
     reaches = [step * (extent - 1) for step, extent in zip(steps, extents, strict=True)]
     first = offset + sum(min(reach, 0) for reach in reaches)
     last = offset + sum(max(reach, 0) for reach in reaches)
@@ -89,7 +129,8 @@ def from_strided(
 def finished(x: Tensor, shape: Shape, dtype: DTypeLike, device: Placement | None) -> Tensor:
     """A computed Tensor in the order, dtype and place that were asked for, with its gradient."""
     x = x.permute(tuple(shape))
-    x = x if x.dtype == dtype and not jax.typeof(x._array).weak_type else x.astype(dtype)
+    if x.dtype != dtype or jax.typeof(x._array).weak_type:
+        x = x.astype(dtype)
     return x if device is None else x.to(device)
 
 
@@ -111,49 +152,130 @@ def full(
     dtype: DTypeLike | None = None,
     device: Placement | None = None,
 ) -> Tensor:
-    """One value everywhere. The dtype is that of the value, unless given."""
+    """One value everywhere.
+
+    Args:
+        shape: The names and extents: a mapping, or an iterable of ``Dim``.
+        value: A number, or a Tensor without axes, which then gets a gradient.
+        dtype: The type of the elements; by default, that of ``value``.
+        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+
+    Returns:
+        A Tensor with the axes of ``shape``, in its order.
+
+    Example:
+        >>> na.full({"i": 3}, 7).to_list()
+        [7, 7, 7]
+    """
     return _filled("full", as_shape("full", shape), value, dtype, device)
 
 
 def zeros(
     shape: ShapeLike, *, dtype: DTypeLike | None = None, device: Placement | None = None
 ) -> Tensor:
-    """All zeros: floats, unless given another dtype."""
+    """All zeros.
+
+    Args:
+        shape: The names and extents: a mapping, or an iterable of ``Dim``.
+        dtype: The type of the elements; by default, JAX's float.
+        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+
+    Returns:
+        A Tensor with the axes of ``shape``, in its order.
+
+    Example:
+        >>> na.zeros({"row": 1, "col": 2}).to_list()
+        [[0.0, 0.0]]
+    """
     return _filled("zeros", as_shape("zeros", shape), 0.0, dtype, device)
 
 
 def ones(
     shape: ShapeLike, *, dtype: DTypeLike | None = None, device: Placement | None = None
 ) -> Tensor:
-    """All ones: floats, unless given another dtype."""
+    """All ones.
+
+    Args:
+        shape: The names and extents: a mapping, or an iterable of ``Dim``.
+        dtype: The type of the elements; by default, JAX's float.
+        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+
+    Returns:
+        A Tensor with the axes of ``shape``, in its order.
+
+    Example:
+        >>> na.ones({"row": 1, "col": 2}).to_list()
+        [[1.0, 1.0]]
+    """
     return _filled("ones", as_shape("ones", shape), 1.0, dtype, device)
 
 
 def _like(
     op: str, x: Tensor, value: int, dtype: DTypeLike | None, device: Placement | None
 ) -> Tensor:
-    shape, placement = shape_of(op, x), None if device is None else as_placement(device)
+    shape = shape_of(op, x)
+    placement = None if device is None else as_placement(device)
     return Tensor(jnp.full_like(x._array, value, dtype, device=placement), shape)
 
 
 def zeros_like(
     x: Tensor, *, dtype: DTypeLike | None = None, device: Placement | None = None
 ) -> Tensor:
-    """Zeros with the shape, dtype and placement of ``x``."""
+    """Zeros with the shape, dtype and placement of ``x``.
+
+    Args:
+        x: Any axes. Its values are not read.
+        dtype: The type of the elements; by default, that of ``x``.
+        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+
+    Returns:
+        The axes of ``x``, in its order. No gradient flows to ``x``.
+
+    Example:
+        >>> na.zeros_like(Tensor([4, 5], "i")).to_list()
+        [0, 0]
+    """
     return _like("zeros_like", x, 0, dtype, device)
 
 
 def ones_like(
     x: Tensor, *, dtype: DTypeLike | None = None, device: Placement | None = None
 ) -> Tensor:
-    """Ones with the shape, dtype and placement of ``x``."""
+    """Ones with the shape, dtype and placement of ``x``.
+
+    Args:
+        x: Any axes. Its values are not read.
+        dtype: The type of the elements; by default, that of ``x``.
+        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+
+    Returns:
+        The axes of ``x``, in its order. No gradient flows to ``x``.
+
+    Example:
+        >>> na.ones_like(Tensor([4, 5], "i")).to_list()
+        [1, 1]
+    """
     return _like("ones_like", x, 1, dtype, device)
 
 
 def arange(
     axis: str, n: int, *, dtype: DTypeLike | None = None, device: Placement | None = None
 ) -> Tensor:
-    """``0, 1, ..., n - 1`` along an axis."""
+    """``0, 1, ..., n - 1`` along an axis.
+
+    Args:
+        axis: The name of the new axis.
+        n: Its extent: a static int, 0 or more.
+        dtype: The type of the elements; by default, JAX's int.
+        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+
+    Returns:
+        A Tensor with the one axis, of extent ``n``.
+
+    Example:
+        >>> na.arange("time", 3)
+        Tensor(time=3; int32) [0, 1, 2]
+    """
     array = jnp.arange(as_int("arange", "n", n, at_least=0), dtype=dtype)
     return Tensor(array, as_name("arange", axis), device=device)
 
@@ -167,7 +289,23 @@ def linspace(
     dtype: DTypeLike | None = None,
     device: Placement | None = None,
 ) -> Tensor:
-    """``n`` evenly spaced values from ``start`` to ``stop``, both included."""
+    """``n`` evenly spaced values from ``start`` to ``stop``, both included.
+
+    Args:
+        axis: The name of the new axis.
+        start: The first value, a scalar.
+        stop: The last value, a scalar.
+        n: How many values: a static int, 0 or more.
+        dtype: The type of the elements; by default, JAX's float.
+        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+
+    Returns:
+        A Tensor with the one axis, of extent ``n``.
+
+    Example:
+        >>> na.linspace("x", 0, 1, 3).to_list()
+        [0.0, 0.5, 1.0]
+    """
     require_scalars("linspace", start=start, stop=stop)
     array: jax.Array = jnp.linspace(start, stop, as_int("linspace", "n", n, at_least=0))
     return Tensor(array, as_name("linspace", axis), dtype, device=device)
@@ -176,11 +314,22 @@ def linspace(
 def bincount(index: Positions, bucket: str, bucket_count: int) -> Tensor:
     """How often each bucket appears in a list, or anywhere in an int Tensor.
 
-    >>> na.bincount([2, 0, 2], "bin", 4).to_list()
-    [1, 0, 2, 0]
+    Args:
+        index: A list of ints, or an int Tensor with any axes. Each is at least 0 and below
+            ``bucket_count``.
+        bucket: The name of the new axis.
+        bucket_count: Its extent, a static int.
+
+    Returns:
+        The counts, as ints along ``bucket``.
+
+    Example:
+        >>> na.bincount([2, 0, 2], "bin", 4).to_list()
+        [1, 0, 2, 0]
     """
     op = "bincount"
-    bucket, count = as_name(op, bucket), as_int(op, "bucket_count", bucket_count, at_least=0)
+    bucket = as_name(op, bucket)
+    count = as_int(op, "bucket_count", bucket_count, at_least=0)
     if isinstance(index, Tensor):
         labels = index
     else:
@@ -193,7 +342,21 @@ def bincount(index: Positions, bucket: str, bucket_count: int) -> Tensor:
 def from_xarray(
     data: Any, *, dtype: DTypeLike | None = None, device: Placement | None = None
 ) -> Tensor:
-    """The values of an ``xarray.DataArray``, named by its dimensions. Coordinates are not kept."""
+    """The values of an ``xarray.DataArray``, named by its dimensions. Coordinates are not kept.
+
+    Args:
+        data: A DataArray whose dimensions are valid axis names.
+        dtype: The type of the elements; by default, that of ``data``.
+        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+
+    Returns:
+        A Tensor with the dimensions of ``data``, in their order.
+
+    Example:
+        >>> import xarray
+        >>> na.from_xarray(xarray.DataArray([[1, 2, 3]], dims=("lat", "lon"))).shape
+        Shape(lat=1, lon=3)
+    """
     if not isinstance(data, optional("from_xarray", "xarray").DataArray):
         raise TypeError(
             f"from_xarray needs a DataArray, but got {type(data).__name__}. "

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias, TypeGuard
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import DTypeLike
+from jax.typing import ArrayLike, DTypeLike
 
 from named_axis.axes import Shape, ShapeLike, as_name, as_shape, require_within
 from named_axis.checks import (
+    Key,
     as_dtype,
     as_key,
     concrete,
@@ -28,10 +29,22 @@ from named_axis.creation import finished
 from named_axis.kernels import draws, xorshift
 from named_axis.tensor import Tensor
 
-_Stream = Callable[[int, int], Any]
+Seed: TypeAlias = int | np.integer[Any]
+_Stream: TypeAlias = Callable[[int, int], Any]
 
 
-def _is_seed(op: str, seed: object) -> bool:
+def _seed_or_key(op: str, seed: Seed | Key | None, key: Key | None) -> int | jax.Array:
+    """The one source of randomness that was given: an int for the xorshift stream, or a key."""
+    if seed is None and key is None:
+        raise TypeError(f"{op} needs a JAX random key, such as key=jax.random.key(0), or a seed.")
+    if seed is not None and key is not None:
+        raise TypeError(f"{op} got both a seed and a key. Pass only one of them.")
+    if _is_seed(op, seed):
+        return int(seed)
+    return as_key(op, seed if key is None else key)
+
+
+def _is_seed(op: str, seed: object) -> TypeGuard[Seed]:
     if isinstance(seed, bool) or not isinstance(seed, int | np.integer):
         return False
     if not 0 <= int(seed) < 2**64:
@@ -53,8 +66,13 @@ def _float_dtype(op: str, dtype: DTypeLike | None) -> np.dtype[Any]:
     return chosen
 
 
+def _as_float32(bound: Operand) -> Any:
+    """A Python number as a float32, the dtype of the stream. Anything else has a dtype already."""
+    return np.float32(bound) if isinstance(bound, int | float) else bound
+
+
 def _from_stream(stream: _Stream, seed: int, shape: Shape, shift: Any, scale: Any) -> Tensor:
-    values = stream(int(seed), math.prod(shape.values())).reshape(tuple(shape.values()))
+    values = stream(seed, math.prod(shape.values())).reshape(tuple(shape.values()))
     if all(isinstance(each, int | float | np.number) for each in (shift, scale)):
         # On the host, where no compiler can fuse the two roundings into one.
         return Tensor(np.float32(shift) + values * np.float32(scale), shape)
@@ -63,72 +81,125 @@ def _from_stream(stream: _Stream, seed: int, shape: Shape, shift: Any, scale: An
 
 def uniform(
     shape: ShapeLike,
-    seed: Any,
+    seed: Seed | Key | None = None,
     low: Operand = 0,
     high: Operand = 1,
     *,
+    key: Key | None = None,
     dtype: DTypeLike | None = None,
     device: Placement | None = None,
 ) -> Tensor:
-    """Uniform draws from ``[low, high)``. ``seed`` is a JAX key, or an int for the xorshift stream.
+    """Uniform draws from ``[low, high)``.
 
-    That stream is the same on every machine, but weak: seeds 0 and 1 coincide, and for a seed
-    below 1024 the first draw is ``low``. Use keys for training.
+    The stream of an int seed is the same on every machine, but weak: seeds 0 and 1 coincide, and
+    for a seed below 1024 the first draw is ``low``. Use keys for training.
 
-    >>> (na.uniform({"i": 3}, 42) * 2**24).to_list()
-    [0.0, 10488490.0, 9114425.0]
+    Args:
+        shape: The names and extents: a mapping, or an iterable of ``Dim``.
+        seed: A JAX random key, or an int from 0 to ``2**64 - 1`` for the xorshift stream.
+        low: The lower bound: a number, or a Tensor with some of the axes of ``shape``.
+        high: The upper bound, likewise. It is never drawn.
+        key: A JAX random key, in place of ``seed``. Giving both is a ``TypeError``.
+        dtype: A float dtype; by default, JAX's float.
+        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+
+    Returns:
+        A Tensor with the axes of ``shape``, in its order. Gradients flow to the bounds.
+
+    Example:
+        >>> na.uniform({"batch": 2, "embed": 3}, key=jax.random.key(0), low=-1).shape
+        Shape(batch=2, embed=3)
+        >>> (na.uniform({"i": 3}, 42) * 2**24).to_list()
+        [0.0, 10488490.0, 9114425.0]
     """
     op = "uniform"
-    shape, chosen = _target(op, shape, low=low, high=high), _float_dtype(op, dtype)
+    source = _seed_or_key(op, seed, key)
+    shape = _target(op, shape, low=low, high=high)
+    chosen = _float_dtype(op, dtype)
     require_finite(op, low=low, high=high)
     require_ordered(op, low=low, high=high)
-    if _is_seed(op, seed):
-        ends: Any = [np.float32(e) if isinstance(e, int | float) else e for e in (low, high)]
-        drawn = _from_stream(xorshift.uniform, seed, shape, ends[0], ends[1] - ends[0])
+    if isinstance(source, int):
+        start = _as_float32(low)
+        width = _as_float32(high) - start
+        drawn = _from_stream(xorshift.uniform, source, shape, start, width)
         if chosen.itemsize < 4:  # Rounding must not reach the open end.
             drawn = elementwise(op, draws.below, drawn.astype(chosen), low, high)
     else:
-        unit = Tensor(
-            draws.filling(jax.random.uniform, as_key(op, seed), shape.values(), chosen), shape
-        )
+        unit = Tensor(draws.filling(jax.random.uniform, source, shape.values(), chosen), shape)
         drawn = elementwise(op, draws.between, unit, low, high)
     return finished(drawn, shape, chosen, device)
 
 
 def normal(
     shape: ShapeLike,
-    seed: Any,
+    seed: Seed | Key | None = None,
     mean: Operand = 0,
     std: Operand = 1,
     *,
+    key: Key | None = None,
     dtype: DTypeLike | None = None,
     device: Placement | None = None,
 ) -> Tensor:
-    """Normal draws. ``seed`` is a JAX key, or an int for Box-Muller on ``uniform``'s stream."""
+    """Normal draws: ``mean + std * z``, where ``z`` is standard normal.
+
+    Args:
+        shape: The names and extents: a mapping, or an iterable of ``Dim``.
+        seed: A JAX random key, or an int for Box-Muller on the stream of ``uniform``.
+        mean: A number, or a Tensor with some of the axes of ``shape``.
+        std: The standard deviation, likewise: 0 or more.
+        key: A JAX random key, in place of ``seed``. Giving both is a ``TypeError``.
+        dtype: A float dtype; by default, JAX's float.
+        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+
+    Returns:
+        A Tensor with the axes of ``shape``, in its order. Gradients flow to ``mean`` and ``std``.
+
+    Example:
+        >>> x = na.normal({"i": 1000}, key=jax.random.key(0), mean=5, std=0.1)
+        >>> round(x.mean().item(), 1)
+        5.0
+    """
     op = "normal"
-    shape, chosen = _target(op, shape, mean=mean, std=std), _float_dtype(op, dtype)
+    source = _seed_or_key(op, seed, key)
+    shape = _target(op, shape, mean=mean, std=std)
+    chosen = _float_dtype(op, dtype)
     require_finite(op, mean=mean)
     require_non_negative(op, std=std)
-    if _is_seed(op, seed):
-        drawn = _from_stream(xorshift.normal, seed, shape, mean, std)
+    if isinstance(source, int):
+        drawn = _from_stream(xorshift.normal, source, shape, mean, std)
     else:
-        unit = Tensor(
-            draws.filling(jax.random.normal, as_key(op, seed), shape.values(), chosen), shape
-        )
+        unit = Tensor(draws.filling(jax.random.normal, source, shape.values(), chosen), shape)
         drawn = unit * std + mean
     return finished(drawn, shape, chosen, device)
 
 
-def bernoulli(key: Any, p: Operand, shape: ShapeLike | None = None) -> Tensor:
-    """Bools that are true with probability ``p``, in ``shape`` or else in the shape of ``p``."""
+def bernoulli(key: Key, p: Operand, shape: ShapeLike | None = None) -> Tensor:
+    """Bools that are true with probability ``p``.
+
+    Args:
+        key: A JAX random key.
+        p: From 0 to 1: a number, or a Tensor with some of the axes of ``shape``.
+        shape: The names and extents; by default, those of ``p``.
+
+    Returns:
+        Bools with the axes of ``shape``, in its order.
+
+    Example:
+        >>> na.bernoulli(jax.random.key(0), Tensor([0.0, 1.0], "i")).to_list()
+        [False, True]
+    """
     op = "bernoulli"
     target = _target(op, operand_shape(op, p) if shape is None else shape, p=p)
     require_probability(op, p=p)
     return Tensor(draws.filling(jax.random.uniform, as_key(op, key), target.values()), target) < p
 
 
+def _broadcast(bound: Operand, shape: Shape) -> ArrayLike:
+    return bound.broadcast_to(shape).array if isinstance(bound, Tensor) else bound
+
+
 def randint(
-    key: Any,
+    key: Key,
     shape: ShapeLike,
     low: Operand,
     high: Operand,
@@ -136,25 +207,51 @@ def randint(
     dtype: DTypeLike = int,
     device: Placement | None = None,
 ) -> Tensor:
-    """Uniform integers from ``low`` up to, but not including, ``high``."""
+    """Uniform integers from ``low`` up to, but not including, ``high``.
+
+    Args:
+        key: A JAX random key.
+        shape: The names and extents: a mapping, or an iterable of ``Dim``.
+        low: The lower bound: an int, or an int Tensor with some of the axes of ``shape``.
+        high: The upper bound, likewise. It has to exceed ``low``.
+        dtype: An integer dtype.
+        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+
+    Returns:
+        A Tensor with the axes of ``shape``, in its order.
+
+    Example:
+        >>> rolls = na.randint(jax.random.key(0), {"roll": 100}, 1, 7)
+        >>> rolls.min().item(), rolls.max().item()
+        (1, 6)
+    """
     op = "randint"
     shape = _target(op, shape, low=low, high=high)
     require_integers(op, low=low, high=high)
-    ends: Any = [
-        end.broadcast_to(shape).array if isinstance(end, Tensor) else end for end in (low, high)
-    ]
-    first, last = map(concrete, ends)
-    if first is not None and last is not None and np.any(first >= last):
+    minval = _broadcast(low, shape)
+    maxval = _broadcast(high, shape)
+    known_low = concrete(minval)
+    known_high = concrete(maxval)
+    if known_low is not None and known_high is not None and np.any(known_low >= known_high):
         raise ValueError(f"{op} needs low < high, or there is nothing to draw.")
-    array = jax.random.randint(as_key(op, key), tuple(shape.values()), ends[0], ends[1], dtype)
+    array = jax.random.randint(as_key(op, key), tuple(shape.values()), minval, maxval, dtype)
     return Tensor(array, shape, device=device)
 
 
-def categorical(key: Any, logits: Tensor, axis: str) -> Tensor:
+def categorical(key: Key, logits: Tensor, axis: str) -> Tensor:
     """Draw a position along ``axis`` with the probabilities ``softmax(logits)``.
 
-    >>> na.categorical(jax.random.key(0), Tensor([-50.0, 50.0], "vocab"), "vocab").item()
-    1
+    Args:
+        key: A JAX random key.
+        logits: Unnormalised log-probabilities. A position at ``-inf`` is never drawn.
+        axis: The axis of the choices.
+
+    Returns:
+        Ints with the other axes of ``logits``: an independent draw for each row.
+
+    Example:
+        >>> na.categorical(jax.random.key(0), Tensor([-50.0, 50.0], "vocab"), "vocab").item()
+        1
     """
     op = "categorical"
     plan = plan_of(op, (logits,), as_name(op, axis))

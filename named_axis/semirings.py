@@ -22,12 +22,19 @@ __all__ = ["BOOLEAN", "LOG", "MAX_MIN", "MAX_MUL", "MAX_PLUS", "MIN_PLUS", "STAN
 class Semiring:
     """Two elementwise functions of JAX arrays, and the identity element of each.
 
-    ``add`` has to be associative and commutative, and ``mul`` has to distribute over it. Make a
-    semiring once and reuse it: a new function compiles anew.
+    Make a semiring once and reuse it: a new function compiles anew.
 
-    >>> minimax = na.Semiring(jnp.minimum, jnp.maximum, zero=float("inf"), one=-float("inf"))
-    >>> Tensor([1.0, 5.0], "k").contract(Tensor([7.0, 2.0], "k"), "k", minimax).item()
-    5.0
+    Args:
+        add: The sum: an associative and commutative function, such as ``jnp.maximum``.
+        mul: The product, which has to distribute over ``add``.
+        zero: The identity of ``add``, and so the result of an empty sum.
+        one: The identity of ``mul``.
+        name: What ``repr`` shows.
+
+    Example:
+        >>> minimax = na.Semiring(jnp.minimum, jnp.maximum, zero=float("inf"), one=-float("inf"))
+        >>> Tensor([1.0, 5.0], "k").contract(Tensor([7.0, 2.0], "k"), "k", minimax).item()
+        5.0
     """
 
     add: Callable[[Array, Array], Array]
@@ -48,18 +55,43 @@ class Semiring:
             raise TypeError("Semiring needs two functions, add and mul, then two numbers.")
 
     def zero_of(self, dtype: DTypeLike) -> Any:
-        """The zero in a dtype. In integers, an infinity is the smallest or the largest value."""
+        """The zero in a dtype. In integers, an infinity is the smallest or the largest value.
+
+        Args:
+            dtype: The dtype of the operands.
+
+        Returns:
+            A scalar, with which to pad an operand.
+
+        Example:
+            >>> int(na.semirings.MAX_PLUS.zero_of(jnp.int8))
+            -128
+        """
         return element(self.zero, as_dtype(dtype))
 
     def __repr__(self) -> str:
-        add, mul = (getattr(f, "__name__", repr(f)) for f in (self.add, self.mul))
+        add = getattr(self.add, "__name__", repr(self.add))
+        mul = getattr(self.mul, "__name__", repr(self.mul))
         return self.name or f"Semiring({add}, {mul}, {self.zero}, {self.one})"
 
 
 STANDARD = Semiring(jnp.add, jnp.multiply, 0, 1, name="STANDARD")
+"""Ordinary sums of products."""
+
 MAX_PLUS = Semiring(jnp.maximum, jnp.add, -math.inf, 0, name="MAX_PLUS")
+"""The greatest sum: best paths, and Viterbi on log-probabilities."""
+
 MIN_PLUS = Semiring(jnp.minimum, jnp.add, math.inf, 0, name="MIN_PLUS")
+"""The least sum: shortest paths."""
+
 MAX_MUL = Semiring(jnp.maximum, jnp.multiply, 0, 1, name="MAX_MUL")
+"""The greatest product of non-negative values: Viterbi on probabilities."""
+
 MAX_MIN = Semiring(jnp.maximum, jnp.minimum, -math.inf, math.inf, name="MAX_MIN")
+"""The greatest minimum: widest paths."""
+
 LOG = Semiring(jnp.logaddexp, jnp.add, -math.inf, 0, name="LOG")
+"""Sums of products of values that are held as their logarithms."""
+
 BOOLEAN = Semiring(jnp.logical_or, jnp.logical_and, False, True, name="BOOLEAN")
+"""Whether any pair is true on both sides: reachability."""

@@ -44,8 +44,7 @@ def _operators(op: str, kernel: Kernel) -> tuple[_Operator, _Operator]:
         return elementwise(op, kernel, x, rhs)
 
     def reflected(x: Tensor, lhs: Any) -> Tensor:
-        result: Tensor = elementwise(op, kernel, lhs, x)
-        return result
+        return elementwise(op, kernel, lhs, x)
 
     return forward, reflected
 
@@ -53,12 +52,17 @@ def _operators(op: str, kernel: Kernel) -> tuple[_Operator, _Operator]:
 class Tensor(Methods):
     """A JAX array whose axes have names. It is immutable, and a pytree with one leaf.
 
-    ``data`` is an array, a number or nested lists, and ``names`` has a name for each of its axes.
+    Args:
+        data: A JAX or NumPy array, a number, or nested lists. NumPy's memory is copied.
+        names: A name for each axis, outermost first. The extents of a mapping are checked.
+        dtype: The type of the elements; by default, that of ``data``.
+        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
 
-    >>> Tensor([[1, 2, 3], [4, 5, 6]], ("batch", "embed"))
-    Tensor(batch=2, embed=3; int32)
-    [[1, 2, 3],
-     [4, 5, 6]]
+    Example:
+        >>> Tensor([[1, 2, 3], [4, 5, 6]], ("batch", "embed"))
+        Tensor(batch=2, embed=3; int32)
+        [[1, 2, 3],
+         [4, 5, 6]]
     """
 
     __slots__ = ()
@@ -71,7 +75,8 @@ class Tensor(Methods):
         *,
         device: Placement | None = None,
     ) -> None:
-        self._names, self._edge = as_names("Tensor", names), None
+        self._names = as_names("Tensor", names)
+        self._edge = None
         self._array = as_array("Tensor", data, dtype, device)
         if self._array.ndim != len(self._names):
             raise AxisError(
@@ -89,11 +94,35 @@ class Tensor(Methods):
         return self._array.device
 
     def to_array(self, *names: Axes) -> jax.Array:
-        """The array with its axes in this order; with no names, in stored order."""
+        """The array with its axes in this order; with no names, in stored order.
+
+        Args:
+            *names: Every axis, one by one or as a sequence; or none.
+
+        Returns:
+            A ``jax.Array``. A Tensor that ``backward`` tracks has to be detached first.
+
+        Example:
+            >>> x = Tensor([[1, 2, 3], [4, 5, 6]], ("batch", "embed"))
+            >>> x.to_array("embed", "batch").shape
+            (3, 2)
+        """
         return self._ordered("to_array", names).array
 
     def to_numpy(self, *names: Axes) -> NDArray[Any]:
-        """A NumPy copy with its axes in this order; with no names, in stored order."""
+        """A NumPy copy with its axes in this order; with no names, in stored order.
+
+        Args:
+            *names: Every axis, one by one or as a sequence; or none.
+
+        Returns:
+            An array on the host, which is yours to write to.
+
+        Example:
+            >>> x = Tensor([[1, 2, 3], [4, 5, 6]], ("batch", "embed"))
+            >>> x.to_numpy("embed", "batch").tolist()
+            [[1, 4], [2, 5], [3, 6]]
+        """
         return np.array(self._ordered("to_numpy", names)._array)
 
     def _ordered(self, op: str, names: tuple[Axes, ...]) -> Tensor:
@@ -116,10 +145,10 @@ class Tensor(Methods):
 
     def scalar(self) -> jax.Array:
         """A Tensor without axes as a 0-d array, which is what plain ``jax.grad`` wants."""
-        self._only("scalar")
+        self._single_value("scalar")
         return self.array
 
-    def _only(self, op: str) -> Any:
+    def _single_value(self, op: str) -> Any:
         if shape_of(op, self):
             self._refuse_many(op)
         return self._array
@@ -131,20 +160,21 @@ class Tensor(Methods):
         )
 
     def __float__(self) -> float:
-        return float(self._only("float"))
+        return float(self._single_value("float"))
 
     def __int__(self) -> int:
-        return int(self._only("int"))
+        return int(self._single_value("int"))
 
     def __complex__(self) -> complex:
-        return complex(self._only("complex"))
+        return complex(self._single_value("complex"))
 
     def __bool__(self) -> bool:
-        return bool(self._only("bool"))
+        return bool(self._single_value("bool"))
 
     def __format__(self, spec: str) -> str:
-        if spec or (getattr(self._array, "shape", None) == () and not self._names):
-            return format(self._only("format"), spec)
+        is_scalar = getattr(self._array, "shape", None) == () and not self._names
+        if spec or is_scalar:
+            return format(self._single_value("format"), spec)
         return repr(self)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
@@ -165,7 +195,8 @@ class Tensor(Methods):
         return {"array": self.array, "names": self._names}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._array, self._names = state["array"], state["names"]
+        self._array = state["array"]
+        self._names = state["names"]
         self._edge = autograd.new_leaf(state["grad"]) if "grad" in state else None
 
     # Showing.
@@ -192,10 +223,14 @@ class Tensor(Methods):
     def with_grad(self) -> Tensor:
         """The same values as a new leaf, whose ``grad`` is filled by ``backward``.
 
-        >>> x = Tensor([1.0, 2.0], "i").with_grad()
-        >>> x.square().sum().backward()
-        >>> x.grad.to_list()
-        [2.0, 4.0]
+        Returns:
+            A Tensor with the same axes, which eager ops track.
+
+        Example:
+            >>> x = Tensor([1.0, 2.0], "i").with_grad()
+            >>> x.square().sum().backward()
+            >>> x.grad.to_list()
+            [2.0, 4.0]
         """
         shape = shape_of("with_grad", self)
         if not jnp.issubdtype(self.dtype, jnp.inexact):
@@ -224,7 +259,18 @@ class Tensor(Methods):
     def backward(self, gradient: Tensor | None = None) -> None:
         """Add this value's gradient to the ``grad`` of each leaf, and free the graph.
 
-        A Tensor with axes needs a ``gradient`` of its own shape to start from.
+        Args:
+            gradient: The gradient with respect to this Tensor, with its axes in any order. A Tensor
+                without axes needs none.
+
+        Returns:
+            Nothing. Read each leaf's ``grad``.
+
+        Example:
+            >>> x = Tensor([1.0, 2.0], "i").with_grad()
+            >>> x.square().backward(Tensor([1.0, 10.0], "i"))
+            >>> x.grad.to_list()
+            [2.0, 40.0]
         """
         if self._edge is None:
             raise ValueError(
@@ -248,11 +294,33 @@ class Tensor(Methods):
 
     @register(namespace="Tensor")
     def astype(self, dtype: DTypeLike) -> Tensor:
-        """The values in another dtype."""
+        """The values in another dtype.
+
+        Args:
+            dtype: A JAX dtype. ``float`` and ``int`` have 32 bits, unless JAX has 64 enabled.
+
+        Returns:
+            The same axes. The gradient flows from one float dtype to another.
+
+        Example:
+            >>> Tensor([1.5, -2.5], "i").astype(int).to_list()
+            [1, -2]
+        """
         return apply(structure_kernels.astype, self._names, self, dtype=dtype)
 
     def to(self, device: Placement) -> Tensor:
-        """The values on another device: a JAX device, a sharding, or a string like ``"cpu"``."""
+        """The values on another device.
+
+        Args:
+            device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+
+        Returns:
+            The same axes and dtype. The gradient flows back to where the values were.
+
+        Example:
+            >>> Tensor([1, 2], "i").to("cpu").device.platform
+            'cpu'
+        """
         array = jax.device_put(self._array, as_placement(device))
         if self._edge is None:
             return self._wrap(array, self._names)
@@ -280,9 +348,16 @@ class Tensor(Methods):
     def tag(self, *names: Axes) -> Tensor:
         """Name the leading axes that a plain ``jax.vmap`` or ``lax.scan`` has added.
 
-        >>> x = na.zeros({"embed": 4, "batch": 8})
-        >>> jax.vmap(lambda row: row.softmax("embed"))(x.untag("batch")).tag("batch").shape
-        Shape(batch=8, embed=4)
+        Args:
+            *names: A new name for each axis that has none, outermost first.
+
+        Returns:
+            The same array, with every axis named.
+
+        Example:
+            >>> x = na.zeros({"embed": 4, "batch": 8})
+            >>> jax.vmap(lambda row: row.softmax("embed"))(x.untag("batch")).tag("batch").shape
+            Shape(batch=8, embed=4)
         """
         new = structure.spread("tag", names)
         if len(new) != self.ndim - len(self._names):
@@ -293,8 +368,22 @@ class Tensor(Methods):
         return relabel(self, distinct("tag", (*new, *self._names)))
 
     def untag(self, *names: Axes) -> Tensor:
-        """Move these axes to the front and drop their names, ready for a plain JAX transform."""
-        shape, leading = shape_of("untag", self), structure.spread("untag", names)
+        """Move these axes to the front and drop their names, ready for a plain JAX transform.
+
+        Args:
+            *names: The axes that the transform will map over, outermost first.
+
+        Returns:
+            A Tensor that names only its trailing axes. Ops refuse it until the transform has taken
+            the others away, or ``tag`` has named them.
+
+        Example:
+            >>> rows = na.zeros({"embed": 4, "batch": 8}).untag("batch")
+            >>> rows.names, rows.array.shape
+            (('embed',), (8, 4))
+        """
+        shape = shape_of("untag", self)
+        leading = structure.spread("untag", names)
         positions("untag", shape, leading)
         rest = minus(shape, leading)
         return relabel(structure.in_order("untag", self, (*leading, *rest)), rest)
@@ -306,8 +395,17 @@ class Tensor(Methods):
 
         Index Tensors are pointwise on the names that they share, with each other or with ``x``.
 
-        >>> Tensor([[1, 2, 3], [4, 5, 6]], ("row", "col"))[{"row": -1, "col": slice(2)}].to_list()
-        [4, 5]
+        Args:
+            index: For each axis to index, an int, a slice, a list of ints or an int Tensor.
+
+        Returns:
+            The other axes as they are. An int removes its axis, a slice or a list keeps it, and a
+            Tensor puts its own axes in its place.
+
+        Example:
+            >>> x = Tensor([[1, 2, 3], [4, 5, 6]], ("row", "col"))
+            >>> x[{"row": -1, "col": slice(2)}].to_list()
+            [4, 5]
         """
         return lookup.read("indexing", self, index)
 
@@ -318,8 +416,9 @@ class Tensor(Methods):
     def at(self) -> lookup.At:
         """Update by index: ``x.at[index].set(value)``, or ``add``, ``multiply``, ``min``, ``max``.
 
-        >>> na.zeros({"b": 2, "c": 2}).at[{"c": 1}].set(Tensor([7, 8], "b")).to_list()
-        [[0.0, 7.0], [0.0, 8.0]]
+        Example:
+            >>> na.zeros({"b": 2, "c": 2}).at[{"c": 1}].set(Tensor([7, 8], "b")).to_list()
+            [[0.0, 7.0], [0.0, 8.0]]
         """
         return lookup.At(self)
 
@@ -336,7 +435,7 @@ class Tensor(Methods):
     __xor__, __rxor__ = _operators("^", arithmetic_kernels.bitwise_xor)
     __lshift__, __rlshift__ = _operators("<<", arithmetic_kernels.left_shift)
     __rshift__, __rrshift__ = _operators(">>", arithmetic_kernels.right_shift)
-    __pow__, __rpow__ = arithmetic.pow, _operators("pow", arithmetic_kernels.power)[1]
+    __pow__ = arithmetic.pow
     __matmul__ = contraction.matmul
     __neg__ = arithmetic.neg
     __abs__ = arithmetic.abs
@@ -345,6 +444,9 @@ class Tensor(Methods):
     __lt__ = masks.lt
     __le__ = masks.le
     __hash__ = None  # type: ignore[assignment]
+
+    def __rpow__(self, lhs: Any) -> Tensor:
+        return elementwise("pow", arithmetic_kernels.power, lhs, self)
 
     def __rmatmul__(self, lhs: Any) -> Tensor:
         return contraction.matmul(lhs, self)

@@ -19,8 +19,14 @@ from named_axis.trees.alignment import realign
 __all__ = ["assert_axes", "assert_close", "check_grads"]
 
 # (rtol, atol): the defaults of torch.testing.assert_close.
-_TOLERANCES = {"bfloat16": (1.6e-2, 1e-5), "float16": (1e-3, 1e-5), "float32": (1.3e-6, 1e-5)}
-_TOLERANCES |= {"complex64": (1.3e-6, 1e-5), "float64": (1e-7, 1e-7), "complex128": (1e-7, 1e-7)}
+_TOLERANCES = {
+    "bfloat16": (1.6e-2, 1e-5),
+    "float16": (1e-3, 1e-5),
+    "float32": (1.3e-6, 1e-5),
+    "float64": (1e-7, 1e-7),
+    "complex64": (1.3e-6, 1e-5),
+    "complex128": (1e-7, 1e-7),
+}
 
 
 def _host(leaf: Any) -> np.ndarray[Any, Any]:
@@ -35,8 +41,18 @@ def assert_close(a: Any, b: Any, *, rtol: float | None = None, atol: float | Non
 
     The default tolerances are PyTorch's, for the coarser of the two dtypes. NaN equals NaN.
 
-    >>> x = na.normal({"a": 2, "b": 2}, 1)
-    >>> na.testing.assert_close(x, x.transpose())
+    Args:
+        a: A Tensor, an array, or a pytree of them.
+        b: The same structure, with the axes in any order.
+        rtol: The relative tolerance: ``|a - b| <= atol + rtol * |b|`` has to hold.
+        atol: The absolute tolerance.
+
+    Returns:
+        Nothing. A mismatch raises ``AssertionError``.
+
+    Example:
+        >>> x = na.normal({"a": 2, "b": 2}, 1)
+        >>> na.testing.assert_close(x, x.transpose())
     """
     try:
         b = realign("assert_close", "the two sides must match", b, a)
@@ -56,19 +72,33 @@ def assert_close(a: Any, b: Any, *, rtol: float | None = None, atol: float | Non
 
 
 def assert_axes(x: Tensor, shape: ShapeLike | Axes) -> None:
-    """Assert that ``x`` has exactly these axes: a shape, or bare names. None is any extent.
+    """Assert that ``x`` has exactly these axes.
 
     It runs while tracing too, so it can stay in a model.
 
-    >>> na.testing.assert_axes(na.zeros({"batch": 8, "embed": 4}), {"embed": 4, "batch": None})
+    Args:
+        x: The Tensor to check.
+        shape: A shape, in which None is any extent; or bare names. The order is ignored.
+
+    Returns:
+        Nothing. A mismatch raises ``AssertionError``.
+
+    Example:
+        >>> na.testing.assert_axes(na.zeros({"batch": 8, "embed": 4}), {"embed": 4, "batch": None})
     """
     entries: Any = shape.items() if isinstance(shape, Mapping) else shape
     if isinstance(shape, str | Dim):
         entries = [shape]
     expected = dict((entry, None) if isinstance(entry, str) else entry for entry in entries)
-    found, names = shape_of("assert_axes", x), as_names("assert_axes", expected)
-    if set(found) != set(names) or any(n not in (None, found[a]) for a, n in expected.items()):
-        wanted = ", ".join(a if n is None else f"{a}={n}" for a, n in expected.items())
+    found = shape_of("assert_axes", x)
+    names = as_names("assert_axes", expected)
+    matches = set(found) == set(names) and all(
+        extent is None or extent == found[name] for name, extent in expected.items()
+    )
+    if not matches:
+        wanted = ", ".join(
+            name if extent is None else f"{name}={extent}" for name, extent in expected.items()
+        )
         hint = did_you_mean(minus(names, found), minus(found, names))
         raise AssertionError(f"Expected the axes ({wanted}), but found {found}.{hint}")
 
@@ -83,11 +113,22 @@ def check_grads(
     atol: float | None = None,
     eps: float | None = None,
 ) -> None:
-    """Assert that the derivatives of ``f`` at ``args``, up to ``order``, match finite differences.
+    """Assert that the derivatives of ``f`` at ``args`` match finite differences.
 
-    Add ``"fwd"`` to ``modes`` to check plain ``jax.jvp`` too.
+    Args:
+        f: A function that returns float Tensors, or a pytree of them.
+        args: Its arguments, each of which is varied.
+        order: The highest derivative to check.
+        modes: ``"rev"`` checks ``jax.vjp``, and ``"fwd"`` checks plain ``jax.jvp``.
+        rtol: The relative tolerance; by default, JAX's for gradients of that dtype.
+        atol: The absolute tolerance, likewise.
+        eps: The step of the finite differences; by default, JAX's.
 
-    >>> na.testing.check_grads(lambda x: x.softmax("i"), [Tensor([0.5, 2.0], "i")])
+    Returns:
+        Nothing. A mismatch raises ``AssertionError``.
+
+    Example:
+        >>> na.testing.check_grads(lambda x: x.softmax("i"), [Tensor([0.5, 2.0], "i")])
     """
     jax.test_util.check_grads(
         lambda *args: f(*jax.tree.map(jnp.asarray, args)),

@@ -1,7 +1,11 @@
 """Type aliases, for annotating functions that pass their arguments on to ops.
 
-``Axes`` is one axis name or several. ``Operand`` is a Tensor or a scalar. ``ShapeLike`` is a
-``Shape``, a mapping from names to extents, or a sequence of ``Dim``.
+Example:
+    >>> from named_axis.typing import Axes, Operand
+    >>> def shifted_mean(x: Tensor, axes: Axes, shift: Operand = 0) -> Tensor:
+    ...     return x.mean(axes) + shift
+    >>> shifted_mean(Tensor([1.0, 3.0], "i"), "i", 10).item()
+    12.0
 """
 
 from named_axis.axes import Axes, ShapeLike

@@ -21,14 +21,23 @@ Tree = TypeVar("Tree")
 def shard(tree: Tree, mesh: Mesh, mapping: Mapping[str, str | Sequence[str] | None]) -> Tree:
     """A new tree whose Tensors, named variables and optimizer moments are split over ``mesh``.
 
-    ``mapping`` takes an axis name to the mesh axis, or axes, to split it over. Every other axis
-    and every array without names is replicated. If two axes of one array ask for the same mesh
-    axis, the one that comes first in ``mapping`` gets it. Under ``jit`` this is a constraint.
+    Every other axis and every array without names is replicated. Under ``jit`` this is a
+    constraint.
 
-    >>> mesh = jax.make_mesh((jax.device_count(),), ("data",))
-    >>> x = na.shard(na.zeros({"embed": 3, "batch": 8}), mesh, {"batch": "data"})
-    >>> tuple(x.array.sharding.spec)
-    (None, 'data')
+    Args:
+        tree: A Tensor, a Flax module or optimizer, or any pytree of them.
+        mesh: The devices. Its axes are taken as Auto, whatever their type.
+        mapping: For an axis name, the mesh axis or axes to split it over, or None. If two axes of
+            one array ask for the same mesh axis, the one that comes first here gets it.
+
+    Returns:
+        The same structure and values, on the devices of ``mesh``. ``tree`` is left as it is.
+
+    Example:
+        >>> mesh = jax.make_mesh((jax.device_count(),), ("data",))
+        >>> x = na.shard(na.zeros({"embed": 3, "batch": 8}), mesh, {"batch": "data"})
+        >>> tuple(x.array.sharding.spec)
+        (None, 'data')
     """
     mesh = _with_auto_axes(mesh)
     rules = _as_rules(mapping, mesh)
@@ -68,7 +77,9 @@ def _as_rules(mapping: object, mesh: Mesh) -> dict[str, Names]:
 
 
 def _as_mesh_axes(name: str, target: object, mesh: Mesh) -> Names:
-    axes = () if target is None else (target,) if isinstance(target, str) else target
+    if target is None:
+        return ()
+    axes = (target,) if isinstance(target, str) else target
     if not isinstance(axes, Sequence) or not all(isinstance(axis, str) for axis in axes):
         raise TypeError(
             f"shard needs a mesh axis, a tuple of them or None for {name!r}, but got {target!r}."
@@ -104,17 +115,21 @@ def _spec(leaf: NamedLeaf, rules: dict[str, Names], mesh: Mesh) -> PartitionSpec
         # An optimizer fills a moment that it does not use with one element, under the same names.
         if name not in extents or (leaf.in_variable and shape == (1,)):
             continue
-        given[name] = minus(wanted, [axis for axes in given.values() for axis in axes])
+        taken = [axis for axes in given.values() for axis in axes]
+        given[name] = minus(wanted, taken)
         parts = math.prod(mesh.shape[axis] for axis in given[name])
         if extents[name] % parts:
             path = jax.tree_util.keystr(leaf.paths[0])
+            at = f" at {path}" if path else ""
             described = ", ".join(f"{axis}={extent}" for axis, extent in extents.items())
             raise AxisError(
-                f"shard cannot split {name!r} of ({described}){path and f' at {path}'} evenly "
+                f"shard cannot split {name!r} of ({described}){at} evenly "
                 f"over the {parts} devices of {quoted(given[name])}. Pad it to a multiple of "
                 f"{parts}, or map another axis."
             )
-    return PartitionSpec(*[None] * unnamed, *(given.get(name) or None for name in leaf.names))
+    leading = [None] * unnamed
+    trailing = [given.get(name) or None for name in leaf.names]
+    return PartitionSpec(*leading, *trailing)
 
 
 def _place(leaf: NamedLeaf, sharding: NamedSharding) -> Any:

@@ -14,24 +14,31 @@ from named_axis.core import is_tensor
 from named_axis.tensor import Tensor
 from named_axis.trees.alignment import realign
 
-Function = Callable[..., Any]
 
+def derive(op: str | Callable[..., Any]) -> Callable[..., dict[str, Any]] | None:
+    """The adjoint of an op, a loss or your own function.
 
-def derive(op: str | Function) -> Function | None:
-    """The adjoint of an op, a loss or your own function; None for a name that has none.
-
-    The adjoint takes the op's arguments and ``grad_out``, the gradient of its result. It gives a
-    dict with the gradient of each argument that holds float Tensors, in that argument's shape.
     ``batch_norm``'s mean and variance count as constants.
 
-    >>> a, b, g = Tensor([6.0, 8.0], "i"), Tensor(2.0), Tensor([1.0, 1.0], "i")
-    >>> {name: x.to_list() for name, x in na.derive("div")(a, b, grad_out=g).items()}
-    {'x': [0.5, 0.5], 'rhs': -3.5}
+    Args:
+        op: A function of Tensors, or the name of an op or a loss, such as ``"div"``.
+
+    Returns:
+        A function of the op's arguments and ``grad_out``, the gradient with respect to its result.
+        It returns a dict with the gradient with respect to each argument that holds float Tensors,
+        in that argument's shape. None for an unknown name, or for an op whose results are bools or
+        integers.
+
+    Example:
+        >>> a, b, g = Tensor([6.0, 8.0], "i"), Tensor(2.0), Tensor([1.0, 1.0], "i")
+        >>> {name: x.to_list() for name, x in na.derive("div")(a, b, grad_out=g).items()}
+        {'x': [0.5, 0.5], 'rhs': -3.5}
     """
     if not isinstance(op, str) and not callable(op):
         raise TypeError(f"derive needs an op or its name, but got {type(op).__name__}.")
     if callable(op):
-        function, entry = op, registry.entry_of(op)
+        function = op
+        entry = registry.entry_of(op)
     elif entry := registry.find(op.removeprefix("tensor.")):
         function = entry.function
     else:
@@ -57,17 +64,20 @@ def _floats(tree: Any) -> list[Any]:
 
 
 def _with_floats(tree: Any, floats: list[Any], keep_others: bool) -> Any:
-    new = iter(floats)
-    return jax.tree.map(
-        lambda leaf: next(new) if _is_float(leaf) else leaf if keep_others else None,
-        tree,
-        is_leaf=is_tensor,
-    )
+    """``tree`` with new float Tensors. Its other leaves are kept, or else become None."""
+    remaining = iter(floats)
+
+    def replace(leaf: Any) -> Any:
+        if _is_float(leaf):
+            return next(remaining)
+        return leaf if keep_others else None
+
+    return jax.tree.map(replace, tree, is_leaf=is_tensor)
 
 
 def _pull_back(
     op: str,
-    function: Function,
+    function: Callable[..., Any],
     constants: tuple[str, ...],
     args: tuple[Any, ...],
     kwargs: dict[str, Any],

@@ -4,23 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial, wraps
-from typing import Any, TypeVar
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, TypeVarTuple
 
 import jax
 from jax import lax
 
-from named_axis.axes import (
-    as_name,
-    listed,
-)
+from named_axis.axes import as_name, listed
 from named_axis.checks import as_int
-from named_axis.core import is_tensor, operand_shape
+from named_axis.core import Operand, is_tensor, operand_shape
 from named_axis.errors import AxisError, did_you_mean
 from named_axis.tensor import Tensor
 from named_axis.trees.alignment import realign
 
-Function = Callable[..., Any]
+Params = ParamSpec("Params")
+Operands = TypeVarTuple("Operands")
+Result = TypeVar("Result")
 Carry = TypeVar("Carry")
+Inputs = TypeVar("Inputs", contravariant=True)
+Outputs = TypeVar("Outputs", covariant=True)
+
+
+class Scanned(Protocol[Carry, Inputs, Outputs]):
+    """The loop that ``scan`` returns."""
+
+    def __call__(self, carry: Carry, xs: Inputs | None = None) -> tuple[Carry, Outputs]: ...
 
 
 def _take_apart(
@@ -56,14 +63,20 @@ def _tagged(op: str, tree: Any, axis: str) -> Any:
     return jax.tree.map(tag, tree, is_leaf=is_tensor)
 
 
-def vmap(f: Function, axis: str) -> Function:
+def vmap(f: Callable[Params, Result], axis: str) -> Callable[Params, Result]:
     """Map over an axis of every Tensor argument that has it. The other arguments pass as they are.
 
-    Outputs gain the axis, first. Inside ``f``, it is also the ``axis_name`` of JAX's collectives.
+    Args:
+        f: A function of one slice. Inside it, ``axis`` is the ``axis_name`` of JAX's collectives.
+        axis: The axis to map over. At least one Tensor among the arguments has to have it.
 
-    >>> x = Tensor([[1, 2], [3, 4]], ("embed", "batch"))
-    >>> na.vmap(lambda example: example.sum(), "batch")(x).to_list()
-    [4, 6]
+    Returns:
+        A function with the parameters of ``f``. Its outputs gain the axis, first.
+
+    Example:
+        >>> x = Tensor([[1, 2], [3, 4]], ("embed", "batch"))
+        >>> na.vmap(lambda example: example.sum(), "batch")(x).to_list()
+        [4, 6]
     """
     axis = as_name("vmap", axis)
 
@@ -80,36 +93,52 @@ def vmap(f: Function, axis: str) -> Function:
     return mapped
 
 
+# With Params, mypy takes the parameters of a lambda as Any; without, it would reject their use.
 def scan(
-    f: Callable[[Carry, Any], tuple[Carry, Any]],
+    f: Callable[Concatenate[Carry, Inputs, Params], tuple[Carry, Outputs]],
     axis: str,
     length: int | None = None,
     reverse: bool = False,
     unroll: int | bool = 1,
-) -> Callable[..., tuple[Carry, Any]]:
+) -> Scanned[Carry, Inputs, Outputs]:
     """Loop ``carry, y = f(carry, x)`` along an axis: ``scan(f, axis)(carry, xs) -> carry, ys``.
 
-    Tensors in ``xs`` that have the axis are sliced, and the rest pass as they are. Without ``xs``,
-    give a ``length``. The carry may come back in any axis order.
+    Args:
+        f: One step. It may return the carry in any axis order, and None for ``y``.
+        axis: The axis to loop along. Tensors in ``xs`` that have it are sliced, and the rest pass
+            as they are.
+        length: The number of steps, which is needed only without ``xs``.
+        reverse: Whether to run from the last position to the first. ``ys`` keeps the order of
+            ``xs``.
+        unroll: How many steps each iteration of the compiled loop holds; True for all.
 
-    >>> total, running = na.scan(lambda c, x: (c + x, c + x), "t")(Tensor(0), na.arange("t", 4))
-    >>> running.to_list()
-    [0, 1, 3, 6]
+    Returns:
+        A function from ``(carry, xs)`` to the last carry and ``ys``: each step's ``y``, stacked
+        along ``axis``, which comes first.
+
+    Example:
+        >>> total, running = na.scan(lambda c, x: (c + x, c + x), "t")(Tensor(0), na.arange("t", 4))
+        >>> running.to_list()
+        [0, 1, 3, 6]
     """
     axis = as_name("scan", axis)
     steps = None if length is None else as_int("scan", "length", length, at_least=0)
+    step: Callable[..., Any] = f
 
     def scanned(carry: Carry, xs: Any = None) -> tuple[Carry, Any]:
         tensors, put_back = _take_apart("scan", xs, axis, required=steps is None)
-        if tensors and steps not in (None, extent := tensors[0].array.shape[0]):
-            raise AxisError(f"scan got length={steps}, but {axis!r} has the extent {extent}.")
+        if tensors and steps is not None:
+            extent = tensors[0].array.shape[0]
+            if extent != steps:
+                raise AxisError(f"scan got length={steps}, but {axis!r} has the extent {extent}.")
 
         def body(before: Carry, slices: list[Tensor]) -> tuple[Carry, Any]:
-            result = f(before, put_back(slices))
+            result = step(before, put_back(slices))
             if not isinstance(result, tuple | list) or len(result) != 2:
                 raise TypeError("scan needs f to return a pair: (carry, y). y may be None.")
             rule = "the carry must match before and after a step"
-            return realign("scan", rule, result[0], before), result[1]
+            after, y = result
+            return realign("scan", rule, after, before), y
 
         carry, ys = lax.scan(body, carry, tensors, steps, reverse, unroll)
         return carry, _tagged("scan", ys, axis)
@@ -126,27 +155,58 @@ def _predicate(op: str, value: Any) -> Any:
     return value.array if isinstance(value, Tensor) else value
 
 
-def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any) -> Any:
-    """``lax.cond``, whose branches may return their axes in different orders."""
-    first: list[Any] = []
+def cond(
+    pred: Operand,
+    true_fun: Callable[[*Operands], Result],
+    false_fun: Callable[[*Operands], object],
+    *operands: *Operands,
+) -> Result:
+    """``lax.cond``, whose branches may return their axes in different orders.
 
-    def branch(fun: Function, *operands: Any) -> Any:
+    Args:
+        pred: A single truth value, which may be traced.
+        true_fun: The branch to run if it is true.
+        false_fun: The other branch. It has to return the same structure, named shapes and dtypes.
+        *operands: The arguments of either branch.
+
+    Returns:
+        The result of the chosen branch.
+
+    Example:
+        >>> x = Tensor([1, 2], "i")
+        >>> na.cond(x.sum() > 5, na.square, na.neg, x).to_list()
+        [-1, -2]
+    """
+    first: list[Any] = []  # The result of the branch that is traced first, which sets the order.
+
+    def branch(fun: Callable[..., Any], *operands: Any) -> Any:
         result = fun(*operands)
         if not first:
             first.append(jax.eval_shape(lambda tree: tree, result))
         return realign("cond", "the results of the two branches must match", result, first[0])
 
     branches = partial(branch, true_fun), partial(branch, false_fun)
-    return lax.cond(_predicate("cond", pred), *branches, *operands)
+    chosen: Result = lax.cond(_predicate("cond", pred), *branches, *operands)
+    return chosen
 
 
 def while_loop(
-    cond_fun: Callable[[Carry], Any], body_fun: Callable[[Carry], Carry], init_val: Carry
+    cond_fun: Callable[[Carry], Operand], body_fun: Callable[[Carry], Carry], init_val: Carry
 ) -> Carry:
     """``lax.while_loop``, whose body may return its axes in any order.
 
-    >>> na.while_loop(lambda x: x.sum() < 10, lambda x: x * 2, Tensor([1, 2], "i")).to_list()
-    [4, 8]
+    Args:
+        cond_fun: From the state to a single truth value: whether to take another step.
+        body_fun: From the state to the next one, with the same structure, named shapes and dtypes.
+        init_val: The first state: a Tensor, or any pytree.
+
+    Returns:
+        The first state of which ``cond_fun`` is false, in the axis order of ``init_val``. It has no
+        reverse-mode derivative.
+
+    Example:
+        >>> na.while_loop(lambda x: x.sum() < 10, lambda x: x * 2, Tensor([1, 2], "i")).to_list()
+        [4, 8]
     """
     rule = "the state must match before and after a step"
     return lax.while_loop(

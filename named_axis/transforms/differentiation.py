@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
-from typing import Any
+from typing import Any, Concatenate, Literal, ParamSpec, TypeAlias, TypeVar, TypeVarTuple, overload
 
 import jax
 import jax.numpy as jnp
@@ -16,16 +16,44 @@ from named_axis.errors import AxisError, did_you_mean, quoted
 from named_axis.tensor import Tensor
 from named_axis.trees.alignment import realign
 
-Function = Callable[..., Any]
-Argnums = int | Sequence[int]
+Argnums: TypeAlias = int | Sequence[int]
+
+Params = ParamSpec("Params")
+Primals = TypeVarTuple("Primals")
+First = TypeVar("First")
+Result = TypeVar("Result")
+Aux = TypeVar("Aux")
 
 
-def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+# A gradient has the type of its argument, which a type checker can tell only for the first.
+# The overloads all spell `f` alike, or mypy would find a call ambiguous whenever `f` has an Any.
+@overload
+def value_and_grad(
+    f: Callable[Concatenate[First, Params], Result], argnums: Literal[0] = 0, has_aux: bool = False
+) -> Callable[Concatenate[First, Params], tuple[Result, First]]: ...
+@overload
+def value_and_grad(
+    f: Callable[Concatenate[First, Params], Result], argnums: Argnums = 0, has_aux: bool = False
+) -> Callable[Concatenate[First, Params], tuple[Result, Any]]: ...
+def value_and_grad(
+    f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
+) -> Callable[..., Any]:
     """``jax.value_and_grad`` for an ``f`` that may return a Tensor without axes.
 
-    >>> value, gradient = na.value_and_grad(lambda x: x.square().sum())(Tensor([1.0, 2.0], "i"))
-    >>> value.item(), gradient.to_list()
-    (5.0, [2.0, 4.0])
+    Args:
+        f: A function that returns a single float: a Tensor without axes, or a scalar.
+        argnums: The position of the argument to differentiate with respect to, or several.
+        has_aux: Whether ``f`` returns ``(loss, aux)``, of which only the loss is differentiated.
+
+    Returns:
+        A function with the parameters of ``f`` that returns ``(value, gradient)``, where the value
+        is whatever ``f`` returns. The gradient has the structure and axes of its argument; for
+        several ``argnums`` it is a tuple.
+
+    Example:
+        >>> value, gradient = na.value_and_grad(lambda x: x.square().sum())(Tensor([1.0, 2.0], "i"))
+        >>> value.item(), gradient.to_list()
+        (5.0, [2.0, 4.0])
     """
 
     @wraps(f)
@@ -39,7 +67,8 @@ def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> 
                 f"grad needs f to return a single value, but it returned the shape {shape}. "
                 "Reduce it with sum() or mean(), or use jacobian()."
             )
-        return loss.array if isinstance(loss, Tensor) else loss, result
+        value = loss.array if isinstance(loss, Tensor) else loss
+        return value, result
 
     differentiated = jax.value_and_grad(objective, argnums, has_aux=True)
 
@@ -51,8 +80,40 @@ def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> 
     return with_gradient
 
 
-def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
-    """``jax.grad`` for an ``f`` that may return a Tensor without axes."""
+@overload
+def grad(
+    f: Callable[Concatenate[First, Params], object],
+    argnums: Literal[0] = 0,
+    has_aux: Literal[False] = False,
+) -> Callable[Concatenate[First, Params], First]: ...
+@overload
+def grad(
+    f: Callable[Concatenate[First, Params], object],
+    argnums: Literal[0] = 0,
+    *,
+    has_aux: Literal[True],
+) -> Callable[Concatenate[First, Params], tuple[First, Any]]: ...
+@overload
+def grad(
+    f: Callable[Concatenate[First, Params], object], argnums: Argnums = 0, has_aux: bool = False
+) -> Callable[Concatenate[First, Params], Any]: ...
+def grad(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
+    """``jax.grad`` for an ``f`` that may return a Tensor without axes.
+
+    Args:
+        f: A function that returns a single float: a Tensor without axes, or a scalar.
+        argnums: The position of the argument to differentiate with respect to, or several.
+        has_aux: Whether ``f`` returns ``(loss, aux)``, of which only the loss is differentiated.
+
+    Returns:
+        A function with the parameters of ``f`` that returns the gradient, or with ``has_aux``
+        ``(gradient, aux)``. The gradient has the structure and axes of its argument; for several
+        ``argnums`` it is a tuple.
+
+    Example:
+        >>> na.grad(lambda x: x.square().sum())(Tensor([1.0, 2.0], "i"))
+        Tensor(i=2; float32) [2., 4.]
+    """
     both = value_and_grad(f, argnums, has_aux)
 
     @wraps(f)
@@ -63,13 +124,40 @@ def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     return gradient_of
 
 
-def vjp(f: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
-    """``jax.vjp``, whose pullback takes cotangents in any axis order."""
+@overload
+def vjp(
+    f: Callable[[*Primals], Result], *primals: *Primals, has_aux: Literal[False] = False
+) -> tuple[Result, Callable[[Any], tuple[*Primals]]]: ...
+@overload
+def vjp(
+    f: Callable[[*Primals], tuple[Result, Aux]], *primals: *Primals, has_aux: Literal[True]
+) -> tuple[Result, Callable[[Any], tuple[*Primals]], Aux]: ...
+@overload
+def vjp(f: Callable[[*Primals], object], *primals: *Primals, has_aux: bool) -> tuple[Any, ...]: ...
+def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """``jax.vjp``, whose pullback takes cotangents in any axis order.
+
+    Args:
+        f: A function of Tensors, or of pytrees of them.
+        *primals: The arguments at which to differentiate it.
+        has_aux: Whether ``f`` returns ``(output, aux)``, of which only the output is
+            differentiated.
+
+    Returns:
+        ``(output, pullback)``, and then ``aux`` if there is one. The pullback takes a cotangent
+        with the axes of the output, and returns a tuple with a gradient for each primal.
+
+    Example:
+        >>> y, pullback = na.vjp(na.square, Tensor([1.0, 3.0], "i"))
+        >>> (x_grad,) = pullback(na.ones_like(y))
+        >>> x_grad.to_list()
+        [2.0, 6.0]
+    """
     output, pullback, *aux = jax.vjp(f, *primals, has_aux=has_aux)  # type: ignore[call-overload]
     return output, jax.tree_util.Partial(_pull_back, pullback, output), *aux
 
 
-def _pull_back(pullback: Function, output: Any, cotangent: Any) -> Any:
+def _pull_back(pullback: Callable[..., Any], output: Any, cotangent: Any) -> Any:
     return pullback(realign("vjp", "the output and its cotangent must match", cotangent, output))
 
 
@@ -77,16 +165,53 @@ def _is_differentiable(array: Any) -> bool:
     return bool(jnp.issubdtype(jax.typeof(array).dtype, jnp.inexact))
 
 
+@overload
 def jvp(
-    f: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
+    f: Callable[[*Primals], Result],
+    primals: tuple[*Primals],
+    tangents: Sequence[Any],
+    has_aux: Literal[False] = False,
+) -> tuple[Result, Result]: ...
+@overload
+def jvp(
+    f: Callable[[*Primals], tuple[Result, Aux]],
+    primals: tuple[*Primals],
+    tangents: Sequence[Any],
+    has_aux: Literal[True],
+) -> tuple[Result, Result, Aux]: ...
+@overload
+def jvp(
+    f: Callable[[*Primals], object],
+    primals: tuple[*Primals],
+    tangents: Sequence[Any],
+    has_aux: bool,
+) -> tuple[Any, ...]: ...
+@overload
+def jvp(
+    f: Callable[..., object], primals: list[Any], tangents: Sequence[Any], has_aux: bool = False
+) -> tuple[Any, ...]: ...
+def jvp(
+    f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
 ) -> tuple[Any, ...]:
     """``jax.jvp`` by transposing the VJP, so it also crosses ops with a ``custom_vjp``.
 
-    Tangents may be in any axis order. Through a ``while_loop``, which has no VJP, use ``jax.jvp``.
+    Through a ``while_loop``, which has no VJP, use ``jax.jvp``.
 
-    >>> x = Tensor([0.5, 2.0], "i")
-    >>> na.jvp(lambda x: x.clamp(0, 1), (x,), (na.ones_like(x),))[1].to_list()
-    [1.0, 0.0]
+    Args:
+        f: A function of Tensors, or of pytrees of them.
+        primals: The arguments at which to differentiate it, as a tuple or a list.
+        tangents: A tangent for each, with its axes in any order.
+        has_aux: Whether ``f`` returns ``(output, aux)``, of which only the output is
+            differentiated.
+
+    Returns:
+        ``(output, tangent)``, and then ``aux`` if there is one. The tangent has the structure and
+        axes of the output.
+
+    Example:
+        >>> x = Tensor([0.5, 2.0], "i")
+        >>> na.jvp(lambda x: x.clamp(0, 1), (x,), (na.ones_like(x),))[1].to_list()
+        [1.0, 0.0]
     """
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise TypeError("jvp needs primals and tangents as tuples, one entry for each argument.")
@@ -125,21 +250,22 @@ def _names(leaf: Any, role: str) -> Names:
 
 def _jacobian(
     op: str,
-    differentiate: Function,
-    f: Function,
+    differentiate: Callable[..., Any],
+    f: Callable[..., Any],
     argnums: Argnums,
     rename: Mapping[str, str] | None,
-) -> Function:
+) -> Callable[..., Any]:
     renamed = {as_name("rename", a): as_name("rename", b) for a, b in (rename or {}).items()}
 
-    def block(array: Any, out: Names, of: Names) -> Any:
-        copy = tuple(renamed.get(name, name) for name in of)
-        names = (*out, *copy)
+    def block(array: Any, output_axes: Names, input_axes: Names) -> Any:
+        copy = tuple(renamed.get(name, name) for name in input_axes)
+        names = (*output_axes, *copy)
         if clash := [name for name in copy if names.count(name) > 1]:
+            original = input_axes[copy.index(clash[0])]
+            suggestion = {original: f"{clash[0]}2"}
             raise AxisError(
-                f"{op} would join the axes {out} to the input's {of}, and so have "
-                f"{quoted(clash)} twice. Name the input's copy, as in "
-                f"rename={{{of[copy.index(clash[0])]!r}: {clash[0] + '2'!r}}}."
+                f"{op} would join the axes {output_axes} to the input's {input_axes}, and so have "
+                f"{quoted(clash)} twice. Name the input's copy, as in rename={suggestion}."
             )
         return Tensor(array, names)
 
@@ -172,18 +298,43 @@ def _jacobian(
 
 
 def jacobian(
-    f: Function, argnums: Argnums = 0, rename: Mapping[str, str] | None = None
-) -> Function:
-    """The derivative of each output by each input: the output's axes, then the input's.
+    f: Callable[Params, object], argnums: Argnums = 0, rename: Mapping[str, str] | None = None
+) -> Callable[Params, Any]:
+    """The derivative of each output with respect to each input.
 
-    ``rename`` names the input's copy of an axis that the output has too.
+    Args:
+        f: A function of Tensors, or of pytrees of them.
+        argnums: The position of the argument to differentiate with respect to, or several.
+        rename: A new name for the input's copy of each axis that the output has too.
 
-    >>> na.jacobian(na.square, rename={"i": "j"})(Tensor([1.0, 3.0], "i")).to_list()
-    [[2.0, 0.0], [0.0, 6.0]]
+    Returns:
+        A function with the parameters of ``f``. Each Tensor that it returns has an output's axes,
+        then an input's. For pytrees, the inputs' structure is nested in the outputs'.
+
+    Example:
+        >>> na.jacobian(na.square, rename={"i": "j"})(Tensor([1.0, 3.0], "i")).to_list()
+        [[2.0, 0.0], [0.0, 6.0]]
     """
     return _jacobian("jacobian", jax.jacrev, f, argnums, rename)
 
 
-def hessian(f: Function, argnums: Argnums = 0, rename: Mapping[str, str] | None = None) -> Function:
-    """The second derivatives. ``rename`` names the second copy of the input's axes."""
+def hessian(
+    f: Callable[Params, object], argnums: Argnums = 0, rename: Mapping[str, str] | None = None
+) -> Callable[Params, Any]:
+    """The second derivatives of each output with respect to each pair of inputs.
+
+    Args:
+        f: A function of Tensors, or of pytrees of them.
+        argnums: The position of the argument to differentiate with respect to, or several.
+        rename: A new name for the second copy of each of the input's axes.
+
+    Returns:
+        A function with the parameters of ``f``. Each Tensor that it returns has an output's axes,
+        then an input's, then an input's again under their new names.
+
+    Example:
+        >>> cubes = lambda x: (x**3).sum()
+        >>> na.hessian(cubes, rename={"i": "j"})(Tensor([1.0, 2.0], "i")).to_list()
+        [[6.0, 0.0], [0.0, 12.0]]
+    """
     return _jacobian("hessian", jax.jacfwd, jacobian(f, argnums), argnums, rename)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Protocol, TypeVar, overload
 
 import jax
 import jax.numpy as jnp
@@ -19,16 +19,23 @@ from named_axis.axes import (
     view,
     widest,
 )
-from named_axis.core import apply_many, is_tensor, operand_shape
+from named_axis.core import Operand, apply_many, is_tensor, operand_shape
 from named_axis.errors import AxisError
+from named_axis.tensor import Tensor
 
-Function = Callable[..., Any]
+Result = TypeVar("Result", covariant=True)
+
+
+class Lifted(Protocol[Result]):
+    """A lifted function. It takes Tensors where the original takes arrays."""
+
+    def __call__(self, *args: Operand | None, **options: Hashable) -> Result: ...
 
 
 def _lifted(
     *arrays: Any,
     op: str,
-    f: Function,
+    f: Callable[..., Any],
     options: tuple[tuple[str, Any], ...],
     mapped: tuple[tuple[int | None, ...], ...],
     ranks: tuple[int, ...],
@@ -43,23 +50,37 @@ def _lifted(
             )
         return results
 
-    function: Function = one
+    function: Callable[..., Any] = one
     for in_axes in reversed(mapped):
         function = jax.vmap(function, in_axes)
     return function(*arrays)
 
 
-def lift(f: Function, in_axes: Sequence[Axes], out_axes: Axes | Sequence[Axes]) -> Function:
+@overload
+def lift(f: Callable[..., Any], in_axes: Sequence[Axes], out_axes: Axes) -> Lifted[Tensor]: ...  # type: ignore[overload-overlap]
+@overload
+def lift(
+    f: Callable[..., Any], in_axes: Sequence[Axes], out_axes: Sequence[Axes]
+) -> Lifted[tuple[Tensor, ...]]: ...
+def lift(
+    f: Callable[..., Any], in_axes: Sequence[Axes], out_axes: Axes | Sequence[Axes]
+) -> Lifted[Any]:
     """Make a positional JAX function a named op, batched over the axes that it does not mention.
 
-    ``in_axes`` has the names of each argument's axes, in the order that ``f`` wants. ``out_axes``
-    has those of the result, or is a list of tuples if there are several. The batch axes align by
-    the elementwise rule, and come first. Keyword arguments go to ``f``, and must be hashable.
+    Args:
+        f: A function of arrays, which returns an array or a sequence of them.
+        in_axes: For each argument, the names of its axes, in the order that ``f`` wants.
+        out_axes: The names of the result's axes; for several results, a list of tuples.
 
-    >>> solve = na.lift(jnp.linalg.solve, [("row", "col"), ("row",)], ("col",))
-    >>> a = Tensor([[2.0, 0.0], [0.0, 4.0]], ("row", "col"))
-    >>> solve(a, Tensor([[2.0, 4.0], [4.0, 12.0]], ("batch", "row"))).to_list()
-    [[1.0, 1.0], [2.0, 3.0]]
+    Returns:
+        A function of Tensors, which returns a Tensor or a tuple of them. The batch axes align by
+        the elementwise rule, and come first. Keyword arguments go to ``f``, and must be hashable.
+
+    Example:
+        >>> solve = na.lift(jnp.linalg.solve, [("row", "col"), ("row",)], ("col",))
+        >>> a = Tensor([[2.0, 0.0], [0.0, 4.0]], ("row", "col"))
+        >>> solve(a, Tensor([[2.0, 4.0], [4.0, 12.0]], ("batch", "row"))).to_list()
+        [[1.0, 1.0], [2.0, 3.0]]
     """
     op = f"lift({getattr(f, '__name__', 'f')})"
     if isinstance(in_axes, str):
@@ -80,11 +101,20 @@ def lift(f: Function, in_axes: Sequence[Axes], out_axes: Axes | Sequence[Axes]) 
             view(shape, (*(name for name in batch if name in rest), *core))
             for shape, rest, core in zip(shapes, rests, cores, strict=True)
         )
+        # For each batch axis, the in_axes of its jax.vmap.
         mapped = tuple(tuple(0 if name in rest else None for rest in rests) for name in batch)
         names = [distinct(op, (*batch, *output), *shapes) for output in outputs]
-        ranks = tuple(map(len, outputs))
-        checked = {"op": op, "ranks": ranks, "options": tuple(options.items())}
-        results = apply_many(_lifted, names, *args, views=views, f=f, mapped=mapped, **checked)
+        results = apply_many(
+            _lifted,
+            names,
+            *args,
+            views=views,
+            op=op,
+            f=f,
+            options=tuple(options.items()),
+            mapped=mapped,
+            ranks=tuple(map(len, outputs)),
+        )
         return results if several else results[0]
 
     return named

@@ -107,3 +107,24 @@ def test_bad_parameters(draw):
 
 def test_rounding_does_not_reach_the_open_end():
     assert 0.99 < na.uniform({"i": 2000}, 5, dtype="bfloat16").max().item() < 1
+
+
+@pytest.mark.parametrize("name", ["uniform", "normal"])
+def test_a_key_may_come_by_keyword(run, name):
+    drawn = run(lambda key: getattr(na, name)({"a": 2, "b": 3}, key=key), KEY)
+    close(drawn, getattr(jax.random, name)(KEY, (2, 3)), "a b")
+
+
+@pytest.mark.parametrize("draw", [na.uniform, na.normal])
+@pytest.mark.parametrize(
+    ("sources", "message"),
+    [
+        ({}, "needs a JAX random key"),
+        ({"seed": 0, "key": KEY}, "both a seed and a key"),
+        ({"seed": KEY, "key": KEY}, "both a seed and a key"),
+        ({"key": 0}, "needs one JAX random key"),
+    ],
+)
+def test_a_draw_needs_exactly_one_source(draw, sources, message):
+    with pytest.raises(TypeError, match=message):
+        draw({"i": 2}, **sources)
