@@ -19,13 +19,17 @@ plugins:
         python:
           paths: [.]
           options:
-            docstring_style: null
-            extensions: [docs/_doctests.py]
+            docstring_style: google
+            docstring_options: { returns_multiple_items: false }
+            docstring_section_style: list
+            extensions: [docs/_reference.py]
             heading_level: 2
             inherited_members: true
             separate_signature: true
             show_bases: false
+            show_overloads: false
             show_root_toc_entry: false
+            show_signature_annotations: true
             show_source: false
             merge_init_into_class: true
             filters: ["!^_", "^__call__$", "^__getitem__$"]
@@ -35,5 +39,13 @@ nav:
   - Models: [flax.md, porting.md, checkpoints.md, sharding.md]
   - PyTorch: [from-pytorch.md, departures.md]
   - Speed: [performance.md, devices.md]
-  - Reference: [reference/ops.md, reference/named_axis.md, reference/losses.md, reference/nn.md, reference/testing.md]
+  - Reference:
+      - reference/ops.md
+      - reference/tensor.md
+      - reference/named_axis.md
+      - reference/losses.md
+      - reference/nn.md
+      - reference/semirings.md
+      - reference/testing.md
+      - reference/typing.md
   - contributing.md
