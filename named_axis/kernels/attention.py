@@ -8,18 +8,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from named_axis.kernels import cudnn
+from named_axis.kernels import cudnn, lowering
 from named_axis.kernels.contraction import Groups, matrix_product
 from named_axis.kernels.draws import dropout
-from named_axis.kernels.lowering import known_above
 from named_axis.kernels.masks import coordinates
 from named_axis.kernels.precision import cast_all, result_dtype, working_dtype
 from named_axis.kernels.softmax import softmax_or_zero
 
-_LONG = 2**19
-"""Past this many pairs of a query and a key, the scores are not held whole."""
-
-_BLOCK = 256
 _CAUSAL_SPANS = 4
 """A causal pass is cut into this many spans of queries, each with only the keys that it sees."""
 
@@ -33,18 +28,27 @@ class _Rows(NamedTuple):
     last_visible: Array | None
 
 
-def _attend(
-    rows: _Rows, k: Array, v: Array, rate: Array | None, key: Array | None, batch: int
-) -> Array:
+class _Dropout(NamedTuple):
+    rate: Array
+    key: Array
+
+
+def _fold_in(drop: _Dropout | None, number: Array | int) -> _Dropout | None:
+    """The same dropout with a key of its own, for one block or span."""
+    return None if drop is None else drop._replace(key=jax.random.fold_in(drop.key, number))
+
+
+def _whole(rows: _Rows, k: Array, v: Array, drop: _Dropout | None) -> Array:
+    """The reference: all the scores at once."""
+    batch = k.ndim - 2
     scores = matrix_product(rows.q, k, batch, 1)
-    last = scores.ndim - 1
     if rows.bias is not None:
         scores += rows.bias
     if (keep := _kept(rows, k.shape[-1])) is not None:
         scores = jnp.where(keep, scores, -jnp.inf)
-    weights = softmax_or_zero(scores, axes=(last,))
-    if rate is not None and key is not None:
-        weights = dropout(weights, rate, key)
+    weights = softmax_or_zero(scores, axes=(scores.ndim - 1,))
+    if drop is not None:
+        weights = dropout(weights, drop.rate, drop.key)
     return matrix_product(weights, v, batch, 1)
 
 
@@ -57,59 +61,82 @@ def _kept(rows: _Rows, keys: int) -> Array | None:
     return visible if rows.mask is None else visible & rows.mask
 
 
-def _cut(rows: _Rows, start: int, stop: int, axis: int) -> _Rows:
-    """A range along the queries' axis, -2, or the keys', -1."""
-
-    def cut(x: Array | None) -> Array | None:
-        is_shared = x is None or x.shape[axis] == 1
-        return x if x is None or is_shared else lax.slice_in_dim(x, start, stop, axis=axis)
-
-    q = rows.q if axis == -1 else lax.slice_in_dim(rows.q, start, stop, axis=axis)
-    return _Rows(q, *map(cut, rows[1:]))
+def _cut(x: Array | None, start: int, stop: int, axis: int) -> Array | None:
+    """A range along an axis, unless ``x`` is the same all along it."""
+    if x is None or x.shape[axis] == 1:
+        return x
+    return lax.slice_in_dim(x, start, stop, axis=axis)
 
 
-def _in_blocks(
-    rows: _Rows, k: Array, v: Array, rate: Array | None, key: Array | None, batch: int
-) -> Array:
-    """The same a block of queries at a time. The backward pass computes the scores again."""
-    queries, axis = rows.q.shape[-2], rows.q.ndim - 2
-    count = queries // _BLOCK
-    whole = _cut(rows, 0, count * _BLOCK, -2)
+def _some_queries(rows: _Rows, start: int, stop: int) -> _Rows:
+    return _Rows(
+        q=lax.slice_in_dim(rows.q, start, stop, axis=-2),
+        mask=_cut(rows.mask, start, stop, -2),
+        bias=_cut(rows.bias, start, stop, -2),
+        last_visible=_cut(rows.last_visible, start, stop, -2),
+    )
+
+
+def _first_keys(rows: _Rows, count: int) -> _Rows:
+    return rows._replace(mask=_cut(rows.mask, 0, count, -1), bias=_cut(rows.bias, 0, count, -1))
+
+
+def _in_blocks(rows: _Rows, k: Array, v: Array, drop: _Dropout | None, *, block: int) -> Array:
+    """A block of queries at a time. The backward pass computes the scores again."""
+    axis = rows.q.ndim - 2
+    queries = rows.q.shape[axis]
+    count, left_over = divmod(queries, block)
+    if count == 0:
+        return _whole(rows, k, v, drop)
+    in_full_blocks = _some_queries(rows, 0, count * block)
     blocks = {
-        name: jnp.moveaxis(x.reshape(*x.shape[:-2], count, _BLOCK, x.shape[-1]), axis, 0)
-        for name, x in whole._asdict().items()
+        name: jnp.moveaxis(x.reshape(*x.shape[:-2], count, block, x.shape[-1]), axis, 0)
+        for name, x in in_full_blocks._asdict().items()
         if x is not None and x.shape[-2] != 1
     }
 
     @partial(jax.checkpoint, prevent_cse=False)
-    def block(sliced: tuple[dict[str, Array], Array]) -> Array:
-        own_key = None if key is None else jax.random.fold_in(key, sliced[1])
-        return _attend(whole._replace(**sliced[0]), k, v, rate, own_key, batch)
+    def attend(numbered: tuple[dict[str, Array], Array]) -> Array:
+        fields, number = numbered
+        return _whole(in_full_blocks._replace(**fields), k, v, _fold_in(drop, number))
 
-    stacked = jnp.moveaxis(lax.map(block, (blocks, jnp.arange(count))), 0, axis)
+    stacked = jnp.moveaxis(lax.map(attend, (blocks, jnp.arange(count))), 0, axis)
     pieces = [lax.collapse(stacked, axis, axis + 2)]
-    if queries % _BLOCK:
-        pieces.append(_attend(_cut(rows, count * _BLOCK, queries, -2), k, v, rate, key, batch))
+    if left_over:
+        pieces.append(_whole(_some_queries(rows, count * block, queries), k, v, drop))
     return jnp.concatenate(pieces, axis)
 
 
-def _in_spans(
-    rows: _Rows, k: Array, v: Array, rate: Array | None, key: Array | None, batch: int
-) -> Array:
-    """Causal attention in blocks, which skips most of the keys that are hidden."""
-    queries, pieces = rows.q.shape[-2], []
-    size = _BLOCK * math.ceil(queries / (_BLOCK * _CAUSAL_SPANS))
+def _in_spans(rows: _Rows, k: Array, v: Array, drop: _Dropout | None, *, block: int) -> Array:
+    """Causal attention a span of queries at a time, each in blocks."""
+    queries = rows.q.shape[-2]
+    size = block * math.ceil(queries / (block * _CAUSAL_SPANS))
+    pieces = []
     for start in range(0, queries, size):
         stop = min(start + size, queries)
-        span = _cut(_cut(rows, start, stop, -2), 0, stop, -1)
-        seen = lax.slice_in_dim(k, 0, stop, axis=-1), lax.slice_in_dim(v, 0, stop, axis=batch)
-        own_key = None if key is None else jax.random.fold_in(key, start)
-        attend = _in_blocks if stop - start >= _BLOCK else _attend
-        pieces.append(attend(span, *seen, rate, own_key, batch))
+        span = _first_keys(_some_queries(rows, start, stop), stop)
+        seen_k = lax.slice_in_dim(k, 0, stop, axis=-1)
+        seen_v = lax.slice_in_dim(v, 0, stop, axis=k.ndim - 2)
+        pieces.append(_in_blocks(span, seen_k, seen_v, _fold_in(drop, start), block=block))
     return jnp.concatenate(pieces, rows.q.ndim - 2)
 
 
-def unless_misused(q: Array, mask: Array) -> Array:
+def _attend(rows: _Rows, k: Array, v: Array, drop: _Dropout | None, on_diagonal: bool) -> Array:
+    queries = rows.q.shape[-2]
+    keys = k.shape[-1]
+    can_cut = lowering.known_above(queries * keys, 0)
+    return lowering.choose(
+        lowering.ATTENTION_SPANS.offer(
+            _in_spans, valid=can_cut and on_diagonal, queries=queries, keys=keys
+        ),
+        lowering.ATTENTION_BLOCKS.offer(_in_blocks, valid=can_cut, queries=queries, keys=keys),
+        reference=_whole,
+        operands=(rows, k, v, drop),
+    )
+
+
+def nan_unless_binary(q: Array, mask: Array) -> Array:
+    """``q``, or NaN throughout if the mask holds anything but 0 and 1."""
     return jnp.where(((mask == 0) | (mask == 1)).all(), q, jnp.nan)
 
 
@@ -133,30 +160,34 @@ def attention(
     and the causal offset broadcast against the scores, ``(*batch, *group, query, key)``. Causal
     attention without an offset has as many queries as keys.
     """
-    dtype, batch, last = result_dtype(q, k, v, inexact=True), groups.batch, q.ndim - 1
+    dtype = result_dtype(q, k, v, inexact=True)
+    batch = groups.batch
     q = jnp.broadcast_to(q, k.shape[:batch] + q.shape[batch:])
-    queries, keys, on_diagonal = q.shape[-2], k.shape[-1], causal and offset is None
-    limit = coordinates(q.shape, last - 1) + (0 if offset is None else offset) if causal else None
-    mask, bias = (x if x is None else lax.broadcast_to_rank(x, q.ndim) for x in (mask, bias))
+    on_diagonal = causal and offset is None
+    last_visible = None
+    if causal:
+        last_visible = coordinates(q.shape, q.ndim - 2) + (0 if offset is None else offset)
+    mask = None if mask is None else lax.broadcast_to_rank(mask, q.ndim)
+    bias = None if bias is None else lax.broadcast_to_rank(bias, q.ndim)
+    drop = None if rate is None or key is None else _Dropout(rate, key)
 
     def composed(q: Array, k: Array, v: Array) -> Array:
         q, k, v, wide_bias, factor = cast_all(working_dtype(dtype), q, k, v, bias, scale)
         if scale is None:
             factor = 1 / jnp.sqrt(jnp.maximum(jnp.asarray(q.shape[-1], q.dtype), 1))
-        attend = _attend
-        if known_above(queries, _BLOCK) and known_above(queries * keys, _LONG):
-            attend = _in_spans if on_diagonal else _in_blocks
-        return attend(_Rows(q * factor, mask, wide_bias, limit), k, v, rate, key, batch).astype(
-            dtype
-        )
+        rows = _Rows(q * factor, mask, wide_bias, last_visible)
+        return _attend(rows, k, v, drop, on_diagonal).astype(dtype)
 
     def fused(q: Array, k: Array, v: Array) -> Array:
-        keep = None if on_diagonal and mask is None else _kept(_Rows(q, mask, None, limit), keys)
-        return cudnn.attention(q, k, v, keep, scale, batch, on_diagonal and mask is None)
+        if on_diagonal and mask is None:
+            return cudnn.attention(q, k, v, None, scale, batch, causal=True)
+        keep = _kept(_Rows(q, mask, None, last_visible), k.shape[-1])
+        return cudnn.attention(q, k, v, keep, scale, batch, causal=False)
 
-    y: Array
-    if bias is None and rate is None and cudnn.accepts(fused, q, k, v, batch):
-        y = lax.platform_dependent(q, k, v, cuda=fused, default=composed)
-    else:
-        y = composed(q, k, v)
+    can_fuse = bias is None and drop is None and cudnn.accepts(fused, q, k, v, batch)
+    y = lowering.choose(
+        lowering.CUDNN_ATTENTION.offer(fused, valid=can_fuse),
+        reference=composed,
+        operands=(q, k, v),
+    )
     return y.transpose(groups.order)

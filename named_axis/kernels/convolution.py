@@ -9,14 +9,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from named_axis.kernels import lowering
 from named_axis.kernels.contraction import matrix_product
-from named_axis.kernels.lowering import known_above, on_one_device
-from named_axis.kernels.precision import cast_all, result_dtype, widen
-from named_axis.kernels.windows import Sliding, Slidings, is_unrolled, spread, taps
+from named_axis.kernels.precision import DType, cast_all, result_dtype, working_dtype
+from named_axis.kernels.windows import Sliding, Slidings, spread, taps, unrolled_size
 
 _Pair = tuple[Array, Array]
-_PATCHES = 2**22
-_ROWS = 1024
+_Convolve = Callable[[Array, Array], Array]
 
 
 class _Geometry(NamedTuple):
@@ -31,114 +30,157 @@ class _Geometry(NamedTuple):
 def _xla(x: Array, weight: Array, geometry: _Geometry, groups: int = 1) -> Array:
     """Convolve ``(batch, *spatial, in)`` with ``(*spatial, in, out)``."""
     last = x.ndim - 1
-    data = (0, last, *range(1, last))
-    numbers = lax.ConvDimensionNumbers(data, (last, last - 1, *range(last - 1)), data)
+    data_layout = (0, last, *range(1, last))
+    weight_layout = (last, last - 1, *range(last - 1))
+    numbers = lax.ConvDimensionNumbers(data_layout, weight_layout, data_layout)
     return lax.conv_general_dilated(x, weight, *geometry, numbers, groups)
 
 
-def _correlate(x: Array, other: Array, slidings: Slidings) -> Array:
+def _correlate(x: Array, other: Array, slidings: Slidings, block: int) -> Array:
     """For each tap, the product of what it reads in ``x`` with ``other``, as ``(*taps, x, other)``.
 
-    The patches are made for a few examples at a time, so that they stay in the cache.
+    The patches are made about ``block`` at a time, in whole examples, to stay in the cache.
     """
-    wanted = max(_ROWS // math.prod(other.shape[1:-1]), 1)
-    count = max(n for n in range(1, wanted + 1) if len(x) % n == 0)
+    at_most = max(block // math.prod(other.shape[1:-1]), 1)
+    examples = max(n for n in range(1, at_most + 1) if len(x) % n == 0)
     summed = tuple(range(x.ndim - 1))
 
     def add(total: Array, pair: tuple[Array, ...]) -> tuple[Array, None]:
-        patches = jnp.concatenate(taps(pair[0], slidings), -1)
-        return total + jnp.tensordot(patches, pair[1], (summed, summed)), None
+        x, other = pair
+        patches = jnp.concatenate(taps(x, slidings), -1)
+        return total + jnp.tensordot(patches, other, (summed, summed)), None
 
     sizes = [s.size for s in slidings]
     zeros = jnp.zeros((math.prod(sizes) * x.shape[-1], other.shape[-1]), x.dtype)
-    pairs = tuple(each.reshape(-1, count, *each.shape[1:]) for each in (x, other))
-    return lax.scan(add, zeros, pairs)[0].reshape(*sizes, x.shape[-1], other.shape[-1])
+    pairs = tuple(each.reshape(-1, examples, *each.shape[1:]) for each in (x, other))
+    total, _ = lax.scan(add, zeros, pairs)
+    return total.reshape(*sizes, x.shape[-1], other.shape[-1])
 
 
-def _by_weight(geometry: _Geometry, x: Array, sizes: tuple[int, ...], cotangent: Array) -> Array:
-    """Matrix products where they can be. XLA's own convolution is up to ten times slower."""
-    slidings, backwards, padding = [], [], []
-    for axis, (size, stride, (before, _), spacing, dilation) in enumerate(
-        zip(sizes, *geometry, strict=True), 1
-    ):
-        span, inputs, outputs = (size - 1) * dilation, x.shape[axis], cotangent.shape[axis]
-        slidings.append(Sliding(axis, size, stride, dilation, before, outputs))
-        backwards.append(Sliding(axis, size, spacing, dilation, span - before, inputs))
-        padding.append((before, span - before - (inputs - 1) * spacing + (outputs - 1) * stride))
-    if known_above(x.size, 0) and is_unrolled(tuple(slidings)) and on_one_device():
-        if set(geometry.input_dilation) == {1}:
-            return _correlate(x, cotangent, tuple(slidings))
-        return lax.rev(_correlate(cotangent, x, tuple(backwards)), range(len(sizes))).mT
-    swapped = _Geometry(
-        geometry.kernel_dilation, tuple(padding), geometry.input_dilation, geometry.strides
+class _Axis(NamedTuple):
+    """A spatial axis of a channels-last convolution, with the extents of its input and result."""
+
+    position: int
+    size: int
+    stride: int
+    before: int
+    input_dilation: int
+    kernel_dilation: int
+    inputs: int
+    outputs: int
+
+    @property
+    def reach(self) -> int:
+        """From the first tap to the last."""
+        return (self.size - 1) * self.kernel_dilation
+
+    @property
+    def slack(self) -> int:
+        """How far the last input lies past the start of the last window, were there no padding."""
+        return (self.inputs - 1) * self.input_dilation - (self.outputs - 1) * self.stride
+
+    def over_input(self) -> Sliding:
+        return Sliding(
+            self.position, self.size, self.stride, self.kernel_dilation, self.before, self.outputs
+        )
+
+    def over_result(self) -> Sliding:
+        """How the flipped kernel slides over the result, if the stride is 1."""
+        before = self.reach - self.before
+        return Sliding(
+            self.position, self.size, self.input_dilation, self.kernel_dilation, before, self.inputs
+        )
+
+
+def _input_grad(weight: Array, cotangent: Array, geometry: _Geometry, axes: list[_Axis]) -> Array:
+    transposed = _Geometry(
+        strides=geometry.input_dilation,
+        padding=tuple((axis.reach - axis.before, axis.slack + axis.before) for axis in axes),
+        input_dilation=geometry.strides,
+        kernel_dilation=geometry.kernel_dilation,
     )
-    return jnp.moveaxis(_xla(x.swapaxes(0, -1), jnp.moveaxis(cotangent, 0, -2), swapped), 0, -2)
+    return _xla(cotangent, lax.rev(weight, range(len(axes))).mT, transposed)
+
+
+def _weight_grad(x: Array, cotangent: Array, geometry: _Geometry, axes: list[_Axis]) -> Array:
+    slidings = tuple(axis.over_input() for axis in axes)
+
+    def reference(x: Array, cotangent: Array) -> Array:
+        swapped = _Geometry(
+            strides=geometry.kernel_dilation,
+            padding=tuple((axis.before, axis.reach - axis.before - axis.slack) for axis in axes),
+            input_dilation=geometry.input_dilation,
+            kernel_dilation=geometry.strides,
+        )
+        return jnp.moveaxis(_xla(x.swapaxes(0, -1), jnp.moveaxis(cotangent, 0, -2), swapped), 0, -2)
+
+    def by_patches(x: Array, cotangent: Array, *, block: int) -> Array:
+        if set(geometry.input_dilation) == {1}:
+            return _correlate(x, cotangent, slidings, block)
+        flipped = _correlate(cotangent, x, tuple(axis.over_result() for axis in axes), block)
+        return lax.rev(flipped, range(len(axes))).mT
+
+    return lowering.choose(
+        lowering.CONV_GRAD_BY_PATCHES.offer(
+            by_patches, valid=lowering.known_above(x.size, 0), taps=unrolled_size(slidings)
+        ),
+        reference=reference,
+        operands=(x, cotangent),
+    )
 
 
 def _dense_backward(geometry: _Geometry, saved: _Pair, cotangent: Array) -> _Pair:
-    """Both gradients, with no convolution that is not channels-last.
-
-    XLA's CPU backend rewrites other layouts into that one only outside loops and branches. Inside,
-    as in a scan over layers or steps, they fall back to code that is some fifty times slower.
-    """
     x, weight = saved
-    strides, padding, input_dilation, kernel_dilation = geometry
-    to_input = []
-    for i, (before, _) in enumerate(padding):
-        span = (weight.shape[i] - 1) * kernel_dilation[i]
-        reached = (cotangent.shape[i + 1] - 1) * strides[i]
-        to_input.append(
-            (span - before, (x.shape[i + 1] - 1) * input_dilation[i] - reached + before)
+    axes = [
+        _Axis(
+            position=i + 1,
+            size=weight.shape[i],
+            stride=geometry.strides[i],
+            before=before,
+            input_dilation=geometry.input_dilation[i],
+            kernel_dilation=geometry.kernel_dilation[i],
+            inputs=x.shape[i + 1],
+            outputs=cotangent.shape[i + 1],
         )
-    flipped = lax.rev(weight, range(len(strides))).mT
-    by_input = _Geometry(input_dilation, tuple(to_input), strides, kernel_dilation)
-    return _xla(cotangent, flipped, by_input), _by_weight(geometry, x, weight.shape[:-2], cotangent)
+        for i, (before, _) in enumerate(geometry.padding)
+    ]
+    x_grad = _input_grad(weight, cotangent, geometry, axes)
+    weight_grad = _weight_grad(x, cotangent, geometry, axes)
+    return x_grad, weight_grad
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
 def _dense(x: Array, weight: Array, geometry: _Geometry) -> Array:
+    """``_xla`` in one group, with gradients whose convolutions are channels-last too."""
     return _xla(x, weight, geometry)
 
 
 _dense.defvjp(lambda x, w, geometry: (_xla(x, w, geometry), (x, w)), _dense_backward)
 
 
-def _is_small(x: Array, weight: Array, channel: int, slidings: Slidings) -> bool:
-    """Whether the images are so small, beside the weight, that one matrix product is faster.
-
-    XLA would copy the weight into another layout for each pass, and take a slow path besides.
-    """
-    *sizes, inputs, outputs = weight.shape
-    others = [
-        n for axis, n in enumerate(x.shape) if axis not in (channel, *(s.axis for s in slidings))
-    ]
-    columns = math.prod(others) * math.prod(s.windows for s in slidings)
-    if not (isinstance(columns, int) and is_unrolled(slidings) and on_one_device()):
-        return False
-    patches = columns * inputs * math.prod(sizes)
-    fits = 0 < columns <= 32 * outputs and patches <= max(_PATCHES, 2 * weight.size)
-    return bool(fits and min(inputs, outputs) >= 16)
+def _useful_taps(s: Sliding, extent: int) -> range:
+    """The taps that ever read more than padding, and at least one."""
+    last_start = (s.windows - 1) * s.stride - s.before
+    first = min(max(-(last_start // s.dilation), 0), s.size - 1)
+    last = min((extent - 1 + s.before) // s.dilation, s.size - 1)
+    return range(first, max(last, first) + 1)
 
 
 def _as_product(x: Array, weight: Array, channel: int, slidings: Slidings) -> Array:
     """The weight as PyTorch stores it, ``(out, in, *spatial)``, times a matrix of patches."""
     axes = (channel, *(s.axis for s in slidings))
     leading = tuple(range(len(axes)))
-    x, weight = jnp.moveaxis(x, axes, leading), jnp.moveaxis(weight, (-1, -2), (0, 1))
+    x = jnp.moveaxis(x, axes, leading)
+    weight = jnp.moveaxis(weight, (-1, -2), (0, 1))
     trimmed = []
     for axis, s in enumerate(slidings, 1):
-        # Taps that only ever read padding are left out.
-        first = max(-(((s.windows - 1) * s.stride - s.before) // s.dilation), 0)
-        first = min(first, s.size - 1)
-        stop = max(min((x.shape[axis] - 1 + s.before) // s.dilation + 1, s.size), first + 1)
-        weight = lax.slice_in_dim(weight, first, stop, axis=axis + 1)
-        trimmed.append(
-            s._replace(axis=axis, size=stop - first, before=s.before - first * s.dilation)
-        )
+        useful = _useful_taps(s, x.shape[axis])
+        weight = lax.slice_in_dim(weight, useful.start, useful.stop, axis=axis + 1)
+        before = s.before - useful.start * s.dilation
+        trimmed.append(s._replace(axis=axis, size=len(useful), before=before))
     patches = jnp.stack(taps(x, tuple(trimmed)), 1)
-    return jnp.moveaxis(
-        matrix_product(lax.collapse(weight, 1), lax.collapse(patches, 0, 2), 0, 1), leading, axes
-    )
+    y = matrix_product(lax.collapse(weight, 1), lax.collapse(patches, 0, 2), 0, 1)
+    return jnp.moveaxis(y, leading, axes)
 
 
 def _shifted_sum(x: Array, weights: Array, slidings: Slidings) -> Array:
@@ -154,22 +196,33 @@ def _depthwise_backward(slidings: Slidings, saved: _Pair, cotangent: Array) -> _
         products = (each * cotangent for each in taps(x, slidings))
         return jnp.stack([each.sum(summed, keepdims=True) for each in products])
 
+    def by_example(x: Array, cotangent: Array) -> Array:
+        each: Array = lax.map(lambda pair: correlate(*pair), (x[:, None], cotangent[:, None]))
+        return each.sum(0)
+
     has_batch = 0 in summed and all(sliding.axis != 0 for sliding in slidings)
-    if has_batch and on_one_device():
-        # An example at a time, the products stay in the cache: four times as fast.
-        by_weight = lax.map(lambda pair: correlate(*pair), (x[:, None], cotangent[:, None])).sum(0)
-    else:
-        by_weight = correlate(x, cotangent)
-    return spread(lambda tap, g: g * weights[tap], (cotangent,), slidings, x.shape), by_weight
+    weight_grad = lowering.choose(
+        lowering.DEPTHWISE_GRAD_BY_EXAMPLE.offer(by_example, valid=has_batch),
+        reference=correlate,
+        operands=(x, cotangent),
+    )
+    x_grad = spread(lambda tap, g: g * weights[tap], (cotangent,), slidings, x.shape)
+    return x_grad, weight_grad
 
 
 _depthwise = jax.custom_vjp(_shifted_sum, nondiff_argnums=(2,))
 _depthwise.defvjp(lambda x, w, s: (_shifted_sum(x, w, s), (x, w)), _depthwise_backward)
 
 
-def _channels_last(
-    convolve: Callable[[Array, Array], Array], axes: tuple[int, ...], x: Array, weight: Array
-) -> Array:
+def _as_shifted_sum(x: Array, weight: Array, channel: int, slidings: Slidings) -> Array:
+    """Convolve each channel of ``x`` alone, with as many kernels as ``weight`` has for each."""
+    outputs = weight.shape[-1]
+    shape = [outputs if axis == channel else 1 for axis in range(x.ndim)]
+    x = jnp.repeat(x, outputs // x.shape[channel], channel)
+    return _depthwise(x, weight.reshape(-1, *shape), slidings)
+
+
+def _channels_last(convolve: _Convolve, axes: tuple[int, ...], x: Array, weight: Array) -> Array:
     """Run ``convolve`` with ``axes`` last and the others folded into one batch axis."""
     last = tuple(range(-len(axes), 0))
     x = jnp.moveaxis(x, axes, last)
@@ -185,45 +238,59 @@ def _convolve(
     axes: tuple[int, ...],
     geometry: _Geometry,
     groups: int,
-    slidings: Slidings | None = None,
+    slidings: Slidings = (),
 ) -> Array:
-    """``axes`` are the spatial axes and then the channel. ``weight`` is ``(*spatial, in, out)``."""
+    """``axes`` are the spatial axes and then the channel. ``weight`` is ``(*spatial, in, out)``.
+
+    A transposed convolution has no ``slidings``.
+    """
     dtype = result_dtype(x, weight, inexact=True)
+    wide = working_dtype(dtype)
+    channel = axes[-1]
+    inputs, outputs = weight.shape[-2:]
+    examples = math.prod(extent for axis, extent in enumerate(x.shape) if axis not in axes)
+    columns = examples * math.prod(s.windows for s in slidings)
 
-    def biased(y: Array) -> Array:
-        return (y if bias is None else y + bias.astype(y.dtype)).astype(dtype)
+    def computed_in(work: DType, convolve: _Convolve) -> _Convolve:
+        def biased(x: Array, weight: Array) -> Array:
+            y = convolve(*cast_all(work, x, weight))
+            return (y if bias is None else y + bias.astype(y.dtype)).astype(dtype)
 
-    def on_accelerator(x: Array, weight: Array) -> Array:
-        convolve = partial(_xla, geometry=geometry, groups=groups)
-        return biased(_channels_last(convolve, axes, *cast_all(dtype, x, weight)))
+        return biased
 
-    def on_cpu(x: Array, weight: Array) -> Array:
-        _, (x, weight) = widen(x, weight)
-        if slidings and groups == 1 and _is_small(x, weight, axes[-1], slidings):
-            return biased(_as_product(x, weight, axes[-1], slidings))
-        if slidings and groups > 1 and weight.shape[-2] == 1 and is_unrolled(slidings):
-            outputs = weight.shape[-1]
-            shape = [outputs if axis == axes[-1] else 1 for axis in range(x.ndim)]
-            x = jnp.repeat(x, outputs // groups, axes[-1])
-            return biased(_depthwise(x, weight.reshape(-1, *shape), slidings))
-        if groups == 1:
-            return biased(_channels_last(lambda x, w: _dense(x, w, geometry), axes, x, weight))
-        return biased(
-            _channels_last(partial(_xla, geometry=geometry, groups=groups), axes, x, weight)
-        )
-
-    result: Array = lax.platform_dependent(x, weight, cpu=on_cpu, default=on_accelerator)
-    return result
+    by_xla = partial(_channels_last, partial(_xla, geometry=geometry, groups=groups), axes)
+    dense = partial(_channels_last, lambda x, weight: _dense(x, weight, geometry), axes)
+    return lowering.choose(
+        lowering.CONV_AS_PRODUCT.offer(
+            computed_in(wide, partial(_as_product, channel=channel, slidings=slidings)),
+            valid=bool(slidings) and groups == 1 and lowering.known_above(columns, 0),
+            taps=unrolled_size(slidings),
+            columns=columns,
+            inputs=inputs,
+            outputs=outputs,
+            weights=weight.size,
+        ),
+        lowering.DEPTHWISE_CONV.offer(
+            computed_in(wide, partial(_as_shifted_sum, channel=channel, slidings=slidings)),
+            valid=bool(slidings) and groups > 1 and inputs == 1,
+            taps=unrolled_size(slidings),
+        ),
+        lowering.CHANNELS_LAST_CONV.offer(computed_in(wide, dense), valid=groups == 1),
+        lowering.WIDENED_CONV.offer(computed_in(wide, by_xla)),
+        reference=computed_in(dtype, by_xla),
+        operands=(x, weight),
+    )
 
 
 def conv(
     x: Array, weight: Array, bias: Array | None, *, channel: int, slidings: Slidings, groups: int
 ) -> Array:
+    """Slide ``weight``, which is ``(*spatial, in, out)``, over ``x``."""
     geometry = _Geometry(
-        tuple(s.stride for s in slidings),
-        tuple((s.before, s.after(x.shape[s.axis])) for s in slidings),
-        (1,) * len(slidings),
-        tuple(s.dilation for s in slidings),
+        strides=tuple(s.stride for s in slidings),
+        padding=tuple((s.before, s.after(x.shape[s.axis])) for s in slidings),
+        input_dilation=(1,) * len(slidings),
+        kernel_dilation=tuple(s.dilation for s in slidings),
     )
     axes = (*(s.axis for s in slidings), channel)
     return _convolve(x, weight, bias, axes, geometry, groups, slidings)
@@ -235,7 +302,7 @@ def conv_transpose(
     bias: Array | None,
     *,
     channel: int,
-    slidings: tuple[Sliding, ...],
+    slidings: Slidings,
     extents: tuple[int, ...],
     groups: int,
 ) -> Array:
@@ -244,12 +311,13 @@ def conv_transpose(
     grouped = lax.rev(weight, range(len(sizes))).reshape(*sizes, groups, inputs // groups, outputs)
     weight = grouped.swapaxes(-3, -2).reshape(*sizes, inputs // groups, groups * outputs)
     geometry = _Geometry(
-        (1,) * len(slidings),
-        tuple(
+        strides=(1,) * len(slidings),
+        padding=tuple(
             (s.span - 1 - s.before, s.span - 1 - s.after(extent))
             for s, extent in zip(slidings, extents, strict=True)
         ),
-        tuple(s.stride for s in slidings),
-        tuple(s.dilation for s in slidings),
+        input_dilation=tuple(s.stride for s in slidings),
+        kernel_dilation=tuple(s.dilation for s in slidings),
     )
-    return _convolve(x, weight, bias, (*(s.axis for s in slidings), channel), geometry, groups)
+    axes = (*(s.axis for s in slidings), channel)
+    return _convolve(x, weight, bias, axes, geometry, groups)

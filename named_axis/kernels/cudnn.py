@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from named_axis.kernels.lowering import portable
+from named_axis.kernels.lowering import known_above, portable
 
 
 def _has_a_capable_gpu() -> bool:
@@ -18,14 +18,14 @@ def _has_a_capable_gpu() -> bool:
 
 def accepts(fused: Callable[..., Array], q: Array, k: Array, v: Array, batch: int) -> bool:
     """Whether ``fused(q, k, v)`` can run here, forward and backward."""
-    if portable.value or not (
-        q.dtype == k.dtype == v.dtype and q.dtype in (jnp.bfloat16, jnp.float16)
-    ):
+    is_half = q.dtype == k.dtype == v.dtype and q.dtype in (jnp.bfloat16, jnp.float16)
+    if portable.value or not is_half or not _has_a_capable_gpu():
         return False
-    width = q.shape[-1]
-    if not _has_a_capable_gpu() or not all(isinstance(n, int) and n for n in (*q.shape, *v.shape)):
+    if not all(known_above(extent, 0) for extent in (*q.shape, *v.shape)):
         return False
-    if v.shape[batch + 1 :] != (width,) or width % 8 or q.shape[-2] % 2 or k.shape[-1] % 2:
+    *_, queries, width = q.shape
+    keys = k.shape[-1]
+    if v.shape[batch + 1 :] != (width,) or width % 8 or queries % 2 or keys % 2:
         return False
     try:  # The other limits depend on the GPU and on cuDNN's version, and JAX knows them.
         jax.eval_shape(jax.grad(lambda *xs: fused(*xs).sum(), (0, 1, 2)), q, k, v)
@@ -39,18 +39,21 @@ def attention(
 ) -> Array:
     """The batch axes become cuDNN's batch, and the axes that share keys become its heads."""
     *outer, queries, width = q.shape
-    examples, heads, keys = math.prod(outer[:batch]), math.prod(outer[batch:]), k.shape[-1]
+    examples = math.prod(outer[:batch])
+    heads = math.prod(outer[batch:])
+    keys = k.shape[-1]
     if scale is not None:  # cuDNN needs its scale before tracing.
         q = (q.astype(jnp.float32) * scale).astype(q.dtype)
     mask = None
     if keep is not None:
         # cuDNN would average the values for a query that sees no key. Ours gives 0.
         sees_any = keep.any(-1, keepdims=True)
-        is_shared = all(extent == 1 for extent in keep.shape[:-2])
-        mask = jnp.broadcast_to(
-            keep | ~sees_any, (*(keep.shape[:-2] if is_shared else outer), queries, keys)
-        )
-        mask = mask.reshape(*((1, 1) if is_shared else (examples, heads)), queries, keys)
+        mask = keep | ~sees_any
+        if all(extent == 1 for extent in keep.shape[:-2]):
+            mask = jnp.broadcast_to(mask.reshape(mask.shape[-2:]), (1, 1, queries, keys))
+        else:
+            mask = jnp.broadcast_to(mask, (*outer, queries, keys))
+            mask = mask.reshape(examples, heads, queries, keys)
     y = jax.nn.dot_product_attention(
         q.reshape(examples, heads, queries, width).swapaxes(1, 2),
         k.mT.reshape(examples, keys, 1, width),

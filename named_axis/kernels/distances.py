@@ -6,15 +6,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from named_axis.kernels import lowering
 from named_axis.kernels.arithmetic import absolute
 from named_axis.kernels.contraction import Groups, matrix_product
 from named_axis.kernels.derivatives import derivative
-from named_axis.kernels.lowering import known_above
 from named_axis.kernels.precision import floating
 from named_axis.kernels.reductions import AxisNumbers, euclidean, norm, root, with_nans
-
-_DIRECT_ROWS = 25  # Up to here PyTorch's cdist takes differences; beyond, a matrix product.
-_BLOCK_ELEMENTS = 2**18
 
 
 @derivative(lambda t, y, x, floor: t, None)
@@ -25,6 +22,8 @@ def floor_value(x: Array, floor: Array) -> Array:
 
 @floating
 def cosine_similarity(a: Array, b: Array, eps: Array, *, axes: AxisNumbers) -> Array:
+    """The product of the unit vectors, with each length floored at ``eps``."""
+
     def unit(x: Array) -> Array:
         return x / floor_value(jnp.expand_dims(euclidean(x, axes=axes), axes), eps)
 
@@ -50,10 +49,13 @@ def cdist(
     a: Array, b: Array, p: Array, *, groups: Groups, special: float | None, exact: bool
 ) -> Array:
     """Distances between operands laid out as for a matrix product."""
-    batch, rows = a.shape[: groups.batch], a.shape[groups.batch : -1]
-    depth, columns = a.shape[-1], b.shape[groups.batch + 1 :]
+    batch = a.shape[: groups.batch]
+    rows = a.shape[groups.batch : -1]
+    columns = b.shape[groups.batch + 1 :]
     m, n = math.prod(rows), math.prod(columns)
-    a, b = a.reshape(*batch, m, depth), b.reshape(*batch, depth, n)
+    depth = a.shape[-1]
+    a = a.reshape(*batch, m, depth)
+    b = b.reshape(*batch, depth, n)
 
     def length(difference: Array) -> Array:
         if special == math.inf:
@@ -62,19 +64,28 @@ def cdist(
         distance = norm(difference, p, axes=last, special=special)
         return with_nans(distance, difference, last) if special == 0 else distance
 
-    if (
-        special == 2
-        and not exact
-        and (known_above(m, _DIRECT_ROWS) or known_above(n, _DIRECT_ROWS))
-    ):
+    def reference(a: Array, b: Array) -> Array:
+        return length(a[..., :, None, :] - b.mT[..., None, :, :])
+
+    def by_product(a: Array, b: Array) -> Array:
         squares = (a * a).sum(-1, keepdims=True) + (b * b).sum(-2, keepdims=True)
         squared = squares - 2 * matrix_product(a, b, groups.batch, 1)
-        distances = root(jnp.where(squared < 0, 0, squared))
-    elif not known_above(m * b.size, _BLOCK_ELEMENTS):
-        distances = length(a[..., :, None, :] - b.mT[..., None, :, :])
-    else:  # A few rows at a time, recomputed for the gradient, so that m * k * n is never held.
-        block = max(_BLOCK_ELEMENTS // b.size, 1)
+        return root(jnp.where(squared < 0, 0, squared))
+
+    def in_row_blocks(a: Array, b: Array, *, block: int) -> Array:
         from_row = jax.checkpoint(lambda row: length(row[..., None, :] - b.mT))
-        by_row = lax.map(from_row, jnp.moveaxis(a, -2, 0), batch_size=block)
-        distances = jnp.moveaxis(by_row, 0, -2)
+        each_row = lax.map(from_row, jnp.moveaxis(a, -2, 0), batch_size=max(block // b.size, 1))
+        return jnp.moveaxis(each_row, 0, -2)
+
+    differences = m * b.size
+    distances = lowering.choose(
+        lowering.CDIST_PRODUCT.offer(
+            by_product, valid=special == 2 and not exact, rows=m, columns=n
+        ),
+        lowering.CDIST_ROW_BLOCKS.offer(
+            in_row_blocks, valid=lowering.known_above(differences, 0), differences=differences
+        ),
+        reference=reference,
+        operands=(a, b),
+    )
     return distances.reshape((*batch, *rows, *columns)).transpose(groups.order)

@@ -38,10 +38,6 @@ def is_static(*sizes: int) -> bool:
     return not any(map(export.is_symbolic_dim, sizes))
 
 
-def on_one_device() -> bool:
-    return jax.device_count() == 1
-
-
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Form:
     """Where a tuned form pays."""
@@ -137,6 +133,129 @@ FOLDED_PRODUCT = Form(unsharded=True)
 ROW_PRODUCT = Form(unsharded=True)
 """One row, as in decoding, with the weight on the left. On the right, JAX 0.12 is up to 5 times
 slower."""
+
+# Semirings.
+
+TILES = Form(block=2**18)
+"""The result is made in tiles of this many elements, which stay in the cache."""
+
+TERM_BLOCKS = Form(block=16)
+"""The terms are added this many at a time, so that no pass holds ``m * k * n`` of them. XLA's
+fusion is touchy: blocks of 8 are several times slower."""
+
+RUNNING_SELECTION = Form()
+"""Each term is compared with the best so far. XLA fuses a block of those into one loop."""
+
+VECTOR_SELECTION = Form(when=lambda terms: terms > 256, block=16)
+"""A matrix by a vector: one pass folds the matrix by a factor of ``block``, with its NaNs."""
+
+TRANSPOSED_SEMIRING = Form(when=lambda rows, columns: 1 < columns < min(rows, 16))
+"""The last axis is the one that is vectorised, so it should be the long one."""
+
+LOG_AS_PRODUCT = Form()
+"""A matrix product of exponentials, unless some result would lose digits to underflow."""
+
+BOOLEAN_AS_PRODUCT = Form()
+"""A matrix product counts the true terms."""
+
+# Distances.
+
+CDIST_PRODUCT = Form(when=lambda rows, columns: known_above(rows, 25) or known_above(columns, 25))
+"""Euclidean distances from a matrix product, at the sizes at which PyTorch does the same."""
+
+CDIST_ROW_BLOCKS = Form(when=lambda differences: differences > 2**18, block=2**18)
+"""As many rows at a time as have ``block`` differences, so that ``m * k * n`` are never held."""
+
+# Attention.
+
+
+def _is_long(queries: int, keys: int) -> bool:
+    return queries > 256 and queries * keys > 2**19
+
+
+CUDNN_ATTENTION = Form(platform="cuda")
+"""cuDNN's fused kernel never holds the scores."""
+
+ATTENTION_BLOCKS = Form(when=_is_long, block=256)
+"""This many queries at a time, so that the scores are never held whole. Each block draws its own
+dropout."""
+
+ATTENTION_SPANS = Form(when=_is_long, block=256)
+"""Causal attention in such blocks, which skips most of the keys that are hidden."""
+
+# Convolution.
+
+
+def _has_few_taps(taps: int) -> bool:
+    """Beyond a 7x7 window, a slice for each tap compiles too slowly."""
+    return taps <= 49
+
+
+def _has_small_images(taps: int, columns: int, inputs: int, outputs: int, weights: int) -> bool:
+    if not _has_few_taps(taps) or min(inputs, outputs) < 16:
+        return False
+    patches = columns * (weights // outputs)
+    return columns <= 32 * outputs and patches <= max(2**22, 2 * weights)
+
+
+CONV_AS_PRODUCT = Form(platform="cpu", when=_has_small_images, unsharded=True)
+"""One matrix product, for images that are small beside the weight. XLA would copy the weight into
+another layout for each pass, and take a slow path besides."""
+
+DEPTHWISE_CONV = Form(platform="cpu", when=_has_few_taps)
+"""A sum of shifted slices, in place of XLA's grouped convolution."""
+
+DEPTHWISE_GRAD_BY_EXAMPLE = Form(unsharded=True)
+"""Within ``DEPTHWISE_CONV``: an example at a time, the products of the weight's gradient stay in
+the cache, which is four times as fast."""
+
+CHANNELS_LAST_CONV = Form(platform="cpu")
+"""Gradients with no convolution that is not channels-last. XLA rewrites other layouts into that one
+only outside loops and branches. Inside, as in a scan over layers, they are fifty times slower."""
+
+CONV_GRAD_BY_PATCHES = Form(when=_has_few_taps, unsharded=True, block=1024)
+"""Within ``CHANNELS_LAST_CONV``: the weight's gradient as matrix products, of about this many
+patches each. XLA's own convolution is up to ten times slower."""
+
+WIDENED_CONV = Form(platform="cpu")
+"""XLA's own convolution, with half precision computed in float32 as in the CPU's other forms."""
+
+# Pooling.
+
+TILED_MAX_POOL = Form(when=_has_few_taps)
+"""Shifted slices are compared. No windows overlap, so the gradient is one select for each tap."""
+
+HALVING_MAX_POOL_GRAD = Form(when=lambda axes: axes > 1)
+"""Within ``TILED_MAX_POOL``: one select over a broadcast, where several axes are halved exactly."""
+
+UNROLLED_MAX_POOL = Form(when=_has_few_taps)
+"""Shifted slices are compared, and the gradient scatters. With selects, XLA would redo the
+comparisons for every overlap."""
+
+FLAT_MAX_POOL_GRAD = Form(unsharded=True)
+"""Within ``UNROLLED_MAX_POOL``: one index for each element, where a batched gather has one for each
+axis."""
+
+UNROLLED_AVG_POOL = Form(when=_has_few_taps)
+"""Shifted slices are added, forward and backward."""
+
+# Resampling.
+
+AREA_AS_MEAN = Form()
+"""Bins of one size need no gather: they are a reshape and a mean."""
+
+NEAREST_AS_REPEAT = Form()
+"""A whole factor needs no gather."""
+
+LEADING_RESAMPLE = Form()
+"""With the resampled axes leading, every tap reads a long contiguous run. The gradient gathers too,
+where JAX's own would scatter."""
+
+FOLDED_RESAMPLE = Form(unsharded=True)
+"""As ``LEADING_RESAMPLE``, with the other axes folded into one."""
+
+UNROLLED_BAND = Form(when=lambda taps: taps <= 8)
+"""A gather for each tap, added up, in place of one gather and a reduction."""
 
 # Draws.
 

@@ -10,20 +10,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from named_axis.kernels import lowering
 from named_axis.kernels.bands import bins
 from named_axis.kernels.derivatives import derivative
-from named_axis.kernels.lowering import known_above, on_one_device
 from named_axis.kernels.masks import as_index, coordinates
 from named_axis.kernels.ordering import candidates
 from named_axis.kernels.precision import floating, is_inexact, lowest, widen
 from named_axis.kernels.reductions import AxisNumbers
-from named_axis.kernels.windows import Sliding, Slidings, is_unrolled, spread, take, taps
+from named_axis.kernels.windows import Sliding, Slidings, spread, take, taps, unrolled_size
 
 # Pools one axis, giving the maxima and where along that axis they were.
 _Pass = Callable[[Array], tuple[Array, Array]]
 
 
 def _reduce_window(operands: Any, initial: Any, combine: Any, sliding: Sliding) -> Any:
+    """``lax.reduce_window`` along one axis."""
     x = jax.tree.leaves(operands)[0]
 
     def only_here(value: Any, elsewhere: Any) -> list[Any]:
@@ -55,33 +56,42 @@ def _compare_taps(x: Array, slidings: Slidings) -> tuple[Array, Array]:
 
 
 def _to_halving_winners(slidings: Slidings, winner: Array, cotangent: Array) -> Array:
-    """One select over a broadcast. It beats ``spread`` only if several axes are halved exactly."""
+    """Give each pooled axis an inner axis of two, and select the winner over that broadcast."""
     pooled = sorted(s.axis for s in slidings)
     inner = {axis: axis + 1 + earlier for earlier, axis in enumerate(pooled)}
     # Without the barrier, XLA finds the winner again for each of its window's taps.
-    winner, cotangent = (
-        jnp.expand_dims(each, tuple(inner.values()))
-        for each in (lax.optimization_barrier(winner), cotangent)
-    )
+    winner = jnp.expand_dims(lax.optimization_barrier(winner), tuple(inner.values()))
+    cotangent = jnp.expand_dims(cotangent, tuple(inner.values()))
     pairs = [2 if axis in inner.values() else 1 for axis in range(winner.ndim)]
     tap = jnp.zeros((), jnp.int8)
     for s in slidings:
         tap = 2 * tap + lax.broadcasted_iota(jnp.int8, pairs, inner[s.axis])
     shares = jnp.where(winner == tap, cotangent, 0)
-    return reduce(lambda x, axis: lax.collapse(x, axis, axis + 2), pooled, shares)
+    for axis in pooled:
+        shares = lax.collapse(shares, axis, axis + 2)
+    return shares
 
 
 def _to_winners(
     slidings: Slidings, shape: tuple[int, ...], winner: Array, cotangent: Array
 ) -> tuple[Array]:
-    halves = all(s.size == s.stride == 2 and shape[s.axis] == 2 * s.windows for s in slidings)
-    if halves and len(slidings) > 1:
-        return (_to_halving_winners(slidings, winner, cotangent),)
+    """The gradient of ``_tiled_max``."""
 
     def share(tap: int, cotangent: Array, winner: Array) -> Array:
         return jnp.where(winner == tap, cotangent, 0)
 
-    return (spread(share, (cotangent, winner), slidings, shape),)
+    def reference(winner: Array, cotangent: Array) -> Array:
+        return spread(share, (cotangent, winner), slidings, shape)
+
+    halves = all(s.size == s.stride == 2 and shape[s.axis] == 2 * s.windows for s in slidings)
+    x_grad = lowering.choose(
+        lowering.HALVING_MAX_POOL_GRAD.offer(
+            partial(_to_halving_winners, slidings), valid=halves, axes=len(slidings)
+        ),
+        reference=reference,
+        operands=(winner, cotangent),
+    )
+    return (x_grad,)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(1, 2))
@@ -95,7 +105,9 @@ _tiled_max.defvjp(lambda x, slidings, shape: _compare_taps(x, slidings), _to_win
 
 def _winning_places(x: Array, slidings: Slidings) -> dict[int, Array]:
     """Where each window's maximum is, along each pooled axis."""
-    winner, places = _compare_taps(lax.stop_gradient(x), slidings)[1].astype(int), {}
+    _, winner = _compare_taps(lax.stop_gradient(x), slidings)
+    winner = winner.astype(int)
+    places = {}
     for s in reversed(slidings):  # Arithmetic vectorises, where a table of offsets would not.
         earlier = lax.div(winner, s.size)
         places[s.axis] = s.starts(x.ndim) + (winner - earlier * s.size) * s.dilation
@@ -104,7 +116,11 @@ def _winning_places(x: Array, slidings: Slidings) -> dict[int, Array]:
 
 
 def _flat_index(places: dict[int, Array], shape: tuple[int, ...], axes: Iterable[int]) -> Array:
-    return reduce(lambda index, axis: index * shape[axis] + places[axis], axes, jnp.zeros((), int))
+    """The row-major position within ``axes``."""
+    index = jnp.zeros((), int)
+    for axis in axes:
+        index = index * shape[axis] + places[axis]
+    return index
 
 
 def _winning_index(x: Array, slidings: Slidings) -> Array:
@@ -112,28 +128,37 @@ def _winning_index(x: Array, slidings: Slidings) -> Array:
 
 
 def _winners_tangent(t: Array, y: Array, x: Array, *, slidings: Slidings) -> Array:
-    reads_input = all(s.dilation == 1 for s in slidings)  # A dilated window may be all padding.
-    if reads_input and on_one_device() and known_above(x.size, 0) and x.size < 2**31:
-        # One index an element, where a batched gather has one for each axis.
-        places = {axis: coordinates(y.shape, axis) for axis in range(x.ndim)}
-        index = _flat_index(places | _winning_places(x, slidings), x.shape, range(x.ndim))
-        return take(t.ravel(), index.ravel(), 0).reshape(y.shape)
+    """The tangent at each window's maximum."""
     axes = [s.axis for s in slidings]
     together = range(min(axes), min(axes) + len(axes))
 
-    def flat(array: Array) -> Array:
+    def merged(array: Array) -> Array:
         return lax.collapse(jnp.moveaxis(array, axes, together), together.start, together.stop)
 
-    index = flat(_winning_index(x, slidings))
-    picked = jnp.take_along_axis(
-        flat(t), index, together.start, fill_value=0, wrap_negative_indices=False
+    def reference(t: Array, x: Array) -> Array:
+        index = merged(_winning_index(x, slidings))
+        picked = jnp.take_along_axis(
+            merged(t), index, together.start, fill_value=0, wrap_negative_indices=False
+        )
+        return jnp.moveaxis(picked.reshape(jnp.moveaxis(y, axes, together).shape), together, axes)
+
+    def flat(t: Array, x: Array) -> Array:
+        places = {axis: coordinates(y.shape, axis) for axis in range(x.ndim)}
+        index = _flat_index(places | _winning_places(x, slidings), x.shape, range(x.ndim))
+        return take(t.ravel(), index.ravel(), 0).reshape(y.shape)
+
+    reads_input = all(s.dilation == 1 for s in slidings)  # A dilated window may be all padding.
+    index_fits = lowering.known_above(x.size, 0) and x.size < 2**31
+    return lowering.choose(
+        lowering.FLAT_MAX_POOL_GRAD.offer(flat, valid=reads_input and index_fits),
+        reference=reference,
+        operands=(t, x),
     )
-    return jnp.moveaxis(picked.reshape(jnp.moveaxis(y, axes, together).shape), together, axes)
 
 
 @derivative(_winners_tangent)
 def _overlapping_max(x: Array, *, slidings: Slidings) -> Array:
-    """The gradient scatters. With selects, XLA would redo the comparisons for every overlap."""
+    """For any windows: the gradient scatters to the winners."""
     return _compare_taps(x, slidings)[0]
 
 
@@ -146,8 +171,10 @@ def _better(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Arra
 
 
 def _sliding_max(x: Array, sliding: Sliding) -> tuple[Array, Array]:
+    """Each window's maximum along one axis, and where it is."""
     places = lax.broadcasted_iota(int, x.shape, sliding.axis)
-    initial = jnp.asarray(lowest(x.dtype), x.dtype), jnp.asarray(x.shape[sliding.axis], int)
+    past_the_end = jnp.asarray(x.shape[sliding.axis], int)
+    initial = jnp.asarray(lowest(x.dtype), x.dtype), past_the_end
     _, position = _reduce_window((lax.stop_gradient(x), places), initial, _better, sliding)
     return jnp.take_along_axis(x, position, sliding.axis, fill_value=lowest(x.dtype)), position
 
@@ -161,61 +188,99 @@ def _by_axis(
     order, which is PyTorch's tie rule.
     """
     dtype, (x,) = widen(x, inexact=False)
-    flat, step = None, 1
+    flat = None
+    step = 1
     for axis, pool in reversed(list(zip(axes, passes, strict=True))):
         extent = x.shape[axis]
         x, position = pool(x)
         if indices:
             inner = 0 if flat is None else jnp.take_along_axis(flat, position, axis, mode="clip")
-            flat, step = position * step + inner, step * extent
+            flat = position * step + inner
+            step *= extent
     return (x.astype(dtype),) if flat is None else (x.astype(dtype), flat)
 
 
 def max_pool(x: Array, *, slidings: Slidings, indices: bool) -> tuple[Array, ...]:
-    if not is_unrolled(slidings):
+    """Each window's maximum, then with ``indices`` its row-major position in the pooled axes."""
+
+    def reference(x: Array) -> tuple[Array, ...]:
         passes = [partial(_sliding_max, sliding=sliding) for sliding in slidings]
         return _by_axis(x, tuple(sliding.axis for sliding in slidings), passes, indices)
-    dtype, (x,) = widen(x, inexact=False)
-    tiled = all(s.span <= s.stride and s.before == 0 for s in slidings)
-    best = _tiled_max(x, slidings, x.shape) if tiled else _overlapping_max(x, slidings=slidings)
-    best = best.astype(dtype)
-    return (best, _winning_index(x, slidings)) if indices else (best,)
+
+    def unrolled(x: Array, *, tiled: bool) -> tuple[Array, ...]:
+        dtype, (x,) = widen(x, inexact=False)
+        best = _tiled_max(x, slidings, x.shape) if tiled else _overlapping_max(x, slidings=slidings)
+        best = best.astype(dtype)
+        return (best, _winning_index(x, slidings)) if indices else (best,)
+
+    size = unrolled_size(slidings)
+    winner_fits = size <= np.iinfo(np.int8).max
+    is_tiled = all(s.span <= s.stride and s.before == 0 for s in slidings)
+    return lowering.choose(
+        lowering.TILED_MAX_POOL.offer(
+            partial(unrolled, tiled=True), valid=winner_fits and is_tiled, taps=size
+        ),
+        lowering.UNROLLED_MAX_POOL.offer(
+            partial(unrolled, tiled=False), valid=winner_fits, taps=size
+        ),
+        reference=reference,
+        operands=(x,),
+    )
 
 
-def _add_taps(x: Array, slidings: Slidings, shape: tuple[int, ...]) -> Array:
+@partial(jax.custom_vjp, nondiff_argnums=(1, 2))
+def _unrolled_sum(x: Array, slidings: Slidings, shape: tuple[int, ...]) -> Array:
     return reduce(jnp.add, taps(x, slidings))
 
 
-_unrolled_sum = jax.custom_vjp(_add_taps, nondiff_argnums=(1, 2))
-_unrolled_sum.defvjp(
-    lambda *args: (_add_taps(*args), None),
-    lambda slidings, shape, _, g: (spread(lambda tap, g: g, (g,), slidings, shape),),
-)
+def _sum_forward(x: Array, slidings: Slidings, shape: tuple[int, ...]) -> tuple[Array, None]:
+    return reduce(jnp.add, taps(x, slidings)), None
+
+
+def _sum_backward(
+    slidings: Slidings, shape: tuple[int, ...], _: None, cotangent: Array
+) -> tuple[Array]:
+    return (spread(lambda tap, g: g, (cotangent,), slidings, shape),)
+
+
+_unrolled_sum.defvjp(_sum_forward, _sum_backward)
+
+
+def _window_sums(x: Array, slidings: Slidings) -> Array:
+    def reference(x: Array) -> Array:
+        for sliding in slidings:
+            x = _reduce_window(x, x.dtype.type(0), lax.add, sliding)
+        return x
+
+    return lowering.choose(
+        lowering.UNROLLED_AVG_POOL.offer(
+            lambda x: _unrolled_sum(x, slidings, x.shape), taps=unrolled_size(slidings)
+        ),
+        reference=reference,
+        operands=(x,),
+    )
 
 
 @floating
 def avg_pool(x: Array, divisor: Array | None, *, slidings: Slidings, count_padding: bool) -> Array:
+    """Each window's sum, over ``divisor`` or else the number of positions that it covers."""
     counts = jnp.ones((), int)
     for s in slidings:
-        margin, starts = s.before if count_padding else 0, s.starts(x.ndim)
-        counts *= jnp.minimum(starts + s.size, x.shape[s.axis] + margin) - jnp.maximum(
-            starts, -margin
-        )
-    if is_unrolled(slidings):
-        x = _unrolled_sum(x, slidings, x.shape)
-    else:
-        for sliding in slidings:
-            x = _reduce_window(x, x.dtype.type(0), lax.add, sliding)
-    return x / (counts.astype(x.dtype) if divisor is None else divisor)
+        margin = s.before if count_padding else 0
+        starts = s.starts(x.ndim)
+        stops = jnp.minimum(starts + s.size, x.shape[s.axis] + margin)
+        counts *= stops - jnp.maximum(starts, -margin)
+    return _window_sums(x, slidings) / (counts.astype(x.dtype) if divisor is None else divisor)
 
 
 def _binned_max(x: Array, axis: int, count: int, skip: bool) -> tuple[Array, Array]:
+    """The maximum of each of ``count`` bins along one axis, and where it is."""
     starts, ends = bins(x.shape[axis], count)
     # A short bin repeats its last member, which can tie but never win.
     members = np.minimum(starts[:, None] + np.arange((ends - starts).max()), ends[:, None] - 1)
     windows = take(candidates(lax.stop_gradient(x), largest=True, skip=skip), members, axis)
-    taps_of = coordinates(windows.shape, axis + 1)
-    last_nan = jnp.where(jnp.isnan(windows), taps_of, -1).max(axis + 1)
+    tap = coordinates(windows.shape, axis + 1)
+    last_nan = jnp.where(jnp.isnan(windows), tap, -1).max(axis + 1)
     winner = jnp.where(last_nan >= 0, last_nan, windows.argmax(axis + 1))
     shape = [count if i == axis else 1 for i in range(x.ndim)]
     position = jnp.minimum(starts.reshape(shape) + winner, ends.reshape(shape) - 1)
@@ -228,12 +293,14 @@ def _binned_max(x: Array, axis: int, count: int, skip: bool) -> tuple[Array, Arr
 def adaptive_max_pool(
     x: Array, *, axes: AxisNumbers, counts: tuple[int, ...], skip: bool, indices: bool
 ) -> tuple[Array, ...]:
+    """As ``max_pool``, over bins. With ``skip``, it passes over infinities and NaN."""
     pairs = zip(axes, counts, strict=True)
     passes = [partial(_binned_max, axis=axis, count=count, skip=skip) for axis, count in pairs]
     return _by_axis(x, axes, passes, indices)
 
 
 def _scatter_rows(how: str, target: Array, index: Array, values: Array) -> Array:
+    """Combine each row of ``values`` into the same row of ``target``, at ``index``."""
     at = target.at[coordinates(index.shape, 0), index]
     scattered: Array = getattr(at, how)(values, mode="drop", wrap_negative_indices=False)
     return scattered
@@ -242,12 +309,14 @@ def _scatter_rows(how: str, target: Array, index: Array, values: Array) -> Array
 # As in PyTorch, an element gets the gradient of its position even if a later one overwrote it.
 @derivative(lambda t, y, x, index, size: _scatter_rows("add", jnp.zeros_like(y), index, t), None)
 def _last_write(x: Array, index: Array, *, size: int) -> Array:
+    """Rows of ``size`` zeros with ``x`` written at ``index``. The last write to a place stays."""
     order = lax.broadcasted_iota(int, x.shape, 1)
     writer = _scatter_rows("max", jnp.full((x.shape[0], size), -1), index, order)
     return jnp.take_along_axis(x, writer, 1, fill_value=0, wrap_negative_indices=False)
 
 
 def max_unpool(x: Array, index: Array, *, axes: AxisNumbers, extents: tuple[int, ...]) -> Array:
+    """Put each value among zeros of ``extents``, at its row-major ``index``."""
     last = tuple(range(-len(axes), 0))
     x, index = (jnp.moveaxis(a, axes, last) for a in jnp.broadcast_arrays(x, as_index(index)))
     others = x.shape[: -len(axes)]

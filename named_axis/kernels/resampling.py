@@ -1,62 +1,79 @@
 """Resampling: a narrow band of weights along each axis in turn."""
 
-from functools import reduce
+from collections.abc import Callable
+from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from named_axis.kernels import bands
+from named_axis.kernels import bands, lowering
 from named_axis.kernels.bands import Band
-from named_axis.kernels.lowering import on_one_device
 from named_axis.kernels.precision import floating, numeric
 from named_axis.kernels.reductions import AxisNumbers
 from named_axis.kernels.windows import take
 
-_UNROLLED_TAPS = 8
-
 
 def _blend(x: Array, band: Band, axis: int) -> Array:
+    """Apply a band along one axis."""
     width = band.weights.shape[1]
     positions = np.minimum(band.starts[:, None] + np.arange(width), x.shape[axis] - 1)
 
-    def weighted(tap: int | slice) -> Array:
-        values, weights = take(x, positions[:, tap], axis), band.weights[:, tap]
+    def weighted(x: Array, tap: int | slice) -> Array:
+        values = take(x, positions[:, tap], axis)
+        weights = band.weights[:, tap]
         weights = weights.reshape((1,) * axis + weights.shape + (1,) * (x.ndim - axis - 1))
         return jnp.where(weights == 0, 0, values * weights)  # So that an infinity stays local.
 
-    if width > _UNROLLED_TAPS:
-        return weighted(slice(None)).sum(axis + 1)
-    return reduce(jnp.add, map(weighted, range(width)))
+    def reference(x: Array) -> Array:
+        return weighted(x, slice(None)).sum(axis + 1)
+
+    def unrolled(x: Array) -> Array:
+        return reduce(jnp.add, (weighted(x, tap) for tap in range(width)))
+
+    return lowering.choose(
+        lowering.UNROLLED_BAND.offer(unrolled, taps=width), reference=reference, operands=(x,)
+    )
 
 
-def _resample(x: Array, axes: AxisNumbers, each: list[Band]) -> Array:
-    """Apply a band to each axis. The gradient gathers too, by the transposed bands.
+def _blend_each(x: Array, axes: AxisNumbers, each: list[Band]) -> Array:
+    """The reference: a band along each axis in turn."""
+    for axis, band in zip(axes, each, strict=True):
+        x = _blend(x, band, axis)
+    return x
 
-    With those axes leading, every tap reads a long contiguous run.
-    """
-    leading, shape = tuple(range(len(axes))), x.shape
+
+def _blend_leading(x: Array, axes: AxisNumbers, each: list[Band], *, fold: bool) -> Array:
+    """The same with those axes leading. The gradient applies the transposed bands."""
+    leading = tuple(range(len(axes)))
+    trailing = tuple(range(-len(axes), 0))
+    extents = [x.shape[axis] for axis in axes]
 
     def forward(x: Array) -> Array:
-        for axis, band in enumerate(each):
-            x = _blend(x, band, axis)
-        return x
+        return _blend_each(x, leading, each)
 
     def backward(_: None, cotangent: Array) -> tuple[Array]:
         for i in reversed(leading):
-            cotangent = _blend(cotangent, bands.transposed(each[i], shape[axes[i]]), i)
+            cotangent = _blend(cotangent, bands.transposed(each[i], extents[i]), i)
         return (cotangent,)
 
     rule = jax.custom_vjp(forward)
     rule.defvjp(lambda x: (forward(x), None), backward)
-    trailing = tuple(range(-len(axes), 0))
     x = jnp.moveaxis(x, axes, trailing)
     others = x.shape[: -len(axes)]
-    if on_one_device():
+    if fold:
         x = lax.collapse(x[None], 0, len(others) + 1)
     y = jnp.moveaxis(rule(jnp.moveaxis(x, trailing, leading)), leading, trailing)
     return jnp.moveaxis(y.reshape(*others, *y.shape[-len(axes) :]), trailing, axes)
+
+
+def _bin_means(x: Array, counts: dict[int, int]) -> Array:
+    """The means of equal bins, given how many each axis is cut into."""
+    for axis, count in counts.items():
+        binned = x.reshape(*x.shape[:axis], count, x.shape[axis] // count, *x.shape[axis + 1 :])
+        x = binned.mean(axis + 1)
+    return x
 
 
 @floating
@@ -73,25 +90,38 @@ def blend(
     changing = {axis: n for axis, n in zip(axes, counts, strict=True) if x.shape[axis] != n}
     if not changing:
         return x
-    if mode == "area" and all(x.shape[axis] % n == 0 for axis, n in changing.items()):
-        for axis, n in changing.items():
-            x = x.reshape(*x.shape[:axis], n, x.shape[axis] // n, *x.shape[axis + 1 :]).mean(
-                axis + 1
-            )
-        return x
-    each = [
-        bands.resampling(x.shape[axis], n, mode, align_corners, antialias, x.real.dtype)
-        for axis, n in changing.items()
-    ]
-    return _resample(x, tuple(changing), each)
+
+    def by_bands(apply: Callable[[Array, AxisNumbers, list[Band]], Array], x: Array) -> Array:
+        each = [
+            bands.resampling(x.shape[axis], n, mode, align_corners, antialias, x.real.dtype)
+            for axis, n in changing.items()
+        ]
+        return apply(x, tuple(changing), each)
+
+    has_equal_bins = mode == "area" and all(x.shape[axis] % n == 0 for axis, n in changing.items())
+    return lowering.choose(
+        lowering.AREA_AS_MEAN.offer(partial(_bin_means, counts=changing), valid=has_equal_bins),
+        lowering.FOLDED_RESAMPLE.offer(partial(by_bands, partial(_blend_leading, fold=True))),
+        lowering.LEADING_RESAMPLE.offer(partial(by_bands, partial(_blend_leading, fold=False))),
+        reference=partial(by_bands, _blend_each),
+        operands=(x,),
+    )
+
+
+def _nearest_along(x: Array, axis: int, count: int, exact: bool) -> Array:
+    extent = x.shape[axis]
+    return lowering.choose(
+        lowering.NEAREST_AS_REPEAT.offer(
+            lambda x: jnp.repeat(x, count // extent, axis), valid=count % extent == 0
+        ),
+        reference=lambda x: take(x, bands.nearest(extent, count, exact), axis),
+        operands=(x,),
+    )
 
 
 @numeric
 def nearest(x: Array, *, axes: AxisNumbers, counts: tuple[int, ...], exact: bool) -> Array:
+    """Resample by copying: the input under each output's start, or with ``exact`` its centre."""
     for axis, count in zip(axes, counts, strict=True):
-        extent = x.shape[axis]
-        if count % extent == 0:
-            x = jnp.repeat(x, count // extent, axis)
-        else:
-            x = take(x, bands.nearest(extent, count, exact), axis)
+        x = _nearest_along(x, axis, count, exact)
     return x

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from named_axis.kernels.lowering import known_above
+from named_axis.kernels import lowering
 from named_axis.kernels.precision import is_inexact
-from named_axis.kernels.tiles import BLOCK, in_tiles, over_blocks
+from named_axis.kernels.tiles import in_tiles, over_blocks
 
 Binary = Callable[[Array, Array], Array]
 
@@ -36,55 +36,99 @@ def smaller(total: Array, term: Array) -> Array:
     return jnp.where(term < total, term, total)
 
 
-def _absorb(algebra: Algebra, total: Array, a: Array, b: Array) -> Array:
-    for i in range(a.shape[2]):
-        total = algebra.add(total, algebra.mul(a[:, :, i : i + 1], b[:, i : i + 1]))
-    return total
-
-
-def _zeros(algebra: Algebra, a: Array, b: Array) -> Array:
+def zeros(algebra: Algebra, a: Array, b: Array) -> Array:
+    """The product of no terms."""
     return jnp.full((*a.shape[:2], b.shape[2]), algebra.zero, a.dtype)
 
 
-def _tile(algebra: Algebra, a: Array, b: Array) -> Array:
-    return over_blocks(partial(_absorb, algebra), _zeros(algebra, a, b), a, b)
+def _broadcast_totals(algebra: Algebra, a: Array, b: Array) -> Array:
+    """The reference: make every term, and reduce."""
+    zero = np.asarray(algebra.zero, a.dtype)
+    terms = algebra.mul(a[..., None], b[:, None])
+    total: Array = lax.reduce(jnp.where(jnp.isnan(terms), zero, terms), zero, algebra.add, (2,))
+    return total
 
 
-def _tile_with_winners(algebra: Algebra, a: Array, b: Array) -> tuple[Array, Array]:
-    """Find the totals, then pass over the terms again, backwards, so the first match stays."""
-    total = _tile(algebra, a, b)
+def _broadcast_winners(algebra: Algebra, a: Array, b: Array, total: Array) -> Array:
+    """The reference: the first term that equals the total, or -1."""
+    wins = algebra.mul(a[..., None], b[:, None]) == total[:, :, None]
+    return jnp.where(wins.any(2), wins.argmax(2), -1)
+
+
+def _term(algebra: Algebra, a: Array, b: Array, i: int) -> Array:
+    return algebra.mul(a[:, :, i : i + 1], b[:, i : i + 1])
+
+
+def _running_totals(algebra: Algebra, a: Array, b: Array) -> Array:
+    def step(total: Array, a: Array, b: Array) -> Array:
+        for i in range(a.shape[2]):
+            total = algebra.add(total, _term(algebra, a, b, i))
+        return total
+
+    return over_blocks(step, zeros(algebra, a, b), a, b)
+
+
+def _running_winners(algebra: Algebra, a: Array, b: Array, total: Array) -> Array:
+    """Pass over the terms again, backwards, so that the first match stays."""
 
     def step(winner: Array, a: Array, b: Array) -> Array:
         # Counted from the latest term, the positions within a block are constants.
         size = a.shape[2]
         winner += size
         for i in range(size):
-            term = algebra.mul(a[:, :, i : i + 1], b[:, i : i + 1])
-            winner = jnp.where(term == total, size - 1 - i, winner)
+            winner = jnp.where(_term(algebra, a, b, i) == total, size - 1 - i, winner)
         return winner
 
-    winner = over_blocks(
-        step, jnp.full(total.shape, -1 - a.shape[2], int), a[..., ::-1], b[:, ::-1]
+    unmatched = jnp.full(total.shape, -1 - a.shape[2], int)  # It counts up to -1.
+    return over_blocks(step, unmatched, a[..., ::-1], b[:, ::-1])
+
+
+def _tile(algebra: Algebra, a: Array, b: Array) -> Array:
+    """The totals of the terms that are not NaN."""
+    return lowering.choose(
+        lowering.RUNNING_SELECTION.offer(partial(_running_totals, algebra)),
+        reference=partial(_broadcast_totals, algebra),
+        operands=(a, b),
+    )
+
+
+def _tile_with_winners(algebra: Algebra, a: Array, b: Array) -> tuple[Array, Array]:
+    total = _tile(algebra, a, b)
+    winner = lowering.choose(
+        lowering.RUNNING_SELECTION.offer(partial(_running_winners, algebra)),
+        reference=partial(_broadcast_winners, algebra),
+        operands=(a, b, total),
     )
     return total, jnp.where(total == algebra.zero, 0, winner)
 
 
-def _by_vector(algebra: Algebra, a: Array, b: Array) -> Array:
-    """One pass over the matrix ``a`` folds it to a sixteenth, with its NaNs. XLA reduces that."""
-    runs = a.shape[2] // BLOCK**2
-    whole = runs * BLOCK**2
-    left, right = (x[..., :whole].reshape(*x.shape[:2], runs, BLOCK, BLOCK) for x in (a, b.mT))
-    total = jnp.full((*a.shape[:2], runs, BLOCK), algebra.zero, a.dtype)
-    for i in range(BLOCK):
+def _by_matrix(algebra: Algebra, a: Array, b: Array) -> Array:
+    """The product of any operands. A NaN in either reaches its whole row or column."""
+    total: Array = in_tiles(partial(_tile, algebra), a, b)
+    if not is_inexact(a.dtype):
+        return total
+    return jnp.where(_has_nan(a, 2) | _has_nan(b, 1), jnp.nan, total)
+
+
+def _by_vector(algebra: Algebra, a: Array, b: Array, *, block: int) -> Array:
+    """Fold each run of ``block**2`` terms to ``block``, with its NaNs. XLA reduces the rest."""
+    runs, left_over = divmod(a.shape[2], block**2)
+    if runs == 0:
+        return _by_matrix(algebra, a, b)
+    whole = runs * block**2
+    left, right = (x[..., :whole].reshape(*x.shape[:2], runs, block, block) for x in (a, b.mT))
+    total = jnp.full((*a.shape[:2], runs, block), algebra.zero, a.dtype)
+    for i in range(block):
         part = left[:, :, :, i]
         total = algebra.add(total, algebra.mul(part, right[:, :, :, i]))
         total = jnp.where(jnp.isnan(part), part, total)
     total = lax.collapse(total, 2)
-    best = (jnp.max if algebra.add is larger else jnp.min)(total, 2, keepdims=True)
+    extreme = jnp.max if algebra.add is larger else jnp.min
+    best = extreme(total, 2, keepdims=True)
     best = jnp.where(_has_nan(total, 2) | _has_nan(b, 1), jnp.nan, best)
-    if whole == a.shape[2]:
+    if not left_over:
         return best
-    rest = values(a[..., whole:], b[:, whole:], algebra)
+    rest = _by_matrix(algebra, a[..., whole:], b[:, whole:])
     return jnp.where(jnp.isnan(rest), rest, algebra.add(best, rest))
 
 
@@ -99,16 +143,20 @@ def _first_nan(x: Array, axis: int) -> Array:
 
 def values(a: Array, b: Array, algebra: Algebra) -> Array:
     """The product, with no gradient."""
-    a, b = lax.stop_gradient((a, b))
-    if not is_inexact(a.dtype):
-        return in_tiles(partial(_tile, algebra), a, b)  # type: ignore[no-any-return]
-    if b.shape[2] == 1 and known_above(a.shape[2], BLOCK**2) and algebra.add in (larger, smaller):
-        return _by_vector(algebra, a, b)
-    total = in_tiles(partial(_tile, algebra), a, b)
-    return jnp.where(_has_nan(a, 2) | _has_nan(b, 1), jnp.nan, total)
+    terms = a.shape[2]
+    compares_floats = is_inexact(a.dtype) and algebra.add in (larger, smaller)
+    is_vector = b.shape[2] == 1 and lowering.is_static(terms)
+    return lowering.choose(
+        lowering.VECTOR_SELECTION.offer(
+            partial(_by_vector, algebra), valid=compares_floats and is_vector, terms=terms
+        ),
+        reference=partial(_by_matrix, algebra),
+        operands=lax.stop_gradient((a, b)),
+    )
 
 
 def _values_and_winners(a: Array, b: Array, algebra: Algebra) -> tuple[Array, Array]:
+    """The product and the first winning ``k``, with no gradient. The first NaN beats all."""
     total, winner = in_tiles(partial(_tile_with_winners, algebra), *lax.stop_gradient((a, b)))
     if not is_inexact(a.dtype):
         return total, winner
@@ -135,9 +183,8 @@ def _product_jvp(
     total, winner = result
 
     def winning_term(a: Array, b: Array) -> Array:
-        left, right = (
-            jnp.take_along_axis(x, winner, axis, mode="clip") for x, axis in ((a, 2), (b, 1))
-        )
+        left = jnp.take_along_axis(a, winner, 2, mode="clip")
+        right = jnp.take_along_axis(b, winner, 1, mode="clip")
         # Beside the zero, an infinite factor is annihilated, and is no slope.
         lost = (total == algebra.zero) & jnp.isnan(algebra.mul(left, right))
         return algebra.mul(jnp.where(lost, 0, left), jnp.where(lost, 0, right))

@@ -9,13 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from named_axis.kernels import selective
+from named_axis.kernels import lowering, selective
 from named_axis.kernels.contraction import Groups
-from named_axis.kernels.lowering import known_above
 from named_axis.kernels.precision import DType, highest, is_inexact, lowest, result_dtype, widen
 from named_axis.kernels.reductions import finite_peak
 from named_axis.kernels.selective import Algebra, Binary, larger, smaller
-from named_axis.kernels.tiles import BLOCK, in_tiles, over_blocks
+from named_axis.kernels.tiles import in_tiles, over_blocks
 
 _COMMUTATIVE = (jnp.add, jnp.multiply, jnp.minimum, jnp.maximum, jnp.logical_and)
 
@@ -31,7 +30,8 @@ def _annihilating(mul: Binary, zero: Any) -> Binary:
     """``mul``, but the zero wins where IEEE would give NaN, or integers would wrap."""
 
     def guarded(a: Array, b: Array) -> Array:
-        term, at_zero = mul(a, b), (a == zero) | (b == zero)
+        term = mul(a, b)
+        at_zero = (a == zero) | (b == zero)
         if is_inexact(a.dtype):
             at_zero &= jnp.isnan(term) & ~jnp.isnan(a) & ~jnp.isnan(b)
         return jnp.where(at_zero, zero, term)
@@ -40,6 +40,7 @@ def _annihilating(mul: Binary, zero: Any) -> Binary:
 
 
 def _algebra(add: Binary, mul: Binary, zero: Any, dtype: DType) -> Algebra:
+    """The semiring in one dtype. A float maximum or minimum needs no guard: NaN drops out."""
     zero = element(zero, dtype)
     fast: dict[Binary, Binary] = {jnp.maximum: larger, jnp.minimum: smaller}
     if add in fast and is_inexact(dtype):
@@ -48,6 +49,8 @@ def _algebra(add: Binary, mul: Binary, zero: Any, dtype: DType) -> Algebra:
 
 
 def _general_tile(algebra: Algebra, a: Array, b: Array) -> Array:
+    """Make the terms by broadcasting, and add them in pairs."""
+
     def step(total: Array, a: Array, b: Array) -> Array:
         terms = algebra.mul(a[..., None], b[:, None])
         while (count := terms.shape[2]) > 1:
@@ -57,7 +60,7 @@ def _general_tile(algebra: Algebra, a: Array, b: Array) -> Array:
             terms = algebra.add(terms[:, :, :half], terms[:, :, half : 2 * half])
         return algebra.add(total, terms[:, :, 0]).astype(total.dtype)
 
-    return over_blocks(step, jnp.full((*a.shape[:2], b.shape[2]), algebra.zero, a.dtype), a, b)
+    return over_blocks(step, selective.zeros(algebra, a, b), a, b)
 
 
 def _log_of(total: Array, shift: Array) -> Array:
@@ -73,76 +76,116 @@ def _exact_log_tile(a: Array, b: Array) -> Array:
 
     def step(total: Array, a: Array, b: Array) -> Array:
         terms = a[..., None] + b[:, None] - shift[:, :, None]
-        return total + jnp.exp(
-            jnp.where(finite[:, :, None] & ~jnp.isnan(terms), terms, -jnp.inf)
-        ).sum(2)
+        counts = finite[:, :, None] & ~jnp.isnan(terms)
+        return total + jnp.exp(jnp.where(counts, terms, -jnp.inf)).sum(2)
 
-    return jnp.where(finite, _log_of(over_blocks(step, jnp.zeros_like(peak), a, b), shift), peak)
+    total = over_blocks(step, jnp.zeros_like(peak), a, b)
+    return jnp.where(finite, _log_of(total, shift), peak)
 
 
-def _log(a: Array, b: Array) -> Array:
+def _exact_log(a: Array, b: Array) -> Array:
+    total: Array = in_tiles(_exact_log_tile, a, b)
+    return total
+
+
+def _log_as_product(a: Array, b: Array) -> Array:
     """A matrix product of exponentials, unless some result would lose digits to underflow."""
-    peaks = finite_peak(a, (2,)), finite_peak(b, (1,))
-    shifted = a - peaks[0], b - peaks[1]
-    # Keeping infinity and NaN out of the product keeps them out of the gradient.
-    left, right = (jnp.exp(jnp.where(x <= 0, x, 0)) for x in shifted)
-    total = jnp.matmul(left, right, precision=lax.Precision.HIGHEST)
-    floor = float(np.finfo(a.dtype).tiny) ** (2 / 3)
+    row_peak = finite_peak(a, (2,))
+    column_peak = finite_peak(b, (1,))
+    left = a - row_peak
+    right = b - column_peak
+
+    def exp(x: Array) -> Array:
+        # Keeping infinity and NaN out of the product keeps them out of the gradient.
+        return jnp.exp(jnp.where(x <= 0, x, 0))
 
     def deepest(x: Array, axis: int) -> Array:
         return jnp.where(x == -jnp.inf, 0, lax.stop_gradient(x)).min(axis, keepdims=True)
 
+    def excess(x: Array) -> Array:
+        """Zero, unless ``x`` holds NaN or positive infinity."""
+        return jnp.maximum(lax.stop_gradient(x), 0).sum()
+
+    total = jnp.matmul(exp(left), exp(right), precision=lax.Precision.HIGHEST)
+    floor = float(np.finfo(a.dtype).tiny) ** (2 / 3)
     # A tiny total is still exact if no term could have underflowed: it is then a true zero.
-    trusted = (total > floor) | (deepest(shifted[0], 2) + deepest(shifted[1], 1) > math.log(floor))
-    ordinary = jnp.isfinite(sum(jnp.maximum(lax.stop_gradient(x), 0).sum() for x in shifted))
+    trusted = (total > floor) | (deepest(left, 2) + deepest(right, 1) > math.log(floor))
+    ordinary = jnp.isfinite(excess(left) + excess(right))
     result: Array = lax.cond(
         ordinary & trusted.all(),
-        lambda: _log_of(total, peaks[0] + peaks[1]),
-        lambda: in_tiles(_exact_log_tile, a, b),
+        lambda: _log_of(total, row_peak + column_peak),
+        lambda: _exact_log(a, b),
     )
     return result
 
 
+def _boolean_as_product(a: Array, b: Array) -> Array:
+    return a.astype(jnp.float32) @ b.astype(jnp.float32) > 0
+
+
 def _product(
-    a: Array, b: Array, add: Binary, mul: Binary, zero: Any, winners: bool
+    a: Array, b: Array, *, add: Binary, mul: Binary, zero: Any, winners: bool
 ) -> tuple[Array, Array | None]:
+    """The product of ``(batch, m, k)`` and ``(batch, k, n)``, and the winning ``k`` if asked."""
     if (add, mul) == (jnp.logaddexp, jnp.add):
-        return _log(a, b), None
-    if (add, mul) == (jnp.logical_or, jnp.logical_and) and not winners:
-        return a.astype(jnp.float32) @ b.astype(jnp.float32) > 0, None
+        total = lowering.choose(
+            lowering.LOG_AS_PRODUCT.offer(_log_as_product), reference=_exact_log, operands=(a, b)
+        )
+        return total, None
     algebra = _algebra(add, mul, zero, a.dtype)
-    if algebra.add not in (larger, smaller) and not winners:
-        return in_tiles(partial(_general_tile, algebra), a, b), None
-    return selective.product(a, b, algebra, winners)
+    if winners or algebra.add in (larger, smaller):
+        return selective.product(a, b, algebra, winners)
+    is_boolean = (add, mul) == (jnp.logical_or, jnp.logical_and)
+    total = lowering.choose(
+        lowering.BOOLEAN_AS_PRODUCT.offer(_boolean_as_product, valid=is_boolean),
+        reference=partial(in_tiles, partial(_general_tile, algebra)),
+        operands=(a, b),
+    )
+    return total, None
+
+
+def _unravel(winner: Array, extents: tuple[int, ...]) -> list[Array]:
+    """A row-major position as one along each axis. Where there is no winner, each is -1."""
+    places = []
+    for axis, extent in enumerate(extents):
+        stride = jax.core.max_dim(math.prod(extents[axis + 1 :]), 1)
+        place = winner // stride % jax.core.max_dim(extent, 1)
+        places.append(jnp.where(winner < 0, -1, place))
+    return places
 
 
 def contract(
     a: Array, b: Array, *, groups: Groups, add: Binary, mul: Binary, zero: Any, winners: bool
 ) -> tuple[Array, ...]:
     """The product, then with ``winners`` the winning position on each contracted axis."""
-    pair = [jax.ShapeDtypeStruct((), result_dtype(a, b))] * 2
-    dtype, (a, b) = widen(a, b, inexact=is_inexact(jax.eval_shape(add, *pair).dtype))
-    batch, rows = a.shape[: groups.batch], a.shape[groups.batch : a.ndim - groups.inner]
-    inner, columns = a.shape[a.ndim - groups.inner :], b.shape[groups.batch + groups.inner :]
+    scalar = jax.ShapeDtypeStruct((), result_dtype(a, b))
+    dtype, (a, b) = widen(a, b, inexact=is_inexact(jax.eval_shape(add, scalar, scalar).dtype))
+    batch = a.shape[: groups.batch]
+    rows = a.shape[groups.batch : a.ndim - groups.inner]
+    inner = a.shape[a.ndim - groups.inner :]
+    columns = b.shape[groups.batch + groups.inner :]
     size, m, k, n = map(math.prod, (batch, rows, inner, columns))
-    a, b = a.reshape(size, m, k), b.reshape(size, k, n)
+    a = a.reshape(size, m, k)
+    b = b.reshape(size, k, n)
     if (add, mul, zero) == (jnp.maximum, jnp.multiply, 0) and is_inexact(dtype):
-        a, b = (jnp.where(x < 0, jnp.nan, x) for x in (a, b))
+        a, b = (jnp.where(x < 0, jnp.nan, x) for x in (a, b))  # Outside this semiring.
+    product = partial(_product, add=add, mul=mul, zero=zero, winners=winners)
+
+    def transposed(a: Array, b: Array) -> Any:
+        return jax.tree.map(lambda x: x.mT, product(b.mT, a.mT))
+
     winner: Any
     if 0 in (size, m, k, n):
-        total, winner = jnp.full((size, m, n), element(zero, a.dtype)), jnp.full((size, m, n), -1)
-    elif mul in _COMMUTATIVE and known_above(m, 0) and known_above(n, 1) and n < min(m, BLOCK):
-        # The last axis is the one that is vectorised, so it should be the long one.
-        flipped = _product(b.mT, a.mT, add, mul, zero, winners)
-        total, winner = jax.tree.map(lambda x: x.mT, flipped)
+        total = jnp.full((size, m, n), element(zero, a.dtype))
+        winner = jnp.full((size, m, n), -1)
     else:
-        total, winner = _product(a, b, add, mul, zero, winners)
-    results = [total.astype(dtype)]
-    for axis in range(len(inner) if winners else 0):
-        place = (
-            winner
-            // jax.core.max_dim(math.prod(inner[axis + 1 :]), 1)
-            % jax.core.max_dim(inner[axis], 1)
+        can_transpose = mul in _COMMUTATIVE and lowering.is_static(m, n)
+        total, winner = lowering.choose(
+            lowering.TRANSPOSED_SEMIRING.offer(transposed, valid=can_transpose, rows=m, columns=n),
+            reference=product,
+            operands=(a, b),
         )
-        results.append(jnp.where(winner < 0, -1, place))
+    results = [total.astype(dtype)]
+    if winners:
+        results += _unravel(winner, inner)
     return tuple(x.reshape((*batch, *rows, *columns)).transpose(groups.order) for x in results)

@@ -1,18 +1,20 @@
 """Running a product of ``(batch, m, k)`` and ``(batch, k, n)`` in tiles that stay in the cache."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax import Array, export, lax
+from jax import Array, lax
+
+from named_axis.kernels import lowering
 
 Carry = TypeVar("Carry")
+_Product = Callable[[Array, Array], Any]
 
-# XLA's fusion is touchy: blocks of 8, or tiles 1,024 wide, are several times slower.
-BLOCK = 16
-_TILE_COLUMNS = 256
-_TILE_ELEMENTS = 2**18
+_BATCH, _ROWS, _COLUMNS = range(3)
+_TILE_COLUMNS = 256  # XLA's fusion is touchy: tiles 1,024 wide are several times slower.
 
 
 def _cut(x: Array, axis: int, count: int) -> Array:
@@ -23,18 +25,20 @@ def _cut(x: Array, axis: int, count: int) -> Array:
     return jnp.moveaxis(x.reshape(*x.shape[:axis], count, size, *x.shape[axis + 1 :]), axis, 0)
 
 
-def _split(f: Callable[[Array, Array], Any], axis: int, most: int) -> Callable[[Array, Array], Any]:
+def _split(f: _Product, axis: int, most: int) -> _Product:
     """``f``, run on pieces of at most ``most`` along an axis of its result."""
 
     def in_pieces(a: Array, b: Array) -> Any:
-        extent = (b if axis == 2 else a).shape[axis]
-        if export.is_symbolic_dim(extent) or extent <= most:
+        extent = (b if axis == _COLUMNS else a).shape[axis]
+        if not lowering.known_above(extent, most):
             return f(a, b)
         count = -(-extent // most)
-        cut = [None if axis == inner else _cut(x, axis, count) for x, inner in ((a, 2), (b, 1))]
-        pieces = lax.map(
-            lambda ab: f(a if ab[0] is None else ab[0], b if ab[1] is None else ab[1]), cut
-        )
+        if axis == _ROWS:
+            pieces = lax.map(lambda rows: f(rows, b), _cut(a, axis, count))
+        elif axis == _COLUMNS:
+            pieces = lax.map(lambda columns: f(a, columns), _cut(b, axis, count))
+        else:
+            pieces = lax.map(lambda pair: f(*pair), (_cut(a, axis, count), _cut(b, axis, count)))
 
         def joined(y: Array) -> Array:
             whole = lax.collapse(jnp.moveaxis(y, 0, axis), axis, axis + 2)
@@ -45,34 +49,53 @@ def _split(f: Callable[[Array, Array], Any], axis: int, most: int) -> Callable[[
     return in_pieces
 
 
-def in_tiles(f: Callable[[Array, Array], Any], a: Array, b: Array) -> Any:
-    """``f(a, b)``, which gives arrays of ``(batch, m, n)``, a tile at a time.
-
-    The backward pass computes each tile again, so it holds the intermediates of one.
-    """
+def _tiled(f: _Product, a: Array, b: Array, *, block: int) -> Any:
+    """The backward pass computes each tile again, so it holds the intermediates of one."""
     f = jax.checkpoint(f)
-    if any(map(export.is_symbolic_dim, (a.shape[1], b.shape[2]))):
+    m, n = a.shape[_ROWS], b.shape[_COLUMNS]
+    if not lowering.is_static(m, n):
         return f(a, b)
-    columns = min(b.shape[2], max(_TILE_COLUMNS, _TILE_ELEMENTS // a.shape[1]))
-    rows = min(a.shape[1], _TILE_ELEMENTS // columns)
-    by_tile = _split(_split(f, 2, columns), 1, rows)
-    return _split(by_tile, 0, max(_TILE_ELEMENTS // (rows * columns), 1))(a, b)
+    columns = min(max(_TILE_COLUMNS, block // m), n, block)
+    rows = min(block // columns, m)
+    f = _split(f, _COLUMNS, columns)
+    f = _split(f, _ROWS, rows)
+    f = _split(f, _BATCH, block // (rows * columns))
+    return f(a, b)
+
+
+def in_tiles(f: _Product, a: Array, b: Array) -> Any:
+    """``f(a, b)``, which gives arrays of ``(batch, m, n)``, a tile at a time."""
+    return lowering.choose(lowering.TILES.offer(partial(_tiled, f)), reference=f, operands=(a, b))
+
+
+def _fold_blocks(
+    step: Callable[[Carry, Array, Array], Carry], carry: Carry, a: Array, b: Array, *, block: int
+) -> Carry:
+    batch, m, k = a.shape
+
+    def scan(count: int, size: int) -> Carry:
+        left = a[:, :, : count * size].reshape(batch, m, count, size).transpose(2, 0, 1, 3)
+        right = b[:, : count * size].reshape(batch, count, size, b.shape[2]).swapaxes(0, 1)
+        body = jax.checkpoint(lambda carry, pair: (step(carry, *pair), None), prevent_cse=False)
+        return lax.scan(body, carry, (left, right))[0]
+
+    if not lowering.is_static(k):
+        return scan(k, 1)
+    done = 0
+    if (count := k // block) > 2:  # Fewer are unrolled, like the short one at the end.
+        carry = scan(count, block)
+        done = count * block
+    for start in range(done, k, block):
+        carry = step(carry, a[:, :, start : start + block], b[:, start : start + block])
+    return carry
 
 
 def over_blocks(
     step: Callable[[Carry, Array, Array], Carry], carry: Carry, a: Array, b: Array
 ) -> Carry:
-    """Fold ``step(carry, a_block, b_block)`` along ``k``, in order. The last block may be short."""
-    batch, m, k = a.shape
-    size = 1 if export.is_symbolic_dim(k) else BLOCK
-    whole = k // size
-    if export.is_symbolic_dim(k) or whole > 2:
-        left = a[:, :, : whole * size].reshape(batch, m, whole, size).transpose(2, 0, 1, 3)
-        right = b[:, : whole * size].reshape(batch, whole, size, b.shape[2]).swapaxes(0, 1)
-        body = jax.checkpoint(lambda carry, ab: (step(carry, *ab), None), prevent_cse=False)
-        carry, done = lax.scan(body, carry, (left, right))[0], whole * size
-    else:
-        done = 0
-    for start in range(done, k, BLOCK) if done != k else ():
-        carry = step(carry, a[:, :, start : start + BLOCK], b[:, start : start + BLOCK])
-    return carry
+    """Fold ``step(carry, a_block, b_block)`` along ``k``, in order. Blocks may be of any size."""
+    return lowering.choose(
+        lowering.TERM_BLOCKS.offer(partial(_fold_blocks, step)),
+        reference=step,
+        operands=(carry, a, b),
+    )

@@ -11,8 +11,6 @@ from jax import Array, lax
 
 from named_axis.kernels.precision import numeric
 
-_UNROLLED_TAPS = 49
-
 
 class Sliding(NamedTuple):
     """Window ``w`` reads the positions ``w * stride - before + tap * dilation`` of ``axis``."""
@@ -41,36 +39,64 @@ class Sliding(NamedTuple):
 Slidings = tuple[Sliding, ...]
 
 
-def is_unrolled(slidings: Slidings) -> bool:
-    """Whether to use ``taps`` and ``spread``. Beyond a 7x7 window they compile too slowly."""
-    return math.prod(max(s.size, s.stride) for s in slidings) <= _UNROLLED_TAPS
+def unrolled_size(slidings: Slidings) -> int:
+    """How many slices ``taps`` or ``spread`` makes: one for each tap, or for each phase."""
+    return math.prod(max(s.size, s.stride) for s in slidings)
 
 
 def _padded(x: Array, widths: dict[int, tuple[int, int]], fill: Any = 0) -> Array:
     """Pad all axes at once: XLA then makes one copy, where it would fuse a chain into slow code."""
     config = [(*widths.get(axis, (0, 0)), 0) for axis in range(x.ndim)]
-    return (
-        x
-        if all(each == (0, 0, 0) for each in config)
-        else lax.pad(x, jnp.asarray(fill, x.dtype), config)
-    )
+    if all(each == (0, 0, 0) for each in config):
+        return x
+    return lax.pad(x, jnp.asarray(fill, x.dtype), config)
 
 
-def _sliced(x: Array, cuts: dict[int, tuple[int, int, int]]) -> Array:
-    """Slice some axes by (start, stop, step)."""
-    each = [cuts.get(axis, (0, extent, 1)) for axis, extent in enumerate(x.shape)]
-    return lax.slice(x, *zip(*each, strict=True))
+def _sliced(x: Array, cuts: dict[int, slice]) -> Array:
+    """Slice some axes, as one ``lax.slice``. Each cut has a start, a stop and a step."""
+    each = [cuts.get(axis, slice(0, extent, 1)) for axis, extent in enumerate(x.shape)]
+    starts = [cut.start for cut in each]
+    stops = [cut.stop for cut in each]
+    steps = [cut.step for cut in each]
+    return lax.slice(x, starts, stops, steps)
 
 
 def taps(x: Array, slidings: Slidings, fill: Any = 0) -> list[Array]:
     """For each tap, in row-major order, what it reads in every window."""
-    x = _padded(x, {s.axis: (s.before, max(s.after(x.shape[s.axis]), 0)) for s in slidings}, fill)
-    cuts = [
-        [(s.axis, (start, start + (s.windows - 1) * s.stride + 1, s.stride)) for start in starts]
-        for s in slidings
-        for starts in [range(0, s.span, s.dilation)]
+    widths = {s.axis: (s.before, max(s.after(x.shape[s.axis]), 0)) for s in slidings}
+    x = _padded(x, widths, fill)
+
+    def read_by(s: Sliding, tap: int) -> slice:
+        start = tap * s.dilation
+        return slice(start, start + (s.windows - 1) * s.stride + 1, s.stride)
+
+    return [
+        _sliced(x, {s.axis: read_by(s, tap) for s, tap in zip(slidings, place, strict=True)})
+        for place in product(*(range(s.size) for s in slidings))
     ]
-    return [_sliced(x, dict(cut)) for cut in product(*cuts)]
+
+
+class _Landing(NamedTuple):
+    """Where a tap reads along one axis."""
+
+    phase: int
+    """Its positions, modulo the stride."""
+    windows: slice
+    """The padded windows that reach each position of that phase, in order."""
+
+
+def _landings(s: Sliding, extent: int) -> tuple[tuple[int, int], list[_Landing]]:
+    """How to pad the windows, and where each tap lands."""
+    rows = -(-extent // s.stride)
+    offsets = [tap * s.dilation - s.before for tap in range(s.size)]
+    before = max(offsets[-1] // s.stride, 0)
+    after = rows - offsets[0] // s.stride - s.windows
+    landings = []
+    for offset in offsets:
+        strides_ahead, phase = divmod(offset, s.stride)
+        start = before - strides_ahead
+        landings.append(_Landing(phase, slice(start, start + rows, 1)))
+    return (before, after), landings
 
 
 def spread(
@@ -85,31 +111,25 @@ def spread(
     Positions that are a stride apart are read by the same taps, so each such phase is a sum of
     shifted slices, and the phases interleave.
     """
-    widths, places = {}, []
+    widths = {}
+    landings = {}
     for s in slidings:
-        rows = -(-shape[s.axis] // s.stride)
-        # By how many strides each tap is ahead of its window, and in which phase.
-        steps = [divmod(tap * s.dilation - s.before, s.stride) for tap in range(s.size)]
-        margin = max(steps[-1][0], 0)
-        widths[s.axis] = margin, rows - steps[0][0] - s.windows
-        places.append(
-            [(phase, (margin - ahead, margin - ahead + rows, 1)) for ahead, phase in steps]
-        )
+        widths[s.axis], landings[s.axis] = _landings(s, shape[s.axis])
     arrays = tuple(_padded(array, widths) for array in arrays)
-    phases: dict[tuple[int, ...], list[Array]] = {}
-    for tap, place in enumerate(product(*places)):
-        phase, cuts = zip(*place, strict=True)
-        term = share(tap, *(_sliced(a, dict(zip(widths, cuts, strict=True))) for a in arrays))
-        phases.setdefault(phase, []).append(term)
+    terms: dict[tuple[int, ...], list[Array]] = {}
+    for tap, place in enumerate(product(*landings.values())):
+        cuts = {axis: landing.windows for axis, landing in zip(landings, place, strict=True)}
+        term = share(tap, *(_sliced(array, cuts) for array in arrays))
+        terms.setdefault(tuple(landing.phase for landing in place), []).append(term)
 
-    def interleaved(chosen: tuple[int, ...]) -> Array:
-        if len(chosen) == len(slidings):
-            return reduce(jnp.add, phases.get(chosen) or [jnp.zeros_like(term)])
-        axis, _, stride, *_ = slidings[len(chosen)]
-        each = [interleaved((*chosen, phase)) for phase in range(stride)]
-        return lax.collapse(jnp.stack(each, axis + 1), axis, axis + 2)
+    def interleaved(phases: tuple[int, ...]) -> Array:
+        if len(phases) == len(slidings):
+            return reduce(jnp.add, terms[phases]) if phases in terms else jnp.zeros_like(term)
+        s = slidings[len(phases)]
+        each = [interleaved((*phases, phase)) for phase in range(s.stride)]
+        return lax.collapse(jnp.stack(each, s.axis + 1), s.axis, s.axis + 2)
 
-    return _sliced(interleaved(()), {s.axis: (0, shape[s.axis], 1) for s in slidings})
+    return _sliced(interleaved(()), {s.axis: slice(0, shape[s.axis], 1) for s in slidings})
 
 
 def take(x: Array, positions: Any, axis: int) -> Array:

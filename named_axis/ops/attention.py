@@ -200,7 +200,7 @@ def with_mask(op: str, q: Tensor, mask: Any) -> tuple[Tensor, Any]:
             raise
         raise ValueError(f"{error} Pass an additive mask of 0 and -inf as bias=.") from None
     if isinstance(mask, Tensor) and mask.dtype != bool and concrete(mask) is None:
-        q = apply(kernels.unless_misused, q.names, q, mask)
+        q = apply(kernels.nan_unless_binary, q.names, q, mask)
     return q, keep
 
 

@@ -1,18 +1,24 @@
 """Each tuned form, forced at a small size, gives the value and gradient of its reference."""
 
+import ast
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
-from named_axis import Tensor, losses
-from named_axis.kernels import lowering
+import named_axis as na
+from named_axis import losses
+from named_axis.kernels import cudnn, lowering
+from named_axis.kernels.lowering import Form
+from named_axis.semirings import BOOLEAN, LOG, MAX_MIN, MAX_PLUS, MIN_PLUS
 from named_axis.testing import assert_close
-from tests.helpers import rand
+from tests.helpers import INF, NAN, ROOT, rand
 
-FORMS = {name: form for name, form in vars(lowering).items() if isinstance(form, lowering.Form)}
+FORMS = {name: form for name, form in vars(lowering).items() if isinstance(form, Form)}
 
 
 class Case(NamedTuple):
@@ -26,15 +32,66 @@ class Case(NamedTuple):
     """The forms through which alone this one is reached."""
     block: int | None = None
     """A block small enough that the form's loop takes several steps, the last one short."""
+    prepare: Callable = lambda x: x
+    """Applied to each operand beforehand."""
+    tolerance: float = 1e-5
 
 
 def linear_losses(x, weight, bias):
     """A label in the first chunk, one that is ignored, and one where the last two overlap."""
-    labels = Tensor([0, -100, 200], "n")
+    labels = na.Tensor([0, -100, 200], "n")
     return losses.linear_cross_entropy_with_logits(
         x, weight, bias, "e", labels, "v", class_weight=abs(bias), label_smoothing=0.2
     )
 
+
+def awkward(x):
+    """With ties, a row or two of ``-inf``, and one NaN."""
+    values = x.to_numpy().round()
+    values[values < -1] = -INF
+    values[1, ..., :2] = -INF
+    values.flat[2] = NAN
+    return na.Tensor(values, x.names)
+
+
+def half(x):
+    return x.astype(jnp.bfloat16)
+
+
+def over(semiring):
+    return lambda a, b: a.contract(b, "k", semiring)
+
+
+def with_winners(semiring):
+    return lambda a, b: a.contract_with_argmax(b, "k", semiring)
+
+
+def attend(q, k, v, bias=None, **options):
+    return na.attention(q, k, v, feature="d", query_axis="q", key_axis="k", bias=bias, **options)
+
+
+def attend_masked(q, k, v, bias, **options):
+    return attend(q, k, v, bias, mask=bias > -1, causal=True, **options)
+
+
+def convolve(x, weight, op=na.conv, **options):
+    return op(x, weight, ("h", "w"), "c", "o", **options)
+
+
+def max_pool(x, **options):
+    return x.max_pool(("h", "w"), **options, return_indices=True)
+
+
+MATRICES = [dict(n=3, i=3, k=7), dict(n=3, k=7, j=5)]
+POINTS = [dict(n=2, i=5, k=3), dict(n=2, k=3, j=2)]
+SEQUENCES = [dict(n=2, q=5, d=8), dict(n=2, k=5, d=8), dict(n=2, k=5, d=8), dict(q=5, k=5)]
+IMAGES = dict(n=4, c=2, h=6, w=4)
+DENSE = [IMAGES, dict(o=3, c=2, h=3, w=2)]
+DEPTHWISE = [IMAGES, dict(o=4, c=1, h=3, w=2)]
+STRIDED = partial(convolve, stride=(2, 1), padding=(1, 2), dilation=(1, 2))
+TRANSPOSED = partial(STRIDED, op=na.conv_transpose, padding=1, output_padding=(1, 0))
+HALVING = partial(max_pool, kernel=2)
+OVERLAPPING = partial(max_pool, kernel=(3, 2), stride=(2, 1), padding=1, ceil_mode=True)
 
 CASES = [
     # Products.
@@ -44,6 +101,56 @@ CASES = [
         [dict(i=2, n=2, k=3, j=2, l=2), dict(l=2, o=3, n=2, k=3)],
     ),
     Case("ROW_PRODUCT", lambda a, b: a.contract(b, "k"), [dict(i=1, k=3), dict(o=2, p=3, k=3)]),
+    # Semirings.
+    Case("TILES", with_winners(MAX_PLUS), MATRICES, block=2),
+    Case("TILES", over(LOG), MATRICES, block=30),
+    Case("TERM_BLOCKS", over(LOG), MATRICES, block=2, prepare=awkward),
+    Case("TERM_BLOCKS", over(na.Semiring(jnp.add, jnp.minimum, 0, INF)), MATRICES, block=3),
+    Case("TERM_BLOCKS", with_winners(MAX_MIN), MATRICES, ("RUNNING_SELECTION",), 2, awkward),
+    Case("RUNNING_SELECTION", with_winners(MAX_PLUS), MATRICES, prepare=awkward),
+    Case("VECTOR_SELECTION", over(MIN_PLUS), [dict(i=4, k=11), dict(k=11)], block=2),
+    Case("TRANSPOSED_SEMIRING", with_winners(MAX_PLUS), MATRICES, prepare=awkward),
+    Case("LOG_AS_PRODUCT", over(LOG), MATRICES),
+    Case("BOOLEAN_AS_PRODUCT", lambda a, b: over(BOOLEAN)(a > 0.5, b > 0.5), MATRICES),
+    # Distances.
+    Case("CDIST_PRODUCT", lambda a, b: a.cdist(b, "k"), POINTS),
+    Case("CDIST_ROW_BLOCKS", lambda a, b: a.cdist(b, "k", 3), POINTS, block=24),
+    # Attention.
+    Case(
+        "CUDNN_ATTENTION",
+        partial(attend, causal=True),
+        [dict(n=2, g=2, q=4, d=8), dict(n=2, k=4, d=8), dict(n=2, k=4, d=8)],
+        prepare=half,
+        tolerance=0.05,  # cuDNN rounds the weights to bfloat16.
+    ),
+    Case("ATTENTION_BLOCKS", partial(attend_masked, offset=1), SEQUENCES, block=2),
+    Case("ATTENTION_SPANS", attend_masked, SEQUENCES, block=2),
+    # Convolution.
+    Case("CONV_AS_PRODUCT", STRIDED, DENSE),
+    Case("CONV_AS_PRODUCT", partial(convolve, padding=1), [dict(IMAGES, h=1), DENSE[1]]),
+    Case("DEPTHWISE_CONV", partial(STRIDED, groups=2), DEPTHWISE),
+    Case("DEPTHWISE_GRAD_BY_EXAMPLE", partial(STRIDED, groups=2), DEPTHWISE, ("DEPTHWISE_CONV",)),
+    Case("CHANNELS_LAST_CONV", STRIDED, DENSE),
+    Case("CHANNELS_LAST_CONV", TRANSPOSED, DENSE),
+    Case("CONV_GRAD_BY_PATCHES", STRIDED, DENSE, ("CHANNELS_LAST_CONV",), block=40),
+    Case("CONV_GRAD_BY_PATCHES", TRANSPOSED, DENSE, ("CHANNELS_LAST_CONV",), block=48),
+    Case("WIDENED_CONV", partial(STRIDED, groups=2), DEPTHWISE, prepare=half, tolerance=0.02),
+    # Pooling.
+    Case("TILED_MAX_POOL", partial(max_pool, kernel=(2, 3), stride=3), [IMAGES], prepare=awkward),
+    Case("HALVING_MAX_POOL_GRAD", HALVING, [IMAGES], ("TILED_MAX_POOL",), prepare=awkward),
+    Case("UNROLLED_MAX_POOL", partial(OVERLAPPING, dilation=(2, 1)), [IMAGES], prepare=awkward),
+    Case("FLAT_MAX_POOL_GRAD", OVERLAPPING, [IMAGES], ("UNROLLED_MAX_POOL",), prepare=awkward),
+    Case(
+        "UNROLLED_AVG_POOL",
+        lambda x: x.avg_pool(("h", "w"), (3, 2), (2, 1), padding=1, ceil_mode=True),
+        [IMAGES],
+    ),
+    # Resampling.
+    Case("AREA_AS_MEAN", lambda x: x.interpolate(dict(h=2, w=2), "area"), [IMAGES]),
+    Case("NEAREST_AS_REPEAT", lambda x: x.interpolate(dict(h=18, w=6)), [IMAGES]),
+    Case("LEADING_RESAMPLE", lambda x: x.interpolate(dict(w=7, h=4), "cubic"), [IMAGES]),
+    Case("FOLDED_RESAMPLE", lambda x: x.interpolate(dict(h=4, c=3), "linear"), [IMAGES]),
+    Case("UNROLLED_BAND", lambda x: x.interpolate(dict(h=9), "cubic"), [IMAGES]),
     # Draws.
     Case("FLAT_DRAW", lambda x: x.dropout(0.5, key=jax.random.key(0)), [dict(a=3, b=4)]),
     # Losses.
@@ -54,32 +161,113 @@ CASES = [
 ]
 
 
+@pytest.fixture
+def _cudnn_or_a_stand_in(monkeypatch):
+    """Without a GPU, JAX's own attention stands in for cuDNN's."""
+    real = jax.nn.dot_product_attention
+
+    def stand_in(*operands, implementation, **options):
+        with jax.numpy_rank_promotion("allow"):
+            return real(*operands, implementation="xla", **options)
+
+    if not cudnn._has_a_capable_gpu():
+        monkeypatch.setattr(cudnn, "_has_a_capable_gpu", lambda: True)
+        monkeypatch.setattr(jax.nn, "dot_product_attention", stand_in)
+
+
 def value_and_gradient(case, forms):
     """The case as a function of its operands, with only these forms in use."""
 
-    def loss(*operands):
+    def loss(operands):
         value = case.call(*operands)
         leaves = [x for x in jax.tree.leaves(value) if jnp.issubdtype(x.dtype, jnp.floating)]
-        return sum(jnp.sin(x).sum() for x in leaves), value
+        weighted = [x.ravel() * np.cos(np.arange(x.size, dtype=np.float32)) for x in leaves]
+        return sum((x.sum() for x in weighted), 0.0), value
 
     def run(operands):
         with lowering.force(*(FORMS[name] for name in forms), block=case.block):
-            gradient, value = jax.grad(lambda xs: loss(*xs), has_aux=True)(operands)
-        return value, gradient
+            gradient, value = jax.grad(loss, has_aux=True)(operands)
+            # Undifferentiated, a kernel with a derivative rule may take another path.
+            return case.call(*operands), value, gradient
 
-    return run
+    return jax.jit(run)
 
 
+@pytest.mark.usefixtures("_cudnn_or_a_stand_in")
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.form)
 def test_a_form_agrees_with_the_reference(case):
-    operands = [rand(seed, **shape) for seed, shape in enumerate(case.shapes)]
+    operands = [case.prepare(rand(seed, **shape)) for seed, shape in enumerate(case.shapes)]
     tuned = value_and_gradient(case, (*case.within, case.form))
     without = value_and_gradient(case, case.within)
-    reference = value_and_gradient(case, ())
-    assert str(jax.make_jaxpr(tuned)(operands)) != str(jax.make_jaxpr(without)(operands))
-    found, expected = jax.jit(lambda xs: (tuned(xs), reference(xs)))(operands)
-    assert_close(found, expected, rtol=1e-5, atol=1e-5)
+    reference = value_and_gradient(case, ()) if case.within else without
+    assert tuned.lower(operands).as_text() != without.lower(operands).as_text()
+    assert_close(tuned(operands), reference(operands), rtol=case.tolerance, atol=case.tolerance)
 
 
 def test_every_form_has_a_case():
     assert {case.form for case in CASES} == set(FORMS)
+
+
+def test_no_other_file_asks_for_the_platform_or_counts_devices():
+    questions = {"platform_dependent", "default_backend", "device_count", "local_device_count"}
+    asking = set()
+    for folder in ("named_axis", "losses", "nn"):
+        for path in (ROOT / folder).rglob("*.py"):
+            nodes = list(ast.walk(ast.parse(path.read_text(encoding="utf-8"))))
+            attributes = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+            imported = {node.name for node in nodes if isinstance(node, ast.alias)}
+            if questions & (attributes | imported):
+                asking.add(path.relative_to(ROOT).as_posix())
+    assert asking == {"named_axis/kernels/lowering.py"}
+
+
+# The switch itself. Here a form is a function that tells which it is.
+
+
+def chosen(*forms, valid=True, **sizes):
+    """The place of the chosen form, counted from 1, plus its block. The reference is 0."""
+
+    def tell(place, x, block=0):
+        return x + place + block
+
+    offers = [
+        form.offer(partial(tell, place), valid=valid, **sizes)
+        for place, form in enumerate(forms, 1)
+    ]
+    return lowering.choose(*offers, reference=partial(tell, 0), operands=(np.int32(0),))
+
+
+def test_the_first_form_that_is_valid_and_pays_is_chosen():
+    large, medium = Form(when=lambda n: n > 100), Form(when=lambda n: n > 10)
+    assert [chosen(large, medium, n=n) for n in (1000, 50, 5)] == [1, 2, 0]
+    assert chosen(large, medium, n=1000, valid=False) == 0
+
+
+def test_a_form_or_a_block_reaches_only_its_platform():
+    here = jax.default_backend().replace("gpu", "cuda")
+    elsewhere = "tpu" if here == "cpu" else "cpu"
+    assert chosen(Form(platform=elsewhere)) == 0
+    assert chosen(Form(platform=elsewhere), Form(platform=here), Form()) == 2
+    assert chosen(Form(), Form(platform=here)) == 1
+    assert chosen(Form(block=10, block_on={elsewhere: 20})) == 11
+    assert chosen(Form(block=10, block_on={here: 20})) == 21
+
+
+@pytest.mark.parametrize(("devices", "place"), [(1, 1), (2, 2)])
+def test_axes_are_folded_only_where_none_can_be_sharded(monkeypatch, devices, place):
+    monkeypatch.setattr(jax, "device_count", lambda: devices)
+    assert chosen(Form(unsharded=True), Form()) == place
+
+
+def test_force_overrides_the_table_but_not_validity():
+    usual, never = Form(), Form(platform="tpu", when=lambda: False, block=10)
+    compiled = jax.jit(lambda: chosen(usual, never))
+    assert compiled() == 1
+    with lowering.force():
+        assert compiled() == 0
+    with lowering.force(never):
+        assert compiled() == 12
+        assert chosen(usual, never, valid=False) == 0
+    with lowering.force(never, block=20):
+        assert compiled() == 22
+    assert compiled() == 1
