@@ -27,8 +27,9 @@ def relu(x: Array) -> Array:
 
 @floating
 def leaky_relu(x: Array, slope: Array) -> Array:
-    silent = (x > 0) | ((slope == 0) & jnp.isinf(x))
-    return jnp.where(x > 0, x, slope * jnp.where(silent, 0, x))
+    # Zeroing what the slope must not meet keeps NaN out of the value and the gradients.
+    unscaled = (x > 0) | ((slope == 0) & jnp.isinf(x))
+    return jnp.where(x > 0, x, slope * jnp.where(unscaled, 0, x))
 
 
 def _silu_rule(t: Array, y: Array, x: Array) -> Array:
@@ -169,6 +170,7 @@ def tanhshrink(x: Array) -> Array:
 @floating
 @derivative(lambda t, y, x: t)
 def sign_straight_through(x: Array) -> Array:
+    """1 above zero and -1 elsewhere, with the gradient of the identity."""
     return jnp.where(x > 0, 1, -1).astype(x.dtype)
 
 

@@ -75,6 +75,7 @@ power = numeric(_power)
 
 
 def sign(x: Array) -> Array:
+    """-1, 0 or 1. A real NaN gives 0, as in PyTorch."""
     if jnp.iscomplexobj(x):
         return jnp.sign(x)
     return x if x.dtype == bool else (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype)
@@ -82,6 +83,7 @@ def sign(x: Array) -> Array:
 
 @derivative(lambda t, y, x: (t * jnp.conj(sign(x))).real)
 def absolute(x: Array) -> Array:
+    """The magnitude, with no gradient at zero."""
     return jnp.abs(x)
 
 
@@ -106,6 +108,7 @@ def inverse_sqrt(x: Array, epsilon: Array) -> Array:
 
 
 def _share(t: Array, own: Array, other: Array, largest: bool, at_tie: float) -> Array:
+    """The part of the tangent that ``own`` gets: all if it wins, and ``at_tie`` of it at a tie."""
     loses = own < other if largest else own > other
     if not at_tie:
         return jnp.where(loses | (own == other), 0, t)

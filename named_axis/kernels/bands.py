@@ -36,7 +36,8 @@ def band_of(outputs: NDArray[Any], inputs: NDArray[Any], weights: _Floats, count
 
 def transposed(band: Band, extent: int) -> Band:
     """The band of the gradient, for an input of ``extent``."""
-    outputs, offsets = np.arange(len(band.starts))[:, None], np.arange(band.weights.shape[1])
+    outputs = np.arange(len(band.starts))[:, None]
+    offsets = np.arange(band.weights.shape[1])
     return band_of(band.starts[:, None] + offsets, outputs, band.weights, extent)
 
 
@@ -59,15 +60,19 @@ def _triangle(distance: _Floats) -> _Floats:
 
 
 def _cubic(distance: _Floats, a: float) -> _Floats:
+    """Keys' cubic convolution kernel."""
     d = abs(distance)
-    near, far = ((a + 2) * d - (a + 3)) * d * d + 1, ((a * d - 5 * a) * d + 8 * a) * d - 4 * a
+    near = ((a + 2) * d - (a + 3)) * d * d + 1
+    far = ((a * d - 5 * a) * d + 8 * a) * d - 4 * a
     return np.where(d < 1, near, np.where(d < 2, far, 0))
 
 
 def _antialiased(
     extent: int, count: int, scale: Any, radius: int, weigh: Callable[[_Floats], _Floats]
 ) -> Band:
-    stretch, outputs = max(scale, type(scale)(1)), np.arange(count)[:, None]
+    """The band of a filter that is stretched, when shrinking, to cover every input."""
+    stretch = max(scale, scale.dtype.type(1))
+    outputs = np.arange(count)[:, None]
     centres = scale * (outputs.astype(scale.dtype) + 0.5)
     first = np.maximum((centres - radius * stretch + 0.5).astype(int), 0)
     ends = np.minimum((centres + radius * stretch + 0.5).astype(int), extent)
@@ -89,7 +94,7 @@ def resampling(
         starts, ends = (edge[:, None] for edge in bins(extent, count))
         inputs = starts + np.arange((ends - starts).max())
         return band_of(outputs, inputs, ((inputs < ends) / (ends - starts)).astype(dtype), count)
-    real, at = dtype.type, outputs.astype(dtype)
+    real = dtype.type
     if align_corners:
         scale = real(extent - 1) / real(count - 1) if count > 1 else real(0)
     else:
@@ -98,8 +103,13 @@ def resampling(
         return _antialiased(extent, count, scale, 1, _triangle)
     if antialias:
         return _antialiased(extent, count, scale, 2, lambda distance: _cubic(distance, -0.5))
+    at = outputs.astype(dtype)
     source = scale * at if align_corners else scale * (at + 0.5) - 0.5
-    source = np.maximum(source, 0) if mode == "linear" else source
-    inputs = np.floor(source) + np.arange(*((0, 2) if mode == "linear" else (-1, 3)), dtype=dtype)
-    weights = _triangle(source - inputs) if mode == "linear" else _cubic(source - inputs, -0.75)
+    if mode == "linear":
+        source = np.maximum(source, 0)
+        inputs = np.floor(source) + np.arange(2, dtype=dtype)
+        weights = _triangle(source - inputs)
+    else:
+        inputs = np.floor(source) + np.arange(-1, 3, dtype=dtype)
+        weights = _cubic(source - inputs, -0.75)
     return band_of(outputs, np.clip(inputs.astype(int), 0, extent - 1), weights, count)

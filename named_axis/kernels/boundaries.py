@@ -33,19 +33,32 @@ def _bounded(regions_of: Callable[[Array, Array, Array], _Regions]) -> Callable[
 
     rule = jax.custom_vjp(_clip)
     rule.defvjp(forward, backward)
-    return lambda *operands: (rule if is_inexact(operands[0].dtype) else _clip)(
-        *jnp.broadcast_arrays(*operands)
-    )
+
+    def clip(x: Array, low: Array, high: Array) -> Array:
+        operands = jnp.broadcast_arrays(x, low, high)
+        return rule(*operands) if is_inexact(x.dtype) else _clip(*operands)
+
+    return clip
 
 
-_closed = _bounded(
-    lambda x, low, high: (
-        (low <= x) & (x <= high),
-        (x < low) & (low < high),
-        (x > high) | (high < low),
-    )
-)
-_open = _bounded(lambda x, low, high: ((low < x) & (x < high), x <= low, (x >= high) & (x > low)))
+def _closed_regions(x: Array, low: Array, high: Array) -> _Regions:
+    """At a bound, the gradient goes to ``x``."""
+    inside = (low <= x) & (x <= high)
+    below = (x < low) & (low < high)
+    above = (x > high) | (high < low)
+    return inside, below, above
+
+
+def _open_regions(x: Array, low: Array, high: Array) -> _Regions:
+    """At a bound, the gradient goes to that bound."""
+    inside = (low < x) & (x < high)
+    below = x <= low
+    above = (x >= high) & (x > low)
+    return inside, below, above
+
+
+_closed = _bounded(_closed_regions)
+_open = _bounded(_open_regions)
 
 
 @numeric
@@ -67,14 +80,15 @@ _VARIANCE_FLOOR = 1e-12
 
 
 def _floored_entropy(x: Array, targets: Array) -> Array:
-    hit, miss = jnp.maximum(jnp.log(x), _LOG_FLOOR), jnp.maximum(jnp.log1p(-x), _LOG_FLOOR)
-    return (1 - targets) * jnp.abs(miss) + targets * jnp.abs(hit)
+    log_true = jnp.maximum(jnp.log(x), _LOG_FLOOR)
+    log_false = jnp.maximum(jnp.log1p(-x), _LOG_FLOOR)
+    return (1 - targets) * jnp.abs(log_false) + targets * jnp.abs(log_true)
 
 
 def _entropy_forward(x: Array, targets: Array) -> tuple[Array, Array]:
     slope = (x - targets) / jnp.maximum((1 - x) * x, _VARIANCE_FLOOR)
-    still = lax.stop_gradient(x)
-    return _floored_entropy(still, targets) + (x - still) * slope, slope
+    constant = lax.stop_gradient(x)
+    return _floored_entropy(constant, targets) + (x - constant) * slope, slope
 
 
 _entropy = jax.custom_vjp(_floored_entropy)

@@ -23,11 +23,17 @@ class Window(NamedTuple):
     steps: tuple[int | None, ...]
     """None drops the axis."""
 
+    def split(self, operands: Sequence[Array]) -> tuple[Sequence[Array], Sequence[Array]]:
+        """The starts, one for each of the window's axes, and the index arrays that follow them."""
+        return operands[: len(self.axes)], operands[len(self.axes) :]
+
     def corner(self, x: Array, starts: Sequence[Array]) -> list[Array]:
+        """Where the box starts, on every axis of ``x``."""
         given = dict(zip(self.axes, starts, strict=True))
         return [jnp.asarray(given.get(axis, 0), int) for axis in range(x.ndim)]
 
     def box(self, x: Array, starts: Sequence[Array]) -> Array:
+        """The part of ``x`` that the window spans."""
         if not self.axes:
             return x
         spans = dict(zip(self.axes, self.spans, strict=True))
@@ -35,6 +41,7 @@ class Window(NamedTuple):
         return lax.dynamic_slice(x, self.corner(x, starts), sizes, allow_negative_indices=False)
 
     def within_box(self, ndim: int) -> tuple[int | slice, ...]:
+        """The index that takes the steps within the box."""
         steps = dict(zip(self.axes, self.steps, strict=True))
         each = [steps.get(axis, 1) for axis in range(ndim)]
         return tuple(0 if step is None else slice(None, None, step) for step in each)
@@ -57,6 +64,7 @@ def _stacked(indices: Sequence[Array]) -> Array:
 
 
 def _gather(x: Array, index: Array, lookup: Lookup) -> Array:
+    """Look up ``index``, whose last axis has an entry for each indexed axis."""
     if jnp.issubdtype(x.dtype, jax.dtypes.prng_key):
         data = jax.random.key_data(x)
         last = index.ndim - 1 + len(lookup.passed)
@@ -83,13 +91,15 @@ def _gather(x: Array, index: Array, lookup: Lookup) -> Array:
 
 def read(x: Array, *operands: Array, window: Window, lookup: Lookup | None) -> Array:
     """Cut out a window, then look up in it. Operands are its corner, then the index arrays."""
-    starts, indices = operands[: len(window.axes)], operands[len(window.axes) :]
+    starts, indices = window.split(operands)
     region = window.box(x, starts)[window.within_box(x.ndim)]
     return region if lookup is None else _gather(region, _stacked(indices), lookup)
 
 
 def narrow(x: Array, start: Array, *, axes: tuple[int], length: int) -> Array:
-    (axis,), start = axes, as_index(start)
+    """``length`` positions from ``start``, or invalid values if those are out of range."""
+    (axis,) = axes
+    start = as_index(start)
     piece = lax.dynamic_slice_in_dim(x, start, length, axis, allow_negative_indices=False)
     return jnp.where((start >= 0) & (start <= x.shape[axis] - length), piece, invalid(x.dtype))
 
@@ -103,21 +113,29 @@ def _factor_rule(
     *,
     numbers: lax.ScatterDimensionNumbers,
 ) -> Array:
-    def summed(values: Array) -> Array:
-        return _SCATTERS["add"](jnp.zeros_like(x), index, values, numbers, mode="drop")
+    """The tangent of each factor times all the others, without dividing by zero."""
 
-    zero = factors == 0
-    safe = jnp.where(zero, 1, factors)
-    zeros = summed(zero.astype(x.dtype))
-    rest = _scatter_multiply(x, index, safe, numbers=numbers)
-    through_a_zero = jnp.where(zeros == 1, summed(jnp.where(zero, t, 0)), 0)
-    return rest * jnp.where(zeros == 0, summed(t / safe), through_a_zero)
+    def summed(values: Array) -> Array:
+        return lax.scatter_add(jnp.zeros_like(x), index, values, numbers, mode="drop")
+
+    is_zero = factors == 0
+    nonzero = jnp.where(is_zero, 1, factors)
+    zero_count = summed(is_zero.astype(x.dtype))
+    product = _scatter_multiply(x, index, nonzero, numbers=numbers)
+    through_a_zero = jnp.where(zero_count == 1, summed(jnp.where(is_zero, t, 0)), 0)
+    return product * jnp.where(zero_count == 0, summed(t / nonzero), through_a_zero)
 
 
 def _target_rule(
-    t: Array, y: Array, x: Array, *rest: Array, numbers: lax.ScatterDimensionNumbers
+    t: Array,
+    y: Array,
+    x: Array,
+    index: Array,
+    factors: Array,
+    *,
+    numbers: lax.ScatterDimensionNumbers,
 ) -> Array:
-    return t * _scatter_multiply(jnp.ones_like(x), *rest, numbers=numbers)
+    return t * _scatter_multiply(jnp.ones_like(x), index, factors, numbers=numbers)
 
 
 # JAX differentiates a scattered product only if the indices are promised to be unique.
@@ -161,11 +179,9 @@ def write(
     selection: tuple[int, ...],
 ) -> Array:
     """Update what ``read`` would select, which has the shape ``selection``."""
-    starts, indices = operands[: len(window.axes)], operands[len(window.axes) :]
-    accumulates = how in ("add", "multiply")
-    box, value = cast_all(
-        working_dtype(x.dtype) if accumulates else x.dtype, window.box(x, starts), value
-    )
+    starts, indices = window.split(operands)
+    work = working_dtype(x.dtype) if how in ("add", "multiply") else x.dtype
+    box, value = cast_all(work, window.box(x, starts), value)
     value = jnp.broadcast_to(value, selection)
     inner = window.within_box(x.ndim)
     if lookup is None:
@@ -186,6 +202,7 @@ def scatter_add(x: Array, index: Array, *, lookup: Lookup, shape: tuple[int, ...
 
 
 def bincount(index: Array, *, buckets: int) -> Array:
+    """How often each bucket is named. An index out of range is not counted."""
     zeros = jnp.zeros(buckets, int)
     if buckets == 0:
         return zeros

@@ -1,8 +1,8 @@
 """The one place that chooses between a kernel's reference form and its tuned forms.
 
-The reference is what a good JAX programmer would write. A tuned form gives the same result, and has
-an entry in the table below that says where it pays. A kernel offers its forms in order of
-preference, and says only where each is correct::
+The reference is what a good JAX programmer would write. A tuned form computes the same thing, and
+has an entry in the table below that says where it pays. A kernel offers its forms in order
+of preference, and says only where each is correct::
 
     return lowering.choose(
         lowering.CDIST_PRODUCT.offer(by_product, valid=p == 2, rows=m, columns=n),

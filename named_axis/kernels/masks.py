@@ -38,12 +38,14 @@ def coordinates(shape: tuple[int, ...], axis: int) -> Array:
 
 
 def one_hot(labels: Array, *, classes: int, dtype: DType) -> Array:
+    """A last axis that is 1 at the label. A label out of range gives invalid values."""
     labels = as_index(labels)[..., None]
     hot = labels == coordinates((*labels.shape[:-1], classes), labels.ndim - 1)
     return jnp.where((labels >= 0) & (labels < classes), hot.astype(dtype), invalid(dtype))
 
 
 def causal_mask(scores: Array, offset: Array, prefix: Array, *, axes: tuple[int, int]) -> Array:
+    """``-inf`` for each key past its query plus ``offset``, except the first ``prefix`` keys."""
     query, key = (coordinates(scores.shape, axis) for axis in axes)
     (scores,) = cast_all(result_dtype(scores, inexact=True), scores)
     return jnp.where((key <= query + offset) | (key < prefix), scores, -jnp.inf)

@@ -28,9 +28,13 @@ def _input_rule(
     return scale * (t - t.mean(axes, keepdims=True) - y * (y * t).mean(axes, keepdims=True))
 
 
-@derivative(
-    _input_rule, lambda t, y, x, eps, mean, scale, axes: -0.5 * y * scale**2 * t, None, None
-)
+def _eps_rule(
+    t: Array, y: Array, x: Array, eps: Array, mean: Array, scale: Array, *, axes: AxisNumbers
+) -> Array:
+    return -0.5 * y * scale**2 * t
+
+
+@derivative(_input_rule, _eps_rule, None, None)
 def _scaled(x: Array, eps: Array, mean: Array, scale: Array, *, axes: AxisNumbers) -> Array:
     """The rules include the paths through the moments, and keep one array where JAX keeps two."""
     return (x - mean) * scale
@@ -49,6 +53,7 @@ def standardise(
 
 
 def rms_norm(x: Array, weight: Array | None, eps: Array | None, *, axes: AxisNumbers) -> Array:
+    """``x`` over its root mean square. Without ``eps``, that of the working dtype is used."""
     dtype, (x,) = widen(x)
     floor = np.finfo(x.dtype).eps if eps is None else eps.astype(x.dtype)
     scale = lax.rsqrt(jnp.square(x).mean(axes, keepdims=True) + floor)
@@ -58,14 +63,16 @@ def rms_norm(x: Array, weight: Array | None, eps: Array | None, *, axes: AxisNum
 def batch_norm(
     x: Array, gamma: Array | None, beta: Array | None, mean: Array, var: Array, eps: Array
 ) -> Array:
+    """Normalise by the given moments. ``gamma`` joins the scale, which is smaller than ``x``."""
     dtype, (x,) = widen(x)
     mean, var, eps = cast_all(x.dtype, mean, var, eps)
-    return _affine((x - mean) * _affine(lax.rsqrt(var + eps), gamma, None), None, beta).astype(
-        dtype
-    )
+    centred = x - mean
+    scale = _affine(lax.rsqrt(var + eps), gamma, None)
+    return _affine(centred * scale, None, beta).astype(dtype)
 
 
 @floating
 def normalize(x: Array, p: Array, eps: Array, *, axes: AxisNumbers, special: float | None) -> Array:
+    """``x`` over its p-norm, which is floored at ``eps``."""
     length = jnp.expand_dims(norm(x, p, axes=axes, special=special), axes)
     return x / jnp.where(length < eps, eps, length)

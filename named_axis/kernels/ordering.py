@@ -10,6 +10,7 @@ from named_axis.kernels.reductions import AxisNumbers, count, with_nans
 
 
 def candidates(x: Array, largest: bool, skip: bool) -> Array:
+    """``x``, but with ``skip`` its infinities and NaN lose to every finite value."""
     if not (skip and is_inexact(x.dtype)):
         return x
     return jnp.where(jnp.isfinite(x), x, lowest(x.dtype) if largest else highest(x.dtype))
@@ -47,6 +48,7 @@ def extreme(x: Array, *, axes: AxisNumbers, largest: bool, skip: bool, split: bo
 
 
 def arg_extreme(x: Array, *, axes: AxisNumbers, largest: bool, skip: bool) -> Array:
+    """Where the first maximum or minimum is; -1 if ``skip`` leaves no value."""
     (axis,) = axes
     eligible = candidates(x, largest, skip)
     best = eligible.argmax(axis) if largest else eligible.argmin(axis)
@@ -63,6 +65,7 @@ def sort(x: Array, *, axes: AxisNumbers, descending: bool) -> Array:
 
 
 def top_k(x: Array, *, axes: AxisNumbers, k: int, largest: bool) -> tuple[Array, Array]:
+    """The ``k`` largest or smallest values in order, and where they are."""
     (axis,) = axes
     key = lax.stop_gradient(x)
     if is_inexact(x.dtype):
@@ -71,5 +74,6 @@ def top_k(x: Array, *, axes: AxisNumbers, k: int, largest: bool) -> tuple[Array,
         key = jnp.where(jnp.isnan(key), jnp.nan if largest else -jnp.nan, key)
     elif not largest:
         key = ~key
-    order = jnp.moveaxis(lax.top_k(jnp.moveaxis(key, axis, -1), k)[1], -1, axis)
+    _, order = lax.top_k(jnp.moveaxis(key, axis, -1), k)
+    order = jnp.moveaxis(order, -1, axis)
     return jnp.take_along_axis(x, order, axis, mode="promise_in_bounds"), order

@@ -13,6 +13,7 @@ AxisNumbers = tuple[int, ...]
 
 
 def count(x: Array, axes: AxisNumbers) -> int:
+    """How many elements a reduction over ``axes`` takes in."""
     return math.prod(x.shape[axis] for axis in axes)
 
 
@@ -38,6 +39,7 @@ def cumsum(x: Array, *, axes: AxisNumbers) -> Array:
 
 
 def _squared(x: Array) -> Array:
+    """The squared magnitude, of complex numbers too."""
     return (x * jnp.conj(x)).real
 
 
@@ -49,7 +51,8 @@ def mean_square(x: Array, *, axes: AxisNumbers) -> Array:
 def masked_mean(x: Array, mask: Array, *, axes: AxisNumbers) -> Array:
     dtype, (x,) = widen(x)
     kept = jnp.where(mask, x, 0)
-    return (kept.sum(axes) / jnp.broadcast_to(mask, kept.shape).sum(axes, x.dtype)).astype(dtype)
+    counts = jnp.broadcast_to(mask, kept.shape).sum(axes, x.dtype)
+    return (kept.sum(axes) / counts).astype(dtype)
 
 
 def _squared_deviations(x: Array, axes: AxisNumbers) -> Array:
@@ -61,6 +64,7 @@ def _squared_deviations(x: Array, axes: AxisNumbers) -> Array:
 
 @floating
 def moments(x: Array, *, axes: AxisNumbers) -> tuple[Array, Array]:
+    """The mean and the uncorrected variance."""
     return jnp.mean(x, axes), _squared_deviations(x, axes) / count(x, axes)
 
 
@@ -77,6 +81,7 @@ def root(x: Array) -> Array:
 
 @floating
 def deviation(x: Array, correction: Array, *, axes: AxisNumbers) -> Array:
+    """The standard deviation, with no gradient for a constant group."""
     return root(variance(x, correction, axes=axes))
 
 
@@ -100,6 +105,7 @@ def _logsumexp_rule(t: Array, y: Array, x: Array, *, axes: AxisNumbers) -> Array
 @floating
 @derivative(_logsumexp_rule)
 def logsumexp(x: Array, *, axes: AxisNumbers) -> Array:
+    """``ln(sum(exp(x)))``, with no gradient for a group that is all ``-inf``."""
     peak = finite_peak(x, axes)
     return jnp.log(jnp.exp(x - peak).sum(axes)) + peak.squeeze(axes)
 
@@ -123,6 +129,7 @@ def _euclidean_rule(t: Array, y: Array, x: Array, *, axes: AxisNumbers) -> Array
 
 @derivative(_euclidean_rule)
 def euclidean(x: Array, *, axes: AxisNumbers) -> Array:
+    """The 2-norm, with no gradient at zero."""
     return jnp.sqrt(_squared(x).sum(axes))
 
 

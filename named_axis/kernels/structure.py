@@ -32,6 +32,7 @@ def broadcast(x: Array, *, shape: tuple[int, ...]) -> Array:
 
 
 def with_layout(x: Array, *, major_to_minor: tuple[int, ...]) -> Array:
+    """Ask XLA to store ``x`` in this order. A recorded network leaves the request out."""
     if portable.value:
         return x
     # Without the barrier the layout can reach a program's output, which later ops then misread.
@@ -48,6 +49,7 @@ def roll(x: Array, shift: Array, *, axes: tuple[int, ...]) -> Array:
 
 
 def pad_constant(x: Array, value: Array, *, axes: tuple[int], before: int, after: int) -> Array:
+    """Pad with ``value``, which may be differentiated; a negative width crops."""
     widths = [(before, after, 0) if axis in axes else (0, 0, 0) for axis in range(x.ndim)]
     # lax.pad cannot differentiate by its value alone.
     inside = jnp.ones([n if axis in axes else 1 for axis, n in enumerate(x.shape)], bool)
@@ -59,13 +61,17 @@ def pad_constant(x: Array, value: Array, *, axes: tuple[int], before: int, after
 def pad_from_inside(x: Array, *, axes: tuple[int], before: int, after: int, mode: str) -> Array:
     """Pad with the array's own values; a negative width crops."""
     (axis,) = axes
-    if mode == "circular":  # PyTorch crops before it wraps, but after it reflects or replicates.
-        x = lax.slice_in_dim(x, max(-before, 0), x.shape[axis] - max(-after, 0), axis=axis)
-        before, after = max(before, 0), max(after, 0)
-    widths = np.zeros((x.ndim, 2), int)
-    widths[axis] = max(before, 0), max(after, 0)
-    x = jnp.pad(x, widths, _NUMPY_MODES[mode])
-    return lax.slice_in_dim(x, max(-before, 0), x.shape[axis] - max(-after, 0), axis=axis)
+
+    def cropped(x: Array) -> Array:
+        return lax.slice_in_dim(x, max(-before, 0), x.shape[axis] - max(-after, 0), axis=axis)
+
+    def padded(x: Array) -> Array:
+        widths = np.zeros((x.ndim, 2), int)
+        widths[axis] = max(before, 0), max(after, 0)
+        return jnp.pad(x, widths, _NUMPY_MODES[mode])
+
+    # PyTorch crops before it wraps, but after it reflects or replicates.
+    return padded(cropped(x)) if mode == "circular" else cropped(padded(x))
 
 
 def stack(*arrays: Array, axis: int) -> Array:
