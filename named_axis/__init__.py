@@ -19,7 +19,7 @@ from named_axis.creation import (
     zeros_like,
 )
 from named_axis.display.xarray_bridge import to_xarray
-from named_axis.errors import AxisError
+from named_axis.errors import AxisError, AxisWarning
 from named_axis.ops.symbols import symbol
 from named_axis.random import bernoulli, categorical, normal, randint, uniform
 from named_axis.recording.network import Network, Run
@@ -197,6 +197,7 @@ from named_axis.ops.windows import unfold2d
 __all__ = [
     "Axis",
     "AxisError",
+    "AxisWarning",
     "Dim",
     "Network",
     "Run",

@@ -1,11 +1,29 @@
-"""The library's own exception, and the wording that its messages share."""
+"""The library's own exception and warning, and the wording that its messages share."""
 
+import inspect
+import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
+
+_LIBRARIES = ("named_axis", "jax", "flax")
 
 
 class AxisError(ValueError):
     """Names or extents that do not fit the operation they were given to."""
+
+
+class AxisWarning(UserWarning):
+    """A call that is probably a slip, but could be meant. It says how to write either meaning."""
+
+
+def warn(message: str) -> None:
+    """Give an ``AxisWarning`` at the user's line, however deep in layers and transforms we are."""
+    frame = inspect.currentframe()
+    level = 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
+        frame = frame.f_back
+        level += 1
+    warnings.warn(message, AxisWarning, stacklevel=level)
 
 
 def did_you_mean(wrong: Iterable[str], known: Iterable[str]) -> str:
