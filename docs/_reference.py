@@ -27,3 +27,19 @@ class BoundFunctions(griffe.Extension):
                 if target.startswith("named_axis."):
                     cls.members[name] = griffe.Alias(name, target, parent=cls)
                     cls.members[name].public = True
+
+
+class NamedTuples(griffe.Extension):
+    """Gives a NamedTuple the constructor whose arguments its docstring describes."""
+
+    def on_class_members(self, *, cls, **_):
+        if "NamedTuple" not in map(str, cls.bases):
+            return
+        kind = griffe.ParameterKind.positional_or_keyword
+        fields = [
+            griffe.Parameter(name, annotation=field.annotation, default=field.value, kind=kind)
+            for name, field in cls.members.items()
+            if field.is_attribute
+        ]
+        parameters = griffe.Parameters(griffe.Parameter("self", kind=kind), *fields)
+        cls.set_member("__init__", griffe.Function("__init__", parameters=parameters))

@@ -405,7 +405,10 @@ __version__ = "0.2.0"
 _moved.keep_importable()
 __path__ += _packages.checkout_folders()
 if _typing.TYPE_CHECKING:
-    from named_axis import losses, nn, testing, typing
+    import named_axis.losses as losses
+    import named_axis.nn as nn
+    import named_axis.testing as testing
+    import named_axis.typing as typing
 
     # A checker hides what is not listed. At run time, `import *` must not import Flax.
     __all__ += ["losses", "nn", "testing", "typing"]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeGuard
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -39,17 +39,11 @@ def _seed_or_key(op: str, seed: Seed | Key | None, key: Key | None) -> int | jax
         raise TypeError(f"{op} needs a JAX random key, such as key=jax.random.key(0), or a seed.")
     if seed is not None and key is not None:
         raise TypeError(f"{op} got both a seed and a key. Pass only one of them.")
-    if _is_seed(op, seed):
-        return int(seed)
-    return as_key(op, seed if key is None else key)
-
-
-def _is_seed(op: str, seed: object) -> TypeGuard[Seed]:
     if isinstance(seed, bool) or not isinstance(seed, int | np.integer):
-        return False
+        return as_key(op, seed if key is None else key)
     if not 0 <= int(seed) < 2**64:
         raise ValueError(f"{op} needs an int seed from 0 to 2**64 - 1, but got {seed}.")
-    return True
+    return int(seed)
 
 
 def _target(op: str, shape: ShapeLike, **parameters: Operand) -> Shape:

@@ -134,7 +134,7 @@ def vjp(
 ) -> tuple[Result, Callable[[Any], tuple[*Primals]], Aux]: ...
 @overload
 def vjp(f: Callable[[*Primals], object], *primals: *Primals, has_aux: bool) -> tuple[Any, ...]: ...
-def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+def vjp(f: Callable[[*Primals], Any], *primals: *Primals, has_aux: bool = False) -> tuple[Any, ...]:
     """``jax.vjp``, whose pullback takes cotangents in any axis order.
 
     Args:
