@@ -1,7 +1,6 @@
 """Axis names, named shapes, and the rules for aligning them. Nothing here touches an array."""
 
-from __future__ import annotations
-
+# Annotations are not postponed here, or help() would show the fields of Dim as ForwardRefs.
 import operator
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
 from functools import lru_cache
@@ -42,10 +41,10 @@ class Axis(str):
 
     __slots__ = ()
 
-    def __new__(cls, name: str) -> Axis:
+    def __new__(cls, name: str) -> "Axis":
         return super().__new__(cls, as_name("Axis", name))
 
-    def of(self, extent: int) -> Dim:
+    def of(self, extent: int) -> "Dim":
         """This axis with an extent.
 
         Args:
@@ -98,11 +97,11 @@ class Shape(Mapping[str, int]):
 
     __slots__ = ("_extents",)
 
-    def __init__(self, dims: ShapeLike = (), /, **extents: int) -> None:
+    def __init__(self, dims: "ShapeLike" = (), /, **extents: int) -> None:
         pairs = [*_pairs("Shape", dims), *extents.items()]
         self._extents = as_extents("Shape", pairs)
 
-    def pick(self, *names: str) -> Shape:
+    def pick(self, *names: str) -> "Shape":
         """Only these axes, in the order given.
 
         Args:
@@ -118,7 +117,7 @@ class Shape(Mapping[str, int]):
         positions("pick", self, as_names("pick", names))
         return _trusted((name, self[name]) for name in names)
 
-    def without(self, *names: str) -> Shape:
+    def without(self, *names: str) -> "Shape":
         """All but these axes.
 
         Args:
@@ -149,7 +148,7 @@ class Shape(Mapping[str, int]):
     def __hash__(self) -> int:
         return hash(frozenset(self._extents.items()))
 
-    def __reduce__(self) -> tuple[type[Shape], tuple[dict[str, int]]]:
+    def __reduce__(self) -> tuple[type["Shape"], tuple[dict[str, int]]]:
         return Shape, (self._extents,)
 
     def __str__(self) -> str:
