@@ -18,11 +18,13 @@ from named_axis.checks import as_flag
 from named_axis.errors import did_you_mean
 from named_axis.sharding.placement import placed, sharding_of
 from named_axis.storage.files import PathLike
+from named_axis.storage.host_arrays import aligned_empty, may_overflow, overflows, plain_array
+from named_axis.storage.safetensors_io import StoredArray
 from named_axis.tensor import Tensor
 from named_axis.trees.leaves import step_of
 
 from ._torch_keys import Slot, slots_of
-from ._torch_sources import Source, as_numpy, read_source
+from ._torch_sources import Source, Weight, as_array, open_source
 
 _OP = "load_torch_state_dict"
 _COUNTER = "num_batches_tracked"
@@ -47,9 +49,9 @@ class _Rules(NamedTuple):
 
 
 class _Match(NamedTuple):
-    """The source's arrays under the model's keys, the keys that the model lacks, and any faults."""
+    """The source's values under the model's keys, the keys that the model lacks, and any faults."""
 
-    arrays: dict[str, NDArray[Any]]
+    weights: dict[str, Weight]
     unexpected: list[str]
     problems: list[str]
 
@@ -76,7 +78,8 @@ def torch_state_dict(
     for key, slot in slots_of("torch_state_dict", model, _stacks(stacks)).items():
         if isinstance(slot.variable.get_value(), jax.ShapeDtypeStruct):
             raise ValueError(f"torch_state_dict found no values at {key}, as after eval_shape.")
-        value = np.array(slot.variable.get_value()[slot.layer], order="C").reshape(slot.torch_shape)
+        value = plain_array("torch_state_dict", key, slot.variable.get_value()[slot.layer])
+        value = np.array(value, order="C").reshape(slot.torch_shape)
         state[key] = value.astype(np.int64) if key.endswith(_COUNTER) else value
     return state
 
@@ -123,27 +126,33 @@ def load_torch_state_dict(
     slots = slots_of(_OP, model, _stacks(stacks))
     strict = as_flag(_OP, "strict", strict)
     rules = _Rules(_renamer(rename), _globs("transpose", transpose), _globs("ignore", ignore))
-    given = read_source(source)
-    match = _match(given, slots, rules)
-    if stacks is None and match.unexpected:  # The whole model may be a stack.
-        stacked_slots = slots_of(_OP, model, [""])
-        stacked_match = _match(given, stacked_slots, rules)
-        if len(stacked_match.arrays) > len(match.arrays):
-            slots, match = stacked_slots, stacked_match
-    arrays, unexpected, problems = match
+    with open_source(source) as given:
+        match = _match(given, slots, rules)
+        if stacks is None and match.unexpected:  # The whole model may be a stack.
+            stacked_slots = slots_of(_OP, model, [""])
+            stacked_match = _match(given, stacked_slots, rules)
+            if len(stacked_match.weights) > len(match.weights):
+                slots, match = stacked_slots, stacked_match
+        return _fill(model, slots, match, rules.ignore, strict)
 
+
+def _fill(
+    model: nnx.Module, slots: dict[str, Slot], match: _Match, ignored: list[str], strict: bool
+) -> IncompatibleKeys:
+    """Check everything, and only then change the model."""
+    weights, unexpected, problems = match
     filled: dict[tuple[int, tuple[int, ...]], str] = {}
-    for key, array in arrays.items():
+    for key, weight in weights.items():
         first = filled.setdefault(slots[key].identity, key)
-        if problem := _misfit(slots[key], array):
+        if problem := _misfit(slots[key], weight):
             problems.append(f"{key}: {problem}")
-        elif first != key and not np.array_equal(array, arrays[first], equal_nan=True):
+        elif first != key and not _are_equal(weight, weights[first]):
             problems.append(f"{key}: tied to {first} in the model, but the source's two differ.")
 
     unfilled = [key for key, slot in slots.items() if slot.identity not in filled]
     counters = [key for key in unfilled if key.endswith(_COUNTER)]
-    missing = [key for key in unfilled if key not in counters and not _matches(rules.ignore, key)]
-    if strict or (missing and unexpected and not arrays):
+    missing = [key for key in unfilled if key not in counters and not _matches(ignored, key)]
+    if strict or (missing and unexpected and not weights):
         problems += [f"{key}: missing from the source." for key in missing]
         problems += [f"{key}: in the source, but not in the model." for key in unexpected]
     if not problems:
@@ -152,7 +161,7 @@ def load_torch_state_dict(
         listed = "".join(f"\n  {problem}" for problem in problems)
         raise ValueError(f"{_OP} left the model as it was:{listed}{_hint(missing, unexpected)}")
 
-    _assign([(slots[key], arrays[key]) for key in filled.values()])
+    _assign([(slots[key], weights[key]) for key in filled.values()])
     _start_counters_and_streams(model, [slots[key] for key in counters])
     return IncompatibleKeys(missing, unexpected)
 
@@ -207,7 +216,7 @@ def _whole_parts(text: str) -> str:
 
 
 def _match(source: Source, slots: dict[str, Slot], rules: _Rules) -> _Match:
-    arrays = {}
+    weights = {}
     unexpected = []
     problems = []
     origins: dict[str, str] = {}
@@ -221,32 +230,42 @@ def _match(source: Source, slots: dict[str, Slot], rules: _Rules) -> _Match:
         if key in origins:
             problems.append(f"{key}: both {origins[key]} and {old} are renamed to it.")
         elif key in slots:
-            array = as_numpy(old, value)
-            transposed = array.ndim == 2 and _matches(rules.transpose, old, key)
-            arrays[key] = array.T if transposed else array
+            array = as_array(old, value)
+            transposed = len(array.shape) == 2 and _matches(rules.transpose, old, key)
+            weights[key] = Weight(array, transposed)
         elif isinstance(value, Mapping):
-            as_numpy(old, value)  # A whole training checkpoint: this raises, and says what to pass.
+            as_array(old, value)  # A whole training checkpoint: this raises, and says what to pass.
         elif old not in source.aliases and not key.endswith(_COUNTER):
             unexpected.append(key)
         origins[key] = old
     problems += [f"transpose: {pattern!r} matches no key." for pattern in unused]
-    return _Match(arrays, unexpected, problems)
+    return _Match(weights, unexpected, problems)
 
 
-def _misfit(slot: Slot, array: NDArray[Any]) -> str | None:
-    if not slot.accepts(array.shape):
-        flipped = array.ndim == 2 and slot.accepts(array.shape[::-1])
+def _misfit(slot: Slot, weight: Weight) -> str | None:
+    if not slot.accepts(weight.shape):
+        flipped = len(weight.shape) == 2 and slot.accepts(weight.shape[::-1])
         hint = " Should transpose= match it, or not?" if flipped else ""
-        return f"the source has the shape {array.shape}, and the model needs {slot}.{hint}"
-    dtype = slot.variable.get_value().dtype
+        return f"the source has the shape {weight.shape}, and the model needs {slot}.{hint}"
+    dtype = weight.array.dtype
     for kind in (jnp.inexact, jnp.complexfloating):
-        if jnp.issubdtype(array.dtype, kind) and not jnp.issubdtype(dtype, kind):
-            return f"the source has {array.dtype}, which the model's {dtype} cannot hold."
-    if jnp.issubdtype(dtype, jnp.floating) and dtype != array.dtype and dtype.itemsize < 4:
-        with np.errstate(over="ignore"):
-            if (np.isinf(array.astype(dtype)) & np.isfinite(array)).any():
-                return f"the source has values too large for the model's {dtype}."
+        if jnp.issubdtype(dtype, kind) and not jnp.issubdtype(slot.dtype, kind):
+            return f"the source has {dtype}, which the model's {slot.dtype} cannot hold."
+    if may_overflow(dtype, slot.dtype) and overflows(weight.read(), slot.dtype):
+        if jnp.issubdtype(slot.dtype, jnp.inexact):
+            return f"the source has values too large for the model's {slot.dtype}."
+        return f"the source has integers that do not fit in the model's {slot.dtype}."
     return None
+
+
+def _are_equal(first: Weight, second: Weight) -> bool:
+    if first.array is second.array and first.transposed == second.transposed:
+        return True
+    if first.shape != second.shape:
+        return False
+    a, b = first.read(), second.read()
+    # array_equal(equal_nan=True) would copy both arrays.
+    return bool(((a == b) | ((a != a) & (b != b))).all())
 
 
 def _hint(missing: list[str], unexpected: list[str]) -> str:
@@ -272,21 +291,34 @@ def _extra_prefix(longer: list[str], shorter: list[str]) -> str | None:
     return prefixes.most_common(1)[0][0] if prefixes else None
 
 
-def _assign(updates: list[tuple[Slot, NDArray[Any]]]) -> None:
+def _assign(updates: list[tuple[Slot, Weight]]) -> None:
     """Set every variable, once all the new values are on their devices."""
-    hosted: dict[int, tuple[nnx.Variable[Any], NDArray[Any]]] = {}
-    for slot, array in updates:
-        variable, old = slot.variable, slot.variable.get_value()
-        if id(variable) not in hosted:
-            kept = slot.layer and hasattr(old, "__array__")
-            hosted[id(variable)] = (
-                variable,
-                np.array(old) if kept else np.zeros(old.shape, old.dtype),
-            )
-        hosted[id(variable)][1][slot.layer] = array.reshape(slot.shape)
-    values = [placed(array, sharding_of(each.get_value())) for each, array in hosted.values()]
-    for (variable, _), value in zip(hosted.values(), values, strict=True):
+    by_variable: dict[int, list[tuple[Slot, Weight]]] = {}
+    for slot, weight in updates:
+        by_variable.setdefault(id(slot.variable), []).append((slot, weight))
+    values = []
+    for layers in by_variable.values():
+        variable = layers[0][0].variable
+        value = placed(_new_value(layers), sharding_of(variable.get_value()))
+        # Waiting frees the host's copy before the next is read.
+        values.append((variable, jax.block_until_ready(value)))
+    for variable, value in values:
         variable.set_value(value)
+
+
+def _new_value(layers: list[tuple[Slot, Weight]]) -> NDArray[Any]:
+    """The whole of one variable, in memory that nothing else refers to."""
+    slot, weight = layers[0]
+    is_ready = not slot.layer and not weight.transposed and weight.array.dtype == slot.dtype
+    if is_ready and isinstance(weight.array, StoredArray):
+        return weight.read().reshape(slot.shape)
+    old = slot.variable.get_value()
+    value = aligned_empty(old.shape, slot.dtype)
+    if slot.layer:  # The layers that the source lacks keep their values.
+        value[...] = 0 if isinstance(old, jax.ShapeDtypeStruct) else np.asarray(old)
+    for slot, weight in layers:
+        value[slot.layer] = weight.read().reshape(slot.shape)
+    return value
 
 
 def _start_counters_and_streams(model: nnx.Module, counters: list[Slot]) -> None:

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from flax import nnx
 
 from named_axis.trees.leaves import step_of
@@ -33,6 +34,11 @@ class Slot(NamedTuple):
     def shape(self) -> tuple[int, ...]:
         shape: tuple[int, ...] = self.variable.get_value().shape
         return shape[len(self.layer) :]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The dtype on a device, which has 32 bits where a NumPy array in the model has 64."""
+        return np.dtype(jax.dtypes.canonicalize_dtype(self.variable.get_value().dtype.name))
 
     @property
     def torch_shape(self) -> tuple[int, ...]:

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.typing import NDArray
 
-from named_axis.storage.checkpoint_format import VERSION_KEY
-from named_axis.storage.files import CONVERT_A_PICKLE, PathLike, open_safetensors
+from named_axis.storage.checkpoint_index import DAMAGE, VERSION_KEY
+from named_axis.storage.files import PathLike, expanded, require_readable
+from named_axis.storage.host_arrays import is_numeric, plain_array
+from named_axis.storage.safetensors_io import CONVERT_A_PICKLE, StoredArray, open_safetensors
 from named_axis.tensor import Tensor
 
 _OP = "load_torch_state_dict"
@@ -20,46 +22,92 @@ _PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
 
 
 class Source(NamedTuple):
-    """Values by key. One that is not an array yet is converted only if it is used."""
+    """Values by key. One is converted, or read from its file, only if it is used."""
 
     values: dict[str, Any]
     aliases: dict[str, str]
     """Keys that were left out of a file because they are tied to another."""
 
 
-def read_source(source: Mapping[str, Any] | PathLike) -> Source:
-    """Everything in the source."""
+class Weight(NamedTuple):
+    """A value of the source that the model has a place for."""
+
+    array: NDArray[Any] | StoredArray
+    transposed: bool = False
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.array.shape[::-1] if self.transposed else self.array.shape
+
+    def read(self) -> NDArray[Any]:
+        """The values: in new memory if they are from a file, and otherwise in the caller's."""
+        array = self.array.read() if isinstance(self.array, StoredArray) else self.array
+        return array.T if self.transposed else array
+
+
+@contextmanager
+def open_source(source: Mapping[str, Any] | PathLike) -> Iterator[Source]:
+    """Everything in the source. Its files stay open until the block ends."""
     if isinstance(source, Mapping):
-        return Source({str(key): value for key, value in source.items()}, {})
+        yield Source({str(key): value for key, value in source.items()}, {})
+        return
     if not isinstance(source, str | os.PathLike):
         hint = " Pass its state_dict()." if hasattr(source, "state_dict") else ""
         raise TypeError(f"{_OP} needs a mapping or a path, but got {type(source).__name__}.{hint}")
-    path = Path(source)
-    path = _entry_point(path) if path.is_dir() else path
-    return _read_shards(path) if path.suffix == ".json" else _read_file(path)
+    path = expanded(source)
+    if path.is_dir():
+        path = _named_by_config(path) or _entry_point(path)
+    with ExitStack() as files:
+        yield _open_shards(path, files) if path.suffix == ".json" else _open_file(path, files)
 
 
-def as_numpy(key: str, value: Any) -> NDArray[Any]:
-    """An array or a PyTorch tensor as a NumPy array."""
+def as_array(key: str, value: Any) -> NDArray[Any] | StoredArray:
+    """A value of a source as a NumPy array, unless it is still in its file."""
+    if isinstance(value, StoredArray):
+        return value
     if hasattr(value, "detach") and hasattr(value, "cpu"):
         value = value.detach().cpu()
         # NumPy cannot take PyTorch's bfloat16 or float8, all of which float32 holds exactly.
         if value.is_floating_point() and value.itemsize < 4:
             value = value.float()
         value = value.numpy()
-    if isinstance(value, Tensor | Mapping) or np.asarray(value).dtype.kind in "OSU":
-        nested = isinstance(value, Mapping)
-        hint = f" If that holds the weights, pass source[{key!r}]." if nested else ""
-        raise TypeError(f"{_OP} needs a plain array at {key!r}, not {type(value).__name__}.{hint}")
-    return np.asarray(value)
+    if not isinstance(value, Tensor | Mapping):
+        array = plain_array(_OP, repr(key), value)
+        if is_numeric(array.dtype):
+            return array
+    nested = isinstance(value, Mapping)
+    hint = f" If that holds the weights, pass source[{key!r}]." if nested else ""
+    raise TypeError(f"{_OP} needs a plain array at {key!r}, not {type(value).__name__}.{hint}")
+
+
+def _named_by_config(folder: Path) -> Path | None:
+    """The weights that a ``transformers`` config asks for by name, if it does."""
+    config = folder / "config.json"
+    if not config.is_file():
+        return None
+    try:
+        name = json.loads(config.read_bytes())["transformers_weights"]
+    except DAMAGE:  # Most configs name none, and other libraries write a config.json too.
+        return None
+    return _beside(config, name) if isinstance(name, str) else None
+
+
+def _beside(listing: Path, name: str) -> Path:
+    """The file that an index or a config names."""
+    relative = Path(name)
+    if relative.is_absolute() or ".." in relative.parts:
+        raise ValueError(
+            f"{_OP} cannot read {str(listing)!r}: it names {name!r}, which is outside its folder."
+        )
+    return listing.parent / relative
 
 
 def _entry_point(folder: Path) -> Path:
-    """The index in a folder, or else its only safetensors file."""
+    """The file that ``transformers`` would load, or else a folder's only index or only file."""
     for pattern in (
+        "model.safetensors",  # save_pretrained leaves the index of an earlier save beside it.
         "model.safetensors.index.json",
         "*.safetensors.index.json",
-        "model.safetensors",
         "*.safetensors",
     ):
         # macOS leaves hidden "._" twins of files in archives and on shared drives.
@@ -77,40 +125,28 @@ def _entry_point(folder: Path) -> Path:
     raise FileNotFoundError(f"{_OP} found no .safetensors file in {str(folder)!r}.")
 
 
-def _read_file(path: Path) -> Source:
-    with open_safetensors(_OP, path) as reader:
-        if VERSION_KEY in (reader.metadata() or {}):
-            raise ValueError(f"{_OP} cannot read {str(path)!r}: na.save wrote it. Use na.load.")
-        values = {}
-        for key in reader.keys():  # noqa: SIM118
-            try:
-                values[key] = reader.get_tensor(key)
-            except (AttributeError, TypeError):
-                dtype = reader.get_slice(key).get_dtype()
-                raise ValueError(
-                    f"{_OP} cannot read {str(path)!r}: {key!r} is {dtype}. Save it as float16."
-                ) from None
-        # safetensors.torch.save_model notes each tied key that it drops, with the one that it kept.
-        noted = reader.metadata() or {}
-        return Source(values, {a: b for a, b in noted.items() if b in values and a not in values})
+def _open_file(path: Path, files: ExitStack) -> Source:
+    metadata, arrays = files.enter_context(open_safetensors(_OP, path))
+    if VERSION_KEY in metadata:
+        raise ValueError(f"{_OP} cannot read {str(path)!r}: na.save wrote it. Use na.load.")
+    # safetensors.torch.save_model notes each tied key that it drops, with the one that it kept.
+    aliases = {key: kept for key, kept in metadata.items() if kept in arrays and key not in arrays}
+    return Source(arrays, aliases)
 
 
-def _read_shards(index: Path) -> Source:
+def _open_shards(index: Path, files: ExitStack) -> Source:
     cannot = f"{_OP} cannot read {str(index)!r}"
-    if not index.is_file():
-        raise FileNotFoundError(f"{cannot}: there is no such file.")
+    require_readable(cannot, index)
     try:
         shard_of = json.loads(index.read_bytes())["weight_map"]
-        names = {name: Path(name) for name in shard_of.values()}
-    except (ValueError, LookupError, TypeError, AttributeError):
+        names = dict.fromkeys(map(os.fspath, shard_of.values()))
+    except DAMAGE:
         raise ValueError(
             f"{cannot}: it is not JSON with a 'weight_map' of keys to files."
         ) from None
     whole = Source({}, {})
-    for name, relative in names.items():
-        if relative.is_absolute() or ".." in relative.parts:
-            raise ValueError(f"{cannot}: it names the shard {name!r}, which is outside its folder.")
-        values, aliases = _read_file(index.parent / relative)
+    for name in names:
+        values, aliases = _open_file(_beside(index, name), files)
         whole.values.update({k: v for k, v in values.items() if shard_of.get(k, name) == name})
         whole.aliases.update(aliases)
     if absent := [key for key in shard_of if key not in whole.values and key not in whole.aliases]:

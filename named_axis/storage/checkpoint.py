@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any, TypeVar, overload
 
 import jax
@@ -11,17 +10,17 @@ from named_axis.checks import as_flag
 from named_axis.storage.checkpoint_format import (
     Entry,
     Step,
-    as_metadata,
     describe_all,
     dict_key,
     encode,
     read_array,
-    read_index,
     require_values,
 )
-from named_axis.storage.files import PathLike, open_safetensors, write_safetensors
+from named_axis.storage.checkpoint_index import as_metadata, read_index
+from named_axis.storage.files import PathLike, as_file_name
 from named_axis.storage.matching import match, narrowing, refuse
 from named_axis.storage.restoring import on_device, restore, stays_on_host
+from named_axis.storage.safetensors_io import Contents, open_safetensors, write_safetensors
 from named_axis.tensor import Tensor
 from named_axis.trees.leaves import flatten_named
 
@@ -46,13 +45,13 @@ def save(path: PathLike, tree: Any) -> None:
         >>> na.load("state.safetensors")["w"].shape
         Shape(in=2, out=3)
     """
-    name = _as_file_name("save", path)
+    name = as_file_name("save", path)
     leaves, _ = flatten_named(tree)
     entries = []
     arrays = {}
     for leaf, described in zip(leaves, describe_all("save", leaves), strict=True):
         _require_at_hand(described.keys[0], leaf.value)
-        entry, array = encode(described, leaf.value)
+        entry, array = encode("save", described, leaf.value)
         entries.append(entry)
         if array is not None:
             arrays[entry.keys[0]] = array
@@ -81,26 +80,20 @@ def load(path: PathLike, like: Any = None, strict: bool = True) -> Any:
         >>> na.load("w.safetensors", like=na.zeros({"out": 2, "in": 2}, dtype=int)).to_list()
         [[1, 3], [2, 4]]
     """
-    name = _as_file_name("load", path)
+    name = as_file_name("load", path)
     strict = as_flag("load", "strict", strict)
-    with open_safetensors("load", path) as reader:
-        saved = read_index(reader, name)
+    with open_safetensors("load", path) as file:
+        saved = read_index("load", name, file)
         if like is None:
-            return _load_plain(reader, name, saved)
+            return _load_plain(file, name, saved)
         leaves, rebuild = flatten_named(like)
         wanted = describe_all("load", leaves)
         found = match("load", name, saved, wanted, leaves, strict)
         values = [
-            leaf.value if entry is None else _as_wanted(reader, entry, target, leaf.value)
+            leaf.value if entry is None else _as_wanted(file, entry, target, leaf.value)
             for entry, target, leaf in zip(found, wanted, leaves, strict=True)
         ]
     return rebuild(values)
-
-
-def _as_file_name(op: str, path: PathLike) -> str:
-    if not isinstance(path, str | os.PathLike):
-        raise TypeError(f"{op} needs a path as its first argument, but got {type(path).__name__}.")
-    return os.fspath(path)
 
 
 def _require_at_hand(key: str, value: Any) -> None:
@@ -117,41 +110,53 @@ def _require_at_hand(key: str, value: Any) -> None:
 # Building values.
 
 
-def _as_wanted(reader: Any, saved: Entry, target: Entry, value: Any) -> Any:
+def _as_wanted(file: Contents, saved: Entry, target: Entry, value: Any) -> Any:
     if saved.kind == "python":
         return saved.value
-    return restore(read_array(reader, saved), saved, target, value)
+    return restore(read_array(file, saved), saved, target, value)
 
 
-def _as_saved(reader: Any, entry: Entry) -> Any:
+def _as_saved(file: Contents, entry: Entry) -> Any:
     if entry.kind == "python":
         return entry.value
-    array = read_array(reader, entry)
+    array = read_array(file, entry)
     if stays_on_host(entry):
         return array
     value = on_device(array, entry, None)
     return value if entry.names is None or entry.factored else Tensor._wrap(value, entry.names)
 
 
-def _load_plain(reader: Any, name: str, saved: list[Entry]) -> Any:
+def _load_plain(file: Contents, name: str, saved: list[Entry]) -> Any:
     placed = [entry for entry in saved if not stays_on_host(entry)]
     narrowed = [each for entry in placed for each in narrowing(entry.keys[0], entry)]
     refuse(f"load would lose bits of {name!r}", narrowed)
     items = []
     for entry in saved:
-        value = _as_saved(reader, entry)
+        value = _as_saved(file, entry)
         items += [(path, value) for path in entry.paths]
     return _nest(items)
 
 
 def _nest(items: list[tuple[list[Step], Any]]) -> Any:
     """Dicts and lists that have each value at its path."""
-    if items and not items[0][0]:
-        return items[0][1]
-    groups: dict[Any, list[tuple[list[Step], Any]]] = {}
-    for (step, *rest), value in items:
-        groups.setdefault(dict_key(step), []).append((rest, value))
-    children = {key: _nest(group) for key, group in groups.items()}
-    if items and all(isinstance(path[0], list) for path, _ in items):
-        return [children.get(position) for position in range(max(children) + 1)]
-    return children
+    top: dict[Any, Any] = {}
+    # Each dict, with its place, in an order that has parents before their children.
+    branches: list[tuple[dict[Any, Any], Any]] = []
+    keyed = set()  # The identities of the dicts that cannot be lists.
+    for path, value in items:
+        parent = top
+        key: str | int | None = None
+        for step in path:
+            if key not in parent:
+                parent[key] = {}
+                branches.append((parent, key))
+            parent = parent[key]
+            key = dict_key(step)
+            if not isinstance(step, list):
+                keyed.add(id(parent))
+        parent[key] = value
+    for parent, key in reversed(branches):
+        children = parent[key]
+        if id(children) not in keyed:
+            parent[key] = [children.get(position) for position in range(max(children) + 1)]
+    return top.get(None, {})

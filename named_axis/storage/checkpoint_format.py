@@ -6,7 +6,8 @@ import json
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from typing import Any, TypeAlias
 
 import jax
@@ -15,16 +16,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from named_axis.axes import Names, as_names
+from named_axis.storage.host_arrays import is_numeric, plain_array
+from named_axis.storage.safetensors_io import Contents
 from named_axis.trees.leaves import NamedLeaf, step_of
 
-VERSION = 1
 PYTHON_TYPES = (type(None), bool, int, float, complex, str)
 
 # A string or int key, ``[i]`` for a position in a sequence, or ``{"repr": ...}`` for another key.
 Step: TypeAlias = str | int | list[int] | dict[str, str]
 
-VERSION_KEY = "named_axis.version"
-_INDEX_KEY = "named_axis.index"
+_KINDS = ("jax", "weak", "key", "numpy", "python")
+# np.dtype would also parse records and subarrays.
+_DTYPE_NAME = re.compile(r"(bool|u?int|b?float|b?complex)\w*", re.ASCII)
 _PLAIN_STEP = re.compile(r"(?!__metadata__$)[A-Za-z_][\w.-]*", re.ASCII)
 # What safetensors can both write from NumPy and read back. Any other dtype is stored as bytes.
 _NATIVE_DTYPES = re.compile(r"bool|u?int(8|16|32|64)|b?float16|float(32|64)|complex64")
@@ -44,7 +47,7 @@ class Entry:
     value: Any = None
     """A Python value, or the implementation of a random key."""
 
-    @property
+    @cached_property
     def keys(self) -> list[str]:
         """Its paths as text. The array, if there is one, is stored under the first."""
         return ["/".join(map(_spell, path)) or "." for path in self.paths]
@@ -57,6 +60,15 @@ def _step(key: Any) -> Step:
     if isinstance(step, int | np.integer) and not isinstance(step, bool):
         return int(step)
     return step if isinstance(step, str) else {"repr": repr(step)}
+
+
+def is_step(step: Any) -> bool:
+    """Whether a value read from JSON is a ``Step``."""
+    if isinstance(step, list):
+        return len(step) == 1 and type(step[0]) is int and step[0] >= 0
+    if isinstance(step, dict):
+        return list(step) == ["repr"] and isinstance(step["repr"], str)
+    return type(step) in (str, int)
 
 
 def dict_key(step: Step) -> str | int:
@@ -93,7 +105,7 @@ def describe(op: str, leaf: NamedLeaf) -> Entry:
         kind = "weak" if getattr(value, "weak_type", False) and not value.shape else "jax"
         if jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
             kind = "key"
-    elif isinstance(value, np.ndarray | np.generic) and _is_numeric(value.dtype):
+    elif isinstance(value, np.ndarray | np.generic) and is_numeric(value.dtype):
         kind = "numpy"
     else:
         of = f" of {value.dtype}" if isinstance(value, np.ndarray) else ""
@@ -122,8 +134,17 @@ def require_values(op: str, key: str, value: Any) -> None:
         raise ValueError(f"{op} got a deleted array at {key}. Save it before it is donated.")
 
 
-def _is_numeric(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind not in "mM" and (dtype.kind == "b" or jnp.issubdtype(dtype, jnp.number))
+def is_native(dtype: str) -> bool:
+    """Whether arrays of this dtype are stored as they are, and not as bytes."""
+    return bool(_NATIVE_DTYPES.fullmatch(dtype))
+
+
+@cache
+def key_data_shape(generator: str) -> tuple[int, ...]:
+    """The shape of the data of one random key."""
+    key = jax.ShapeDtypeStruct((), jax.random.key_dtype(generator))
+    shape: tuple[int, ...] = jax.eval_shape(jax.random.key_data, key).shape
+    return shape
 
 
 def encode_entry(entry: Entry, value: Any) -> Entry:
@@ -135,81 +156,94 @@ def encode_entry(entry: Entry, value: Any) -> Entry:
     return entry
 
 
-def encode(entry: Entry, value: Any) -> tuple[Entry, NDArray[Any] | None]:
+def encode(op: str, entry: Entry, value: Any) -> tuple[Entry, NDArray[Any] | None]:
     """The entry as JSON can hold it, and the array to store, if any."""
     entry = encode_entry(entry, value)
     if entry.kind == "python":
         return entry, None
     if entry.kind == "key":
         value = jax.random.key_data(value)
-    array = np.asarray(value, order="C")  # safetensors ignores strides.
-    if not _NATIVE_DTYPES.fullmatch(array.dtype.name):
+    array = plain_array(op, entry.keys[0], value)
+    array = np.asarray(array, order="C")  # safetensors ignores strides.
+    if not is_native(array.dtype.name):
         array = array.reshape(-1).view(np.uint8).reshape(*array.shape, array.itemsize)
     return entry, array
 
 
-def read_array(reader: Any, entry: Entry) -> NDArray[Any]:
+def stored_type(entry: Entry) -> tuple[str, tuple[int, ...]]:
+    """The dtype and the shape that ``encode`` gives an entry's array."""
+    if entry.kind == "key":
+        return "uint32", (*entry.shape, *key_data_shape(entry.value))
+    if is_native(entry.dtype):
+        return entry.dtype, entry.shape
+    return "uint8", (*entry.shape, np.dtype(entry.dtype).itemsize)
+
+
+def read_array(file: Contents, entry: Entry) -> NDArray[Any]:
     """The array of an entry; for random keys, their data along one more axis."""
-    array: NDArray[Any] = reader.get_tensor(entry.keys[0])
-    if entry.kind == "key" or _NATIVE_DTYPES.fullmatch(entry.dtype):
+    array = file.arrays[entry.keys[0]].read()
+    if entry.kind == "key" or is_native(entry.dtype):
         return array
     return array.reshape(-1).view(entry.dtype).reshape(entry.shape)
 
 
-# The index.
-
-
-def as_metadata(entries: list[Entry]) -> dict[str, str]:
-    """The safetensors metadata of a checkpoint."""
-    index = json.dumps([asdict(entry) for entry in entries], separators=(",", ":"))
-    return {VERSION_KEY: str(VERSION), _INDEX_KEY: index}
-
-
-def read_index(reader: Any, path: str) -> list[Entry]:
-    """The entries of an open checkpoint, after checking them against its arrays."""
-    cannot = f"load cannot read {path!r}"
-    metadata = reader.metadata() or {}
-    if VERSION_KEY not in metadata:
-        raise ValueError(
-            f"{cannot}: it is a safetensors file that na.save did not write, so it has no axis "
-            "names. For PyTorch weights, use nn.load_torch_state_dict."
-        )
-    version = metadata[VERSION_KEY]
-    if version.isdecimal() and int(version) > VERSION:
-        raise ValueError(
-            f"{cannot}: its format, version {version}, is newer than the version {VERSION} that "
-            "this named_axis reads. Upgrade named_axis."
-        )
-    try:
-        if version != str(VERSION):
-            raise ValueError(f"there is no version {version!r}")
-        entries = [parse_entry(fields) for fields in json.loads(metadata[_INDEX_KEY])]
-        _require_arrays(reader, entries)
-    except (ValueError, TypeError, LookupError) as error:
-        raise ValueError(f"{cannot}: its index is damaged ({error}). Use another copy.") from None
-    return entries
+# Reading an entry.
 
 
 def parse_entry(fields: dict[str, Any]) -> Entry:
-    """The inverse of ``encode_entry``, from the fields that JSON gives."""
-    entry = Entry(**fields)
-    if not entry.keys or entry.kind not in ("jax", "weak", "key", "numpy", "python"):
-        raise ValueError("an entry has no path or no known kind")
+    """The inverse of ``encode_entry``, from the fields that JSON gives. It checks each of them."""
+    raw = Entry(**fields)
+    if not (raw.paths and isinstance(raw.paths, list) and all(map(_is_path, raw.paths))):
+        raise ValueError("an entry has no valid path")
+    key = raw.keys[0]
+    if raw.kind not in _KINDS or not isinstance(raw.factored, bool):
+        raise ValueError(f"{key} is of no known kind")
+    shape = tuple(raw.shape)
+    if not all(type(extent) is int for extent in shape):
+        raise ValueError(f"{key} has the shape {shape}")
+    if shape and raw.kind in ("weak", "python"):
+        raise ValueError(f"{key} is a scalar with the shape {shape}")
+
+    if not isinstance(raw.names, list | None):
+        raise ValueError(f"{key} has the names {raw.names!r}")
+    names = None if raw.names is None else as_names("load", raw.names)
+    if len(names or ()) > len(shape) and not raw.factored:
+        raise ValueError(f"{key} has more names than axes")
+
+    value = raw.value
+    if raw.kind == "python":
+        value = _python_value(raw)
+    elif raw.kind == "key":
+        _require_generator(raw)
+    elif not (_DTYPE_NAME.fullmatch(raw.dtype) and _names_numbers(raw.dtype)):
+        raise ValueError(f"{key} has the dtype {raw.dtype!r}")
+    return replace(raw, shape=shape, names=names, value=value)
+
+
+def _is_path(path: Any) -> bool:
+    return isinstance(path, list) and all(map(is_step, path))
+
+
+def _names_numbers(name: str) -> bool:
+    return np.dtype(name).name == name and is_numeric(np.dtype(name))
+
+
+def _python_value(entry: Entry) -> Any:
     value = entry.value
-    if entry.kind == "python" and entry.dtype in ("float", "complex"):
+    if isinstance(value, str) and entry.dtype in ("float", "complex"):
         value = float(value) if entry.dtype == "float" else complex(value)
-    names = None if entry.names is None else as_names("load", entry.names)
-    return replace(entry, shape=tuple(entry.shape), names=names, value=value)
+    if type(value) not in PYTHON_TYPES or type(value).__name__ != entry.dtype:
+        raise ValueError(f"{entry.keys[0]} is not a Python {entry.dtype}")
+    return value
 
 
-def _require_arrays(reader: Any, entries: list[Entry]) -> None:
-    stored = set(reader.keys())
-    for entry in entries:
-        if entry.kind == "python":
-            continue
-        key = entry.keys[0]
-        if key not in stored:
-            raise ValueError(f"the array {key} is absent")
-        shape = tuple(reader.get_slice(key).get_shape())
-        if (shape if _NATIVE_DTYPES.fullmatch(entry.dtype) else shape[:-1]) != entry.shape:
-            raise ValueError(f"the array {key} has the shape {shape}, not {entry.shape}")
+def _require_generator(entry: Entry) -> None:
+    try:
+        known = isinstance(entry.value, str) and jax.random.key_dtype(entry.value).name
+    except ValueError:
+        known = None
+    if not known or known != entry.dtype:
+        raise ValueError(
+            f"{entry.keys[0]} is a {entry.dtype} of the generator {entry.value!r}, which JAX "
+            f"{jax.__version__} does not have by that name"
+        )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Any, NamedTuple
 
 import jax
@@ -96,10 +97,23 @@ def _compare(key: str, saved: Entry, target: Entry, value: Any, source: str) -> 
 
 
 def narrowing(key: str, entry: Entry) -> list[_Mismatch]:
-    """A mismatch if JAX would hold this entry in fewer bits."""
-    if entry.kind == "key" or jax.dtypes.canonicalize_dtype(entry.dtype) == entry.dtype:
+    """A mismatch if JAX would hold this entry in fewer bits, or not at all."""
+    if entry.kind == "key":
         return []
-    return [_Mismatch(key, f"it is {entry.dtype}, which needs jax_enable_x64.")]
+    if jax.dtypes.canonicalize_dtype(entry.dtype) != entry.dtype:
+        return [_Mismatch(key, f"it is {entry.dtype}, which needs jax_enable_x64.")]
+    if not _device_can_hold(entry.dtype):
+        return [_Mismatch(key, f"it is {entry.dtype}, which JAX {jax.__version__} cannot hold.")]
+    return []
+
+
+@cache
+def _device_can_hold(dtype: str) -> bool:
+    try:
+        jax.device_put(np.zeros(1, dtype))
+    except (TypeError, ValueError, RuntimeError):
+        return False
+    return True
 
 
 def _summary(entry: Entry) -> str:

@@ -31,8 +31,8 @@ def on_device(array: NDArray[Any], entry: Entry, sharding: Sharding | None) -> A
     """A saved array as the kind of JAX array that it was."""
     if entry.kind == "key":
         return moved(jax.random.wrap_key_data(jnp.asarray(array), impl=entry.value), sharding)
-    if entry.kind == "weak" and (scalar := jnp.asarray(array.item())).dtype == array.dtype:
-        return jax.device_put(scalar, sharding)
+    if entry.kind == "weak" and jnp.result_type(type(array.item())) == array.dtype:
+        return jax.device_put(jnp.asarray(array.item()), sharding)
     return placed(array, sharding)
 
 

@@ -14,6 +14,7 @@ from flax import nnx
 
 import named_axis as na
 from named_axis import nn
+from named_axis.storage import checkpoint_index
 from tests.helpers import ROOT, python, rand, t
 from tests.named_axis.training import batch, bits, start, train
 
@@ -65,6 +66,36 @@ def test_numpy_arrays_keep_their_values_whatever_their_strides(path):
     assert bits(reloaded(path, tree)) == bits(na.load(path, tree)) == bits(tree)
     assert list(map(type, na.load(path, tree))) == list(map(type, tree))
     np.testing.assert_array_equal(reloaded(path, grid.astype(">f8")), grid)
+
+
+def test_the_byte_order_changes_no_value(path):
+    names = [
+        "i2",
+        "u4",
+        "i8",
+        "f2",
+        "f4",
+        "f8",
+        "c8",
+        "c16",
+        "longdouble",
+        "clongdouble",
+        "bfloat16",
+    ]
+    values = np.array([[1, 2, 3], [100, 0, 7]])
+    tree = [values.astype(name).byteswap().view(np.dtype(name).newbyteorder()).T for name in names]
+    for loaded in (reloaded(path, tree), na.load(path, tree)):
+        assert [array.dtype for array in loaded] == list(map(np.dtype, names))
+        assert [array.tolist() for array in loaded] == [values.T.tolist()] * len(names)
+
+
+def test_a_mask_is_never_dropped(path):
+    masked = np.ma.masked_equal([1.0, -9999.0, 3.0], -9999.0)
+    assert reloaded(path, masked[::2]).tolist() == [1, 3]
+    for value in (masked, masked[1], nnx.Variable(masked)):
+        with pytest.raises(ValueError, match=r"masked array at x.*\.filled"):
+            na.save(path, {"x": value})
+    assert na.load(path).tolist() == [1, 3]
 
 
 def test_python_values_are_exact(path):
@@ -245,6 +276,27 @@ def test_what_cannot_be_saved(path):
     assert not list(path.parent.iterdir())
 
 
+def test_what_could_not_be_loaded_is_not_saved(path, monkeypatch):
+    monkeypatch.setattr(checkpoint_index, "MAX_DEPTH", 3)
+    monkeypatch.setattr(checkpoint_index, "MAX_GAPS", 2)
+    assert reloaded(path, [(), (), [[1]]]) == [None, None, [[1]]]
+    for tree, cause in [
+        ([[[[1]]]], "3 deep"),
+        ([(), (), [(), 1]], "2 positions without a leaf"),
+        (OrderedDict([(None, 1), ("<None>", 2)]), "overlaps"),
+    ]:
+        with pytest.raises(ValueError, match=f"load could not read back.*{cause}"):
+            na.save(path, tree)
+    assert na.load(path) == [None, None, [[1]]]
+
+
+def test_a_dtype_that_no_device_holds_is_named(path):
+    variable = nn.Param(t([1.0]))
+    na.save(path, jax.tree.map(lambda array: np.asarray(array, np.longdouble), variable))
+    with pytest.raises(ValueError, match="(?s)state.safetensors.*it is float"):
+        na.load(path)
+
+
 def entry(**fields):
     return json.dumps([dict(paths=[["x"]], kind="jax", dtype="float32", shape=[2]) | fields])
 
@@ -259,7 +311,21 @@ def entry(**fields):
         ("1", entry(kind="other"), "damaged"),
         ("1", entry(paths=[["y"]]), "damaged.*y is absent"),
         ("1", entry(shape=[3]), "damaged.*has the shape"),
+        ("9" * 5000, entry(), "damaged"),
+        ("1", "[" * 100_000, "damaged"),
+        ("1", "[]", "damaged.*leaves out the array x"),
+        ("1", entry(dtype="int32"), "damaged.*has the dtype float32"),
+        ("1", entry(dtype="(9999999999,)f4"), "damaged.*has the dtype"),
+        ("1", entry(names=["a", "b"]), "damaged.*more names than axes"),
+        ("1", entry(kind="key", dtype="key<fry>", value="dice"), "generator 'dice'"),
+        ("1", entry(paths=[["x"], ["y", [30_000_000]]]), "damaged.*1,000,000 positions"),
+        ("1", entry(paths=[["x"], ["y", [-1]]]), "damaged.*no valid path"),
+        ("1", entry(paths=[["x"], ["y"] * 1001]), "damaged.*1000 deep"),
+        ("1", entry(paths=[["x"], ["x"]]), "damaged.*x overlaps"),
+        ("1", entry(paths=[["x"], ["x", "y"]]), "damaged.*x/y overlaps"),
+        ("1", entry(paths=[["x"], []]), "damaged.*overlaps"),
     ],
+    ids=lambda value: str(value)[:40],
 )
 def test_foreign_newer_and_damaged_files(path, version, index, cause):
     metadata = version and {"named_axis.version": version, "named_axis.index": index}

@@ -2,13 +2,17 @@ import os
 import pickle
 import stat
 import zipfile
+from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import safetensors.numpy
 
-from named_axis.storage.files import open_safetensors, write_atomically
+import named_axis as na
+from named_axis import nn
+from named_axis.storage.files import write_atomically
+from named_axis.storage.safetensors_io import open_safetensors
 
 WHOLE = safetensors.numpy.save({"a": np.arange(6).astype(jnp.bfloat16)})
 
@@ -22,8 +26,8 @@ def mode(path):
 
 
 def read(path):
-    with open_safetensors("op", path) as reader:
-        return reader.get_tensor("a")
+    with open_safetensors("op", path) as file:
+        return file.arrays["a"].read()
 
 
 def test_a_new_file_has_ordinary_permissions_and_an_old_one_keeps_its_own(tmp_path):
@@ -78,6 +82,33 @@ def test_paths_that_are_not_files(tmp_path):
             use(tmp_path / "absent/file")
         with pytest.raises(OSError, match="pipe': it is a device, a pipe"):
             use(tmp_path / "pipe")
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    home = tmp_path / "home"
+    home.mkdir()
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.chdir(tmp_path)
+    na.save("~/state", 7)
+    assert na.load(Path("~/state")) == 7
+    na.record(na.neg, na.Tensor(2)).save(Path("~/network"))
+    assert na.Network.load("~/network").run().output.item() == -2
+    safetensors.numpy.save_file({"weight": np.float32([3])}, home / "model.safetensors")
+    for source in ("~", "~/model.safetensors"):
+        layer = nn.PReLU()
+        nn.load_torch_state_dict(layer, source)
+        assert layer.weight.tensor.item() == 3
+    na.save("~not a user", 8)
+    assert na.load(tmp_path / "~not a user") == 8
+    assert sorted(path.name for path in home.iterdir()) == ["model.safetensors", "network", "state"]
+
+
+def test_a_file_that_shrinks_while_it_is_open_is_named(tmp_path):
+    safetensors.numpy.save_file({"a": np.ones(2**18)}, tmp_path / "file")
+    with open_safetensors("op", tmp_path / "file") as file:
+        os.truncate(tmp_path / "file", 100)
+        with pytest.raises(ValueError, match="file': it was truncated"):
+            file.arrays["a"].read()
 
 
 def test_bfloat16_is_read(tmp_path):

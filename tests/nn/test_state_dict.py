@@ -2,8 +2,11 @@
 
 import json
 import pickle
+import tracemalloc
+from functools import partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import nnx
@@ -11,6 +14,7 @@ from safetensors.numpy import save_file
 
 import named_axis as na
 from named_axis import nn
+from named_axis.storage.host_arrays import aligned_empty
 from named_axis.testing import assert_close
 from tests.helpers import close, python, rand
 
@@ -61,6 +65,26 @@ def test_an_index_from_another_editor_loads(tmp_path, state, encoding):
     index = tmp_path / "model.safetensors.index.json"
     index.write_text(json.dumps(json.loads(index.read_text()), indent=2), encoding, newline="\r\n")
     assert_close(loaded(index), state)
+
+
+def test_of_two_sets_of_weights_it_takes_those_that_transformers_does(tmp_path, state):
+    stale = nn.torch_state_dict(Model(2))
+    write_shards(tmp_path, stale)
+    save_file(state, tmp_path / "model.safetensors")
+    config = tmp_path / "config.json"
+    config.write_text(json.dumps({"transformers_weights": "model.safetensors.index.json"}))
+    assert_close(loaded(tmp_path), stale)
+    config.write_text(json.dumps({"model_type": "gpt2"}))
+    assert_close(loaded(tmp_path), state)
+    (tmp_path / "part-0.safetensors").unlink()
+    assert_close(loaded(tmp_path), state)
+
+
+@pytest.mark.parametrize("text", ["[" * 100_000, "[]", '{"weight_map": {"a": 1}}'], ids=len)
+def test_a_damaged_index_is_named(tmp_path, text):
+    (tmp_path / "model.safetensors.index.json").write_text(text)
+    with pytest.raises(ValueError, match="index.json': it is not JSON with"):
+        loaded(tmp_path)
 
 
 def test_a_missing_shard_is_named(tmp_path, state):
@@ -168,6 +192,118 @@ def test_a_load_that_would_leave_no_values_or_infinities_is_refused():
         nn.load_torch_state_dict(model, {"act.weight": np.ones(1)})
     with pytest.raises(ValueError, match="too large for the model's float16"):
         nn.load_torch_state_dict(nn.PReLU(param_dtype="float16"), {"weight": np.float32([1e6])})
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "fits", "too_large"),
+    [
+        ("int64", "int32", [-(2**31), 2**31 - 1], [2**32 + 1, -(2**31) - 1]),
+        ("uint64", "int32", [0, 2**31 - 1], [2**63, 2**31]),
+        ("uint32", "int32", [0, 2**31 - 1], [2**31]),
+        ("int32", "uint32", [0, 2**31 - 1], [-1]),
+        (">i4", "uint8", [0, 255], [256, -1]),
+        ("int8", "int4", [-8, 7], [8]),
+        ("uint8", "bool", [0, 1], [2]),
+        ("int64", "int64", [-1, 1], [2**40]),  # A NumPy array, which a device holds in 32 bits.
+        ("int32", "float16", [-2048, 65504], [70_000]),
+        ("float32", "float8_e4m3fn", [-448, 448], [1000]),
+        ("float64", "float32", [-np.inf, 0.5], [1e300]),
+        (">c16", "complex64", [1j, 2], [1e300j]),
+    ],
+)
+def test_a_value_that_does_not_fit_is_refused(source, target, fits, too_large):
+    model = Holder(a=nnx.Variable(np.zeros(2, target)), b=nnx.Variable(np.zeros(2, target)))
+    good = np.array(fits, source)
+    for value in too_large:
+        with pytest.raises(ValueError, match=r"b: the source has .*(do not fit|too large)"):
+            nn.load_torch_state_dict(model, {"a": good, "b": np.array([0, value], source)})
+        assert model.a.get_value().tolist() == [0, 0]
+    nn.load_torch_state_dict(model, {"a": good, "b": good})
+    assert model.b.get_value().tolist() == fits
+
+
+def test_the_byte_order_changes_no_value(state):
+    swapped = {key: x.astype(x.dtype.newbyteorder()) for key, x in state.items()}
+    assert_close(loaded(swapped), state)
+    model = Holder(a=nnx.Variable(np.array([1, 2], ">f4")))
+    assert nn.torch_state_dict(model)["a"].tobytes() == np.float32([1, 2]).tobytes()
+    nn.load_torch_state_dict(model, {"a": [3, 4]})
+    assert model.a.get_value().tolist() == [3, 4]
+
+
+def test_a_mask_is_never_dropped(state):
+    masked = np.ma.masked_greater(state["fc.weight"], 0)
+    for value in (masked, list(masked)):
+        with pytest.raises(ValueError, match=r"masked array at 'fc.weight'.*\.filled"):
+            loaded(state | {"fc.weight": value})
+    with pytest.raises(ValueError, match="masked array at a"):
+        nn.torch_state_dict(Holder(a=nnx.Variable(masked)))
+
+
+def test_the_model_shares_no_memory_with_a_mapping():
+    weight = aligned_empty((4096,), np.dtype("float32"))
+    weight[:] = 1
+    model = Holder(a=nnx.Variable(jnp.zeros(4096)))
+    nn.load_torch_state_dict(model, {"a": weight})
+    weight[:] = 2
+    assert model.a.get_value()[0] == 1
+
+
+def peak_bytes(f):
+    """The most that Python and NumPy hold at once during a call."""
+    tracemalloc.start()
+    try:
+        f()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_what_is_left_out_is_never_read(tmp_path):
+    small = np.array([0.5]).astype(jnp.float8_e4m3fn)
+    save_file({"weight": small, "big": np.zeros(2**21), "packed": np.uint8([0])}, tmp_path / "m")
+    whole = (tmp_path / "m").read_bytes()
+    (tmp_path / "m").write_bytes(whole.replace(b'"U8","shape":[1]', b'"F4","shape":[2]'))
+    layer = nn.PReLU()
+    for options in (dict(ignore=["big", "packed"]), dict(strict=False)):
+        load = partial(nn.load_torch_state_dict, layer, tmp_path / "m", **options)
+        assert peak_bytes(load) < 2**21
+        assert layer.weight.tensor.item() == 0.5
+    with pytest.raises(ValueError, match="m': 'packed' is F4"):
+        nn.load_torch_state_dict(Holder(packed=nnx.Variable(jnp.ones(2))), tmp_path / "m")
+
+
+PEAK = """
+import resource, sys
+import jax.numpy as jnp
+from flax import nnx
+import named_axis as na
+from named_axis import nn
+
+def peak():
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+model = nnx.eval_shape(lambda: nnx.Dict(a=nnx.Variable(jnp.zeros(2**25))))
+jnp.ones(1).block_until_ready()
+before = peak()
+nn.load_torch_state_dict(model, "theirs")
+model["a"].get_value().block_until_ready()
+between = peak()
+ours = na.load("ours", model)
+ours["a"].get_value().block_until_ready()
+print((between - before) / 2**27, (peak() - between) / 2**27)
+"""
+
+
+def test_a_load_holds_one_copy_of_the_file(tmp_path):
+    array = np.ones(2**25, np.float32)
+    save_file({"a": array}, tmp_path / "theirs")
+    na.save(tmp_path / "ours", {"a": array})
+    # A child's peak starts at its parent's, so a small process goes between.
+    relay = "import subprocess, sys; sys.exit(subprocess.call([sys.executable, *sys.argv[1:]]))"
+    printed = python("-c", relay, "-c", PEAK, cwd=tmp_path, JAX_PLATFORMS="cpu").stdout
+    assert [float(ratio) for ratio in printed.split()] == pytest.approx([1, 1], abs=0.2)
 
 
 def test_a_checkpoint_of_ours_is_sent_to_load(tmp_path):
