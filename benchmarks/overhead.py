@@ -5,10 +5,12 @@ import statistics
 import haliax as hax
 import jax
 import jax.numpy as jnp
+from flax import nnx
 
 import named_axis as na
 from benchmarks import _functional
 from benchmarks.harness import agree, compare, normal, report
+from named_axis import nn
 
 
 def eager():
@@ -51,6 +53,19 @@ def eager():
         report(peer, statistics.geometric_mean(each[peer] for each in ratios), target)
 
 
+def eager_layer():
+    layer = nn.Linear({"c": 32}, {"d": 32}, rngs=nnx.Rngs(0))
+    x = normal(0, a=8, c=32)
+    weight = layer.weight.tensor
+    bias = layer.bias.tensor
+    compare(
+        "Eager nn.Linear",
+        lambda: layer(x),
+        {"contract and add": lambda: x.contract(weight, "c") + bias},
+        {"contract and add": 1.5},
+    )
+
+
 def tracing():
     named = _functional.inputs(layers=12)
     plain = _functional.positional(named)
@@ -80,5 +95,6 @@ def stream():
 
 if __name__ == "__main__":
     eager()
+    eager_layer()
     tracing()
     stream()

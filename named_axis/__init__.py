@@ -103,6 +103,7 @@ from named_axis.ops.distances import pairwise_distance
 from named_axis.ops.distances import cdist
 from named_axis.ops.dropout import dropout
 from named_axis.ops.einsum import einsum
+from named_axis.ops.linear import linear
 from named_axis.ops.lookup import select
 from named_axis.ops.lookup import gather
 from named_axis.ops.lookup import scatter_add
@@ -157,6 +158,7 @@ from named_axis.ops.pooling import max_unpool2d
 from named_axis.ops.pooling import adaptive_avg_pool3d
 from named_axis.ops.pooling import adaptive_max_pool3d
 from named_axis.ops.pooling import max_unpool3d
+from named_axis.ops.recurrence import recurrence
 from named_axis.ops.reductions import sum
 from named_axis.ops.reductions import mean
 from named_axis.ops.reductions import prod
@@ -172,6 +174,7 @@ from named_axis.ops.resampling import interpolate
 from named_axis.ops.resampling import upsample_nearest
 from named_axis.ops.resampling import resample_bilinear
 from named_axis.ops.resampling import resample_bicubic
+from named_axis.ops.slice_scatter import slice_scatter
 from named_axis.ops.softmax import softmax
 from named_axis.ops.softmax import log_softmax
 from named_axis.ops.softmax import softmin
@@ -286,6 +289,7 @@ __all__ = [
     "le",
     "leaky_relu",
     "lift",
+    "linear",
     "linspace",
     "ln",
     "load",
@@ -337,6 +341,7 @@ __all__ = [
     "prod",
     "randint",
     "record",
+    "recurrence",
     "relu",
     "relu6",
     "rename",
@@ -359,6 +364,7 @@ __all__ = [
     "sign_straight_through",
     "silu",
     "sin",
+    "slice_scatter",
     "softmax",
     "softmin",
     "softplus",

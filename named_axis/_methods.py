@@ -7,6 +7,7 @@ from named_axis.ops import contraction as _contraction
 from named_axis.ops import convolution as _convolution
 from named_axis.ops import distances as _distances
 from named_axis.ops import dropout as _dropout
+from named_axis.ops import linear as _linear
 from named_axis.ops import lookup as _lookup
 from named_axis.ops import masks as _masks
 from named_axis.ops import normalising as _normalising
@@ -15,6 +16,7 @@ from named_axis.ops import pieces as _pieces
 from named_axis.ops import pooling as _pooling
 from named_axis.ops import reductions as _reductions
 from named_axis.ops import resampling as _resampling
+from named_axis.ops import slice_scatter as _slice_scatter
 from named_axis.ops import softmax as _softmax
 from named_axis.ops import structure as _structure
 from named_axis.ops import windows as _windows
@@ -97,6 +99,8 @@ class Methods(TensorBase):
 
     dropout = _dropout.dropout
 
+    linear = _linear.linear
+
     select = _lookup.select
     gather = _lookup.gather
     scatter_add = _lookup.scatter_add
@@ -170,6 +174,8 @@ class Methods(TensorBase):
     upsample_nearest = _resampling.upsample_nearest
     resample_bilinear = _resampling.resample_bilinear
     resample_bicubic = _resampling.resample_bicubic
+
+    slice_scatter = _slice_scatter.slice_scatter
 
     softmax = _softmax.softmax
     log_softmax = _softmax.log_softmax

@@ -3,27 +3,31 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 
-from named_axis.axes import Names, Shape, ShapeLike, as_name, as_shape, positions
+import named_axis as na
+from named_axis import AxisError, Shape, Tensor
+from named_axis.axes import as_name, as_shape, minus, positions
 from named_axis.checks import as_flag, as_int
-from named_axis.core import Operand, operand_shape
-from named_axis.creation import arange
-from named_axis.errors import AxisError
-from named_axis.ops.attention import attention, with_mask
-from named_axis.ops.masks import where
-from named_axis.ops.structure import broadcast_tensors
-from named_axis.tensor import Tensor
+from named_axis.typing import Operand, ShapeLike
 
 from ._cache import KeyValueCache
 from ._dense import Linear
-from ._dropout import Dropout
-from ._layer import Layer, as_inputs, joined, project, size, stored_as, unused
+from ._dropout import Dropout, dropout_key
+from ._initialisers import NO_AXES, Initializer
+from ._layer import Layer
+from ._shapes import Projection, each_unused, joined, size, unused
 from ._state import Param
+
+_ROLES = ("q", "k", "v")
 
 
 class _Parts(NamedTuple):
@@ -35,22 +39,29 @@ class _Parts(NamedTuple):
     dim: str
 
 
-def _both(a: Tensor, b: Operand) -> Tensor:
-    """Two masks as one, over the axes of either."""
-    a, b = broadcast_tensors(a, Tensor(True).logical_and(b))
-    return a & b
-
-
 class MultiheadAttention(Layer):
     """Attention along ``axis``, between embeddings of ``shape``. It gives the output alone.
 
-    ``heads`` is a count, for an axis named ``head``, or a shape with one axis. With fewer
-    ``kv_heads``, runs of query heads share their keys and values. ``key_shape`` and
-    ``value_shape`` are PyTorch's ``kdim`` and ``vdim``.
+    Args:
+        shape: The axes of an embedding, in the queries and in the result.
+        heads: A count, for an axis named ``head``, or a shape with one axis.
+        axis: The axis of the positions.
+        kv_heads: With fewer than ``heads``, runs of query heads share their keys and values.
+        key_shape: The axes of an embedding in the keys, if not ``shape``: PyTorch's ``kdim``.
+        value_shape: Likewise for the values: PyTorch's ``vdim``.
+        dropout: The rate at which attention weights are dropped while training.
+        bias: Whether the projections add learned biases.
+        weight_init: A JAX initialiser. It sees each of the four projections as
+            ``(inputs, outputs)``, even where three are packed. By default, PyTorch's.
+        bias_init: A JAX initialiser for each bias, which it sees as flat. By default, zeros.
+        dtype: The dtype to compute in. By default, inputs and weights promote as in any op.
+        param_dtype: The dtype to store the weights in.
+        rngs: The source of the initial weights, and of the dropout's keys.
 
-    >>> layer = nn.MultiheadAttention({"embed": 64}, 4, axis="time", rngs=nnx.Rngs(0))
-    >>> layer(na.ones({"batch": 2, "time": 5, "embed": 64}), causal=True).shape
-    Shape(batch=2, time=5, embed=64)
+    Example:
+        >>> layer = nn.MultiheadAttention({"embed": 64}, 4, axis="time", rngs=nnx.Rngs(0))
+        >>> layer(na.ones({"batch": 2, "time": 5, "embed": 64}), causal=True).shape
+        Shape(batch=2, time=5, embed=64)
     """
 
     def __init__(
@@ -64,16 +75,20 @@ class MultiheadAttention(Layer):
         value_shape: ShapeLike | None = None,
         dropout: float = 0.0,
         bias: bool = True,
+        weight_init: Initializer | None = None,
+        bias_init: Initializer | None = None,
         dtype: DTypeLike | None = None,
         param_dtype: DTypeLike = jnp.float32,
         rngs: nnx.Rngs,
     ) -> None:
         super().__init__(dtype, param_dtype)
-        op, self.shape, self.axis = self._op, self._sizes(shape), as_name(self._op, axis)
+        op = self._op
+        self.shape = self._sizes(shape)
+        self.axis = as_name(op, axis)
         self.key_shape = self.shape if key_shape is None else self._sizes(key_shape)
         self.value_shape = self.shape if value_shape is None else self._sizes(value_shape)
-        for each in self._inputs:
-            joined(op, each, {self.axis: 1})
+        for embedding in (self.shape, self.key_shape, self.value_shape):
+            joined(op, embedding, {self.axis: 1})
         head, self.heads = self._one_axis("heads", self._or_extent("head", heads))
         self.kv_heads = as_int(op, "kv_heads", self.heads if kv_heads is None else kv_heads, 1)
         if size(self.shape) % self.heads or self.heads % self.kv_heads:
@@ -82,101 +97,95 @@ class MultiheadAttention(Layer):
                 f"{self.kv_heads} kv_heads to divide the heads."
             )
         self._parts = _Parts(head, f"{head}_group", f"{head}_dim")
-        self._make_projections(as_flag(op, "bias", bias), rngs)
+        self._work_out_shapes()
+
+        self._make_weights(weight_init, rngs)
+        self.in_proj_bias = nnx.data(None)
+        if as_flag(op, "bias", bias):
+            self._make_biases(bias_init, rngs)
         self.out_proj = Linear(
-            self._split[0], self.shape, bias=bias, dtype=dtype, param_dtype=param_dtype, rngs=rngs
+            self._projections[0].outputs,
+            self.shape,
+            bias=bias,
+            weight_init=weight_init,
+            bias_init=jax.nn.initializers.zeros if bias_init is None else bias_init,
+            dtype=dtype,
+            param_dtype=param_dtype,
+            rngs=rngs,
         )
-        if bias:
-            self.out_proj.bias = self._constant(0, self.shape)
         self.dropout = Dropout(dropout, rngs=rngs)
 
-    @property
-    def _inputs(self) -> tuple[Shape, Shape, Shape]:
-        return self.shape, self.key_shape, self.value_shape
-
-    @property
-    def _split(self) -> tuple[Shape, Shape, Shape]:
-        """The shapes that queries, keys and values are projected to."""
+    def _work_out_shapes(self) -> None:
+        op = self._op
         head, group, dim = self._parts
-        sizes = Shape({head: self.kv_heads, group: self.heads // self.kv_heads})
-        width = {dim: size(self.shape) // self.heads}
-        keys = joined(self._op, sizes.pick(head), width)
-        return joined(self._op, sizes, width) if sizes[group] > 1 else keys, keys, keys
+        width = size(self.shape) // self.heads
+        keys = Shape({head: self.kv_heads, dim: width})
+        queries = keys
+        if self.kv_heads < self.heads:
+            queries = Shape({head: self.kv_heads, group: self.heads // self.kv_heads, dim: width})
+        self._role_axis = unused("qkv", self._parts)
+        self._packed = Projection.between(op, self.shape, joined(op, {self._role_axis: 3}, queries))
+        self._projections = (
+            Projection.between(op, self.shape, queries),
+            Projection.between(op, self.key_shape, keys),
+            Projection.between(op, self.value_shape, keys),
+        )
+        self._output = Projection.between(op, queries, self.shape)
 
-    def _make_projections(self, biased: bool, rngs: nnx.Rngs) -> None:
-        """One weight for all three if their shapes agree, and likewise one bias, as in PyTorch."""
+    def _make_weights(self, init: Initializer | None, rngs: nnx.Rngs) -> None:
+        """One weight for the three projections if their extents agree, as in PyTorch."""
 
-        def weight(outputs: Shape, inputs: Shape) -> Param:
-            bound = math.sqrt(6 / (size(outputs) + size(inputs)))
-            return self._uniform(rngs, bound, outputs, as_inputs(inputs, outputs))
+        def weight(projection: Projection, blocks: Shape = NO_AXES) -> Param:
+            outputs = projection.outputs
+            bound = math.sqrt(6 / (size(outputs) + size(projection.inputs)))
+            return self._new_weight(init, rngs, bound, outputs, projection.inputs, blocks=blocks)
 
-        packed = joined(self._op, {unused("qkv", self._parts): 3}, self._split[0])
-        one_bias = self.kv_heads == self.heads
-        one_weight = one_bias and len({tuple(each.values()) for each in self._inputs}) == 1
-        self.in_proj_weight = nnx.data(weight(packed, self.shape) if one_weight else None)
-        self.in_proj_bias = nnx.data(self._constant(0, packed) if biased and one_bias else None)
-        for role, outputs, inputs in zip("qkv", self._split, self._inputs, strict=True):
-            if not one_weight:
-                setattr(self, f"{role}_proj_weight", weight(outputs, inputs))
-            if biased and not one_bias:
-                setattr(self, f"{role}_proj_bias", self._constant(0, outputs))
+        extents = {tuple(projection.weight.values()) for projection in self._projections}
+        self.in_proj_weight = nnx.data(None)
+        if self.kv_heads == self.heads and len(extents) == 1:
+            self.in_proj_weight = weight(self._packed, self._packed.outputs.pick(self._role_axis))
+            return
+        for role, projection in zip(_ROLES, self._projections, strict=True):
+            setattr(self, f"{role}_proj_weight", weight(projection))
 
-    def _projected(self, xs: tuple[Tensor, ...], names: dict[str, str]) -> list[Tensor]:
-        """The queries, keys and values, with their new axes called as ``names`` says."""
-        op, role = self._op, unused("qkv", self._parts)
-        packed = joined(op, {role: 3}, self._split[0])
-        weights, biases = self._optional(self.in_proj_weight), self._optional(self.in_proj_bias)
-        if weights is not None:
-            weights = stored_as(op, weights, joined(op, packed, as_inputs(self.shape, packed)))
-        biases = None if biases is None else stored_as(op, biases, packed)
-        if weights is not None and xs[0] is xs[1] is xs[2]:  # One product serves all three.
-            renamed = (
-                unused(role, (*xs[0].names, *names.values())),
-                *map(names.__getitem__, self._split[0]),
-            )
-            return list(
-                project(op, xs[0], weights, biases, tuple(self.shape), renamed).unstack(renamed[0])
-            )
-        projected = []
-        for i, (x, outputs, inputs) in enumerate(zip(xs, self._split, self._inputs, strict=True)):
-            if weights is None:
-                weight = self._value(getattr(self, f"{'qkv'[i]}_proj_weight"))
-                weight = stored_as(op, weight, joined(op, outputs, as_inputs(inputs, outputs)))
-            else:
-                weight = weights.select(role, i)
-            bias = self._optional(getattr(self, f"{'qkv'[i]}_proj_bias", None))
-            bias = None if bias is None else stored_as(op, bias, outputs)
-            bias = bias if biases is None else biases.select(role, i)
-            renamed = tuple(names[name] for name in outputs)
-            projected.append(project(op, x, weight, bias, tuple(inputs), renamed))
-        return projected
+    def _make_biases(self, init: Initializer | None, rngs: nnx.Rngs) -> None:
+        """One bias for the three projections if they have as many heads."""
 
-    def _local_names(self, *taken: Names) -> dict[str, str]:
-        """The parts of an embedding, under names that the inputs do not use."""
-        names: dict[str, str] = {}
-        for part in self._parts:
-            names[part] = unused(
-                part, {*names.values(), *(name for each in taken for name in each)}
-            )
-        return names
+        def bias(shape: Shape) -> Param:
+            return self._param(self._filled(init, rngs, 0, shape), shape)
 
-    def _by_group(self, x: Tensor | None, names: dict[str, str]) -> Tensor | None:
-        """A mask or a bias for each head, split as the query heads are."""
-        head, group = names[self._parts.head], names[self._parts.group]
-        shape = operand_shape(self._op, x)
-        if x is None or self.kv_heads == self.heads or head not in shape:
-            return x
-        return x.split(head, {head: self.kv_heads, group: self.heads // self.kv_heads})
+        if self.kv_heads == self.heads:
+            self.in_proj_bias = bias(self._packed.outputs)
+            return
+        for role, projection in zip(_ROLES, self._projections, strict=True):
+            setattr(self, f"{role}_proj_bias", bias(projection.outputs))
 
     def init_cache(self, shape: ShapeLike) -> KeyValueCache:
-        """An empty cache for inputs with these other axes. The extent of ``axis`` is its room."""
-        room = as_shape(f"{self._op}.init_cache", shape)
-        positions(f"{self._op}.init_cache", room, (self.axis,))
-        room = room.without(*{*self.shape} & {*room})
-        names = self._local_names(tuple(room))
-        head, dim = ({names[name]: extent} for name, extent in self._split[1].items())
-        stored = joined(self._op, room.without(self.axis), head, room.pick(self.axis), dim)
-        return KeyValueCache(stored, self.axis, self.dtype or self.param_dtype)
+        """An empty cache, for decoding a step at a time.
+
+        Args:
+            shape: The inputs' other axes. The extent of ``axis`` is the room to reserve.
+
+        Returns:
+            A cache to pass to each call, which appends to it.
+
+        Example:
+            >>> layer = nn.MultiheadAttention({"embed": 8}, 2, axis="time", rngs=nnx.Rngs(0))
+            >>> layer.init_cache({"batch": 3, "time": 100}).keys.tensor.shape
+            Shape(batch=3, head=2, time=100, head_dim=4)
+        """
+        op = f"{self._op}.init_cache"
+        given = as_shape(op, shape)
+        positions(op, given, (self.axis,))
+        batch = given.pick(*minus(given, (self.axis, *self.shape)))
+        local = self._local_names((*batch, self.axis))
+        stored = {
+            **batch,
+            local[self._parts.head]: self.kv_heads,
+            self.axis: given[self.axis],
+            local[self._parts.dim]: size(self.shape) // self.heads,
+        }
+        return KeyValueCache(Shape(stored), self.axis, self.dtype or self.param_dtype)
 
     def __call__(
         self,
@@ -191,44 +200,138 @@ class MultiheadAttention(Layer):
         offset: Operand | None = None,
         cache: KeyValueCache | None = None,
     ) -> Tensor:
-        """``k`` is ``q`` by default, and ``v`` is ``k``. True in ``mask`` keeps a key.
+        """Attend from ``q`` to ``k``.
 
-        On a mask or a bias, ``axis`` means the keys, unless ``key_axis`` gives those a name of
-        their own. With a ``cache``, the queries follow the positions in it, and see them too;
-        the keys of a mask or a bias then span the cache's whole room.
+        Args:
+            q: Has ``axis`` and ``shape``. Its other axes are batch axes.
+            k: Has ``key_shape``, and ``axis`` or ``key_axis``. By default it is ``q``.
+            v: Has ``value_shape``, and the positions of ``k``. By default it is ``k``.
+            key_axis: A name of its own for the keys' axis, for a mask or a bias that has both.
+                Without it, ``axis`` on those means the keys.
+            mask: True keeps a key. It has any of the batch axes, the heads, queries and keys.
+            causal: Whether a query sees only the keys up to its own position.
+            bias: Added to the scores. It has the axes that a mask may have.
+            offset: With ``causal``, query ``i`` sees key ``j`` if ``j <= i + offset``.
+            cache: From ``init_cache``. The call appends to it, and the queries follow the positions
+                in it and see them too. The keys of a mask or a bias then span its whole room.
+
+        Returns:
+            The axes of ``q``.
         """
-        op, axis = self._op, self.axis
-        key_axis = axis if key_axis is None else as_name(op, key_axis)
-        is_self = k is None or k is q
+        key_axis = self.axis if key_axis is None else as_name(self._op, key_axis)
+        if cache is not None and offset is not None:
+            raise ValueError(f"{self._op} takes its offset from the cache. Leave offset= out.")
         k = q if k is None else k
-        xs = tuple(map(self._input, (q, k, k if v is None else v), self._inputs))
-        xs = xs[:1] * 3 if is_self and (v is None or v is q) else xs
-        positions(op, xs[0].shape, (axis,))
-        rests = (x.shape.without(*shape) for x, shape in zip(xs, self._inputs, strict=True))
-        names = self._local_names(*map(tuple, rests))
-        q, k, v = self._projected(xs, names)
-        k, v = (x.rename(key_axis, axis) if key_axis in x.names else x for x in (k, v))
-        positions(op, k.shape, (axis,))
-        q, mask = with_mask(op, q, mask)
-        mask, bias = (self._by_group(x, names) for x in (mask, bias))
-        if cache is not None:
-            if offset is not None:
-                raise ValueError(f"{op} takes its offset from the cache. Leave offset= out.")
-            start = cache.length.tensor
-            k, v = cache._append(op, k, v)
-            q = where(cache.length.tensor <= k.extent(axis), q, jnp.nan)
+        v = k if v is None else v
+        q, k, v, local = self._split_heads(q, k, v)
+        k = self._along_axis(k, key_axis)
+        v = self._along_axis(v, key_axis)
+        mask = self._by_group(mask, local)
+        attend = partial(
+            self._attend,
+            feature=local[self._parts.dim],
+            key_axis=key_axis,
+            bias=self._by_group(bias, local),
+            causal=causal,
+        )
+        if cache is None:
+            return self._merge_heads(attend(q, k, v, mask=mask, offset=offset), local)
+
+        start = cache.length.tensor
+        k, v = cache.append(k, v)
+        room = k.extent(self.axis)
+        q = na.where(cache.length.tensor <= room, q, jnp.nan)  # A traced overflow cannot raise.
+        try:
             if causal:
-                offset = start
+                y = attend(q, k, v, mask=mask, offset=start)
             else:
-                filled = arange(key_axis, k.extent(axis)) < cache.length.tensor
-                mask = filled if mask is None else _both(filled, mask)
-        key = self.dropout._draw()
-        y = attention(
+                in_use = na.arange(key_axis, room) < cache.length.tensor
+                y = attend(q, k, v, mask=_restricted(mask, in_use), offset=None)
+        except Exception:
+            cache.length.tensor = start  # A refused call adds nothing to the cache.
+            raise
+        return self._merge_heads(y, local)
+
+    def _local_names(self, taken: Iterable[str]) -> dict[str, str]:
+        """A name for each axis that the projections make, apart from those of their operands."""
+        summed = [name for each in (self._packed, *self._projections) for name in each.inputs]
+        return each_unused((*self._parts, self._role_axis), {*taken, *summed})
+
+    def _split_heads(
+        self, q: Tensor, k: Tensor, v: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor, dict[str, str]]:
+        """The projected queries, keys and values, and the names that their new axes were given."""
+        is_self_attention = q is k is v
+        q = self._input(q, self.shape)
+        k = self._input(k, self.key_shape)
+        v = self._input(v, self.value_shape)
+        positions(self._op, q.shape, (self.axis,))
+        other_axes = (
+            *minus(q.names, self.shape),
+            *minus(k.names, self.key_shape),
+            *minus(v.names, self.value_shape),
+        )
+        local = self._local_names(other_axes)
+        if is_self_attention and self.in_proj_weight is not None:  # One product serves all three.
+            weight = self._value(self.in_proj_weight, self._packed.weight)
+            bias = self._optional(self.in_proj_bias, self._packed.outputs)
+            q, k, v = _project(q, self._packed, weight, bias, local).unstack(local[self._role_axis])
+        else:
+            q, k, v = (self._project_one(index, x, local) for index, x in enumerate((q, k, v)))
+        return q, k, v, local
+
+    def _project_one(self, index: int, x: Tensor, local: dict[str, str]) -> Tensor:
+        """Apply the projection of ``_ROLES[index]``, whether its weights are packed or not."""
+        role = _ROLES[index]
+        projection = self._projections[index]
+        if self.in_proj_weight is None:
+            weight = self._value(getattr(self, f"{role}_proj_weight"), projection.weight)
+        else:
+            weights = self._value(self.in_proj_weight, self._packed.weight)
+            weight = weights.select(self._role_axis, index)
+            projection = replace(projection, inputs=self._packed.inputs, weight=weight.shape)
+        if self.in_proj_bias is None:
+            bias = self._optional(getattr(self, f"{role}_proj_bias", None), projection.outputs)
+        else:
+            biases = self._value(self.in_proj_bias, self._packed.outputs)
+            bias = biases.select(self._role_axis, index)
+        return _project(x, projection, weight, bias, local)
+
+    def _along_axis(self, x: Tensor, key_axis: str) -> Tensor:
+        """Keys or values with their positions along ``axis``, as a cache has them."""
+        if key_axis in x.names:
+            x = x.rename(key_axis, self.axis)
+        positions(self._op, x.shape, (self.axis,))
+        return x
+
+    def _by_group(self, x: Tensor | None, local: dict[str, str]) -> Tensor | None:
+        """A mask or a bias for each head, split as the query heads are."""
+        head = local[self._parts.head]
+        if self.kv_heads == self.heads or not isinstance(x, Tensor) or head not in x.names:
+            return x
+        group = local[self._parts.group]
+        return x.split(head, {head: self.kv_heads, group: self.heads // self.kv_heads})
+
+    def _attend(
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        *,
+        feature: str,
+        key_axis: str,
+        mask: Tensor | None,
+        bias: Tensor | None,
+        causal: bool,
+        offset: Operand | None,
+    ) -> Tensor:
+        key = dropout_key(self.dropout)
+        return na.attention(
             q,
-            k.rename(axis, key_axis),
-            v.rename(axis, key_axis),
-            feature=names[self._parts.dim],
-            query_axis=axis,
+            k.rename(self.axis, key_axis),
+            v.rename(self.axis, key_axis),
+            feature=feature,
+            query_axis=self.axis,
             key_axis=key_axis,
             mask=mask,
             bias=bias,
@@ -237,4 +340,29 @@ class MultiheadAttention(Layer):
             dropout=0.0 if key is None else self.dropout.rate,
             key=key,
         )
-        return self.out_proj._along(y, tuple(names[name] for name in self._split[0]))
+
+    def _merge_heads(self, y: Tensor, local: dict[str, str]) -> Tensor:
+        """The output projection, over the heads under their local names."""
+        weight = self._value(self.out_proj.weight, self._output.weight)
+        bias = self._optional(self.out_proj.bias, self.shape)
+        summed = {local[name]: stored for name, stored in self._output.summed.items()}
+        return y.linear(weight, summed, bias)
+
+
+def _project(
+    x: Tensor, projection: Projection, weight: Tensor, bias: Tensor | None, local: dict[str, str]
+) -> Tensor:
+    """``linear``, with the outputs under their ``local`` names."""
+    outputs = {name: local[name] for name in projection.outputs}
+    if bias is not None:
+        bias = bias.rename(outputs)
+    return x.linear(weight.rename(outputs), projection.summed, bias)
+
+
+def _restricted(mask: Tensor | None, keep: Tensor) -> Tensor:
+    """``mask`` where ``keep`` holds, and false elsewhere, over the axes of either."""
+    if mask is None:
+        return keep
+    if isinstance(mask, Tensor):
+        keep, mask = na.broadcast_tensors(keep, mask)
+    return na.where(keep, mask, False)

@@ -4,61 +4,87 @@ from __future__ import annotations
 
 import jax.numpy as jnp
 from flax import nnx
-from jax import Array, lax
+from jax import Array
 from jax.typing import DTypeLike
 
-from named_axis.axes import Shape, view
+import named_axis as na
+from named_axis import AxisError, Shape, Tensor
 from named_axis.checks import concrete
-from named_axis.core import apply
-from named_axis.creation import zeros
-from named_axis.errors import AxisError
-from named_axis.tensor import Tensor
+from named_axis.core import shape_of
 
 from ._state import Variable
+
+_OP = "KeyValueCache"
 
 
 class Cached(Variable, nnx.Cache[Array]):
     """One array of a ``KeyValueCache``."""
 
 
-def _written(store: Array, new: Array, start: Array, *, axis: int) -> Array:
-    """A write that does not fit is dropped, where ``dynamic_update_slice`` would shift it."""
-    count = new.shape[axis]
-    old = lax.dynamic_slice_in_dim(store, start, count, axis)
-    new = jnp.where(start + count <= store.shape[axis], new.astype(store.dtype), old)
-    return lax.dynamic_update_slice_in_dim(store, new, start, axis)
-
-
 class KeyValueCache(nnx.Module):
-    """Room for past keys and values, and the ``length`` in use. Make one with ``init_cache``.
+    """Room for past keys and values, and the ``length`` in use. A layer's ``init_cache`` makes one.
 
     A call that is given the cache appends to it. It is a pytree, so it can be a loop's carry.
+
+    Args:
+        shape: The axes of the keys, and of the values. The extent of ``axis`` is the room.
+        axis: The axis to append along.
+        dtype: The dtype to store them in.
+
+    Example:
+        >>> cache = nn.KeyValueCache(na.Shape(time=100, dim=8), "time", jnp.float32)
+        >>> cache.length.tensor.item()
+        0
     """
 
     def __init__(self, shape: Shape, axis: str, dtype: DTypeLike) -> None:
         self.axis = axis
-        self.keys, self.values = (Cached(zeros(shape, dtype=dtype)) for _ in range(2))
-        self.length = Cached(zeros({}, dtype=jnp.int32))
+        self.keys = Cached(na.zeros(shape, dtype=dtype))
+        self.values = Cached(na.zeros(shape, dtype=dtype))
+        self.length = Cached(na.zeros({}, dtype=jnp.int32))
 
-    def _append(self, op: str, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
-        """Store new keys and values, and give all of them."""
-        room, start = self.keys.tensor.shape, self.length.tensor
+    def append(self, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
+        """Store new keys and values after those in use.
+
+        Past the room, an eager call raises. A traced one stores nothing, but still adds to
+        ``length``, so that the caller can tell.
+
+        Args:
+            k: The axes of the cache, with any extent along ``axis``.
+            v: The shape of ``k``.
+
+        Returns:
+            The keys and the values of the whole room. The first ``length`` are in use.
+
+        Example:
+            >>> cache = nn.KeyValueCache(na.Shape(time=3), "time", jnp.float32)
+            >>> new = Tensor([7.0, 8.0], "time")
+            >>> keys, values = cache.append(new, -new)
+            >>> keys.to_list(), cache.length.tensor.item()
+            ([7.0, 8.0, 0.0], 2)
+        """
+        self._require_room(k, v)
+        start = self.length.tensor
+        self.keys.tensor = self.keys.tensor.slice_scatter(k, self.axis, start)
+        self.values.tensor = self.values.tensor.slice_scatter(v, self.axis, start)
+        self.length.tensor = start + k.extent(self.axis)
+        return self.keys.tensor, self.values.tensor
+
+    def _require_room(self, k: Tensor, v: Tensor) -> None:
+        room = self.keys.tensor.shape
         for new in (k, v):
-            if new.shape.without(self.axis) != room.without(self.axis):
+            if shape_of(_OP, new).without(self.axis) != room.without(self.axis):
                 raise AxisError(
-                    f"{op} cannot add keys or values of shape {new.shape} to a cache of {room}. "
+                    f"{_OP} cannot add keys or values of shape {new.shape} to a cache of {room}. "
                     "Give init_cache the other axes of the input."
                 )
-        count, capacity, used = k.extent(self.axis), room[self.axis], concrete(start)
-        if count + (0 if used is None else int(used)) > capacity:
+        if k.shape != v.shape:
+            raise AxisError(f"{_OP} needs a value for each key, but got {v.shape} for {k.shape}.")
+        count = k.extent(self.axis)
+        used = concrete(self.length.tensor)
+        if count + (0 if used is None else int(used)) > room[self.axis]:
+            holds = "" if used is None else f" and holds {used}"
             raise IndexError(
-                f"{op} cannot add {count} positions to a cache that has room for {capacity}"
-                f"{'' if used is None else f' and holds {used}'}. Give init_cache a longer axis."
+                f"{_OP} cannot add {count} positions to a cache that has room for "
+                f"{room[self.axis]}{holds}. Give init_cache a longer axis."
             )
-        for store, new in ((self.keys, k), (self.values, v)):
-            views, axis = (None, view(new.names, room)), tuple(room).index(self.axis)
-            store.tensor = apply(
-                _written, tuple(room), store.tensor, new, start, views=views, axis=axis
-            )
-        self.length.tensor = start + count
-        return self.keys.tensor, self.values.tensor

@@ -2,35 +2,49 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import ClassVar
 
 import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 
-from named_axis.axes import Shape, ShapeLike, replaced
+import named_axis as na
+from named_axis import AxisError, Shape, Tensor
 from named_axis.checks import as_flag, as_int, require_choice
-from named_axis.errors import AxisError
-from named_axis.kernels.structure import PAD_MODES
 from named_axis.ops.geometry import PerAxis, padding_widths, per_axis
-from named_axis.tensor import Tensor
+from named_axis.typing import ShapeLike
 
-from ._layer import Layer, as_inputs, joined, size
+from ._initialisers import Initializer, matrix
+from ._layer import Layer
+from ._shapes import as_inputs, joined, size, unused
+
+_PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 
 
 class _Convolution(Layer):
-    def _build(
+    _transposed: ClassVar[bool]
+
+    def __init__(
         self,
-        shapes: tuple[ShapeLike, ShapeLike, ShapeLike],
+        in_shape: ShapeLike,
+        out_shape: ShapeLike,
+        kernel: ShapeLike,
+        *,
         stride: PerAxis,
         dilation: PerAxis,
         groups: int,
         bias: bool,
+        weight_init: Initializer | None,
+        bias_init: Initializer | None,
+        dtype: DTypeLike | None,
+        param_dtype: DTypeLike,
         rngs: nnx.Rngs,
-        transposed: bool,
     ) -> None:
+        super().__init__(dtype, param_dtype)
         op = self._op
-        self.in_shape, self.out_shape, self.kernel = map(self._sizes, shapes)
+        self.in_shape = self._sizes(in_shape)
+        self.out_shape = self._sizes(out_shape)
+        self.kernel = self._sizes(kernel)
         self._channel, inputs = self._one_axis("in_shape", self.in_shape)
         self._out_axis, outputs = self._one_axis("out_shape", self.out_shape)
         if not self.kernel:
@@ -42,29 +56,62 @@ class _Convolution(Layer):
         self.groups = as_int(op, "groups", groups, at_least=1)
         if inputs % self.groups or outputs % self.groups:
             raise AxisError(f"{op} needs {groups} groups to divide both {inputs} and {outputs}.")
-        dims = [(self._out_axis, outputs), (self._in_axis, inputs)]
-        (first, whole), (second, grouped) = dims[::-1] if transposed else dims
-        rest = Shape({second: grouped // self.groups, **self.kernel})
-        bound = size(rest) ** -0.5
-        self.weight = self._uniform(rngs, bound, {first: whole}, *({a: n} for a, n in rest.items()))
-        biased = as_flag(op, "bias", bias)
-        self.bias = nnx.data(self._uniform(rngs, bound, self.out_shape) if biased else None)
 
-    def _arguments(self, x: Tensor) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        replaced(self._op, x.shape, (self._channel,), (self._out_axis,))
-        weight, bias = self._value(self.weight), self._optional(self.bias)
-        options = {"stride": self.stride, "dilation": self.dilation, "groups": self.groups}
-        arguments = weight, tuple(self.kernel), self._in_axis, self._out_axis, bias
-        return arguments, {"channel": self._channel, **options}
+        # The weight's first axis spans all the groups, and its second spans one.
+        if self._transposed:
+            channels = {self._in_axis: inputs, self._out_axis: outputs // self.groups}
+        else:
+            channels = {self._out_axis: outputs, self._in_axis: inputs // self.groups}
+        shape = joined(op, channels, self.kernel)
+        first, *rest = shape
+        bound = size(shape.pick(*rest)) ** -0.5
+        if weight_init is None:
+            values = na.uniform(shape, self._key(rngs), -bound, bound)
+        else:
+            group = unused("group", shape)
+            values = matrix(
+                op,
+                weight_init,
+                self._key(rngs),
+                self.param_dtype,
+                inputs=Shape({self._in_axis: inputs // self.groups}),
+                outputs=Shape({self._out_axis: outputs // self.groups}),
+                kernel=self.kernel,
+                blocks=Shape({group: self.groups}),
+            ).merge((group, first), first)
+        self.weight = self._param(values, *(shape.pick(name) for name in shape))
+        self.bias = nnx.data(None)
+        if as_flag(op, "bias", bias):
+            self.bias = self._new_bias(bias_init, rngs, bound, self.out_shape)
 
 
 class Conv(_Convolution):
-    """``conv`` with a weight ``(out, in, *kernel)``. ``padding_mode`` is any mode of ``pad``.
+    """``conv`` with a weight ``(out, in, *kernel)``.
 
-    >>> layer = nn.Conv({"channel": 3}, {"channel": 16}, {"y": 3, "x": 3}, rngs=nnx.Rngs(0))
-    >>> layer(na.ones({"y": 8, "x": 8, "channel": 3})).shape
-    Shape(y=6, x=6, channel=16)
+    Args:
+        in_shape: The input's channel axis.
+        out_shape: The output's channel axis, which takes its place. It may have the same name.
+        kernel: The spatial axes, each with the kernel's extent along it.
+        stride: An int, a tuple in the order of ``kernel``, or a mapping from names.
+        padding: What to add at both ends, given as ``stride`` is; or ``"same"`` or ``"valid"``.
+        dilation: The spacing of the kernel's taps, given as ``stride`` is.
+        groups: The number of runs of channels that are convolved apart.
+        bias: Whether to add a learned bias.
+        padding_mode: ``"zeros"``, ``"reflect"``, ``"replicate"`` or ``"circular"``.
+        weight_init: A JAX initialiser. It sees each group as ``(*kernel, inputs, outputs)``. By
+            default, PyTorch's.
+        bias_init: A JAX initialiser for the bias, which it sees as flat. By default, PyTorch's.
+        dtype: The dtype to compute in. By default, inputs and weights promote as in any op.
+        param_dtype: The dtype to store the weights in.
+        rngs: The source of the initial weights.
+
+    Example:
+        >>> layer = nn.Conv({"channel": 3}, {"channel": 16}, {"y": 3, "x": 3}, rngs=nnx.Rngs(0))
+        >>> layer(na.ones({"y": 8, "x": 8, "channel": 3})).shape
+        Shape(y=6, x=6, channel=16)
     """
+
+    _transposed = False
 
     def __init__(
         self,
@@ -78,30 +125,87 @@ class Conv(_Convolution):
         groups: int = 1,
         bias: bool = True,
         padding_mode: str = "zeros",
+        weight_init: Initializer | None = None,
+        bias_init: Initializer | None = None,
         dtype: DTypeLike | None = None,
         param_dtype: DTypeLike = jnp.float32,
         rngs: nnx.Rngs,
     ) -> None:
-        super().__init__(dtype, param_dtype)
-        self._build((in_shape, out_shape, kernel), stride, dilation, groups, bias, rngs, False)
-        require_choice(self._op, "padding_mode", padding_mode, ("zeros", *PAD_MODES[1:]))
-        self.padding_mode, axes = padding_mode, tuple(self.kernel)
-        geometry = tuple(self.kernel.values()), self.stride, self.dilation
-        self._widths = padding_widths(self._op, padding, axes, *geometry)
+        super().__init__(
+            in_shape,
+            out_shape,
+            kernel,
+            stride=stride,
+            dilation=dilation,
+            groups=groups,
+            bias=bias,
+            weight_init=weight_init,
+            bias_init=bias_init,
+            dtype=dtype,
+            param_dtype=param_dtype,
+            rngs=rngs,
+        )
+        require_choice(self._op, "padding_mode", padding_mode, _PADDING_MODES)
+        self.padding_mode = padding_mode
+        axes = tuple(self.kernel)
+        extents = tuple(self.kernel.values())
+        self._widths = padding_widths(self._op, padding, axes, extents, self.stride, self.dilation)
         self.padding = padding if isinstance(padding, str) else tuple(n for n, _ in self._widths)
 
     def __call__(self, x: Tensor) -> Tensor:
+        """Convolve.
+
+        Args:
+            x: Has ``in_shape`` and the kernel's axes. Its others pass through.
+
+        Returns:
+            The axes of ``x``, with ``out_shape`` in place of ``in_shape``.
+        """
         x = self._input(x, self.in_shape)
-        arguments, options = self._arguments(x)
-        if self.padding_mode == "zeros":
-            return x.conv(*arguments, padding=self.padding, **options)
-        for axis, widths in zip(self.kernel, self._widths, strict=True):
-            x = x.pad(axis, *widths, mode=self.padding_mode)  # type: ignore[arg-type]
-        return x.conv(*arguments, **options)
+        if self.padding_mode != "zeros":
+            for axis, widths in zip(self.kernel, self._widths, strict=True):
+                x = x.pad(axis, *widths, mode=self.padding_mode)  # type: ignore[arg-type]
+        return x.conv(
+            self._value(self.weight),
+            tuple(self.kernel),
+            self._in_axis,
+            self._out_axis,
+            self._optional(self.bias),
+            channel=self._channel,
+            stride=self.stride,
+            padding=self.padding if self.padding_mode == "zeros" else 0,
+            dilation=self.dilation,
+            groups=self.groups,
+        )
 
 
 class ConvTranspose(_Convolution):
-    """``conv_transpose``. As in PyTorch, its weight is ``(in, out, *kernel)``."""
+    """``conv_transpose``. As in PyTorch, its weight is ``(in, out, *kernel)``.
+
+    Args:
+        in_shape: The input's channel axis.
+        out_shape: The output's channel axis, which takes its place. It may have the same name.
+        kernel: The spatial axes, each with the kernel's extent along it.
+        stride: An int, a tuple in the order of ``kernel``, or a mapping from names.
+        padding: What to cut from both ends of the result, given as ``stride`` is.
+        output_padding: What to add to the far end of the result, likewise.
+        dilation: The spacing of the kernel's taps, given as ``stride`` is.
+        groups: The number of runs of channels that are convolved apart.
+        bias: Whether to add a learned bias.
+        weight_init: A JAX initialiser. It sees each group as ``(*kernel, inputs, outputs)``. By
+            default, PyTorch's.
+        bias_init: A JAX initialiser for the bias, which it sees as flat. By default, PyTorch's.
+        dtype: The dtype to compute in. By default, inputs and weights promote as in any op.
+        param_dtype: The dtype to store the weights in.
+        rngs: The source of the initial weights.
+
+    Example:
+        >>> layer = nn.ConvTranspose({"c": 3}, {"c": 1}, {"t": 2}, stride=2, rngs=nnx.Rngs(0))
+        >>> layer(na.ones({"c": 3, "t": 4})).shape
+        Shape(c=1, t=8)
+    """
+
+    _transposed = True
 
     def __init__(
         self,
@@ -115,18 +219,50 @@ class ConvTranspose(_Convolution):
         dilation: PerAxis = 1,
         groups: int = 1,
         bias: bool = True,
+        weight_init: Initializer | None = None,
+        bias_init: Initializer | None = None,
         dtype: DTypeLike | None = None,
         param_dtype: DTypeLike = jnp.float32,
         rngs: nnx.Rngs,
     ) -> None:
-        super().__init__(dtype, param_dtype)
-        self._build((in_shape, out_shape, kernel), stride, dilation, groups, bias, rngs, True)
-        op, axes = self._op, tuple(self.kernel)
+        super().__init__(
+            in_shape,
+            out_shape,
+            kernel,
+            stride=stride,
+            dilation=dilation,
+            groups=groups,
+            bias=bias,
+            weight_init=weight_init,
+            bias_init=bias_init,
+            dtype=dtype,
+            param_dtype=param_dtype,
+            rngs=rngs,
+        )
+        op = self._op
+        axes = tuple(self.kernel)
         self.padding = per_axis(op, "padding", padding, axes, 0, default=0)
         self.output_padding = per_axis(op, "output_padding", output_padding, axes, 0, default=0)
 
     def __call__(self, x: Tensor) -> Tensor:
-        x = self._input(x, self.in_shape)
-        arguments, options = self._arguments(x)
-        options |= {"padding": self.padding, "output_padding": self.output_padding}
-        return x.conv_transpose(*arguments, **options)
+        """Apply the transposed convolution.
+
+        Args:
+            x: Has ``in_shape`` and the kernel's axes. Its others pass through.
+
+        Returns:
+            The axes of ``x``, with ``out_shape`` in place of ``in_shape``.
+        """
+        return self._input(x, self.in_shape).conv_transpose(
+            self._value(self.weight),
+            tuple(self.kernel),
+            self._in_axis,
+            self._out_axis,
+            self._optional(self.bias),
+            channel=self._channel,
+            stride=self.stride,
+            padding=self.padding,
+            output_padding=self.output_padding,
+            dilation=self.dilation,
+            groups=self.groups,
+        )

@@ -6,26 +6,35 @@ import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 
-from named_axis.axes import Names, ShapeLike, minus, replaced, widest
+import named_axis as na
+from named_axis import AxisError, Tensor
+from named_axis.axes import replaced, widest
 from named_axis.checks import as_flag, as_int, require_finite, require_integers
-from named_axis.core import relabel, shape_of
-from named_axis.errors import AxisError
-from named_axis.ops.contraction import product
-from named_axis.ops.masks import where
-from named_axis.ops.structure import in_order
-from named_axis.random import normal
-from named_axis.tensor import Tensor
+from named_axis.core import shape_of
+from named_axis.typing import ShapeLike
 
-from ._layer import Layer, as_inputs, joined, project, size, stored_as
-from ._state import Param
+from ._initialisers import Initializer, matrix
+from ._layer import Layer
+from ._shapes import Projection, as_inputs, each_unused, joined, size
 
 
 class Linear(Layer):
     """An affine map from some axes to others, which take their place. A name may be on both sides.
 
-    >>> layer = nn.Linear({"embed": 64}, {"head": 4, "dim": 16}, rngs=nnx.Rngs(0))
-    >>> layer(na.ones({"embed": 64, "batch": 8})).shape
-    Shape(head=4, dim=16, batch=8)
+    Args:
+        in_shape: The axes to sum over.
+        out_shape: The axes to make.
+        bias: Whether to add a learned bias.
+        weight_init: A JAX initialiser, which sees ``(inputs, outputs)``. By default, PyTorch's.
+        bias_init: A JAX initialiser for the bias, which it sees as flat. By default, PyTorch's.
+        dtype: The dtype to compute in. By default, inputs and weights promote as in any op.
+        param_dtype: The dtype to store the weights in.
+        rngs: The source of the initial weights.
+
+    Example:
+        >>> layer = nn.Linear({"embed": 64}, {"head": 4, "dim": 16}, rngs=nnx.Rngs(0))
+        >>> layer(na.ones({"embed": 64, "batch": 8})).shape
+        Shape(head=4, dim=16, batch=8)
     """
 
     def __init__(
@@ -34,31 +43,61 @@ class Linear(Layer):
         out_shape: ShapeLike,
         *,
         bias: bool = True,
+        weight_init: Initializer | None = None,
+        bias_init: Initializer | None = None,
         dtype: DTypeLike | None = None,
         param_dtype: DTypeLike = jnp.float32,
         rngs: nnx.Rngs,
     ) -> None:
         super().__init__(dtype, param_dtype)
-        self.in_shape, self.out_shape = self._sizes(in_shape), self._sizes(out_shape)
-        bound, inputs = size(self.in_shape) ** -0.5, as_inputs(self.in_shape, self.out_shape)
-        self.weight = self._uniform(rngs, bound, self.out_shape, inputs)
-        biased = as_flag(self._op, "bias", bias)
-        self.bias = nnx.data(self._uniform(rngs, bound, self.out_shape) if biased else None)
+        self.in_shape = self._sizes(in_shape)
+        self.out_shape = self._sizes(out_shape)
+        self._work_out_shapes()
+        inputs = self._projection.inputs
+        bound = size(inputs) ** -0.5
+        self.weight = self._new_weight(weight_init, rngs, bound, self.out_shape, inputs)
+        self.bias = nnx.data(None)
+        if as_flag(self._op, "bias", bias):
+            self.bias = self._new_bias(bias_init, rngs, bound, self.out_shape)
+
+    def _work_out_shapes(self) -> None:
+        self._projection = Projection.between(self._op, self.in_shape, self.out_shape)
 
     def __call__(self, x: Tensor) -> Tensor:
-        return self._along(self._input(x, self.in_shape), tuple(self.in_shape))
+        """Apply the map.
 
-    def _along(self, x: Tensor, axes: Names) -> Tensor:
-        """Apply the layer to an input that calls the axes of ``in_shape`` by other names."""
-        op, inputs, outputs = self._op, self.in_shape, self.out_shape
-        stored = joined(op, outputs, as_inputs(inputs, outputs))
-        weight, bias = stored_as(op, self._value(self.weight), stored), self._optional(self.bias)
-        bias = None if bias is None else stored_as(op, bias, outputs)
-        return project(op, x, weight, bias, axes, tuple(outputs))
+        Args:
+            x: Has ``in_shape``. Its other axes pass through.
+
+        Returns:
+            The axes of ``x``, with ``out_shape`` in place of ``in_shape``.
+        """
+        x = self._input(x, self.in_shape)
+        weight = self._value(self.weight, self._projection.weight)
+        bias = self._optional(self.bias, self.out_shape)
+        return x.linear(weight, self._projection.summed, bias)
 
 
 class Bilinear(Layer):
-    """``x1 . weight . x2 + bias``. The other axes of the two inputs align as in ``x1 + x2``."""
+    """``x1 . weight . x2 + bias``.
+
+    Args:
+        in1_shape: The axes of the first input to sum over.
+        in2_shape: Those of the second.
+        out_shape: The axes to make.
+        bias: Whether to add a learned bias.
+        weight_init: A JAX initialiser, which sees ``(inputs1 * inputs2, outputs)``. By default,
+            PyTorch's.
+        bias_init: A JAX initialiser for the bias, which it sees as flat. By default, PyTorch's.
+        dtype: The dtype to compute in. By default, inputs and weights promote as in any op.
+        param_dtype: The dtype to store the weights in.
+        rngs: The source of the initial weights.
+
+    Example:
+        >>> layer = nn.Bilinear({"a": 3}, {"b": 4}, {"out": 5}, rngs=nnx.Rngs(0))
+        >>> layer(na.ones({"batch": 2, "a": 3}), na.ones({"b": 4})).shape
+        Shape(batch=2, out=5)
+    """
 
     def __init__(
         self,
@@ -67,48 +106,77 @@ class Bilinear(Layer):
         out_shape: ShapeLike,
         *,
         bias: bool = True,
+        weight_init: Initializer | None = None,
+        bias_init: Initializer | None = None,
         dtype: DTypeLike | None = None,
         param_dtype: DTypeLike = jnp.float32,
         rngs: nnx.Rngs,
     ) -> None:
         super().__init__(dtype, param_dtype)
-        shapes = map(self._sizes, (in1_shape, in2_shape, out_shape))
-        self.in1_shape, self.in2_shape, self.out_shape = shapes
+        self.in1_shape = self._sizes(in1_shape)
+        self.in2_shape = self._sizes(in2_shape)
+        self.out_shape = self._sizes(out_shape)
+        self._work_out_shapes()
+        bound = size(self.in1_shape) ** -0.5
+        self.weight = self._new_weight(weight_init, rngs, bound, self.out_shape, *self._inputs)
+        self.bias = nnx.data(None)
+        if as_flag(self._op, "bias", bias):
+            self.bias = self._new_bias(bias_init, rngs, bound, self.out_shape)
+
+    def _work_out_shapes(self) -> None:
         first = as_inputs(self.in1_shape, self.out_shape)
         second = as_inputs(self.in2_shape, (*self.out_shape, *first))
+        self._inputs = first, second
         self._weight_shape = joined(self._op, self.out_shape, first, second)
-        bound = size(first) ** -0.5
-        self.weight = self._uniform(rngs, bound, self.out_shape, first, second)
-        biased = as_flag(self._op, "bias", bias)
-        self.bias = nnx.data(self._uniform(rngs, bound, self.out_shape) if biased else None)
 
     def __call__(self, x1: Tensor, x2: Tensor) -> Tensor:
-        op, first, second = self._op, tuple(self.in1_shape), tuple(self.in2_shape)
-        x1, x2 = self._input(x1, self.in1_shape), self._input(x2, self.in2_shape)
-        rest = widest(op, x1.shape.without(*first), x2.shape.without(*second))
-        lead, inputs = (x1, first) if x1.ndim - len(first) == len(rest) else (x2, second)
-        names = replaced(op, lead.shape, inputs, tuple(self.out_shape))
-        # Positions along the weight, under names that no axis of the inputs has.
-        spare = "_" * max(map(len, (*x1.names, *x2.names)), default=0)
-        weight = stored_as(op, self._value(self.weight), self._weight_shape)
-        weight = relabel(weight, tuple(spare + name for name in weight.names))
-        start = len(self.out_shape)
-        for x, axes in ((x1, first), (x2, second)):
-            summed = tuple(spare + name for name in self._weight_shape)[start : start + len(axes)]
-            weight = product(op, x.rename(dict(zip(axes, summed, strict=True))), weight, summed)
-            start += len(axes)
-        y = weight.rename({spare + name: name for name in self.out_shape})
-        return in_order(op, y if self.bias is None else y + self._value(self.bias), names)
+        """Apply the map.
+
+        Args:
+            x1: Has ``in1_shape``.
+            x2: Has ``in2_shape``. The other axes of the two align as in ``x1 + x2``.
+
+        Returns:
+            Those other axes, and ``out_shape``.
+        """
+        x1 = self._input(x1, self.in1_shape)
+        x2 = self._input(x2, self.in2_shape)
+        rest1 = x1.shape.without(*self.in1_shape)
+        rest2 = x2.shape.without(*self.in2_shape)
+        if widest(self._op, rest1, rest2) == rest1:
+            order = replaced(self._op, x1.shape, tuple(self.in1_shape), tuple(self.out_shape))
+        else:
+            order = replaced(self._op, x2.shape, tuple(self.in2_shape), tuple(self.out_shape))
+
+        local = each_unused(self._weight_shape, (*x1.names, *x2.names))
+        y = self._value(self.weight, self._weight_shape).rename(local)
+        first, second = self._inputs
+        for x, own, stored in ((x1, self.in1_shape, first), (x2, self.in2_shape, second)):
+            summed = [local[name] for name in stored]
+            y = x.rename(dict(zip(own, summed, strict=True))).contract(y, summed)
+        y = y.rename({local[name]: name for name in self.out_shape})
+        if self.bias is not None:
+            y = y + self._value(self.bias)
+        return y.permute(order)
 
 
 class Embedding(Layer):
-    """A table of vectors, looked up by an int Tensor. Their axes come after those of the indices.
+    """A table of vectors, looked up by an int Tensor.
 
-    The row ``padding_idx`` starts at zero, and lookups give it no gradient.
+    Args:
+        in_shape: The one axis of the rows.
+        out_shape: The axes of each vector.
+        padding_idx: A row that starts at zero, and to which lookups give no gradient.
+        weight_init: A JAX initialiser, which sees ``(rows, outputs)``. By default, the standard
+            normal.
+        dtype: The dtype to compute in. By default, inputs and weights promote as in any op.
+        param_dtype: The dtype to store the weights in.
+        rngs: The source of the initial weights.
 
-    >>> table = nn.Embedding({"vocab": 256}, {"embed": 64}, rngs=nnx.Rngs(0))
-    >>> table(Tensor([3, 1, 4], "time")).shape
-    Shape(time=3, embed=64)
+    Example:
+        >>> table = nn.Embedding({"vocab": 256}, {"embed": 64}, rngs=nnx.Rngs(0))
+        >>> table(Tensor([3, 1, 4], "time")).shape
+        Shape(time=3, embed=64)
     """
 
     def __init__(
@@ -117,54 +185,103 @@ class Embedding(Layer):
         out_shape: ShapeLike,
         *,
         padding_idx: int | None = None,
+        weight_init: Initializer | None = None,
         dtype: DTypeLike | None = None,
         param_dtype: DTypeLike = jnp.float32,
         rngs: nnx.Rngs,
     ) -> None:
         super().__init__(dtype, param_dtype)
-        self.in_shape, self.out_shape = self._sizes(in_shape), self._sizes(out_shape)
-        self._one_axis("in_shape", self.in_shape)
-        ((self._row, rows),) = as_inputs(self.in_shape, self.out_shape).items()
-        table = normal(joined(self._op, {self._row: rows}, self.out_shape), self._key(rngs))
+        self.in_shape = self._sizes(in_shape)
+        self.out_shape = self._sizes(out_shape)
+        _, count = self._one_axis("in_shape", self.in_shape)
+        self._work_out_shapes()
+        rows = self._weight_shape.pick(self._row)
+        key = self._key(rngs)
+        if weight_init is None:
+            table = na.normal(self._weight_shape, key)
+        else:
+            table = matrix(
+                self._op, weight_init, key, self.param_dtype, inputs=rows, outputs=self.out_shape
+            )
         if padding_idx is not None:
             padding_idx = as_int(self._op, "padding_idx", padding_idx)
-            if not -rows <= padding_idx < rows:
-                raise IndexError(f"{self._op} got padding_idx={padding_idx} for {rows} rows.")
-            padding_idx %= rows
+            if not -count <= padding_idx < count:
+                raise IndexError(f"{self._op} got padding_idx={padding_idx} for {count} rows.")
+            padding_idx %= count
             table = table.at[{self._row: padding_idx}].set(0)
         self.padding_idx = padding_idx
-        self.weight = Param(
-            table.astype(self.param_dtype), torch_shape=(rows, size(self.out_shape))
-        )
+        self.weight = self._param(table, rows, self.out_shape)
+
+    def _work_out_shapes(self) -> None:
+        rows = as_inputs(self.in_shape, self.out_shape)
+        (self._row,) = rows
+        self._weight_shape = joined(self._op, rows, self.out_shape)
+        self._to_logits = Projection.between(self._op, self.out_shape, self.in_shape)
 
     def __call__(self, indices: Tensor) -> Tensor:
+        """Look up rows.
+
+        Args:
+            indices: Ints, with none of the axes of ``out_shape``.
+
+        Returns:
+            The axes of ``indices``, then ``out_shape``.
+        """
         shape = shape_of(self._op, indices)
         require_integers(self._op, indices=indices)
-        if clash := minus(shape, minus(shape, self.out_shape)):
-            raise AxisError(
-                f"{self._op} adds the axes {self.out_shape} to its indices {shape}, which have "
-                f"{clash[0]!r} already. rename() it first."
-            )
+        for name in self.out_shape:
+            if name in shape:
+                raise AxisError(
+                    f"{self._op} adds the axes {self.out_shape} to its indices {shape}, which have "
+                    f"{name!r} already. rename() it first."
+                )
         y = self._cast(self.weight.tensor.gather(self._row, indices))
-        y = y if self.padding_idx is None else where(indices == self.padding_idx, y.detach(), y)
-        return in_order(self._op, y, (*shape, *self.out_shape))
+        if self.padding_idx is not None:
+            y = na.where(indices == self.padding_idx, y.detach(), y)
+        return y.permute((*shape, *self.out_shape))
 
     def attend(self, x: Tensor) -> Tensor:
-        """The product of ``x`` with every row: the logits of a tied output layer."""
-        op, rows = self._op, as_inputs(self.in_shape, self.out_shape)
-        weight = stored_as(op, self._value(self.weight), joined(op, rows, self.out_shape))
+        """The product of ``x`` with every row: the logits of a tied output layer.
+
+        Args:
+            x: Has ``out_shape``.
+
+        Returns:
+            The axes of ``x``, with ``in_shape`` in place of ``out_shape``.
+
+        Example:
+            >>> table = nn.Embedding({"vocab": 256}, {"embed": 64}, rngs=nnx.Rngs(0))
+            >>> table.attend(na.ones({"time": 3, "embed": 64})).shape
+            Shape(time=3, vocab=256)
+        """
         x = self._input(x, self.out_shape)
-        return project(op, x, weight, None, tuple(self.out_shape), tuple(self.in_shape))
+        table = self._value(self.weight, self._weight_shape)
+        weight = table.rename(dict(zip(table.names, self._to_logits.weight, strict=True)))
+        return x.linear(weight, self._to_logits.summed)
 
 
 class PReLU(Layer):
-    """``prelu`` with a learned slope for each element of ``shape``, or by default one for all."""
+    """``prelu`` with a learned slope.
+
+    Args:
+        shape: The axes along which the slope varies. By default there is one slope for all.
+        init: The initial slope.
+        weight_init: A JAX initialiser to use in place of ``init``. It sees the slopes as flat.
+        dtype: The dtype to compute in. By default, inputs and weights promote as in any op.
+        param_dtype: The dtype to store the weights in.
+        rngs: Needed only by a random initialiser.
+
+    Example:
+        >>> nn.PReLU()(Tensor([-4.0, 4.0], "i")).to_list()
+        [-1.0, 4.0]
+    """
 
     def __init__(
         self,
         shape: ShapeLike = (),
         *,
         init: float = 0.25,
+        weight_init: Initializer | None = None,
         dtype: DTypeLike | None = None,
         param_dtype: DTypeLike = jnp.float32,
         rngs: nnx.Rngs | None = None,
@@ -172,7 +289,15 @@ class PReLU(Layer):
         super().__init__(dtype, param_dtype)
         require_finite(self._op, init=init)
         self.shape = self._sizes(shape)
-        self.weight = self._constant(init, self.shape)
+        self.weight = self._param(self._filled(weight_init, rngs, init, self.shape), self.shape)
 
     def __call__(self, x: Tensor) -> Tensor:
+        """Scale the negative values.
+
+        Args:
+            x: Has ``shape``.
+
+        Returns:
+            The axes of ``x``.
+        """
         return self._input(x, self.shape).prelu(self._value(self.weight))

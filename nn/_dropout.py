@@ -6,53 +6,82 @@ from typing import Any
 
 from flax import nnx
 
-from named_axis.axes import Axes, as_names, positions
+import named_axis as na
+from named_axis import Tensor
+from named_axis.axes import as_names, positions
 from named_axis.checks import as_flag, require_probability
 from named_axis.core import shape_of
-from named_axis.creation import ones
-from named_axis.tensor import Tensor
+from named_axis.typing import Axes
 
 
 class Dropout(nnx.Module):
     """``dropout`` while training, and nothing after ``eval()``.
 
-    One draw serves all positions along the ``shared`` axes: ``shared=("y", "x")`` drops whole
-    channels, as ``Dropout2d`` does. ``rngs`` may be given here or to each call.
+    Args:
+        rate: The probability that a value is zeroed.
+        shared: The axes along which one draw serves all positions: ``("y", "x")`` drops whole
+            channels, as ``Dropout2d`` does.
+        rngs: The source of the keys, unless each call is given one.
+
+    Example:
+        >>> layer = nn.Dropout(0.5, rngs=nnx.Rngs(0))
+        >>> sorted(set(layer(na.ones({"i": 100})).to_list()))
+        [0.0, 2.0]
     """
 
     def __init__(
         self, rate: float = 0.5, *, shared: Axes = (), rngs: nnx.Rngs | None = None
     ) -> None:
         require_probability("Dropout", rate=rate)
-        self.rate, self.shared = float(rate), as_names("Dropout", shared)
+        self.rate = float(rate)
+        self.shared = as_names("Dropout", shared)
         self.deterministic = False
         self.rngs = nnx.data(_stream(rngs).fork() if rngs is not None and rate else None)
 
     def __call__(self, x: Tensor, *, rngs: nnx.Rngs | None = None) -> Tensor:
+        """Drop values, and scale the rest by ``1 / (1 - rate)``.
+
+        Args:
+            x: Has the ``shared`` axes.
+            rngs: The source of this call's key, in place of the layer's own.
+
+        Returns:
+            The axes of ``x``.
+        """
         shape = shape_of("Dropout", x)
         positions("Dropout", shape, self.shared)
-        if (key := self._draw(rngs)) is None:
+        key = dropout_key(self, rngs)
+        if key is None:
             return x
         if not self.shared:
             return x.dropout(self.rate, key)
-        return x * ones(shape.without(*self.shared), dtype=x.dtype).dropout(self.rate, key)
-
-    def _draw(self, rngs: nnx.Rngs | None = None) -> Any:
-        """The key for one call, or None if nothing is to be dropped."""
-        if self.deterministic or not self.rate:
-            return None
-        stream = self.rngs if rngs is None else _stream(rngs)
-        if stream is None:
-            raise ValueError(
-                "Dropout needs random keys while training. Pass rngs=nnx.Rngs(seed) when you make "
-                "or call it, or switch it off with eval()."
-            )
-        return stream()
+        return x * na.ones(shape.without(*self.shared), dtype=x.dtype).dropout(self.rate, key)
 
     def set_view(self, deterministic: bool | None = None) -> None:
-        """The hook of ``nnx.view``."""
+        """The hook of ``nnx.view``.
+
+        Args:
+            deterministic: Whether to drop nothing. None changes nothing.
+
+        Example:
+            >>> nnx.view(nn.Dropout(), deterministic=True)(na.ones({"i": 2})).to_list()
+            [1.0, 1.0]
+        """
         if deterministic is not None:
             self.deterministic = as_flag("Dropout", "deterministic", deterministic)
+
+
+def dropout_key(layer: Dropout, rngs: nnx.Rngs | None = None) -> Any:
+    """The key for one call, or None if nothing is to be dropped."""
+    if layer.deterministic or not layer.rate:
+        return None
+    stream = layer.rngs if rngs is None else _stream(rngs)
+    if stream is None:
+        raise ValueError(
+            "Dropout needs random keys while training. Pass rngs=nnx.Rngs(seed) when you make "
+            "or call it, or switch it off with eval()."
+        )
+    return stream()
 
 
 def _stream(rngs: nnx.Rngs) -> nnx.RngStream:

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 
-from named_axis.axes import Names, Shape, ShapeLike, as_shape, positions, replaced, union
+import named_axis as na
+from named_axis import AxisError, Shape, Tensor
+from named_axis.axes import as_shape, positions, union
 from named_axis.checks import as_dtype, as_key
-from named_axis.core import relabel, shape_of
-from named_axis.creation import full
-from named_axis.errors import AxisError
-from named_axis.ops.contraction import product
-from named_axis.ops.structure import in_order
-from named_axis.random import uniform
-from named_axis.tensor import Tensor
+from named_axis.core import shape_of
+from named_axis.typing import ShapeLike
 
+from ._initialisers import NO_AXES, Initializer, matrix, vector
+from ._shapes import joined, size
 from ._state import Param, Variable
 
 
@@ -36,9 +34,21 @@ class Layer(nnx.Module):
             if chosen is not None and not jnp.issubdtype(chosen, jnp.floating):
                 raise TypeError(f"{self._op} needs {name} to be a float type, but got {chosen}.")
 
+    def _work_out_shapes(self) -> None:
+        """Set the attributes that follow from the layer's options.
+
+        A constructor calls this, and so does unpickling, because an older pickle may lack them.
+        """
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        self._work_out_shapes()
+
     @property
     def _op(self) -> str:
         return type(self).__name__
+
+    # Reading sizes.
 
     def _sizes(self, shape: ShapeLike) -> Shape:
         sizes = as_shape(self._op, shape)
@@ -56,79 +66,95 @@ class Layer(nnx.Module):
             raise AxisError(f"{self._op} needs {role} to have one axis, but got {sizes}.")
         return next(iter(sizes.items()))
 
+    # Making weights.
+
     def _key(self, rngs: nnx.Rngs) -> Any:
         if not isinstance(rngs, nnx.Rngs):
             raise TypeError(f"{self._op} needs rngs=nnx.Rngs(seed), but got {type(rngs).__name__}.")
         return as_key(self._op, rngs.params())
 
-    def _uniform(self, rngs: nnx.Rngs, bound: float, *dims: Mapping[str, int]) -> Param:
-        """A weight drawn from ``[-bound, bound)``. Each of ``dims`` is one dimension in PyTorch."""
-        drawn = uniform(joined(self._op, *dims), self._key(rngs), -bound, bound)
-        return Param(drawn.astype(self.param_dtype), torch_shape=tuple(map(size, dims)))
+    def _param(self, values: Tensor, *dims: Shape) -> Param:
+        """A weight stored in the order of ``dims``, each of which is one dimension in PyTorch."""
+        values = values.permute(joined(self._op, *dims)).astype(self.param_dtype)
+        return Param(values, torch_shape=tuple(map(size, dims)))
 
-    def _constant(self, value: float, *dims: Mapping[str, int]) -> Param:
-        filled = full(joined(self._op, *dims), value, dtype=self.param_dtype)
-        return Param(filled, torch_shape=tuple(map(size, dims)))
+    def _new_weight(
+        self,
+        init: Initializer | None,
+        rngs: nnx.Rngs,
+        bound: float,
+        outputs: Shape,
+        *inputs: Shape,
+        blocks: Shape = NO_AXES,
+    ) -> Param:
+        """A weight ``(*outputs, *inputs)``, by default uniform within ``bound``.
+
+        ``blocks`` is the part of ``outputs`` along which several maps are packed.
+        """
+        key = self._key(rngs)
+        if init is None:
+            values = na.uniform(joined(self._op, outputs, *inputs), key, -bound, bound)
+        else:
+            values = matrix(
+                self._op,
+                init,
+                key,
+                self.param_dtype,
+                inputs=joined(self._op, *inputs),
+                outputs=outputs.without(*blocks),
+                blocks=blocks,
+            )
+        return self._param(values, outputs, *inputs)
+
+    def _new_bias(
+        self, init: Initializer | None, rngs: nnx.Rngs, bound: float, shape: Shape
+    ) -> Param:
+        """A bias, by default uniform within ``bound``."""
+        key = self._key(rngs)
+        if init is None:
+            return self._param(na.uniform(shape, key, -bound, bound), shape)
+        return self._param(vector(self._op, init, key, self.param_dtype, shape), shape)
+
+    def _filled(
+        self, init: Initializer | None, rngs: nnx.Rngs | None, value: float, shape: Shape
+    ) -> Tensor:
+        """The values of a weight that is ``value`` by default. Only a random one needs ``rngs``."""
+        if init is None:
+            return na.full(shape, value, dtype=self.param_dtype)
+        key = None if rngs is None else self._key(rngs)
+        try:
+            return vector(self._op, init, key, self.param_dtype, shape).astype(self.param_dtype)
+        except TypeError as error:
+            if key is None:
+                error.add_note(f"{self._op} needs rngs=nnx.Rngs(seed) for a random initialiser.")
+            raise
+
+    # Reading weights and inputs, in the dtype to compute in.
 
     def _cast(self, x: Tensor) -> Tensor:
         return x if self.dtype is None or x.dtype == self.dtype else x.astype(self.dtype)
 
-    def _value(self, variable: Variable) -> Tensor:
-        return self._cast(variable.tensor)
+    def _value(self, variable: Variable, shape: Shape | None = None) -> Tensor:
+        """A weight. With a ``shape``, in that order, which one assigned by the user may lack."""
+        weight = self._cast(variable.tensor)
+        if shape is None:
+            return weight
+        if weight.names == tuple(shape) and weight.array.shape == tuple(shape.values()):
+            return weight
+        if weight.shape != shape:
+            raise AxisError(
+                f"{self._op} needs a weight of shape {shape}, but it holds {weight.shape}."
+            )
+        return weight.permute(shape)
 
-    def _optional(self, variable: Variable | None) -> Tensor | None:
-        return None if variable is None else self._value(variable)
+    def _optional(self, variable: Variable | None, shape: Shape | None = None) -> Tensor | None:
+        return None if variable is None else self._value(variable, shape)
 
     def _input(self, x: Tensor, expected: Shape) -> Tensor:
-        """``x`` in the dtype to compute in, after checking that it has the ``expected`` axes."""
+        """``x``, after checking that it has the ``expected`` axes."""
         shape = shape_of(self._op, x)
-        positions(self._op, shape, tuple(expected))
-        union(self._op, shape, expected)
+        for name in expected:
+            if name not in shape or shape[name] != expected[name]:  # One of these says which.
+                positions(self._op, shape, tuple(expected))
+                union(self._op, shape, expected)
         return self._cast(x)
-
-
-def size(shape: Mapping[str, int]) -> int:
-    """The number of elements."""
-    return math.prod(shape.values())
-
-
-def joined(op: str, *shapes: Mapping[str, int]) -> Shape:
-    """The axes of the shapes one after another. None may appear twice."""
-    return as_shape(op, [dim for shape in shapes for dim in shape.items()])
-
-
-def unused(name: str, taken: Collection[str], suffix: str = "_") -> str:
-    """``name``, with as many suffixes as it takes to differ from all of ``taken``."""
-    while name in taken:
-        name += suffix
-    return name
-
-
-def as_inputs(shape: Shape, outputs: Collection[str]) -> Shape:
-    """An input shape as a weight has it: a name that is also an output's gets ``_in``."""
-    stored: dict[str, int] = {}
-    for name, extent in shape.items():
-        taken = {*outputs, *shape, *stored} if name in outputs else ()
-        stored[unused(name, taken, "_in")] = extent
-    return Shape(stored)
-
-
-def project(
-    op: str, x: Tensor, weight: Tensor, bias: Tensor | None, inputs: Names, outputs: Names
-) -> Tensor:
-    """Replace the ``inputs`` of ``x`` by ``outputs``.
-
-    The weight is stored as ``(*outputs, *inputs)`` and the bias as ``outputs``, under any names.
-    """
-    names = replaced(op, x.shape, inputs, outputs)
-    apart = tuple(f"output {name}" for name in outputs)
-    y = product(op, x, relabel(weight, (*apart, *inputs)), inputs)
-    y = relabel(y, (*y.names[: y.ndim - len(outputs)], *outputs))
-    return in_order(op, y if bias is None else y + relabel(bias, outputs), names)
-
-
-def stored_as(op: str, weight: Tensor, shape: Shape) -> Tensor:
-    """A weight in the layer's own order, which one assigned by the user may not have."""
-    if weight.shape != shape:
-        raise AxisError(f"{op} needs a weight of shape {shape}, but it holds {weight.shape}.")
-    return in_order(op, weight, tuple(shape))

@@ -7,13 +7,12 @@ from typing import Any
 
 from flax import nnx
 
-from named_axis.axes import Axes, Names, Shape, as_names, positions, replaced, widest
+from named_axis import AxisError, Shape, Tensor
+from named_axis.axes import Names, as_names, positions, replaced, widest
 from named_axis.core import shape_of
-from named_axis.errors import AxisError
-from named_axis.ops.structure import in_order
-from named_axis.tensor import Tensor
+from named_axis.typing import Axes
 
-from ._layer import joined, size
+from ._shapes import joined, size
 
 _OP = "Named"
 
@@ -28,12 +27,17 @@ def _each(axes: Axes | Sequence[Axes]) -> tuple[Names, ...]:
 class Named(nnx.Module):
     """A module of plain arrays, which sees ``(batch, *in_axes)`` and gives ``(batch, *out_axes)``.
 
-    All other axes are folded into that one batch axis, and restored afterwards. For several
-    arguments or results, pass a list of tuples. Keyword arguments go to the module as they are.
+    All other axes are folded into that one batch axis, and restored afterwards.
 
-    >>> layer = nn.Named(nnx.Linear(4, 2, rngs=nnx.Rngs(0)), "embed", "class")
-    >>> layer(na.ones({"embed": 4, "time": 5, "batch": 3})).shape
-    Shape(class=2, time=5, batch=3)
+    Args:
+        module: A Flax module, or any function of arrays.
+        in_axes: The axes of its argument, in its order. For several arguments, a list of tuples.
+        out_axes: Names for the axes of its result. For several results, a list of tuples.
+
+    Example:
+        >>> layer = nn.Named(nnx.Linear(4, 2, rngs=nnx.Rngs(0)), "embed", "class")
+        >>> layer(na.ones({"embed": 4, "time": 5, "batch": 3})).shape
+        Shape(class=2, time=5, batch=3)
     """
 
     def __init__(
@@ -41,38 +45,59 @@ class Named(nnx.Module):
     ) -> None:
         if not callable(module):
             raise TypeError(f"{_OP} needs a module to call, but got {type(module).__name__}.")
-        self.module, self.in_axes, self.out_axes = module, _each(in_axes), _each(out_axes)
+        self.module = module
+        self.in_axes = _each(in_axes)
+        self.out_axes = _each(out_axes)
 
     def __call__(self, *xs: Tensor, **options: Any) -> Any:
+        """Call the module.
+
+        Args:
+            *xs: A Tensor for each entry of ``in_axes``. Their other axes align as in a sum.
+            **options: The module's own keyword arguments, which it gets as they are.
+
+        Returns:
+            A Tensor with ``out_axes`` in place of ``in_axes``, or a tuple for several results.
+        """
         if len(xs) != len(self.in_axes):
             raise TypeError(f"{_OP} needs a Tensor for each of {self.in_axes}, but got {len(xs)}.")
         pairs = list(zip(xs, self.in_axes, strict=True))
         for x, axes in pairs:
             positions(_OP, shape_of(_OP, x), axes)
         batch = widest(_OP, *(x.shape.without(*axes) for x, axes in pairs))
-        arrays = []
-        for x, axes in pairs:
-            whole = joined(_OP, batch, core := x.shape.pick(*axes))
-            array = x.broadcast_to(whole).to_array(tuple(whole))
-            arrays.append(array.reshape(size(batch), *core.values()))
-        result = self.module(*arrays, **options)
-        results = result if isinstance(result, tuple | list) else [result]
+        result = self.module(*(_folded(x, axes, batch) for x, axes in pairs), **options)
+        several = isinstance(result, tuple | list)
+        results = result if several else [result]
+        self._require_shapes(results, batch)
+        source, consumed = next((x, axes) for x, axes in pairs if x.shape.without(*axes) == batch)
+        named = tuple(
+            _restored(array, axes, batch, source, consumed)
+            for array, axes in zip(results, self.out_axes, strict=True)
+        )
+        return named if several else named[0]
+
+    def _require_shapes(self, results: Sequence[Any], batch: Shape) -> None:
         shapes = [getattr(each, "shape", ()) for each in results]
-        if [(*shape[:1], len(shape) - 1) for shape in shapes] != [
-            (size(batch), len(axes)) for axes in self.out_axes
-        ]:
+        fit = len(shapes) == len(self.out_axes) and all(
+            len(shape) == 1 + len(axes) and shape[0] == size(batch)
+            for shape, axes in zip(shapes, self.out_axes, strict=True)
+        )
+        if not fit:
             raise AxisError(
                 f"{_OP} got arrays of shape {shapes} from {type(self.module).__name__}, but needs "
                 f"a batch of {size(batch)} and then an axis for each name in {self.out_axes}."
             )
-        lead = next(pair for pair in pairs if pair[0].ndim - len(pair[1]) == len(batch))
-        named = tuple(
-            _restored(*each, batch, *lead) for each in zip(results, self.out_axes, strict=True)
-        )
-        return named if results is result else named[0]
+
+
+def _folded(x: Tensor, axes: Names, batch: Shape) -> Any:
+    """The array ``(batch, *axes)``."""
+    core = x.shape.pick(*axes)
+    array = x.broadcast_to(joined(_OP, batch, core)).array
+    return array.reshape(size(batch), *core.values())
 
 
 def _restored(array: Any, axes: Names, batch: Shape, source: Tensor, consumed: Names) -> Tensor:
+    """The array ``(batch, *axes)`` as a Tensor, stored as ``source`` is."""
     names = replaced(_OP, source.shape, consumed, axes)
     y = Tensor(array.reshape((*batch.values(), *array.shape[1:])), (*batch, *axes))
-    return in_order(_OP, y, source.names if set(names) == set(source.names) else names)
+    return y.permute(source.names if set(names) == set(source.names) else names)

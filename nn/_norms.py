@@ -6,16 +6,15 @@ import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 
-from named_axis.axes import Axes, Names, Shape, ShapeLike, as_names, distinct, minus, positions
+import named_axis as na
+from named_axis import AxisError, Shape, Tensor
+from named_axis.axes import Names, as_names, distinct, minus, positions
 from named_axis.checks import as_flag, as_int, require_finite, require_probability
-from named_axis.core import apply_many, plan_of
-from named_axis.creation import full
-from named_axis.errors import AxisError
-from named_axis.kernels import normalising as kernels
-from named_axis.kernels.precision import working_dtype
-from named_axis.tensor import Tensor
+from named_axis.typing import Axes, ShapeLike
 
-from ._layer import Layer, size, unused
+from ._initialisers import Initializer
+from ._layer import Layer
+from ._shapes import size, unused
 from ._state import BatchStat, Param, tensor_of
 
 
@@ -25,17 +24,22 @@ class _Norm(Layer):
         shape: ShapeLike,
         affine: bool,
         bias: bool,
+        weight_init: Initializer | None,
+        bias_init: Initializer | None,
         dtype: DTypeLike | None,
         param_dtype: DTypeLike,
+        rngs: nnx.Rngs | None,
     ) -> None:
         super().__init__(dtype, param_dtype)
         self.shape = self._sizes(shape)
-        affine, bias = as_flag(self._op, "affine", affine), as_flag(self._op, "bias", bias)
-        self.weight = nnx.data(self._filled(1) if affine else None)
-        self.bias = nnx.data(self._filled(0) if affine and bias else None)
-
-    def _filled(self, value: float) -> Param:
-        return Param(full(self.shape, value, dtype=self.param_dtype))
+        affine = as_flag(self._op, "affine", affine)
+        bias = as_flag(self._op, "bias", bias)
+        self.weight: Param | None = nnx.data(None)
+        self.bias: Param | None = nnx.data(None)
+        if affine:
+            self.weight = Param(self._filled(weight_init, rngs, 1, self.shape))
+        if affine and bias:
+            self.bias = Param(self._filled(bias_init, rngs, 0, self.shape))
 
     def _eps(self, eps: float) -> float:
         require_finite(self._op, eps=eps)
@@ -48,7 +52,23 @@ class _Norm(Layer):
 
 
 class LayerNorm(_Norm):
-    """``layer_norm`` over the axes of ``shape``."""
+    """``layer_norm`` with a learned scale and shift.
+
+    Args:
+        shape: The axes to normalise over.
+        eps: Added to the variance.
+        elementwise_affine: Whether to learn a scale and a shift.
+        bias: False leaves out the shift.
+        weight_init: A JAX initialiser for the scale, which it sees as flat. By default, ones.
+        bias_init: Likewise for the shift. By default, zeros.
+        dtype: The dtype of the result. By default, that of the input.
+        param_dtype: The dtype to store the weights in.
+        rngs: Needed only by a random initialiser.
+
+    Example:
+        >>> nn.LayerNorm({"embed": 2}, eps=0)(Tensor([1.0, 5.0], "embed")).to_list()
+        [-1.0, 1.0]
+    """
 
     def __init__(
         self,
@@ -57,20 +77,46 @@ class LayerNorm(_Norm):
         eps: float = 1e-5,
         elementwise_affine: bool = True,
         bias: bool = True,
+        weight_init: Initializer | None = None,
+        bias_init: Initializer | None = None,
         dtype: DTypeLike | None = None,
         param_dtype: DTypeLike = jnp.float32,
         rngs: nnx.Rngs | None = None,
     ) -> None:
-        super().__init__(shape, elementwise_affine, bias, dtype, param_dtype)
+        super().__init__(
+            shape, elementwise_affine, bias, weight_init, bias_init, dtype, param_dtype, rngs
+        )
         self.eps = self._eps(eps)
 
     def __call__(self, x: Tensor) -> Tensor:
-        x, weight, bias = self._input(x, self.shape), tensor_of(self.weight), tensor_of(self.bias)
-        return x.layer_norm(tuple(self.shape), weight, bias, eps=self.eps)
+        """Normalise.
+
+        Args:
+            x: Has ``shape``.
+
+        Returns:
+            The axes of ``x``.
+        """
+        x = self._input(x, self.shape)
+        return x.layer_norm(self.shape, tensor_of(self.weight), tensor_of(self.bias), eps=self.eps)
 
 
 class RMSNorm(_Norm):
-    """``rms_norm`` over the axes of ``shape``."""
+    """``rms_norm`` with a learned scale.
+
+    Args:
+        shape: The axes to normalise over.
+        eps: Added to the mean square. By default, the machine epsilon.
+        elementwise_affine: Whether to learn a scale.
+        weight_init: A JAX initialiser for the scale, which it sees as flat. By default, ones.
+        dtype: The dtype of the result. By default, that of the input.
+        param_dtype: The dtype to store the weights in.
+        rngs: Needed only by a random initialiser.
+
+    Example:
+        >>> nn.RMSNorm({"embed": 2}, eps=0)(Tensor([2.0, -2.0], "embed")).to_list()
+        [1.0, -1.0]
+    """
 
     def __init__(
         self,
@@ -78,20 +124,57 @@ class RMSNorm(_Norm):
         *,
         eps: float | None = None,
         elementwise_affine: bool = True,
+        weight_init: Initializer | None = None,
         dtype: DTypeLike | None = None,
         param_dtype: DTypeLike = jnp.float32,
         rngs: nnx.Rngs | None = None,
     ) -> None:
-        super().__init__(shape, elementwise_affine, False, dtype, param_dtype)
+        super().__init__(
+            shape,
+            elementwise_affine,
+            bias=False,
+            weight_init=weight_init,
+            bias_init=None,
+            dtype=dtype,
+            param_dtype=param_dtype,
+            rngs=rngs,
+        )
         self.eps = None if eps is None else self._eps(eps)
 
     def __call__(self, x: Tensor) -> Tensor:
+        """Normalise.
+
+        Args:
+            x: Has ``shape``.
+
+        Returns:
+            The axes of ``x``.
+        """
         x = self._input(x, self.shape)
-        return x.rms_norm(tuple(self.shape), tensor_of(self.weight), eps=self.eps)
+        return x.rms_norm(self.shape, tensor_of(self.weight), eps=self.eps)
 
 
 class GroupNorm(_Norm):
-    """Normalise each of ``groups`` runs of channels, together with the axes ``over``."""
+    """Normalise each of ``groups`` runs of channels, together with the axes ``over``.
+
+    Args:
+        shape: The one axis of the channels.
+        groups: The number of runs, which has to divide the channels.
+        over: The other axes to normalise over, such as ``("y", "x")``.
+        eps: Added to the variance.
+        affine: Whether to learn a scale and a shift for each channel.
+        bias: False leaves out the shift.
+        weight_init: A JAX initialiser for the scale, which it sees as flat. By default, ones.
+        bias_init: Likewise for the shift. By default, zeros.
+        dtype: The dtype of the result. By default, that of the input.
+        param_dtype: The dtype to store the weights in.
+        rngs: Needed only by a random initialiser.
+
+    Example:
+        >>> layer = nn.GroupNorm({"channel": 4}, 2, over=(), eps=0)
+        >>> layer(Tensor([1.0, 5.0, 0.0, 2.0], "channel")).to_list()
+        [-1.0, 1.0, -1.0, 1.0]
+    """
 
     def __init__(
         self,
@@ -102,37 +185,63 @@ class GroupNorm(_Norm):
         eps: float = 1e-5,
         affine: bool = True,
         bias: bool = True,
+        weight_init: Initializer | None = None,
+        bias_init: Initializer | None = None,
         dtype: DTypeLike | None = None,
         param_dtype: DTypeLike = jnp.float32,
         rngs: nnx.Rngs | None = None,
     ) -> None:
-        super().__init__(shape, affine, bias, dtype, param_dtype)
+        super().__init__(shape, affine, bias, weight_init, bias_init, dtype, param_dtype, rngs)
         self.groups = as_int(self._op, "groups", groups, at_least=1)
-        if self._one_axis("shape", self.shape)[1] % self.groups:
+        _, channels = self._one_axis("shape", self.shape)
+        if channels % self.groups:
             raise AxisError(f"{self._op} needs {groups} groups to divide {self.shape}.")
-        self.over, self.eps = self._over(over), self._eps(eps)
+        self.over = self._over(over)
+        self.eps = self._eps(eps)
 
     def __call__(self, x: Tensor) -> Tensor:
-        x, (channel,) = self._input(x, self.shape), self.shape
+        """Normalise.
+
+        Args:
+            x: Has ``shape`` and ``over``.
+
+        Returns:
+            The axes of ``x``.
+        """
+        x = self._input(x, self.shape)
         positions(self._op, x.shape, self.over)
+        (channel,) = self.shape
         parts = {unused("group", x.names): self.groups, channel: -1}
-        affine = [
-            v if v is None else v.tensor.split(channel, parts) for v in (self.weight, self.bias)
-        ]
-        y = x.split(channel, parts).layer_norm((channel, *self.over), *affine, eps=self.eps)
+        weight = None if self.weight is None else self.weight.tensor.split(channel, parts)
+        bias = None if self.bias is None else self.bias.tensor.split(channel, parts)
+        y = x.split(channel, parts).layer_norm((channel, *self.over), weight, bias, eps=self.eps)
         return y.merge(tuple(parts), channel)
 
 
 class BatchNorm(_Norm):
-    """Normalise each element of ``shape`` over all the other axes, or only those in ``over``.
+    """Normalise each element of ``shape`` over the batch.
 
     Training uses the batch's moments and updates the running ones, which ``eval()`` switches to.
-    A ``momentum`` is the weight of the new batch, as in PyTorch; None weighs all batches equally.
 
-    >>> layer = nn.BatchNorm({"channel": 1})
-    >>> _ = layer(Tensor([[1.0], [5.0]], ("batch", "channel")))
-    >>> f"{layer.running_mean.tensor.item():.1f} {layer.running_var.tensor.item():.1f}"
-    '0.3 1.7'
+    Args:
+        shape: The axes that have a statistic for each position, such as the channels.
+        over: The axes to take the moments over. By default, all the others.
+        eps: Added to the variance.
+        momentum: The weight of the new batch, as in PyTorch. None weighs all batches equally.
+        affine: Whether to learn a scale and a shift.
+        bias: False leaves out the shift.
+        track_running_stats: False keeps no running moments, and always uses the batch's.
+        weight_init: A JAX initialiser for the scale, which it sees as flat. By default, ones.
+        bias_init: Likewise for the shift. By default, zeros.
+        dtype: The dtype of the result. By default, that of the input.
+        param_dtype: The dtype to store the weights in.
+        rngs: Needed only by a random initialiser.
+
+    Example:
+        >>> layer = nn.BatchNorm({"channel": 1})
+        >>> _ = layer(Tensor([[1.0], [5.0]], ("batch", "channel")))
+        >>> f"{layer.running_mean.tensor.item():.1f} {layer.running_var.tensor.item():.1f}"
+        '0.3 1.7'
     """
 
     _counts_batches = True
@@ -147,48 +256,57 @@ class BatchNorm(_Norm):
         affine: bool = True,
         bias: bool = True,
         track_running_stats: bool = True,
+        weight_init: Initializer | None = None,
+        bias_init: Initializer | None = None,
         dtype: DTypeLike | None = None,
         param_dtype: DTypeLike = jnp.float32,
         rngs: nnx.Rngs | None = None,
     ) -> None:
-        super().__init__(shape, affine, bias, dtype, param_dtype)
+        super().__init__(shape, affine, bias, weight_init, bias_init, dtype, param_dtype, rngs)
         if momentum is not None:
             require_probability(self._op, momentum=momentum)
         self.over = None if over is None else self._over(over)
-        self.eps, self.momentum, self.use_running_average = self._eps(eps), momentum, False
+        self.eps = self._eps(eps)
+        self.momentum = momentum
+        self.use_running_average = False
         tracks = as_flag(self._op, "track_running_stats", track_running_stats)
 
         def statistic(shape: Shape, value: int, dtype: DTypeLike) -> BatchStat | None:
-            return nnx.data(BatchStat(full(shape, value, dtype=dtype)) if tracks else None)
+            return nnx.data(BatchStat(na.full(shape, value, dtype=dtype)) if tracks else None)
 
-        # In half precision, a small step would be rounded away.
-        self.running_mean = statistic(self.shape, 0, working_dtype(self.param_dtype))
-        self.running_var = statistic(self.shape, 1, working_dtype(self.param_dtype))
+        self.running_mean = statistic(self.shape, 0, _statistics_dtype(self.param_dtype))
+        self.running_var = statistic(self.shape, 1, _statistics_dtype(self.param_dtype))
         self.num_batches_tracked = statistic(Shape(), 0, jnp.int32)
 
     def __call__(self, x: Tensor) -> Tensor:
-        x, affine = self._input(x, self.shape), (tensor_of(self.weight), tensor_of(self.bias))
+        """Normalise, and while training update the running moments.
+
+        Args:
+            x: Has ``shape``, and ``over`` if that was given.
+
+        Returns:
+            The axes of ``x``.
+        """
+        x = self._input(x, self.shape)
         over = minus(x.names, self.shape) if self.over is None else self.over
         positions(self._op, x.shape, over)
-        mean, var = tensor_of(self.running_mean), tensor_of(self.running_var)
+        weight = tensor_of(self.weight)
+        bias = tensor_of(self.bias)
+        mean = tensor_of(self.running_mean)
+        var = tensor_of(self.running_var)
         if self.use_running_average and mean is not None and var is not None:
-            return x.batch_norm(*affine, mean, var, self.eps)
-        count = size(x.shape.pick(*over))
-        if count == 1 and not self.use_running_average:
+            return x.batch_norm(weight, bias, mean, var, self.eps)
+        if size(x.shape.pick(*over)) == 1 and not self.use_running_average:
             raise AxisError(
                 f"{self._op} of {x.shape} has one value for each statistic, and needs more to "
                 "train. Use a larger batch, or call eval()."
             )
-        plan = plan_of(self._op, (x, *affine), over)
-        names, operands = (plan.names, plan.others, plan.others), (x, *affine, self.eps)
-        y, mean, var = apply_many(
-            kernels.standardise, names, *operands, views=plan.views, axes=plan.axes
-        )
+        y = x.layer_norm(over, weight, bias, eps=self.eps)
         if 0 not in x.shape.values():
-            self._track(mean, var * count / (count - 1))
+            self._track(x.detach(), over)
         return y
 
-    def _track(self, mean: Tensor, var: Tensor) -> None:
+    def _track(self, x: Tensor, over: Names) -> None:
         seen = self.num_batches_tracked
         if seen is None or self.running_mean is None or self.running_var is None:
             return
@@ -196,19 +314,58 @@ class BatchNorm(_Norm):
             seen.tensor += 1
         elif self.momentum is None:
             return
+        # These are the sums that layer_norm takes, so a compiled step takes them once.
+        x = x.astype(_statistics_dtype(x.dtype))
+        mean = x.mean(over)
+        var = (x - mean).square().mean(over)
+        count = size(x.shape.pick(*over))
+        unbiased_var = var * count / (count - 1)
         rate = 1 / seen.tensor if self.momentum is None else self.momentum
-        for running, new in ((self.running_mean, mean), (self.running_var, var)):
-            new = new.detach().mean(minus(new.names, self.shape))
+        for running, new in ((self.running_mean, mean), (self.running_var, unbiased_var)):
+            new = new.mean(minus(new.names, self.shape))
             running.tensor = (1 - rate) * running.tensor + rate * new
 
     def set_view(self, use_running_average: bool | None = None) -> None:
-        """The hook of ``nnx.view``."""
+        """The hook of ``nnx.view``.
+
+        Args:
+            use_running_average: Whether to use the running moments. None changes nothing.
+
+        Example:
+            >>> nnx.view(nn.BatchNorm({"c": 2}), use_running_average=True).use_running_average
+            True
+        """
         if use_running_average is not None:
             self.use_running_average = as_flag(self._op, "use_running_average", use_running_average)
 
 
+def _statistics_dtype(dtype: DTypeLike) -> DTypeLike:
+    """At least float32: in half precision, a small step would be rounded away."""
+    return dtype if jnp.dtype(dtype).itemsize >= 4 else jnp.float32
+
+
 class InstanceNorm(BatchNorm):
-    """Normalise each channel of each example over the axes ``over``. By default it has no state."""
+    """Normalise each channel of each example over the axes ``over``. By default it has no state.
+
+    Args:
+        shape: The axes of the channels.
+        over: The axes to take the moments over, such as ``("y", "x")``.
+        eps: Added to the variance.
+        momentum: The weight of the new batch in the running moments. None leaves them as they are.
+        affine: Whether to learn a scale and a shift.
+        bias: False leaves out the shift.
+        track_running_stats: Whether to keep running moments, which ``eval()`` switches to.
+        weight_init: A JAX initialiser for the scale, which it sees as flat. By default, ones.
+        bias_init: Likewise for the shift. By default, zeros.
+        dtype: The dtype of the result. By default, that of the input.
+        param_dtype: The dtype to store the weights in.
+        rngs: Needed only by a random initialiser.
+
+    Example:
+        >>> layer = nn.InstanceNorm({"channel": 1}, over="time", eps=0)
+        >>> layer(Tensor([[1.0, 5.0]], ("channel", "time"))).to_list()
+        [[-1.0, 1.0]]
+    """
 
     _counts_batches = False  # PyTorch's has the counter, but never moves it.
 
@@ -222,6 +379,8 @@ class InstanceNorm(BatchNorm):
         affine: bool = False,
         bias: bool = True,
         track_running_stats: bool = False,
+        weight_init: Initializer | None = None,
+        bias_init: Initializer | None = None,
         dtype: DTypeLike | None = None,
         param_dtype: DTypeLike = jnp.float32,
         rngs: nnx.Rngs | None = None,
@@ -234,6 +393,9 @@ class InstanceNorm(BatchNorm):
             affine=affine,
             bias=bias,
             track_running_stats=track_running_stats,
+            weight_init=weight_init,
+            bias_init=bias_init,
             dtype=dtype,
             param_dtype=param_dtype,
+            rngs=rngs,
         )

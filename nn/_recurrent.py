@@ -8,32 +8,26 @@ import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 
-from named_axis.axes import Shape, ShapeLike, as_name, positions, replaced, require_within
-from named_axis.checks import as_flag, as_int, as_mask, require_choice
-from named_axis.core import apply_many, shape_of
-from named_axis.creation import zeros
-from named_axis.ops.pieces import concat, stack
-from named_axis.ops.structure import in_order
-from named_axis.tensor import Tensor
+import named_axis as na
+from named_axis import Shape, Tensor
+from named_axis.axes import as_name, positions, replaced, require_within
+from named_axis.checks import as_flag, as_int, require_choice
+from named_axis.core import shape_of
+from named_axis.typing import ShapeLike
 
-from . import _recurrence as cells
 from ._dropout import Dropout
-from ._layer import Layer, as_inputs, joined, size, stored_as, unused
-from ._recurrence import Cell, recur
+from ._initialisers import Initializer
+from ._layer import Layer
+from ._shapes import Projection, joined, size, unused
 
-_STEPS = ("time", "batch", "feature")
 
-
-def _flat(x: Tensor, names: tuple[str, ...], *groups: Shape) -> Tensor:
-    """``x`` with one axis for each group of its axes. It is repeated along any that it lacks."""
-    whole = joined("recurrence", *groups)
-    x = in_order("recurrence", x if x.shape == whole else x.broadcast_to(whole), tuple(whole))
-    return x.reshape(dict(zip(names, map(size, groups), strict=True)))
+def _suffix(layer: int, reverse: bool) -> str:
+    """How PyTorch ends the names of one pass's weights."""
+    return f"l{layer}_reverse" if reverse else f"l{layer}"
 
 
 class _Recurrent(Layer):
     _gates: ClassVar[int]
-    _states: ClassVar[int] = 1
 
     def __init__(
         self,
@@ -46,100 +40,152 @@ class _Recurrent(Layer):
         dropout: float = 0.0,
         bias: bool = True,
         layer_axis: str = "layer",
+        weight_init: Initializer | None = None,
+        bias_init: Initializer | None = None,
         dtype: DTypeLike | None = None,
         param_dtype: DTypeLike = jnp.float32,
         rngs: nnx.Rngs,
     ) -> None:
         super().__init__(dtype, param_dtype)
         op = self._op
-        self.in_shape, self.out_shape = self._sizes(in_shape), self._sizes(out_shape)
-        self.axis, self.layer_axis = as_name(op, axis), as_name(op, layer_axis)
+        self.in_shape = self._sizes(in_shape)
+        self.out_shape = self._sizes(out_shape)
+        self.axis = as_name(op, axis)
+        self.layer_axis = as_name(op, layer_axis)
         joined(op, self.in_shape, {self.axis: 1})
         joined(op, self.out_shape, {self.axis: 1}, {self.layer_axis: 1})
         self.num_layers = as_int(op, "num_layers", num_layers, at_least=1)
         self.bidirectional = as_flag(op, "bidirectional", bidirectional)
         self.bias = as_flag(op, "bias", bias)
         self.dropout = Dropout(dropout, rngs=rngs)
+        self._work_out_shapes()
         for layer in range(self.num_layers):
             for reverse in self._directions:
-                for name, dims in self._weights(layer, reverse).items():
-                    setattr(self, name, self._uniform(rngs, size(self.out_shape) ** -0.5, *dims))
+                self._make_pass(layer, reverse, weight_init, bias_init, rngs)
 
-    @property
-    def _directions(self) -> tuple[bool, ...]:
-        return (False, True) if self.bidirectional else (False,)
-
-    @property
-    def _output(self) -> Shape:
-        """``out_shape``, with the two directions one after the other along its first axis."""
-        doubled = len(self._directions), *[1] * len(self.out_shape)
-        return Shape((a, n * k) for (a, n), k in zip(self.out_shape.items(), doubled, strict=False))
-
-    def _weights(self, layer: int, reverse: bool) -> dict[str, tuple[Shape, ...]]:
-        """The name and the dimensions of each weight of one pass, in the kernel's order."""
+    def _work_out_shapes(self) -> None:
+        op = self._op
+        self._directions = (False, True) if self.bidirectional else (False,)
         gate = {unused("gate", self.out_shape): self._gates} if self._gates > 1 else {}
-        gates = joined(self._op, gate, self.out_shape)
-        dims: dict[str, tuple[Shape, ...]] = {
-            "weight_ih": (gates, as_inputs(self._output if layer else self.in_shape, gates)),
-            "weight_hh": (gates, as_inputs(self.out_shape, gates)),
-        }
-        if self.bias:
-            dims |= {"bias_ih": (gates,), "bias_hh": (gates,)}
-        return {f"{name}_l{layer}{'_reverse' * reverse}": each for name, each in dims.items()}
+        gates = joined(op, gate, self.out_shape)
+        output = dict(self.out_shape)
+        if self.bidirectional:
+            output[next(iter(output))] *= 2
+        self._from_input = Projection.between(op, self.in_shape, gates)
+        self._from_layer = Projection.between(op, Shape(output), gates)
+        self._from_hidden = Projection.between(op, self.out_shape, gates)
 
-    def _run(
-        self, cell: Cell, x: Tensor, given: tuple[Tensor, ...] | None, mask: Tensor | None
-    ) -> tuple[Tensor, list[Tensor]]:
-        op, x = self._op, self._input(x, self.in_shape)
-        positions(op, x.shape, (self.axis,))
-        names = replaced(op, x.shape, tuple(self.in_shape), tuple(self.out_shape))
-        time, batch = x.shape.pick(self.axis), x.shape.without(self.axis, *self.in_shape)
-        passes = Shape({self.layer_axis: self.num_layers * len(self._directions)})
-        whole = joined(op, passes, batch, self.out_shape)
-        for state in given or ():
-            require_within(op, "a state", shape_of(op, state), whole)
-        first = [
-            _flat(self._cast(state), _STEPS, passes, batch, self.out_shape).unstack("time")
-            for state in given or [zeros({}, dtype=x.dtype)] * self._states
-        ]
-        if mask is not None:
-            require_within(op, "a mask", shape_of(op, mask), joined(op, time, batch))
-            mask = _flat(as_mask(op, mask), _STEPS[:2], time, batch)
-        x = _flat(x, _STEPS, time, batch, self.in_shape)
-        last: list[list[Tensor]] = []
-        for layer in range(self.num_layers):
-            x, outputs = self.dropout(x) if layer else x, []
-            for reverse in self._directions:
-                states = [each[len(last)] for each in first]
-                y, *states = self._pass(cell, layer, reverse, x, mask, states)
-                outputs.append(y)
-                last.append(states)
-            x = concat(outputs, "feature")
-        y = in_order(op, x.reshape(joined(op, time, batch, self._output)), names)
-        return y, [stack(each, "time").reshape(whole) for each in zip(*last, strict=True)]
-
-    def _pass(
+    def _make_pass(
         self,
-        cell: Cell,
         layer: int,
         reverse: bool,
-        x: Tensor,
-        mask: Tensor | None,
-        states: list[Tensor],
-    ) -> tuple[Tensor, ...]:
-        weights: list[Tensor | None] = [
-            stored_as(self._op, self._value(getattr(self, name)), joined(self._op, *dims))
-            for name, dims in self._weights(layer, reverse).items()
-        ]
-        weights += [None] * (4 - len(weights))
-        names = [_STEPS, *[_STEPS[1:]] * len(states)]
-        return apply_many(recur, names, x, mask, *weights, *states, cell=cell, reverse=reverse)
+        weight_init: Initializer | None,
+        bias_init: Initializer | None,
+        rngs: nnx.Rngs,
+    ) -> None:
+        suffix = _suffix(layer, reverse)
+        bound = size(self.out_shape) ** -0.5
+        gates = self._from_hidden.outputs
+        gate = gates.without(*self.out_shape)
+        from_below = self._from_layer if layer else self._from_input
+        for name, projection in (("weight_ih", from_below), ("weight_hh", self._from_hidden)):
+            inputs = projection.inputs
+            weight = self._new_weight(weight_init, rngs, bound, gates, inputs, blocks=gate)
+            setattr(self, f"{name}_{suffix}", weight)
+        if self.bias:
+            for name in ("bias_ih", "bias_hh"):
+                setattr(self, f"{name}_{suffix}", self._new_bias(bias_init, rngs, bound, gates))
+
+    def _run(self, cell: str, x: Tensor, state: Any, mask: Tensor | None) -> tuple[Tensor, Any]:
+        """Every layer in every direction. An LSTM's state is a pair, and any other's a Tensor."""
+        op = self._op
+        x = self._input(x, self.in_shape)
+        positions(op, x.shape, (self.axis,))
+        order = replaced(op, x.shape, tuple(self.in_shape), tuple(self.out_shape))
+        batch = x.shape.without(self.axis, *self.in_shape)
+        first_states = iter(self._state_of_each_pass(cell, state, batch))
+        last_states = []
+        x = x.permute((self.axis, *batch, *self.in_shape))  # Once, and not in every pass.
+        for layer in range(self.num_layers):
+            if layer:
+                x = self.dropout(x)
+            outputs = []
+            for reverse in self._directions:
+                y, last = self._run_pass(cell, layer, reverse, x, next(first_states), mask)
+                outputs.append(y)
+                last_states.append(last)
+            x = na.concat(outputs, next(iter(self.out_shape))) if self.bidirectional else y
+        if cell == "lstm":
+            state = tuple(
+                na.stack(each, self.layer_axis) for each in zip(*last_states, strict=True)
+            )
+        else:
+            state = na.stack(last_states, self.layer_axis)
+        return x.permute(order), state
+
+    def _state_of_each_pass(self, cell: str, state: Any, batch: Shape) -> list[Any]:
+        passes = self.num_layers * len(self._directions)
+        whole = joined(self._op, {self.layer_axis: passes}, batch, self.out_shape)
+
+        def unstacked(part: Tensor) -> list[Tensor]:
+            require_within(self._op, "a state", shape_of(self._op, part), whole)
+            return list(self._cast(part).broadcast_to(whole).unstack(self.layer_axis))
+
+        if state is None:
+            return [None] * passes
+        if cell == "lstm":
+            hidden, memory = state
+            return list(zip(unstacked(hidden), unstacked(memory), strict=True))
+        return unstacked(state)
+
+    def _run_pass(
+        self, cell: Any, layer: int, reverse: bool, x: Tensor, state: Any, mask: Tensor | None
+    ) -> tuple[Tensor, Any]:
+        suffix = _suffix(layer, reverse)
+        from_below = self._from_layer if layer else self._from_input
+        gates = from_below.outputs
+        return na.recurrence(
+            x,
+            self._value(getattr(self, f"weight_ih_{suffix}"), from_below.weight),
+            self._value(getattr(self, f"weight_hh_{suffix}"), self._from_hidden.weight),
+            self._value(getattr(self, f"bias_ih_{suffix}"), gates) if self.bias else None,
+            self._value(getattr(self, f"bias_hh_{suffix}"), gates) if self.bias else None,
+            cell=cell,
+            axis=self.axis,
+            feature=from_below.summed,
+            hidden=self._from_hidden.summed,
+            state=state,
+            mask=mask,
+            reverse=reverse,
+        )
 
 
 class RNN(_Recurrent):
-    """An Elman network along ``axis``, with the ``nonlinearity`` ``"tanh"`` or ``"relu"``.
+    """An Elman network along ``axis``.
 
-    The other options, the state and the mask are those of ``LSTM``.
+    Args:
+        in_shape: The input's feature axes.
+        out_shape: The hidden axes, which take their place.
+        nonlinearity: ``"tanh"`` or ``"relu"``.
+        axis: The axis of the steps.
+        num_layers: The number of layers, each of which reads the outputs of the one before.
+        bidirectional: Whether each layer also runs backward. The first axis of ``out_shape`` then
+            doubles in the output: forward, then backward.
+        dropout: The rate of dropout between layers.
+        bias: Whether to add learned biases.
+        layer_axis: The axis of the state that has an entry for each layer and direction.
+        weight_init: A JAX initialiser. It sees each gate of each weight as ``(inputs, outputs)``.
+            By default, PyTorch's.
+        bias_init: A JAX initialiser for each bias, which it sees as flat. By default, PyTorch's.
+        dtype: The dtype to compute in. By default, inputs and weights promote as in any op.
+        param_dtype: The dtype to store the weights in.
+        rngs: The source of the initial weights, and of the dropout's keys.
+
+    Example:
+        >>> layer = nn.RNN({"embed": 8}, {"hidden": 16}, axis="time", rngs=nnx.Rngs(0))
+        >>> y, h = layer(na.ones({"time": 5, "embed": 8}))
+        >>> y.shape, h.shape
+        (Shape(time=5, hidden=16), Shape(layer=1, hidden=16))
     """
 
     _gates = 1
@@ -150,51 +196,145 @@ class RNN(_Recurrent):
         out_shape: ShapeLike,
         *,
         nonlinearity: str = "tanh",
-        **options: Any,
+        axis: str,
+        num_layers: int = 1,
+        bidirectional: bool = False,
+        dropout: float = 0.0,
+        bias: bool = True,
+        layer_axis: str = "layer",
+        weight_init: Initializer | None = None,
+        bias_init: Initializer | None = None,
+        dtype: DTypeLike | None = None,
+        param_dtype: DTypeLike = jnp.float32,
+        rngs: nnx.Rngs,
     ) -> None:
         require_choice("RNN", "nonlinearity", nonlinearity, ("tanh", "relu"))
-        super().__init__(in_shape, out_shape, **options)
+        super().__init__(
+            in_shape,
+            out_shape,
+            axis=axis,
+            num_layers=num_layers,
+            bidirectional=bidirectional,
+            dropout=dropout,
+            bias=bias,
+            layer_axis=layer_axis,
+            weight_init=weight_init,
+            bias_init=bias_init,
+            dtype=dtype,
+            param_dtype=param_dtype,
+            rngs=rngs,
+        )
         self.nonlinearity = nonlinearity
 
     def __call__(
         self, x: Tensor, state: Tensor | None = None, *, mask: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        cell = cells.TANH if self.nonlinearity == "tanh" else cells.RELU
-        y, (last,) = self._run(cell, x, None if state is None else (state,), mask)
-        return y, last
+        """Run over a sequence.
+
+        Args:
+            x: Has ``axis`` and ``in_shape``. Its other axes are batch axes.
+            state: The first state, with any of the axes of the last. By default, zeros.
+            mask: Has any of ``axis`` and the batch axes. A step where it is false keeps the state
+                and gives zeros, as in a packed sequence.
+
+        Returns:
+            The outputs, with ``out_shape`` in place of ``in_shape``; and the last state, with
+            ``layer_axis``, the batch axes and ``out_shape``.
+        """
+        return self._run(self.nonlinearity, x, state, mask)
 
 
 class GRU(_Recurrent):
-    """Gated recurrent units along ``axis``. The options, state and mask are those of ``LSTM``."""
+    """Gated recurrent units along ``axis``.
+
+    Args:
+        in_shape: The input's feature axes.
+        out_shape: The hidden axes, which take their place.
+        axis: The axis of the steps.
+        num_layers: The number of layers, each of which reads the outputs of the one before.
+        bidirectional: Whether each layer also runs backward. The first axis of ``out_shape`` then
+            doubles in the output: forward, then backward.
+        dropout: The rate of dropout between layers.
+        bias: Whether to add learned biases.
+        layer_axis: The axis of the state that has an entry for each layer and direction.
+        weight_init: A JAX initialiser. It sees each gate of each weight as ``(inputs, outputs)``.
+            By default, PyTorch's.
+        bias_init: A JAX initialiser for each bias, which it sees as flat. By default, PyTorch's.
+        dtype: The dtype to compute in. By default, inputs and weights promote as in any op.
+        param_dtype: The dtype to store the weights in.
+        rngs: The source of the initial weights, and of the dropout's keys.
+
+    Example:
+        >>> layer = nn.GRU({"c": 8}, {"c": 16}, axis="time", bidirectional=True, rngs=nnx.Rngs(0))
+        >>> y, h = layer(na.ones({"time": 5, "c": 8}))
+        >>> y.shape, h.shape
+        (Shape(time=5, c=32), Shape(layer=2, c=16))
+    """
 
     _gates = 3
 
     def __call__(
         self, x: Tensor, state: Tensor | None = None, *, mask: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        y, (last,) = self._run(cells.GRU, x, None if state is None else (state,), mask)
-        return y, last
+        """Run over a sequence.
+
+        Args:
+            x: Has ``axis`` and ``in_shape``. Its other axes are batch axes.
+            state: The first state, with any of the axes of the last. By default, zeros.
+            mask: Has any of ``axis`` and the batch axes. A step where it is false keeps the state
+                and gives zeros, as in a packed sequence.
+
+        Returns:
+            The outputs, with ``out_shape`` in place of ``in_shape``; and the last state, with
+            ``layer_axis``, the batch axes and ``out_shape``.
+        """
+        return self._run("gru", x, state, mask)
 
 
 class LSTM(_Recurrent):
-    """Long short-term memory along ``axis``. A call gives the outputs, and the state ``(h, c)``.
+    """Long short-term memory along ``axis``.
 
-    A state has ``layer_axis``, with an entry for each layer and direction. If ``bidirectional``,
-    the first axis of ``out_shape`` doubles in the output: forward, then backward. Steps that
-    ``mask`` leaves out keep the state and give zeros, as in a packed sequence.
+    Args:
+        in_shape: The input's feature axes.
+        out_shape: The hidden axes, which take their place.
+        axis: The axis of the steps.
+        num_layers: The number of layers, each of which reads the outputs of the one before.
+        bidirectional: Whether each layer also runs backward. The first axis of ``out_shape`` then
+            doubles in the output: forward, then backward.
+        dropout: The rate of dropout between layers.
+        bias: Whether to add learned biases.
+        layer_axis: The axis of the state that has an entry for each layer and direction.
+        weight_init: A JAX initialiser. It sees each gate of each weight as ``(inputs, outputs)``.
+            By default, PyTorch's.
+        bias_init: A JAX initialiser for each bias, which it sees as flat. By default, PyTorch's.
+        dtype: The dtype to compute in. By default, inputs and weights promote as in any op.
+        param_dtype: The dtype to store the weights in.
+        rngs: The source of the initial weights, and of the dropout's keys.
 
-    >>> layer = nn.LSTM({"embed": 8}, {"hidden": 16}, axis="time", rngs=nnx.Rngs(0))
-    >>> y, (h, c) = layer(na.ones({"batch": 2, "time": 5, "embed": 8}))
-    >>> y.shape, h.shape
-    (Shape(batch=2, time=5, hidden=16), Shape(layer=1, batch=2, hidden=16))
+    Example:
+        >>> layer = nn.LSTM({"embed": 8}, {"hidden": 16}, axis="time", rngs=nnx.Rngs(0))
+        >>> y, (h, c) = layer(na.ones({"batch": 2, "time": 5, "embed": 8}))
+        >>> y.shape, h.shape
+        (Shape(batch=2, time=5, hidden=16), Shape(layer=1, batch=2, hidden=16))
     """
 
-    _gates, _states = 4, 2
+    _gates = 4
 
     def __call__(
         self, x: Tensor, state: tuple[Tensor, Tensor] | None = None, *, mask: Tensor | None = None
     ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+        """Run over a sequence. A state is a pair, ``(h, c)``.
+
+        Args:
+            x: Has ``axis`` and ``in_shape``. Its other axes are batch axes.
+            state: The first state, with any of the axes of the last. By default, zeros.
+            mask: Has any of ``axis`` and the batch axes. A step where it is false keeps the state
+                and gives zeros, as in a packed sequence.
+
+        Returns:
+            The outputs, with ``out_shape`` in place of ``in_shape``; and the last state, with
+            ``layer_axis``, the batch axes and ``out_shape``.
+        """
         if state is not None and not (isinstance(state, tuple | list) and len(state) == 2):
             raise TypeError(f"{self._op} needs its state as a pair of Tensors: (h, c).")
-        y, (hidden, memory) = self._run(cells.LSTM, x, state, mask)
-        return y, (hidden, memory)
+        return self._run("lstm", x, state, mask)

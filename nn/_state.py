@@ -20,7 +20,8 @@ class Variable(nnx.Variable[jax.Array]):
 
     def __init__(self, value: Any, **metadata: Any) -> None:
         if isinstance(value, Tensor):
-            value, metadata = value.array, {**metadata, NAMES_KEY: value.names}
+            metadata[NAMES_KEY] = value.names
+            value = value.array
         elif NAMES_KEY not in metadata:
             raise TypeError(
                 f"nn.{type(self).__name__} needs a Tensor, but got {type(value).__name__}. "
@@ -49,18 +50,45 @@ class Variable(nnx.Variable[jax.Array]):
 class Param(Variable, nnx.Param[jax.Array]):
     """A trained Tensor: ``Param(tensor).tensor`` gives it back.
 
-    >>> from named_axis import nn
-    >>> nn.Param(na.zeros({"out": 2, "in": 3})).tensor.shape
-    Shape(out=2, in=3)
+    Args:
+        value: A Tensor. The variable stores its array, and its names as metadata.
+        **metadata: More metadata, as for any ``nnx.Variable``. ``torch_shape`` is the shape that
+            the variable has in a PyTorch state dict, where that is not its own.
+
+    Example:
+        >>> nn.Param(na.zeros({"out": 2, "in": 3})).tensor.shape
+        Shape(out=2, in=3)
     """
 
 
 class BatchStat(Variable, nnx.BatchStat[jax.Array]):
-    """A running statistic."""
+    """A running statistic.
+
+    Args:
+        value: A Tensor. The variable stores its array, and its names as metadata.
+        **metadata: More metadata, as for any ``nnx.Variable``. ``torch_shape`` is the shape that
+            the variable has in a PyTorch state dict, where that is not its own.
+
+    Example:
+        >>> mean = nn.BatchStat(na.zeros({"channel": 2}))
+        >>> mean.tensor += 0.5
+        >>> mean.tensor.to_list()
+        [0.5, 0.5]
+    """
 
 
 class Buffer(Variable):
-    """State that is neither trained nor a statistic."""
+    """State that is neither trained nor a statistic.
+
+    Args:
+        value: A Tensor. The variable stores its array, and its names as metadata.
+        **metadata: More metadata, as for any ``nnx.Variable``. ``torch_shape`` is the shape that
+            the variable has in a PyTorch state dict, where that is not its own.
+
+    Example:
+        >>> nn.Buffer(na.arange("time", 3)).tensor.to_list()
+        [0, 1, 2]
+    """
 
 
 def tensor_of(variable: Variable | None) -> Tensor | None:

@@ -111,7 +111,10 @@ def in_every_float(case):
 
 
 def _as_tuple(result):
-    return tuple(result) if isinstance(result, tuple | list) else (result,)
+    """The results in a row, however they are nested."""
+    if not isinstance(result, tuple | list):
+        return (result,)
+    return tuple(leaf for part in result for leaf in _as_tuple(part))
 
 
 def _rounded(values, dtype):

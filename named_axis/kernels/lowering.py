@@ -269,3 +269,7 @@ VOCABULARY_CHUNKS = Form(block=2**20)
 That is 4 MiB: on the CPU, scratch memory above 32 MiB is mapped afresh on each call."""
 
 # Recurrent layers.
+
+RECURRENCE_BACKWARD = Form()
+"""The backward pass keeps only the gates and the states, and takes each weight's gradient in one
+product after the loop. JAX's own takes a small one in every step."""

@@ -102,6 +102,9 @@ STRUCTURE = [
     Recipe(na.broadcast_like, X, Input("a batch b", extra="always")),
     Recipe(na.broadcast_tensors, X, Input("b a")).exempt(wrong_name=_ANY_NAMES),
     Recipe(na.narrow, X, "a", 1, 2),
+    Recipe(na.slice_scatter, X, Input("a=2 batch"), "a", 1).like(
+        lambda torch, x, src: x.slice_scatter(src.T, 1, 1, 3)
+    ),
     Recipe(na.pad_zeros, X, "a", 1, 2),
     Recipe(na.pad, X, "a", 2, -1, value=1.5),
     Recipe(na.pad, X, "a", 2, 1, mode="reflect"),
@@ -181,6 +184,12 @@ CONTRACTION = [
     Recipe(na.contract, CUBE, Input("b c batch a"), BA),
     Recipe(na.outer, X, Input("b batch")).exempt(wrong_name=_ANY_NAMES),
     Recipe(na.matmul, X, _weight("b a")),
+    Recipe(na.linear, CUBE, _weight("a o b"), BA, _BIAS).like(
+        lambda torch, x, weight, bias: torch.einsum("anb,aob->no", x, weight) + bias, "batch o"
+    ),
+    Recipe(na.linear, X, _weight("a a_in"), axis={"a": "a_in"})
+    .exempt(wrong_name="An output axis may have any name.")
+    .like(lambda torch, x, weight: torch.nn.functional.linear(x, weight)),
     Recipe(na.tensordot, CUBE, _weight("c d e"), BA, ("c", "e")),
     Recipe(na.attention, *_HEADS, **_ROLES, causal=True),
     Recipe(na.attention, *_HEADS, **_ROLES, mask=Input("k batch", mask), bias=Input("k q")),
@@ -208,6 +217,36 @@ SEMIRINGS = [
     Recipe(na.diagonal, CUBE, "b", "a", "both"),
 ]
 
+
+def _masked_lstm(torch, x, weight_ih, weight_hh, bias, h, c, keep):
+    weights = weight_ih.flatten(0, 1), weight_hh.flatten(0, 1), bias.T.flatten()
+    h = h.T
+    c = c.expand_as(h)
+    outputs = []
+    for step, kept in zip(x.unbind(1), keep[..., None], strict=True):
+        new_h, new_c = torch.lstm_cell(step, (h, c), *weights, torch.zeros_like(weights[2]))
+        h = torch.where(kept, new_h, h)
+        c = torch.where(kept, new_c, c)
+        outputs.append(h * kept)
+    return torch.stack(outputs, 1), h, c
+
+
+RECURRENCE = [
+    Recipe(
+        na.recurrence,
+        Input("batch t a"),
+        _weight("gate h a"),
+        _weight("gate h h_in"),
+        _weight("h gate"),
+        cell="lstm",
+        axis="t",
+        feature="a",
+        hidden={"h": "h_in"},
+        state=(Input("h batch"), Input("h")),
+        mask=Input("t batch", mask),
+    ).like(_masked_lstm, "batch t h|batch h|batch h"),
+]
+
 RECIPES = [
     *ARITHMETIC,
     *MASKS,
@@ -223,4 +262,5 @@ RECIPES = [
     *DISTANCES,
     *CONTRACTION,
     *SEMIRINGS,
+    *RECURRENCE,
 ]

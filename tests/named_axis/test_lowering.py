@@ -93,6 +93,15 @@ TRANSPOSED = partial(STRIDED, op=na.conv_transpose, padding=1, output_padding=(1
 HALVING = partial(max_pool, kernel=2)
 OVERLAPPING = partial(max_pool, kernel=(3, 2), stride=(2, 1), padding=1, ceil_mode=True)
 
+
+def masked_recurrence(cell, x, weight_ih, weight_hh, bias):
+    axes = dict(axis="t", feature="c", hidden={"h": "i"})
+    mask = na.Tensor([[True, True, False], [True, False, True]], ("n", "t"))
+    return na.recurrence(
+        x, weight_ih, weight_hh, bias, bias, cell=cell, mask=mask, reverse=cell == "gru", **axes
+    )
+
+
 CASES = [
     # Products.
     Case(
@@ -158,6 +167,19 @@ CASES = [
         "VOCABULARY_CHUNKS", linear_losses, [dict(n=3, e=2), dict(e=2, v=300), dict(v=300)], block=1
     ),
     # Recurrent layers.
+    *(
+        Case(
+            "RECURRENCE_BACKWARD",
+            partial(masked_recurrence, cell),
+            [
+                dict(t=3, n=2, c=2),
+                dict(**gate, h=2, c=2),
+                dict(**gate, h=2, i=2),
+                dict(**gate, h=2),
+            ],
+        )
+        for cell, gate in dict(tanh={}, relu={}, gru={"gate": 3}, lstm={"gate": 4}).items()
+    ),
 ]
 
 

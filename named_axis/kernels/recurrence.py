@@ -1,0 +1,249 @@
+"""Recurrent cells, and the loop that runs one over time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from named_axis.kernels import lowering
+from named_axis.kernels.activations import relu
+from named_axis.kernels.contraction import matrix_product
+from named_axis.kernels.precision import cast_all, result_dtype, working_dtype
+
+State = tuple[Array, ...]
+"""The hidden state, then any other, each as ``(batch, width)``."""
+
+Gates = tuple[Array, ...]
+
+
+class Cell(NamedTuple):
+    """A step in two halves. The gates between them are all that the backward pass keeps."""
+
+    gate_count: int
+    gates: Callable[[Array, Array], Gates]
+    """From the projections of the input and of the hidden state."""
+    projection_grads: Callable[[Gates, Gates], Gates]
+    """From the gates and their gradient: the gradients of the two projections, or one for both."""
+    update: Callable[[Gates, State], State]
+
+
+def _lstm_gates(from_input: Array, from_hidden: Array) -> Gates:
+    """Four arrays, because XLA does not vectorise a loop over several slices of one."""
+    input_gate, forget_gate, candidate, output_gate = jnp.split(from_input + from_hidden, 4, -1)
+    return (
+        lax.logistic(input_gate),
+        lax.logistic(forget_gate),
+        jnp.tanh(candidate),
+        lax.logistic(output_gate),
+    )
+
+
+def _lstm_projection_grads(gates: Gates, gate_grads: Gates) -> Gates:
+    input_gate, forget_gate, candidate, output_gate = gates
+    slopes = (
+        input_gate * (1 - input_gate),
+        forget_gate * (1 - forget_gate),
+        1 - jnp.square(candidate),
+        output_gate * (1 - output_gate),
+    )
+    grads = [grad * slope for grad, slope in zip(gate_grads, slopes, strict=True)]
+    return (jnp.concatenate(grads, -1),)
+
+
+def _lstm_update(gates: Gates, state: State) -> State:
+    input_gate, forget_gate, candidate, output_gate = gates
+    _, memory = state
+    memory = forget_gate * memory + input_gate * candidate
+    return output_gate * jnp.tanh(memory), memory
+
+
+def _gru_update(projections: Gates, state: State) -> State:
+    from_input, from_hidden = projections
+    (hidden,) = state
+    input_reset, input_update, input_new = jnp.split(from_input, 3, -1)
+    hidden_reset, hidden_update, hidden_new = jnp.split(from_hidden, 3, -1)
+    reset_gate = lax.logistic(input_reset + hidden_reset)
+    update_gate = lax.logistic(input_update + hidden_update)
+    candidate = jnp.tanh(input_new + reset_gate * hidden_new)
+    return (candidate + update_gate * (hidden - candidate),)
+
+
+CELLS = {
+    "tanh": Cell(
+        gate_count=1,
+        gates=lambda from_input, from_hidden: (jnp.tanh(from_input + from_hidden),),
+        projection_grads=lambda gates, grads: (grads[0] * (1 - jnp.square(gates[0])),),
+        update=lambda gates, state: gates,
+    ),
+    "relu": Cell(
+        gate_count=1,
+        gates=lambda from_input, from_hidden: (relu(from_input + from_hidden),),
+        projection_grads=lambda gates, grads: (jnp.where(gates[0] <= 0, 0, grads[0]),),
+        update=lambda gates, state: gates,
+    ),
+    "gru": Cell(
+        gate_count=3,
+        gates=lambda from_input, from_hidden: (from_input, from_hidden),
+        projection_grads=lambda gates, grads: grads,
+        update=_gru_update,
+    ),
+    "lstm": Cell(4, _lstm_gates, _lstm_projection_grads, _lstm_update),
+}
+
+
+class _Loop(NamedTuple):
+    x: Array
+    """As ``(time, batch, features)``."""
+    state: State
+    weight_ih: Array
+    """As ``(gates * width, features)``."""
+    weight_hh: Array
+    bias_ih: Array
+    bias_hh: Array
+    mask: Array | None
+
+
+def _update(cell: Cell, mask: Array | None, gates: Gates, state: State) -> State:
+    new = cell.update(gates, state)
+    return new if mask is None else jax.tree.map(partial(jnp.where, mask), new, state)
+
+
+def _forward(cell: Cell, reverse: bool, loop: _Loop) -> tuple[tuple[Array, State], Any]:
+    """The results, and what the backward pass needs. The inputs are projected before the loop."""
+    projected = matrix_product(loop.x, loop.weight_ih.T, 0, 1)
+    weight_hh = loop.weight_hh.T
+
+    def step(state: State, inputs: tuple[Array, Array | None]) -> tuple[State, Any]:
+        from_input, mask = inputs
+        gates = cell.gates(
+            from_input + loop.bias_ih[None], state[0] @ weight_hh + loop.bias_hh[None]
+        )
+        new = _update(cell, mask, gates, state)
+        return new, (new[0], gates, state)
+
+    last, stacked = lax.scan(step, loop.state, (projected, loop.mask), reverse=reverse)
+    outputs, gates, states = stacked
+    return (outputs, last), (loop, gates, states)
+
+
+def _weight_grad(inputs: Array, projection_grad: Array) -> Array:
+    """Transposed twice, so that the operand to be copied is the narrow one."""
+    product: Array = lax.optimization_barrier(
+        matrix_product(jnp.moveaxis(inputs, 2, 0), projection_grad, 0, 2)
+    )
+    return product.T
+
+
+def _backward(cell: Cell, reverse: bool, saved: Any, cotangents: Any) -> tuple[_Loop]:
+    """A weight's gradient is one product after the loop, not a small one in every step."""
+    loop, gates, states = saved
+    output_grads, last_grad = cotangents
+
+    def step(state_grad: State, inputs: Any) -> tuple[State, Gates]:
+        output_grad, mask, gates, state = inputs
+        _, pullback = jax.vjp(partial(_update, cell, mask), gates, state)
+        new_grad = (state_grad[0] + output_grad, *state_grad[1:])
+        gate_grads, (hidden_grad, *other_grads) = pullback(new_grad)
+        projection_grads = cell.projection_grads(gates, gate_grads)
+        hidden_grad += projection_grads[-1] @ loop.weight_hh
+        return (hidden_grad, *other_grads), projection_grads
+
+    inputs = output_grads, loop.mask, gates, states
+    first_grad, projection_grads = lax.scan(step, last_grad, inputs, reverse=not reverse)
+    from_input_grad = projection_grads[0]
+    from_hidden_grad = projection_grads[-1]
+    x_grad = matrix_product(from_input_grad, loop.weight_ih, 0, 1)
+    grads = _Loop(
+        x=x_grad,
+        state=first_grad,
+        weight_ih=_weight_grad(loop.x, from_input_grad),
+        weight_hh=_weight_grad(states[0], from_hidden_grad),
+        bias_ih=from_input_grad.sum((0, 1)),
+        bias_hh=from_hidden_grad.sum((0, 1)),
+        mask=None,
+    )
+    return (grads,)
+
+
+def _plain_scan(cell: Cell, reverse: bool, loop: _Loop) -> tuple[Array, State]:
+    results, _ = _forward(cell, reverse, loop)
+    return results
+
+
+_scan_with_own_backward = jax.custom_vjp(_plain_scan, nondiff_argnums=(0, 1))
+_scan_with_own_backward.defvjp(_forward, _backward)
+
+
+class Layout(NamedTuple):
+    """``x`` comes as ``(time, *batch, *features)``, and a weight as ``(gate, *hidden, *inputs)``.
+
+    A cell with one gate has no gate axis.
+    """
+
+    batch: int
+    hidden: int
+    order: tuple[int, ...]
+    """The permutation from ``(time, *batch, *hidden)`` to the result."""
+
+
+def _folded(array: Array | None, dtype: Any, *groups: tuple[int, ...]) -> Array:
+    """One axis for each group of extents, to which the array is broadcast. None gives zeros."""
+    folded = [math.prod(group) for group in groups]
+    if array is None:
+        return jnp.zeros(folded, dtype)
+    extents = [extent for group in groups for extent in group]
+    return jnp.broadcast_to(array.astype(dtype), extents).reshape(folded)
+
+
+def recurrence(
+    x: Array,
+    weight_ih: Array,
+    weight_hh: Array,
+    bias_ih: Array | None,
+    bias_hh: Array | None,
+    mask: Array | None,
+    *state: Array | None,
+    cell: str,
+    reverse: bool,
+    layout: Layout,
+) -> tuple[Array, ...]:
+    """The hidden state at every step, then the last state.
+
+    A step that ``mask`` leaves out changes no state and gives zeros.
+    """
+    time = x.shape[:1]
+    batch = x.shape[1 : 1 + layout.batch]
+    features = x.shape[1 + layout.batch :]
+    gates = weight_hh.shape[: weight_hh.ndim - layout.hidden]
+    hidden = weight_hh.shape[len(gates) :]
+    dtype = result_dtype(x, weight_ih, *state, inexact=True)
+    working = working_dtype(dtype)
+
+    x = _folded(x, working, time, batch, features)
+    if mask is not None:
+        mask = _folded(mask, bool, time, batch, ())
+        x = jnp.where(mask, x, 0)
+    loop = _Loop(
+        x=x,
+        state=tuple(_folded(each, working, batch, hidden) for each in state),
+        weight_ih=_folded(weight_ih, working, gates, features),
+        weight_hh=_folded(weight_hh, working, gates, hidden),
+        bias_ih=_folded(bias_ih, working, gates),
+        bias_hh=_folded(bias_hh, working, gates),
+        mask=mask,
+    )
+    outputs, last = lowering.choose(
+        lowering.RECURRENCE_BACKWARD.offer(partial(_scan_with_own_backward, CELLS[cell], reverse)),
+        reference=partial(_plain_scan, CELLS[cell], reverse),
+        operands=(loop,),
+    )
+    if mask is not None:
+        outputs = jnp.where(mask, outputs, 0)
+    outputs = outputs.reshape((*time, *batch, *hidden)).transpose(layout.order)
+    return tuple(cast_all(dtype, outputs, *(each.reshape((*batch, *hidden)) for each in last)))

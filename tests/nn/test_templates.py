@@ -1,0 +1,70 @@
+"""The layers are written as a user's own could be: with public ops only."""
+
+import ast
+
+import pytest
+
+import named_axis as na
+from tests.helpers import ROOT
+
+NOT_LAYERS = ("__init__", "_state", "_torch")
+LAYER_FILES = sorted(
+    path for path in (ROOT / "nn").glob("*.py") if not path.name.startswith(NOT_LAYERS)
+)
+
+# Besides what is public: these read arguments or raise errors, and compute no Tensor.
+CHECKS = {
+    "named_axis.axes": """Names as_name as_names as_shape distinct minus positions replaced
+        require_within union widest""",
+    "named_axis.checks": """as_dtype as_flag as_int as_key concrete require_choice require_finite
+        require_integers require_positive require_probability""",
+    "named_axis.core": "shape_of",
+    "named_axis.ops.geometry": "PerAxis padding_widths per_axis",
+    "named_axis.losses._reduction": "Reduction",
+    "named_axis.losses._vocabularies": "cluster_edges",
+}
+ALLOWED = {
+    "named_axis": {*na.__all__, "losses"},
+    "named_axis.typing": set(na.typing.__all__),
+    **{module: set(names.split()) for module, names in CHECKS.items()},
+}
+
+
+def private_uses(source):
+    """The internals that some code imports, and the private attributes of others that it reads."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            yield from (each.name for each in node.names if each.name.startswith("named_axis."))
+        elif isinstance(node, ast.ImportFrom):
+            names = {each.name for each in node.names}
+            if node.level == 1:
+                yield from (name for name in names if name.startswith("_"))
+            elif node.level or node.module.startswith("named_axis"):
+                yield from names - ALLOWED.get(node.module, set())
+        elif isinstance(node, ast.Attribute):
+            owner = ast.unparse(node.value)
+            is_private = node.attr.startswith("_") and not node.attr.endswith("__")
+            if (is_private and owner != "self") or (owner == "na" and node.attr not in na.__all__):
+                yield ast.unparse(node)
+
+
+@pytest.mark.parametrize("path", LAYER_FILES, ids=lambda path: path.name)
+def test_a_layer_uses_only_what_is_public(path):
+    assert list(private_uses(path.read_text(encoding="utf-8"))) == []
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "from named_axis.core import apply",
+        "from named_axis import kernels",
+        "from named_axis.ops.structure import in_order",
+        "import named_axis.kernels.linear",
+        "from ..core import relabel",
+        "na.core.relabel(x, names)",
+        "Tensor._wrap(array, names)",
+        "self.out_proj._input(x)",
+    ],
+)
+def test_a_private_use_is_caught(line):
+    assert list(private_uses(line))
