@@ -27,6 +27,7 @@ from named_axis.recording.tracing import record
 from named_axis.semirings import Semiring
 from named_axis.sharding.by_name import shard
 from named_axis.storage.checkpoint import load, save
+from named_axis.storage.sharded import load_sharded, save_sharded
 from named_axis.tensor import Tensor
 from named_axis.transforms.adjoints import derive
 from named_axis.transforms.control_flow import cond, scan, vmap, while_loop
@@ -293,6 +294,7 @@ __all__ = [
     "linspace",
     "ln",
     "load",
+    "load_sharded",
     "log",
     "log1p",
     "log_sigmoid",
@@ -352,6 +354,7 @@ __all__ = [
     "roll",
     "round",
     "save",
+    "save_sharded",
     "scale",
     "scan",
     "scatter_add",

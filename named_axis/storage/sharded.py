@@ -1,0 +1,141 @@
+"""Saving a pytree whose arrays are split over devices and processes, and loading it by name."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from numpy.typing import NDArray
+
+from named_axis.checks import as_flag
+from named_axis.storage import sharded_arrays, sharded_folder
+from named_axis.storage.checkpoint_format import describe_all, encode_entry, require_values
+from named_axis.storage.files import PathLike
+from named_axis.storage.matching import match
+from named_axis.storage.sharded_arrays import Request
+from named_axis.trees.leaves import flatten_named
+
+Tree = TypeVar("Tree")
+
+_FAILED = -1
+
+
+def save_sharded(folder: PathLike, tree: Any) -> None:
+    """Write a pytree, with its axis names, to a folder. Each process writes its own shards.
+
+    Call it in every process. If the save fails or is killed, the previous one stays whole.
+
+    Args:
+        folder: A folder that every process sees. It is made if need be. A checkpoint in it is
+            replaced, and anything else is left as it is.
+        tree: What ``save`` takes. Leaves that are not on a mesh of several processes, such as
+            Python numbers, are taken from process 0.
+
+    Returns:
+        None, in each process, once the whole checkpoint is on the disk.
+
+    Example:
+        >>> mesh = jax.make_mesh((jax.device_count(),), ("data",))
+        >>> state = na.shard({"x": na.ones({"batch": 8}), "step": 7}, mesh, {"batch": "data"})
+        >>> na.save_sharded("run", state)
+        >>> na.load_sharded("run", like=state)["step"]
+        7
+    """
+    root = _as_folder("save_sharded", folder)
+    sharded_arrays.require_writable(root)
+    leaves, _ = flatten_named(tree)
+    entries = []
+    for leaf, entry in zip(leaves, describe_all("save_sharded", leaves), strict=True):
+        require_values("save_sharded", entry.keys[0], leaf.value)
+        entries.append(encode_entry(entry, leaf.value))
+    try:
+        number = _in_first_process(lambda: sharded_folder.begin(root))
+        save = sharded_folder.save_path(root, number)
+        if not _gathered(save.is_dir()).all():
+            raise OSError("not every process sees it. Name a folder on a shared file system.")
+        sharded_arrays.write(save / sharded_folder.ARRAYS, entries, leaves)
+        _in_first_process(lambda: sharded_folder.commit(save, entries))
+    except OSError as error:
+        if jax.process_index() == 0 and root.is_dir():
+            sharded_folder.prune(root)
+        message = f"save_sharded could not write {os.fspath(folder)!r}: {error}"
+        raise (OSError(error.errno, message) if error.errno else OSError(message)) from error
+
+
+def load_sharded(folder: PathLike, like: Tree, *, strict: bool = True) -> Tree:
+    """Read a folder that ``save_sharded`` wrote, aligning each array by name with ``like``.
+
+    Call it in every process. Each reads the shards that its devices need, whatever the mesh and
+    the number of processes that saved them.
+
+    Args:
+        folder: The folder to read.
+        like: A tree with the structure, axis order and sharding that the result should have. It
+            is left as it is, and may come from ``eval_shape`` and ``na.shard``.
+        strict: If false, leaves that the folder lacks keep their values, and leaves that ``like``
+            lacks are not read. Names, extents and dtypes must match either way.
+
+    Returns:
+        A new tree with the structure of ``like``.
+
+    Example:
+        >>> na.save_sharded("weights", Tensor([[1, 2], [3, 4]], ("in", "out")))
+        >>> na.load_sharded("weights", like=na.zeros({"out": 2, "in": 2}, dtype=int)).to_list()
+        [[1, 3], [2, 4]]
+    """
+    root = _as_folder("load_sharded", folder)
+    strict = as_flag("load_sharded", "strict", strict)
+    name = os.fspath(folder)
+    cannot = f"load_sharded cannot read {name!r}"
+    save, saved = sharded_folder.read_index(root, cannot)
+    leaves, rebuild = flatten_named(like)
+    wanted = describe_all("load_sharded", leaves)
+    found = match("load_sharded", name, saved, wanted, leaves, strict, source="folder")
+    positions = {entry.keys[0]: position for position, entry in enumerate(saved)}
+    requests = {
+        i: Request(positions[entry.keys[0]], entry, wanted[i], leaves[i].value)
+        for i, entry in enumerate(found)
+        if entry is not None
+    }
+    restored = sharded_arrays.read(save / sharded_folder.ARRAYS, requests, cannot)
+    values = [restored.get(i, leaf.value) for i, leaf in enumerate(leaves)]
+    loaded: Tree = rebuild(values)
+    return loaded
+
+
+def _as_folder(op: str, folder: PathLike) -> Path:
+    """The absolute path, which Orbax requires."""
+    if not isinstance(folder, str | os.PathLike):
+        raise TypeError(
+            f"{op} needs a path as its first argument, but got {type(folder).__name__}."
+        )
+    name = os.fspath(folder)
+    if not name or "://" in name:
+        raise ValueError(f"{op} needs a folder on a mounted file system, but got {name!r}.")
+    return Path(name).expanduser().resolve()
+
+
+def _gathered(value: int) -> NDArray[np.int32]:
+    """The value of each process, once all have come this far."""
+    with jax.set_mesh(None):
+        return np.asarray(multihost_utils.process_allgather(np.int32(value)))
+
+
+def _in_first_process(action: Callable[[], int | None]) -> int:
+    """Run ``action`` in process 0. Every process waits, and shares its result or its failure."""
+    result = 0
+    if jax.process_index() == 0:
+        try:
+            result = action() or 0
+        except OSError:
+            _gathered(_FAILED)
+            raise
+    result = int(_gathered(result)[0])
+    if result == _FAILED:
+        raise OSError("process 0 failed, and its error says why.")
+    return result
