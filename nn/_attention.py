@@ -100,7 +100,7 @@ class MultiheadAttention(Layer):
         self._work_out_shapes()
 
         self._make_weights(weight_init, rngs)
-        self.in_proj_bias = nnx.data(None)
+        self.in_proj_bias: Param | None = nnx.data(None)
         if as_flag(op, "bias", bias):
             self._make_biases(bias_init, rngs)
         self.out_proj = Linear(
@@ -141,7 +141,7 @@ class MultiheadAttention(Layer):
             return self._new_weight(init, rngs, bound, outputs, projection.inputs, blocks=blocks)
 
         extents = {tuple(projection.weight.values()) for projection in self._projections}
-        self.in_proj_weight = nnx.data(None)
+        self.in_proj_weight: Param | None = nnx.data(None)
         if self.kv_heads == self.heads and len(extents) == 1:
             self.in_proj_weight = weight(self._packed, self._packed.outputs.pick(self._role_axis))
             return

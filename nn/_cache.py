@@ -12,6 +12,7 @@ from named_axis import AxisError, Shape, Tensor
 from named_axis.checks import concrete
 from named_axis.core import shape_of
 
+from ._layer import Module
 from ._state import Variable
 
 _OP = "KeyValueCache"
@@ -21,7 +22,7 @@ class Cached(Variable, nnx.Cache[Array]):
     """One array of a ``KeyValueCache``."""
 
 
-class KeyValueCache(nnx.Module):
+class KeyValueCache(Module):
     """Room for past keys and values, and the ``length`` in use. A layer's ``init_cache`` makes one.
 
     A call that is given the cache appends to it. It is a pytree, so it can be a loop's carry.

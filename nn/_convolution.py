@@ -17,6 +17,7 @@ from named_axis.typing import ShapeLike
 from ._initialisers import Initializer, matrix
 from ._layer import Layer
 from ._shapes import as_inputs, joined, size, unused
+from ._state import Param
 
 _PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 
@@ -80,7 +81,7 @@ class _Convolution(Layer):
                 blocks=Shape({group: self.groups}),
             ).merge((group, first), first)
         self.weight = self._param(values, *(shape.pick(name) for name in shape))
-        self.bias = nnx.data(None)
+        self.bias: Param | None = nnx.data(None)
         if as_flag(op, "bias", bias):
             self.bias = self._new_bias(bias_init, rngs, bound, self.out_shape)
 

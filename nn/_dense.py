@@ -16,6 +16,7 @@ from named_axis.typing import ShapeLike
 from ._initialisers import Initializer, matrix
 from ._layer import Layer
 from ._shapes import Projection, as_inputs, each_unused, joined, size
+from ._state import Param
 
 
 class Linear(Layer):
@@ -56,7 +57,7 @@ class Linear(Layer):
         inputs = self._projection.inputs
         bound = size(inputs) ** -0.5
         self.weight = self._new_weight(weight_init, rngs, bound, self.out_shape, inputs)
-        self.bias = nnx.data(None)
+        self.bias: Param | None = nnx.data(None)
         if as_flag(self._op, "bias", bias):
             self.bias = self._new_bias(bias_init, rngs, bound, self.out_shape)
 
@@ -119,7 +120,7 @@ class Bilinear(Layer):
         self._work_out_shapes()
         bound = size(self.in1_shape) ** -0.5
         self.weight = self._new_weight(weight_init, rngs, bound, self.out_shape, *self._inputs)
-        self.bias = nnx.data(None)
+        self.bias: Param | None = nnx.data(None)
         if as_flag(self._op, "bias", bias):
             self.bias = self._new_bias(bias_init, rngs, bound, self.out_shape)
 

@@ -13,8 +13,10 @@ from named_axis.checks import as_flag, require_probability
 from named_axis.core import shape_of
 from named_axis.typing import Axes
 
+from ._layer import Module
 
-class Dropout(nnx.Module):
+
+class Dropout(Module):
     """``dropout`` while training, and nothing after ``eval()``.
 
     Args:

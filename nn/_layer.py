@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterable
 from typing import Any
 
@@ -21,7 +22,23 @@ from ._shapes import joined, size
 from ._state import Param, Variable
 
 
-class Layer(nnx.Module):
+class _ConstructorSignature:
+    """Shows ``help()`` a class's arguments, which Flax's metaclass hides behind ``*args``."""
+
+    def __get__(self, instance: object, owner: Any) -> inspect.Signature:
+        if instance is not None:  # An instance keeps the signature of its __call__.
+            raise AttributeError("__signature__")
+        _, *parameters = inspect.signature(owner.__init__).parameters.values()
+        return inspect.Signature(parameters)
+
+
+class Module(nnx.Module):
+    """A Flax module whose signature is that of its constructor."""
+
+    __signature__ = _ConstructorSignature()
+
+
+class Layer(Module):
     """A module that keeps its weights in ``param_dtype`` and computes in ``dtype``.
 
     Without a ``dtype``, inputs and weights promote as in any op.
@@ -139,7 +156,8 @@ class Layer(nnx.Module):
         weight = self._cast(variable.tensor)
         if shape is None:
             return weight
-        if weight.names == tuple(shape) and weight.array.shape == tuple(shape.values()):
+        names = tuple(shape)
+        if weight.names == names and list(weight.array.shape) == [shape[name] for name in names]:
             return weight
         if weight.shape != shape:
             raise AxisError(

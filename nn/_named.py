@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from flax import nnx
-
 from named_axis import AxisError, Shape, Tensor
 from named_axis.axes import Names, as_names, positions, replaced, widest
 from named_axis.core import shape_of
 from named_axis.typing import Axes
 
+from ._layer import Module
 from ._shapes import joined, size
 
 _OP = "Named"
@@ -24,7 +23,7 @@ def _each(axes: Axes | Sequence[Axes]) -> tuple[Names, ...]:
     return tuple(as_names(_OP, group) for group in groups)
 
 
-class Named(nnx.Module):
+class Named(Module):
     """A module of plain arrays, which sees ``(batch, *in_axes)`` and gives ``(batch, *out_axes)``.
 
     All other axes are folded into that one batch axis, and restored afterwards.
@@ -77,7 +76,7 @@ class Named(nnx.Module):
         return named if several else named[0]
 
     def _require_shapes(self, results: Sequence[Any], batch: Shape) -> None:
-        shapes = [getattr(each, "shape", ()) for each in results]
+        shapes: list[tuple[int, ...]] = [getattr(each, "shape", ()) for each in results]
         fit = len(shapes) == len(self.out_axes) and all(
             len(shape) == 1 + len(axes) and shape[0] == size(batch)
             for shape, axes in zip(shapes, self.out_axes, strict=True)

@@ -32,7 +32,14 @@ class Variable(nnx.Variable[jax.Array]):
     @property
     def tensor(self) -> Tensor:
         """The value with its names. Assign to it to update the variable, in any axis order."""
-        return Tensor._wrap(self.get_value(), self.get_metadata(NAMES_KEY))
+        metadata = self.get_metadata()
+        array = self.get_raw_value()
+        # For a plain array with no hook, get_value adds only a tree map: a fifth of an eager op.
+        is_plain = not isinstance(array, jax.core.Tracer) and isinstance(array, jax.Array)
+        has_hook = "on_get_value" in metadata or type(self).get_value is not Variable.get_value
+        if has_hook or not is_plain:
+            array = self.get_value()
+        return Tensor._wrap(array, metadata[NAMES_KEY])
 
     @tensor.setter
     def tensor(self, value: Tensor) -> None:

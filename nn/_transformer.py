@@ -80,7 +80,7 @@ class TransformerEncoderLayer(Layer):
         self.shape = self._sizes(shape)
         wide = self._or_extent("hidden", hidden)
         shared: dict[str, Any] = dict(bias=bias, dtype=dtype, param_dtype=param_dtype, rngs=rngs)
-        projecting = dict(shared, weight_init=weight_init, bias_init=bias_init)
+        projecting: dict[str, Any] = dict(shared, weight_init=weight_init, bias_init=bias_init)
         self.self_attn = MultiheadAttention(
             self.shape, heads, axis=axis, kv_heads=kv_heads, dropout=dropout, **projecting
         )

@@ -67,6 +67,14 @@ def test_a_weight_may_be_replaced_by_one_in_another_order():
         layer(X)
 
 
+def test_a_variable_may_override_how_it_is_read():
+    class Doubled(nn.Param):
+        def get_value(self, **options):
+            return 2 * super().get_value(**options)
+
+    assert Doubled(na.ones(C)).tensor.to_list() == [2] * 4
+
+
 def test_a_refused_call_leaves_the_cache_as_it_was():
     layer = nn.MultiheadAttention(C, 2, axis="t", rngs=nnx.Rngs(0))
     cache = layer.init_cache({"n": 2, "t": 4})

@@ -1,10 +1,12 @@
 """The layers are written as a user's own could be: with public ops only."""
 
 import ast
+import inspect
 
 import pytest
 
 import named_axis as na
+from named_axis import nn
 from tests.helpers import ROOT
 
 NOT_LAYERS = ("__init__", "_state", "_torch")
@@ -68,3 +70,9 @@ def test_a_layer_uses_only_what_is_public(path):
 )
 def test_a_private_use_is_caught(line):
     assert list(private_uses(line))
+
+
+def test_help_shows_the_arguments_of_a_layer_and_of_its_call():
+    for layer in (nn.RNN, nn.GRU, nn.LSTM):
+        assert {"in_shape", "num_layers", "weight_init"} <= set(inspect.signature(layer).parameters)
+    assert list(inspect.signature(nn.Dropout()).parameters) == ["x", "rngs"]
