@@ -21,12 +21,11 @@ from ._reduction import Loss, mask_tensor
 class Accuracy:
     """How many rows were right, out of how many.
 
+    It is a pytree of the two counts. Add those of several batches with ``+`` or ``sum``.
+
     Args:
         correct: The number of rows that were right, an int Tensor with no axes.
         total: The number of rows that were counted, likewise.
-
-    Returns:
-        A pytree of the two counts. Add those of several batches with ``+`` or ``sum``.
 
     Example:
         >>> batches = losses.Accuracy(Tensor(1), Tensor(3)), losses.Accuracy(Tensor(1), Tensor(1))
