@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import itertools
+import threading
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from named_axis.axes import CACHE_SIZE
+from named_axis.host import snapshot
 
 Pullback: TypeAlias = Callable[[dict[int, Any]], Sequence[Any]]
 """From the gradients of the outputs that have one, by position, to those of the tracked inputs."""
 
 _clock = itertools.count()
+_lock = threading.RLock()
+"""Held to walk or free a graph, and to change a leaf's gradient."""
 
 
 class Node:
@@ -37,6 +42,10 @@ class Leaf(Node):
     def __init__(self, gradient: Any = None) -> None:
         super().__init__(None, ())
         self.gradient = gradient
+
+    def clear(self) -> None:
+        with _lock:
+            self.gradient = None
 
 
 class Edge(NamedTuple):
@@ -87,9 +96,49 @@ def track(
 ) -> list[Edge | None]:
     """An edge for each float in ``result = function(*arrays)``. ``edges`` are the arrays' own."""
     outputs = result if isinstance(result, tuple | list) else (result,)
-    live = [jnp.issubdtype(output.dtype, jnp.inexact) for output in outputs]
+    return _output_edges(partial(_compiled_vjp(function, tuple(edges)), arrays), edges, outputs)
+
+
+def run_tracked(
+    function: Callable[..., Sequence[Any]], arrays: Sequence[Any], edges: dict[int, Edge]
+) -> tuple[Sequence[Any], Sequence[Edge | None]]:
+    """The results of a function that might not give the same again, and their edges.
+
+    So what its backward pass needs is kept, and not recomputed.
+    """
+    if not edges:
+        outputs = function(*arrays)
+        return outputs, [None] * len(outputs)
+
+    def float_outputs(*varied: Any) -> tuple[dict[int, Any], Sequence[Any]]:
+        replaced = dict(zip(edges, varied, strict=True))
+        outputs = function(*(replaced.get(i, a) for i, a in enumerate(arrays)))
+        return {i: output for i, output in enumerate(outputs) if _is_float(output)}, outputs
+
+    floats, vjp, outputs = jax.vjp(float_outputs, *(arrays[i] for i in edges), has_aux=True)
+    vjp = jax.tree.map(lambda kept: snapshot(kept) if _is_buffer(kept) else kept, vjp)
+
+    def pullback(cotangents: dict[int, Any]) -> Any:
+        unused = {i: jnp.zeros_like(output) for i, output in floats.items() if i not in cotangents}
+        return vjp(cotangents | unused)
+
+    return outputs, _output_edges(pullback, edges, outputs)
+
+
+def _is_buffer(value: object) -> bool:
+    return isinstance(value, np.ndarray) and value.ndim > 0
+
+
+def _is_float(array: Any) -> bool:
+    return jnp.issubdtype(array.dtype, jnp.inexact)
+
+
+def _output_edges(
+    pullback: Pullback, edges: dict[int, Edge], outputs: Sequence[Any]
+) -> list[Edge | None]:
+    live = list(map(_is_float, outputs))
     require_eager("An op", *itertools.compress(outputs, live))
-    node = Node(partial(_compiled_vjp(function, tuple(edges)), arrays), tuple(edges.values()))
+    node = Node(pullback, tuple(edges.values()))
     return [Edge(node, position) if is_live else None for position, is_live in enumerate(live)]
 
 
@@ -99,17 +148,21 @@ def track_move(edge: Edge, source: jax.Array) -> Edge:
     return Edge(Node(lambda cotangents: [jax.device_put(cotangents[0], sharding)], (edge,)))
 
 
+def _require_not_freed(node: Node) -> None:
+    if node.pullback is None and not isinstance(node, Leaf):
+        raise ValueError(
+            "backward() reached ops that an earlier backward() has already run and freed. "
+            "Compute the loss again, or add the losses up and call backward() once."
+        )
+
+
 def _ancestors(root: Node) -> list[Node]:
     """The nodes that lead to ``root``, each before those that it was computed from."""
     seen = {root}
     pending = [root]
     while pending:
         node = pending.pop()
-        if node.pullback is None and not isinstance(node, Leaf):
-            raise ValueError(
-                "backward() reached ops that an earlier backward() has already run and freed. "
-                "Compute the loss again, or add the losses up and call backward() once."
-            )
+        _require_not_freed(node)
         fresh = {edge.node for edge in node.inputs} - seen
         seen |= fresh
         pending += fresh
@@ -117,18 +170,30 @@ def _ancestors(root: Node) -> list[Node]:
 
 
 def backward(root: Edge, cotangent: Any) -> None:
-    """Add to the leaves' gradients, and free the graph. A failure changes nothing."""
-    nodes = _ancestors(root.node)
-    totals = {}
+    """Add to the leaves' gradients, and free the graph. A failure changes nothing.
+
+    Calls from several threads act as if they had come one after another.
+    """
+    with _lock:
+        steps = [(node, node.pullback, node.inputs) for node in _ancestors(root.node)]
+    shares = {}
     arrived = {root.node: {root.output: cotangent}}
-    for node in nodes:
+    for node, pullback, inputs in steps:
         cotangents = arrived.pop(node)
         if isinstance(node, Leaf):
-            totals[node] = _plus(node.gradient, cotangents[0])
-        elif node.pullback is not None:
-            for edge, share in zip(node.inputs, node.pullback(cotangents), strict=True):
+            shares[node] = cotangents[0]
+        elif pullback is not None:
+            for edge, share in zip(inputs, pullback(cotangents), strict=True):
                 so_far = arrived.setdefault(edge.node, {})
                 so_far[edge.output] = _plus(so_far.get(edge.output), share)
+    with _lock:
+        _commit([node for node, _, _ in steps], shares)
+
+
+def _commit(nodes: list[Node], shares: dict[Leaf, Any]) -> None:
+    for node in nodes:
+        _require_not_freed(node)  # Another thread may have got there first.
+    totals = {leaf: _plus(leaf.gradient, share) for leaf, share in shares.items()}
     require_eager("backward()", *totals.values())
     for leaf, total in totals.items():
         leaf.gradient = total

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
@@ -29,9 +29,11 @@ from named_axis.axes import (
     positions,
 )
 from named_axis.errors import AxisError
+from named_axis.host import require_unmasked, snapshot
 
 Kernel: TypeAlias = Callable[..., Any]
 
+_NUMBERS = (int, float, complex, np.number, np.bool_)
 _LEAF_KEY = jax.tree_util.GetAttrKey("array")
 _INLINE: Any = jax.Inline.JAX_EARLY if hasattr(jax, "Inline") else True
 
@@ -136,16 +138,26 @@ def is_tensor(value: object) -> bool:
 # Reading operands.
 
 
-def _fix_for(x: object) -> str:
+def _not_a_tensor(x: object) -> str:
+    """What ``x`` is, and how to make a Tensor of it."""
+    kind = type(x).__name__
+    packages = {cls.__module__.partition(".")[0] for cls in type(x).__mro__}
     if hasattr(type(x), "tensor"):
-        return "Use its .tensor."
-    return "Make one with Tensor(data, names)."
+        return f"{kind}. Use its .tensor."
+    if "torch" in packages and hasattr(x, "detach"):
+        return (
+            f"PyTorch's {kind}. Convert it with Tensor(t.detach().cpu().numpy(), names), "
+            "or a single value with t.item()."
+        )
+    if "xarray" in packages:
+        return f"xarray's {kind}. Convert a DataArray with na.from_xarray()."
+    return f"{kind}. Make one with Tensor(data, names)."
 
 
 def signature_of(op: str, x: object) -> Signature:
     """The names and extents of an operand that has to be a Tensor."""
     if not isinstance(x, Tensor):
-        raise TypeError(f"{op} needs a Tensor, but got {type(x).__name__}. {_fix_for(x)}")
+        raise TypeError(f"{op} needs a Tensor, but got {_not_a_tensor(x)}")
     try:
         return x._names, x._array.shape
     except AttributeError:
@@ -176,24 +188,39 @@ def extent_of(op: str, x: object, axis: str) -> int:
 def _operand_signature(op: str, x: object) -> Signature | None:
     if isinstance(x, Tensor):
         return signature_of(op, x)
-    if x is None or isinstance(x, int | float | complex | np.number | np.bool_) or is_symbolic(x):
+    if x is None or isinstance(x, _NUMBERS) or is_symbolic(x):
         return None
     if isinstance(x, np.ndarray | jax.Array):
+        require_unmasked(op, x)
         if x.ndim == 0:
             return None
         raise AxisError(
             f"{op} got an array of shape {x.shape} whose axes have no names, and only a scalar "
             "can do without. Name them with Tensor(array, names)."
         )
-    fix = "For several axes, pass a tuple." if isinstance(x, str) else _fix_for(x)
-    raise TypeError(f"{op} needs a Tensor or a scalar, but got {type(x).__name__}. {fix}")
+    found = "str. For several axes, pass a tuple." if isinstance(x, str) else _not_a_tensor(x)
+    raise TypeError(f"{op} needs a Tensor or a scalar, but got {found}")
 
 
-def _scalar(value: Any) -> Any:
-    """A scalar as ``jit`` should see it: weakly typed unless it is JAX's own."""
-    if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
-        return value.item()
-    return value
+def is_foreign(value: object) -> bool:
+    """Whether an operator should leave ``value`` to its own type's reflected method.
+
+    An array of any library is not foreign, because its method would read a Tensor by position.
+    """
+    if isinstance(value, (Tensor, _NUMBERS)) or type(value) in (list, tuple):
+        return False
+    is_array = hasattr(type(value), "__array__") or hasattr(value, "dtype")
+    return not (is_array or is_symbolic(value))
+
+
+def _argument(operand: Any) -> Any:
+    """An operand as a kernel should see it. A scalar is weakly typed unless it is JAX's own."""
+    if isinstance(operand, Tensor):
+        array = operand._array
+        return snapshot(array) if type(array) is np.ndarray else array
+    if isinstance(operand, (np.generic, np.ndarray)):
+        return snapshot(np.asarray(operand)) if operand.ndim else operand.item()
+    return operand
 
 
 def plan_of(op: str, operands: Sequence[object], axes: Axes | None = ()) -> Plan:
@@ -204,9 +231,11 @@ def plan_of(op: str, operands: Sequence[object], axes: Axes | None = ()) -> Plan
 
 def hashable(axes: Any) -> Any:
     """An ``axes`` argument as a cache key. Checking it is left to the cached plan."""
+    if axes is None or isinstance(axes, (str, tuple, frozenset)):
+        return axes
     if isinstance(axes, set):
         return frozenset(axes)
-    return tuple(axes) if isinstance(axes, list | dict | Shape) else axes
+    return tuple(axes) if isinstance(axes, Iterable) else axes
 
 
 # Running kernels.
@@ -219,17 +248,40 @@ def _viewed(array: Any, view: View) -> Any:
     return lax.expand_dims(array, [i for i, position in enumerate(view) if position is None])
 
 
+def _types(values: Iterable[Any]) -> tuple[Hashable, ...]:
+    """What tells equal values apart: 1 from 1.0 and True, and 0.0 from -0.0, in tuples too."""
+    found: list[Hashable] = []
+    for value in values:
+        found.append(type(value))
+        if isinstance(value, tuple):
+            found += _types(value)
+        elif isinstance(value, (float, complex, np.inexact)):
+            found.append(repr(value))
+    return tuple(found)
+
+
 @lru_cache(CACHE_SIZE)
 def _compiled(
-    kernel: Kernel, views: tuple[View, ...], static: tuple[tuple[str, Hashable], ...]
+    kernel: Kernel,
+    views: tuple[View, ...],
+    static: tuple[tuple[str, Hashable], ...],
+    types: tuple[Hashable, ...],
 ) -> Kernel:
-    """A kernel under ``jit``: one dispatch when eager, and inlined into an outer ``jit``."""
+    """A kernel under ``jit``: one dispatch when eager, and inlined into an outer ``jit``.
+
+    ``types`` are those of the static values. They only serve the cache, as part of its key.
+    """
 
     def run(*arrays: Any) -> Any:
         return kernel(*map(_viewed, arrays, views), *arrays[len(views) :], **dict(static))
 
     run.__name__ = kernel.__name__
     return jax.jit(run, inline=_INLINE)
+
+
+def _has_floats(operands: Sequence[Any]) -> bool:
+    """JAX takes a Python int as an int32, but beside floats any size makes sense."""
+    return any(jnp.issubdtype(x.dtype, np.inexact) for x in filter(is_tensor, operands))
 
 
 def _run(
@@ -244,15 +296,13 @@ def _run(
             cls = type(operand)
             if operand._edge is not None:
                 edges[len(arrays)] = operand._edge
-            arrays.append(operand._array)
-        else:
-            arrays.append(_scalar(operand))
-    compiled = _compiled(kernel, views, tuple(static.items()))
+        arrays.append(_argument(operand))
+    types = _types(static.values()) if static else ()
+    compiled = _compiled(kernel, views, tuple(static.items()), types)
     try:
         result = compiled(*arrays)
     except OverflowError:
-        # jit takes a Python int as an int32, but beside floats any size makes sense.
-        if not any(jnp.issubdtype(x.dtype, np.inexact) for x in filter(is_tensor, operands)):
+        if not _has_floats(operands):
             raise
         arrays = [float(a) if type(a) is int else a for a in arrays]
         result = compiled(*arrays)
@@ -272,8 +322,8 @@ def apply(
 ) -> Tensor:
     """Run ``kernel(*arrays, **static)``, and give its result ``names``.
 
-    Operands are traced, so new values compile nothing. ``static`` must be hashable and free of
-    names. ``views`` rearrange the leading operands, within the same dispatch.
+    Operands are traced, so new values compile nothing. ``static`` must be hashable, immutable and
+    free of names. ``views`` rearrange the leading operands, within the same dispatch.
     """
     cls, array, edges = _run(kernel, (x, *others), views, static)
     result: Tensor = cls._wrap(array, names, edges[0] if edges else None)
@@ -293,6 +343,37 @@ def apply_many(
     cls, arrays, edges = _run(kernel, (x, *others), views, static)
     rows = zip(arrays, names, edges or [None] * len(names), strict=True)
     return tuple(cls._wrap(*row) for row in rows)
+
+
+def apply_uncached(
+    kernel: Kernel,
+    names: Sequence[Names],
+    /,
+    *operands: Any,
+    views: tuple[View, ...],
+    **static: Any,
+) -> tuple[Tensor, ...]:
+    """As ``apply_many``, for a kernel that runs a user's code, which may read what changes.
+
+    It runs afresh on each call, and nothing keeps ``static``. There is a view for each operand.
+    """
+
+    def as_array(operand: Any) -> Any:
+        try:
+            return None if operand is None else jnp.asarray(_argument(operand))
+        except OverflowError:
+            if not _has_floats(operands):
+                raise
+            return jnp.asarray(float(operand))
+
+    def run(*arrays: Any) -> Any:
+        return kernel(*map(_viewed, arrays, views), **static)
+
+    tensors = {i: x for i, x in enumerate(operands) if isinstance(x, Tensor)}
+    tracked = {i: x._edge for i, x in tensors.items() if x._edge is not None}
+    results, edges = autograd.run_tracked(run, list(map(as_array, operands)), tracked)
+    wrap = next(iter(tensors.values()))._wrap
+    return tuple(wrap(*row) for row in zip(results, names, edges, strict=True))
 
 
 def relabel(x: Tensor, names: Names) -> Tensor:

@@ -247,14 +247,13 @@ class Tensor(Methods):
     def grad(self) -> Tensor | None:
         """What ``backward`` has added up for a leaf. None before that, and for any other Tensor."""
         leaf = None if self._edge is None else self._edge.leaf
-        if leaf is None or leaf.gradient is None:
-            return None
-        return self._wrap(leaf.gradient, self._names)
+        gradient = None if leaf is None else leaf.gradient
+        return None if gradient is None else self._wrap(gradient, self._names)
 
     def zero_grad(self) -> None:
         """Set ``grad`` back to None."""
         if self._edge is not None and self._edge.leaf is not None:
-            self._edge.leaf.gradient = None
+            self._edge.leaf.clear()
 
     def backward(self, gradient: Tensor | None = None) -> None:
         """Add this value's gradient to the ``grad`` of each leaf, and free the graph.
