@@ -8,6 +8,7 @@ from jax.typing import ArrayLike
 
 from named_axis.kernels.arithmetic import absolute, sign
 from named_axis.kernels.derivatives import derivative
+from named_axis.kernels.extrema import clip, maximum
 from named_axis.kernels.precision import floating, numeric
 
 _GELU_SCALE = math.sqrt(2 / math.pi)
@@ -33,7 +34,7 @@ def leaky_relu(x: Array, slope: Array) -> Array:
 
 
 def _silu_rule(t: Array, y: Array, x: Array) -> Array:
-    x = jnp.clip(x, -_SATURATED, _SATURATED)
+    x = clip(x, -_SATURATED, _SATURATED)
     gate = lax.logistic(x)
     return t * (gate * (1 + x * (1 - gate)))
 
@@ -41,7 +42,7 @@ def _silu_rule(t: Array, y: Array, x: Array) -> Array:
 @floating
 @derivative(_silu_rule)
 def silu(x: Array) -> Array:
-    return jnp.maximum(x, -_SATURATED) * lax.logistic(x)
+    return maximum(x, -_SATURATED) * lax.logistic(x)
 
 
 def _gelu_tanh(x: Array) -> Array:
@@ -49,7 +50,7 @@ def _gelu_tanh(x: Array) -> Array:
 
 
 def _gelu_rule(t: Array, y: Array, x: Array) -> Array:
-    x = jnp.clip(x, -_GELU_SATURATED, _GELU_SATURATED)
+    x = clip(x, -_GELU_SATURATED, _GELU_SATURATED)
     tanh = _gelu_tanh(x)
     inner_slope = _GELU_SCALE * (1 + 3 * _GELU_CUBIC * x * x)
     return t * (0.5 * (1 + tanh) * (1 + x * (1 - tanh) * inner_slope))
@@ -58,7 +59,7 @@ def _gelu_rule(t: Array, y: Array, x: Array) -> Array:
 @floating
 @derivative(_gelu_rule)
 def gelu(x: Array) -> Array:
-    x = jnp.maximum(x, -_GELU_SATURATED)
+    x = maximum(x, -_GELU_SATURATED)
     return 0.5 * x * (1 + _gelu_tanh(x))
 
 
@@ -67,7 +68,7 @@ def _normal_cdf(x: Array) -> Array:
 
 
 def _gelu_exact_rule(t: Array, y: Array, x: Array) -> Array:
-    x = jnp.clip(x, -_SATURATED, _SATURATED)
+    x = clip(x, -_SATURATED, _SATURATED)
     return t * (_normal_cdf(x) + x * jnp.exp(-0.5 * x * x) / math.sqrt(2 * math.pi))
 
 
@@ -80,7 +81,7 @@ def gelu_exact(x: Array) -> Array:
 @derivative(lambda t, y, x: t * lax.logistic(x))
 def log1p_exp(x: Array) -> Array:
     """``ln(1 + exp(x))``, accurate everywhere."""
-    return jnp.maximum(x, 0) + jnp.log1p(jnp.exp(-jnp.abs(x)))
+    return maximum(x, 0) + jnp.log1p(jnp.exp(-jnp.abs(x)))
 
 
 @floating
@@ -94,7 +95,7 @@ def log_sigmoid(x: Array) -> Array:
 
 
 def _mish_rule(t: Array, y: Array, x: Array) -> Array:
-    x = jnp.clip(x, -_SATURATED, _SATURATED)
+    x = clip(x, -_SATURATED, _SATURATED)
     tanh = jnp.tanh(log1p_exp(x))
     return t * (tanh + x * lax.logistic(x) * (1 - tanh * tanh))
 
@@ -102,7 +103,7 @@ def _mish_rule(t: Array, y: Array, x: Array) -> Array:
 @floating
 @derivative(_mish_rule)
 def mish(x: Array) -> Array:
-    return jnp.maximum(x, -_SATURATED) * jnp.tanh(log1p_exp(x))
+    return maximum(x, -_SATURATED) * jnp.tanh(log1p_exp(x))
 
 
 # JAX's slope is expm1(x) + 1, which has no digits left for a very negative x.

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from named_axis.kernels.derivatives import derivative, gate
+from named_axis.kernels.extrema import maximum, minimum
 from named_axis.kernels.precision import floating, is_inexact, numeric
 
 add = numeric(jnp.add)
@@ -122,7 +123,7 @@ def _share(t: Array, own: Array, other: Array, largest: bool, at_tie: float) -> 
 )
 def extremum(a: Array, b: Array, *, largest: bool, left_share: float) -> Array:
     """The larger or smaller operand. ``left_share`` is the gradient of ``a`` at a tie."""
-    return jnp.maximum(a, b) if largest else jnp.minimum(a, b)
+    return maximum(a, b) if largest else minimum(a, b)
 
 
 def step(x: Array, threshold: Array) -> Array:

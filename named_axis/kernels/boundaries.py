@@ -10,13 +10,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from named_axis.kernels.extrema import maximum, minimum
 from named_axis.kernels.precision import highest, is_inexact, lowest, numeric
 
 _Regions = tuple[Array, Array, Array]
 
 
 def _clip(x: Array, low: Array, high: Array) -> Array:
-    return jnp.minimum(jnp.maximum(x, low), high)
+    return minimum(maximum(x, low), high)
 
 
 def _bounded(regions_of: Callable[[Array, Array, Array], _Regions]) -> Callable[..., Array]:
@@ -80,13 +81,13 @@ _VARIANCE_FLOOR = 1e-12
 
 
 def _floored_entropy(x: Array, targets: Array) -> Array:
-    log_true = jnp.maximum(jnp.log(x), _LOG_FLOOR)
-    log_false = jnp.maximum(jnp.log1p(-x), _LOG_FLOOR)
+    log_true = maximum(jnp.log(x), _LOG_FLOOR)
+    log_false = maximum(jnp.log1p(-x), _LOG_FLOOR)
     return (1 - targets) * jnp.abs(log_false) + targets * jnp.abs(log_true)
 
 
 def _entropy_forward(x: Array, targets: Array) -> tuple[Array, Array]:
-    slope = (x - targets) / jnp.maximum((1 - x) * x, _VARIANCE_FLOOR)
+    slope = (x - targets) / maximum((1 - x) * x, _VARIANCE_FLOOR)
     constant = lax.stop_gradient(x)
     return _floored_entropy(constant, targets) + (x - constant) * slope, slope
 

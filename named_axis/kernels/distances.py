@@ -10,6 +10,7 @@ from named_axis.kernels import lowering
 from named_axis.kernels.arithmetic import absolute
 from named_axis.kernels.contraction import Groups, matrix_product
 from named_axis.kernels.derivatives import derivative
+from named_axis.kernels.extrema import maximum
 from named_axis.kernels.precision import floating
 from named_axis.kernels.reductions import AxisNumbers, euclidean, norm, root, with_nans
 
@@ -17,7 +18,7 @@ from named_axis.kernels.reductions import AxisNumbers, euclidean, norm, root, wi
 @derivative(lambda t, y, x, floor: t, None)
 def floor_value(x: Array, floor: Array) -> Array:
     """``max(x, floor)``, whose gradient passes as if there were no floor."""
-    return jnp.maximum(x, floor)
+    return maximum(x, floor)
 
 
 @floating

@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from named_axis.kernels import lowering, selective
 from named_axis.kernels.contraction import Groups
+from named_axis.kernels.extrema import maximum
 from named_axis.kernels.precision import DType, highest, is_inexact, lowest, result_dtype, widen
 from named_axis.kernels.reductions import finite_peak
 from named_axis.kernels.selective import Algebra, Binary, larger, smaller
@@ -104,7 +105,7 @@ def _log_as_product(a: Array, b: Array) -> Array:
 
     def excess(x: Array) -> Array:
         """Zero, unless ``x`` holds NaN or positive infinity."""
-        return jnp.maximum(lax.stop_gradient(x), 0).sum()
+        return maximum(lax.stop_gradient(x), 0).sum()
 
     total = jnp.matmul(exp(left), exp(right), precision=lax.Precision.HIGHEST)
     floor = float(np.finfo(a.dtype).tiny) ** (2 / 3)
