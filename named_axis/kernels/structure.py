@@ -35,9 +35,11 @@ def with_layout(x: Array, *, major_to_minor: tuple[int, ...]) -> Array:
     """Ask XLA to store ``x`` in this order. A recorded network leaves the request out."""
     if portable.value:
         return x
-    # Without the barrier the layout can reach a program's output, which later ops then misread.
-    constrained: Array = lax.optimization_barrier(with_layout_constraint(x, Layout(major_to_minor)))
-    return constrained
+    # A layout that reaches a program's output is misread by later ops. The barrier after the
+    # constraint holds it back from the result, and the one before it from the gradient.
+    constrained = with_layout_constraint(lax.optimization_barrier(x), Layout(major_to_minor))
+    result: Array = lax.optimization_barrier(constrained)
+    return result
 
 
 def flip(x: Array, *, axes: tuple[int, ...]) -> Array:
