@@ -132,6 +132,8 @@ from named_axis.ops.normalising import batch_norm
 from named_axis.ops.normalising import normalize
 from named_axis.ops.ordering import max
 from named_axis.ops.ordering import min
+from named_axis.ops.ordering import amax
+from named_axis.ops.ordering import amin
 from named_axis.ops.ordering import argmax
 from named_axis.ops.ordering import argmin
 from named_axis.ops.ordering import sort
@@ -170,6 +172,7 @@ from named_axis.ops.reductions import var
 from named_axis.ops.reductions import std
 from named_axis.ops.reductions import norm
 from named_axis.ops.reductions import masked_mean
+from named_axis.ops.reductions import allclose
 from named_axis.ops.reductions import cumsum
 from named_axis.ops.resampling import interpolate
 from named_axis.ops.resampling import upsample_nearest
@@ -219,6 +222,9 @@ __all__ = [
     "adaptive_max_pool3d",
     "add",
     "all",
+    "allclose",
+    "amax",
+    "amin",
     "any",
     "arange",
     "argmax",

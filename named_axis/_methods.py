@@ -130,6 +130,8 @@ class Methods(TensorBase):
 
     max = _ordering.max
     min = _ordering.min
+    amax = _ordering.amax
+    amin = _ordering.amin
     argmax = _ordering.argmax
     argmin = _ordering.argmin
     sort = _ordering.sort
@@ -168,6 +170,7 @@ class Methods(TensorBase):
     std = _reductions.std
     norm = _reductions.norm
     masked_mean = _reductions.masked_mean
+    allclose = _reductions.allclose
     cumsum = _reductions.cumsum
 
     interpolate = _resampling.interpolate

@@ -23,6 +23,7 @@ class Op:
     alias: str | None
     differentiable: bool
     constants: tuple[str, ...]
+    skips_nan: tuple[str, ...]
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -46,6 +47,7 @@ def register(
     alias: str | None = None,
     differentiable: bool = True,
     constants: tuple[str, ...] = (),
+    skips_nan: tuple[str, ...] = (),
 ) -> Callable[[Function], Function]:
     """A decorator that lists a function as an op, and returns it unchanged.
 
@@ -56,10 +58,13 @@ def register(
         alias: A second name, which its module also has to define.
         differentiable: False if its results are always bools or integers.
         constants: The float arguments to which its adjoint gives no gradient.
+        skips_nan: The float arguments in which a NaN that it reads may leave a float result
+            finite. A NaN in any other has to reach the result.
     """
 
     def add(function: Function) -> Function:
-        op = Op(function, namespace, method and not namespace, alias, differentiable, constants)
+        is_method = method and not namespace
+        op = Op(function, namespace, is_method, alias, differentiable, constants, skips_nan)
         _OPS[op.paths[0]] = op
         return function
 

@@ -3,9 +3,9 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from named_axis.kernels.derivatives import derivative
+from named_axis.kernels.derivatives import derivative, gate
 from named_axis.kernels.masks import coordinates
-from named_axis.kernels.precision import highest, is_inexact, lowest
+from named_axis.kernels.precision import highest, is_inexact, lowest, numeric
 from named_axis.kernels.reductions import AxisNumbers, count, with_nans
 
 
@@ -45,6 +45,22 @@ def extreme(x: Array, *, axes: AxisNumbers, largest: bool, skip: bool, split: bo
     if not is_inexact(x.dtype):
         return best
     return jnp.where(jnp.isinf(best), jnp.nan, best) if skip else with_nans(best, x, axes)
+
+
+def _shared_extreme_rule(
+    t: Array, y: Array, x: Array, *, axes: AxisNumbers, largest: bool
+) -> Array:
+    y = jnp.expand_dims(y, axes)
+    wins = x == y
+    share = jnp.where(jnp.isnan(y), jnp.nan, 1 / wins.sum(axes, x.dtype, keepdims=True))
+    return gate(wins | jnp.isnan(y), t, share).sum(axes)
+
+
+@numeric
+@derivative(_shared_extreme_rule)
+def shared_extreme(x: Array, *, axes: AxisNumbers, largest: bool) -> Array:
+    """The maximum or minimum, or NaN if there is one. Ties share the gradient."""
+    return extreme(x, axes=axes, largest=largest, skip=False, split=True)
 
 
 def arg_extreme(x: Array, *, axes: AxisNumbers, largest: bool, skip: bool) -> Array:

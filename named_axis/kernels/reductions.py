@@ -55,6 +55,18 @@ def masked_mean(x: Array, mask: Array, *, axes: AxisNumbers) -> Array:
     return (kept.sum(axes) / counts).astype(dtype)
 
 
+def allclose(
+    a: Array, b: Array, rtol: Array, atol: Array, *, axes: AxisNumbers, equal_nan: bool
+) -> Array:
+    _, (a, b) = widen(a, b)
+    error = jnp.abs(a - b)
+    allowed = atol.astype(error.dtype) + rtol.astype(error.dtype) * jnp.abs(b)
+    close = (a == b) | (jnp.isfinite(error) & (error <= allowed))
+    if equal_nan:
+        close |= jnp.isnan(a) & jnp.isnan(b)
+    return close.all(axes)
+
+
 def _squared_deviations(x: Array, axes: AxisNumbers) -> Array:
     # Measured from one of the values, a constant group deviates by exactly zero.
     first = x[tuple(slice(1 if axis in axes else None) for axis in range(x.ndim))]

@@ -217,7 +217,7 @@ def hardswish(x: Tensor) -> Tensor:
     return elementwise("hardswish", kernels.hardswish, x)
 
 
-@register()
+@register(skips_nan=("lambd",))
 def hardshrink(x: Tensor, lambd: Operand = 0.5) -> Tensor:
     """Zero the values in ``[-lambd, lambd]``, and keep the rest.
 
@@ -259,7 +259,7 @@ def softshrink(x: Tensor, lambd: Operand = 0.5) -> Tensor:
     return elementwise("softshrink", kernels.softshrink, x, lambd)
 
 
-@register()
+@register(skips_nan=("threshold",))
 def threshold(x: Tensor, threshold: Operand, value: Operand) -> Tensor:
     """``value`` where ``x <= threshold``, and ``x`` elsewhere.
 
@@ -292,7 +292,7 @@ def tanhshrink(x: Tensor) -> Tensor:
     return elementwise("tanhshrink", kernels.tanhshrink, x)
 
 
-@register()
+@register(skips_nan=("x",))
 def sign_straight_through(x: Tensor) -> Tensor:
     """1 above 0 and -1 elsewhere, 0 included, with the gradient of the identity."""
     return elementwise("sign_straight_through", kernels.sign_straight_through, x)

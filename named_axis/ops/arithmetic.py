@@ -149,7 +149,7 @@ def abs(x: Tensor) -> Tensor:
     return elementwise("abs", kernels.absolute, x)
 
 
-@register()
+@register(skips_nan=("x",))
 def sign(x: Tensor) -> Tensor:
     """-1, 0 or 1 according to the sign, and 0 for NaN, as in PyTorch."""
     return elementwise("sign", kernels.sign, x)
@@ -347,7 +347,7 @@ def minimum(x: Tensor, rhs: Operand, ties: Ties = "split") -> Tensor:
     return _extremum("minimum", x, rhs, ties, largest=False)
 
 
-@register()
+@register(skips_nan=("x", "threshold"))
 def step(x: Tensor, threshold: Operand = 0) -> Tensor:
     """1 where ``x >= threshold``, and 0 elsewhere.
 

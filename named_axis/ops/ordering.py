@@ -1,9 +1,9 @@
-"""Extremes and sorting. Ties go to the first position."""
+"""Extremes and sorting. Ties go to the first position, unless an op says that they share."""
 
 from __future__ import annotations
 
 from named_axis.axes import Axes, as_name
-from named_axis.checks import as_flag, as_int, concrete
+from named_axis.checks import as_flag, as_int, concrete, require_real
 from named_axis.core import Tensor, along, apply_many, extent_of, plan_of, reduce, shape_of
 from named_axis.errors import AxisError
 from named_axis.kernels import ordering as kernels
@@ -25,11 +25,13 @@ def _extreme(op: str, x: Tensor, axes: Axes | None, skip: bool, largest: bool) -
     return reduce(op, kernels.extreme, axes, x, largest=largest, skip=skip, split=axes is None)
 
 
-@register()
+@register(skips_nan=("x",))
 def max(
     x: Tensor, axes: Axes | None = None, skip_nonfinite: bool = True, *, axis: Axes | None = None
 ) -> Tensor:
-    """The largest finite value along ``axes``.
+    """The largest finite value: it skips NaN and infinity, so check results with ``amax``.
+
+    ``(ours - reference).abs().max()`` can be 0 for a model whose results are mostly NaN.
 
     Args:
         x: Any axes.
@@ -51,11 +53,11 @@ def max(
     return _extreme("max", x, axes, skip_nonfinite, largest=True)
 
 
-@register()
+@register(skips_nan=("x",))
 def min(
     x: Tensor, axes: Axes | None = None, skip_nonfinite: bool = True, *, axis: Axes | None = None
 ) -> Tensor:
-    """The smallest finite value along ``axes``.
+    """The smallest finite value: it skips NaN and infinity, so check results with ``amin``.
 
     Args:
         x: Any axes.
@@ -77,6 +79,52 @@ def min(
     return _extreme("min", x, axes, skip_nonfinite, largest=False)
 
 
+def _shared_extreme(op: str, x: Tensor, axis: Axes | None, largest: bool) -> Tensor:
+    _require_candidates(op, x, axis)
+    require_real(op, x)
+    return reduce(op, kernels.shared_extreme, axis, x, largest=largest)
+
+
+@register()
+def amax(x: Tensor, axis: Axes | None = None) -> Tensor:
+    """The largest value along ``axis``, or NaN if there is one.
+
+    Args:
+        x: Any axes.
+        axis: The name or names to reduce. None is every axis.
+
+    Returns:
+        The axes of ``x``, without ``axis``. Infinities count. Ties share the gradient equally, and
+        a group that holds NaN has a gradient of NaN.
+
+    Example:
+        >>> x = Tensor([[1.0, 2.0], [1.0, float("nan")]], ("row", "col"))
+        >>> x.amax("col").to_list()
+        [2.0, nan]
+    """
+    return _shared_extreme("amax", x, axis, largest=True)
+
+
+@register()
+def amin(x: Tensor, axis: Axes | None = None) -> Tensor:
+    """The smallest value along ``axis``, or NaN if there is one.
+
+    Args:
+        x: Any axes.
+        axis: The name or names to reduce. None is every axis.
+
+    Returns:
+        The axes of ``x``, without ``axis``. Infinities count. Ties share the gradient equally, and
+        a group that holds NaN has a gradient of NaN.
+
+    Example:
+        >>> x = Tensor([[1.0, 2.0], [1.0, float("nan")]], ("row", "col"))
+        >>> x.amin("col").to_list()
+        [1.0, nan]
+    """
+    return _shared_extreme("amin", x, axis, largest=False)
+
+
 def _arg_extreme(op: str, x: Tensor, axis: str, skip: bool, largest: bool) -> Tensor:
     skip = as_flag(op, "skip_nonfinite", skip)
     _require_candidates(op, x, as_name(op, axis))
@@ -91,7 +139,7 @@ def _arg_extreme(op: str, x: Tensor, axis: str, skip: bool, largest: bool) -> Te
 
 @register(differentiable=False)
 def argmax(x: Tensor, axis: str, skip_nonfinite: bool = True) -> Tensor:
-    """The first position of the largest finite value along an axis.
+    """The first position of the largest finite value: it skips NaN and infinity, hiding them.
 
     Args:
         x: ``axis``, and any others.
@@ -112,7 +160,7 @@ def argmax(x: Tensor, axis: str, skip_nonfinite: bool = True) -> Tensor:
 
 @register(differentiable=False)
 def argmin(x: Tensor, axis: str, skip_nonfinite: bool = True) -> Tensor:
-    """The first position of the smallest finite value along an axis.
+    """The first position of the smallest finite value: it skips NaN and infinity, hiding them.
 
     Args:
         x: ``axis``, and any others.

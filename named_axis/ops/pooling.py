@@ -234,7 +234,7 @@ def adaptive_max_pool(
     skip_nonfinite: bool = True,
     return_indices: Literal[True],
 ) -> tuple[Tensor, Tensor]: ...
-@register()
+@register(skips_nan=("x",))
 def adaptive_max_pool(
     x: Tensor,
     spatial: Axes,
@@ -347,7 +347,7 @@ def adaptive_max_pool1d(
     skip_nonfinite: bool = True,
     return_indices: Literal[True],
 ) -> tuple[Tensor, Tensor]: ...
-@register()
+@register(skips_nan=("x",))
 def adaptive_max_pool1d(
     x: Tensor,
     spatial: Axes,
@@ -444,7 +444,7 @@ def adaptive_max_pool2d(
     skip_nonfinite: bool = True,
     return_indices: Literal[True],
 ) -> tuple[Tensor, Tensor]: ...
-@register()
+@register(skips_nan=("x",))
 def adaptive_max_pool2d(
     x: Tensor,
     spatial: Axes,
@@ -541,7 +541,7 @@ def adaptive_max_pool3d(
     skip_nonfinite: bool = True,
     return_indices: Literal[True],
 ) -> tuple[Tensor, Tensor]: ...
-@register()
+@register(skips_nan=("x",))
 def adaptive_max_pool3d(
     x: Tensor,
     spatial: Axes,

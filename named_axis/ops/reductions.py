@@ -6,7 +6,15 @@ import math
 from typing import Any
 
 from named_axis.axes import Axes, as_name, require_within
-from named_axis.checks import as_mask, concrete, require_finite, require_number
+from named_axis.checks import (
+    as_flag,
+    as_mask,
+    concrete,
+    require_finite,
+    require_given,
+    require_non_negative,
+    require_number,
+)
 from named_axis.core import (
     Operand,
     Tensor,
@@ -263,6 +271,35 @@ def masked_mean(
     if (kept := concrete(mask)) is not None and not kept.any():
         raise ValueError(f"{op} of {x.shape} got a mask that keeps nothing, so there is no mean.")
     return reduce(op, kernels.masked_mean, axes, x, mask)
+
+
+@register(differentiable=False)
+def allclose(
+    x: Tensor, rhs: Operand, *, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    """Whether ``abs(x - rhs) <= atol + rtol * abs(rhs)`` everywhere. A NaN makes it false.
+
+    Args:
+        x: Any axes.
+        rhs: A number, or a Tensor aligned with ``x``. An infinity is close only to itself.
+        rtol: The tolerance, relative to ``rhs``.
+        atol: The absolute tolerance.
+        equal_nan: Whether NaN is close to NaN.
+
+    Returns:
+        A bool with no axes, which ``if`` and ``assert`` accept outside ``jit``.
+
+    Example:
+        >>> x = Tensor([[1.0, 2.0], [3.0, 4.0]], ("row", "col"))
+        >>> bool(x.allclose(x.permute("col", "row") + 1e-6))
+        True
+    """
+    op = "allclose"
+    shape_of(op, x)
+    require_given(op, rhs=rhs)
+    require_non_negative(op, rtol=rtol, atol=atol)
+    equal_nan = as_flag(op, "equal_nan", equal_nan)
+    return reduce(op, kernels.allclose, None, x, rhs, rtol, atol, equal_nan=equal_nan)
 
 
 @register()

@@ -75,6 +75,11 @@ ACTIVATIONS = [
 
 REDUCTIONS = [
     *_each("sum mean prod mean_square logsumexp moments var std norm min max", CUBE, BA),
+    Recipe(na.amax, CUBE, BA).like(lambda torch, x: x.amax((0, 2)), "batch"),
+    Recipe(na.amin, X, axis="a").like(lambda torch, x: x.amin(1), "batch"),
+    Recipe(na.allclose, X, Input("a batch"), rtol=0.5, atol=4.0)
+    .exempt(extra_axis="It reduces over every axis.")
+    .like(lambda torch, x, rhs: torch.tensor(x.allclose(rhs.T, rtol=0.5, atol=4.0)), ""),
     *_each("argmin argmax cumsum sort argsort", X, "a"),
     Recipe(na.top_k, X, "a", 2),
     Recipe(na.masked_mean, CUBE, MASK_ROW, BA),

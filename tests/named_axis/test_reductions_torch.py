@@ -19,6 +19,30 @@ for name in ["sum", "mean", "prod", "logsumexp", "var", "std"]:
         Case(f"{name} nonfinite", *last, [NONFINITE], "a", gradient=False),
     ]
 
+for name in ["amin", "amax"]:
+    ours, theirs = getattr(na, name), getattr(torch, name)
+    last = (lambda x, f=ours: f(x, "c")), (lambda x, f=theirs: f(x, -1))
+    CASES += [
+        *in_every_float(Case(name, *last, [TIED], "a b", second_order=True)),
+        Case(f"{name} of all", ours, theirs, [TIED], ""),
+        Case(f"{name} nonfinite", *last, [NONFINITE], "a"),
+        Case(f"{name} ints", *last, [integers("a c", -5, 5)], "a"),
+        Case(f"{name} bools", *last, [bools("a c")], "a"),
+    ]
+
+# One pair a row. The tolerance is relative to the right operand.
+LEFT = given([1, 1, 2, 0, INF, INF, 1, NAN, NAN], "a")
+RIGHT = given([1.000001, 2, 1, 1e-7, INF, -INF, INF, NAN, 1], "a")
+for options in [{}, {"rtol": 0.5}, {"rtol": 0, "atol": 1.0}, {"equal_nan": True}]:
+    CASES.append(
+        Case(
+            f"allclose {options}",
+            na.vmap(lambda x, rhs, o=options: x.allclose(rhs, **o), "a"),
+            lambda x, rhs, o=options: torch.isclose(x, rhs, **o),
+            [LEFT, RIGHT],
+        )
+    )
+
 for name in ["min", "max"]:
     ours, theirs = getattr(na, name), getattr(torch, name)
     last = (lambda x, f=ours: f(x, "c", False)), (lambda x, f=theirs: f(x, -1).values)
