@@ -12,7 +12,7 @@ MODULES = {"na": na, "losses": losses, "nn": nn, "semirings": semirings, "testin
 
 # Signs of an annotation that was evaluated: a TypeVar, a forward reference, the class behind
 # Tensor, and the insides of Axes, ShapeLike, Operand and the like.
-UNREADABLE = re.compile(r"~\w|ForwardRef|TensorBase|collections\.abc\.|typing\.|numpy\.")
+UNREADABLE = re.compile(r"~\w|ForwardRef|TensorBase|collections\.abc\.|typing\.|(?<!jax\.)numpy\.")
 
 
 def is_ours(value):
