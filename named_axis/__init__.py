@@ -185,6 +185,7 @@ from named_axis.ops.softmax import softmin
 from named_axis.ops.softmax import masked_softmax
 from named_axis.ops.structure import rename
 from named_axis.ops.structure import permute
+from named_axis.ops.structure import permute_like
 from named_axis.ops.structure import transpose
 from named_axis.ops.structure import with_layout
 from named_axis.ops.structure import split
@@ -343,6 +344,7 @@ __all__ = [
     "pad_zeros",
     "pairwise_distance",
     "permute",
+    "permute_like",
     "pow",
     "prefix_causal_mask",
     "prelu",

@@ -187,6 +187,7 @@ class Methods(TensorBase):
 
     rename = _structure.rename
     permute = _structure.permute
+    permute_like = _structure.permute_like
     transpose = _structure.transpose
     with_layout = _structure.with_layout
     split = _structure.split

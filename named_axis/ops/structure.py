@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from types import EllipsisType
+from typing import Any
 
 from named_axis.axes import (
     Axes,
@@ -25,7 +27,7 @@ from named_axis.axes import (
 )
 from named_axis.checks import as_int
 from named_axis.core import Tensor, apply, extent_of, relabel, shape_of
-from named_axis.errors import AxisError
+from named_axis.errors import AxisError, did_you_mean
 from named_axis.kernels import structure as kernels
 from named_axis.registry import register
 
@@ -66,13 +68,24 @@ def in_order(op: str, x: Tensor, order: Names) -> Tensor:
     return x if order == x.names else apply(kernels.identity, order, x, views=(found,))
 
 
+def _without_ellipsis(shape: Shape, order: Sequence[Any]) -> Names:
+    """The order, with the axes that it does not list in place of its ``...``."""
+    gaps = [i for i, name in enumerate(order) if name is ...]
+    if len(gaps) > 1:
+        raise AxisError(f"permute can fill in one ..., but got {len(gaps)}.")
+    (gap,) = gaps
+    listed = as_names("permute", (*order[:gap], *order[gap + 1 :]))
+    return (*listed[:gap], *minus(shape, listed), *listed[gap:])
+
+
 @register()
-def permute(x: Tensor, *names: Axes) -> Tensor:
+def permute(x: Tensor, *names: Axes | EllipsisType | Sequence[str | EllipsisType]) -> Tensor:
     """Store the axes in another order, which only the ops that are about order can tell.
 
     Args:
         x: Any axes.
-        *names: Every name of ``x``, one by one or as one sequence.
+        *names: Every name of ``x``, one by one or as one sequence. ``...`` stands for those that
+            are not listed, in their stored order.
 
     Returns:
         The axes of ``x``, in that order.
@@ -80,8 +93,43 @@ def permute(x: Tensor, *names: Axes) -> Tensor:
     Example:
         >>> na.zeros({"a": 1, "b": 2, "c": 3}).permute("c", "a", "b").shape
         Shape(c=3, a=1, b=2)
+        >>> na.zeros({"a": 1, "b": 2, "c": 3}).permute(..., "a").shape
+        Shape(b=2, c=3, a=1)
     """
-    return in_order("permute", x, spread("permute", names))
+    order: Any = names[0] if len(names) == 1 and names[0] is not ... else names
+    if isinstance(order, list | tuple) and any(name is ... for name in order):
+        order = _without_ellipsis(shape_of("permute", x), order)
+    return in_order("permute", x, as_names("permute", order))
+
+
+@register()
+def permute_like(x: Tensor, other: Tensor) -> Tensor:
+    """Store the axes in the order that another Tensor does.
+
+    Stored order is part of a pytree's structure, so a state that ``lax.scan`` or a solver carries
+    has to come back in the order in which it went.
+
+    Args:
+        x: Any axes.
+        other: The same names, in any order. Its values and extents do not matter.
+
+    Returns:
+        The axes of ``x``, in the order of ``other``.
+
+    Example:
+        >>> state = na.ones({"cell": 2, "batch": 3})
+        >>> (state @ na.ones({"cell": 2, "new": 2})).rename("new", "cell").permute_like(state).shape
+        Shape(cell=2, batch=3)
+    """
+    op = "permute_like"
+    shape, model = shape_of(op, x), shape_of(op, other)
+    if set(shape) != set(model):
+        hint = did_you_mean(minus(shape, model), minus(model, shape))
+        raise AxisError(
+            f"{op} needs the same names in {shape} and {model}.{hint} "
+            "To add axes as well, use broadcast_like()."
+        )
+    return in_order(op, x, other.names)
 
 
 @register()

@@ -91,6 +91,8 @@ STRUCTURE = [
     Recipe(na.rename, CUBE, {"a": "b", "b": "a"}),
     Recipe(na.transpose, CUBE, "a", "b"),
     *(r.exempt(extra_axis=_EVERY_AXIS) for r in _each("permute with_layout", X, ("a", "batch"))),
+    Recipe(na.permute, CUBE, ("b", ...)).like(lambda torch, x: x),
+    Recipe(na.permute_like, CUBE, Input("b a batch", extra="always")).like(lambda torch, x, _: x),
     Recipe(na.split, X, "a", {"outer": 2, "inner": -1}),
     Recipe(na.merge, CUBE, BA, "flat"),
     Recipe(na.reshape, X, {"row": 2, "col": 8}).exempt(
