@@ -138,7 +138,8 @@ def normal(
 
     Args:
         shape: The names and extents: a mapping, or an iterable of ``Dim``.
-        seed: A JAX random key, or an int for Box-Muller on the stream of ``uniform``.
+        seed: A JAX random key, or an int for Box-Muller on the stream of ``uniform``. For an
+            int below 1024, the first two standard draws are exactly 0. Use keys for training.
         mean: A number, or a Tensor with some of the axes of ``shape``.
         std: The standard deviation, likewise: 0 or more.
         key: A JAX random key, in place of ``seed``. Giving both is a ``TypeError``.
@@ -216,7 +217,7 @@ def randint(
 
     Example:
         >>> rolls = na.randint(jax.random.key(0), {"roll": 100}, 1, 7)
-        >>> rolls.min().item(), rolls.max().item()
+        >>> rolls.amin().item(), rolls.amax().item()
         (1, 6)
     """
     op = "randint"

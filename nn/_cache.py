@@ -26,6 +26,7 @@ class KeyValueCache(Module):
     """Room for past keys and values, and the ``length`` in use. A layer's ``init_cache`` makes one.
 
     A call that is given the cache appends to it. It is a pytree, so it can be a loop's carry.
+    A function under plain ``jax.jit`` appends to a copy, and has to return the cache.
 
     Args:
         shape: The axes of the keys, and of the values. The extent of ``axis`` is the room.

@@ -19,6 +19,9 @@ from ._layer import Module
 class Dropout(Module):
     """``dropout`` while training, and nothing after ``eval()``.
 
+    A function under plain ``jax.jit`` has to return the layer, or the model that holds it.
+    Otherwise its stream of keys does not advance, and every call drops the same values.
+
     Args:
         rate: The probability that a value is zeroed.
         shared: The axes along which one draw serves all positions: ``("y", "x")`` drops whole
