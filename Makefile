@@ -11,6 +11,7 @@ demo: $(VENV)/.has-examples  ## Train a small transformer: make demo [FILE=book.
 
 test: lint  ## Lint, check types, and run the tests and the docs' examples
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadfile
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --four-devices
 
 quick: $(VENV)/.has-test  ## A sample of the tests, or one family's: make quick [FAMILY=pooling]
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --quick $(or $(FAMILY),all)

@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
-from named_axis import autograd
+from named_axis import autograd, meshes
 from named_axis.axes import (
     CACHE_SIZE,
     Axes,
@@ -266,6 +266,7 @@ def _compiled(
     views: tuple[View, ...],
     static: tuple[tuple[str, Hashable], ...],
     types: tuple[Hashable, ...],
+    layout: meshes.Layout,
 ) -> Kernel:
     """A kernel under ``jit``: one dispatch when eager, and inlined into an outer ``jit``.
 
@@ -276,7 +277,9 @@ def _compiled(
         return kernel(*map(_viewed, arrays, views), *arrays[len(views) :], **dict(static))
 
     run.__name__ = kernel.__name__
-    return jax.jit(run, inline=_INLINE)
+    on_mesh = layout.mesh is not None
+    # Without an active mesh, it is the operands that tell jit the devices, even if it reads none.
+    return jax.jit(meshes.laid_out(run, layout), inline=_INLINE, keep_unused=on_mesh)
 
 
 def _has_floats(operands: Sequence[Any]) -> bool:
@@ -285,7 +288,11 @@ def _has_floats(operands: Sequence[Any]) -> bool:
 
 
 def _run(
-    kernel: Kernel, operands: Sequence[Any], views: tuple[View, ...], static: dict[str, Any]
+    kernel: Kernel,
+    names: Sequence[Names],
+    operands: Sequence[Any],
+    views: tuple[View, ...],
+    static: dict[str, Any],
 ) -> tuple[Any, Any, list[autograd.Edge | None] | None]:
     """The class of the Tensors among the operands, the result, and its edges if it is tracked."""
     cls = None
@@ -298,7 +305,8 @@ def _run(
                 edges[len(arrays)] = operand._edge
         arrays.append(_argument(operand))
     types = _types(static.values()) if static else ()
-    compiled = _compiled(kernel, views, tuple(static.items()), types)
+    layout = meshes.layout_of(operands, arrays, names)
+    compiled = _compiled(kernel, views, tuple(static.items()), types, layout)
     try:
         result = compiled(*arrays)
     except OverflowError:
@@ -325,7 +333,7 @@ def apply(
     Operands are traced, so new values compile nothing. ``static`` must be hashable, immutable and
     free of names. ``views`` rearrange the leading operands, within the same dispatch.
     """
-    cls, array, edges = _run(kernel, (x, *others), views, static)
+    cls, array, edges = _run(kernel, (names,), (x, *others), views, static)
     result: Tensor = cls._wrap(array, names, edges[0] if edges else None)
     return result
 
@@ -340,7 +348,7 @@ def apply_many(
     **static: Any,
 ) -> tuple[Tensor, ...]:
     """As ``apply``, for a kernel that returns a sequence of arrays."""
-    cls, arrays, edges = _run(kernel, (x, *others), views, static)
+    cls, arrays, edges = _run(kernel, names, (x, *others), views, static)
     rows = zip(arrays, names, edges or [None] * len(names), strict=True)
     return tuple(cls._wrap(*row) for row in rows)
 
@@ -371,7 +379,12 @@ def apply_uncached(
 
     tensors = {i: x for i, x in enumerate(operands) if isinstance(x, Tensor)}
     tracked = {i: x._edge for i, x in tensors.items() if x._edge is not None}
-    results, edges = autograd.run_tracked(run, list(map(as_array, operands)), tracked)
+    arrays = list(map(as_array, operands))
+    layout = meshes.layout_of(operands, arrays, names)
+    function = meshes.laid_out(run, layout)
+    if layout.mesh is not None:
+        function = jax.jit(function, keep_unused=True)
+    results, edges = autograd.run_tracked(function, arrays, tracked)
     wrap = next(iter(tensors.values()))._wrap
     return tuple(wrap(*row) for row in zip(results, names, edges, strict=True))
 

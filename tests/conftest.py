@@ -20,6 +20,11 @@ def pytest_addoption(parser):
         help="run the tests marked `optimised`, and only those, on the machine code that users get",
     )
     parser.addoption(
+        "--four-devices",
+        action="store_true",
+        help="run the tests in tests/meshes, marked `four_devices`, on four simulated devices",
+    )
+    parser.addoption(
         "--quick", metavar="FAMILY", help="run one family's tests, or with `all` a sample"
     )
 
@@ -27,6 +32,9 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if not config.getoption("--optimised"):
         os.environ.setdefault("XLA_FLAGS", UNOPTIMISED)
+    if config.getoption("--four-devices"):
+        jax.config.update("jax_platforms", "cpu")
+        jax.config.update("jax_num_cpu_devices", 4)
     jax.config.update("jax_numpy_rank_promotion", "raise")
     if jax.default_backend() != "cpu":  # Or float32 products would be rounded to TF32 or bfloat16.
         jax.config.update("jax_default_matmul_precision", "highest")
@@ -34,6 +42,10 @@ def pytest_configure(config):
 
 def pytest_ignore_collect(collection_path, config):
     if config.getoption("--without-torch") and collection_path.name.endswith("_torch.py"):
+        return True
+    # Importing the files of the other run would take long, for nothing.
+    on_meshes = collection_path.parent.name == "meshes"
+    if collection_path.match("test_*.py") and on_meshes != config.getoption("--four-devices"):
         return True
     family = config.getoption("--quick")
     if family and collection_path.match("test_*.py"):
@@ -44,6 +56,8 @@ def pytest_ignore_collect(collection_path, config):
 def pytest_collection_modifyitems(config, items):
     optimised, family = config.getoption("--optimised"), config.getoption("--quick")
     chosen = [item for item in items if bool(item.get_closest_marker("optimised")) == optimised]
+    if not config.getoption("--four-devices"):
+        chosen = [item for item in chosen if not item.get_closest_marker("four_devices")]
     if family:
         chosen = selection.quick(chosen, family)
     config.hook.pytest_deselected(items=list(set(items) - set(chosen)))

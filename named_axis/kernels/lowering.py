@@ -13,6 +13,7 @@ of preference, and says only where each is correct::
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -26,6 +27,35 @@ Result = TypeVar("Result")
 
 portable = jax.make_user_context(False)
 """True while a network is recorded: ``jax.export`` refuses calls that XLA may change or remove."""
+
+
+known_whole = jax.make_user_context(False)
+"""True while a kernel is traced for operands that are known not to be sharded."""
+
+
+def most_shards(arrays: Any) -> int:
+    """Into how many pieces, at most, any array of a pytree is split over devices."""
+    if known_whole.value:
+        return 1
+    return max(map(_most_shards, jax.tree.leaves(arrays)), default=1)
+
+
+def _most_shards(array: Any) -> int:
+    if not isinstance(array, jax.core.Tracer):
+        is_split = isinstance(array, jax.Array) and not array.sharding.is_fully_replicated
+        return array.sharding.num_devices if is_split else 1
+    sharding = jax.typeof(array).sharding
+    mesh = jax.sharding.get_abstract_mesh() if sharding.mesh.empty else sharding.mesh
+    if mesh.empty:  # The in_shardings of jit, and a constraint further on, leave no mark on a type.
+        return jax.device_count()
+    # A type shows the Explicit axes that split it, but not the Auto ones. Manual ones split none.
+    splitting = (*jax.tree.leaves(tuple(sharding.spec)), *mesh.auto_axes)
+    return math.prod(mesh.shape[axis] for axis in splitting)
+
+
+def may_be_sharded(arrays: Any) -> bool:
+    """False only if every array of a pytree is known to be whole on each of its devices."""
+    return most_shards(arrays) > 1
 
 
 def known_above(size: int, limit: int) -> bool:
@@ -105,11 +135,10 @@ def choose(
                 return bound(offer, forced.block or offer.form.block)(*operands)
         return reference(*operands)
 
-    may_be_sharded = jax.device_count() > 1  # A tracer on an Auto mesh does not show its sharding.
     branches: dict[str, Callable[..., Result]] = {}
     for offer in valid:
         form = offer.form
-        if (form.unsharded and may_be_sharded) or not form.when(**offer.sizes):
+        if (form.unsharded and may_be_sharded(operands)) or not form.when(**offer.sizes):
             continue
         for platform, block in form.block_on.items():
             branches.setdefault(platform, bound(offer, block))

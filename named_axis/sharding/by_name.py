@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import jax
@@ -26,7 +27,8 @@ def shard(tree: Tree, mesh: Mesh, mapping: Mapping[str, str | Sequence[str] | No
 
     Args:
         tree: A Tensor, a Flax module or optimizer, or any pytree of them.
-        mesh: The devices. Its axes are taken as Auto, whatever their type.
+        mesh: The devices. Inside ``jax.set_mesh(mesh)`` its Explicit axes stay Explicit. Elsewhere
+            all of its axes are taken as Auto.
         mapping: For an axis name, the mesh axis or axes to split it over, or None. If two axes of
             one array ask for the same mesh axis, the one that comes first here gets it.
 
@@ -39,7 +41,7 @@ def shard(tree: Tree, mesh: Mesh, mapping: Mapping[str, str | Sequence[str] | No
         >>> tuple(x.array.sharding.spec)
         (None, 'data')
     """
-    mesh = _with_auto_axes(mesh)
+    mesh = _as_mesh(mesh)
     rules = _as_rules(mapping, mesh)
     leaves, rebuild = flatten_named(tree)
     _require_used(rules, leaves)
@@ -48,22 +50,25 @@ def shard(tree: Tree, mesh: Mesh, mapping: Mapping[str, str | Sequence[str] | No
     return placed
 
 
-def _with_auto_axes(mesh: Mesh) -> Mesh:
-    """The same devices with Auto axes: along an Explicit one, contractions and sorts raise."""
+def _as_mesh(mesh: Mesh) -> Mesh:
+    """The mesh if it is active and Explicit, or else the same devices with Auto axes.
+
+    Plain JAX code, such as ``jax.grad`` or a stock layer, needs an Explicit mesh to be active.
+    """
     if not isinstance(mesh, Mesh):
         raise TypeError(
             f"shard needs a jax.sharding.Mesh, but got {type(mesh).__name__}. "
             "Make one with jax.make_mesh((jax.device_count(),), ('data',))."
         )
     active = jax.sharding.get_abstract_mesh()
-    if AxisType.Explicit in active.axis_types:
+    if not active.explicit_axes:
+        return Mesh(mesh.devices, mesh.axis_names, (AxisType.Auto,) * len(mesh.axis_names))
+    if active.shape_tuple != mesh.shape_tuple:
         raise ValueError(
-            "shard cannot run while a mesh with Explicit axes is active, because ops along a "
-            "sharded axis would raise. Remove jax.set_mesh, or make the mesh with jax.make_mesh("
-            f"{active.axis_sizes}, {active.axis_names}, "
-            f"axis_types=(jax.sharding.AxisType.Auto,) * {len(active.axis_names)})."
+            f"shard got a mesh of {dict(mesh.shape)}, but the active one is {dict(active.shape)}. "
+            "Pass the mesh that jax.set_mesh was given."
         )
-    return Mesh(mesh.devices, mesh.axis_names, (AxisType.Auto,) * len(mesh.axis_names))
+    return Mesh(mesh.devices, mesh.axis_names, active.axis_types)
 
 
 def _as_rules(mapping: object, mesh: Mesh) -> dict[str, Names]:
@@ -135,10 +140,23 @@ def _spec(leaf: NamedLeaf, rules: dict[str, Names], mesh: Mesh) -> PartitionSpec
 def _place(leaf: NamedLeaf, sharding: NamedSharding) -> Any:
     value = leaf.value
     if isinstance(value, jax.core.Tracer):
-        return jax.lax.with_sharding_constraint(value, sharding)
+        return _constrained(value, sharding)
     if isinstance(value, jax.ShapeDtypeStruct):
         return value.update(sharding=sharding)
     # NumPy arrays without names stay on the host, where they keep their 64 bits.
     if isinstance(value, jax.Array) or (isinstance(value, np.ndarray) and leaf.names is not None):
         return moved(value, sharding)
     return value
+
+
+def _constrained(value: Any, sharding: NamedSharding) -> Any:
+    """A traced value is moved along Explicit mesh axes, and constrained along Auto ones."""
+    mesh = sharding.mesh
+    if not mesh.explicit_axes:
+        return jax.lax.with_sharding_constraint(value, sharding)
+    if not mesh.auto_axes:
+        return jax.sharding.reshard(value, sharding.spec)
+    entries = (minus(jax.tree.leaves(entry), mesh.auto_axes) for entry in sharding.spec)
+    explicit = PartitionSpec(*(entry or None for entry in entries))
+    constrain = partial(jax.lax.with_sharding_constraint, shardings=sharding.spec)
+    return jax.sharding.auto_axes(constrain, out_sharding=explicit)(value)

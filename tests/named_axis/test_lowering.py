@@ -246,7 +246,7 @@ def test_no_other_file_asks_for_the_platform_or_counts_devices():
 # The switch itself. Here a form is a function that tells which it is.
 
 
-def chosen(*forms, valid=True, **sizes):
+def chosen(*forms, operand=np.int32(0), valid=True, **sizes):
     """The place of the chosen form, counted from 1, plus its block. The reference is 0."""
 
     def tell(place, x, block=0):
@@ -256,7 +256,7 @@ def chosen(*forms, valid=True, **sizes):
         form.offer(partial(tell, place), valid=valid, **sizes)
         for place, form in enumerate(forms, 1)
     ]
-    return lowering.choose(*offers, reference=partial(tell, 0), operands=(np.int32(0),))
+    return lowering.choose(*offers, reference=partial(tell, 0), operands=(operand,))
 
 
 def test_the_first_form_that_is_valid_and_pays_is_chosen():
@@ -278,7 +278,9 @@ def test_a_form_or_a_block_reaches_only_its_platform():
 @pytest.mark.parametrize(("devices", "place"), [(1, 1), (2, 2)])
 def test_axes_are_folded_only_where_none_can_be_sharded(monkeypatch, devices, place):
     monkeypatch.setattr(jax, "device_count", lambda: devices)
-    assert chosen(Form(unsharded=True), Form()) == place
+    forms = Form(unsharded=True), Form()
+    assert jax.jit(lambda x: chosen(*forms, operand=x))(0) == place
+    assert chosen(*forms) == 1
 
 
 def test_force_overrides_the_table_but_not_validity():

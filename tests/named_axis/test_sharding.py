@@ -1,4 +1,4 @@
-"""Sharding, in processes of its own: the number of devices is fixed when JAX starts."""
+"""Sharding across processes. The tests within one process are in tests/meshes."""
 
 import json
 import socket
@@ -29,18 +29,6 @@ state, x = na.shard((start(), batch()), mesh, {"batch": "all", "embed": "all"})
 assert not x.array.is_fully_addressable and "other hosts" in repr(x)
 print(json.dumps(train(state, x)[1]))
 """
-
-
-def test_on_four_simulated_devices():
-    arguments = (
-        "-m",
-        "pytest",
-        "-q",
-        "-p",
-        "no:cacheprovider",
-        "tests/named_axis/on_four_devices.py",
-    )
-    assert " passed" in python(*arguments, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="4").stdout
 
 
 def test_two_processes_train_with_the_losses_of_one():
