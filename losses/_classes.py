@@ -8,6 +8,7 @@ from named_axis.axes import Names, as_names, is_symbolic, positions, require_wit
 from named_axis.checks import (
     as_flag,
     as_int,
+    comparable,
     require_choice,
     require_in_range,
     require_integers,
@@ -18,6 +19,7 @@ from named_axis.checks import (
 from named_axis.core import Operand, extent_of, shape_of
 from named_axis.errors import AxisError
 from named_axis.kernels.losses import classes as kernels
+from named_axis.kernels.precision import working_dtype
 from named_axis.registry import register
 from named_axis.tensor import Tensor
 
@@ -83,7 +85,7 @@ def _class_loss(
         return loss.evaluate(
             kernels.with_labels,
             constants,
-            indices={"labels": targets, "ignore_index": ignore_index},
+            indices={"labels": targets, "ignore_index": comparable(ignore_index)},
             from_logits=from_logits,
         )
     loss.check(require_probability, targets=targets)
@@ -230,4 +232,7 @@ def kl_div_loss(
     if not log_target:
         loss.check(require_not_below_zero, targets=targets)
     result = loss.evaluate(kernels.kl_divergence, {"targets": targets}, log_target=log_target)
-    return result if batch_axis is None else result / _batch_size(loss, batch_axis)
+    if batch_axis is None:
+        return result
+    work = working_dtype(result.dtype)
+    return (result.astype(work) / _batch_size(loss, batch_axis).astype(work)).astype(result.dtype)

@@ -13,6 +13,7 @@ from named_axis.checks import (
     as_flag,
     as_int,
     concrete,
+    guarded,
     require_in_range,
     require_integers,
     requirement,
@@ -178,7 +179,7 @@ def ctc_loss(
     classes = shape[class_axis]
     blank = as_int(_OP, "blank", blank)
     require_in_range(_OP, "blank", blank, classes, repr(class_axis))
-    mask = checked_mask(_OP, mask, reduction, rows)
+    keep = checked_mask(_OP, mask, reduction, rows)
 
     if not isinstance(targets, Tensor):
         _require_lists(targets, target_lengths)
@@ -188,26 +189,27 @@ def ctc_loss(
     require_integers(_OP, targets=targets)
 
     longest = targets.extent(label_axis)
-    input_lengths = _as_lengths("input_lengths", input_lengths, shape[time_axis], rows, mask)
-    target_lengths = _as_lengths("target_lengths", target_lengths, longest, rows, mask)
-    _require_labels(targets, (*rows, label_axis), target_lengths, mask, classes, blank)
+    input_lengths = _as_lengths("input_lengths", input_lengths, shape[time_axis], rows, keep)
+    target_lengths = _as_lengths("target_lengths", target_lengths, longest, rows, keep)
+    _require_labels(targets, (*rows, label_axis), target_lengths, keep, classes, blank)
 
-    return apply(
+    result = apply(
         kernels.ctc,
         tuple(rows) if reduction == "none" else (),
-        log_probs,
+        guarded(log_probs, mask),
         targets,
         input_lengths,
         target_lengths,
-        mask,
+        keep,
         blank,
         views=(
             view(shape, (*rows, class_axis, time_axis)),
             view(targets.names, (*rows, label_axis)),
             view(operand_shape(_OP, input_lengths), rows),
             view(operand_shape(_OP, target_lengths), rows),
-            view(operand_shape(_OP, mask), rows),
+            view(operand_shape(_OP, keep), rows),
         ),
         zero_infinity=as_flag(_OP, "zero_infinity", zero_infinity),
         reduction=reduction,
     )
+    return guarded(result, mask)

@@ -232,17 +232,23 @@ def triplet_margin_with_distance_loss(
     distances = {"to_positive": distance(x, positive), "to_negative": distance(x, negative)}
     if swap:
         distances["swapped"] = distance(positive, negative)
-    loss = Loss(op, distances, reduction, keep)
+    loss = Loss(op, distances, reduction, mask)
     return loss.evaluate(kernels.triplet_from_distances, {"margin": margin})
+
+
+def _is_binary(targets: Tensor) -> Tensor:
+    values = targets.astype(float)
+    return (values == 0) | (values == 1)
 
 
 def _labels_of_one_hot(loss: Loss, targets: Tensor, axis: str) -> Tensor:
     """The label of each row. A traced row that is not one-hot gets -1, and so a loss of NaN."""
     loss.check(require_binary, targets=targets)
-    is_hot = targets.detach() == 1
+    is_hot = targets.detach().astype(float) == 1
     hot_count = is_hot.sum(axis)
     loss.check(_require_one, filler=1, **{"the sum of a one-hot target": hot_count})
-    return where(hot_count == 1, is_hot.argmax(axis), -1)
+    is_one_hot = (hot_count == 1) & _is_binary(targets).all(axis)
+    return where(is_one_hot, is_hot.argmax(axis), -1)
 
 
 @register(namespace="losses")
@@ -305,7 +311,7 @@ def _label_counts(loss: Loss, targets: Tensor, label_axis: str, axis: str, class
     labels = where(listed, targets, 0)
     require_labels(loss.op, labels, axis, classes, None, loss.mask)
     in_range = (labels >= 0) & (labels < classes)
-    counts = where(in_range, listed, float("nan"))
+    counts = where(in_range, listed.astype(float), float("nan"))
     return counts.scatter_add(label_axis, where(in_range, labels, 0), axis, classes)
 
 
@@ -347,6 +353,8 @@ def multi_label_margin_loss(
     if label_axis is None:
         extent_of(op, targets, axis)
         loss.check(require_binary, targets=targets)
+        if targets.dtype != bool:
+            targets = where(_is_binary(targets), targets.astype(float), float("nan"))
     else:
         targets = _label_counts(loss, targets, label_axis, axis, classes)
     return loss.evaluate(kernels.multi_label_margin, {"targets": targets})

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 import jax
 
 from named_axis.axes import require_within
-from named_axis.checks import require_probability
+from named_axis.checks import guarded, require_probability
 from named_axis.core import Operand, shape_of
+from named_axis.kernels.precision import invalid
+from named_axis.ops.masks import where
 from named_axis.registry import register
 from named_axis.tensor import Tensor
 
@@ -22,6 +24,9 @@ class Accuracy:
     """How many rows were right, out of how many.
 
     It is a pytree of the two counts. Add those of several batches with ``+`` or ``sum``.
+
+    Under ``jit``, a bad label or mask makes ``correct`` the lowest integer. It stays so when counts
+    are added, and ``accuracy`` is then NaN.
 
     Args:
         correct: The number of rows that were right, an int Tensor with no axes.
@@ -43,13 +48,13 @@ class Accuracy:
         """The share of the rows that were right, ``correct / total``.
 
         Returns:
-            A float Tensor with no axes, which is NaN if there were no rows.
+            A float Tensor with no axes, which is NaN if there were no rows, or a bad label.
 
         Example:
             >>> float(losses.Accuracy(Tensor(3), Tensor(4)).accuracy)
             0.75
         """
-        return self.correct / self.total
+        return where(self.correct < 0, float("nan"), self.correct / self.total)
 
     def __add__(self, other: Accuracy) -> Accuracy:
         """The counts of two batches together.
@@ -67,7 +72,9 @@ class Accuracy:
         """
         if not isinstance(other, Accuracy):
             return NotImplemented
-        return Accuracy(self.correct + other.correct, self.total + other.total)
+        lower = self.correct.minimum(other.correct)
+        correct = where(lower < 0, lower, self.correct + other.correct)
+        return Accuracy(correct, self.total + other.total)
 
     def __radd__(self, start: int) -> Accuracy:
         """``0 + counts``, with which ``sum`` starts."""
@@ -84,13 +91,16 @@ def _count(
     keep = mask_tensor(loss.mask).broadcast_to(loss.rows)
     if axis in targets.names:
         loss.check(require_probability, targets=targets)
-        targets = targets.argmax(axis, skip_nonfinite=False)
+        targets = where(targets.isnan().any(axis), -1, targets.argmax(axis, skip_nonfinite=False))
     else:
         require_labels(op, targets, axis, classes, ignore_index, loss.mask)
         if ignore_index is not None:
-            keep &= targets.astype(int) != ignore_index
+            keep &= targets != ignore_index
     right = (x.argmax(axis, skip_nonfinite=False) == targets) & ~x.isnan().any(axis)
-    return Accuracy((right & keep).sum(), keep.sum())
+    correct = (right & keep).sum()
+    has_bad_label = (keep & ((targets < 0) | (targets >= classes))).any()
+    correct = where(has_bad_label, invalid(correct.dtype), correct)
+    return Accuracy(guarded(correct, mask), keep.sum())
 
 
 @register(namespace="losses", differentiable=False)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from named_axis.axes import Shape, as_name, positions, require_within, view, widest
-from named_axis.checks import as_mask, concrete, require_choice, requirement
+from named_axis.checks import as_mask, concrete, guarded, require_choice, requirement
 from named_axis.core import Operand, apply, operand_shape, shape_of
 from named_axis.kernels.losses.reduction import Formula, Roles, evaluate
 from named_axis.ops.masks import where
@@ -78,6 +78,7 @@ class Loss:
             _require_prediction(op, prediction, complex_ok)
             positions(op, shape, self.axes)
         self.rows = self.shape.without(*self.axes)
+        self.given_mask = mask
         self.mask = checked_mask(op, mask, reduction, self.rows)
 
     def check(self, require: Callable[..., None], *, filler: float = 0, **operands: Any) -> None:
@@ -100,9 +101,10 @@ class Loss:
         for name, constant in constants.items():
             require_within(self.op, name, operand_shape(self.op, constant), self.shape)
         indices = indices or {}
-        operands = (*self.predictions.values(), *constants.values(), *indices.values())
+        predictions = (guarded(each, self.given_mask) for each in self.predictions.values())
+        operands = (*predictions, *constants.values(), *indices.values())
         shapes = (operand_shape(self.op, operand) for operand in (self.mask, *operands))
-        return apply(
+        result = apply(
             evaluate,
             tuple(self.rows) if self.reduction == "none" else (),
             self.mask,
@@ -114,6 +116,7 @@ class Loss:
             reduction=self.reduction,
             **static,
         )
+        return guarded(result, self.given_mask)
 
 
 def arranged(values: NDArray[Any], stored: Sequence[str], wanted: Sequence[str]) -> NDArray[Any]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 from named_axis.axes import Shape, as_names, minus, positions, require_within, union, view
-from named_axis.checks import as_int, require_positive
+from named_axis.checks import as_int, comparable, guarded, require_positive
 from named_axis.core import Operand, apply, extent_of, operand_shape, shape_of
 from named_axis.errors import AxisError
 from named_axis.kernels.losses import vocabularies as kernels
@@ -93,10 +93,10 @@ def linear_cross_entropy_with_logits(
     require_within(op, "a bias", operand_shape(op, bias), weight.shape.without(input_axis))
     require_within(op, "class_weight", operand_shape(op, class_weight), weight.shape.pick(axis))
     require_within(op, "targets", shape_of(op, targets), logits_shape)
-    mask = checked_mask(op, mask, reduction, rows)
+    keep = checked_mask(op, mask, reduction, rows)
 
     if axis in targets.names:
-        logits = fill_masked(x, mask, 0).contract(weight, input_axis)
+        logits = fill_masked(x, keep, 0).contract(weight, input_axis)
         return cross_entropy(
             logits if bias is None else logits + bias,
             targets,
@@ -112,32 +112,33 @@ def linear_cross_entropy_with_logits(
         extent_of(op, class_weight, axis)
     smoothing = as_smoothing(op, label_smoothing)
     ignore_index = as_ignore_index(op, ignore_index)
-    require_labels(op, targets, axis, classes, ignore_index, mask)
+    require_labels(op, targets, axis, classes, ignore_index, keep)
 
     heads = minus(weight.names, (input_axis, axis))
     order = (*heads, *minus(rows, heads))
-    return apply(
+    result = apply(
         kernels.linear_cross_entropy,
         tuple(rows) if reduction == "none" else (),
-        x,
+        guarded(x, mask),
         weight,
         bias,
         targets,
-        mask,
+        keep,
         class_weight,
         smoothing,
-        ignore_index,
+        comparable(ignore_index),
         views=(
             view(x.names, (*order, input_axis)),
             view(weight.names, (*heads, axis, input_axis)),
             view(operand_shape(op, bias), (*heads, axis)),
             view(targets.names, order),
-            view(operand_shape(op, mask), order),
+            view(operand_shape(op, keep), order),
         ),
         shape=tuple(rows[name] for name in order),
         order=tuple(map(order.index, rows)),
         reduction=reduction,
     )
+    return guarded(result, mask)
 
 
 def _other_axis(op: str, role: str, weight: Tensor, axis: str, extent: int, rows: Shape) -> str:
@@ -232,15 +233,14 @@ def adaptive_log_softmax_with_loss(
     edges = cluster_edges(op, cutoffs, n_classes)
     inputs = Loss(op, {"x": x}, reduction, mask, input_axis)
     rows = inputs.rows
-    mask = inputs.mask
     require_positive(op, div_value=div_value)
     _require_tail_pairs(op, tail_weights, len(cutoffs))
 
     labels = targets if isinstance(targets, Tensor) else Tensor(targets, tuple(rows))
     require_within(op, "targets", labels.shape, rows)
-    require_labels(op, labels, "class", n_classes, None, mask)
+    require_labels(op, labels, "class", n_classes, None, inputs.mask)
     labels = labels.astype(int)
-    x = fill_masked(x, mask, 0)
+    x = fill_masked(x, inputs.mask, 0)
 
     shortlist = edges[0]
     head_axis = _other_axis(

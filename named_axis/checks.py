@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Collection
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,9 +14,11 @@ from jax.typing import DTypeLike
 from numpy.typing import NDArray
 
 from named_axis.axes import is_symbolic
-from named_axis.core import Tensor, elementwise, operand_shape
+from named_axis.core import Tensor, apply, elementwise, operand_shape
 from named_axis.errors import AxisError, did_you_mean, quoted
-from named_axis.kernels.masks import is_true
+from named_axis.kernels import masks
+
+_T = TypeVar("_T")
 
 Key: TypeAlias = jax.Array | Tensor
 """One JAX random key, bare or in a Tensor without axes."""
@@ -139,6 +141,18 @@ def require_fits(op: str, x: object, *values: object, exactly: bool = False) -> 
                 raise ValueError(f"{op} got {value}, which {x.dtype} cannot hold. Use astype().")
 
 
+def require_holds(op: str, dtype: DTypeLike, *values: int) -> None:
+    """Check that the ints which an op may make fit the dtype that it was asked for."""
+    chosen = as_dtype(dtype)
+    for value in values:
+        if chosen.kind in "iu" and not is_symbolic(value):
+            limits = np.iinfo(chosen)
+            if not limits.min <= value <= limits.max:
+                raise ValueError(
+                    f"{op} reaches {value}, which {chosen} cannot hold. Pass a wider dtype."
+                )
+
+
 def as_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     """A dtype as JAX will use it: ``float`` is float32 unless 64 bits are enabled."""
     return np.dtype(jnp.result_type(dtype))
@@ -155,14 +169,46 @@ def require_scalars(op: str, **arguments: object) -> None:
 
 
 def as_mask(op: str, mask: Any, name: str = "mask") -> Any:
-    """A mask of bools or of zeros and ones, as bools. None stays None."""
+    """A mask of bools or of zeros and ones, as bools. None stays None.
+
+    A traced one cannot be checked here, so the op also has to use ``guarded``.
+    """
     if mask is None or isinstance(mask, bool):
         return mask
     operand_shape(op, mask)
     if getattr(mask, "dtype", None) == np.bool_:
         return mask
-    require_binary(op, **{name: mask})
-    return elementwise(op, is_true, mask) if isinstance(mask, Tensor) else mask != 0
+    try:
+        require_binary(op, **{name: mask})
+    except ValueError as error:
+        raise ValueError(f"{error} To invert zeros and ones, use logical_not(), not ~.") from None
+    return elementwise(op, masks.is_true, mask) if isinstance(mask, Tensor) else mask != 0
+
+
+def guarded(x: _T, mask: Any) -> _T:
+    """``x``, made invalid if a mask that ``as_mask`` could not read is not all zeros and ones.
+
+    Guard an op's result for the sake of its value, and its operands for the sake of their
+    gradients, which the mask might otherwise set to zero. A bool mask adds nothing to the program.
+    """
+    if not isinstance(x, Tensor) or getattr(mask, "dtype", np.bool_) == np.bool_:
+        return x
+    if concrete(mask) is not None:
+        return x
+    return apply(masks.invalid_unless_binary, x.names, x, mask)  # type: ignore[return-value]
+
+
+def comparable(value: Any) -> Any:
+    """An operand of a comparison with integers. ``jit`` refuses an int beyond the default dtype."""
+    if not isinstance(value, int | np.integer):
+        return value
+    signed = np.iinfo(jax.dtypes.canonicalize_dtype(np.int64))
+    unsigned = np.iinfo(jax.dtypes.canonicalize_dtype(np.uint64))
+    if signed.min <= value <= signed.max:
+        return value
+    if 0 <= value <= unsigned.max:
+        return jnp.asarray(unsigned.dtype.type(value))
+    return math.inf if value > 0 else -math.inf
 
 
 def require_integers(op: str, **arguments: Any) -> None:

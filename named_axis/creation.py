@@ -12,7 +12,13 @@ import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
 from named_axis.axes import Axes, Shape, ShapeLike, as_name, as_shape
-from named_axis.checks import as_int, require_in_range, require_integers, require_scalars
+from named_axis.checks import (
+    as_int,
+    require_holds,
+    require_in_range,
+    require_integers,
+    require_scalars,
+)
 from named_axis.conversion import Placement, as_array, as_placement
 from named_axis.core import Operand, apply, shape_of
 from named_axis.display.optional import optional
@@ -276,7 +282,10 @@ def arange(
         >>> na.arange("time", 3)
         Tensor(time=3; int32) [0, 1, 2]
     """
-    array = jnp.arange(as_int("arange", "n", n, at_least=0), dtype=dtype)
+    n = as_int("arange", "n", n, at_least=0)
+    if dtype is not None:
+        require_holds("arange", dtype, n - 1 if n != 0 else 0)
+    array = jnp.arange(n, dtype=dtype)
     return Tensor(array, as_name("arange", axis), device=device)
 
 

@@ -18,6 +18,7 @@ from named_axis.checks import (
     as_key,
     concrete,
     require_finite,
+    require_holds,
     require_integers,
     require_non_negative,
     require_ordered,
@@ -229,6 +230,8 @@ def randint(
     known_high = concrete(maxval)
     if known_low is not None and known_high is not None and np.any(known_low >= known_high):
         raise ValueError(f"{op} needs low < high, or there is nothing to draw.")
+    if known_low is not None and known_high is not None and known_low.size and known_high.size:
+        require_holds(op, dtype, int(known_low.min()), int(known_high.max()) - 1)
     array = jax.random.randint(as_key(op, key), tuple(shape.values()), minval, maxval, dtype)
     return Tensor(array, shape, device=device)
 
@@ -242,7 +245,8 @@ def categorical(key: Key, logits: Tensor, axis: str) -> Tensor:
         axis: The axis of the choices.
 
     Returns:
-        Ints with the other axes of ``logits``: an independent draw for each row.
+        Ints with the other axes of ``logits``: an independent draw for each row. A row that
+        holds NaN, ``inf``, or nothing but ``-inf`` is an error, or under ``jit`` gives -1.
 
     Example:
         >>> na.categorical(jax.random.key(0), Tensor([-50.0, 50.0], "vocab"), "vocab").item()

@@ -395,7 +395,8 @@ class Tensor(Methods):
         Index Tensors are pointwise on the names that they share, with each other or with ``x``.
 
         Args:
-            index: For each axis to index, an int, a slice, a list of ints or an int Tensor.
+            index: For each axis to index, an int, a slice, a list of ints, an int Tensor, or
+                bools along that axis, which keep the true entries and cannot be traced.
 
         Returns:
             The other axes as they are. An int removes its axis, a slice or a list keeps it, and a

@@ -365,4 +365,5 @@ def _restricted(mask: Tensor | None, keep: Tensor) -> Tensor:
         return keep
     if isinstance(mask, Tensor):
         keep, mask = na.broadcast_tensors(keep, mask)
+        return na.where(keep, mask, na.zeros_like(mask))
     return na.where(keep, mask, False)

@@ -7,6 +7,7 @@ from jax import Array, lax
 
 from named_axis.kernels.derivatives import derivative, gate
 from named_axis.kernels.extrema import maximum, minimum
+from named_axis.kernels.integers import greater_equal
 from named_axis.kernels.precision import floating, is_inexact, numeric
 
 add = numeric(jnp.add)
@@ -127,4 +128,4 @@ def extremum(a: Array, b: Array, *, largest: bool, left_share: float) -> Array:
 
 
 def step(x: Array, threshold: Array) -> Array:
-    return (x >= threshold).astype(x.dtype)
+    return greater_equal(x, threshold).astype(x.dtype)

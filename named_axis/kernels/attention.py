@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from named_axis.kernels import cudnn, lowering
+from named_axis.kernels import cudnn, lowering, masks
 from named_axis.kernels.contraction import Groups, matrix_product
 from named_axis.kernels.draws import dropout
 from named_axis.kernels.masks import coordinates
@@ -135,11 +135,6 @@ def _attend(rows: _Rows, k: Array, v: Array, drop: _Dropout | None, on_diagonal:
     )
 
 
-def nan_unless_binary(q: Array, mask: Array) -> Array:
-    """``q``, or NaN throughout if the mask holds anything but 0 and 1."""
-    return jnp.where(((mask == 0) | (mask == 1)).all(), q, jnp.nan)
-
-
 def attention(
     q: Array,
     k: Array,
@@ -166,7 +161,9 @@ def attention(
     on_diagonal = causal and offset is None
     last_visible = None
     if causal:
-        last_visible = coordinates(q.shape, q.ndim - 2) + (0 if offset is None else offset)
+        last_visible = coordinates(q.shape, q.ndim - 2)
+        if offset is not None:
+            last_visible = masks.last_visible(last_visible, offset, k.shape[-1])
     mask = None if mask is None else lax.broadcast_to_rank(mask, q.ndim)
     bias = None if bias is None else lax.broadcast_to_rank(bias, q.ndim)
     drop = None if rate is None or key is None else _Dropout(rate, key)

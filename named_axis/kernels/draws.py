@@ -39,8 +39,10 @@ def below(x: Array, low: Array, high: Array) -> Array:
 
 
 def categorical(logits: Array, key: Array, *, axis: int) -> Array:
+    """A draw for each row, or -1 for one that holds NaN, ``inf``, or nothing but ``-inf``."""
     _, (logits,) = widen(logits)
-    return jax.random.categorical(key, logits, axis)
+    is_distribution = (logits < jnp.inf).all(axis) & (logits > -jnp.inf).any(axis)
+    return jnp.where(is_distribution, jax.random.categorical(key, logits, axis), -1)
 
 
 def dropout(x: Array, rate: Array, key: Array) -> Array:

@@ -1,16 +1,17 @@
 """Reading and writing by index. An out-of-range read is invalid, and such a write is dropped."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from named_axis.kernels.derivatives import derivative
-from named_axis.kernels.masks import as_index
-from named_axis.kernels.precision import cast_all, invalid, working_dtype
+from named_axis.kernels.integers import as_fill, as_index, as_write_index, in_range
+from named_axis.kernels.masks import invalid_unless
+from named_axis.kernels.precision import cast_all, working_dtype
 
 _Scatter = Callable[..., Array]
 
@@ -73,9 +74,11 @@ def _gather(x: Array, index: Array, lookup: Lookup) -> Array:
         return keys
     dtype = x.dtype
     x = x.astype(working_dtype(dtype))  # The gradient is a sum.
+    inside = [in_range(index[..., i], x.shape[axis]) for i, axis in enumerate(lookup.indexed)]
+    valid = lax.expand_dims(reduce(jnp.logical_and, inside), lookup.passed)
     if empty := [axis for axis in lookup.indexed if x.shape[axis] == 0]:
         widths = [(0, int(axis in empty)) for axis in range(x.ndim)]
-        x = jnp.pad(x, widths, constant_values=invalid(dtype))
+        x = jnp.pad(x, widths)
     single = {*lookup.indexed, *lookup.batched}
     sizes = [1 if axis in single and n != 0 else n for axis, n in enumerate(x.shape)]
     numbers = lax.GatherDimensionNumbers(
@@ -85,8 +88,8 @@ def _gather(x: Array, index: Array, lookup: Lookup) -> Array:
         lookup.batched,
         lookup.index_batched,
     )
-    fill = np.asarray(invalid(dtype)).item()
-    return lax.gather(x, index, numbers, sizes, mode="fill", fill_value=fill).astype(dtype)
+    # Clipping gives the NaN gradient of a bad index a place to land.
+    return invalid_unless(lax.gather(x, index, numbers, sizes, mode="clip"), valid).astype(dtype)
 
 
 def read(x: Array, *operands: Array, window: Window, lookup: Lookup | None) -> Array:
@@ -101,7 +104,7 @@ def narrow(x: Array, start: Array, *, axes: tuple[int], length: int) -> Array:
     (axis,) = axes
     start = as_index(start)
     piece = lax.dynamic_slice_in_dim(x, start, length, axis, allow_negative_indices=False)
-    return jnp.where((start >= 0) & (start <= x.shape[axis] - length), piece, invalid(x.dtype))
+    return invalid_unless(piece, in_range(start, x.shape[axis] - length + 1))
 
 
 def _factor_rule(
@@ -180,7 +183,11 @@ def write(
 ) -> Array:
     """Update what ``read`` would select, which has the shape ``selection``."""
     starts, indices = window.split(operands)
-    work = working_dtype(x.dtype) if how in ("add", "multiply") else x.dtype
+    if how in ("add", "multiply"):
+        work = working_dtype(x.dtype)
+    else:
+        work = x.dtype
+        value = as_fill(value, work)
     box, value = cast_all(work, window.box(x, starts), value)
     value = jnp.broadcast_to(value, selection)
     inner = window.within_box(x.ndim)
@@ -206,4 +213,4 @@ def bincount(index: Array, *, buckets: int) -> Array:
     zeros = jnp.zeros(buckets, int)
     if buckets == 0:
         return zeros
-    return zeros.at[as_index(index)].add(1, mode="drop", wrap_negative_indices=False)
+    return zeros.at[as_write_index(index, buckets)].add(1, mode="drop", wrap_negative_indices=False)

@@ -13,7 +13,8 @@ from jax import Array, lax
 from named_axis.kernels import lowering
 from named_axis.kernels.bands import bins
 from named_axis.kernels.derivatives import derivative
-from named_axis.kernels.masks import as_index, coordinates
+from named_axis.kernels.integers import as_write_index
+from named_axis.kernels.masks import coordinates
 from named_axis.kernels.ordering import candidates
 from named_axis.kernels.precision import floating, is_inexact, lowest, widen
 from named_axis.kernels.reductions import AxisNumbers
@@ -318,7 +319,8 @@ def _last_write(x: Array, index: Array, *, size: int) -> Array:
 def max_unpool(x: Array, index: Array, *, axes: AxisNumbers, extents: tuple[int, ...]) -> Array:
     """Put each value among zeros of ``extents``, at its row-major ``index``."""
     last = tuple(range(-len(axes), 0))
-    x, index = (jnp.moveaxis(a, axes, last) for a in jnp.broadcast_arrays(x, as_index(index)))
+    index = as_write_index(index, math.prod(extents))
+    x, index = (jnp.moveaxis(a, axes, last) for a in jnp.broadcast_arrays(x, index))
     others = x.shape[: -len(axes)]
     flat = math.prod(others), math.prod(x.shape[-len(axes) :])
     placed = _last_write(x.reshape(flat), index.reshape(flat), size=math.prod(extents))

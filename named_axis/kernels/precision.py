@@ -17,6 +17,10 @@ def is_inexact(dtype: DType) -> bool:
     return jnp.issubdtype(dtype, jnp.inexact)
 
 
+def is_integer(dtype: DType) -> bool:
+    return jnp.issubdtype(dtype, jnp.integer)
+
+
 def result_dtype(*arrays: Array | None, inexact: bool = False) -> DType:
     """The dtype of a result of these operands; with ``inexact``, integers give a float."""
     dtype = jnp.result_type(*[array for array in arrays if array is not None])
@@ -42,9 +46,12 @@ def widen(*arrays: Array | None, inexact: bool = True) -> tuple[DType, list[Arra
 def _rounding_once(kernel: F, inexact: bool) -> F:
     @wraps(kernel)
     def rounded(*arrays: Array | None, **static: Any) -> Any:
-        dtype, wide = widen(*arrays, inexact=inexact)
-        result = kernel(*wide, **static)
+        dtype = result_dtype(*arrays, inexact=inexact)
         work = working_dtype(dtype)
+        if is_integer(dtype):  # A Python int keeps its width, so that uint8 % 256 is right.
+            given = (array.dtype for array in arrays if array is not None)
+            work = max(dtype, *given, key=lambda each: each.itemsize)
+        result = kernel(*cast_all(work, *arrays), **static)
         return jax.tree.map(lambda y: y.astype(dtype) if y.dtype == work else y, result)
 
     return cast(F, rounded)

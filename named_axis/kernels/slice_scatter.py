@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from named_axis.kernels.masks import as_index
+from named_axis.kernels.integers import as_index
 
 
 def slice_scatter(x: Array, src: Array, start: Array, *, axis: int) -> Array:

@@ -5,6 +5,7 @@ import numpy as np
 from jax import Array, lax
 from jax.experimental.layout import Layout, with_layout_constraint
 
+from named_axis.kernels.integers import as_fill, modulo
 from named_axis.kernels.lowering import portable
 from named_axis.kernels.precision import DType, cast_all, numeric, result_dtype, widen
 
@@ -47,7 +48,8 @@ def flip(x: Array, *, axes: tuple[int, ...]) -> Array:
 
 
 def roll(x: Array, shift: Array, *, axes: tuple[int, ...]) -> Array:
-    return jnp.roll(x, shift, axes[0]) if x.shape[axes[0]] != 0 else x
+    extent = x.shape[axes[0]]
+    return jnp.roll(x, modulo(shift, extent), axes[0]) if extent != 0 else x
 
 
 def pad_constant(x: Array, value: Array, *, axes: tuple[int], before: int, after: int) -> Array:
@@ -56,7 +58,9 @@ def pad_constant(x: Array, value: Array, *, axes: tuple[int], before: int, after
     # lax.pad cannot differentiate by its value alone.
     inside = jnp.ones([n if axis in axes else 1 for axis, n in enumerate(x.shape)], bool)
     padded = lax.pad(x, jnp.zeros((), x.dtype), widths)
-    return jnp.where(lax.pad(inside, False, widths), padded, value.astype(x.dtype))
+    return jnp.where(
+        lax.pad(inside, False, widths), padded, as_fill(value, x.dtype).astype(x.dtype)
+    )
 
 
 @numeric

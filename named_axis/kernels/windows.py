@@ -155,7 +155,9 @@ def fold(windows: Array, *, sliding: Sliding, extent: int) -> Array:
     """The transpose of ``unfold``, without padding."""
     shape = (*windows.shape[: sliding.axis], extent, *windows.shape[sliding.axis + 2 :])
     index = (*[slice(None)] * sliding.axis, _positions(sliding))
-    return jnp.zeros(shape, windows.dtype).at[index].add(windows, mode="promise_in_bounds")
+    places = jnp.zeros(shape, windows.dtype).at[index]
+    accumulate = places.max if windows.dtype == bool else places.add
+    return accumulate(windows, mode="promise_in_bounds")
 
 
 @numeric

@@ -14,6 +14,7 @@ from named_axis.checks import as_int, require_choice, require_fits, require_numb
 from named_axis.core import Operand, Tensor, elementwise
 from named_axis.kernels import arithmetic as kernels
 from named_axis.kernels import boundaries
+from named_axis.ops.masks import compare
 from named_axis.registry import register
 
 Ties = Literal["split", "left"]
@@ -362,4 +363,4 @@ def step(x: Tensor, threshold: Operand = 0) -> Tensor:
         >>> Tensor([-1.0, 0.0, 2.0], "i").step().to_list()
         [0.0, 1.0, 1.0]
     """
-    return elementwise("step", kernels.step, x, threshold)
+    return compare("step", kernels.step, x, threshold)

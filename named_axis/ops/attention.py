@@ -27,12 +27,13 @@ from named_axis.checks import (
     as_key,
     as_mask,
     concrete,
+    guarded,
     require_integers,
     require_probability,
     require_scalars,
 )
 from named_axis.core import Operand, Tensor, apply, operand_shape, signature_of
-from named_axis.errors import AxisError
+from named_axis.errors import AxisError, warn
 from named_axis.kernels import attention as kernels
 from named_axis.kernels.contraction import Groups
 from named_axis.registry import register
@@ -152,8 +153,7 @@ def attention(
     _require_offset(plan, causal, offset)
     require_scalars(_OP, scale=scale, dropout=dropout)
     require_probability(_OP, dropout=dropout)
-    if isinstance(bias, Tensor) and bias.dtype == bool:
-        raise TypeError(f"{_OP} adds its bias to the scores, but got bools. Pass them as mask=.")
+    _check_bias(bias)
     fix = " If it runs over the keys, name it as key_axis." if query_axis == key_axis else ""
     views = (
         *plan.views,
@@ -161,15 +161,15 @@ def attention(
         _score_view(plan, "a bias", bias, fix),
         _score_view(plan, "an offset", offset, fix),
     )
-    q, mask = with_mask(_OP, q, mask)
+    q, keep = with_mask(_OP, q, mask)
     drops = not (isinstance(dropout, int | float) and dropout == 0)
-    return apply(
+    y = apply(
         kernels.attention,
         plan.names,
         q,
         k,
         v,
-        mask,
+        keep,
         bias,
         offset,
         scale,
@@ -179,6 +179,23 @@ def attention(
         groups=plan.groups,
         causal=causal,
     )
+    return guarded(y, mask)
+
+
+def _check_bias(bias: Tensor | None) -> None:
+    """Refuse a bias that has to be a mask, and warn of one that may be."""
+    if not isinstance(bias, Tensor):
+        return
+    if bias.dtype == bool:
+        raise TypeError(f"{_OP} adds its bias to the scores, but got bools. Pass them as mask=.")
+    if bias.dtype.kind not in "iu":
+        return
+    values = concrete(bias)
+    if values is None or (values.any() and ((values == 0) | (values == 1)).all()):
+        warn(
+            f"{_OP} got a bias of {bias.dtype}, which it adds to the scores, so a 0 hides nothing. "
+            "If it marks the keys to keep, pass it as mask=. To add it, pass bias.astype(float)."
+        )
 
 
 def _score_view(plan: _Plan, role: str, operand: Operand | None, fix: str) -> View:
@@ -199,9 +216,7 @@ def with_mask(op: str, q: Tensor, mask: Any) -> tuple[Tensor, Any]:
         if isinstance(error, AxisError):
             raise
         raise ValueError(f"{error} Pass an additive mask of 0 and -inf as bias=.") from None
-    if isinstance(mask, Tensor) and mask.dtype != bool and concrete(mask) is None:
-        q = apply(kernels.nan_unless_binary, q.names, q, mask)
-    return q, keep
+    return guarded(q, mask), keep
 
 
 def _require_offset(plan: _Plan, causal: bool, offset: Operand | None) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import NamedTuple
 
 import jax
@@ -26,9 +26,9 @@ from named_axis.axes import (
     union,
     view,
 )
-from named_axis.checks import as_int, as_mask, require_not_below_zero
+from named_axis.checks import as_int, as_mask, guarded, require_not_below_zero
 from named_axis.core import Tensor, apply, apply_many, hashable, shape_of, signature_of
-from named_axis.errors import AxisError, did_you_mean, quoted
+from named_axis.errors import AxisError, did_you_mean, quoted, warn
 from named_axis.kernels import contraction as kernels
 from named_axis.kernels import semirings
 from named_axis.kernels.contraction import Groups
@@ -113,13 +113,15 @@ def _over_semiring(
 ) -> tuple[Tensor, ...]:
     """The product, and the winners on that many axes, if any."""
     names, views, groups = product_plan(op, x, rhs, axes)
+    masks: tuple[Tensor, ...] = ()
     if semiring == BOOLEAN:
+        masks = x, rhs
         x, rhs = as_mask(op, x, "x"), as_mask(op, rhs, "rhs")
     elif semiring in (MAX_PLUS, MIN_PLUS, MAX_MUL, MAX_MIN, LOG):
         _require_dtypes(op, x, rhs, semiring)
     if semiring == MAX_MUL:
         require_not_below_zero(f"{op} over MAX_MUL", **{"one factor": x, "the other factor": rhs})
-    return apply_many(
+    results = apply_many(
         semirings.contract,
         [names] * (1 + winners),
         x,
@@ -131,6 +133,17 @@ def _over_semiring(
         zero=semiring.zero,
         winners=winners > 0,
     )
+    return tuple(reduce(guarded, masks, result) for result in results)
+
+
+def warn_of_bool_sum(op: str, *factors: Tensor) -> None:
+    """Warn if an ordinary sum of products is taken in bools, where it cannot count."""
+    if all(factor.dtype == bool for factor in factors):
+        warn(
+            f"{op} of bools gives bools: whether any product is true, and not how many are. To "
+            "count, convert an operand with astype(int). For bools, pass "
+            "semiring=na.semirings.BOOLEAN to contract or einsum."
+        )
 
 
 def product(op: str, x: Tensor, rhs: Tensor, axes: Axes, semiring: Semiring = STANDARD) -> Tensor:
@@ -138,6 +151,8 @@ def product(op: str, x: Tensor, rhs: Tensor, axes: Axes, semiring: Semiring = ST
     if semiring is not STANDARD and semiring != STANDARD:
         return _over_semiring(op, x, rhs, axes, semiring)[0]
     names, views, groups = product_plan(op, x, rhs, axes)
+    if groups.inner:
+        warn_of_bool_sum(op, x, rhs)
     return apply(kernels.contract, names, x, rhs, views=views, groups=groups)
 
 
@@ -347,4 +362,6 @@ def tensordot(x: Tensor, rhs: Tensor, axes_a: Picks, axes_b: Picks) -> Tensor:
     names = distinct(op, (*rows, *columns), a, b)
     views = view(a, (*rows, *left)), view(b, (*right, *columns))
     groups = Groups(0, len(left), tuple(range(len(names))), _inner_last(b, right, columns))
+    if left:
+        warn_of_bool_sum(op, x, rhs)
     return apply(kernels.contract, names, x, rhs, views=views, groups=groups)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -20,13 +20,13 @@ from named_axis.axes import (
     minus,
     union,
 )
-from named_axis.checks import as_mask, require_number
+from named_axis.checks import as_mask, guarded, require_number
 from named_axis.core import Tensor, apply, signature_of
 from named_axis.errors import AxisError, did_you_mean, quoted
 from named_axis.kernels.precision import is_inexact
 from named_axis.kernels.semirings import element
 from named_axis.kernels.structure import astype
-from named_axis.ops.contraction import as_semiring, product
+from named_axis.ops.contraction import as_semiring, product, warn_of_bool_sum
 from named_axis.ops.reductions import sum as total
 from named_axis.ops.structure import in_order
 from named_axis.registry import register
@@ -138,8 +138,13 @@ def einsum(
             f"{_OP} of {len(tensors)} Tensors would make an intermediate of {plan.largest:,} "
             f"elements, and the limit is {max_elements:,}. Raise max_elements to allow it."
         )
+    sums = any(name not in names for x in tensors for name in x.names)
+    if semiring == STANDARD and sums and all(x.dtype == bool for x in tensors):
+        warn_of_bool_sum(_OP, *tensors)
+        semiring = BOOLEAN  # The same result, without a warning for each pair.
     pairs = zip(_alike(tensors, semiring), plan.lone, strict=True)
     values = dict(enumerate(_summed_out(x, lone, semiring) for x, lone in pairs))
     for i, (left, right, summed) in enumerate(plan.steps, len(tensors)):
         values[i] = product(_OP, values.pop(left), values.pop(right), summed, semiring)
-    return in_order(_OP, values.popitem()[1], names)
+    result = in_order(_OP, values.popitem()[1], names)
+    return reduce(guarded, tensors, result) if semiring == BOOLEAN else result

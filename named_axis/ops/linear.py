@@ -25,6 +25,7 @@ from named_axis.core import Tensor, apply, hashable, signature_of
 from named_axis.errors import AxisError
 from named_axis.kernels import linear as kernels
 from named_axis.kernels.contraction import Groups
+from named_axis.ops.contraction import warn_of_bool_sum
 from named_axis.registry import register
 
 _OP = "linear"
@@ -114,4 +115,6 @@ def linear(x: Tensor, weight: Tensor, axis: Axes, bias: Tensor | None = None) ->
         None if bias is None else signature_of(_OP, bias),
         *both_sides(axis),
     )
+    if groups.inner:
+        warn_of_bool_sum(_OP, x, weight)
     return apply(kernels.linear, names, x, weight, bias, views=views, groups=groups, order=order)

@@ -24,7 +24,7 @@ from named_axis.axes import (
     union,
     view,
 )
-from named_axis.checks import as_int, require_fits, require_in_range, require_integers
+from named_axis.checks import as_int, concrete, require_fits, require_in_range, require_integers
 from named_axis.core import Operand, Tensor, apply, extent_of, operand_shape, shape_of
 from named_axis.errors import AxisError
 from named_axis.kernels import indexing as kernels
@@ -49,6 +49,45 @@ def _is_listed(index: object) -> bool:
     if isinstance(index, np.ndarray | jax.Array):
         return index.ndim > 0
     return isinstance(index, list | tuple | range)
+
+
+def _is_mask(index: Any) -> bool:
+    if isinstance(index, list | tuple):
+        return bool(index) and all(isinstance(each, bool) or _is_mask(each) for each in index)
+    return bool(getattr(index, "dtype", None) == np.bool_)
+
+
+def _true_positions(op: str, mask: Any, shape: Shape, axis: str) -> np.ndarray[Any, Any]:
+    """Where a mask along one axis is true."""
+    if isinstance(mask, Tensor) and mask.names != (axis,):
+        raise TypeError(
+            f"{op} of {shape} needs integers for {axis!r}, or bools with that axis alone, but got "
+            f"bools of {mask.shape}. To replace values under any mask, use masked_fill()."
+        )
+    if isinstance(mask, list | tuple):
+        traced = any(isinstance(each, jax.core.Tracer) for each in mask)
+        values = None if traced else np.asarray(mask)
+    else:
+        values = concrete(mask)
+    if values is None:
+        raise TypeError(
+            f"{op} got a traced mask for {axis!r}, but the number of true entries decides a shape. "
+            "Under jit, keep the shape with masked_fill() or na.where()."
+        )
+    if values.shape != (shape[axis],):
+        raise AxisError(
+            f"{op} needs a mask with an entry for each position along {axis!r} of {shape}, but got "
+            f"one of shape {values.shape}."
+        )
+    return np.flatnonzero(values)
+
+
+def _refuse_mask(op: str, index: object, axis: str) -> None:
+    if _is_mask(index):
+        raise TypeError(
+            f"{op} needs index to hold integers, but got bools. To keep the true entries, write "
+            f"x[{{{axis!r}: mask}}]."
+        )
 
 
 def as_positions(op: str, index: Any, extent: int) -> Any:
@@ -148,6 +187,8 @@ def _resolve(op: str, x: Tensor, index: Any) -> _Selection:
     lookups = {}
     for name in (name for name in shape if name in entries):
         entry = entries[name]
+        if _is_mask(entry):
+            entry = _true_positions(op, entry, shape, name)
         if _is_listed(entry):
             entry = x._wrap(as_positions(op, entry, shape[name]), (name,))
         elif is_symbolic(shape[name]) and not isinstance(entry, Tensor | jax.Array | slice):
@@ -320,6 +361,7 @@ def select(x: Tensor, axis: str, i: Operand) -> Tensor:
         [2, 4]
     """
     operand_shape("select", i)
+    _refuse_mask("select", i, axis)
     return read("select", x, {as_name("select", axis): i})  # type: ignore[dict-item]
 
 
@@ -347,6 +389,7 @@ def gather(x: Tensor, axis: str, index: Positions, output: str | None = None) ->
         [[3, 3, 1], [6, 6, 4]]
     """
     extent = extent_of("gather", x, axis)
+    _refuse_mask("gather", index, axis)
     if _is_listed(index):
         output = axis if output is None else as_name("gather", output)
         replaced("gather", x.shape, (axis,), (output,))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import DTypeLike
 
 from named_axis.axes import Axes, as_name, distinct, require_within
@@ -10,11 +11,14 @@ from named_axis.checks import (
     as_dtype,
     as_int,
     as_mask,
+    comparable,
+    guarded,
     require_fits,
     require_in_range,
     require_integers,
 )
 from named_axis.core import (
+    Kernel,
     Operand,
     Tensor,
     along,
@@ -25,9 +29,18 @@ from named_axis.core import (
     reduce,
     shape_of,
 )
+from named_axis.kernels import integers
 from named_axis.kernels import masks as kernels
+from named_axis.kernels.precision import is_inexact
 from named_axis.ops.keywords import axes_or_axis
 from named_axis.registry import register
+
+
+def compare(op: str, kernel: Kernel, x: Tensor, rhs: Operand) -> Tensor:
+    """Apply a comparison, in which integers may meet a Python int of any size."""
+    if isinstance(rhs, int | np.integer) and isinstance(x, Tensor) and not is_inexact(x.dtype):
+        rhs = comparable(rhs)
+    return elementwise(op, kernel, x, rhs)
 
 
 @register(differentiable=False)
@@ -45,7 +58,7 @@ def gt(x: Tensor, rhs: Operand) -> Tensor:
         >>> (Tensor([1.0, 2.0, float("nan")], "i") > 1).to_list()
         [False, True, False]
     """
-    return elementwise("gt", jnp.greater, x, rhs)
+    return compare("gt", integers.greater, x, rhs)
 
 
 @register(differentiable=False)
@@ -63,7 +76,7 @@ def ge(x: Tensor, rhs: Operand) -> Tensor:
         >>> Tensor([1, 2, 3], "i").ge(2).to_list()
         [False, True, True]
     """
-    return elementwise("ge", jnp.greater_equal, x, rhs)
+    return compare("ge", integers.greater_equal, x, rhs)
 
 
 @register(differentiable=False)
@@ -81,7 +94,7 @@ def lt(x: Tensor, rhs: Operand) -> Tensor:
         >>> Tensor([1, 2, 3], "i").lt(2).to_list()
         [True, False, False]
     """
-    return elementwise("lt", jnp.less, x, rhs)
+    return compare("lt", integers.less, x, rhs)
 
 
 @register(differentiable=False)
@@ -99,7 +112,7 @@ def le(x: Tensor, rhs: Operand) -> Tensor:
         >>> Tensor([1, 2, 3], "i").le(2).to_list()
         [True, True, False]
     """
-    return elementwise("le", jnp.less_equal, x, rhs)
+    return compare("le", integers.less_equal, x, rhs)
 
 
 @register(differentiable=False)
@@ -117,7 +130,7 @@ def eq(x: Tensor, rhs: Operand) -> Tensor:
         >>> Tensor([1, 2, 3], "i").eq(2).to_list()
         [False, True, False]
     """
-    return elementwise("eq", jnp.equal, x, rhs)
+    return compare("eq", integers.equal, x, rhs)
 
 
 @register(differentiable=False)
@@ -135,7 +148,7 @@ def ne(x: Tensor, rhs: Operand) -> Tensor:
         >>> Tensor([1, 2, 3], "i").ne(2).to_list()
         [True, False, True]
     """
-    return elementwise("ne", jnp.not_equal, x, rhs)
+    return compare("ne", integers.not_equal, x, rhs)
 
 
 @register(differentiable=False)
@@ -251,7 +264,9 @@ def where(cond: Tensor, a: Operand, b: Operand) -> Tensor:
     """
     require_fits("where", a, b)
     require_fits("where", b, a)
-    return elementwise("where", kernels.where, as_mask("where", cond, "cond"), a, b)
+    holds = as_mask("where", cond, "cond")
+    chosen = elementwise("where", kernels.where, holds, guarded(a, cond), guarded(b, cond))
+    return guarded(chosen, cond)
 
 
 @register()
@@ -271,8 +286,10 @@ def masked_fill(x: Tensor, mask: Operand, value: Operand) -> Tensor:
         >>> x.masked_fill(x < 0, 9.0).to_list()
         [9.0, 2.0]
     """
-    require_fits("masked_fill", x, value)
-    return elementwise("masked_fill", kernels.masked_fill, x, as_mask("masked_fill", mask), value)
+    op = "masked_fill"
+    require_fits(op, x, value)
+    filled = elementwise(op, kernels.masked_fill, guarded(x, mask), as_mask(op, mask), value)
+    return guarded(filled, mask)
 
 
 @register(differentiable=False)
@@ -302,8 +319,10 @@ def one_hot(x: Tensor, axis: str, n: int, *, dtype: DTypeLike = float) -> Tensor
     return apply(kernels.one_hot, names, x, classes=n, dtype=as_dtype(dtype))
 
 
-def _causal(op: str, x: Tensor, query: str, key: str, offset: Operand, prefix: Operand) -> Tensor:
-    require_integers(op, offset=offset, prefix=prefix)
+def _causal(
+    op: str, x: Tensor, query: str, key: str, offset: Operand, prefix: Operand | None
+) -> Tensor:
+    require_integers(op, offset=offset)
     for role, value in (("an offset", offset), ("a prefix", prefix)):
         require_within(op, role, operand_shape(op, value), shape_of(op, x))
     return along(op, kernels.causal_mask, (query, key), x, offset, prefix)
@@ -327,7 +346,7 @@ def causal_mask(x: Tensor, query: str, key: str, offset: Operand = 0) -> Tensor:
         >>> na.zeros({"q": 2, "k": 2}).causal_mask("q", "k").to_list()
         [[0.0, -inf], [0.0, 0.0]]
     """
-    return _causal("causal_mask", x, query, key, offset=offset, prefix=0)
+    return _causal("causal_mask", x, query, key, offset=offset, prefix=None)
 
 
 @register()
@@ -339,7 +358,8 @@ def prefix_causal_mask(x: Tensor, query: str, key: str, prefix: Operand) -> Tens
         query: The axis that runs over the queries, ``i``.
         key: The axis that runs over the keys, ``j``.
         prefix: How many of the first keys every query sees: an int, which may be traced, or an int
-            Tensor with any of the axes of ``x``.
+            Tensor with any of the axes of ``x``. One below 0 or above the number of keys is an
+            error, or under ``jit`` gives NaN.
 
     Returns:
         Floats, with the axes of ``x``.
@@ -349,5 +369,6 @@ def prefix_causal_mask(x: Tensor, query: str, key: str, prefix: Operand) -> Tens
         [[0.0, 0.0, -inf], [0.0, 0.0, -inf]]
     """
     op = "prefix_causal_mask"
+    require_integers(op, prefix=prefix)
     require_in_range(op, "prefix", prefix, extent_of(op, x, key) + 1, f"{key!r} of {x.shape}")
     return _causal(op, x, query, key, offset=0, prefix=prefix)

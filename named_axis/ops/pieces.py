@@ -47,7 +47,7 @@ def narrow(x: Tensor, axis: str, start: Operand, length: int) -> Tensor:
         axis: The axis to cut.
         start: The first position. A negative Python int counts from the end. It may be traced; then
             a window that leaves the axis is NaN throughout (for integers, the lowest).
-        length: How many positions to keep, at least 1.
+        length: How many positions to keep.
 
     Returns:
         The axes of ``x``, with the extent ``length`` along ``axis``.
@@ -57,10 +57,10 @@ def narrow(x: Tensor, axis: str, start: Operand, length: int) -> Tensor:
         [1, 2, 3]
     """
     extent = extent_of("narrow", x, axis)
-    length = as_int("narrow", "length", length, at_least=1)
+    length = as_int("narrow", "length", length, at_least=0)
     require_scalars("narrow", start=start)
     require_integers("narrow", start=start)
-    first = start + extent if isinstance(start, int | np.integer) and start < 0 else start
+    first = int(start) + extent if isinstance(start, int | np.integer) and start < 0 else start
     known = concrete(first)
     if not is_symbolic(extent) and not 0 <= (0 if known is None else known) <= extent - length:
         where = "" if known is None else f" from {concrete(start)}"
@@ -166,8 +166,8 @@ def roll(x: Tensor, axis: str, shift: Operand) -> Tensor:
     extent = extent_of("roll", x, axis)
     require_scalars("roll", shift=shift)
     require_integers("roll", shift=shift)
-    if isinstance(shift, int) and extent != 0:
-        shift %= extent
+    if isinstance(shift, int | np.integer) and extent != 0:
+        shift = int(shift) % extent
     return along("roll", kernels.roll, axis, x, shift)
 
 

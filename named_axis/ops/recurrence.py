@@ -23,7 +23,7 @@ from named_axis.axes import (
     require_within,
     view,
 )
-from named_axis.checks import as_flag, as_mask, require_choice
+from named_axis.checks import as_flag, as_mask, guarded, require_choice
 from named_axis.core import Tensor, apply_many, shape_of, signature_of
 from named_axis.errors import AxisError
 from named_axis.kernels import recurrence as kernels
@@ -174,10 +174,10 @@ def recurrence(
         _view_within("a mask", mask, plan.steps),
         *(_view_within("a state", each, plan.state) for each in states),
     )
-    y, *last = apply_many(
+    results = apply_many(
         kernels.recurrence,
         [plan.names, *(tuple(plan.state) for _ in states)],
-        x,
+        guarded(x, mask),
         weight_ih,
         weight_hh,
         bias_ih,
@@ -189,4 +189,5 @@ def recurrence(
         reverse=as_flag(_OP, "reverse", reverse),
         layout=plan.layout,
     )
+    y, *last = (guarded(each, mask) for each in results)
     return y, tuple(last) if cell == "lstm" else last[0]

@@ -10,6 +10,7 @@ from named_axis.checks import (
     as_flag,
     as_mask,
     concrete,
+    guarded,
     require_finite,
     require_given,
     require_non_negative,
@@ -267,10 +268,10 @@ def masked_mean(
     axes = axes_or_axis("masked_mean", axes, axis)
     op = "masked_mean"
     require_within(op, "a mask", shape_of(op, mask), shape_of(op, x))
-    mask = as_mask(op, mask)
-    if (kept := concrete(mask)) is not None and not kept.any():
+    keep = as_mask(op, mask)
+    if (kept := concrete(keep)) is not None and not kept.any():
         raise ValueError(f"{op} of {x.shape} got a mask that keeps nothing, so there is no mean.")
-    return reduce(op, kernels.masked_mean, axes, x, mask)
+    return guarded(reduce(op, kernels.masked_mean, axes, guarded(x, mask), keep), mask)
 
 
 @register(differentiable=False)

@@ -36,7 +36,7 @@ def slice_scatter(x: Tensor, src: Tensor, axis: str, start: Operand = 0) -> Tens
     require_fits(op, x, src, exactly=True)
     require_scalars(op, start=start)
     require_integers(op, start=start)
-    first = start + extent if isinstance(start, int | np.integer) and start < 0 else start
+    first = int(start) + extent if isinstance(start, int | np.integer) and start < 0 else start
     known = concrete(first)
     if not (is_symbolic(extent) or is_symbolic(length)):
         earliest = 0 if known is None else known

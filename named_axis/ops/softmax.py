@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from named_axis.axes import Axes
-from named_axis.checks import as_mask
+from named_axis.checks import as_mask, guarded
 from named_axis.core import Operand, Tensor, along
 from named_axis.kernels import softmax as kernels
 from named_axis.registry import register
@@ -83,4 +83,6 @@ def masked_softmax(x: Tensor, axis: Axes, mask: Operand) -> Tensor:
         >>> x.masked_softmax("i", Tensor([True, False, True], "i")).to_list()
         [0.5, 0.0, 0.5]
     """
-    return along("masked_softmax", kernels.masked_softmax, axis, x, as_mask("masked_softmax", mask))
+    op = "masked_softmax"
+    weights = along(op, kernels.masked_softmax, axis, guarded(x, mask), as_mask(op, mask))
+    return guarded(weights, mask)

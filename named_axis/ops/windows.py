@@ -64,7 +64,7 @@ def fold(
         dilation: The step from one tap of a window to the next.
 
     Returns:
-        The axes of ``x``, without ``window``.
+        The axes of ``x``, without ``window``. Bools are true where any window is.
 
     Example:
         >>> na.ones({"time": 2, "tap": 3}).fold("time", "tap", 5, step=2).to_list()

@@ -72,7 +72,7 @@ STATIC = [
     (lambda x: x[{"batch": x > 0}], TypeError, "integers"),
     (lambda x: x.gather("embed", [3]), IndexError, "below 3"),
     (lambda x: x.narrow("embed", 2, 2), IndexError, "within the axis"),
-    (lambda x: x.narrow("embed", 0, 0), ValueError, "at least 1"),
+    (lambda x: x.narrow("embed", 0, -1), ValueError, "at least 0"),
     (lambda x: x.at[{"embed": 0}].set(z(embed=3)), AxisError, "not 'embed'"),
     (lambda x: x.astype(int).at[...].set(0.5), TypeError, "cut a float"),
     (lambda x: x.pad("embed", 3, 0, mode="reflect"), AxisError, "at most 2"),

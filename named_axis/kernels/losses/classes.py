@@ -4,8 +4,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from named_axis.kernels.derivatives import derivative
+from named_axis.kernels.integers import as_index, in_range, not_equal
 from named_axis.kernels.losses.reduction import weighted
-from named_axis.kernels.masks import as_index, coordinates
+from named_axis.kernels.masks import coordinates, invalid_unless
 from named_axis.kernels.reductions import AxisNumbers
 from named_axis.kernels.softmax import log_softmax
 
@@ -13,9 +14,8 @@ from named_axis.kernels.softmax import log_softmax
 def pick(x: Array, labels: Array, axes: AxisNumbers) -> Array:
     """The value at each label, keeping the axis: NaN if the label is out of range."""
     (axis,) = axes
-    return jnp.take_along_axis(
-        x, labels, axis, mode="fill", fill_value=jnp.nan, wrap_negative_indices=False
-    )
+    picked = jnp.take_along_axis(x, labels, axis, mode="clip", wrap_negative_indices=False)
+    return invalid_unless(picked, in_range(labels, x.shape[axis]))
 
 
 def _negative_log_likelihood_rule(
@@ -23,7 +23,7 @@ def _negative_log_likelihood_rule(
 ) -> Array:
     # Comparing in place fuses with the softmax, where a gather's transpose would scatter.
     probabilities = jnp.exp(log_softmax(logits, axes=axes))
-    slope = probabilities - (coordinates(logits.shape, axes[0]) == labels)
+    slope = probabilities - (coordinates(logits.shape, axes[0]) == labels).astype(logits.dtype)
     return (t * slope).sum(axes, keepdims=True)
 
 
@@ -42,14 +42,10 @@ def with_rank(labels: Array, ndim: int) -> Array:
 
 def counted_labels(labels: Array, ignore_index: Array | None) -> tuple[Array, Array]:
     """The labels, with 0 for those that are ignored, and which are not."""
-    labels = as_index(labels)
-    counted = jnp.ones(labels.shape, bool) if ignore_index is None else labels != ignore_index
-    return jnp.where(counted, labels, 0), counted
-
-
-def nan_if_out_of_range(labels: Array, classes: int) -> Array:
-    """1, or NaN for a label out of range. As a factor, it makes the gradient NaN too."""
-    return jnp.where((labels >= 0) & (labels < classes), 1, jnp.nan)
+    if ignore_index is None:
+        return as_index(labels), jnp.ones(labels.shape, bool)
+    counted = not_equal(labels, ignore_index)
+    return jnp.where(counted, as_index(labels), 0), counted
 
 
 def smoothed(losses: Array, over_classes: Array, smoothing: Array) -> Array:
@@ -74,10 +70,11 @@ def with_labels(
         _negative_log_likelihood(x, labels, axes=axes) if from_logits else -pick(x, labels, axes)
     )
     counts = None if weight is None else pick(weight, labels, axes)
-    losses = weighted(counts, losses * nan_if_out_of_range(labels, x.shape[axes[0]]))
+    losses = weighted(counts, losses)
     if label_smoothing is not None:
         over_classes = weighted(weight, -log_softmax(x, axes=axes)).mean(axes, keepdims=True)
         losses = smoothed(losses, over_classes, label_smoothing)
+    losses = invalid_unless(losses, in_range(labels, x.shape[axes[0]]))
     counts = jnp.where(counted, 1 if counts is None else counts, 0)
     return jnp.where(counted, losses, 0).squeeze(axes), counts.squeeze(axes)
 

@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from named_axis.kernels.integers import as_index
 from named_axis.kernels.losses.reduction import reduced
-from named_axis.kernels.masks import as_index
+from named_axis.kernels.masks import invalid_unless
 from named_axis.kernels.precision import widen
 
 _Pair = tuple[Array, Array]
@@ -54,10 +55,14 @@ def _log_likelihood(at_blank: Array, at_labels: Array, labels: Array, lengths: A
     return jnp.take_along_axis(done, lengths[None], 0, mode="clip")[0]
 
 
-def _emissions(log_probs: Array, labels: Array, blank: Array, input_lengths: Array) -> _Pair:
+def _emissions(
+    log_probs: Array, labels: Array, blank: Array, input_lengths: Array, valid: Array
+) -> _Pair:
     """From ``(row, class, time)``, the log-probabilities of the blank and of each label."""
     at_labels = jax.vmap(lambda row, ids: row.at[ids].get(mode="clip"))(log_probs, labels)
     at_blank = lax.dynamic_slice_in_dim(log_probs, blank, 1, 1)
+    # A bad row may have no path, and so no gradient to make NaN later on.
+    at_blank = invalid_unless(at_blank, valid[:, None, None])
     # After its last frame a row emits blanks with certainty, which changes nothing.
     in_use = jnp.arange(log_probs.shape[-1])[:, None, None] < input_lengths[None, None]
     return jnp.where(in_use, at_blank.T, 0), jnp.where(in_use, at_labels.T, -jnp.inf)
@@ -94,10 +99,10 @@ def ctc(
     labels = jnp.where(listed, labels, blank)
 
     log_probs = log_probs.reshape(rows, classes, time)
-    at_blank, at_labels = _emissions(log_probs, labels, blank, input_lengths)
+    at_blank, at_labels = _emissions(log_probs, labels, blank, input_lengths, valid)
     losses = -_log_likelihood(at_blank, at_labels, labels.T, target_lengths)
     losses = jnp.where(losses == jnp.inf, 0 if zero_infinity else jnp.inf, losses)
-    losses *= jnp.where(valid, 1, jnp.nan)
+    losses = invalid_unless(losses, valid)
     if reduction == "mean":
-        losses /= jnp.maximum(target_lengths, 1)
+        losses /= jnp.maximum(target_lengths, 1).astype(losses.dtype)
     return reduced(losses.reshape(shape), None, keep, reduction).astype(dtype)

@@ -6,9 +6,10 @@ from jax import Array, lax
 from named_axis.kernels.activations import relu
 from named_axis.kernels.arithmetic import extremum
 from named_axis.kernels.distances import pairwise_distance
-from named_axis.kernels.losses.classes import nan_if_out_of_range, pick, with_rank
+from named_axis.kernels.integers import as_index, in_range
+from named_axis.kernels.losses.classes import pick, with_rank
 from named_axis.kernels.losses.reduction import by_sign, weighted
-from named_axis.kernels.masks import as_index, coordinates
+from named_axis.kernels.masks import coordinates, invalid_unless
 from named_axis.kernels.reductions import AxisNumbers
 
 _COSINE_EPS = 1e-12  # PyTorch adds it to each squared length.
@@ -76,7 +77,7 @@ def multi_margin(
     labels = with_rank(as_index(labels), x.ndim)
     is_other_class = coordinates(x.shape, axes[0]) != labels
     terms = relu(jnp.where(is_other_class, margin - pick(x, labels, axes) + x, 0)) ** p
-    losses = terms.mean(axes, keepdims=True) * nan_if_out_of_range(labels, x.shape[axes[0]])
+    losses = invalid_unless(terms.mean(axes, keepdims=True), in_range(labels, x.shape[axes[0]]))
     label_weight = None if weight is None else pick(weight, labels, axes)
     return weighted(label_weight, losses).squeeze(axes)
 
@@ -88,7 +89,9 @@ def multi_label_margin(x: Array, targets: Array, *, axes: AxisNumbers) -> Array:
     each gap between sorted neighbours counts once for each label below it and other class above.
     """
     x, counts = (jnp.moveaxis(each, axes[0], -1) for each in jnp.broadcast_arrays(x, targets))
+    valid = ~jnp.isnan(counts).any(-1)
+    x = invalid_unless(x, valid[..., None])
     points, counts = lax.sort((jnp.where(counts > 0, x - 1, x), counts), num_keys=2)
     below = jnp.cumsum(counts, -1)[..., :-1]
     above = lax.cumsum((counts == 0).astype(x.dtype), x.ndim - 1, reverse=True)[..., 1:]
-    return weighted(below * above, jnp.diff(points)).sum(-1) / x.shape[-1]
+    return invalid_unless(weighted(below * above, jnp.diff(points)).sum(-1) / x.shape[-1], valid)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from named_axis.kernels.masks import invalid_unless
 from named_axis.kernels.precision import DType, cast_all, widen
 from named_axis.kernels.reductions import AxisNumbers
 
@@ -45,8 +46,11 @@ def weighted(weight: Array | None, value: Array) -> Array:
 
 
 def by_sign(targets: Array, alike: Array, unlike: Array) -> Array:
-    """A traced target that is neither 1 nor -1 gives NaN."""
-    return jnp.where(targets == 1, alike, unlike) * jnp.where(jnp.abs(targets) == 1, 1, jnp.nan)
+    """A traced target that is neither 1 nor -1 gives NaN.
+
+    It takes the side of ``alike``, which has no hinge that could zero the gradient.
+    """
+    return invalid_unless(jnp.where(targets == -1, unlike, alike), jnp.abs(targets) == 1)
 
 
 def as_constants(dtype: DType, *arrays: Array | None) -> list[Array]:

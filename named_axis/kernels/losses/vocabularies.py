@@ -7,10 +7,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from named_axis.kernels import lowering
+from named_axis.kernels.integers import in_range
 from named_axis.kernels.losses import chunks
 from named_axis.kernels.losses.chunks import Head, Losses
-from named_axis.kernels.losses.classes import counted_labels, nan_if_out_of_range, pick, smoothed
+from named_axis.kernels.losses.classes import counted_labels, pick, smoothed
 from named_axis.kernels.losses.reduction import as_constants, reduced, weighted
+from named_axis.kernels.masks import invalid_unless
 from named_axis.kernels.precision import result_dtype, working_dtype
 from named_axis.kernels.softmax import log_softmax
 
@@ -74,9 +76,10 @@ def linear_cross_entropy(
     counts = None
     if class_weight is not None:
         counts = pick(class_weight, labels.ravel(), (0,)).reshape(shape)
-    losses = weighted(counts, losses * nan_if_out_of_range(labels, classes))
+    losses = weighted(counts, losses)
     if smoothing is not None:
         losses = smoothed(losses, over_classes, smoothing)
+    losses = invalid_unless(losses, in_range(labels, classes))
     result = reduced(losses, counts, counted, reduction).astype(dtype)
     return result.transpose(order) if reduction == "none" else result
 
