@@ -30,6 +30,7 @@ from named_axis.axes import (
 )
 from named_axis.errors import AxisError
 from named_axis.host import require_unmasked, snapshot
+from named_axis.kernels.varying import vary_alike
 
 Kernel: TypeAlias = Callable[..., Any]
 
@@ -274,6 +275,7 @@ def _compiled(
     """
 
     def run(*arrays: Any) -> Any:
+        arrays = vary_alike(arrays)
         return kernel(*map(_viewed, arrays, views), *arrays[len(views) :], **dict(static))
 
     run.__name__ = kernel.__name__

@@ -1,19 +1,37 @@
 """The ``custom_vjp`` rules for functions with a boundary, where PyTorch's convention is its own.
 
 Each forward pass differentiates to the same convention as its backward pass, so that
-``jax.hessian`` agrees. Each backward pass is linear in its cotangent, so that ``na.jvp`` works.
+``jax.hessian`` agrees. Forward mode is the transpose of the backward pass.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from named_axis.kernels.derivatives import as_function_of, perturbed
 from named_axis.kernels.extrema import maximum, minimum
 from named_axis.kernels.precision import highest, is_inexact, lowest, numeric
+from named_axis.kernels.varying import vary_alike
 
 _Regions = tuple[Array, Array, Array]
+
+
+def _with_forward_mode(rule: Callable[..., Array]) -> Callable[..., Array]:
+    """A ``custom_vjp`` that ``jax.jvp`` accepts: its tangent is the transpose of its pullback."""
+
+    def jvp(primals: Sequence[Array], tangents: Sequence[Any]) -> tuple[Array, Array]:
+        moving = perturbed(tangents)
+        restricted = as_function_of(moving, rule, primals)
+        result, pullback = jax.vjp(restricted, *(primals[i] for i in moving))
+        (tangent,) = jax.linear_transpose(pullback, result)(tuple(tangents[i] for i in moving))
+        return result, tangent
+
+    function: Any = jax.custom_jvp(rule)
+    function.defjvp(jvp, symbolic_zeros=True)
+    return lambda *operands: function(*vary_alike(operands))
 
 
 def _clip(x: Array, low: Array, high: Array) -> Array:
@@ -34,10 +52,11 @@ def _bounded(regions_of: Callable[[Array, Array, Array], _Regions]) -> Callable[
 
     rule = jax.custom_vjp(_clip)
     rule.defvjp(forward, backward)
+    differentiable = _with_forward_mode(rule)
 
     def clip(x: Array, low: Array, high: Array) -> Array:
         operands = jnp.broadcast_arrays(x, low, high)
-        return rule(*operands) if is_inexact(x.dtype) else _clip(*operands)
+        return differentiable(*operands) if is_inexact(x.dtype) else _clip(*operands)
 
     return clip
 
@@ -98,4 +117,4 @@ _entropy.defvjp(_entropy_forward, lambda slope, cotangent: (cotangent * slope, N
 
 def binary_cross_entropy(x: Array, targets: Array) -> Array:
     """Each logarithm is floored, and the gradient has a floor of its own, so both are finite."""
-    return _entropy(*jnp.broadcast_arrays(x, targets))
+    return _with_forward_mode(_entropy)(*jnp.broadcast_arrays(x, targets))

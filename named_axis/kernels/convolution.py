@@ -5,13 +5,14 @@ from collections.abc import Callable
 from functools import partial, reduce
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from named_axis.kernels import lowering
+from named_axis.kernels.backward import with_backward
 from named_axis.kernels.contraction import matrix_product
 from named_axis.kernels.precision import DType, cast_all, result_dtype, working_dtype
+from named_axis.kernels.varying import vary_like
 from named_axis.kernels.windows import Sliding, Slidings, spread, taps, unrolled_size
 
 _Pair = tuple[Array, Array]
@@ -53,7 +54,7 @@ def _correlate(x: Array, other: Array, slidings: Slidings, block: int) -> Array:
     sizes = [s.size for s in slidings]
     zeros = jnp.zeros((math.prod(sizes) * x.shape[-1], other.shape[-1]), x.dtype)
     pairs = tuple(each.reshape(-1, examples, *each.shape[1:]) for each in (x, other))
-    total, _ = lax.scan(add, zeros, pairs)
+    total, _ = lax.scan(add, vary_like(zeros, pairs), pairs)
     return total.reshape(*sizes, x.shape[-1], other.shape[-1])
 
 
@@ -129,8 +130,8 @@ def _weight_grad(x: Array, cotangent: Array, geometry: _Geometry, axes: list[_Ax
     )
 
 
-def _dense_backward(geometry: _Geometry, saved: _Pair, cotangent: Array) -> _Pair:
-    x, weight = saved
+def _dense_backward(geometry: _Geometry, operands: _Pair, _: None, cotangent: Array) -> _Pair:
+    x, weight = operands
     axes = [
         _Axis(
             position=i + 1,
@@ -149,13 +150,11 @@ def _dense_backward(geometry: _Geometry, saved: _Pair, cotangent: Array) -> _Pai
     return x_grad, weight_grad
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(2,))
 def _dense(x: Array, weight: Array, geometry: _Geometry) -> Array:
     """``_xla`` in one group, with gradients whose convolutions are channels-last too."""
-    return _xla(x, weight, geometry)
-
-
-_dense.defvjp(lambda x, w, geometry: (_xla(x, w, geometry), (x, w)), _dense_backward)
+    return with_backward(
+        lambda pair: (_xla(*pair, geometry), None), partial(_dense_backward, geometry), (x, weight)
+    )
 
 
 def _useful_taps(s: Sliding, extent: int) -> range:
@@ -188,8 +187,8 @@ def _shifted_sum(x: Array, weights: Array, slidings: Slidings) -> Array:
     return reduce(jnp.add, (each * weights[tap] for tap, each in enumerate(taps(x, slidings))))
 
 
-def _depthwise_backward(slidings: Slidings, saved: _Pair, cotangent: Array) -> _Pair:
-    x, weights = saved
+def _depthwise_backward(slidings: Slidings, operands: _Pair, _: None, cotangent: Array) -> _Pair:
+    x, weights = operands
     summed = tuple(axis for axis, extent in enumerate(weights.shape[1:]) if extent == 1)
 
     def correlate(x: Array, cotangent: Array) -> Array:
@@ -210,8 +209,12 @@ def _depthwise_backward(slidings: Slidings, saved: _Pair, cotangent: Array) -> _
     return x_grad, weight_grad
 
 
-_depthwise = jax.custom_vjp(_shifted_sum, nondiff_argnums=(2,))
-_depthwise.defvjp(lambda x, w, s: (_shifted_sum(x, w, s), (x, w)), _depthwise_backward)
+def _depthwise(x: Array, weights: Array, slidings: Slidings) -> Array:
+    return with_backward(
+        lambda pair: (_shifted_sum(*pair, slidings), None),
+        partial(_depthwise_backward, slidings),
+        (x, weights),
+    )
 
 
 def _as_shifted_sum(x: Array, weight: Array, channel: int, slidings: Slidings) -> Array:

@@ -1,6 +1,6 @@
 """Stating a kernel's derivative where JAX's own would not be PyTorch's."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial, reduce, wraps
 from typing import Any, cast
 
@@ -8,9 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
+from jax.interpreters import ad
 from jax.typing import ArrayLike
 
 from named_axis.kernels.precision import F, is_inexact
+from named_axis.kernels.varying import vary_alike
 
 
 def derivative(*rules: Callable[..., Array] | None) -> Callable[[F], F]:
@@ -39,11 +41,32 @@ def derivative(*rules: Callable[..., Array] | None) -> Callable[[F], F]:
                 return result, jnp.broadcast_to(total, result.shape)
 
             function.defjvp(jvp, symbolic_zeros=True)
-            return function(*operands)
+            return function(*vary_alike(operands))
 
         return cast(F, ruled)
 
     return decorate
+
+
+def perturbed(tangents: Sequence[Any]) -> list[int]:
+    """The positions of the tangents that JAX does not know to be zero."""
+    return [
+        position
+        for position, tangent in enumerate(tangents)
+        if not isinstance(tangent, SymbolicZero | ad.Zero) and is_inexact(tangent.dtype)
+    ]
+
+
+def as_function_of(
+    positions: Sequence[int], function: Callable[..., Any], operands: Sequence[Any]
+) -> Callable[..., Any]:
+    """``function`` of its arguments at ``positions``, with the others fixed at ``operands``."""
+
+    def restricted(*arguments: Any) -> Any:
+        given = dict(zip(positions, arguments, strict=True))
+        return function(*(given.get(i, operand) for i, operand in enumerate(operands)))
+
+    return restricted
 
 
 def gate(keep: Array, tangent: Array, slope: ArrayLike) -> Array:

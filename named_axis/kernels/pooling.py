@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from named_axis.kernels import lowering
+from named_axis.kernels.backward import with_backward, with_transpose
 from named_axis.kernels.bands import bins
 from named_axis.kernels.derivatives import derivative
 from named_axis.kernels.integers import as_write_index
@@ -73,10 +74,9 @@ def _to_halving_winners(slidings: Slidings, winner: Array, cotangent: Array) -> 
     return shares
 
 
-def _to_winners(
-    slidings: Slidings, shape: tuple[int, ...], winner: Array, cotangent: Array
-) -> tuple[Array]:
+def _to_winners(slidings: Slidings, x: Array, winner: Array, cotangent: Array) -> Array:
     """The gradient of ``_tiled_max``."""
+    shape = x.shape
 
     def share(tap: int, cotangent: Array, winner: Array) -> Array:
         return jnp.where(winner == tap, cotangent, 0)
@@ -85,23 +85,18 @@ def _to_winners(
         return spread(share, (cotangent, winner), slidings, shape)
 
     halves = all(s.size == s.stride == 2 and shape[s.axis] == 2 * s.windows for s in slidings)
-    x_grad = lowering.choose(
+    return lowering.choose(
         lowering.HALVING_MAX_POOL_GRAD.offer(
             partial(_to_halving_winners, slidings), valid=halves, axes=len(slidings)
         ),
         reference=reference,
         operands=(winner, cotangent),
     )
-    return (x_grad,)
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(1, 2))
-def _tiled_max(x: Array, slidings: Slidings, shape: tuple[int, ...]) -> Array:
+def _tiled_max(x: Array, slidings: Slidings) -> Array:
     """For windows that neither overlap nor have padding: the gradient is one select a tap."""
-    return _compare_taps(x, slidings)[0]
-
-
-_tiled_max.defvjp(lambda x, slidings, shape: _compare_taps(x, slidings), _to_winners)
+    return with_backward(lambda x: _compare_taps(x, slidings), partial(_to_winners, slidings), x)
 
 
 def _winning_places(x: Array, slidings: Slidings) -> dict[int, Array]:
@@ -210,7 +205,7 @@ def max_pool(x: Array, *, slidings: Slidings, indices: bool) -> tuple[Array, ...
 
     def unrolled(x: Array, *, tiled: bool) -> tuple[Array, ...]:
         dtype, (x,) = widen(x, inexact=False)
-        best = _tiled_max(x, slidings, x.shape) if tiled else _overlapping_max(x, slidings=slidings)
+        best = _tiled_max(x, slidings) if tiled else _overlapping_max(x, slidings=slidings)
         best = best.astype(dtype)
         return (best, _winning_index(x, slidings)) if indices else (best,)
 
@@ -229,22 +224,13 @@ def max_pool(x: Array, *, slidings: Slidings, indices: bool) -> tuple[Array, ...
     )
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(1, 2))
-def _unrolled_sum(x: Array, slidings: Slidings, shape: tuple[int, ...]) -> Array:
-    return reduce(jnp.add, taps(x, slidings))
-
-
-def _sum_forward(x: Array, slidings: Slidings, shape: tuple[int, ...]) -> tuple[Array, None]:
-    return reduce(jnp.add, taps(x, slidings)), None
-
-
-def _sum_backward(
-    slidings: Slidings, shape: tuple[int, ...], _: None, cotangent: Array
-) -> tuple[Array]:
-    return (spread(lambda tap, g: g, (cotangent,), slidings, shape),)
-
-
-_unrolled_sum.defvjp(_sum_forward, _sum_backward)
+def _unrolled_sum(x: Array, slidings: Slidings) -> Array:
+    shape = x.shape
+    return with_transpose(
+        lambda x: reduce(jnp.add, taps(x, slidings)),
+        lambda cotangent: spread(lambda tap, g: g, (cotangent,), slidings, shape),
+        x,
+    )
 
 
 def _window_sums(x: Array, slidings: Slidings) -> Array:
@@ -255,7 +241,7 @@ def _window_sums(x: Array, slidings: Slidings) -> Array:
 
     return lowering.choose(
         lowering.UNROLLED_AVG_POOL.offer(
-            lambda x: _unrolled_sum(x, slidings, x.shape), taps=unrolled_size(slidings)
+            partial(_unrolled_sum, slidings=slidings), taps=unrolled_size(slidings)
         ),
         reference=reference,
         operands=(x,),

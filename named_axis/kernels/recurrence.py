@@ -13,8 +13,10 @@ from jax import Array, lax
 
 from named_axis.kernels import lowering
 from named_axis.kernels.activations import relu
+from named_axis.kernels.backward import with_backward
 from named_axis.kernels.contraction import matrix_product
 from named_axis.kernels.precision import cast_all, result_dtype, working_dtype
+from named_axis.kernels.varying import vary_alike
 
 State = tuple[Array, ...]
 """The hidden state, then any other, each as ``(batch, width)``."""
@@ -129,7 +131,7 @@ def _forward(cell: Cell, reverse: bool, loop: _Loop) -> tuple[tuple[Array, State
 
     last, stacked = lax.scan(step, loop.state, (projected, loop.mask), reverse=reverse)
     outputs, gates, states = stacked
-    return (outputs, last), (loop, gates, states)
+    return (outputs, last), (gates, states)
 
 
 def _weight_grad(inputs: Array, projection_grad: Array) -> Array:
@@ -140,9 +142,9 @@ def _weight_grad(inputs: Array, projection_grad: Array) -> Array:
     return product.T
 
 
-def _backward(cell: Cell, reverse: bool, saved: Any, cotangents: Any) -> tuple[_Loop]:
+def _backward(cell: Cell, reverse: bool, loop: _Loop, saved: Any, cotangents: Any) -> _Loop:
     """A weight's gradient is one product after the loop, not a small one in every step."""
-    loop, gates, states = saved
+    gates, states = saved
     output_grads, last_grad = cotangents
 
     def step(state_grad: State, inputs: Any) -> tuple[State, Gates]:
@@ -159,7 +161,7 @@ def _backward(cell: Cell, reverse: bool, saved: Any, cotangents: Any) -> tuple[_
     from_input_grad = projection_grads[0]
     from_hidden_grad = projection_grads[-1]
     x_grad = matrix_product(from_input_grad, loop.weight_ih, 0, 1)
-    grads = _Loop(
+    return _Loop(
         x=x_grad,
         state=first_grad,
         weight_ih=_weight_grad(loop.x, from_input_grad),
@@ -168,7 +170,6 @@ def _backward(cell: Cell, reverse: bool, saved: Any, cotangents: Any) -> tuple[_
         bias_hh=from_hidden_grad.sum((0, 1)),
         mask=None,
     )
-    return (grads,)
 
 
 def _plain_scan(cell: Cell, reverse: bool, loop: _Loop) -> tuple[Array, State]:
@@ -176,8 +177,8 @@ def _plain_scan(cell: Cell, reverse: bool, loop: _Loop) -> tuple[Array, State]:
     return results
 
 
-_scan_with_own_backward = jax.custom_vjp(_plain_scan, nondiff_argnums=(0, 1))
-_scan_with_own_backward.defvjp(_forward, _backward)
+def _scan_with_own_backward(cell: Cell, reverse: bool, loop: _Loop) -> tuple[Array, State]:
+    return with_backward(partial(_forward, cell, reverse), partial(_backward, cell, reverse), loop)
 
 
 class Layout(NamedTuple):
@@ -241,7 +242,7 @@ def recurrence(
     outputs, last = lowering.choose(
         lowering.RECURRENCE_BACKWARD.offer(partial(_scan_with_own_backward, CELLS[cell], reverse)),
         reference=partial(_plain_scan, CELLS[cell], reverse),
-        operands=(loop,),
+        operands=(vary_alike(loop),),
     )
     if mask is not None:
         outputs = jnp.where(mask, outputs, 0)

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from functools import partial, reduce
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from named_axis.kernels import bands, lowering
+from named_axis.kernels.backward import with_transpose
 from named_axis.kernels.bands import Band
 from named_axis.kernels.precision import floating, numeric
 from named_axis.kernels.reductions import AxisNumbers
@@ -53,18 +53,17 @@ def _blend_leading(x: Array, axes: AxisNumbers, each: list[Band], *, fold: bool)
     def forward(x: Array) -> Array:
         return _blend_each(x, leading, each)
 
-    def backward(_: None, cotangent: Array) -> tuple[Array]:
+    def backward(cotangent: Array) -> Array:
         for i in reversed(leading):
             cotangent = _blend(cotangent, bands.transposed(each[i], extents[i]), i)
-        return (cotangent,)
+        return cotangent
 
-    rule = jax.custom_vjp(forward)
-    rule.defvjp(lambda x: (forward(x), None), backward)
     x = jnp.moveaxis(x, axes, trailing)
     others = x.shape[: -len(axes)]
     if fold:
         x = lax.collapse(x[None], 0, len(others) + 1)
-    y = jnp.moveaxis(rule(jnp.moveaxis(x, trailing, leading)), leading, trailing)
+    y = with_transpose(forward, backward, jnp.moveaxis(x, trailing, leading))
+    y = jnp.moveaxis(y, leading, trailing)
     return jnp.moveaxis(y.reshape(*others, *y.shape[-len(axes) :]), trailing, axes)
 
 

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.custom_derivatives import zero_from_primal
 
 from named_axis.kernels import lowering
 from named_axis.kernels.precision import is_inexact
@@ -192,4 +193,4 @@ def _product_jvp(
     tangent = jax.jvp(winning_term, primals, tangents)[1]
     if not winners:
         return (total, None), (tangent, None)
-    return (total, winner), (tangent, np.zeros(total.shape, jax.dtypes.float0))
+    return (total, winner), (tangent, zero_from_primal(winner))

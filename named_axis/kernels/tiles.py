@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from named_axis.kernels import lowering
+from named_axis.kernels.varying import vary_like
 
 Carry = TypeVar("Carry")
 _Product = Callable[[Array, Array], Any]
@@ -77,7 +78,7 @@ def _fold_blocks(
         left = a[:, :, : count * size].reshape(batch, m, count, size).transpose(2, 0, 1, 3)
         right = b[:, : count * size].reshape(batch, count, size, b.shape[2]).swapaxes(0, 1)
         body = jax.checkpoint(lambda carry, pair: (step(carry, *pair), None), prevent_cse=False)
-        return lax.scan(body, carry, (left, right))[0]
+        return lax.scan(body, vary_like(carry, (a, b)), (left, right))[0]
 
     if not lowering.is_static(k):
         return scan(k, 1)

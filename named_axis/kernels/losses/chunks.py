@@ -11,8 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from named_axis.kernels.backward import with_backward
 from named_axis.kernels.losses.reduction import weighted
 from named_axis.kernels.lowering import known_above
+from named_axis.kernels.varying import vary_like
 
 _NARROWEST_CHUNK = 128
 
@@ -76,7 +78,7 @@ def _chunk(head: Head, nominal_start: Array, width: int) -> _Chunk:
     )
 
 
-def _forward(width: int, head: Head) -> tuple[Losses, tuple[Head, Array, Array]]:
+def _forward(width: int, head: Head) -> tuple[Losses, tuple[Array, Array]]:
     def step(running: _Running, start: Array) -> tuple[_Running, None]:
         chunk = _chunk(head, start, width)
         logits = jnp.where(chunk.is_new, chunk.logits, -jnp.inf)
@@ -93,18 +95,18 @@ def _forward(width: int, head: Head) -> tuple[Losses, tuple[Head, Array, Array]]
         at_label = jnp.where(has_label, at_column, running.at_label)
         return _Running(peak, total, at_label, weighted_sum), None
 
-    zeros = jnp.zeros(head.x.shape[0], head.x.dtype)
+    zeros = vary_like(jnp.zeros(head.x.shape[0], head.x.dtype), head)
     initial = _Running(zeros + np.finfo(zeros.dtype).min, zeros, zeros, zeros)
     (peak, total, at_label, weighted_sum), _ = lax.scan(step, initial, _starts(head, width))
     losses = jnp.log(total) + (peak - at_label)
     over_classes = None
     if head.smoothing_weight is not None:
         over_classes = (jnp.log(total) + peak) * head.smoothing_weight.sum() - weighted_sum
-    return (losses, over_classes), (head, peak, total)
+    return (losses, over_classes), (peak, total)
 
 
-def _backward(width: int, saved: tuple[Head, Array, Array], cotangents: Losses) -> tuple[Head]:
-    head, peak, total = saved
+def _backward(width: int, head: Head, saved: tuple[Array, Array], cotangents: Losses) -> Head:
+    peak, total = saved
     losses_grad, over_classes_grad = cotangents
     logsumexp_grad = losses_grad
     if over_classes_grad is not None and head.smoothing_weight is not None:
@@ -130,16 +132,7 @@ def _backward(width: int, saved: tuple[Head, Array, Array], cotangents: Losses) 
 
     zeros = jax.tree.map(jnp.zeros_like, (head.x, head.weight, head.bias))
     grads, _ = lax.scan(step, zeros, _starts(head, width))
-    return (Head._make([*grads, None, None]),)
-
-
-@partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _in_chunks(width: int, head: Head) -> Losses:
-    losses, _ = _forward(width, head)
-    return losses
-
-
-_in_chunks.defvjp(_forward, _backward)
+    return Head._make([*grads, None, None])
 
 
 def negative_log_likelihood(head: Head, *, block: int) -> Losses:
@@ -147,4 +140,5 @@ def negative_log_likelihood(head: Head, *, block: int) -> Losses:
     rows = head.x.shape[0]
     classes = head.weight.shape[0]
     wanted = block // rows if known_above(rows, 0) else 0
-    return _in_chunks(min(max(wanted, _NARROWEST_CHUNK), classes), head)
+    width = min(max(wanted, _NARROWEST_CHUNK), classes)
+    return with_backward(partial(_forward, width), partial(_backward, width), head)

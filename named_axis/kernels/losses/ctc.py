@@ -10,6 +10,7 @@ from named_axis.kernels.integers import as_index
 from named_axis.kernels.losses.reduction import reduced
 from named_axis.kernels.masks import invalid_unless
 from named_axis.kernels.precision import widen
+from named_axis.kernels.varying import vary_like
 
 _Pair = tuple[Array, Array]
 
@@ -39,7 +40,7 @@ def _log_likelihood(at_blank: Array, at_labels: Array, labels: Array, lengths: A
     has just emitted label ``j``. Kept apart, each has only two ways in.
     """
     may_skip_blank = labels != jnp.roll(labels, 1, 0)
-    never = jnp.full((1, labels.shape[1]), -jnp.inf, at_blank.dtype)
+    never = vary_like(jnp.full((1, labels.shape[1]), -jnp.inf, at_blank.dtype), at_labels)
 
     def step(states: _Pair, frame: _Pair) -> tuple[_Pair, None]:
         blanks, emitted = states
