@@ -119,7 +119,8 @@ def check_grads(
         f: A function that returns float Tensors, or a pytree of them.
         args: Its arguments, each of which is varied.
         order: The highest derivative to check.
-        modes: ``"rev"`` checks ``jax.vjp``, and ``"fwd"`` checks plain ``jax.jvp``.
+        modes: ``"rev"`` checks ``jax.vjp``, and ``"fwd"`` checks ``jax.jvp``. Every op has
+            both; a ``custom_vjp`` of your own has only the first.
         rtol: The relative tolerance; by default, JAX's for gradients of that dtype.
         atol: The absolute tolerance, likewise.
         eps: The step of the finite differences; by default, JAX's.

@@ -96,7 +96,7 @@ class Case:
     dtype: str = "float32"
     gradient: bool = True
     second_order: bool = False
-    """Also compare ``jax.hessian``, and ``na.jvp`` applied twice."""
+    """Also compare ``jax.hessian``, and ``jax.jvp`` applied twice."""
     shuffle: bool = True
 
     def out_names(self):
@@ -220,15 +220,15 @@ def check_second_order(case):
         return _as_tuple(case.theirs(array, *others))[0].square().sum()
 
     def slope(array):
-        return na.jvp(ours, (array,), (direction,))[1]
+        return jax.jvp(ours, (array,), (direction,))[1]
 
     hessian = torch.autograd.functional.hessian(theirs, first)
     direction = _rng(case.name).uniform(0.5, 1.5, first.shape)
     flat = torch.tensor(direction).ravel()
     curvature = flat @ hessian.reshape(len(flat), len(flat)) @ flat
     _compare("jax.hessian", np.asarray(jax.jit(jax.hessian(ours))(x.array)), hessian, case.dtype)
-    twice = jax.jit(lambda array: na.jvp(slope, (array,), (direction,))[1])(x.array)
-    _compare("na.jvp twice", np.asarray(twice), curvature, case.dtype)
+    twice = jax.jit(lambda array: jax.jvp(slope, (array,), (direction,))[1])(x.array)
+    _compare("jax.jvp twice", np.asarray(twice), curvature, case.dtype)
 
 
 def parity_tests(cases, eager_step=1):

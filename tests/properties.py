@@ -11,7 +11,6 @@ Every new layout costs a compilation, so each check draws few: ``PROPERTY_EXAMPL
 
 import copy
 import os
-import re
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -28,7 +27,6 @@ from hypothesis import strategies as st
 
 import named_axis as na
 from named_axis.testing import assert_close
-from tests.helpers import ROOT
 
 EXTENT = 4
 """With equal extents, an op that mixes two axes up gives wrong values, and no shape error."""
@@ -180,20 +178,6 @@ def of_floats(recipe: Recipe, operands) -> Callable:
     return call
 
 
-def _crosses(jvp: Callable, recipe: Recipe) -> bool:
-    """Whether ``jvp`` can differentiate the call. A refusal comes while lowering."""
-    operands = recipe.example()
-    f = of_floats(recipe, operands)
-    traced = jax.jit(lambda *xs: jvp(f, xs, xs)).trace(*floats(operands))
-    try:
-        traced.lower(lowering_platforms=("cpu",))
-    except TypeError as error:
-        if "custom_vjp" not in str(error):
-            raise
-        return False
-    return True
-
-
 def _assert_same(actual, expected):
     assert [x.dtype for x in _tensors(actual)] == [x.dtype for x in _tensors(expected)]
     assert_close(actual, expected, rtol=1e-5, atol=1e-5)
@@ -282,19 +266,3 @@ def check(recipe: Recipe, name: str) -> None:
             holds()
     else:
         holds()
-
-
-def tabulated(page: str, heading: str) -> set[str]:
-    """The names that open a code span in the first column of the tables under a docs heading."""
-    text = (ROOT / "docs" / page).read_text(encoding="utf-8").split(f"{heading}\n")[1]
-    section = text.split(f"\n{heading.split()[0]} ")[0]
-    cells = [line.split("|")[1] for line in section.splitlines() if line.startswith("|")]
-    return {name for cell in cells for name in re.findall(r"`(\w+)[^`]*`", cell)}
-
-
-def check_jvp_table(heading: str, ops: Mapping[str, Callable], recipes: list[Recipe]) -> None:
-    """The docs list just the ``ops`` that ``jax.jvp`` refuses, and ``na.jvp`` takes them all."""
-    refused = [recipe for recipe in recipes if not _crosses(jax.jvp, recipe)]
-    names = {name for name, op in ops.items() if any(recipe.op is op for recipe in refused)}
-    assert names == tabulated("departures.md", heading)
-    assert [recipe for recipe in refused if not _crosses(na.jvp, recipe)] == []

@@ -193,9 +193,10 @@ def jvp(
 def jvp(
     f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
 ) -> tuple[Any, ...]:
-    """``jax.jvp`` by transposing the VJP, so it also crosses ops with a ``custom_vjp``.
+    """``jax.jvp`` by transposing the VJP, so it also crosses a ``custom_vjp`` of your own.
 
-    Through a ``while_loop``, which has no VJP, use ``jax.jvp``.
+    Ops, losses and layers work under either. Through a ``while_loop``, which has no VJP, use
+    ``jax.jvp``.
 
     Args:
         f: A function of Tensors, or of pytrees of them.

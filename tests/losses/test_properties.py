@@ -1,9 +1,9 @@
-"""The rules of names hold for every loss, and the docs' lists of losses are complete."""
+"""The rules of names hold for every loss."""
 
 import pytest
 
 from tests.losses.recipes import LOSSES, RECIPES
-from tests.properties import PROPERTIES, check, check_jvp_table
+from tests.properties import PROPERTIES, check
 
 
 def test_every_loss_has_a_recipe():
@@ -16,7 +16,3 @@ def test_every_loss_has_a_recipe():
 @pytest.mark.parametrize("recipe", RECIPES, ids=repr)
 def test_property(recipe, name):
     check(recipe, name)
-
-
-def test_the_docs_list_exactly_the_losses_that_need_our_jvp():
-    check_jvp_table("## Losses that need `na.jvp`", LOSSES, RECIPES)

@@ -1,19 +1,11 @@
-"""The rules of names hold for every op, and the docs' lists of ops are complete."""
+"""The rules of names hold for every op."""
 
 import jax
 import pytest
 
 import named_axis as na
 from tests.named_axis.recipes import OPS, RECIPES
-from tests.properties import (
-    FAILURES,
-    PROPERTIES,
-    Input,
-    Recipe,
-    check,
-    check_jvp_table,
-    floats,
-)
+from tests.properties import FAILURES, PROPERTIES, Input, Recipe, check, floats
 
 
 def test_every_op_has_a_recipe():
@@ -56,7 +48,3 @@ def test_a_property_catches_a_faulty_op(name):
 def test_a_needless_exemption_fails():
     with pytest.raises(pytest.fail.Exception):
         check(Recipe(na.sum, Input("batch a"), "a").exempt(wrong_name="None."), "wrong_name")
-
-
-def test_the_docs_list_exactly_the_ops_that_need_our_jvp():
-    check_jvp_table("## Ops that need `na.jvp`", OPS, RECIPES)

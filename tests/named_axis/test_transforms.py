@@ -40,6 +40,16 @@ def test_jvp_crosses_custom_rules_loops_and_integers(run):
     close(run(tangent, X), 2 * (clipped.prod(0) / clipped * (abs(A) <= 1)).sum(0))
 
 
+def test_jvp_crosses_a_custom_vjp_that_jax_refuses(run):
+    @jax.custom_gradient
+    def doubled_gradient(x):
+        return x, lambda cotangent: (2 * cotangent,)
+
+    close(run(lambda v: na.jvp(doubled_gradient, (X,), (v,))[1], X), 2 * A)
+    with pytest.raises(TypeError, match="custom_vjp"):
+        jax.jvp(doubled_gradient, (X,), (X,))
+
+
 def test_jacobian_and_hessian(run):
     x, w = rand(i=3), rand(1, i=3, o=3)
     close(run(na.jacobian(lambda x: x @ w), x), w.array, "i o")

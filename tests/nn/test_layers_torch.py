@@ -317,14 +317,14 @@ def test_second_derivatives_cross_a_recurrent_layer():
         return ours(na.Tensor(array, ("t", "c")))[0].square().sum().scalar()
 
     def slope(array):
-        return na.jvp(f, (array,), (np.ones_like(x),))[1]
+        return jax.jvp(f, (array,), (np.ones_like(x),))[1]
 
     hessian = torch.autograd.functional.hessian(
         lambda x: theirs(x)[0].square().sum(), torch.tensor(x)
     )
     _assert_close(jax.jit(jax.hessian(f))(x), hessian, "jax.hessian")
-    twice = jax.jit(lambda x: na.jvp(slope, (x,), (np.ones(x.shape, x.dtype),))[1])(x)
-    _assert_close(twice, hessian.sum(), "na.jvp twice")
+    twice = jax.jit(lambda x: jax.jvp(slope, (x,), (np.ones(x.shape, x.dtype),))[1])(x)
+    _assert_close(twice, hessian.sum(), "jax.jvp twice")
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
