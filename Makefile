@@ -1,10 +1,10 @@
-# Each target creates the virtual environment that it needs.
+# Each target but `gpu` creates the virtual environment that it needs.
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 SOURCES := named_axis losses nn
 
-.PHONY: demo test quick optimised parity models browser notebooks docs lint bench generate
+.PHONY: demo test quick optimised parity models browser notebooks docs lint bench gpu generate
 
 demo: $(VENV)/.has-examples  ## Train a small transformer: make demo [FILE=book.txt] [STEPS=2500]
 	@$(BIN)/python examples/train_transformer.py $(if $(FILE),"$(FILE)") $(if $(STEPS),--steps $(STEPS))
@@ -44,6 +44,9 @@ lint: $(VENV)/.has-test
 
 bench: $(VENV)/.has-bench  ## Compare with the peers: make bench [ONLY="overhead transformer"]
 	$(BIN)/python -m benchmarks $(ONLY)
+
+gpu:  ## Check and time on a GPU, with this interpreter as it is; CPU=1 runs it small without one
+	@$(PYTHON) -m tests.gpu $(if $(CPU),--cpu)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

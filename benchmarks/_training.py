@@ -1,6 +1,7 @@
 """Training steps for each kind of contender, and what is reported about them."""
 
 import time
+from contextlib import nullcontext
 from functools import cache
 
 import jax
@@ -68,7 +69,8 @@ class JaxStep:
 class TorchStep:
     """The same for a PyTorch module, which takes the weights of ours."""
 
-    def __init__(self, module, ours, batch, optimizer, compiled=False):
+    def __init__(self, module, ours, batch, optimizer, compiled=False, autocast=None):
+        self.autocast = autocast or nullcontext
         module.load_state_dict({k: torch.tensor(v) for k, v in nn.torch_state_dict(ours).items()})
         self.batch, self.optimizer = batch, OPTIMIZERS[optimizer][1](module.parameters())
         self.module = torch.compile(module) if compiled else module
@@ -78,7 +80,9 @@ class TorchStep:
     def __call__(self):
         start = time.perf_counter()
         inputs, labels = self.batch
-        loss = torch.nn.functional.cross_entropy(self.module(inputs).flatten(0, -2), labels.ravel())
+        with self.autocast():
+            logits = self.module(inputs).flatten(0, -2)
+            loss = torch.nn.functional.cross_entropy(logits, labels.ravel())
         loss.backward()
         self.update()
         self.optimizer.zero_grad()

@@ -48,18 +48,8 @@ def report(label, ratio, target=None, detail=""):
     print(f"    {ratio:6.3f}x {label:34} {detail:32} {verdict}".rstrip(), flush=True)
 
 
-def compare(title, ours, peers, targets=None, *, rounds=ROUNDS, check=agree, in_a_row=1):
-    """Time ``ours()`` beside each of ``peers``; give our seconds and the ratio to each.
-
-    ``check(ours(), peer())`` has to pass first. It is None if the caller has checked them.
-    A sample is at least ``in_a_row`` calls.
-    """
-    calls = {"ours": ours, **peers}
-    if check is not None:
-        expected = ours()
-        for peer in peers.values():
-            check(expected, peer())
-        del expected
+def timed(calls, rounds, in_a_row=1):
+    """The seconds that each of ``calls`` takes in each round."""
     repeats = {}
     for name, call in calls.items():
         _seconds(call, 1)
@@ -70,6 +60,21 @@ def compare(title, ours, peers, targets=None, *, rounds=ROUNDS, check=agree, in_
             time.sleep(0.02)  # Let the last contender's worker threads stop spinning.
             times[name].append(_seconds(calls[name], repeats[name]))
         order.append(order.pop(0))
+    return times
+
+
+def compare(title, ours, peers, targets=None, *, rounds=ROUNDS, check=agree, in_a_row=1):
+    """Time ``ours()`` beside each of ``peers``; give our seconds and the ratio to each.
+
+    ``check(ours(), peer())`` has to pass first. It is None if the caller has checked them.
+    A sample is at least ``in_a_row`` calls.
+    """
+    if check is not None:
+        expected = ours()
+        for peer in peers.values():
+            check(expected, peer())
+        del expected
+    times = timed({"ours": ours, **peers}, rounds, in_a_row)
     seconds, ratios = statistics.median(times["ours"]), {}
     print(f"{title}: {_duration(seconds)}")
     for name in peers:
@@ -92,7 +97,7 @@ def with_gradients(f, *args):
         return output, pullback(cotangent)
 
     cotangent = jax.tree.map(
-        lambda y: jax.numpy.asarray(_cotangent(y.shape)), jax.eval_shape(f, *args)
+        lambda y: jax.numpy.asarray(cotangent_of(y.shape), y.dtype), jax.eval_shape(f, *args)
     )
     return partial(jax.jit(both), cotangent, *args)
 
@@ -100,7 +105,7 @@ def with_gradients(f, *args):
 def torch_with_gradients(f, *args):
     """The same for a PyTorch function, run eagerly on the same values."""
     args = [to_torch(x).requires_grad_() for x in args]
-    cotangent = torch.tensor(_cotangent(f(*args).shape))
+    cotangent = torch.tensor(cotangent_of(f(*args).shape))
 
     def both():
         output = f(*args)
@@ -109,7 +114,7 @@ def torch_with_gradients(f, *args):
     return both
 
 
-def _cotangent(shape):
+def cotangent_of(shape):
     return np.random.default_rng(0).uniform(0.5, 1.5, shape).astype(np.float32)
 
 

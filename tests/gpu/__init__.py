@@ -1,0 +1,1 @@
+"""``make gpu``: checks and benchmarks on an accelerator, with nothing but this interpreter."""
