@@ -13,6 +13,7 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from named_axis.checks import as_dtype
+from named_axis.functions import from_state, to_state
 from named_axis.kernels.semirings import element
 
 __all__ = ["BOOLEAN", "LOG", "MAX_MIN", "MAX_MUL", "MAX_PLUS", "MIN_PLUS", "STANDARD", "Semiring"]
@@ -22,7 +23,8 @@ __all__ = ["BOOLEAN", "LOG", "MAX_MIN", "MAX_MUL", "MAX_PLUS", "MIN_PLUS", "STAN
 class Semiring:
     """Two elementwise functions of JAX arrays, and the identity element of each.
 
-    Make a semiring once and reuse it: a new function compiles anew.
+    Make a semiring once and reuse it: a new function compiles anew, as does one that reads a value
+    that has changed.
 
     Args:
         add: The sum: an associative and commutative function, such as ``jnp.maximum``.
@@ -68,6 +70,12 @@ class Semiring:
             -128
         """
         return element(self.zero, as_dtype(dtype))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"add": to_state(self.add), "mul": to_state(self.mul)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, add=from_state(state["add"]), mul=from_state(state["mul"]))
 
     def __repr__(self) -> str:
         add = getattr(self.add, "__name__", repr(self.add))

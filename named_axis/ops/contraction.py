@@ -27,8 +27,9 @@ from named_axis.axes import (
     view,
 )
 from named_axis.checks import as_int, as_mask, guarded, require_not_below_zero
-from named_axis.core import Tensor, apply, apply_many, hashable, shape_of, signature_of
+from named_axis.core import Kernel, Tensor, apply, apply_many, hashable, shape_of, signature_of
 from named_axis.errors import AxisError, did_you_mean, quoted, warn
+from named_axis.functions import belongs_to_jax, pinned
 from named_axis.kernels import contraction as kernels
 from named_axis.kernels import semirings
 from named_axis.kernels.contraction import Groups
@@ -108,6 +109,16 @@ def _require_dtypes(op: str, x: Tensor, rhs: Tensor, semiring: Semiring) -> None
         )
 
 
+def _current_functions(semiring: Semiring, x: Tensor, rhs: Tensor) -> tuple[Kernel, Kernel]:
+    """A semiring's sum and product, which find no program that was compiled from other values."""
+    if belongs_to_jax(semiring.add) and belongs_to_jax(semiring.mul):
+        return semiring.add, semiring.mul
+    operand = jax.ShapeDtypeStruct((1,), jnp.result_type(x._array, rhs._array))
+    total = jax.eval_shape(semiring.add, operand, operand)
+    factor = jax.ShapeDtypeStruct((1,), jnp.result_type(operand.dtype, total.dtype))
+    return pinned(semiring.add, operand, operand), pinned(semiring.mul, factor, factor)
+
+
 def _over_semiring(
     op: str, x: Tensor, rhs: Tensor, axes: Axes, semiring: Semiring, winners: int = 0
 ) -> tuple[Tensor, ...]:
@@ -121,6 +132,7 @@ def _over_semiring(
         _require_dtypes(op, x, rhs, semiring)
     if semiring == MAX_MUL:
         require_not_below_zero(f"{op} over MAX_MUL", **{"one factor": x, "the other factor": rhs})
+    add, mul = _current_functions(semiring, x, rhs)
     results = apply_many(
         semirings.contract,
         [names] * (1 + winners),
@@ -128,8 +140,8 @@ def _over_semiring(
         rhs,
         views=views,
         groups=groups,
-        add=semiring.add,
-        mul=semiring.mul,
+        add=add,
+        mul=mul,
         zero=semiring.zero,
         winners=winners > 0,
     )
@@ -190,9 +202,10 @@ def contract(
     return product("contract", x, rhs, axes, as_semiring("contract", semiring))
 
 
-@lru_cache(CACHE_SIZE)
 def _picks_a_term(semiring: Semiring) -> bool:
     """Whether one plus one is one."""
+    if semiring.add in (jnp.maximum, jnp.minimum):
+        return True
     with jax.ensure_compile_time_eval():
         one = jnp.asarray(semiring.one)
         return bool(semiring.add(one, one) == one)

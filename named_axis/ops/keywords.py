@@ -13,6 +13,9 @@ class _Required:
     def __repr__(self) -> str:
         return "<required>"
 
+    def __reduce__(self) -> str:
+        return "REQUIRED"
+
 
 REQUIRED: Any = _Required()
 """The default of an argument that has to be given, where ``axis=`` makes Python ask for one."""

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -48,11 +49,9 @@ def derive(op: str | Callable[..., Any]) -> Callable[..., dict[str, Any]] | None
     name = getattr(function, "__name__", "function")
     constants = () if entry is None else entry.constants
 
-    def adjoint(*args: Any, grad_out: Any, **kwargs: Any) -> dict[str, Any]:
-        return _pull_back(f"the adjoint of {name}", function, constants, args, kwargs, grad_out)
-
+    adjoint: Any = partial(_pull_back, f"the adjoint of {name}", function, constants)
     adjoint.__name__ = adjoint.__qualname__ = f"{name}_backward"
-    return adjoint
+    return cast(Callable[..., dict[str, Any]], adjoint)
 
 
 def _is_float(leaf: object) -> bool:
@@ -79,9 +78,10 @@ def _pull_back(
     op: str,
     function: Callable[..., Any],
     constants: tuple[str, ...],
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
+    /,
+    *args: Any,
     grad_out: Any,
+    **kwargs: Any,
 ) -> dict[str, Any]:
     call = inspect.signature(function).bind(*args, **kwargs)
     given = dict(call.arguments)

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from enum import Enum
 from typing import Any, Protocol, TypeVar, overload
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from named_axis.axes import (
     Axes,
@@ -19,8 +22,9 @@ from named_axis.axes import (
     view,
     widest,
 )
-from named_axis.core import Operand, apply_many, is_tensor, operand_shape
+from named_axis.core import Operand, apply_many, apply_uncached, is_tensor, operand_shape
 from named_axis.errors import AxisError
+from named_axis.functions import belongs_to_jax, from_state, to_state
 from named_axis.tensor import Tensor
 
 Result = TypeVar("Result", covariant=True)
@@ -48,7 +52,7 @@ def _lifted(
                 f"{op} returned arrays of shape {[jnp.shape(each) for each in results]}, but "
                 f"out_axes has {list(ranks)} names for them. It needs one for each axis."
             )
-        return results
+        return tuple(map(jnp.asarray, results))
 
     function: Callable[..., Any] = one
     for in_axes in reversed(mapped):
@@ -67,6 +71,9 @@ def lift(
 ) -> Lifted[Any]:
     """Make a positional JAX function a named op, batched over the axes that it does not mention.
 
+    ``f`` runs on every call, so it sees the current values of a module or a closure. Only JAX's own
+    functions are compiled once: to compile yours, put the call under ``jit``.
+
     Args:
         f: A function of arrays, which returns an array or a sequence of them.
         in_axes: For each argument, the names of its axes, in the order that ``f`` wants.
@@ -74,7 +81,7 @@ def lift(
 
     Returns:
         A function of Tensors, which returns a Tensor or a tuple of them. The batch axes align by
-        the elementwise rule, and come first. Keyword arguments go to ``f``, and must be hashable.
+        the elementwise rule, and come first. Keyword arguments go to ``f`` as they are.
 
     Example:
         >>> solve = na.lift(jnp.linalg.solve, [("row", "col"), ("row",)], ("col",))
@@ -90,7 +97,35 @@ def lift(
     outs: list[Any] = list(out_axes) if several else [out_axes]
     outputs = [as_names(op, axes) for axes in outs]
 
-    def named(*args: Any, **options: Any) -> Any:
+    return _Lifted(op, f, cores, outputs, several)
+
+
+@dataclass(eq=False, repr=False)
+class _Lifted:
+    """What ``lift`` returns. Unlike a closure, it is copied and pickled together with ``f``."""
+
+    op: str
+    f: Callable[..., Any]
+    cores: list[Names]
+    outputs: list[Names]
+    several: bool
+
+    @property
+    def __name__(self) -> str:
+        return self.op
+
+    def __repr__(self) -> str:
+        return self.op
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"f": to_state(self.f)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, f=from_state(state["f"]))
+
+    def __call__(self, /, *args: Any, **options: Any) -> Any:
+        op = self.op
+        cores = self.cores
         if len(args) != len(cores) or not any(map(is_tensor, args)):
             raise TypeError(
                 f"{op} needs {len(cores)} arguments, as in_axes says, with a Tensor among them."
@@ -103,21 +138,28 @@ def lift(
         )
         # For each batch axis, the in_axes of its jax.vmap.
         mapped = tuple(tuple(0 if name in rest else None for rest in rests) for name in batch)
-        names = [distinct(op, (*batch, *output), *shapes) for output in outputs]
-        results = apply_many(
+        names = [distinct(op, (*batch, *output), *shapes) for output in self.outputs]
+        is_fixed = belongs_to_jax(self.f) and _is_immutable(tuple(options.values()))
+        results = (apply_many if is_fixed else apply_uncached)(
             _lifted,
             names,
             *args,
             views=views,
             op=op,
-            f=f,
+            f=self.f,
             options=tuple(options.items()),
             mapped=mapped,
-            ranks=tuple(map(len, outputs)),
+            ranks=tuple(map(len, self.outputs)),
         )
-        return results if several else results[0]
+        return results if self.several else results[0]
 
-    return named
+
+def _is_immutable(option: object) -> bool:
+    if isinstance(option, tuple):
+        return all(map(_is_immutable, option))
+    if isinstance(option, type):
+        return option.__module__ in ("builtins", "numpy", "jax.numpy")  # A dtype, such as float.
+    return isinstance(option, int | float | complex | str | np.number | np.dtype | Enum | None)
 
 
 def _batch_axes(op: str, shapes: list[Shape], cores: list[Names]) -> tuple[Names, list[Shape]]:
