@@ -51,11 +51,18 @@ def pooled(plane: NDArray[Any], limit: int) -> tuple[NDArray[Any], tuple[int, in
     A block that holds a NaN or an infinity shows it.
     """
     height, width = (math.ceil(extent / limit) for extent in plane.shape)
-    starts = np.arange(0, plane.shape[1], width)
-    widths = np.diff(starts, append=plane.shape[1])
+    step = width * max(_CHUNK // (height * width), 1)  # Whole blocks, about a chunk at a time.
     rows = []
-    with np.errstate(invalid="ignore", over="ignore"):
-        for top in range(0, plane.shape[0], height):
-            band = as_real(plane[top : top + height]).mean(0)
-            rows.append(np.add.reduceat(band, starts) / widths)
+    for top in range(0, plane.shape[0], height):
+        band = plane[top : top + height]
+        tiles = (band[:, left : left + step] for left in range(0, plane.shape[1], step))
+        rows.append(np.concatenate([_block_means(tile, width) for tile in tiles]))
     return np.stack(rows), (height, width)
+
+
+def _block_means(tile: NDArray[Any], width: int) -> NDArray[Any]:
+    starts = np.arange(0, tile.shape[1], width)
+    widths = np.diff(starts, append=tile.shape[1])
+    with np.errstate(invalid="ignore", over="ignore"):
+        means: NDArray[Any] = np.add.reduceat(as_real(tile).mean(0), starts) / widths
+    return means

@@ -73,7 +73,7 @@ def text(x: Tensor) -> str:
         return f"{header(x)} {x._array!r}"
     values = values_of(x)
     if not isinstance(values, str):
-        values = _short(values.astype(np.float32) if values.dtype == jnp.bfloat16 else values)
+        values = _short(values)
     return header(x) + ("\n" if "\n" in values else " ") + values
 
 
@@ -81,4 +81,13 @@ def _short(values: NDArray[Any]) -> str:
     # Every axis multiplies what NumPy prints, so past three of them it shows the flat ends.
     shown = values.reshape(-1) if values.ndim > 3 and values.size > 64 else values
     edge = 1 if shown.ndim == 3 else 2
-    return np.array2string(shown, separator=", ", precision=4, threshold=64, edgeitems=edge)
+    threshold = 0 if shown.size > 64 else 64
+    if shown.dtype == jnp.bfloat16:
+        shown = (shown if threshold else _corners(shown, edge + 1)).astype(np.float32)
+    return np.array2string(shown, separator=", ", precision=4, threshold=threshold, edgeitems=edge)
+
+
+def _corners(values: NDArray[Any], count: int) -> NDArray[Any]:
+    """Only the first and the last ``count`` positions of each axis."""
+    ends = [np.r_[:count, n - count : n] if n > 2 * count else np.arange(n) for n in values.shape]
+    return values[np.ix_(*ends)]

@@ -88,5 +88,9 @@ def concat(*arrays: Array, axis: int) -> Array:
     return jnp.concatenate(cast_all(result_dtype(*arrays), *arrays), axis)
 
 
+def split(x: Array, *, cuts: tuple[int, ...], axis: int) -> list[Array]:
+    return jnp.split(x, cuts, axis)
+
+
 def unstack(x: Array, *, axis: int) -> tuple[Array, ...]:
     return jnp.unstack(x, axis=axis)

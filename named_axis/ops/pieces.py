@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from typing import Literal
 
+import jax.numpy as jnp
 import numpy as np
 
 from named_axis.axes import (
@@ -36,6 +38,9 @@ from named_axis.ops.structure import inserted
 from named_axis.registry import register
 
 PadMode = Literal["constant", "reflect", "replicate", "circular"]
+
+_MOST_PIECES = 64
+"""How many Tensors one kernel takes or gives. XLA's time to compile it grows as their square."""
 
 
 @register()
@@ -213,6 +218,13 @@ def _alike(
     return tensors, first, tuple(view(x.names, first) for x in tensors)
 
 
+def _batches(tensors: list[Tensor]) -> list[list[Tensor]]:
+    """The Tensors, a kernel's worth at a time. They get one dtype first, so as to round once."""
+    dtype = jnp.result_type(*(x._array for x in tensors))
+    tensors = [x if x.dtype == dtype else x.astype(dtype) for x in tensors]
+    return [tensors[i : i + _MOST_PIECES] for i in range(0, len(tensors), _MOST_PIECES)]
+
+
 @register(method=False)
 def stack(values: Iterable[Tensor], axis: str, position: int = 0) -> Tensor:
     """Join Tensors of one shape along a new axis.
@@ -231,6 +243,8 @@ def stack(values: Iterable[Tensor], axis: str, position: int = 0) -> Tensor:
     """
     tensors, shape, views = _alike("stack", values)
     names = inserted("stack", shape, axis, position)
+    if len(tensors) > _MOST_PIECES:
+        return concat([stack(batch, axis, position) for batch in _batches(tensors)], axis)
     return apply(kernels.stack, names, *tensors, views=views, axis=names.index(axis))
 
 
@@ -251,6 +265,8 @@ def concat(values: Iterable[Tensor], axis: str) -> Tensor:
         [1, 2, 3]
     """
     tensors, shape, views = _alike("concat", values, apart_from=(as_name("concat", axis),))
+    if len(tensors) > _MOST_PIECES:
+        return concat([concat(batch, axis) for batch in _batches(tensors)], axis)
     names = tuple(shape)
     return apply(kernels.concat, names, *tensors, views=views, axis=names.index(axis))
 
@@ -270,5 +286,11 @@ def unstack(x: Tensor, axis: str) -> tuple[Tensor, ...]:
         >>> [row.to_list() for row in Tensor([[1, 2], [3, 4]], ("row", "col")).unstack("row")]
         [[1, 2], [3, 4]]
     """
-    names = [minus(x.names, (axis,)) for _ in range(extent_of("unstack", x, axis))]
-    return apply_many(kernels.unstack, names, x, axis=x.names.index(axis))
+    extent = extent_of("unstack", x, axis)
+    position = x.names.index(axis)
+    if extent <= _MOST_PIECES:
+        return apply_many(kernels.unstack, [minus(x.names, (axis,))] * extent, x, axis=position)
+    length = max(_MOST_PIECES, math.ceil(extent / _MOST_PIECES))
+    cuts = tuple(range(length, extent, length))
+    parts = apply_many(kernels.split, [x.names] * (len(cuts) + 1), x, cuts=cuts, axis=position)
+    return tuple(row for part in parts for row in unstack(part, axis))
