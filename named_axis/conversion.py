@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import jax
@@ -9,14 +11,30 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from named_axis.core import Tensor
+from named_axis.axes import Names
+from named_axis.core import Tensor, shape_of
+from named_axis.errors import AxisError
+from named_axis.host import require_unmasked, snapshot
 
 Placement: TypeAlias = jax.Device | jax.sharding.Sharding | str
 """A JAX device, a sharding, or the name of a local device, such as ``"cpu"`` or ``"cuda:1"``."""
 
 
+def _is_dtype(value: object) -> bool:
+    """Whether this is a dtype of JAX, NumPy or PyTorch, or the name of one."""
+    if isinstance(value, str):
+        return value in np.sctypeDict
+    return isinstance(value, type | np.dtype) or type(value).__name__ == "dtype"
+
+
 def as_placement(device: Placement) -> Any:
     """A device or a sharding; a string such as ``"cpu"`` or ``"cuda:1"`` names a local device."""
+    if _is_dtype(device):
+        raise TypeError(
+            f"A device was expected, but {device!r} is a dtype. Use astype() to change the dtype."
+        )
+    if isinstance(device, Tensor):
+        raise TypeError("A device was expected, but got a Tensor. Pass its .device.")
     if not isinstance(device, str):
         return device
     platform, _, number = device.partition(":")
@@ -27,21 +45,70 @@ def as_placement(device: Placement) -> Any:
         raise ValueError(f"There is no device {device!r}. This process has {known}.") from None
 
 
-def as_array(op: str, data: Any, dtype: DTypeLike | None, device: Placement | None) -> jax.Array:
-    """``data`` as an array that is not weakly typed, and shares no memory with a NumPy array."""
+def names_of(data: Any) -> Names | None:
+    """The names of a Tensor, a named variable or an xarray array. None for data that has none."""
+    if isinstance(data, Tensor):
+        return data.names
+    if hasattr(type(data), "tensor"):
+        return names_of(data.tensor)
+    xarray = sys.modules.get("xarray")
+    if xarray is None or not isinstance(data, xarray.DataArray | xarray.Variable):
+        return None
+    placeholders = tuple(f"dim_{axis}" for axis in range(data.ndim))
+    return None if data.dims == placeholders else tuple(data.dims)
+
+
+def _positional(op: str, data: Any, names: Names | None) -> Any:
+    """``data``, with each part that has names of its own in the order of the last of ``names``."""
+    if isinstance(data, Sequence) and not isinstance(data, str | bytes | memoryview):
+        if set(map(type, data)) <= {bool, int, float, complex}:
+            return data
+        return [_positional(op, item, names) for item in data]
+    require_unmasked(op, data)
+    own = names_of(data)
+    if own is None:
+        return data
+    data = data.tensor if hasattr(type(data), "tensor") else data
+    if isinstance(data, Tensor):
+        shape_of(op, data)
+    array = data.array if isinstance(data, Tensor) else data.values
+    if names is None or not own:
+        return array
+    wanted = names[-len(own) :]
+    if set(wanted) != set(own):
+        raise AxisError(
+            f"{op} got data that has the axes {own} already, where the names {names} call for "
+            f"{wanted}. To give it other names, rename() it first."
+        )
+    return array.transpose([own.index(name) for name in wanted])
+
+
+def as_array(
+    op: str,
+    data: Any,
+    dtype: DTypeLike | None,
+    device: Placement | None,
+    names: Names | None = None,
+) -> jax.Array:
+    """``data`` as an array that is not weakly typed, and shares no memory with a NumPy array.
+
+    ``names`` are those that the array will get. Any that ``data`` has are aligned with them.
+    """
+    if isinstance(dtype, np.dtype | str) and not np.dtype(dtype).isnative:
+        dtype = np.dtype(dtype).newbyteorder("=")
     if isinstance(data, Tensor):
         raise TypeError(f"{op} got a Tensor, which has names already. Use rename() or astype().")
     if isinstance(data, jax.Array):
         as_it_is = dtype is None and not getattr(data, "weak_type", False)
         array = data if as_it_is else data.astype(dtype or data.dtype)
     else:
-        array = _from_host(op, data, dtype)
+        array = _from_host(op, _positional(op, data, names), dtype)
     return array if device is None else jax.device_put(array, as_placement(device))
 
 
 def _from_host(op: str, data: Any, dtype: DTypeLike | None) -> jax.Array:
     try:
-        host = np.asarray(data)
+        host = np.asanyarray(data)
     except jax.errors.TracerArrayConversionError:
         traced = jnp.asarray(data, dtype)
         return traced.astype(traced.dtype)
@@ -49,6 +116,8 @@ def _from_host(op: str, data: Any, dtype: DTypeLike | None) -> jax.Array:
         raise ValueError(f"{op} got ragged data: its rows must all have one length.") from None
     if host.dtype.kind in "OSUMm":
         raise TypeError(f"{op} needs numbers, but got {type(data).__name__} of dtype {host.dtype}.")
+    require_unmasked(op, host)
+    host = snapshot(host)
     target = jax.dtypes.canonicalize_dtype(host.dtype if dtype is None else dtype)
     if host.dtype.kind in "iu" and target.kind in "iu" and host.dtype != target and host.size:
         limits = np.iinfo(target)
@@ -57,4 +126,4 @@ def _from_host(op: str, data: Any, dtype: DTypeLike | None) -> jax.Array:
                 f"{op} got integers that do not fit in {target}. Pass a wider or a float dtype; "
                 "64 bits need jax_enable_x64."
             )
-    return jnp.array(host, dtype or target)
+    return jnp.asarray(host, dtype or target)

@@ -211,7 +211,7 @@ def is_foreign(value: object) -> bool:
     if isinstance(value, (Tensor, _NUMBERS)) or type(value) in (list, tuple):
         return False
     is_array = hasattr(type(value), "__array__") or hasattr(value, "dtype")
-    return not (is_array or is_symbolic(value))
+    return not (is_array or hasattr(type(value), "tensor") or is_symbolic(value))
 
 
 def _argument(operand: Any) -> Any:

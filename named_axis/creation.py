@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
-from named_axis.axes import Axes, Shape, ShapeLike, as_name, as_shape
+from named_axis.axes import Axes, Shape, ShapeLike, as_name, as_names, as_shape
 from named_axis.checks import (
     as_int,
     require_holds,
@@ -23,6 +23,7 @@ from named_axis.conversion import Placement, as_array, as_placement
 from named_axis.core import Operand, apply, shape_of
 from named_axis.display.optional import optional
 from named_axis.errors import AxisError
+from named_axis.host import snapshot
 from named_axis.kernels import indexing
 from named_axis.ops.lookup import Positions, as_positions
 from named_axis.tensor import Tensor
@@ -79,7 +80,9 @@ def from_list(
         >>> na.from_list([[1, 2, 3], [4, 5, 6]], ("row", "col")).shape
         Shape(row=2, col=3)
     """
-    return Tensor(as_array("from_list", nested, dtype, device), names)
+    order = as_names("from_list", names)
+    array = as_array("from_list", nested, dtype, device, order)
+    return Tensor(array, names if isinstance(names, Mapping) else order)
 
 
 def from_strided(
@@ -316,7 +319,8 @@ def linspace(
         [0.0, 0.5, 1.0]
     """
     require_scalars("linspace", start=start, stop=stop)
-    array: jax.Array = jnp.linspace(start, stop, as_int("linspace", "n", n, at_least=0))
+    ends = [snapshot(end) if isinstance(end, np.ndarray) else end for end in (start, stop)]
+    array: jax.Array = jnp.linspace(ends[0], ends[1], as_int("linspace", "n", n, at_least=0))
     return Tensor(array, as_name("linspace", axis), dtype, device=device)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 import jax
@@ -27,7 +27,9 @@ from named_axis.checks import (
 from named_axis.conversion import Placement
 from named_axis.core import Operand, apply, elementwise, operand_shape, plan_of
 from named_axis.creation import finished
+from named_axis.host import snapshot
 from named_axis.kernels import draws, xorshift
+from named_axis.ops.keys import require_key_in_place
 from named_axis.tensor import Tensor
 
 Seed: TypeAlias = int | np.integer[Any]
@@ -40,6 +42,8 @@ def _seed_or_key(op: str, seed: Seed | Key | None, key: Key | None) -> int | jax
         raise TypeError(f"{op} needs a JAX random key, such as key=jax.random.key(0), or a seed.")
     if seed is not None and key is not None:
         raise TypeError(f"{op} got both a seed and a key. Pass only one of them.")
+    if isinstance(seed, Mapping):
+        raise TypeError(f"{op} got a shape as its seed. The order is {op}(shape, seed).")
     if isinstance(seed, bool) or not isinstance(seed, int | np.integer):
         return as_key(op, seed if key is None else key)
     if not 0 <= int(seed) < 2**64:
@@ -108,6 +112,7 @@ def uniform(
         [0.0, 10488490.0, 9114425.0]
     """
     op = "uniform"
+    require_key_in_place(op, "shape, key", seed if key is None else key, shape=shape)
     source = _seed_or_key(op, seed, key)
     shape = _target(op, shape, low=low, high=high)
     chosen = _float_dtype(op, dtype)
@@ -156,6 +161,7 @@ def normal(
         5.0
     """
     op = "normal"
+    require_key_in_place(op, "shape, key", seed if key is None else key, shape=shape)
     source = _seed_or_key(op, seed, key)
     shape = _target(op, shape, mean=mean, std=std)
     chosen = _float_dtype(op, dtype)
@@ -185,13 +191,18 @@ def bernoulli(key: Key, p: Operand, shape: ShapeLike | None = None) -> Tensor:
         [False, True]
     """
     op = "bernoulli"
+    require_key_in_place(op, "key, p, shape", key, p=p, shape=shape)
+    if isinstance(p, Mapping):
+        raise TypeError(f"{op} got a shape as its p. The order is {op}(key, p, shape).")
     target = _target(op, operand_shape(op, p) if shape is None else shape, p=p)
     require_probability(op, p=p)
     return Tensor(draws.filling(jax.random.uniform, as_key(op, key), target.values()), target) < p
 
 
 def _broadcast(bound: Operand, shape: Shape) -> ArrayLike:
-    return bound.broadcast_to(shape).array if isinstance(bound, Tensor) else bound
+    if isinstance(bound, Tensor):
+        return bound.broadcast_to(shape).array
+    return snapshot(bound) if isinstance(bound, np.ndarray) else bound
 
 
 def randint(
@@ -222,6 +233,7 @@ def randint(
         (1, 6)
     """
     op = "randint"
+    require_key_in_place(op, "key, shape, low, high", key, shape=shape, low=low, high=high)
     shape = _target(op, shape, low=low, high=high)
     require_integers(op, low=low, high=high)
     minval = _broadcast(low, shape)
@@ -253,6 +265,7 @@ def categorical(key: Key, logits: Tensor, axis: str) -> Tensor:
         1
     """
     op = "categorical"
+    require_key_in_place(op, "key, logits, axis", key, logits=logits, axis=axis)
     plan = plan_of(op, (logits,), as_name(op, axis))
     if (values := concrete(logits)) is not None:
         peaks = values.astype(float).max(plan.axes[0], initial=-np.inf)

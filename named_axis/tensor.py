@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NoReturn
 
 import jax
@@ -18,11 +19,13 @@ from named_axis._methods import Methods
 from named_axis.axes import Axes, as_names, as_shape, distinct, minus, positions, union
 from named_axis.checks import require_real
 from named_axis.conversion import Placement, as_array, as_placement
-from named_axis.core import Kernel, Operand, apply, elementwise, relabel, shape_of
+from named_axis.core import Kernel, Operand, apply, elementwise, is_foreign, relabel, shape_of
 from named_axis.display import card, plots, text, xarray_bridge
 from named_axis.errors import AxisError
+from named_axis.host import snapshot
 from named_axis.kernels import arithmetic as arithmetic_kernels
 from named_axis.kernels import structure as structure_kernels
+from named_axis.numpy_functions import ArrayFunction
 from named_axis.ops import (
     arithmetic,
     contraction,
@@ -37,16 +40,30 @@ from named_axis.trees.alignment import realign
 _Operator = Callable[["Tensor", Operand], "Tensor"]
 
 
-def _operators(op: str, kernel: Kernel) -> tuple[_Operator, _Operator]:
-    """A binary operator and its reflection."""
+def _operator(name: str, function: Callable[[Tensor, Any], Tensor]) -> _Operator:
+    """The method of a binary operator, which gives a foreign operand its turn."""
 
-    def forward(x: Tensor, rhs: Operand) -> Tensor:
-        return elementwise(op, kernel, x, rhs)
+    def method(x: Tensor, other: Operand) -> Tensor:
+        if is_foreign(other):
+            return NotImplemented  # type: ignore[no-any-return]
+        return function(x, other)
 
+    method.__name__ = f"__{name}__"
+    method.__qualname__ = f"Tensor.__{name}__"
+    return method
+
+
+def _reflected(op: str, kernel: Kernel) -> _Operator:
     def reflected(x: Tensor, lhs: Any) -> Tensor:
         return elementwise(op, kernel, lhs, x)
 
-    return forward, reflected
+    return reflected
+
+
+def _operators(name: str, op: str, kernel: Kernel) -> tuple[_Operator, _Operator]:
+    """An elementwise operator and its reflection."""
+    forward = partial(elementwise, op, kernel)
+    return _operator(name, forward), _operator(f"r{name}", _reflected(op, kernel))
 
 
 class Tensor(Methods):
@@ -54,6 +71,7 @@ class Tensor(Methods):
 
     Args:
         data: A JAX or NumPy array, a number, or nested lists. NumPy's memory is copied.
+            Tensors in the lists, and xarray's arrays, are aligned with ``names``.
         names: A name for each axis, outermost first. The extents of a mapping are checked.
         dtype: The type of the elements; by default, that of ``data``.
         device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
@@ -77,7 +95,7 @@ class Tensor(Methods):
     ) -> None:
         self._names = as_names("Tensor", names)
         self._edge = None
-        self._array = as_array("Tensor", data, dtype, device)
+        self._array = as_array("Tensor", data, dtype, device, self._names)
         if self._array.ndim != len(self._names):
             raise AxisError(
                 f"Tensor got the names {self._names} for data of shape {self._array.shape}. "
@@ -182,6 +200,7 @@ class Tensor(Methods):
 
     # NumPy then defers to the reflected operators, which ask for names.
     __array_ufunc__ = None
+    __array_function__ = ArrayFunction()
 
     def __iter__(self) -> NoReturn:
         raise TypeError("A Tensor has no first axis to iterate over. Use unstack(axis).")
@@ -320,11 +339,13 @@ class Tensor(Methods):
             >>> Tensor([1, 2], "i").to("cpu").device.platform
             'cpu'
         """
-        array = jax.device_put(self._array, as_placement(device))
+        is_buffer = isinstance(self._array, np.ndarray)
+        source = jnp.asarray(snapshot(self._array)) if is_buffer else self._array
+        array = jax.device_put(source, as_placement(device))
         if self._edge is None:
             return self._wrap(array, self._names)
         autograd.require_eager("to()", array)
-        return self._wrap(array, self._names, autograd.track_move(self._edge, self._array))
+        return self._wrap(array, self._names, autograd.track_move(self._edge, source))
 
     def block_until_ready(self) -> Tensor:
         """Wait until the values have been computed."""
@@ -424,32 +445,28 @@ class Tensor(Methods):
 
     # Operators.
 
-    __add__, __radd__ = _operators("add", arithmetic_kernels.add)
-    __sub__, __rsub__ = _operators("sub", arithmetic_kernels.sub)
-    __mul__, __rmul__ = _operators("mul", arithmetic_kernels.mul)
-    __truediv__, __rtruediv__ = _operators("div", arithmetic_kernels.div)
-    __floordiv__, __rfloordiv__ = _operators("//", arithmetic_kernels.floor_divide)
-    __mod__, __rmod__ = _operators("%", arithmetic_kernels.remainder)
-    __and__, __rand__ = _operators("&", arithmetic_kernels.bitwise_and)
-    __or__, __ror__ = _operators("|", arithmetic_kernels.bitwise_or)
-    __xor__, __rxor__ = _operators("^", arithmetic_kernels.bitwise_xor)
-    __lshift__, __rlshift__ = _operators("<<", arithmetic_kernels.left_shift)
-    __rshift__, __rrshift__ = _operators(">>", arithmetic_kernels.right_shift)
-    __pow__ = arithmetic.pow
-    __matmul__ = contraction.matmul
+    __add__, __radd__ = _operators("add", "add", arithmetic_kernels.add)
+    __sub__, __rsub__ = _operators("sub", "sub", arithmetic_kernels.sub)
+    __mul__, __rmul__ = _operators("mul", "mul", arithmetic_kernels.mul)
+    __truediv__, __rtruediv__ = _operators("truediv", "div", arithmetic_kernels.div)
+    __floordiv__, __rfloordiv__ = _operators("floordiv", "//", arithmetic_kernels.floor_divide)
+    __mod__, __rmod__ = _operators("mod", "%", arithmetic_kernels.remainder)
+    __and__, __rand__ = _operators("and", "&", arithmetic_kernels.bitwise_and)
+    __or__, __ror__ = _operators("or", "|", arithmetic_kernels.bitwise_or)
+    __xor__, __rxor__ = _operators("xor", "^", arithmetic_kernels.bitwise_xor)
+    __lshift__, __rlshift__ = _operators("lshift", "<<", arithmetic_kernels.left_shift)
+    __rshift__, __rrshift__ = _operators("rshift", ">>", arithmetic_kernels.right_shift)
+    __pow__ = _operator("pow", arithmetic.pow)
+    __rpow__ = _operator("rpow", _reflected("pow", arithmetic_kernels.power))
+    __matmul__ = _operator("matmul", contraction.matmul)
+    __rmatmul__ = _operator("rmatmul", lambda x, lhs: contraction.matmul(lhs, x))
     __neg__ = arithmetic.neg
     __abs__ = arithmetic.abs
-    __gt__ = masks.gt
-    __ge__ = masks.ge
-    __lt__ = masks.lt
-    __le__ = masks.le
+    __gt__ = _operator("gt", masks.gt)
+    __ge__ = _operator("ge", masks.ge)
+    __lt__ = _operator("lt", masks.lt)
+    __le__ = _operator("le", masks.le)
     __hash__ = None  # type: ignore[assignment]
-
-    def __rpow__(self, lhs: Any) -> Tensor:
-        return elementwise("pow", arithmetic_kernels.power, lhs, self)
-
-    def __rmatmul__(self, lhs: Any) -> Tensor:
-        return contraction.matmul(lhs, self)
 
     def __pos__(self) -> Tensor:
         return self
@@ -458,12 +475,7 @@ class Tensor(Methods):
         return elementwise("~", arithmetic_kernels.invert, self)
 
     def __eq__(self, rhs: Any) -> Tensor:  # type: ignore[override]
-        return masks.eq(self, rhs) if _is_comparable(rhs) else NotImplemented
+        return NotImplemented if is_foreign(rhs) else masks.eq(self, rhs)
 
     def __ne__(self, rhs: Any) -> Tensor:  # type: ignore[override]
-        return masks.ne(self, rhs) if _is_comparable(rhs) else NotImplemented
-
-
-def _is_comparable(value: object) -> bool:
-    """Whether ``==`` is meant elementwise, unlike in ``x == None``."""
-    return isinstance(value, int | float | complex | list | tuple) or hasattr(value, "dtype")
+        return NotImplemented if is_foreign(rhs) else masks.ne(self, rhs)

@@ -15,6 +15,7 @@ from named_axis.axes import (
     as_names,
     bind,
     distinct,
+    is_symbolic,
     minus,
     positions,
     require_within,
@@ -65,6 +66,20 @@ def _require_roles(q: Shape, k: Shape, v: Shape, feature: str, query: str, key: 
         )
 
 
+def _require_equal_heads(q: Shape, k: Shape, roles: Names) -> None:
+    """Check for grouped-query attention written with one name for both numbers of heads."""
+    for name in minus(q, roles):
+        if name in k and not is_symbolic(q[name]) and not is_symbolic(k[name]):
+            is_multiple = 1 < k[name] < q[name] and q[name] % k[name] == 0
+            if is_multiple:
+                groups = {name: k[name], "group": q[name] // k[name]}
+                raise AxisError(
+                    f"{_OP} cannot align {q} with {k}: {name!r} needs the same extent in both, but "
+                    f"has {q[name]} and {k[name]}. For groups of query heads that share a key "
+                    f"head, use q.split({name!r}, {groups})."
+                )
+
+
 def _outer_axes(q: Shape, k: Shape, v: Shape, feature: str, query: str, key: str) -> Shape:
     """The other axes of the scores, after checking that the operands agree on every extent."""
     widest(_OP, q.without(query), k.without(key))
@@ -78,6 +93,7 @@ def _outer_axes(q: Shape, k: Shape, v: Shape, feature: str, query: str, key: str
 def _plan(signatures: tuple[Signature, ...], feature: str, query: str, key: str) -> _Plan:
     q, k, v = (bind(_OP, signature) for signature in signatures)
     _require_roles(q, k, v, feature, query, key)
+    _require_equal_heads(q, k, (feature, query, key))
     outer = _outer_axes(q, k, v, feature, query, key)
     batch = tuple(name for name in outer if name in v)
     group = minus(outer, v)

@@ -8,6 +8,7 @@ from named_axis.axes import require_within
 from named_axis.checks import as_key, require_probability
 from named_axis.core import Operand, Tensor, apply, operand_shape, plan_of, shape_of
 from named_axis.kernels import draws
+from named_axis.ops.keys import require_key_in_place
 from named_axis.registry import register
 
 
@@ -29,6 +30,7 @@ def dropout(x: Tensor, rate: Operand, key: Any) -> Tensor:
         [0.0, 2.0]
     """
     op = "dropout"
+    require_key_in_place(op, "x, rate, key", key, x=x, rate=rate)
     require_within(op, "a rate", operand_shape(op, rate), shape_of(op, x))
     require_probability(op, rate=rate)
     views = plan_of(op, (x, rate)).views

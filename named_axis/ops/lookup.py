@@ -27,6 +27,7 @@ from named_axis.axes import (
 from named_axis.checks import as_int, concrete, require_fits, require_in_range, require_integers
 from named_axis.core import Operand, Tensor, apply, extent_of, operand_shape, shape_of
 from named_axis.errors import AxisError
+from named_axis.host import require_unmasked, snapshot
 from named_axis.kernels import indexing as kernels
 from named_axis.kernels.indexing import Lookup, Window
 from named_axis.registry import register
@@ -92,7 +93,9 @@ def _refuse_mask(op: str, index: object, axis: str) -> None:
 
 def as_positions(op: str, index: Any, extent: int) -> Any:
     """A flat list of positions in ``range(extent)``, as an array."""
-    array = index if isinstance(index, jax.Array) else np.asarray(index)
+    for part in index if isinstance(index, list | tuple) else [index]:
+        require_unmasked(op, part)
+    array = index if isinstance(index, jax.Array) else snapshot(np.asarray(index))
     if array.ndim != 1:
         raise AxisError(
             f"{op} got an index of shape {array.shape} with no names. Only a flat list can do "
@@ -176,6 +179,8 @@ def _entries(op: str, shape: Shape, index: Any) -> dict[str, Any]:
         )
     entries = {} if index is ... else dict(zip(as_names(op, index), index.values(), strict=True))
     positions(op, shape, tuple(entries))
+    for entry in entries.values():
+        require_unmasked(op, entry)
     return entries
 
 

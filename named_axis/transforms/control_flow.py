@@ -7,6 +7,7 @@ from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, TypeVarTuple
 
 import jax
+import jax.numpy as jnp
 from jax import lax
 
 from named_axis.axes import as_name, listed
@@ -61,6 +62,29 @@ def _tagged(op: str, tree: Any, axis: str) -> Any:
         return leaf.tag(axis) if is_tensor(leaf) else leaf
 
     return jax.tree.map(tag, tree, is_leaf=is_tensor)
+
+
+def _matched(op: str, rule: str, tree: Any, like: Any, *, is_carry: bool) -> Any:
+    """``realign``, for values that must also keep their dtypes."""
+    aligned = realign(op, rule, tree, like)
+    pairs = zip(jax.tree.leaves_with_path(like), jax.tree.leaves(aligned), strict=True)
+    for (path, model), leaf in pairs:
+        old = jax.typeof(model)
+        new = jax.typeof(leaf)
+        if old.dtype == new.dtype:
+            continue
+        # JAX gives a carry that starts as a Python number the dtype that a step promotes it to.
+        if is_carry and old.weak_type and jnp.result_type(model, leaf) != old.dtype:
+            continue
+        where = jax.tree_util.keystr(path).removesuffix(".array")
+        at = f" at {where}" if where else ""
+        fix = (
+            f"Start from {new.dtype}, or end the step with astype({str(old.dtype)!r})."
+            if is_carry
+            else "Give both one dtype with astype()."
+        )
+        raise TypeError(f"{op}: {rule}, but{at} the dtypes are {old.dtype} and {new.dtype}. {fix}")
+    return aligned
 
 
 def vmap(f: Callable[Params, Result], axis: str) -> Callable[Params, Result]:
@@ -138,7 +162,7 @@ def scan(
                 raise TypeError("scan needs f to return a pair: (carry, y). y may be None.")
             rule = "the carry must match before and after a step"
             after, y = result
-            return realign("scan", rule, after, before), y
+            return _matched("scan", rule, after, before, is_carry=True), y
 
         carry, ys = lax.scan(body, carry, tensors, steps, reverse, unroll)
         return carry, _tagged("scan", ys, axis)
@@ -183,7 +207,8 @@ def cond(
         result = fun(*operands)
         if not first:
             first.append(jax.eval_shape(lambda tree: tree, result))
-        return realign("cond", "the results of the two branches must match", result, first[0])
+        rule = "the results of the two branches must match"
+        return _matched("cond", rule, result, first[0], is_carry=False)
 
     branches = partial(branch, true_fun), partial(branch, false_fun)
     chosen: Result = lax.cond(_predicate("cond", pred), *branches, *operands)
@@ -211,6 +236,6 @@ def while_loop(
     rule = "the state must match before and after a step"
     return lax.while_loop(
         lambda state: _predicate("while_loop", cond_fun(state)),
-        lambda state: realign("while_loop", rule, body_fun(state), state),
+        lambda state: _matched("while_loop", rule, body_fun(state), state, is_carry=True),
         init_val,
     )

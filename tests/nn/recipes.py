@@ -34,7 +34,11 @@ def _as_input(variable):
 
 def _row(cls, *arguments, **options):
     """``_row(cls, ...)(...)`` reads as the layer's construction and then its call."""
-    abstract = nnx.eval_shape(lambda: cls(*arguments, **options, rngs=nnx.Rngs(0)))
+
+    def make():
+        return cls(*arguments, **options, rngs=nnx.Rngs(0))
+
+    abstract = nnx.eval_shape(make)
     structure, parameters, rest = nnx.split(abstract, nnx.Param, ...)
     inputs = [_as_input(each) for each in jax.tree.leaves(parameters, _is_variable)]
 
@@ -45,6 +49,7 @@ def _row(cls, *arguments, **options):
 
     call.__name__ = "-".join([cls.__name__, *options])
     call.layer = cls
+    call.make = make
     return lambda *args, **kwargs: Recipe(call, args, kwargs, inputs)
 
 
