@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import export
 
 from named_axis.axes import minus
+from named_axis.checks import as_flag
 from named_axis.core import is_tensor
-from named_axis.errors import AxisError, did_you_mean, quoted
-from named_axis.kernels.lowering import portable
+from named_axis.errors import did_you_mean, quoted
 from named_axis.recording import network_format
-from named_axis.recording.network_format import Interface, Port, filled, label
-from named_axis.storage.files import PathLike
+from named_axis.recording.exporting import Traced
+from named_axis.recording.inputs import fitted, require_devices, require_same_free_extents
+from named_axis.recording.interface import Interface, Port, filled, label
+from named_axis.recording.network_format import Stored
+from named_axis.recording.program import Program, as_function
+from named_axis.storage import checkpoint
+from named_axis.storage.files import PathLike, as_file_name
 from named_axis.tensor import Tensor
 from named_axis.trees.leaves import NamedLeaf, flatten_named
 
@@ -25,12 +29,17 @@ _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 _RUN = "Network.run"
 
 
-class Trace(NamedTuple):
-    """What only the process that recorded a network knows."""
+class Classes(NamedTuple):
+    """What a recorded network knows of the user's classes. A file holds none of it."""
 
-    export_for: Callable[[Sequence[str] | None], export.Exported]
-    arguments: dict[str, Any]
+    arguments: dict[str, tuple[type, Any]]
+    """The ``structure_of`` each argument."""
     rebuild_output: Callable[[Sequence[Any]], Any]
+
+
+def structure_of(tree: Any) -> tuple[type, Any]:
+    """A pytree's class and structure, without the axis order of its Tensors."""
+    return type(tree), jax.tree.structure(tree, is_leaf=is_tensor)
 
 
 def _pick(op: str, kind: str, name: str, known: dict[str, Any]) -> Any:
@@ -91,9 +100,9 @@ class Network:
     """
 
     _interface: Interface
-    _exported: export.Exported
+    _program: Traced | Program
     _payloads: list[Any]
-    _trace: Trace | None
+    _classes: Classes | None
     _call: Callable[..., Any]
 
     def __init__(self) -> None:
@@ -103,17 +112,26 @@ class Network:
     def _of(
         cls,
         interface: Interface,
-        exported: export.Exported,
+        program: Traced | Program,
         payloads: list[Any],
-        trace: Trace | None = None,
+        classes: Classes | None = None,
     ) -> Network:
         self = object.__new__(cls)
-        self._interface = interface
-        self._exported = exported
-        self._payloads = payloads
-        self._trace = trace
-        self._call = jax.jit(exported.call)
+        self._set(interface, program, payloads, classes)
         return self
+
+    def _set(
+        self,
+        interface: Interface,
+        program: Traced | Program,
+        payloads: list[Any],
+        classes: Classes | None,
+    ) -> None:
+        self._interface = interface
+        self._program = program
+        self._payloads = payloads
+        self._classes = classes
+        self._call = jax.jit(program.call if isinstance(program, Traced) else as_function(program))
 
     def describe(self) -> str:
         """The inputs, symbols and outputs, with their named shapes and dtypes.
@@ -148,7 +166,7 @@ class Network:
             >>> "stablehlo.tanh" in na.record(na.tanh, na.ones({"i": 2})).stablehlo()
             True
         """
-        return str(self._exported.mlir_module())
+        return self._program.as_text()
 
     def payload(self, name: str) -> Any:
         """An input as it was recorded.
@@ -198,19 +216,16 @@ class Network:
         arrays = list(self._payloads)
         for name, tree in (given | kwargs).items():
             for position, leaf in self._matched(name, tree):
-                arrays[position] = _fitted(interface.inputs[position], leaf)
-        _require_same_free_extents(interface.inputs, arrays)
-        if (here := export.default_export_platform()) not in self._exported.platforms:
-            raise ValueError(
-                f"{_RUN} is on {here}, but the network was saved for "
-                f"{quoted(self._exported.platforms)}. Save it again with platforms=[{here!r}]."
-            )
-        outputs, marked = self._call(*arrays)
-        symbols = {
-            port.label: port.wrap(x) for port, x in zip(interface.symbols, marked, strict=True)
-        }
-        if self._trace is not None:
-            return Run(self._trace.rebuild_output(outputs), symbols)
+                arrays[position] = fitted(interface.inputs[position], leaf)
+        require_same_free_extents(interface.inputs, arrays)
+        require_devices(self._program.platforms, self._program.devices, arrays)
+
+        results = self._call(*arrays)
+        outputs = results[: len(interface.outputs)]
+        marked = zip(interface.symbols, results[len(outputs) :], strict=True)
+        symbols = {port.label: port.wrap(array) for port, array in marked}
+        if self._classes is not None:
+            return Run(self._classes.rebuild_output(outputs), symbols)
         return Run(filled(interface.result, _wrapped(interface.outputs, outputs)), symbols)
 
     def _matched(self, name: str, tree: Any) -> list[tuple[int, NamedLeaf]]:
@@ -229,21 +244,26 @@ class Network:
                 f"{quoted(minus(wanted, leaves)) or 'none'}. Unexpected: "
                 f"{quoted(minus(leaves, wanted)) or 'none'}."
             )
-        recorded = None if self._trace is None else self._trace.arguments[name]
-        if type(recorded) is type(tree) and _structure(tree) != _structure(recorded):
-            raise TypeError(
-                f"{_RUN} needs {name} to have the classes and the static fields that were "
-                "recorded. After a change such as eval(), record it again."
-            )
+        if self._classes is not None:
+            cls, structure = self._classes.arguments[name]
+            if type(tree) is cls and structure_of(tree) != (cls, structure):
+                raise TypeError(
+                    f"{_RUN} needs {name} to have the classes and the static fields that were "
+                    "recorded. After a change such as eval(), record it again."
+                )
         return [(position, leaves[key]) for key, position in wanted.items()]
 
-    def save(self, path: PathLike, *, platforms: str | Sequence[str] | None = None) -> None:
+    def save(
+        self, path: PathLike, *, platforms: str | Sequence[str] | None = None, gradient: bool = True
+    ) -> None:
         """Write the program, its gradient and the recorded inputs to one file, all or nothing.
 
         Args:
             path: The file to write, in a folder that exists.
             platforms: Any of ``"cpu"``, ``"cuda"``, ``"rocm"`` and ``"tpu"``, which need not be on
                 this machine. The default is the platform that the network runs on.
+            gradient: If false, the gradient is left out. Otherwise one that cannot be exported is
+                an error, or a warning if it would pass through a ``while_loop``.
 
         Returns:
             None, once the file is on the disk.
@@ -254,23 +274,23 @@ class Network:
             >>> na.Network.load("relu.safetensors").run().output.to_list()
             [0.0, 2.0]
         """
-        exported = self._exported
-        chosen = (platforms,) if isinstance(platforms, str) else platforms
-        if chosen is not None and (not chosen or minus(chosen, _PLATFORMS)):
-            raise ValueError(f"Network.save needs platforms among {_PLATFORMS}, not {platforms!r}.")
-        if chosen is not None and set(chosen) != set(exported.platforms):
-            if self._trace is None:
-                raise ValueError(
-                    f"Network.save cannot change the platforms {exported.platforms} of a loaded "
-                    "network. Record it again."
-                )
-            exported = self._trace.export_for(tuple(dict.fromkeys(chosen)))
-        with portable(True):
-            try:
-                program = exported.serialize(vjp_order=1)
-            except (ValueError, TypeError, NotImplementedError):  # A while_loop has no gradient.
-                program = exported.serialize(vjp_order=0)
-        network_format.write(path, self._interface, bytes(program), self._payloads)
+        op = "Network.save"
+        name = as_file_name(op, path)
+        chosen = self._program.platforms if platforms is None else _as_platforms(platforms)
+        checkpoint.save(name, self._encoded(op, chosen, as_flag(op, "gradient", gradient)))
+
+    def _encoded(self, op: str, platforms: tuple[str, ...], gradient: bool) -> dict[str, Any]:
+        program = self._program
+        if isinstance(program, Traced):
+            program = program.on(platforms).program(op, gradient)
+        elif set(platforms) != set(program.platforms):
+            raise ValueError(
+                f"{op} cannot change the platforms {program.platforms} of a loaded network. "
+                "Record it again."
+            )
+        elif not gradient:
+            program = replace(program, gradient=None)
+        return network_format.encode(op, Stored(self._interface, program, self._payloads))
 
     @classmethod
     def load(cls, path: PathLike) -> Network:
@@ -289,54 +309,55 @@ class Network:
             >>> na.Network.load("neg.safetensors").run(Tensor([3, 4], "i")).output.to_list()
             [-3, -4]
         """
-        return cls._of(*network_format.read(path))
+        name = as_file_name("Network.load", path)
+        cannot_read = f"Network.load cannot read {name!r}"
+        return cls._of(*network_format.decode(cannot_read, checkpoint.load(name)))
+
+    # Copying. A copy shares the program, which never changes. A pickle holds what a file would.
+
+    def __copy__(self) -> Network:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Network:
+        twin = copy.copy(self)
+        twin._payloads = copy.deepcopy(self._payloads, memo)
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {"contents": self._encoded("pickle", self._program.platforms, gradient=True)}
+        if self._classes is None:
+            return state
+        empty = [np.zeros((0,) * len(port.extents)) for port in self._interface.outputs]
+        output = self._classes.rebuild_output(empty)
+        return state | {"arguments": self._classes.arguments, "output": output}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        stored = network_format.decode("pickle cannot read a Network", state["contents"])
+        classes = None
+        if "output" in state:
+            classes = Classes(state["arguments"], _rebuilder(state["output"]))
+        self._set(*stored, classes)
+
+
+def _as_platforms(platforms: str | Sequence[str]) -> tuple[str, ...]:
+    chosen = (platforms,) if isinstance(platforms, str) else tuple(dict.fromkeys(platforms))
+    if not chosen or minus(chosen, _PLATFORMS):
+        raise ValueError(f"Network.save needs platforms among {_PLATFORMS}, not {platforms!r}.")
+    return chosen
+
+
+def _rebuilder(tree: Any) -> Callable[[Sequence[Any]], Any]:
+    """A function that puts new arrays in the places of a tree's."""
+    leaves, rebuild = flatten_named(tree)
+
+    def with_arrays(arrays: Sequence[Any]) -> Any:
+        given = iter(arrays)
+        return rebuild([None if leaf.value is None else next(given) for leaf in leaves])
+
+    return with_arrays
 
 
 def _wrapped(ports: list[Port], arrays: Sequence[Any]) -> list[Any]:
     return [port.wrap(array) for port, array in zip(ports, arrays, strict=True)]
-
-
-def _structure(tree: Any) -> Any:
-    """A pytree's structure, without the axis order of its Tensors."""
-    return jax.tree.structure(tree, is_leaf=is_tensor)
-
-
-def _fitted(port: Port, leaf: NamedLeaf) -> Any:
-    """The array of a leaf in the recorded order of axes, after checking it."""
-    array = leaf.value
-    names = leaf.names or ()
-    wanted = port.names or ()
-    if not isinstance(array, jax.Array | np.ndarray | np.generic | int | float | complex):
-        raise TypeError(f"{_RUN} needs an array for {port.label}, not {type(array).__name__}.")
-    array = jnp.asarray(array)
-    found = Port(port.label, array.dtype.name, array.shape, leaf.names)
-    mismatch = f"{_RUN} needs {port.label} to be {port}, but got {found}."
-    if set(names) != set(wanted) or array.ndim != len(port.extents):
-        raise AxisError(mismatch + did_you_mean(minus(names, wanted), minus(wanted, names)))
-    if names != wanted:
-        unnamed = array.ndim - len(names)
-        array = array.transpose(*range(unnamed), *(unnamed + names.index(name) for name in wanted))
-    for extent, actual in zip(port.extents, array.shape, strict=True):
-        if isinstance(extent, int) and extent != actual:
-            raise AxisError(f"{mismatch} To leave an axis free, record with dynamic=.")
-        if isinstance(extent, str) and actual == 0:
-            raise AxisError(f"{mismatch} A dynamic axis cannot be empty.")
-    if array.dtype.name != port.dtype:
-        is_scalar = type(leaf.value) in (int, float) or getattr(array, "weak_type", False)
-        if not (is_scalar and jnp.result_type(array, np.dtype(port.dtype)) == port.dtype):
-            raise TypeError(f"{mismatch} Convert it with astype().")
-        array = array.astype(port.dtype)
-    return array
-
-
-def _require_same_free_extents(ports: list[Port], arrays: list[Any]) -> None:
-    first: dict[str, tuple[int, str]] = {}
-    for port, array in zip(ports, arrays, strict=True):
-        for axis, actual in zip(port.extents, array.shape, strict=True):
-            if isinstance(axis, str):
-                extent, source = first.setdefault(axis, (actual, port.label))
-                if actual != extent:
-                    raise AxisError(
-                        f"{_RUN} needs one extent for {axis!r}, but {source} has {extent} and "
-                        f"{port.label} has {actual}."
-                    )

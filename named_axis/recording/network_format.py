@@ -1,155 +1,146 @@
-"""What a recorded network says of its arrays, and the file that holds it."""
+"""The file of a network: a checkpoint that holds its program, its interface and its inputs."""
 
 from __future__ import annotations
 
 import hashlib
 import json
-import os
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+from dataclasses import asdict, replace
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax import export
-from jax.extend import mlir
-from jax.extend.mlir.dialects import stablehlo
-from jax.extend.mlir.passmanager import PassManager
-from jax.interpreters.mlir import make_ir_context
 
-from named_axis.axes import Names
-from named_axis.storage import checkpoint
-from named_axis.storage.checkpoint_format import Step, dict_key, steps
-from named_axis.storage.files import PathLike
-from named_axis.tensor import Tensor
-from named_axis.trees.leaves import is_holder
+from named_axis.recording import version1
+from named_axis.recording.array_types import ArrayType
+from named_axis.recording.bytecode import UnreadableError
+from named_axis.recording.interface import Interface, Port, parse_interface
+from named_axis.recording.program import Module, Program, require_consistent
+from named_axis.storage.checkpoint_index import DAMAGE
 
-VERSION = 1
+VERSION = 2
 _VERSION_KEY = "named_axis.network"
 
 
-@dataclass(frozen=True)
-class Port:
-    """One array that goes into a network or comes out of it."""
+class Stored(NamedTuple):
+    """All that is kept of a network."""
 
-    label: str
-    dtype: str
-    extents: tuple[int | str, ...]
-    """A free extent is the name of a dynamic axis, or a formula in such names."""
-    names: Names | None
-
-    def wrap(self, array: Any) -> Any:
-        return array if self.names is None else Tensor._wrap(array, self.names)
-
-    @property
-    def axis_names(self) -> tuple[str | None, ...]:
-        names = self.names or ()
-        return (*[None] * (len(self.extents) - len(names)), *names)
-
-    def __str__(self) -> str:
-        axes = []
-        for name, extent in zip(self.axis_names, self.extents, strict=False):
-            if name is None:
-                axes.append(str(extent))
-            else:
-                axes.append(f"{name}={'any' if extent == name else extent}")
-        return f"({', '.join(axes)}) {self.dtype}"
+    interface: Interface
+    program: Program
+    payloads: list[Any]
 
 
-@dataclass(frozen=True)
-class Interface:
-    """The flat program takes ``inputs``, and gives ``outputs`` and then ``symbols``."""
-
-    name: str
-    inputs: list[Port]
-    outputs: list[Port]
-    symbols: list[Port]
-    arguments: dict[str, Any]
-    """The outline of each argument."""
-    result: Any
-    """The outline of the result."""
-
-
-def label(root: str, path: Sequence[Any]) -> str:
-    """A path as ``params.layers.0``, the same for a module as for the dicts that outline it."""
-    return ".".join([root, *(str(dict_key(step)) for step in steps(path))])
-
-
-def outline(root: str, tree: Any, positions: dict[str, int], path: tuple[Any, ...] = ()) -> Any:
-    """A pytree's structure as JSON, with positions for its arrays. It keeps no classes."""
-    if tree is None or label(root, path) in positions:
-        return positions.get(label(root, path))
-    children = jax.tree.leaves_with_path(tree, is_leaf=lambda node: node is not tree)
-    if is_holder(tree):  # A variable adds no step to the paths of its contents.
-        return outline(root, children[0][1], positions, path)
-    items = [[steps(keys)[0], outline(root, x, positions, (*path, *keys))] for keys, x in children]
-    if type(tree) in (list, tuple, dict):
-        return [type(tree).__name__, items]
-    # A class may have children that hold nothing, such as Flax's bookkeeping.
-    items = [item for item in items if item[1] != ["dict", []]]
-    return ["list" if items and all(type(step) is list for step, _ in items) else "dict", items]
-
-
-def filled(outlined: Any, values: Sequence[Any]) -> Any:
-    """The tree that an outline describes, with ``values`` at their positions."""
-    if not isinstance(outlined, list):
-        return None if outlined is None else values[outlined]
-    kind: str = outlined[0]
-    items: list[tuple[Step, Any]] = outlined[1]
-    children = {dict_key(step): filled(child, values) for step, child in items}
-    return children if kind == "dict" else {"list": list, "tuple": tuple}[kind](children.values())
-
-
-def without_locations(exported: export.Exported) -> export.Exported:
-    """The same program and gradient, without the paths of the user's source files."""
-    version = stablehlo.get_version_from_compatibility_requirement(
-        stablehlo.StablehloCompatibilityRequirement.WEEK_4
-    )
-    with make_ir_context():
-        module = mlir.deserialize_portable_artifact(exported.mlir_module_serialized)
-        PassManager.parse("builtin.module(strip-debuginfo)").run(module.operation)
-        bytecode = mlir.serialize_portable_artifact(module, version, True)
-    get_vjp = (lambda _: without_locations(exported.vjp())) if exported.has_vjp() else None
-    return replace(exported, mlir_module_serialized=bytecode, _get_vjp=get_vjp)
-
-
-def write(path: PathLike, interface: Interface, program: bytes, payloads: list[Any]) -> None:
-    """Save a network as a checkpoint, and so all or nothing."""
-    contents = {
-        _VERSION_KEY: VERSION,
-        "interface": json.dumps(asdict(interface)),
-        "program": np.frombuffer(program, np.uint8),
-        "sha256": hashlib.sha256(program).hexdigest(),
-        "payloads": payloads,
+def encode(op: str, network: Stored) -> dict[str, Any]:
+    """The tree to save, after checking that it can be read back."""
+    interface, program, payloads = network
+    signature = {
+        "inputs": [asdict(each) for each in program.inputs],
+        "outputs": [asdict(each) for each in program.outputs],
+        "platforms": program.platforms,
+        "program": _calling_facts(program.forward),
+        "gradient": program.gradient and _calling_facts(program.gradient),
+        "jax_version": program.jax_version,
     }
-    checkpoint.save(path, contents)
+    try:
+        contents = {
+            _VERSION_KEY: VERSION,
+            "interface": json.dumps(vars(interface), default=asdict),
+            "signature": json.dumps(signature),
+            "program": np.frombuffer(program.forward.bytecode, np.uint8),
+            "gradient": program.gradient and np.frombuffer(program.gradient.bytecode, np.uint8),
+            "payloads": payloads,
+        }
+        contents["sha256"] = checksum(contents)
+        _checked(contents, _program(contents))
+    except DAMAGE as error:
+        raise ValueError(f"{op} got a network that could not be read back: {error}.") from None
+    return contents
 
 
-def read(path: PathLike) -> tuple[Interface, export.Exported, list[Any]]:
-    """What ``write`` saved."""
-    contents = checkpoint.load(path)
-    cannot = f"Network.load cannot read {os.fspath(path)!r}"
-    if not isinstance(contents, dict) or not isinstance(contents.get(_VERSION_KEY), int):
-        raise ValueError(f"{cannot}: it is a checkpoint, with no network in it. Use na.load.")
-    if contents[_VERSION_KEY] > VERSION:
+def _calling_facts(module: Module) -> dict[str, Any]:
+    return {name: value for name, value in vars(module).items() if name != "bytecode"}
+
+
+def checksum(contents: dict[str, Any]) -> str:
+    """The SHA-256 that a file of its version should hold."""
+    parts = [contents["program"].tobytes()]
+    if contents[_VERSION_KEY] > 1:
+        parts += [contents["interface"].encode(), contents["signature"].encode()]
+        parts += [] if contents["gradient"] is None else [contents["gradient"].tobytes()]
+    return hashlib.sha256(b"".join(parts)).hexdigest()
+
+
+def decode(cannot_read: str, contents: Any) -> Stored:
+    """What ``encode`` was given, from any version. Errors start with ``cannot_read``."""
+    version = contents.get(_VERSION_KEY) if isinstance(contents, dict) else None
+    if type(version) is not int or version < 1:
+        raise ValueError(f"{cannot_read}: it is a checkpoint, with no network in it. Use na.load.")
+    if version > VERSION:
         raise ValueError(
-            f"{cannot}: its format, version {contents[_VERSION_KEY]}, is newer than the version "
-            f"{VERSION} that this named_axis reads. Upgrade named_axis."
+            f"{cannot_read}: its format, version {version}, is newer than the version {VERSION} "
+            "that this named_axis reads. Upgrade named_axis."
         )
     try:
-        program, fields = contents["program"].tobytes(), json.loads(contents["interface"])
-        if hashlib.sha256(program).hexdigest() != contents["sha256"]:
+        if checksum(contents) != contents["sha256"]:
             raise ValueError("the program does not match its checksum")
-        ports = {kind: list(map(_port, fields[kind])) for kind in ("inputs", "outputs", "symbols")}
-        interface = Interface(**fields | ports)
-    except (ValueError, TypeError, LookupError, AttributeError) as error:
-        raise ValueError(f"{cannot}: it is damaged ({error}). Use another copy.") from None
-    try:
-        return interface, export.deserialize(bytearray(program)), contents.get("payloads", [])
-    except (NotImplementedError, ValueError) as error:
-        raise ValueError(f"{cannot}: JAX {jax.__version__} refuses its program: {error}") from None
+        if version == VERSION:
+            program = _program(contents)
+            return _checked(contents, program)
+        program = version1.read_program(contents["program"].tobytes())
+        return _migrated(_checked(contents, program))
+    except UnreadableError as error:
+        writer = f"JAX {program.jax_version}" if program.jax_version else "another JAX"
+        raise ValueError(
+            f"{cannot_read}: it was saved by {writer}, and JAX {jax.__version__} cannot read its "
+            f"program ({error}). Use that JAX, or record the network again."
+        ) from None
+    except DAMAGE as error:
+        raise ValueError(
+            f"{cannot_read}: it is damaged ({error!s:.300}). Use another copy."
+        ) from None
 
 
-def _port(fields: dict[str, Any]) -> Port:
-    names = None if fields["names"] is None else tuple(fields["names"])
-    return Port(fields["label"], fields["dtype"], tuple(fields["extents"]), names)
+def _program(contents: dict[str, Any]) -> Program:
+    signature = json.loads(contents["signature"])
+    if not isinstance(signature["platforms"], list):
+        raise ValueError("it has no list of platforms")
+    has_gradient = signature["gradient"] is not None or contents["gradient"] is not None
+    return Program(
+        inputs=tuple(map(ArrayType.parse, signature["inputs"])),
+        outputs=tuple(map(ArrayType.parse, signature["outputs"])),
+        platforms=tuple(signature["platforms"]),
+        forward=_module(contents["program"], signature["program"]),
+        gradient=_module(contents["gradient"], signature["gradient"]) if has_gradient else None,
+        jax_version=signature["jax_version"],
+    )
+
+
+def _module(code: Any, facts: dict[str, Any]) -> Module:
+    return Module(code.tobytes(), **facts | {"kept": tuple(facts["kept"])})
+
+
+def _checked(contents: dict[str, Any], program: Program) -> Stored:
+    require_consistent(program)
+    interface = parse_interface(json.loads(contents["interface"]), program)
+    payloads = contents.get("payloads", [])  # An empty list leaves no trace in a checkpoint.
+    if not isinstance(payloads, list) or len(payloads) != len(interface.inputs):
+        raise ValueError("it does not hold one array for each input")
+    for port, payload in zip(interface.inputs, payloads, strict=True):
+        if not _fits(port, payload):
+            raise ValueError(f"the recorded value of {port.label} is not {port}")
+    return Stored(interface, program, payloads)
+
+
+def _fits(port: Port, payload: Any) -> bool:
+    if not isinstance(payload, jax.Array) or payload.ndim != len(port.extents):
+        return False
+    extents = zip(port.extents, payload.shape, strict=True)
+    return payload.dtype.name == port.dtype and all(
+        a == b or isinstance(a, str) for a, b in extents
+    )
+
+
+def _migrated(network: Stored) -> Stored:
+    """A network from version 1, with the bytecode that recording it today would store."""
+    forward = network.program.forward.for_storage()
+    gradient = network.program.gradient and network.program.gradient.for_storage()
+    return network._replace(program=replace(network.program, forward=forward, gradient=gradient))

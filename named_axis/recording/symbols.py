@@ -11,6 +11,7 @@ from jax.extend.core import primitives
 
 from named_axis.axes import Names
 from named_axis.ops.symbols import SYMBOL_PREFIX
+from named_axis.recording.jaxprs import called_by, parameters
 
 Found = dict[str, tuple[Any, Names]]
 """The array and the axis names of each symbol."""
@@ -20,21 +21,28 @@ _CALLS = primitives.jit_p, primitives.closed_call_p, primitives.remat_p
 
 def _mark(equation: Any) -> list[str] | None:
     """The symbol's name and then its axes, if this equation is a mark."""
-    if equation.primitive is not primitives.name_p:
+    tag = parameters(equation).get("name")
+    if not (isinstance(tag, str) and tag.startswith(SYMBOL_PREFIX)):
         return None
-    tag = str(equation.params["name"])
-    return json.loads(tag.removeprefix(SYMBOL_PREFIX)) if tag.startswith(SYMBOL_PREFIX) else None
+    mark: list[str] = json.loads(tag.removeprefix(SYMBOL_PREFIX))
+    return mark
 
 
 def _first_inside(equation: Any) -> str | None:
     """The name of a symbol somewhere within the functions that an equation calls."""
-    for jaxpr in core.jaxprs_in_params(equation.params):
-        for inner in jaxpr.eqns:
-            if mark := _mark(inner):
-                return mark[0]
-            if (name := _first_inside(inner)) is not None:
-                return name
-    return None
+    return next((mark[0] for inner in called_by(equation) if (mark := _mark(inner))), None)
+
+
+def _is_call(equation: Any) -> bool:
+    """Whether an equation only runs a function once. A policy is what ``jax.checkpoint`` has."""
+    return equation.primitive in _CALLS or "policy" in parameters(equation)
+
+
+def _is_recomputation(equation: Any) -> bool:
+    """Whether this is the backward pass of ``jax.checkpoint``, repeating the forward's symbols."""
+    if equation.params.get("differentiated"):
+        return True
+    return "rematted_computation" in str(equation.source_info.name_stack)  # With jax_remat3.
 
 
 def evaluate(traced: Any, arrays: Sequence[Any], found: Found) -> list[Any]:
@@ -54,20 +62,20 @@ def evaluate(traced: Any, arrays: Sequence[Any], found: Found) -> list[Any]:
 
 def _step(equation: Any, operands: list[Any], found: Found) -> list[Any]:
     primitive = equation.primitive
-    params = equation.params
     if mark := _mark(equation):
-        _add(found, mark[0], operands[0], tuple(mark[1:]))
+        if not _is_recomputation(equation):
+            _add(found, mark[0], operands[0], tuple(mark[1:]))
         return operands
-    # The backward pass of jax.checkpoint only repeats the symbols of its forward pass.
-    if not params.get("differentiated") and (name := _first_inside(equation)) is not None:
-        if primitive not in _CALLS:
+    if (name := _first_inside(equation)) is not None and not _is_recomputation(equation):
+        if not _is_call(equation):
             raise ValueError(
                 f"record found the symbol {name!r} inside {primitive.name}. In a loop, a branch or "
                 "a custom derivative it has no single value: return it, and mark it outside."
             )
+        params = parameters(equation)
         return evaluate(params.get("jaxpr", params.get("call_jaxpr")), operands, found)
     with equation.ctx.manager:
-        result = primitive.bind(*operands, **primitive.get_bind_params(params))
+        result = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
     return list(result) if primitive.multiple_results else [result]
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,8 +16,10 @@ from named_axis.axes import Axes, Names, as_names, minus
 from named_axis.errors import AxisError, did_you_mean, quoted
 from named_axis.kernels.lowering import portable
 from named_axis.recording import symbols
-from named_axis.recording.network import Network, Trace
-from named_axis.recording.network_format import Interface, Port, label, outline, without_locations
+from named_axis.recording.exporting import Settings, Traced
+from named_axis.recording.interface import Interface, Port, by_name, label, outline, variables_for
+from named_axis.recording.network import Classes, Network, structure_of
+from named_axis.storage.host_arrays import device_array
 from named_axis.trees.leaves import NamedLeaf, flatten_named
 
 
@@ -74,31 +75,28 @@ def record(f: Callable[..., Any], *example_args: Any, dynamic: Axes = ()) -> Net
     inputs = _Flat(dict(zip(_argument_names(f, len(example_args)), example_args, strict=True)))
     payloads = list(map(_payload, inputs.labels, inputs.leaves))
     specs = _specs(inputs.leaves, payloads, free)
-    traced, outputs = _trace_with_free_axes(f, inputs, specs, payloads, free)
+    jaxpr, outputs = _trace_with_free_axes(f, inputs, specs, payloads, free)
     marked: dict[str, Port] = {}
 
-    def program(*arrays: Any) -> tuple[list[Any], list[Any]]:
+    def program(*arrays: Any) -> list[Any]:
         found: symbols.Found = {}
-        results = symbols.evaluate(traced, arrays, found)
+        results = symbols.evaluate(jaxpr, arrays, found)
         marked.update({name: _port(name, *each, free) for name, each in found.items()})
-        return results, [array for array, _ in found.values()]
+        return results + [array for array, _ in found.values()]
 
-    def export_for(platforms: Sequence[str] | None) -> export.Exported:
-        with portable(True):
-            return without_locations(export.export(jax.jit(program), platforms=platforms)(*specs))
-
-    exported = export_for(None)
+    traced = Traced(program, specs, Settings.current())
     interface = Interface(
         name=getattr(f, "__name__", type(f).__name__),
         inputs=inputs.ports(specs, free),
-        outputs=outputs.ports(traced.out_avals, free),
+        outputs=outputs.ports(jaxpr.out_avals, free),
         symbols=list(marked.values()),
         arguments=inputs.outlines,
         result=outputs.outlines["output"],
     )
     arguments = dict(zip(inputs.outlines, inputs.rebuild(payloads), strict=True))
-    trace = Trace(export_for, arguments, lambda arrays: outputs.rebuild(arrays)[0])
-    return Network._of(interface, exported, payloads, trace)
+    structures = {name: structure_of(tree) for name, tree in arguments.items()}
+    classes = Classes(structures, lambda arrays: outputs.rebuild(arrays)[0])
+    return Network._of(interface, traced, payloads, classes)
 
 
 def _argument_names(f: Callable[..., Any], count: int) -> list[str]:
@@ -117,7 +115,9 @@ def _payload(key: str, leaf: NamedLeaf) -> jax.Array:
             f"record needs Tensors, arrays or numbers, but {key} is {type(leaf.value).__name__}. "
             "Bind it in a lambda instead."
         )
-    return jnp.array(leaf.value)
+    if isinstance(leaf.value, jax.Array):
+        return jnp.array(leaf.value)
+    return device_array("record", key, leaf.value)
 
 
 def _specs(
@@ -129,8 +129,7 @@ def _specs(
             f"record cannot leave {quoted(unknown)} free: the arguments have only the axes "
             f"{tuple(known)}.{did_you_mean(unknown, known)}"
         )
-    variables = ", ".join(f"free{i}" for i in range(len(free)))
-    sizes = dict(zip(free, export.symbolic_shape(variables), strict=True)) if free else {}
+    sizes = dict(zip(free, export.symbolic_shape(", ".join(variables_for(free))), strict=True))
     specs = []
     for leaf, array in zip(leaves, arrays, strict=True):
         names = _port("", array, leaf.names, ()).axis_names
@@ -141,13 +140,11 @@ def _specs(
     return specs
 
 
-def _by_name(text: str, free: Sequence[str]) -> str:
-    """JAX only takes identifiers for free extents, and an axis name may be any word."""
-    return re.sub(r"\bfree(\d+)\b", lambda m: dict(enumerate(free)).get(int(m[1]), m[0]), text)
-
-
 def _port(key: str, array: Any, names: Names | None, free: Names) -> Port:
-    extents = tuple(n if isinstance(n, int) else _by_name(str(n), free) for n in jnp.shape(array))
+    variables = variables_for(free)
+    extents = tuple(
+        n if isinstance(n, int) else by_name(str(n), variables) for n in jnp.shape(array)
+    )
     return Port(key, array.dtype.name, extents, names)
 
 
@@ -174,7 +171,7 @@ def _trace_with_free_axes(
     try:
         return _trace(f, inputs, specs)
     except AxisError as error:
-        error.args = (_by_name(str(error), [f"any {name}" for name in free]),)
+        error.args = (by_name(str(error), variables_for([f"any {name}" for name in free])),)
         raise
     except (InconclusiveDimensionOperation, TypeError, ValueError) as error:
         # Using a free extent as a number raises ordinary errors. It was the cause if fixed
@@ -185,7 +182,7 @@ def _trace_with_free_axes(
         cause = str(error).partition("\n")[0]
         raise AxisError(
             f"record cannot leave {quoted(free)} free, because something needs to know an extent. "
-            f"Take that axis out of dynamic=. JAX says: {_by_name(cause, free)}"
+            f"Take that axis out of dynamic=. JAX says: {by_name(cause, variables_for(free))}"
         ) from error
 
 

@@ -215,7 +215,7 @@ def parse_entry(fields: dict[str, Any]) -> Entry:
         value = _python_value(raw)
     elif raw.kind == "key":
         _require_generator(raw)
-    elif not (_DTYPE_NAME.fullmatch(raw.dtype) and _names_numbers(raw.dtype)):
+    elif not is_dtype_name(raw.dtype):
         raise ValueError(f"{key} has the dtype {raw.dtype!r}")
     return replace(raw, shape=shape, names=names, value=value)
 
@@ -224,7 +224,10 @@ def _is_path(path: Any) -> bool:
     return isinstance(path, list) and all(map(is_step, path))
 
 
-def _names_numbers(name: str) -> bool:
+def is_dtype_name(name: str) -> bool:
+    """Whether this is exactly what NumPy calls a dtype of numbers or bools."""
+    if not _DTYPE_NAME.fullmatch(name):
+        return False
     return np.dtype(name).name == name and is_numeric(np.dtype(name))
 
 

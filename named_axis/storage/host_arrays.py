@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +29,22 @@ def plain_array(op: str, where: str, value: Any) -> NDArray[Any]:
         )
     array = np.asarray(value)
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def device_array(op: str, where: str, value: Any) -> jax.Array:
+    """A copy of a NumPy array, or a number, on a device. It refuses to wrap an integer round."""
+    array = plain_array(op, where, value)
+    if isinstance(value, int) or array.dtype.kind in "iu":
+        dtype = np.dtype(
+            jax.dtypes.canonicalize_dtype(int if isinstance(value, int) else array.dtype)
+        )
+        if array.dtype.kind == "O" or overflows(array, dtype):
+            raise ValueError(
+                f"{op} got integers at {where} that do not fit in {dtype}. Pass floats; 64 bits "
+                "need jax_enable_x64."
+            )
+    # A Python number stays weakly typed.
+    return jnp.array(array if isinstance(value, np.ndarray) else value)
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:

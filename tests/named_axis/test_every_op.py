@@ -49,9 +49,9 @@ def test_exactly_the_ops_with_a_gradient_have_an_adjoint():
 def test_it_lowers_for_cuda_and_tpu_with_its_gradient(recipe, tmp_path):
     network = na.record(lambda *xs: jax.tree.leaves(recipe(*xs)), *recipe.example())
     network.save(tmp_path / "op", platforms=("cuda", "tpu"))
-    saved = na.Network.load(tmp_path / "op")._exported
+    saved = na.Network.load(tmp_path / "op")._program
     assert saved.platforms == ("cuda", "tpu")
-    assert saved.has_vjp()
+    assert saved.gradient is not None
 
 
 def _passes_a_batch_through(recipe):

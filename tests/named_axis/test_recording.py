@@ -115,9 +115,29 @@ def test_gradients_are_recorded_to_second_order():
     close(run.of("square"), [1, 4])
 
 
+@pytest.fixture(params=[False, True], ids=["remat", "remat3"])
+def _either_remat(request):
+    before = jax.config.jax_remat3
+    jax.config.update("jax_remat3", request.param)
+    yield
+    jax.config.update("jax_remat3", before)
+
+
+@pytest.mark.usefixtures("_either_remat")
+def test_a_checkpointed_function_is_saved_with_its_symbols_and_gradient(tmp_path):
+    na.record(jax.checkpoint(model), PARAMS, X, dynamic="batch").save(tmp_path / "n")
+    network = na.Network.load(tmp_path / "n")
+    close(network.run().of("hidden"), by_hand(X))
+    gradient = na.grad(lambda params: network.run(params, X).output[0].sum())(PARAMS)
+    close(gradient["b"], (1 - by_hand(X) ** 2).sum(0), rtol=1e-4)
+    with pytest.raises(ValueError, match="'s' inside scan"):
+        na.record(lambda x: na.scan(lambda c, x: (c, x.symbol("s")), "batch")(0, x), X)
+
+
+@pytest.mark.usefixtures("_either_remat")
 @pytest.mark.parametrize("wrap", [jax.jit, jax.checkpoint])
 def test_symbols_are_found_inside_cached_calls(wrap):
-    inner = wrap(lambda x: x.exp().symbol("inner").sum())
+    inner = wrap(lambda x: x.exp().symbol("inner").square().sum())
     inner(t([0.0]))
     for f in (inner, na.grad(inner)):
         close(na.record(f, t([0.0])).run().of("inner"), [1])
@@ -157,11 +177,23 @@ def test_a_module_is_an_argument(tmp_path):
         network.run(layer, X)
 
 
-def test_a_loop_without_a_gradient_is_saved_without_one(tmp_path):
-    na.record(lambda x: na.while_loop(lambda x: x.sum() < 9, lambda x: x * 2, x), t([1.0])).save(
-        tmp_path / "n"
-    )
-    close(na.Network.load(tmp_path / "n").run().output, [16])
+def test_host_arrays_keep_their_values_or_are_refused():
+    swapped = np.array([1, 2], ">i8")
+    network = na.record(lambda x, n: x + n, swapped, np.uint8(1))
+    assert network.run().output.tolist() == [2, 3]
+    assert network.run(swapped[::-1], 255).output.tolist() == [257, 256]
+    for bad, message in [
+        (np.array([2**32 + 1, 0]), "do not fit in int32"),
+        (2**70, "do not fit in int32"),
+        (np.ma.masked_equal([1, -9], -9), "masked array at x"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            na.record(lambda x: x, bad)
+        with pytest.raises(ValueError, match=message):
+            network.run(bad)
+    for number in (256, -1):
+        with pytest.raises(ValueError, match="does not fit in uint8"):
+            network.run(n=number)
 
 
 def test_it_runs_in_a_fresh_process_without_the_source(network, tmp_path):
@@ -192,7 +224,7 @@ def test_a_bad_file_is_named_with_the_cause(network, tmp_path):
     for damage, cause in [
         (lambda: path.write_bytes(whole[:-9]), "truncated"),
         (lambda: na.save(path, {"x": jnp.ones(2)}), "no network"),
-        (lambda: na.save(path, contents | {"named_axis.network": 2}), "newer"),
+        (lambda: na.save(path, contents | {"named_axis.network": 3}), "newer"),
         (lambda: na.save(path, contents | {"program": contents["program"][::-1]}), "checksum"),
     ]:
         damage()

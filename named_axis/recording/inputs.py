@@ -1,0 +1,97 @@
+"""Checking what a network is run on: the arrays, and the devices."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import export
+
+from named_axis.axes import minus
+from named_axis.errors import AxisError, did_you_mean, quoted
+from named_axis.recording.interface import Port
+from named_axis.storage.checkpoint_format import is_dtype_name
+from named_axis.storage.host_arrays import device_array, overflows
+from named_axis.trees.leaves import NamedLeaf
+
+_RUN = "Network.run"
+
+
+def fitted(port: Port, leaf: NamedLeaf) -> Any:
+    """The array of a leaf in the recorded order of axes, after checking it."""
+    array = leaf.value
+    names = leaf.names or ()
+    wanted = port.names or ()
+    if not isinstance(array, jax.Array | np.ndarray | np.generic | int | float | complex):
+        raise TypeError(f"{_RUN} needs an array for {port.label}, not {type(array).__name__}.")
+    if type(array) is int and port.dtype.startswith(("float", "bfloat", "complex")):
+        array = float(array)  # It need not fit in an integer dtype on the way.
+    if not isinstance(array, jax.Array):
+        array = device_array(_RUN, port.label, array)
+    found = Port(port.label, array.dtype.name, array.shape, leaf.names)
+    mismatch = f"{_RUN} needs {port.label} to be {port}, but got {found}."
+    if set(names) != set(wanted) or array.ndim != len(port.extents):
+        raise AxisError(mismatch + did_you_mean(minus(names, wanted), minus(wanted, names)))
+    if names != wanted:
+        unnamed = array.ndim - len(names)
+        array = array.transpose(*range(unnamed), *(unnamed + names.index(name) for name in wanted))
+    for extent, actual in zip(port.extents, array.shape, strict=True):
+        if isinstance(extent, int) and extent != actual:
+            raise AxisError(f"{mismatch} To leave an axis free, record with dynamic=.")
+        if isinstance(extent, str) and actual == 0:
+            raise AxisError(f"{mismatch} A dynamic axis cannot be empty.")
+    return array if array.dtype.name == port.dtype else _converted(port, array, mismatch)
+
+
+def _converted(port: Port, array: jax.Array, mismatch: str) -> jax.Array:
+    """A weakly typed array, such as a Python number, takes the recorded dtype if that holds it."""
+    dtype = np.dtype(port.dtype) if is_dtype_name(port.dtype) else None
+    if dtype is None or not (
+        jax.typeof(array).weak_type and jnp.result_type(array, dtype) == dtype
+    ):
+        raise TypeError(f"{mismatch} Convert it with astype().")
+    is_known = not isinstance(array, jax.core.Tracer)
+    if is_known and jnp.issubdtype(dtype, jnp.integer) and overflows(np.asarray(array), dtype):
+        raise ValueError(f"{mismatch} Its value does not fit in {dtype}.")
+    return array.astype(dtype)
+
+
+def require_same_free_extents(ports: list[Port], arrays: list[Any]) -> None:
+    """Refuse arrays that disagree on the extent of a dynamic axis."""
+    first: dict[str, tuple[int, str]] = {}
+    for port, array in zip(ports, arrays, strict=True):
+        for axis, actual in zip(port.extents, array.shape, strict=True):
+            if isinstance(axis, str):
+                extent, source = first.setdefault(axis, (actual, port.label))
+                if actual != extent:
+                    raise AxisError(
+                        f"{_RUN} needs one extent for {axis!r}, but {source} has {extent} and "
+                        f"{port.label} has {actual}."
+                    )
+
+
+def require_devices(platforms: tuple[str, ...], devices: int, arrays: list[Any]) -> None:
+    """Refuse a platform, or a number of devices, that the program was not lowered for."""
+    if (here := export.default_export_platform()) not in platforms:
+        raise ValueError(
+            f"{_RUN} is on {here}, but the network was saved for {quoted(platforms)}. Save it "
+            f"again with platforms=[{here!r}]."
+        )
+    if devices > 1 and (found := _device_count(arrays)) not in (devices, None):
+        raise ValueError(
+            f"{_RUN} is on {found} device(s), but the network was recorded under a mesh of "
+            f"{devices}, and its program is sharded over them. Run it under jax.set_mesh with "
+            "such a mesh, or record it again outside of one."
+        )
+
+
+def _device_count(arrays: list[Any]) -> int | None:
+    """How many devices a run would use, or None if only the enclosing ``jit`` knows."""
+    mesh = jax.sharding.get_abstract_mesh()
+    if not mesh.empty:
+        return int(mesh.size)
+    if any(isinstance(array, jax.core.Tracer) for array in arrays):
+        return 1 if jax.device_count() == 1 else None
+    return max((len(array.sharding.device_set) for array in arrays), default=1)
