@@ -89,14 +89,14 @@ def require_signature(
 ) -> None:
     """Raise a ``ValueError`` unless the module's ``main`` has these types."""
     with _parsed(bytecode) as module:
-        main = ir.SymbolTable(module.operation)["main"].type
-        arguments = list(main.inputs)
+        main: Any = ir.SymbolTable(module.operation)["main"]
+        arguments = list(main.type.inputs)
         if takes_platform:
             index = str(arguments.pop(0)) if arguments else None
             if index not in ("tensor<i32>", "tensor<i64>"):
                 raise ValueError("its program is not for several platforms")
         _require_types("inputs", arguments, inputs)
-        _require_types("outputs", list(main.results), outputs)
+        _require_types("outputs", list(main.type.results), outputs)
 
 
 def _require_types(kind: str, found: list[Any], described: Sequence[ArrayType]) -> None:

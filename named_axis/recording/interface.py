@@ -107,8 +107,9 @@ def filled(outlined: Any, values: Sequence[Any]) -> Any:
 
 def parse_interface(fields: dict[str, Any], program: Program) -> Interface:
     """The interface that JSON describes, after checking it against the program."""
-    ports = {kind: list(map(_port, fields[kind])) for kind in ("inputs", "outputs", "symbols")}
-    interface = Interface(**fields | ports)
+    kinds = ("inputs", "outputs", "symbols")
+    ports: dict[str, Any] = {kind: list(map(_port, fields[kind])) for kind in kinds}
+    interface = Interface(**{**fields, **ports})
     if not isinstance(interface.name, str):
         raise ValueError("it has no name")
     if len({port.label for port in interface.symbols}) < len(interface.symbols):

@@ -115,7 +115,8 @@ def _program(contents: dict[str, Any]) -> Program:
 
 
 def _module(code: Any, facts: dict[str, Any]) -> Module:
-    return Module(code.tobytes(), **facts | {"kept": tuple(facts["kept"])})
+    module = Module(code.tobytes(), **facts)
+    return replace(module, kept=tuple(module.kept))
 
 
 def _checked(contents: dict[str, Any], program: Program) -> Stored:

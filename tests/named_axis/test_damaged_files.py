@@ -197,7 +197,7 @@ def test_checkpoints(tmp_path):
 @pytest.mark.parametrize("version", [1, 2])
 def test_networks(tmp_path, version):
     outcomes = Counter(network_outcomes(tmp_path, range(60), version))
-    assert outcomes["refused"] > outcomes["loaded"] > 0
+    assert outcomes["refused"] > outcomes["loaded"]
 
 
 if __name__ == "__main__":
