@@ -49,5 +49,5 @@ def dropout(x: Array, rate: Array, key: Array) -> Array:
     """Zero each element with probability ``rate``, and scale the rest to keep the mean."""
     dtype, (x,) = widen(x)
     keep = 1 - rate.astype(x.dtype)
-    kept = filling(jax.random.uniform, key, x.shape, keep.dtype) < keep
-    return jnp.where(kept, x / jnp.where(keep == 0, 1, keep), 0).astype(dtype)
+    dropped = filling(jax.random.uniform, key, x.shape, keep.dtype) >= keep  # Not if it is NaN.
+    return jnp.where(dropped, 0, x / jnp.where(keep == 0, 1, keep)).astype(dtype)

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from named_axis.kernels.arithmetic import extremum
 from named_axis.kernels.derivatives import derivative
 from named_axis.kernels.integers import as_fill, as_index, as_write_index, in_range
 from named_axis.kernels.masks import invalid_unless
@@ -191,7 +192,10 @@ def write(
     box, value = cast_all(work, window.box(x, starts), value)
     value = jnp.broadcast_to(value, selection)
     inner = window.within_box(x.ndim)
-    if lookup is None:
+    if lookup is None and how in ("min", "max"):
+        # XLA makes a plain maximum of a scatter over a whole array, and that can lose NaN.
+        box = box.at[inner].set(extremum(box[inner], value, largest=how == "max", left_share=0.5))
+    elif lookup is None:
         box = getattr(box.at[inner], how)(value)
     else:
         box = box.at[inner].set(_scatter(box[inner], _stacked(indices), value, lookup, how))

@@ -89,7 +89,8 @@ def multi_label_margin(x: Array, targets: Array, *, axes: AxisNumbers) -> Array:
     each gap between sorted neighbours counts once for each label below it and other class above.
     """
     x, counts = (jnp.moveaxis(each, axes[0], -1) for each in jnp.broadcast_arrays(x, targets))
-    valid = ~jnp.isnan(counts).any(-1)
+    # A NaN score would sort last, where the gap below a label counts for nothing.
+    valid = ~(jnp.isnan(counts) | jnp.isnan(x)).any(-1)
     x = invalid_unless(x, valid[..., None])
     points, counts = lax.sort((jnp.where(counts > 0, x - 1, x), counts), num_keys=2)
     below = jnp.cumsum(counts, -1)[..., :-1]
