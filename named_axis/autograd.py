@@ -88,7 +88,7 @@ def _compiled_vjp(function: Callable[..., Any], tracked: tuple[int, ...]) -> Cal
         _, vjp = jax.vjp(used_outputs, *(arrays[i] for i in tracked))
         return vjp(cotangents)
 
-    return jax.jit(pullback)
+    return jax.jit(pullback, keep_unused=True)  # Without an active mesh, they tell the devices.
 
 
 def track(

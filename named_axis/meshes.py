@@ -8,13 +8,22 @@ of its result is sharded as the operands' axis of that name is.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from functools import wraps
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial, wraps
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
+import jax.numpy as jnp
 from jax.core import Tracer
-from jax.sharding import AbstractMesh, PartitionSpec, auto_axes, use_abstract_mesh
+from jax.sharding import (
+    AbstractMesh,
+    NamedSharding,
+    PartitionSpec,
+    auto_axes,
+    reshard,
+    use_abstract_mesh,
+)
 
 from named_axis.axes import Names, minus
 from named_axis.kernels import lowering
@@ -65,20 +74,24 @@ def _layout_on_mesh(
     # Only a cast or a copy takes an array whose axes do not match its names, and JAX shards those.
     if mesh is None or any(0 < len(names) != array.ndim for names, array in named):
         return Layout(whole)
-    splits = [dict(zip(names, split_over(array), strict=False)) for names, array in named]
+    splits = [_split_by_name(*pair) for pair in named]
     return Layout(whole, mesh, tuple(_claims(names, splits) for names in results))
 
 
 def explicit_mesh(arrays: Sequence[Any]) -> AbstractMesh | None:
     """The first mesh with Explicit axes that one of the arrays lies on."""
-    meshes = (jax.typeof(array).sharding.mesh for array in arrays)
-    return next((mesh for mesh in meshes if mesh.explicit_axes), None)
+    array = _on_explicit_mesh(arrays)
+    return None if array is None else jax.typeof(array).sharding.mesh
 
 
 def split_over(array: Any) -> list[Names]:
     """For each axis of an array, the Explicit mesh axes that it is split over."""
     spec = jax.typeof(array).sharding.spec
     return [(entry,) if isinstance(entry, str) else tuple(entry or ()) for entry in spec]
+
+
+def _split_by_name(names: Names, array: Any) -> dict[str, Names]:
+    return dict(zip(names, split_over(array)[array.ndim - len(names) :], strict=False))
 
 
 def _claims(names: Names, splits: list[dict[str, Names]]) -> _Claims:
@@ -124,3 +137,69 @@ def laid_out(kernel: Callable[..., Any], layout: Layout) -> Callable[..., Any]:
             return automatic(*arrays, out_sharding=jax.tree.unflatten(structure, specs))
 
     return on_mesh
+
+
+# For code that runs no kernel. Where no mesh is Explicit, each returns its arrays as they are.
+
+
+@partial(jax.jit, static_argnames="spec", keep_unused=True)
+def _resharded(array: Any, beside: Any, spec: PartitionSpec) -> Any:
+    """``array`` on the mesh of ``beside``, which need not be active."""
+    with use_abstract_mesh(jax.typeof(beside).sharding.mesh):
+        return reshard(array, spec)
+
+
+def _on_explicit_mesh(arrays: Sequence[Any]) -> Any:
+    """The first of the arrays that lies on a mesh with Explicit axes, or None."""
+    typed = (array for array in arrays if isinstance(array, jax.Array))
+    return next((array for array in typed if jax.typeof(array).sharding.mesh.explicit_axes), None)
+
+
+def sharded_like(array: Any, model: Any) -> Any:
+    """``array`` with the Explicit sharding of ``model``, if that has its shape."""
+    beside = _on_explicit_mesh((array, model))
+    if beside is None or jnp.shape(array) != jnp.shape(model):
+        return array
+    return _resharded(array, beside, jax.typeof(model).sharding.spec)
+
+
+def sharded_by_name(array: Any, names: Names, others: Sequence[tuple[Names, Any]]) -> Any:
+    """``array`` with its axes sharded as those of the result of an op on it and ``others``."""
+    named = [(names, array), *others]
+    beside = _on_explicit_mesh([each for _, each in named])
+    if beside is None or len(names) != array.ndim:
+        return array
+    claims = _claims(names, [_split_by_name(*pair) for pair in named])
+    return _resharded(array, beside, _spec(array.shape, claims, jax.typeof(beside).sharding.mesh))
+
+
+def with_leading_axis(arrays: Sequence[Any], *, whole: bool) -> list[Any]:
+    """The arrays with their first axes ``whole``, or else all sharded as the first that is."""
+    if (beside := _on_explicit_mesh(arrays)) is None:
+        return list(arrays)
+    splits = [split_over(array) for array in arrays]
+    leading = () if whole else next((split[0] for split in splits if split[0]), ())
+    mesh = jax.typeof(beside).sharding.mesh
+    return [
+        _resharded(array, beside, _spec(array.shape, ((0, leading), *enumerate(rest, 1)), mesh))
+        for array, (_, *rest) in zip(arrays, splits, strict=True)
+    ]
+
+
+def reshaped(array: Any, shape: Sequence[int], splits: Sequence[Names]) -> Any:
+    """``array.reshape(shape)``, whose leading axes are split over these Explicit mesh axes."""
+    if (mesh := explicit_mesh([array])) is None:
+        return array.reshape(shape)
+    spec = PartitionSpec(*(mesh_axes or None for mesh_axes in splits))
+    return jnp.reshape(array, shape, out_sharding=NamedSharding(mesh, spec))
+
+
+@contextmanager
+def activated(tree: Any) -> Iterator[None]:
+    """Set the Explicit mesh of a pytree's arrays, without which an eager ``jax.grad`` fails."""
+    array = _on_explicit_mesh([x for x in jax.tree.leaves(tree) if not isinstance(x, Tracer)])
+    with ExitStack() as stack:
+        if array is not None and jax.sharding.get_abstract_mesh().empty:
+            with suppress(ValueError):  # Under a transform, it cannot be set.
+                stack.enter_context(jax.set_mesh(array.sharding.mesh))
+        yield

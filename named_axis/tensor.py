@@ -14,7 +14,7 @@ from jax import lax
 from jax.typing import DTypeLike
 from numpy.typing import NDArray
 
-from named_axis import autograd
+from named_axis import autograd, meshes
 from named_axis._methods import Methods
 from named_axis.axes import Axes, as_names, as_shape, distinct, minus, positions, union
 from named_axis.checks import require_real
@@ -306,7 +306,7 @@ class Tensor(Methods):
         else:
             rule = "a Tensor and its gradient must match"
             start = realign("backward", rule, gradient, self).astype(self.dtype).array
-        autograd.backward(self._edge, start)
+        autograd.backward(self._edge, meshes.sharded_like(start, self._array))
 
     # Moving.
 

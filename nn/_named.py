@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from named_axis import AxisError, Shape, Tensor
+from named_axis import AxisError, Shape, Tensor, meshes
 from named_axis.axes import Names, as_names, positions, replaced, widest
 from named_axis.core import shape_of
 from named_axis.typing import Axes
@@ -64,13 +64,17 @@ class Named(Module):
         for x, axes in pairs:
             positions(_OP, shape_of(_OP, x), axes)
         batch = widest(_OP, *(x.shape.without(*axes) for x, axes in pairs))
-        result = self.module(*(_folded(x, axes, batch) for x, axes in pairs), **options)
+        source, consumed = next((x, axes) for x, axes in pairs if x.shape.without(*axes) == batch)
+        # A folded axis is sharded as its outermost parts are.
+        split = dict(zip(source.names, meshes.split_over(source._array), strict=True))
+        batch = batch.pick(*sorted(batch, key=lambda name: not split[name]))
+        splits = [split[name] for name in batch]
+        result = self.module(*(_folded(x, axes, batch, splits) for x, axes in pairs), **options)
         several = isinstance(result, tuple | list)
         results = result if several else [result]
         self._require_shapes(results, batch)
-        source, consumed = next((x, axes) for x, axes in pairs if x.shape.without(*axes) == batch)
         named = tuple(
-            _restored(array, axes, batch, source, consumed)
+            _restored(array, axes, batch, splits, source, consumed)
             for array, axes in zip(results, self.out_axes, strict=True)
         )
         return named if several else named[0]
@@ -88,15 +92,17 @@ class Named(Module):
             )
 
 
-def _folded(x: Tensor, axes: Names, batch: Shape) -> Any:
+def _folded(x: Tensor, axes: Names, batch: Shape, splits: list[Names]) -> Any:
     """The array ``(batch, *axes)``."""
     core = x.shape.pick(*axes)
     array = x.broadcast_to(joined(_OP, batch, core)).array
-    return array.reshape(size(batch), *core.values())
+    return meshes.reshaped(array, (size(batch), *core.values()), [sum(splits, ())])
 
 
-def _restored(array: Any, axes: Names, batch: Shape, source: Tensor, consumed: Names) -> Tensor:
+def _restored(
+    array: Any, axes: Names, batch: Shape, splits: list[Names], source: Tensor, consumed: Names
+) -> Tensor:
     """The array ``(batch, *axes)`` as a Tensor, stored as ``source`` is."""
     names = replaced(_OP, source.shape, consumed, axes)
-    y = Tensor(array.reshape((*batch.values(), *array.shape[1:])), (*batch, *axes))
+    y = Tensor(meshes.reshaped(array, (*batch.values(), *array.shape[1:]), splits), (*batch, *axes))
     return y.permute(source.names if set(names) == set(source.names) else names)

@@ -25,7 +25,8 @@ def reshape(x: Array, *, shape: tuple[int, ...]) -> Array:
     return x.reshape(shape)
 
 
-def broadcast(x: Array, *, shape: tuple[int, ...]) -> Array:
+def broadcast(x: Array, *_models: Array, shape: tuple[int, ...]) -> Array:
+    """``_models`` are not read. They are operands so that the result is sharded as they are."""
     if not jnp.issubdtype(x.dtype, jnp.floating):
         return jnp.broadcast_to(x, shape)
     dtype, (x,) = widen(x)  # The gradient is a sum.

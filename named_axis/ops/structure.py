@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from types import EllipsisType
 from typing import Any
 
+from named_axis import meshes
 from named_axis.axes import (
     Axes,
     Names,
@@ -321,13 +322,19 @@ def unsqueeze(x: Tensor, axis: str, position: int = 0) -> Tensor:
     return _reshaped(x, names, {**x.shape, axis: 1}, x.names)
 
 
-def _broadcast(op: str, x: Tensor, target: Shape, stretch: bool = False) -> Tensor:
+def _broadcast(
+    op: str, x: Tensor, target: Shape, stretch: bool = False, like: tuple[Tensor, ...] = ()
+) -> Tensor:
+    """On an Explicit mesh, a new axis is sharded as it is in ``like``."""
     shape = shape_of(op, x)
     if stretch:
         shape = Shape({name: target.get(name, n) if n == 1 else n for name, n in shape.items()})
     require_within(op, "a Tensor", shape, target)
     views = (view(shape, target),)
-    return apply(kernels.broadcast, tuple(target), x, views=views, shape=tuple(target.values()))
+    models = [each.detach() for each in like if meshes.explicit_mesh([each._array]) is not None]
+    return apply(
+        kernels.broadcast, tuple(target), x, *models, views=views, shape=tuple(target.values())
+    )
 
 
 @register()
@@ -385,7 +392,7 @@ def broadcast_like(x: Tensor, other: Tensor, *, stretch: bool = False) -> Tensor
         >>> Tensor([1, 2], "i").broadcast_like(na.zeros({"i": 2, "copy": 3})).to_list()
         [[1, 1, 1], [2, 2, 2]]
     """
-    return _broadcast("broadcast_like", x, shape_of("broadcast_like", other), stretch)
+    return _broadcast("broadcast_like", x, shape_of("broadcast_like", other), stretch, (other,))
 
 
 @register(method=False)
@@ -405,4 +412,4 @@ def broadcast_tensors(*xs: Tensor) -> tuple[Tensor, ...]:
     """
     op = "broadcast_tensors"
     target = union(op, *(shape_of(op, x) for x in xs))
-    return tuple(_broadcast(op, x, target) for x in xs)
+    return tuple(_broadcast(op, x, target, like=xs) for x in xs)

@@ -16,6 +16,7 @@ from named_axis.core import Operand, is_tensor, operand_shape
 from named_axis.errors import AxisError, did_you_mean
 from named_axis.tensor import Tensor
 from named_axis.trees.alignment import realign
+from named_axis.trees.shardings import sharded_by_name, sharded_like, with_leading_axis
 
 Params = ParamSpec("Params")
 Operands = TypeVarTuple("Operands")
@@ -65,7 +66,7 @@ def _tagged(op: str, tree: Any, axis: str) -> Any:
 
 
 def _matched(op: str, rule: str, tree: Any, like: Any, *, is_carry: bool) -> Any:
-    """``realign``, for values that must also keep their dtypes."""
+    """``realign``, for values that must also keep their dtypes and Explicit shardings."""
     aligned = realign(op, rule, tree, like)
     pairs = zip(jax.tree.leaves_with_path(like), jax.tree.leaves(aligned), strict=True)
     for (path, model), leaf in pairs:
@@ -84,7 +85,7 @@ def _matched(op: str, rule: str, tree: Any, like: Any, *, is_carry: bool) -> Any
             else "Give both one dtype with astype()."
         )
         raise TypeError(f"{op}: {rule}, but{at} the dtypes are {old.dtype} and {new.dtype}. {fix}")
-    return aligned
+    return sharded_like(aligned, like)
 
 
 def vmap(f: Callable[Params, Result], axis: str) -> Callable[Params, Result]:
@@ -112,6 +113,7 @@ def vmap(f: Callable[Params, Result], axis: str) -> Callable[Params, Result]:
             args, kwargs = put_back(slices)
             return f(*args, **kwargs)
 
+        tensors = with_leading_axis(tensors, whole=False)
         return _tagged("vmap", jax.vmap(one, axis_name=axis)(tensors), axis)
 
     return mapped
@@ -164,6 +166,8 @@ def scan(
             after, y = result
             return _matched("scan", rule, after, before, is_carry=True), y
 
+        carry = sharded_by_name(carry, xs)
+        tensors = with_leading_axis(tensors, whole=True)
         carry, ys = lax.scan(body, carry, tensors, steps, reverse, unroll)
         return carry, _tagged("scan", ys, axis)
 
@@ -237,5 +241,5 @@ def while_loop(
     return lax.while_loop(
         lambda state: _predicate("while_loop", cond_fun(state)),
         lambda state: _matched("while_loop", rule, body_fun(state), state, is_carry=True),
-        init_val,
+        sharded_by_name(init_val, None),
     )

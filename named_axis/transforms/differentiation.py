@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from named_axis import meshes
 from named_axis.axes import Names, as_name
 from named_axis.core import is_tensor, shape_of
 from named_axis.errors import AxisError, did_you_mean, quoted
@@ -74,7 +75,8 @@ def value_and_grad(
 
     @wraps(f)
     def with_gradient(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
-        (_, result), gradient = differentiated(*args, **kwargs)
+        with meshes.activated((args, kwargs)):
+            (_, result), gradient = differentiated(*args, **kwargs)
         return result, gradient
 
     return with_gradient

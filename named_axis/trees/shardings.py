@@ -1,0 +1,39 @@
+"""Under an Explicit mesh, sharding is part of a type, and a loop or a branch has to keep to one."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+
+from named_axis import meshes
+from named_axis.core import is_tensor
+
+
+def sharded_like(tree: Any, like: Any) -> Any:
+    """``tree`` with each array sharded as its counterpart in ``like`` is."""
+    return jax.tree.map(meshes.sharded_like, tree, like)
+
+
+def sharded_by_name(tree: Any, others: Any) -> Any:
+    """``tree`` with each axis sharded as one of that name is, in it or in ``others``.
+
+    A state that starts as ``zeros`` then follows the data, and no step has to gather it.
+    """
+    tensors = filter(is_tensor, jax.tree.leaves((tree, others), is_tensor))
+    named = [(x.names, x.array) for x in tensors if x._edge is None]
+    if meshes.explicit_mesh([array for _, array in named]) is None:
+        return tree
+
+    def follow(x: Any) -> Any:
+        if not is_tensor(x):
+            return x
+        return x._wrap(meshes.sharded_by_name(x.array, x.names, named), x.names)
+
+    return jax.tree.map(follow, tree, is_leaf=is_tensor)
+
+
+def with_leading_axis(tree: Any, *, whole: bool) -> Any:
+    """``tree`` with the first axis of every array ``whole``, or else sharded alike."""
+    arrays, structure = jax.tree.flatten(tree)
+    return jax.tree.unflatten(structure, meshes.with_leading_axis(arrays, whole=whole))
