@@ -251,7 +251,7 @@ def _viewed(array: Any, view: View) -> Any:
 
 def _types(values: Iterable[Any]) -> tuple[Hashable, ...]:
     """What tells equal values apart: 1 from 1.0 and True, and 0.0 from -0.0, in tuples too."""
-    found: list[Hashable] = []
+    found: list[Any] = []
     for value in values:
         found.append(type(value))
         if isinstance(value, tuple):

@@ -13,6 +13,9 @@ import numpy as np
 
 Function: TypeAlias = Callable[..., Any]
 
+_MOST_BYTES = 2**16
+"""The largest array that a function may close over, and still be kept in a cache."""
+
 
 def _path_of(function: Function) -> str | None:
     """``module:name``, if importing that gives this very function."""
@@ -52,13 +55,17 @@ class _Pinned:
         return self.function(*args)
 
 
-def pinned(function: Function, *examples: jax.ShapeDtypeStruct) -> Function:
-    """``function`` as a cache key, which changes with whatever it reads beside its arguments."""
+def pinned(function: Function, *examples: jax.ShapeDtypeStruct) -> Function | None:
+    """``function`` as a cache key, which changes with whatever it reads beside its arguments.
+
+    None if it reads what no cache should keep alive: a tracer, or a large array.
+    """
     if belongs_to_jax(function):
         return function
     # JAX remembers the trace of a function that it has seen, so it gets a new one.
     traced = jax.make_jaxpr(lambda *args: function(*args))(*examples)
-    if any(isinstance(each, jax.core.Tracer) for each in traced.consts):
-        return _Pinned(function, object())
+    for constant in traced.consts:
+        if isinstance(constant, jax.core.Tracer) or constant.nbytes > _MOST_BYTES:
+            return None
     constants = tuple(np.asarray(each).tobytes() for each in traced.consts)
     return _Pinned(function, (str(traced), constants))

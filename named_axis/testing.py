@@ -14,6 +14,7 @@ import numpy as np
 from named_axis.axes import Axes, Dim, ShapeLike, as_names, minus
 from named_axis.core import Tensor, is_tensor, shape_of
 from named_axis.errors import AxisError, did_you_mean
+from named_axis.host import require_unmasked
 from named_axis.trees.alignment import realign
 
 __all__ = ["assert_axes", "assert_close", "check_grads"]
@@ -33,6 +34,7 @@ def _host(leaf: Any) -> np.ndarray[Any, Any]:
     array = leaf._array if is_tensor(leaf) else leaf
     if isinstance(array, jax.Array) and jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
         array = jax.random.key_data(array)
+    require_unmasked("assert_close", array)
     return np.asarray(array)
 
 

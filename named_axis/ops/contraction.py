@@ -27,7 +27,16 @@ from named_axis.axes import (
     view,
 )
 from named_axis.checks import as_int, as_mask, guarded, require_not_below_zero
-from named_axis.core import Kernel, Tensor, apply, apply_many, hashable, shape_of, signature_of
+from named_axis.core import (
+    Kernel,
+    Tensor,
+    apply,
+    apply_many,
+    apply_uncached,
+    hashable,
+    shape_of,
+    signature_of,
+)
 from named_axis.errors import AxisError, did_you_mean, quoted, warn
 from named_axis.functions import belongs_to_jax, pinned
 from named_axis.kernels import contraction as kernels
@@ -109,14 +118,16 @@ def _require_dtypes(op: str, x: Tensor, rhs: Tensor, semiring: Semiring) -> None
         )
 
 
-def _current_functions(semiring: Semiring, x: Tensor, rhs: Tensor) -> tuple[Kernel, Kernel]:
-    """A semiring's sum and product, which find no program that was compiled from other values."""
+def _pinned_functions(semiring: Semiring, x: Tensor, rhs: Tensor) -> tuple[Kernel, Kernel] | None:
+    """A semiring's sum and product as cache keys, if they can be: see ``pinned``."""
     if belongs_to_jax(semiring.add) and belongs_to_jax(semiring.mul):
         return semiring.add, semiring.mul
     operand = jax.ShapeDtypeStruct((1,), jnp.result_type(x._array, rhs._array))
     total = jax.eval_shape(semiring.add, operand, operand)
     factor = jax.ShapeDtypeStruct((1,), jnp.result_type(operand.dtype, total.dtype))
-    return pinned(semiring.add, operand, operand), pinned(semiring.mul, factor, factor)
+    add = pinned(semiring.add, operand, operand)
+    mul = pinned(semiring.mul, factor, factor)
+    return None if add is None or mul is None else (add, mul)
 
 
 def _over_semiring(
@@ -132,8 +143,9 @@ def _over_semiring(
         _require_dtypes(op, x, rhs, semiring)
     if semiring == MAX_MUL:
         require_not_below_zero(f"{op} over MAX_MUL", **{"one factor": x, "the other factor": rhs})
-    add, mul = _current_functions(semiring, x, rhs)
-    results = apply_many(
+    keys = _pinned_functions(semiring, x, rhs)
+    add, mul = keys or (semiring.add, semiring.mul)
+    results = (apply_many if keys else apply_uncached)(
         semirings.contract,
         [names] * (1 + winners),
         x,

@@ -120,6 +120,22 @@ def test_a_semiring_is_read_on_every_call(run, compilations):
     assert not compilations
 
 
+def test_a_semiring_frees_a_large_table():
+    def use():
+        table = jnp.arange(2.0**15)
+        semiring = na.Semiring(jnp.maximum, lambda a, b: a + b + table.max(), -INF, 0)
+        w = t([1.0, 2.0]).with_grad()
+        best = w.contract(w, "i", semiring)
+        close(best, 3 + 2**15)
+        best.backward()
+        close(w.grad, [0, 2])
+        return weakref.ref(table)
+
+    table = use()
+    gc.collect()
+    assert table() is None
+
+
 def test_a_semiring_may_read_a_traced_value():
     def soft_maximum(heat):
         semiring = na.Semiring(

@@ -128,6 +128,7 @@ ROW = t([1.0, 2.0, 3.0])
         lambda x: na.linspace("i", MASKED_SCALAR, 2, 3),
         lambda x: na.normal({"i": 3}, 1, mean=MASKED_SCALAR),
         lambda x: na.bincount(MASKED, "i", 3),
+        lambda x: na.testing.assert_close(MASKED, MASKED.data),
         lambda x: x + MASKED_SCALAR,
         lambda x: np.ma.masked * x,
         lambda x: x.clamp(MASKED_SCALAR),
