@@ -8,15 +8,24 @@ import jax
 import treescope
 from flax import nnx
 
+from named_axis.axes import Names, Shape
+from named_axis.display.text import axes_of
+from named_axis.errors import AxisError, warn
 from named_axis.tensor import Tensor
-from named_axis.trees.alignment import realign
-from named_axis.trees.variables import NAMES_KEY
+from named_axis.trees.alignment import realign, reordered
+from named_axis.trees.variables import NAMES_KEY, variable_names
+
+_RULE = "the old and new values must match"
 
 nnx.register_data_type(Tensor)
 
 
 class Variable(nnx.Variable[jax.Array]):
-    """Stores the plain array, which is what Flax and optax expect, with the names as metadata."""
+    """Stores the plain array, which is what Flax and optax expect, with the names as metadata.
+
+    Each of Flax's ways to write to a variable ends in one of the methods below, which align by name
+    whatever has names. A plain array is taken as it is.
+    """
 
     def __init__(self, value: Any, **metadata: Any) -> None:
         if isinstance(value, Tensor):
@@ -39,19 +48,153 @@ class Variable(nnx.Variable[jax.Array]):
         has_hook = "on_get_value" in metadata or type(self).get_value is not Variable.get_value
         if has_hook or not is_plain:
             array = self.get_value()
+            if isinstance(array, Tensor):  # No method sees what jax.tree.map puts in a variable.
+                return _in_order(type(self), array, metadata[NAMES_KEY])
         return Tensor._wrap(array, metadata[NAMES_KEY])
 
     @tensor.setter
     def tensor(self, value: Tensor) -> None:
         old = self.tensor
-        new = realign(type(self).__name__, "the old and new values must match", value, old)
+        new = realign(type(self).__name__, _RULE, value, old)
         self.set_value(new.array.astype(old.dtype))
+
+    def set_value(self, value: Any, **where: Any) -> None:
+        """Write a value. ``variable[index] = value`` comes here too.
+
+        Args:
+            value: A Tensor or a variable, in any axis order, or a plain array.
+            **where: Flax's ``index``, which selects a part by position.
+        """
+        if (named := _named(value)) is not None:
+            value = self._part(named, where["index"]) if where else self._whole(named)
+        super().set_value(value, **where)
+
+    def set_raw_value(self, value: Any, **options: Any) -> None:
+        """Write a value without hooks, as an optimizer and ``nnx.update`` of bare values do.
+
+        Args:
+            value: A Tensor or a variable, in any axis order, or a plain array.
+            **options: Flax's own.
+        """
+        if (named := _named(value)) is not None:
+            value = self._whole(named)
+        elif _gains_axes(self.get_raw_value(), value):
+            warn(
+                f"{type(self).__name__} with the axes {variable_names(self)} holds an array of "
+                f"shape {self.get_raw_value().shape}, and was updated with one of {value.shape}. "
+                "If that comes from a gradient for each example, reduce the gradients first. To "
+                "add axes on purpose, use set_value()."
+            )
+        super().set_raw_value(value, **options)
+
+    def update_from_state(self, variable_state: nnx.Variable[jax.Array]) -> None:
+        """Take another variable's value, as ``nnx.update`` of a ``State`` does.
+
+        Args:
+            variable_state: Has these names in any order, or none.
+        """
+        super().update_from_state(self._with_own_names(variable_state))
+
+    def copy_from(self, other: nnx.Variable[jax.Array]) -> None:
+        """Take the value of another variable of this type, and in the same order its metadata.
+
+        Args:
+            other: Has these names in any order.
+        """
+        super().copy_from(self._with_own_names(other))
+
+    @classmethod
+    def from_metadata(cls, value: Any, attributes: dict[str, Any]) -> nnx.Variable[jax.Array]:
+        """Make a variable, as ``replace`` and ``nnx.merge`` of bare values do.
+
+        Args:
+            value: A Tensor or a variable, in any axis order, or a plain array.
+            attributes: The metadata, which has the names.
+
+        Returns:
+            A variable in the order of those names.
+        """
+        if (named := _named(value)) is not None:
+            value = _in_order(cls, named, attributes[NAMES_KEY]).array
+        return super().from_metadata(value, attributes)
+
+    def _whole(self, value: Tensor) -> jax.Array:
+        """The array that takes the place of the one in the variable."""
+        new: Tensor = realign(type(self).__name__, _RULE, value, self.tensor)
+        return new.array
+
+    def _part(self, value: Tensor, index: Any) -> jax.Array:
+        """The array for ``variable[index]``. As any assignment does, it broadcasts."""
+        if not value.ndim:
+            return value.array
+        names = _names_left(type(self), self.tensor, index)
+        old = Tensor._wrap(self[index], names)
+        if value.ndim == len(value.names) and set(value.names) <= set(names):
+            named = Shape({name: extent for name, extent in axes_of(old) if name is not None})
+            return value.broadcast_to(named).array
+        new: Tensor = realign(type(self).__name__, _RULE, value, old)
+        return new.array
+
+    def _with_own_names(self, other: nnx.Variable[jax.Array]) -> nnx.Variable[jax.Array]:
+        """``other``, or if its names differ, its value with our metadata, which follows order."""
+        is_bare = not isinstance(other.get_raw_value(), Tensor)
+        if is_bare and variable_names(other) == variable_names(self):
+            return other
+        named = _named(other)
+        value = other.get_value() if named is None else self._whole(named)
+        return other.from_metadata(value, self.get_metadata())
 
     def __treescope_repr__(self, path: str | None, subtree_renderer: Any) -> Any:
         shown = {"tensor": self.tensor}
         return treescope.repr_lib.render_object_constructor(
             type(self), shown, path, subtree_renderer
         )
+
+
+def _named(value: Any) -> Tensor | None:
+    """A value with its names, if it has any."""
+    if isinstance(value, Tensor):
+        return value
+    if not issubclass(type(value), nnx.Variable):  # Flax's isinstance is slow.
+        return None
+    contents = value.get_value()
+    names = variable_names(value)
+    if isinstance(contents, Tensor):
+        return contents
+    return None if names is None else Tensor._wrap(contents, names)
+
+
+def _in_order(cls: type, value: Tensor, names: Names) -> Tensor:
+    """``value`` for a variable of which only the names are known."""
+    if set(value.names) != set(names):
+        raise AxisError(
+            f"{cls.__name__} has the axes {names}, but got a value with {value.names}. "
+            "rename() it, or make a new variable."
+        )
+    return reordered(value, names)
+
+
+def _gains_axes(old: Any, new: Any) -> bool:
+    return hasattr(old, "ndim") and getattr(new, "ndim", 0) > old.ndim
+
+
+def _names_left(cls: type, x: Tensor, index: Any) -> Names:
+    """The names of the axes that a positional index leaves."""
+    keys = list(index) if isinstance(index, tuple) else [index]
+    gap = next((i for i, key in enumerate(keys) if key is ...), len(keys))
+    after = keys[gap + 1 :]
+    keys = [*keys[:gap], *[slice(None)] * (x.ndim - gap - len(after)), *after]
+    if len(keys) != x.ndim or not all(isinstance(key, slice) or _is_int(key) for key in keys):
+        raise AxisError(
+            f"{cls.__name__} can align a Tensor only with a part that ints and slices select. "
+            "Write variable.tensor = variable.tensor.at[{name: index}].set(value)."
+        )
+    named_keys = zip(x.names, keys[x.ndim - len(x.names) :], strict=True)
+    return tuple(name for name, key in named_keys if isinstance(key, slice))
+
+
+def _is_int(key: Any) -> bool:
+    return type(key) is int or (getattr(key, "shape", None) == () and key.dtype.kind in "iu")
 
 
 class Param(Variable, nnx.Param[jax.Array]):

@@ -13,6 +13,9 @@ from named_axis.axes import Names
 NAMES_KEY = "axis_names"
 """The metadata under which ``nn.Param`` keeps its names. Flax copies it to optimizer moments."""
 
+AXIS_KEYS = (NAMES_KEY, "torch_shape")
+"""The metadata that describes the axes, and so does not hold for other ones."""
+
 
 def is_variable(node: object) -> bool:
     """Whether this is a Flax variable."""

@@ -1,0 +1,42 @@
+"""The two holders of an array with axis names, a Tensor and a Flax variable, treated alike."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+
+from named_axis.axes import Names
+from named_axis.core import Tensor, is_tensor
+from named_axis.trees.variables import AXIS_KEYS, NAMES_KEY, variable_names
+
+
+def is_named(node: object) -> bool:
+    """Whether this is a Tensor, or a variable with axis names."""
+    return is_tensor(node) or variable_names(node) is not None
+
+
+def as_tensor(holder: Any) -> Tensor:
+    """What a holder stores, with its names. A variable's has none of a Tensor's methods."""
+    if isinstance(holder, Tensor):
+        return holder
+    array = holder.get_raw_value()
+    if isinstance(array, Tensor):
+        return array
+    return Tensor._wrap(array, variable_names(holder) or ())
+
+
+def with_array(holder: Any, array: Any) -> Any:
+    """A new holder of the same type, names and metadata."""
+    _, shell = jax.tree.flatten(holder, is_leaf=lambda child: child is not holder)
+    return jax.tree.unflatten(shell, [array])
+
+
+def with_names(holder: Any, array: Any, names: Names) -> Any:
+    """A new holder of the same type, for an array whose trailing axes have these names."""
+    if is_tensor(holder):
+        return holder._wrap(array, names)
+    if names == variable_names(holder):
+        return with_array(holder, array)
+    metadata = {key: value for key, value in holder.get_metadata().items() if key not in AXIS_KEYS}
+    return holder.from_metadata(array, {**metadata, NAMES_KEY: names})
