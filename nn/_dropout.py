@@ -71,6 +71,9 @@ class Dropout(Module):
         Example:
             >>> nnx.view(nn.Dropout(), deterministic=True)(na.ones({"i": 2})).to_list()
             [1.0, 1.0]
+
+        What ``nnx.view_info`` lists, which it finds only by this indentation:
+          deterministic: Whether to drop nothing.
         """
         if deterministic is not None:
             self.deterministic = as_flag("Dropout", "deterministic", deterministic)

@@ -302,8 +302,7 @@ class BatchNorm(_Norm):
                 "train. Use a larger batch, or call eval()."
             )
         y = x.layer_norm(over, weight, bias, eps=self.eps)
-        if 0 not in x.shape.values():
-            self._track(x.detach(), over)
+        self._track(x.detach(), over)
         return y
 
     def _track(self, x: Tensor, over: Names) -> None:
@@ -313,6 +312,8 @@ class BatchNorm(_Norm):
         if self._counts_batches:
             seen.tensor += 1
         elif self.momentum is None:
+            return
+        if 0 in x.shape.values():  # As in PyTorch, an empty batch is counted, and moves nothing.
             return
         # These are the sums that layer_norm takes, so a compiled step takes them once.
         x = x.astype(_statistics_dtype(x.dtype))
@@ -334,6 +335,9 @@ class BatchNorm(_Norm):
         Example:
             >>> nnx.view(nn.BatchNorm({"c": 2}), use_running_average=True).use_running_average
             True
+
+        What ``nnx.view_info`` lists, which it finds only by this indentation:
+          use_running_average: Whether to use the running moments, and leave them as they are.
         """
         if use_running_average is not None:
             self.use_running_average = as_flag(self._op, "use_running_average", use_running_average)

@@ -235,3 +235,11 @@ def test_an_additive_mask_is_refused_or_gives_nan():
         attend(additive)
     assert jax.jit(attend)(additive).isnan().all()
     assert_close(jax.jit(attend)(additive.exp()), layer(X, bias=additive))
+
+
+def test_view_info_lists_the_options_of_a_view():
+    info = nnx.view_info(
+        nnx.Sequential(nn.Dropout(), nn.BatchNorm(C), nn.InstanceNorm(C, over="t"))
+    )
+    assert "deterministic: bool | None = None\n    Whether to drop nothing." in info
+    assert info.count("use_running_average: bool | None = None\n    Whether to use") == 2

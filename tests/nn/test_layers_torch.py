@@ -372,3 +372,35 @@ def test_a_shut_gate_keeps_its_small_values_and_gradients():
     np.testing.assert_allclose(
         [y.item(), *gradient.to_vec()], [expected.item(), *x.grad.ravel()], 1e-4
     )
+
+
+EMPTY = {
+    "BatchNorm": (partial(nn.BatchNorm, {"c": 4}), partial(tnn.BatchNorm1d, 4)),
+    "cumulative": (
+        partial(nn.BatchNorm, {"c": 4}, momentum=None),
+        partial(tnn.BatchNorm1d, 4, momentum=None),
+    ),
+    "InstanceNorm": (partial(nn.InstanceNorm, {"c": 4}, over="t"), partial(tnn.InstanceNorm1d, 4)),
+    "GroupNorm": (partial(nn.GroupNorm, {"c": 4}, 2, over="t"), partial(tnn.GroupNorm, 2, 4)),
+    "LayerNorm": (partial(nn.LayerNorm, {"t": 3}), partial(tnn.LayerNorm, 3)),
+    "RMSNorm": (partial(nn.RMSNorm, {"t": 3}), partial(tnn.RMSNorm, 3)),
+}
+
+
+@pytest.mark.parametrize(("ours", "theirs"), EMPTY.values(), ids=EMPTY)
+def test_a_norm_of_an_empty_batch(run, ours, theirs):
+    def two_steps(batches):
+        layer = ours()
+        gradients = nnx.grad(lambda layer: layer(batches[0]).sum().scalar())(layer)
+        return layer, gradients, layer(batches[1])
+
+    arrays = [np.random.default_rng(0).normal(size=(n, 4, 3)).astype(np.float32) for n in (0, 2)]
+    layer, gradients, y = run(two_steps, [na.Tensor(x, ("n", "c", "t")) for x in arrays])
+    reference = theirs()
+    reference(torch.tensor(arrays[0], requires_grad=True)).sum().backward()
+    np.testing.assert_allclose(y.array, reference(torch.tensor(arrays[1])).detach(), atol=1e-5)
+    for name, parameter in reference.named_parameters():
+        np.testing.assert_array_equal(gradients[name][...], parameter.grad)
+    state = nn.torch_state_dict(layer)
+    for name, value in reference.state_dict().items():
+        np.testing.assert_allclose(state[name], value, atol=1e-6, err_msg=name)
