@@ -17,9 +17,10 @@ import named_axis as na
 from named_axis import AxisError, Shape, Tensor
 from named_axis.axes import as_name, as_shape, minus, positions
 from named_axis.checks import as_flag, as_int
+from named_axis.ops.attention import warn_unless_on_keys
 from named_axis.typing import Operand, ShapeLike
 
-from ._cache import KeyValueCache
+from ._cache import KeyValueCache, append_memory
 from ._dense import Linear
 from ._dropout import Dropout, dropout_key
 from ._initialisers import NO_AXES, Initializer
@@ -223,9 +224,13 @@ class MultiheadAttention(Layer):
             raise ValueError(f"{self._op} takes its offset from the cache. Leave offset= out.")
         k = q if k is None else k
         v = k if v is None else v
+        memory = None if k is q else (k, v)
         q, k, v, local = self._split_heads(q, k, v)
         k = self._along_axis(k, key_axis)
         v = self._along_axis(v, key_axis)
+        if cache is not None:
+            mask = self._over_room("mask", mask, k, key_axis, cache)
+            bias = self._over_room("bias", bias, k, key_axis, cache)
         mask = self._by_group(mask, local)
         attend = partial(
             self._attend,
@@ -238,7 +243,10 @@ class MultiheadAttention(Layer):
             return self._merge_heads(attend(q, k, v, mask=mask, offset=offset), local)
 
         start = cache.length.tensor
-        k, v = cache.append(k, v)
+        if memory is None:
+            k, v = cache.append(k, v)
+        else:
+            k, v = append_memory(self._op, cache, k, v, memory)
         room = k.extent(self.axis)
         q = na.where(cache.length.tensor <= room, q, jnp.nan)  # A traced overflow cannot raise.
         try:
@@ -303,6 +311,15 @@ class MultiheadAttention(Layer):
             x = x.rename(key_axis, self.axis)
         positions(self._op, x.shape, (self.axis,))
         return x
+
+    def _over_room(
+        self, role: str, x: Tensor | None, k: Tensor, key_axis: str, cache: KeyValueCache
+    ) -> Tensor | None:
+        """Give ``attention``'s warning, which it cannot give once ``k`` has joined a cache."""
+        count = k.extent(self.axis)
+        if x is None or not warn_unless_on_keys(self._op, role, x, self.axis, key_axis, count):
+            return x
+        return x.expand({key_axis: cache.keys.tensor.extent(self.axis)})
 
     def _by_group(self, x: Tensor | None, local: dict[str, str]) -> Tensor | None:
         """A mask or a bias for each head, split as the query heads are."""

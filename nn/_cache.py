@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import weakref
+
 import jax.numpy as jnp
 from flax import nnx
 from jax import Array
@@ -11,6 +13,7 @@ import named_axis as na
 from named_axis import AxisError, Shape, Tensor
 from named_axis.checks import concrete
 from named_axis.core import shape_of
+from named_axis.errors import warn
 
 from ._layer import Module
 from ._state import Variable
@@ -90,3 +93,34 @@ class KeyValueCache(Module):
                 f"{_OP} cannot add {count} positions to a cache that has room for "
                 f"{room[self.axis]}{holds}. Give init_cache a longer axis."
             )
+
+
+# For each cache, the arrays last appended from and the length that they left. A cache cannot hold
+# these itself, because its attributes are part of its structure as a pytree.
+_LAST: weakref.WeakKeyDictionary[KeyValueCache, list[weakref.ref[object]]]
+_LAST = weakref.WeakKeyDictionary()
+
+
+def append_memory(
+    op: str, cache: KeyValueCache, k: Tensor, v: Tensor, memory: tuple[Tensor, Tensor]
+) -> tuple[Tensor, Tensor]:
+    """Append the projections of ``memory``, with a warning if the last append had the same arrays.
+
+    It goes by identity, since equal values can be meant. So it sees a repeat within one trace, but
+    none between the calls of a compiled function, or between the steps of a compiled loop.
+    """
+
+    def sources() -> list[object]:
+        return [x if x.requires_grad else x.array for x in (*memory, cache.length.tensor)]
+
+    last = _LAST.get(cache)
+    is_repeat = last and all(seen() is each for seen, each in zip(last, sources(), strict=True))
+    if is_repeat and k.size:
+        warn(
+            f"{op} got the keys and values that it has just appended to this cache, and appends "
+            "them again. To attend to a fixed memory, leave cache= out. To append it twice, pass "
+            "memory.clone()."
+        )
+    room = cache.append(k, v)
+    _LAST[cache] = [weakref.ref(each) for each in sources()]
+    return room

@@ -178,6 +178,8 @@ def attention(
         _score_view(plan, "an offset", offset, fix),
     )
     q, keep = with_mask(_OP, q, mask)
+    for role, operand in (("mask", mask), ("bias", bias)):
+        warn_unless_on_keys(_OP, role, operand, query_axis, key_axis, plan.keys)
     drops = not (isinstance(dropout, int | float) and dropout == 0)
     y = apply(
         kernels.attention,
@@ -219,6 +221,23 @@ def _score_view(plan: _Plan, role: str, operand: Operand | None, fix: str) -> Vi
     shape = operand_shape(_OP, operand)
     require_within(_OP, role, shape, plan.scores, fix)
     return view(shape, plan.score_order)
+
+
+def warn_unless_on_keys(op: str, role: str, x: object, query: str, key: str, keys: int) -> bool:
+    """Warn of a mask or a bias that would fit the keys, but is named for the queries alone.
+
+    Returns whether it did.
+    """
+    if not isinstance(x, Tensor) or key in x.names or query not in x.names:
+        return False
+    if keys == 1 or x.extent(query) != keys:
+        return False
+    warn(
+        f"{op} got a {role} with the queries' axis {query!r} but not the keys' axis {key!r}, so it "
+        f"treats all keys alike, and hides no padding among them. If it is about the keys, pass "
+        f"{role}.rename({query!r}, {key!r}). If it is about the queries, expand() it along {key!r}."
+    )
+    return True
 
 
 def with_mask(op: str, q: Tensor, mask: Any) -> tuple[Tensor, Any]:

@@ -14,13 +14,15 @@ LAYER_FILES = sorted(
     path for path in (ROOT / "nn").glob("*.py") if not path.name.startswith(NOT_LAYERS)
 )
 
-# Besides what is public: these read arguments or raise errors, and compute no Tensor.
+# Besides what is public: these read arguments or raise errors or warn, and compute no Tensor.
 CHECKS = {
     "named_axis.axes": """Names as_name as_names as_shape distinct minus positions replaced
         require_within union widest""",
     "named_axis.checks": """as_dtype as_flag as_int as_key concrete require_choice require_finite
         require_integers require_positive require_probability""",
     "named_axis.core": "shape_of",
+    "named_axis.errors": "warn",
+    "named_axis.ops.attention": "warn_unless_on_keys",
     "named_axis.ops.geometry": "PerAxis padding_widths per_axis",
     "named_axis.losses._reduction": "Reduction",
     "named_axis.losses._vocabularies": "cluster_edges",
