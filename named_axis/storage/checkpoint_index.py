@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import re
 from dataclasses import fields
@@ -19,6 +20,7 @@ from named_axis.storage.safetensors_io import Contents
 VERSION = 1
 VERSION_KEY = "named_axis.version"
 _INDEX_KEY = "named_axis.index"
+_CHECKSUM_KEY = "named_axis.index_sha256"
 
 MAX_DEPTH = 1000
 MAX_GAPS = 1_000_000
@@ -38,7 +40,11 @@ def as_metadata(entries: list[Entry]) -> dict[str, str]:
         _parse(index)
     except DAMAGE as error:
         raise ValueError(f"save got a tree that load could not read back: {error}.") from None
-    return {VERSION_KEY: str(VERSION), _INDEX_KEY: index}
+    return {VERSION_KEY: str(VERSION), _INDEX_KEY: index, _CHECKSUM_KEY: _checksum(index)}
+
+
+def _checksum(index: str) -> str:
+    return hashlib.sha256(index.encode()).hexdigest()
 
 
 def read_index(op: str, path: str, file: Contents) -> list[Entry]:
@@ -58,8 +64,12 @@ def read_index(op: str, path: str, file: Contents) -> list[Entry]:
     try:
         if version != str(VERSION):
             raise ValueError(f"there is no version {version!r}")
-        entries = _parse(file.metadata[_INDEX_KEY])
+        index = file.metadata[_INDEX_KEY]
+        entries = _parse(index)
         _require_arrays(file, entries)
+        # Files from the first release have none.
+        if file.metadata.get(_CHECKSUM_KEY) not in (None, _checksum(index)):
+            raise ValueError("it does not match its checksum")
     except DAMAGE as error:
         raise ValueError(
             f"{cannot}: its index is damaged ({error!s:.300}). Use another copy."

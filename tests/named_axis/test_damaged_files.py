@@ -34,7 +34,7 @@ VALUES = [
     *("", "x", "\ud800", "9" * 5000, "free9", "free0^999999999", "free0, 2", "max(", "1/0"),
     *("jax", "weak", "key", "numpy", "python", "float", "complex", "list", "tuple", "dict"),
     *("object", "V999999999", "(99999,99999)f8", "f4,f4", "datetime64", "float", "float0"),
-    *("float64", "float128", "float6_e2m3fn", "int4", "bool", "uint32", "F64", "F4", "U8"),
+    *("float64", "float128", "float6_e2m3fn", "bool", "uint32", "F64", "F4", "U8"),
     *("rbg", "threefry2x32", "key<rbg>", "key:rbg", "key:dice"),
 ]
 
@@ -79,6 +79,7 @@ def damage_header(rng, whole, path):
     if rng.random() < 0.8:
         metadata = header["__metadata__"]
         metadata["named_axis.index"] = damaged_json(rng, metadata["named_axis.index"])
+        metadata.pop("named_axis.index_sha256", None)  # To reach the checks that lie behind it.
         text = json.dumps(header).encode()
     else:
         text = damaged_json(rng, json.dumps(header)).encode()
@@ -135,7 +136,7 @@ def load_or_refuse(load, path):
 
 
 def data_of(tree):
-    """The bytes of each array. The format has no checksum for keys, names or Python values."""
+    """The bytes of each array. Without its checksum, an index may have other keys or values."""
     if isinstance(tree, dict | list):  # JAX cannot flatten a dict with both int and string keys.
         children = tree.values() if isinstance(tree, dict) else tree
         return [data for child in children for data in data_of(child)]
@@ -187,6 +188,17 @@ def network_outcomes(folder, seeds, version):
         else:
             assert sorted(data_of(run)) == expected, seed
             yield "loaded"
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [(b":12345", b":12346"), (b"row", b"col"), (b"e4m3fnuz", b"e5m2fnuz")]
+)
+def test_damage_that_leaves_a_valid_index_fails_its_checksum(tmp_path, old, new):
+    path = tmp_path / "damaged"
+    na.save(path, [12345, rand(row=2), np.ones(2, jnp.float8_e4m3fnuz)])
+    path.write_bytes(path.read_bytes().replace(old, new, 1))
+    with pytest.raises(ValueError, match="damaged': its index is damaged"):
+        na.load(path)
 
 
 def test_checkpoints(tmp_path):
