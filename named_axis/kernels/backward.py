@@ -83,7 +83,7 @@ def with_transpose(
             (),
             tangents,
         )
-        return ruled(*primals), tangent
+        return function(*primals), tangent
 
     ruled = jax.custom_jvp(function)
     ruled.defjvp(jvp)

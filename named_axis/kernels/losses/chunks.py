@@ -78,7 +78,9 @@ def _chunk(head: Head, nominal_start: Array, width: int) -> _Chunk:
     )
 
 
-def _forward(width: int, head: Head) -> tuple[Losses, tuple[Array, Array]]:
+def _forward(width: int, head: Head) -> tuple[Array, tuple[Array, Array]]:
+    """The one or two ``Losses``, stacked: apart, neither would depend on every operand."""
+
     def step(running: _Running, start: Array) -> tuple[_Running, None]:
         chunk = _chunk(head, start, width)
         logits = jnp.where(chunk.is_new, chunk.logits, -jnp.inf)
@@ -98,16 +100,20 @@ def _forward(width: int, head: Head) -> tuple[Losses, tuple[Array, Array]]:
     zeros = vary_like(jnp.zeros(head.x.shape[0], head.x.dtype), head)
     initial = _Running(zeros + np.finfo(zeros.dtype).min, zeros, zeros, zeros)
     (peak, total, at_label, weighted_sum), _ = lax.scan(step, initial, _starts(head, width))
-    losses = jnp.log(total) + (peak - at_label)
-    over_classes = None
+    losses = [jnp.log(total) + (peak - at_label)]
     if head.smoothing_weight is not None:
-        over_classes = (jnp.log(total) + peak) * head.smoothing_weight.sum() - weighted_sum
-    return (losses, over_classes), (peak, total)
+        losses.append((jnp.log(total) + peak) * head.smoothing_weight.sum() - weighted_sum)
+    return jnp.stack(losses), (peak, total)
 
 
-def _backward(width: int, head: Head, saved: tuple[Array, Array], cotangents: Losses) -> Head:
+def _unstacked(stacked: Array) -> Losses:
+    at_label, *over_classes = jnp.unstack(stacked)
+    return at_label, over_classes[0] if over_classes else None
+
+
+def _backward(width: int, head: Head, saved: tuple[Array, Array], cotangent: Array) -> Head:
     peak, total = saved
-    losses_grad, over_classes_grad = cotangents
+    losses_grad, over_classes_grad = _unstacked(cotangent)
     logsumexp_grad = losses_grad
     if over_classes_grad is not None and head.smoothing_weight is not None:
         logsumexp_grad += over_classes_grad * head.smoothing_weight.sum()
@@ -141,4 +147,4 @@ def negative_log_likelihood(head: Head, *, block: int) -> Losses:
     classes = head.weight.shape[0]
     wanted = block // rows if known_above(rows, 0) else 0
     width = min(max(wanted, _NARROWEST_CHUNK), classes)
-    return with_backward(partial(_forward, width), partial(_backward, width), head)
+    return _unstacked(with_backward(partial(_forward, width), partial(_backward, width), head))
