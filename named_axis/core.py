@@ -35,6 +35,7 @@ from named_axis.kernels.varying import vary_alike
 Kernel: TypeAlias = Callable[..., Any]
 
 _NUMBERS = (int, float, complex, np.number, np.bool_)
+_NUMPY = (np.generic, np.ndarray)
 _LEAF_KEY = jax.tree_util.GetAttrKey("array")
 _INLINE: Any = jax.Inline.JAX_EARLY if hasattr(jax, "Inline") else True
 
@@ -219,15 +220,18 @@ def _argument(operand: Any) -> Any:
     if isinstance(operand, Tensor):
         array = operand._array
         return snapshot(array) if type(array) is np.ndarray else array
-    if isinstance(operand, (np.generic, np.ndarray)):
+    if isinstance(operand, _NUMPY):
         return snapshot(np.asarray(operand)) if operand.ndim else operand.item()
     return operand
 
 
 def plan_of(op: str, operands: Sequence[object], axes: Axes | None = ()) -> Plan:
     """The cached plan that aligns Tensors, scalars and Nones by the elementwise rule."""
-    signatures = tuple([_operand_signature(op, operand) for operand in operands])
-    return align(op, signatures, hashable(axes))
+    signatures = []
+    for x in operands:
+        read = signature_of if isinstance(x, Tensor) else _operand_signature
+        signatures.append(read(op, x))
+    return align(op, tuple(signatures), hashable(axes))
 
 
 def hashable(axes: Any) -> Any:
@@ -252,10 +256,15 @@ def _viewed(array: Any, view: View) -> Any:
 def _types(values: Iterable[Any]) -> tuple[Hashable, ...]:
     """What tells equal values apart: 1 from 1.0 and True, and 0.0 from -0.0, in tuples too."""
     found: list[Any] = []
-    for value in values:
-        found.append(type(value))
+    pending = list(values)
+    while pending:
+        value = pending.pop()
+        kind = type(value)
+        found.append(kind)
+        if kind is int:
+            continue
         if isinstance(value, tuple):
-            found += _types(value)
+            pending += value
         elif isinstance(value, (float, complex, np.inexact)):
             found.append(repr(value))
     return tuple(found)
@@ -301,11 +310,14 @@ def _run(
     arrays: list[Any] = []
     edges = {}
     for operand in operands:
+        array = operand
         if isinstance(operand, Tensor):
             cls = type(operand)
+            array = operand._array
             if operand._edge is not None:
                 edges[len(arrays)] = operand._edge
-        arrays.append(_argument(operand))
+        # Nearly every operand is a JAX array, and is spared the call.
+        arrays.append(_argument(operand) if isinstance(array, _NUMPY) else array)
     types = _types(static.values()) if static else ()
     layout = meshes.layout_of(operands, arrays, names)
     compiled = _compiled(kernel, views, tuple(static.items()), types, layout)

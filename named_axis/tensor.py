@@ -44,7 +44,7 @@ def _operator(name: str, function: Callable[[Tensor, Any], Tensor]) -> _Operator
     """The method of a binary operator, which gives a foreign operand its turn."""
 
     def method(x: Tensor, other: Operand) -> Tensor:
-        if is_foreign(other):
+        if not isinstance(other, Tensor) and is_foreign(other):
             return NotImplemented  # type: ignore[no-any-return]
         return function(x, other)
 
