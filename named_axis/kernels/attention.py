@@ -1,6 +1,7 @@
 """Scaled dot-product attention: whole, in blocks of queries when it is long, or by cuDNN."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -9,14 +10,17 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from named_axis.kernels import cudnn, lowering, masks
-from named_axis.kernels.contraction import Groups, matrix_product
+from named_axis.kernels.contraction import Groups, loop_constant, wide_product
 from named_axis.kernels.draws import dropout
 from named_axis.kernels.masks import coordinates
-from named_axis.kernels.precision import cast_all, result_dtype, working_dtype
+from named_axis.kernels.precision import DType, cast_all, product_dtype, result_dtype, working_dtype
 from named_axis.kernels.softmax import softmax_or_zero
 
 _CAUSAL_SPANS = 4
 """A causal pass is cut into this many spans of queries, each with only the keys that it sees."""
+
+_FEWEST_QUERIES = 256
+"""With fewer in a block, an accelerator would spend its time reading the keys and values."""
 
 
 class _Rows(NamedTuple):
@@ -26,6 +30,8 @@ class _Rows(NamedTuple):
     mask: Array | None
     bias: Array | None
     last_visible: Array | None
+    scale: Array | None = None
+    """For the scores. None if it is in ``q`` already."""
 
 
 class _Dropout(NamedTuple):
@@ -41,7 +47,9 @@ def _fold_in(drop: _Dropout | None, number: Array | int) -> _Dropout | None:
 def _whole(rows: _Rows, k: Array, v: Array, drop: _Dropout | None) -> Array:
     """The reference: all the scores at once."""
     batch = k.ndim - 2
-    scores = matrix_product(rows.q, k, batch, 1)
+    scores = wide_product(rows.q, k, batch)
+    if rows.scale is not None:
+        scores *= rows.scale
     if rows.bias is not None:
         scores += rows.bias
     if (keep := _kept(rows, k.shape[-1])) is not None:
@@ -49,7 +57,7 @@ def _whole(rows: _Rows, k: Array, v: Array, drop: _Dropout | None) -> Array:
     weights = softmax_or_zero(scores, axes=(scores.ndim - 1,))
     if drop is not None:
         weights = dropout(weights, drop.rate, drop.key)
-    return matrix_product(weights, v, batch, 1)
+    return wide_product(weights, v, batch)
 
 
 def _kept(rows: _Rows, keys: int) -> Array | None:
@@ -69,7 +77,7 @@ def _cut(x: Array | None, start: int, stop: int, axis: int) -> Array | None:
 
 
 def _some_queries(rows: _Rows, start: int, stop: int) -> _Rows:
-    return _Rows(
+    return rows._replace(
         q=lax.slice_in_dim(rows.q, start, stop, axis=-2),
         mask=_cut(rows.mask, start, stop, -2),
         bias=_cut(rows.bias, start, stop, -2),
@@ -94,17 +102,33 @@ def _in_blocks(rows: _Rows, k: Array, v: Array, drop: _Dropout | None, *, block:
         for name, x in in_full_blocks._asdict().items()
         if x is not None and x.shape[-2] != 1
     }
+    read_k = loop_constant(k)
+    read_v = loop_constant(v)
 
     @partial(jax.checkpoint, prevent_cse=False)
     def attend(numbered: tuple[dict[str, Array], Array]) -> Array:
         fields, number = numbered
-        return _whole(in_full_blocks._replace(**fields), k, v, _fold_in(drop, number))
+        some_rows = in_full_blocks._replace(**fields)
+        return _whole(some_rows, read_k(), read_v(), _fold_in(drop, number))
 
     stacked = jnp.moveaxis(lax.map(attend, (blocks, jnp.arange(count))), 0, axis)
     pieces = [lax.collapse(stacked, axis, axis + 2)]
     if left_over:
         pieces.append(_whole(_some_queries(rows, count * block, queries), k, v, drop))
     return jnp.concatenate(pieces, axis)
+
+
+def _scores_per_query(q: Array, k: Array) -> int:
+    """A batch axis that ``jax.export`` leaves free counts as one."""
+    return math.prod(filter(lowering.is_static, q.shape[:-2])) * k.shape[-1]
+
+
+def _in_large_blocks(
+    rows: _Rows, k: Array, v: Array, drop: _Dropout | None, *, block: int
+) -> Array:
+    """In blocks of about ``block`` scores."""
+    multiple = max(block // (_scores_per_query(rows.q, k) * _FEWEST_QUERIES), 1)
+    return _in_blocks(rows, k, v, drop, block=multiple * _FEWEST_QUERIES)
 
 
 def _in_spans(rows: _Rows, k: Array, v: Array, drop: _Dropout | None, *, block: int) -> Array:
@@ -124,14 +148,55 @@ def _in_spans(rows: _Rows, k: Array, v: Array, drop: _Dropout | None, *, block: 
 def _attend(rows: _Rows, k: Array, v: Array, drop: _Dropout | None, on_diagonal: bool) -> Array:
     queries = rows.q.shape[-2]
     keys = k.shape[-1]
+    scores = queries * _scores_per_query(rows.q, k)
     can_cut = lowering.known_above(queries * keys, 0)
     return lowering.choose(
         lowering.ATTENTION_SPANS.offer(
             _in_spans, valid=can_cut and on_diagonal, queries=queries, keys=keys
         ),
         lowering.ATTENTION_BLOCKS.offer(_in_blocks, valid=can_cut, queries=queries, keys=keys),
+        lowering.LARGE_ATTENTION_BLOCKS.offer(
+            _in_large_blocks, valid=lowering.known_above(scores, 0), queries=queries, scores=scores
+        ),
         reference=_whole,
         operands=(rows, k, v, drop),
+    )
+
+
+def _composed(
+    rows: _Rows, k: Array, v: Array, drop: _Dropout | None, *, on_diagonal: bool, dtype: DType
+) -> Array:
+    """Attention with its products in ``dtype``, and all else in float32 or wider."""
+    wide = working_dtype(dtype)
+    q, k, v = cast_all(dtype, rows.q, k, v)
+    bias, scale = cast_all(wide, rows.bias, rows.scale)
+    if rows.scale is None:
+        scale = 1 / jnp.sqrt(jnp.maximum(jnp.asarray(q.shape[-1], wide), 1))
+    if dtype == wide:
+        rows = rows._replace(q=q * scale, bias=bias, scale=None)
+    else:  # Scaled queries would have to be rounded again.
+        rows = rows._replace(q=q, bias=bias, scale=lax.broadcast_to_rank(scale, q.ndim))
+    return _attend(rows, k, v, drop, on_diagonal)
+
+
+def _like_cudnn(operands: cudnn.Operands, *, causal: bool, scale: float) -> Array:
+    """What cuDNN computes, in a form that has every derivative."""
+    q, k, v, keep = operands
+    last_visible = coordinates(q.shape, q.ndim - 2) if causal else None
+    rows = _Rows(q, keep, None, last_visible, jnp.asarray(scale))
+    return _composed(rows, k.mT, v, None, on_diagonal=causal, dtype=q.dtype).astype(q.dtype)
+
+
+def _fused(rows: _Rows, k: Array, v: Array, drop: None, *, causal: bool) -> Array:
+    """By cuDNN. ``causal`` is for its own causal mask, which then is the only one."""
+    q = rows.q
+    scale = 1 / math.sqrt(q.shape[-1])
+    if rows.scale is not None:  # cuDNN needs its scale before tracing.
+        q = (q.astype(jnp.float32) * rows.scale.astype(jnp.float32)).astype(q.dtype)
+        scale = 1.0
+    keep = None if causal else _kept(rows, k.shape[-1])
+    return cudnn.attention(
+        cudnn.Operands(q, k.mT, v, keep), _like_cudnn, causal=causal, scale=scale
     )
 
 
@@ -168,23 +233,23 @@ def attention(
     bias = None if bias is None else lax.broadcast_to_rank(bias, q.ndim)
     drop = None if rate is None or key is None else _Dropout(rate, key)
 
-    def composed(q: Array, k: Array, v: Array) -> Array:
-        q, k, v, wide_bias, factor = cast_all(working_dtype(dtype), q, k, v, bias, scale)
-        if scale is None:
-            factor = 1 / jnp.sqrt(jnp.maximum(jnp.asarray(q.shape[-1], q.dtype), 1))
-        rows = _Rows(q * factor, mask, wide_bias, last_visible)
-        return _attend(rows, k, v, drop, on_diagonal).astype(dtype)
+    wide = working_dtype(dtype)
+    narrow = product_dtype(dtype)
 
-    def fused(q: Array, k: Array, v: Array) -> Array:
-        if on_diagonal and mask is None:
-            return cudnn.attention(q, k, v, None, scale, batch, causal=True)
-        keep = _kept(_Rows(q, mask, None, last_visible), k.shape[-1])
-        return cudnn.attention(q, k, v, keep, scale, batch, causal=False)
+    def composed_in(products: DType) -> Callable[..., Array]:
+        return lambda *xs: _composed(*xs, on_diagonal=on_diagonal, dtype=products).astype(dtype)
 
-    can_fuse = bias is None and drop is None and cudnn.accepts(fused, q, k, v, batch)
+    only_causal = on_diagonal and mask is None
     y = lowering.choose(
-        lowering.CUDNN_ATTENTION.offer(fused, valid=can_fuse),
-        reference=composed,
-        operands=(q, k, v),
+        lowering.CUDNN_ATTENTION.offer(
+            partial(_fused, causal=only_causal),
+            valid=bias is None and drop is None and cudnn.accepts(q, k, v),
+            masked=(causal or mask is not None) and not only_causal,
+            queries=q.shape[-2],
+            keys=k.shape[-1],
+        ),
+        lowering.WIDENED_ATTENTION.offer(composed_in(wide), valid=narrow != wide),
+        reference=composed_in(narrow),
+        operands=(_Rows(q, mask, bias, last_visible, scale), k, v, drop),
     )
     return y.transpose(groups.order)

@@ -1,13 +1,17 @@
 """The ordinary sum of products."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from named_axis.kernels import lowering
-from named_axis.kernels.precision import cast_all, result_dtype
+from named_axis.kernels.derivatives import derivative
+from named_axis.kernels.precision import cast_all, result_dtype, working_dtype
 
 
 class Groups(NamedTuple):
@@ -21,11 +25,24 @@ class Groups(NamedTuple):
     """Whether the right operand is stored with ``inner`` last, as a layer's weight is."""
 
 
-def matrix_product(a: Array, b: Array, batch: int, inner: int, inner_last: bool = False) -> Array:
-    """The product of operands grouped as in ``Groups``, as ``(*batch, *rows, *columns)``."""
+def _dimension_numbers(a: Array, batch: int, inner: int) -> lax.DotDimensionNumbers:
     batch_axes = tuple(range(batch))
     left_inner = tuple(range(a.ndim - inner, a.ndim))
     right_inner = tuple(range(batch, batch + inner))
+    return (left_inner, right_inner), (batch_axes, batch_axes)
+
+
+def matrix_product(
+    a: Array,
+    b: Array,
+    batch: int,
+    inner: int,
+    inner_last: bool = False,
+    precision: lax.Precision | None = None,
+) -> Array:
+    """The product of operands grouped as in ``Groups``, as ``(*batch, *rows, *columns)``."""
+    numbers = _dimension_numbers(a, batch, inner)
+    (_, right_inner), (batch_axes, _) = numbers
     shared = a.shape[:batch]
     rows = a.shape[batch : a.ndim - inner]
     columns = b.shape[batch + inner :]
@@ -34,7 +51,7 @@ def matrix_product(a: Array, b: Array, batch: int, inner: int, inner_last: bool 
     width = math.prod(columns)
 
     def reference(a: Array, b: Array) -> Array:
-        return lax.dot_general(a, b, ((left_inner, right_inner), (batch_axes, batch_axes)))
+        return lax.dot_general(a, b, numbers, precision)
 
     def as_stored(b: Array) -> Array:
         # Undo the view before folding it, or XLA would copy the weight to transpose it.
@@ -44,19 +61,63 @@ def matrix_product(a: Array, b: Array, batch: int, inner: int, inner_last: bool 
         a = a.reshape(*shared, height, depth)
         b = as_stored(b) if inner_last else b.reshape(*shared, depth, width)
         summed = (batch + 1,), (batch + 1 if inner_last else batch,)
-        product = lax.dot_general(a, b, (summed, (batch_axes, batch_axes)))
+        product = lax.dot_general(a, b, (summed, (batch_axes, batch_axes)), precision)
         return product.reshape((*shared, *rows, *columns))
 
     def one_row(a: Array, b: Array) -> Array:
         row = a.reshape(depth)
-        return lax.dot(as_stored(b), row).reshape((*rows, *columns))
+        return lax.dot(as_stored(b), row, precision=precision).reshape((*rows, *columns))
 
+    is_folded = len(rows) == inner == len(columns) == 1 and not inner_last
     return lowering.choose(
         lowering.ROW_PRODUCT.offer(one_row, valid=inner_last and batch == 0 and height == 1),
-        lowering.FOLDED_PRODUCT.offer(folded),
+        lowering.FOLDED_PRODUCT.offer(folded, valid=not is_folded),
         reference=reference,
         operands=(a, b),
+        saves_operands=True,
     )
+
+
+# JAX's own rule would multiply the float32 cotangent by an operand, which is a float32 product.
+@derivative(
+    lambda t, y, a, b, numbers: lax.dot_general(t, b, numbers).astype(y.dtype),
+    lambda t, y, a, b, numbers: lax.dot_general(a, t, numbers).astype(y.dtype),
+)
+def _half_product(a: Array, b: Array, *, numbers: lax.DotDimensionNumbers) -> Array:
+    return lax.dot_general(a, b, numbers, preferred_element_type=jnp.float32)
+
+
+def wide_product(a: Array, b: Array, batch: int = 0, inner: int = 1) -> Array:
+    """As ``matrix_product``, with ``a`` rounded to the dtype of ``b``, and the result not rounded.
+
+    In half precision the result is float32, and the gradient's products are in half precision too.
+    """
+    a = a.astype(b.dtype)
+    if working_dtype(b.dtype) == b.dtype:
+        return matrix_product(a, b, batch, inner)
+    return _half_product(a, b, numbers=_dimension_numbers(a, batch, inner))
+
+
+@jax.custom_jvp
+def _with_tangent_of(x: Array, wide: Array) -> Array:
+    return x
+
+
+@_with_tangent_of.defjvp
+def _with_tangent_of_jvp(
+    primals: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[Array, Array]:
+    return _with_tangent_of(*primals), tangents[1].astype(primals[0].dtype)
+
+
+def loop_constant(x: Array) -> Callable[[], Array]:
+    """A function that gives ``x`` in each step of a loop, whose gradients add up in float32.
+
+    JAX would add them in the dtype of ``x``. The widened copy is never read, so it is never made.
+    """
+    if working_dtype(x.dtype) == x.dtype:
+        return lambda: x
+    return partial(_with_tangent_of, lax.stop_gradient(x), x.astype(working_dtype(x.dtype)))
 
 
 def contract(a: Array, b: Array, *, groups: Groups) -> Array:

@@ -70,7 +70,9 @@ def cdist(
 
     def by_product(a: Array, b: Array) -> Array:
         squares = (a * a).sum(-1, keepdims=True) + (b * b).sum(-2, keepdims=True)
-        squared = squares - 2 * matrix_product(a, b, groups.batch, 1)
+        # The difference is far smaller than either term, so TF32 would leave no digit of it.
+        product = matrix_product(a, b, groups.batch, 1, precision=lax.Precision.HIGHEST)
+        squared = squares - 2 * product
         return root(jnp.where(squared < 0, 0, squared))
 
     def in_row_blocks(a: Array, b: Array, *, block: int) -> Array:
@@ -79,12 +81,14 @@ def cdist(
         return jnp.moveaxis(each_row, 0, -2)
 
     differences = m * b.size
+    can_cut = lowering.known_above(differences, 0)
     distances = lowering.choose(
         lowering.CDIST_PRODUCT.offer(
             by_product, valid=special == 2 and not exact, rows=m, columns=n
         ),
-        lowering.CDIST_ROW_BLOCKS.offer(
-            in_row_blocks, valid=lowering.known_above(differences, 0), differences=differences
+        lowering.CDIST_ROW_BLOCKS.offer(in_row_blocks, valid=can_cut, differences=differences),
+        lowering.LARGE_CDIST_ROW_BLOCKS.offer(
+            in_row_blocks, valid=can_cut, differences=differences
         ),
         reference=reference,
         operands=(a, b),

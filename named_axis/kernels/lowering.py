@@ -16,7 +16,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -68,26 +68,38 @@ def is_static(*sizes: int) -> bool:
     return not any(map(export.is_symbolic_dim, sizes))
 
 
+ACCELERATORS = "accelerators"
+"""As a form's platform: every one but the CPU."""
+
+_OTHER_PLATFORMS = "default"
+
+_platforms = jax.make_user_context(("cpu", "cuda", "tpu", _OTHER_PLATFORMS))
+"""The platforms that may run what is being traced. Within a platform's form, there are fewer."""
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Form:
     """Where a tuned form pays."""
 
     platform: str | None = None
-    """The one platform that gets it, as ``lax.platform_dependent`` names it. None is all."""
+    """What gets it: ``"cpu"``, ``"cuda"``, ``"tpu"`` or ``ACCELERATORS``. None is all."""
     when: Callable[..., bool] = lambda: True
     """Whether it pays at the sizes given to ``offer``. It may also read JAX's version."""
     unsharded: bool = False
     """Whether it folds or loops over axes. On a sharded axis, either costs an all-gather."""
     block: int | None = None
     """How much one step of its loop takes on. Its function gets this as ``block=``."""
-    block_on: Mapping[str, int] = field(default_factory=dict)
-    """The platforms on which ``block`` is another number."""
 
     def offer(
         self, run: Callable[..., Result], /, *, valid: bool = True, **sizes: Any
     ) -> Offer[Result]:
         """``run`` as this form, for ``choose``. ``valid`` is whether it is correct in this call."""
         return Offer(self, run, valid, sizes)
+
+    def reaches(self, platform: str) -> bool:
+        if self.platform == ACCELERATORS:
+            return platform != "cpu"
+        return self.platform in (None, platform)
 
 
 class Offer(NamedTuple, Generic[Result]):
@@ -117,12 +129,19 @@ def force(*forms: Form, block: int | None = None) -> Iterator[None]:
 
 
 def choose(
-    *offers: Offer[Result], reference: Callable[..., Result], operands: tuple[Any, ...]
+    *offers: Offer[Result],
+    reference: Callable[..., Result],
+    operands: tuple[Any, ...],
+    saves_operands: bool = False,
 ) -> Result:
     """Call the first of the offers that is valid and pays, or else the reference, on ``operands``.
 
     Operands are arrays, None or pytrees of them. Where platforms differ, the form of each is
-    traced, and only that of the platform which is compiled for is kept.
+    traced, and only that of the platform which is compiled for is kept. A choice within a
+    form knows its platform, and traces no other's.
+
+    ``saves_operands`` says that the backward pass needs nothing else, as with a product. JAX would
+    otherwise save copies of them from within the choice, and in a scan stack a copy of the weights.
     """
 
     def bound(offer: Offer[Result], block: int | None) -> Callable[..., Result]:
@@ -135,50 +154,81 @@ def choose(
                 return bound(offer, forced.block or offer.form.block)(*operands)
         return reference(*operands)
 
-    branches: dict[str, Callable[..., Result]] = {}
+    remaining = _platforms.value
+    branches: dict[tuple[str, ...], Callable[..., Result]] = {}
     for offer in valid:
         form = offer.form
         if (form.unsharded and may_be_sharded(operands)) or not form.when(**offer.sizes):
             continue
-        for platform, block in form.block_on.items():
-            branches.setdefault(platform, bound(offer, block))
-        branches.setdefault(form.platform or "default", bound(offer, form.block))
-        if form.platform is None:
-            break
-    default = branches.pop("default", reference)
-    if not branches:
-        return default(*operands)
-    result: Result = lax.platform_dependent(*operands, default=default, **branches)
+        if takers := tuple(filter(form.reaches, remaining)):
+            branches[takers] = bound(offer, form.block)
+        remaining = tuple(name for name in remaining if not form.reaches(name))
+    if remaining:
+        branches[remaining] = reference
+    if len(branches) == 1:
+        (only,) = branches.values()
+        return only(*operands)
+    run = partial(_by_platform, branches)
+    return (jax.checkpoint(run, prevent_cse=False) if saves_operands else run)(*operands)
+
+
+def _by_platform(
+    branches: Mapping[tuple[str, ...], Callable[..., Result]], *operands: Any
+) -> Result:
+    """Call the branch whose platforms include the one that is compiled for."""
+
+    def on(platforms: tuple[str, ...]) -> Callable[..., Result]:
+        def run(*operands: Any) -> Result:
+            with _platforms(platforms):
+                return branches[platforms](*operands)
+
+        return run
+
+    *named, last = sorted(branches, key=lambda platforms: _OTHER_PLATFORMS in platforms)
+    by_name: dict[str, Callable[..., Result]] = {}
+    for platforms in named:
+        by_name |= dict.fromkeys(platforms, on(platforms))
+    result: Result = lax.platform_dependent(*operands, default=on(last), **by_name)
     return result
 
 
 # The table. Each form has a case in tests/named_axis/test_lowering.py.
+#
+# A form that was tuned on the CPU is for the CPU alone, or is reached only within one that is. What
+# reaches an accelerator is a better algorithm on any hardware, or bounds memory in large steps.
 
 # Products.
 
-FOLDED_PRODUCT = Form(unsharded=True)
+FOLDED_PRODUCT = Form(platform="cpu", unsharded=True)
 """Rows, columns and summed axes are each folded into one, which makes it a plain matrix product."""
 
-ROW_PRODUCT = Form(unsharded=True)
+ROW_PRODUCT = Form(platform="cpu", unsharded=True)
 """One row, as in decoding, with the weight on the left. On the right, JAX 0.12 is up to 5 times
 slower."""
 
 # Semirings.
 
-TILES = Form(block=2**18)
+TILES = Form(platform="cpu", block=2**18)
 """The result is made in tiles of this many elements, which stay in the cache."""
 
-TERM_BLOCKS = Form(block=16)
+FUSED_TILES = Form(platform=ACCELERATORS, when=lambda terms: terms > 2**30, block=2**30)
+"""Tiles of this many terms, which one reduction consumes as they are made. XLA fuses the two, so
+the tile only limits the harm if it does not."""
+
+HELD_TILES = Form(platform=ACCELERATORS, when=lambda terms: terms > 2**27, block=2**27)
+"""Tiles of this many terms, which are held in memory. That is 512 MiB."""
+
+TERM_BLOCKS = Form(platform="cpu", block=16)
 """The terms are added this many at a time, so that no pass holds ``m * k * n`` of them. XLA's
 fusion is touchy: blocks of 8 are several times slower."""
 
-RUNNING_SELECTION = Form()
+RUNNING_SELECTION = Form(platform="cpu")
 """Each term is compared with the best so far. XLA fuses a block of those into one loop."""
 
-VECTOR_SELECTION = Form(when=lambda terms: terms > 256, block=16)
+VECTOR_SELECTION = Form(platform="cpu", when=lambda terms: terms > 256, block=16)
 """A matrix by a vector: one pass folds the matrix by a factor of ``block``, with its NaNs."""
 
-TRANSPOSED_SEMIRING = Form(when=lambda rows, columns: 1 < columns < min(rows, 16))
+TRANSPOSED_SEMIRING = Form(platform="cpu", when=lambda rows, columns: 1 < columns < min(rows, 16))
 """The last axis is the one that is vectorised, so it should be the long one."""
 
 LOG_AS_PRODUCT = Form()
@@ -192,8 +242,13 @@ BOOLEAN_AS_PRODUCT = Form()
 CDIST_PRODUCT = Form(when=lambda rows, columns: known_above(rows, 25) or known_above(columns, 25))
 """Euclidean distances from a matrix product, at the sizes at which PyTorch does the same."""
 
-CDIST_ROW_BLOCKS = Form(when=lambda differences: differences > 2**18, block=2**18)
+CDIST_ROW_BLOCKS = Form(platform="cpu", when=lambda differences: differences > 2**18, block=2**18)
 """As many rows at a time as have ``block`` differences, so that ``m * k * n`` are never held."""
+
+LARGE_CDIST_ROW_BLOCKS = Form(
+    platform=ACCELERATORS, when=lambda differences: differences > 2**30, block=2**30
+)
+"""The same in blocks as large as ``FUSED_TILES``, and for the same reason."""
 
 # Attention.
 
@@ -202,15 +257,28 @@ def _is_long(queries: int, keys: int) -> bool:
     return queries > 256 and queries * keys > 2**19
 
 
-CUDNN_ATTENTION = Form(platform="cuda")
-"""cuDNN's fused kernel never holds the scores."""
+CUDNN_ATTENTION = Form(
+    platform="cuda", when=lambda masked, queries, keys: not (masked and _is_long(queries, keys))
+)
+"""cuDNN's fused kernel never holds the scores. But it takes a mask only as a bias for every pair of
+a query and a key, so long attention with a mask is left to the blocks."""
 
-ATTENTION_BLOCKS = Form(when=_is_long, block=256)
+WIDENED_ATTENTION = Form(platform="cpu")
+"""Half precision is computed in float32, products included."""
+
+ATTENTION_BLOCKS = Form(platform="cpu", when=_is_long, block=256)
 """This many queries at a time, so that the scores are never held whole. Each block draws its own
 dropout."""
 
-ATTENTION_SPANS = Form(when=_is_long, block=256)
+ATTENTION_SPANS = Form(platform="cpu", when=_is_long, block=256)
 """Causal attention in such blocks, which skips most of the keys that are hidden."""
+
+LARGE_ATTENTION_BLOCKS = Form(
+    platform=ACCELERATORS,
+    when=lambda queries, scores: queries > 256 and scores > 2**27,
+    block=2**27,
+)
+"""As many queries at a time as have ``block`` scores, which is 512 MiB, and at least 256."""
 
 # Convolution.
 
@@ -251,13 +319,13 @@ WIDENED_CONV = Form(platform="cpu")
 
 # Pooling.
 
-TILED_MAX_POOL = Form(when=_has_few_taps)
+TILED_MAX_POOL = Form(platform="cpu", when=_has_few_taps)
 """Shifted slices are compared. No windows overlap, so the gradient is one select for each tap."""
 
 HALVING_MAX_POOL_GRAD = Form(when=lambda axes: axes > 1)
 """Within ``TILED_MAX_POOL``: one select over a broadcast, where several axes are halved exactly."""
 
-UNROLLED_MAX_POOL = Form(when=_has_few_taps)
+UNROLLED_MAX_POOL = Form(platform="cpu", when=_has_few_taps)
 """Shifted slices are compared, and the gradient scatters. With selects, XLA would redo the
 comparisons for every overlap."""
 
@@ -265,7 +333,10 @@ FLAT_MAX_POOL_GRAD = Form(unsharded=True)
 """Within ``UNROLLED_MAX_POOL``: one index for each element, where a batched gather has one for each
 axis."""
 
-UNROLLED_AVG_POOL = Form(when=_has_few_taps)
+XLA_MAX_POOL = Form(platform=ACCELERATORS)
+"""XLA's own pooling, whose gradient is a select-and-scatter. The reference scatters by index."""
+
+UNROLLED_AVG_POOL = Form(platform="cpu", when=_has_few_taps)
 """Shifted slices are added, forward and backward."""
 
 # Resampling.
@@ -276,29 +347,34 @@ AREA_AS_MEAN = Form()
 NEAREST_AS_REPEAT = Form()
 """A whole factor needs no gather."""
 
-LEADING_RESAMPLE = Form()
+LEADING_RESAMPLE = Form(platform="cpu")
 """With the resampled axes leading, every tap reads a long contiguous run. The gradient gathers too,
 where JAX's own would scatter."""
 
-FOLDED_RESAMPLE = Form(unsharded=True)
+FOLDED_RESAMPLE = Form(platform="cpu", unsharded=True)
 """As ``LEADING_RESAMPLE``, with the other axes folded into one."""
 
-UNROLLED_BAND = Form(when=lambda taps: taps <= 8)
+UNROLLED_BAND = Form(platform="cpu", when=lambda taps: taps <= 8)
 """A gather for each tap, added up, in place of one gather and a reduction."""
 
 # Draws.
 
-FLAT_DRAW = Form(unsharded=True)
+FLAT_DRAW = Form(platform="cpu", unsharded=True)
 """Drawn flat and reshaped, the same values compile up to ten times faster."""
 
 # Losses.
 
-VOCABULARY_CHUNKS = Form(block=2**20)
+VOCABULARY_CHUNKS = Form(platform="cpu", block=2**20)
 """A linear layer's cross-entropy from this many logits at a time, so that no pass holds them all.
-That is 4 MiB: on the CPU, scratch memory above 32 MiB is mapped afresh on each call."""
+That is 4 MiB: on the CPU, scratch memory above 32 MiB is mapped afresh on each call. Half
+precision is computed in float32, products included."""
+
+LARGE_VOCABULARY_CHUNKS = Form(platform=ACCELERATORS, block=2**26)
+"""The same in chunks of 256 MiB, with products in the operands' dtype."""
 
 # Recurrent layers.
 
-RECURRENCE_BACKWARD = Form()
+RECURRENCE_BACKWARD = Form(platform="cpu")
 """The backward pass keeps only the gates and the states, and takes each weight's gradient in one
-product after the loop. JAX's own takes a small one in every step."""
+product after the loop. JAX's own takes a small one in every step. Half precision is computed in
+float32, products included."""

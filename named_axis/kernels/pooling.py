@@ -24,6 +24,8 @@ from named_axis.kernels.windows import Sliding, Slidings, spread, take, taps, un
 # Pools one axis, giving the maxima and where along that axis they were.
 _Pass = Callable[[Array], tuple[Array, Array]]
 
+_FLOATS = jnp.bfloat16, jnp.float16, jnp.float32, jnp.float64
+
 
 def _reduce_window(operands: Any, initial: Any, combine: Any, sliding: Sliding) -> Any:
     """``lax.reduce_window`` along one axis."""
@@ -196,6 +198,30 @@ def _by_axis(
     return (x.astype(dtype),) if flat is None else (x.astype(dtype), flat)
 
 
+def _xla_max(x: Array, slidings: Slidings) -> Array:
+    """XLA gives a tie to the first in row-major order, so the pooled axes are put in theirs."""
+    axes = [s.axis for s in slidings]
+    places = sorted(axes)
+    sizes, strides, padding = [1] * x.ndim, [1] * x.ndim, [(0, 0)] * x.ndim
+    for place, s in zip(places, slidings, strict=True):
+        sizes[place] = s.size
+        strides[place] = s.stride
+        padding[place] = s.before, s.after(x.shape[s.axis])
+    x = jnp.moveaxis(x, axes, places)
+    return jnp.moveaxis(
+        lax.reduce_window(x, -np.inf, lax.max, sizes, strides, padding), places, axes
+    )
+
+
+def _xla_max_tangent(t: Array, y: Array, x: Array, *, slidings: Slidings) -> Array:
+    """XLA's own, where NaN ranks above every number and ``-inf`` above the padding."""
+    x = lax.stop_gradient(x)
+    limit = jnp.finfo(x.dtype).max
+    ranks = jnp.where(jnp.isnan(x), jnp.inf, jnp.clip(x, -limit, limit))
+    tangent: Array = jax.jvp(partial(_xla_max, slidings=slidings), (ranks,), (t,))[1]
+    return tangent
+
+
 def max_pool(x: Array, *, slidings: Slidings, indices: bool) -> tuple[Array, ...]:
     """Each window's maximum, then with ``indices`` its row-major position in the pooled axes."""
 
@@ -209,7 +235,12 @@ def max_pool(x: Array, *, slidings: Slidings, indices: bool) -> tuple[Array, ...
         best = best.astype(dtype)
         return (best, _winning_index(x, slidings)) if indices else (best,)
 
+    def by_xla(x: Array) -> tuple[Array, ...]:
+        best = derivative(_xla_max_tangent)(_xla_max)(x, slidings=slidings)
+        return (best, reference(lax.stop_gradient(x))[1]) if indices else (best,)
+
     size = unrolled_size(slidings)
+    has_xla_gradient = x.dtype in _FLOATS and all(s.dilation == 1 for s in slidings)
     winner_fits = size <= np.iinfo(np.int8).max
     is_tiled = all(s.span <= s.stride and s.before == 0 for s in slidings)
     return lowering.choose(
@@ -219,6 +250,7 @@ def max_pool(x: Array, *, slidings: Slidings, indices: bool) -> tuple[Array, ...
         lowering.UNROLLED_MAX_POOL.offer(
             partial(unrolled, tiled=False), valid=winner_fits, taps=size
         ),
+        lowering.XLA_MAX_POOL.offer(by_xla, valid=has_xla_gradient),
         reference=reference,
         operands=(x,),
     )

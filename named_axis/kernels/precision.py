@@ -32,6 +32,11 @@ def working_dtype(dtype: DType) -> DType:
     return np.dtype(np.float32) if is_inexact(dtype) and dtype.itemsize < 4 else dtype
 
 
+def product_dtype(dtype: DType) -> DType:
+    """The dtype in which an accelerator multiplies matrices within a larger kernel."""
+    return dtype if dtype in (jnp.bfloat16, jnp.float16) else working_dtype(dtype)
+
+
 def cast_all(dtype: DType, *arrays: Array | None) -> list[Array]:
     """The arrays in one dtype. An absent operand stays None."""
     return [cast(Array, a) if a is None else lax.convert_element_type(a, dtype) for a in arrays]

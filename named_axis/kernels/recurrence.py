@@ -14,8 +14,8 @@ from jax import Array, lax
 from named_axis.kernels import lowering
 from named_axis.kernels.activations import relu
 from named_axis.kernels.backward import with_backward
-from named_axis.kernels.contraction import matrix_product
-from named_axis.kernels.precision import cast_all, result_dtype, working_dtype
+from named_axis.kernels.contraction import loop_constant, matrix_product, wide_product
+from named_axis.kernels.precision import cast_all, product_dtype, result_dtype, working_dtype
 from named_axis.kernels.varying import vary_alike
 
 State = tuple[Array, ...]
@@ -118,14 +118,13 @@ def _update(cell: Cell, mask: Array | None, gates: Gates, state: State) -> State
 
 def _forward(cell: Cell, reverse: bool, loop: _Loop) -> tuple[tuple[Array, State], Any]:
     """The results, and what the backward pass needs. The inputs are projected before the loop."""
-    projected = matrix_product(loop.x, loop.weight_ih.T, 0, 1)
-    weight_hh = loop.weight_hh.T
+    projected = wide_product(loop.x, loop.weight_ih.T)
+    weight_hh = loop_constant(loop.weight_hh.T)
 
     def step(state: State, inputs: tuple[Array, Array | None]) -> tuple[State, Any]:
         from_input, mask = inputs
-        gates = cell.gates(
-            from_input + loop.bias_ih[None], state[0] @ weight_hh + loop.bias_hh[None]
-        )
+        from_input += loop.bias_ih[None]
+        gates = cell.gates(from_input, wide_product(state[0], weight_hh()) + loop.bias_hh[None])
         new = _update(cell, mask, gates, state)
         return new, (new[0], gates, state)
 
@@ -178,6 +177,8 @@ def _plain_scan(cell: Cell, reverse: bool, loop: _Loop) -> tuple[Array, State]:
 
 
 def _scan_with_own_backward(cell: Cell, reverse: bool, loop: _Loop) -> tuple[Array, State]:
+    x, weight_ih, weight_hh = cast_all(loop.state[0].dtype, loop.x, loop.weight_ih, loop.weight_hh)
+    loop = loop._replace(x=x, weight_ih=weight_ih, weight_hh=weight_hh)
     return with_backward(partial(_forward, cell, reverse), partial(_backward, cell, reverse), loop)
 
 
@@ -225,16 +226,17 @@ def recurrence(
     hidden = weight_hh.shape[len(gates) :]
     dtype = result_dtype(x, weight_ih, *state, inexact=True)
     working = working_dtype(dtype)
+    products = product_dtype(dtype) if weight_hh.dtype == dtype else working
 
-    x = _folded(x, working, time, batch, features)
+    x = _folded(x, products, time, batch, features)
     if mask is not None:
         mask = _folded(mask, bool, time, batch, ())
         x = jnp.where(mask, x, 0)
     loop = _Loop(
         x=x,
         state=tuple(_folded(each, working, batch, hidden) for each in state),
-        weight_ih=_folded(weight_ih, working, gates, features),
-        weight_hh=_folded(weight_hh, working, gates, hidden),
+        weight_ih=_folded(weight_ih, products, gates, features),
+        weight_hh=_folded(weight_hh, products, gates, hidden),
         bias_ih=_folded(bias_ih, working, gates),
         bias_hh=_folded(bias_hh, working, gates),
         mask=mask,

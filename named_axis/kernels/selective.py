@@ -53,7 +53,9 @@ def _broadcast_totals(algebra: Algebra, a: Array, b: Array) -> Array:
 def _broadcast_winners(algebra: Algebra, a: Array, b: Array, total: Array) -> Array:
     """The reference: the first term that equals the total, or -1."""
     wins = algebra.mul(a[..., None], b[:, None]) == total[:, :, None]
-    return jnp.where(wins.any(2), wins.argmax(2), -1)
+    terms = a.shape[2]
+    first = jnp.where(wins, lax.broadcasted_iota(int, wins.shape, 2), terms).min(2)
+    return jnp.where(first < terms, first, -1)
 
 
 def _term(algebra: Algebra, a: Array, b: Array, i: int) -> Array:
@@ -105,7 +107,7 @@ def _tile_with_winners(algebra: Algebra, a: Array, b: Array) -> tuple[Array, Arr
 
 def _by_matrix(algebra: Algebra, a: Array, b: Array) -> Array:
     """The product of any operands. A NaN in either reaches its whole row or column."""
-    total: Array = in_tiles(partial(_tile, algebra), a, b)
+    total: Array = in_tiles(partial(_tile, algebra), a, b, fused=True)
     if not is_inexact(a.dtype):
         return total
     return jnp.where(_has_nan(a, 2) | _has_nan(b, 1), jnp.nan, total)
@@ -158,7 +160,8 @@ def values(a: Array, b: Array, algebra: Algebra) -> Array:
 
 def _values_and_winners(a: Array, b: Array, algebra: Algebra) -> tuple[Array, Array]:
     """The product and the first winning ``k``, with no gradient. The first NaN beats all."""
-    total, winner = in_tiles(partial(_tile_with_winners, algebra), *lax.stop_gradient((a, b)))
+    tile = partial(_tile_with_winners, algebra)
+    total, winner = in_tiles(tile, *lax.stop_gradient((a, b)), fused=True)
     if not is_inexact(a.dtype):
         return total, winner
     nan = _has_nan(a, 2) | _has_nan(b, 1)

@@ -1,4 +1,4 @@
-"""Running a product of ``(batch, m, k)`` and ``(batch, k, n)`` in tiles that stay in the cache."""
+"""Running a product of ``(batch, m, k)`` and ``(batch, k, n)`` in tiles, to bound its memory."""
 
 from collections.abc import Callable
 from functools import partial
@@ -64,9 +64,24 @@ def _tiled(f: _Product, a: Array, b: Array, *, block: int) -> Any:
     return f(a, b)
 
 
-def in_tiles(f: _Product, a: Array, b: Array) -> Any:
-    """``f(a, b)``, which gives arrays of ``(batch, m, n)``, a tile at a time."""
-    return lowering.choose(lowering.TILES.offer(partial(_tiled, f)), reference=f, operands=(a, b))
+def _tiled_by_terms(f: _Product, a: Array, b: Array, *, block: int) -> Any:
+    """In tiles of about ``block`` terms."""
+    return _tiled(f, a, b, block=max(block // a.shape[2], 1))
+
+
+def in_tiles(f: _Product, a: Array, b: Array, *, fused: bool = False) -> Any:
+    """``f(a, b)``, which gives arrays of ``(batch, m, n)``, a tile at a time.
+
+    ``fused`` says that ``f`` reduces its terms as it makes them, and has no backward pass.
+    """
+    terms = a.size * b.shape[_COLUMNS]
+    large = lowering.FUSED_TILES if fused else lowering.HELD_TILES
+    return lowering.choose(
+        lowering.TILES.offer(partial(_tiled, f)),
+        large.offer(partial(_tiled_by_terms, f), valid=lowering.is_static(terms), terms=terms),
+        reference=f,
+        operands=(a, b),
+    )
 
 
 def _fold_blocks(
@@ -95,6 +110,8 @@ def over_blocks(
     step: Callable[[Carry, Array, Array], Carry], carry: Carry, a: Array, b: Array
 ) -> Carry:
     """Fold ``step(carry, a_block, b_block)`` along ``k``, in order. Blocks may be of any size."""
+    if not lowering.is_static(a.shape[2]):  # A step needs to know its size.
+        return _fold_blocks(step, carry, a, b, block=1)
     return lowering.choose(
         lowering.TERM_BLOCKS.offer(partial(_fold_blocks, step)),
         reference=step,

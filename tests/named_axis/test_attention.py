@@ -1,14 +1,18 @@
 """The lowerings of attention that small inputs on a CPU do not reach."""
 
+import os
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import named_axis as na
-from named_axis.kernels import cudnn
-from named_axis.testing import assert_close
-from tests.helpers import close, rand, t, temporary_bytes
+from named_axis.kernels import lowering
+from tests.helpers import NAN, close, python, rand, t, temporary_bytes
+from tests.lowered import abstract, cost, with_gradient
+from tests.named_axis import cudnn_stand_in
 
 AXES = dict(feature="d", query_axis="q", key_axis="k")
 
@@ -35,58 +39,143 @@ def test_each_block_of_queries_gets_its_own_dropout(causal):
 
 
 @pytest.fixture
-def fused_calls(monkeypatch):
-    """The calls that cuDNN gets. Without a GPU, JAX's reference implementation stands in for it."""
-    calls, real, on_gpu = [], jax.nn.dot_product_attention, cudnn._has_a_capable_gpu()
-
-    def attend(*args, implementation, **options):
-        calls.append(implementation)
-        return real(*args, **options, implementation=implementation if on_gpu else "xla")
-
-    monkeypatch.setattr(jax.nn, "dot_product_attention", attend)
-    if not on_gpu:
-        monkeypatch.setattr(cudnn, "_has_a_capable_gpu", lambda: True)
-        monkeypatch.setattr(jax.lax, "platform_dependent", lambda *xs, cuda, default: cuda(*xs))
-    jax.clear_caches()
-    with jax.numpy_rank_promotion("allow"):
-        yield calls
-    jax.clear_caches()
+def with_cudnn(monkeypatch):
+    cudnn_stand_in.install(monkeypatch)
 
 
-def operands(width=8):
-    shapes = dict(g=2, q=4, n=2), dict(n=2, k=4), dict(k=4, n=2)
+def attend(*operands, **options):
+    return na.attention(*operands, **AXES, **options).astype(float)
+
+
+def operands(queries=4, keys=4, width=8):
+    shapes = dict(g=2, q=queries, n=2, h=2), dict(n=2, h=2, k=keys), dict(k=keys, n=2, h=2)
     return [rand(i, **shape, d=width).astype(jnp.bfloat16) for i, shape in enumerate(shapes)]
 
 
-@pytest.mark.parametrize(
-    "options",
-    [
-        {},
-        dict(causal=True, scale=0.5),
-        dict(causal=True, offset=t([-2, 1], "n")),
-        dict(causal=True, mask=t([False, True, False, True], "k")),
-        dict(mask=rand(g=2, k=4) > 0),
-    ],
-    ids=lambda options: "-".join(options),
-)
-def test_cudnn_masks_as_the_composed_form_does(fused_calls, options):
-    def both(*xs):
+def and_gradient(f):
+    return lambda *xs: (f(*xs), na.grad(lambda *xs: f(*xs).square().sum(), (0, 1, 2))(*xs))
+
+
+def cudnn_calls(f, *xs):
+    """Which of cuDNN's passes a program for CUDA has."""
+    names = cost(jax.jit(f).trace(*xs), "cuda").operations
+    return {"backward" if "Backward" in name else "forward" for name in names if "cudnn" in name}
+
+
+def assert_as_in_float32(f, xs, passes=("forward", "backward")):
+    """By cuDNN, which rounds the weights to bfloat16. It returns both results."""
+    assert cudnn_calls(f, *xs) == set(passes)
+    expected = jax.jit(f)(*(x.astype(float) for x in xs))
+    with lowering.force(lowering.CUDNN_ATTENTION):
+        found = jax.jit(f)(*xs)
+    found = jax.tree.map(lambda x: x.astype(float), found)
+    for ours, theirs in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
+        largest = np.nan_to_num(np.abs(theirs)).max()
+        np.testing.assert_allclose(ours, theirs, rtol=0, atol=0.03 * largest)
+    return found, expected
+
+
+@pytest.mark.usefixtures("with_cudnn")
+class TestCudnn:
+    @pytest.mark.parametrize(
+        "options",
+        [
+            {},
+            dict(causal=True, scale=0.5),
+            dict(causal=True, offset=t([-2, 1], "n")),
+            dict(causal=True, mask=t([False, True, False, True], "k")),
+            dict(mask=rand(g=2, k=4) > 0),
+        ],
+        ids=lambda options: "-".join(options),
+    )
+    def test_it_masks_as_the_composed_form_does(self, options):
+        found, expected = assert_as_in_float32(and_gradient(partial(attend, **options)), operands())
+        close(found[0] == 0, np.asarray(expected[0] == 0))
+
+    @pytest.mark.parametrize(
+        ("queries", "keys", "options"),
+        [(197, 197, {}), (3, 3, dict(causal=True)), (1, 5, dict(causal=True, offset=2))],
+        ids=["197", "causal", "decoding"],
+    )
+    def test_it_takes_odd_lengths(self, queries, keys, options):
+        assert_as_in_float32(and_gradient(partial(attend, **options)), operands(queries, keys))
+
+    @pytest.mark.parametrize("mapped", ["q mask", "k v", "mask"])
+    def test_any_operands_may_be_mapped(self, mapped):
         def f(*xs):
-            return na.attention(*xs, **AXES, **options).astype(float)
+            given = dict(zip(("q", "k", "v", "mask"), (*xs, rand(n=2, k=4) > -0.5), strict=True))
+            varied = {name: given[name] for name in mapped.split()}
+            varied = jax.tree.map(lambda x: jnp.stack([x, jnp.flip(x)], 1), varied)
 
-        return f(*xs), na.grad(lambda *xs: f(*xs).square().sum(), (0, 1, 2))(*xs)
+            def one(varied):
+                *xs, mask = (given | varied).values()
+                return jax.tree.leaves(and_gradient(partial(attend, mask=mask))(*xs))
 
-    expected = jax.jit(both)(*(x.astype(float) for x in operands()))
-    assert not fused_calls
-    found = jax.jit(both)(*operands())
-    assert set(fused_calls) == {"cudnn"}
-    assert_close(found, expected, rtol=0.05, atol=0.1)  # The weights are rounded to bfloat16.
-    close(found[0] == 0, np.asarray(expected[0] == 0))
+            def inside_grad(q):
+                def value(varied):
+                    _, *others, mask = (given | varied).values()
+                    return attend(q, *others, mask=mask).array
+
+                return jnp.square(jax.vmap(value, 1, axis_size=2)(varied)).sum()
+
+            return jax.vmap(one, 1)(varied), jax.grad(inside_grad)(xs[0])
+
+        assert_as_in_float32(f, operands())
+
+    @pytest.mark.parametrize(
+        "options",
+        [dict(mask=t([True, True, False, True], "k")), dict(causal=True)],
+        ids=["mask", "causal"],
+    )
+    def test_nan_in_a_key_reaches_only_the_queries_that_see_it(self, options):
+        q, k, v = operands()
+        k = k.masked_fill(na.arange("k", 4) == 2, NAN)
+        found, _ = assert_as_in_float32(partial(attend, **options), [q, k, v], ["forward"])
+        assert (
+            found.isnan().any(("g", "n", "h", "d")).to_list()
+            == [False] * 2 + ["causal" in options] * 2
+        )
+
+    def test_forward_mode_and_second_derivatives(self):
+        def f(q, k, v):
+            def loss(q):
+                return attend(q, k, v, causal=True).square().sum().array
+
+            def slope(q):
+                return jnp.square(jax.grad(loss)(q).array.astype(float)).sum()
+
+            return (
+                jax.jvp(
+                    partial(attend, mask=rand(k=4) > 0), (q, k, v), (q, v.permute(*k.names), v)
+                ),
+                jax.jvp(jax.grad(loss), (q,), (q,)),
+                jax.grad(slope)(q),
+                jax.jacrev(lambda q: attend(q, k, v).sum(("g", "n", "h", "d")).array)(q).array,
+            )
+
+        assert_as_in_float32(f, operands())
+
+    def test_it_is_not_given_what_it_cannot_take(self):
+        assert not cudnn_calls(attend, *operands(width=6))
+        assert not cudnn_calls(partial(attend, bias=rand(k=4)), *operands())
+        assert not cudnn_calls(partial(attend, dropout=0.5, key=jax.random.key(0)), *operands())
+        with lowering.portable(True):
+            assert not cudnn_calls(attend, *operands())
+
+    def test_memory_grows_with_the_length_under_a_padding_mask(self):
+        def largest(length, masked):
+            q, k = (abstract(n=8, **{axis: length}, h=32, d=128) for axis in "qk")
+            mask = abstract(bool, n=8, k=length) if masked else None
+            f = with_gradient(lambda q, k, v, mask: attend(q, k, v, mask=mask, causal=True))
+            found = cost(jax.jit(f).trace(q, k, k, mask), "cuda")
+            assert any("cudnn" in name for name in found.operations) == (not masked)
+            return found.largest
+
+        assert largest(8192, masked=False) == 8 * 8192 * 32 * 128
+        assert largest(8192, masked=True) == 2 * largest(4096, masked=True) == 8 * 8192 * 32 * 256
 
 
-def test_cudnn_is_not_given_what_it_cannot_take(fused_calls):
-    na.attention(*operands(width=6), **AXES)
-    na.attention(*operands(), **AXES, bias=rand(k=4))
-    na.attention(*operands(), **AXES, dropout=0.5, key=jax.random.key(0))
-    na.record(lambda *xs: na.attention(*xs, **AXES), *operands())
-    assert not fused_calls
+@pytest.mark.slow
+def test_cudnn_on_four_devices():
+    flags = os.environ.get("XLA_FLAGS", "") + " --xla_force_host_platform_device_count=4"
+    python("-m", "tests.named_axis.cudnn_on_four_devices", XLA_FLAGS=flags, JAX_PLATFORMS="cpu")

@@ -12,11 +12,13 @@ import pytest
 
 import named_axis as na
 from named_axis import losses
-from named_axis.kernels import cudnn, lowering
+from named_axis.kernels import lowering
+from named_axis.kernels.contraction import loop_constant
 from named_axis.kernels.lowering import Form
 from named_axis.semirings import BOOLEAN, LOG, MAX_MIN, MAX_PLUS, MIN_PLUS
 from named_axis.testing import assert_close
-from tests.helpers import INF, NAN, ROOT, rand
+from tests.helpers import INF, NAN, ROOT, rand, temporary_bytes
+from tests.named_axis import cudnn_stand_in
 
 FORMS = {name: form for name, form in vars(lowering).items() if isinstance(form, Form)}
 
@@ -85,6 +87,7 @@ def max_pool(x, **options):
 MATRICES = [dict(n=3, i=3, k=7), dict(n=3, k=7, j=5)]
 POINTS = [dict(n=2, i=5, k=3), dict(n=2, k=3, j=2)]
 SEQUENCES = [dict(n=2, q=5, d=8), dict(n=2, k=5, d=8), dict(n=2, k=5, d=8), dict(q=5, k=5)]
+HEAD = [dict(n=3, e=2), dict(e=2, v=300), dict(v=300)]
 IMAGES = dict(n=4, c=2, h=6, w=4)
 DENSE = [IMAGES, dict(o=3, c=2, h=3, w=2)]
 DEPTHWISE = [IMAGES, dict(o=4, c=1, h=3, w=2)]
@@ -113,6 +116,8 @@ CASES = [
     # Semirings.
     Case("TILES", with_winners(MAX_PLUS), MATRICES, block=2),
     Case("TILES", over(LOG), MATRICES, block=30),
+    Case("FUSED_TILES", with_winners(MAX_PLUS), MATRICES, block=15, prepare=awkward),
+    Case("HELD_TILES", over(LOG), MATRICES, block=70),
     Case("TERM_BLOCKS", over(LOG), MATRICES, block=2, prepare=awkward),
     Case("TERM_BLOCKS", over(na.Semiring(jnp.add, jnp.minimum, 0, INF)), MATRICES, block=3),
     Case("TERM_BLOCKS", with_winners(MAX_MIN), MATRICES, ("RUNNING_SELECTION",), 2, awkward),
@@ -124,7 +129,15 @@ CASES = [
     # Distances.
     Case("CDIST_PRODUCT", lambda a, b: a.cdist(b, "k"), POINTS),
     Case("CDIST_ROW_BLOCKS", lambda a, b: a.cdist(b, "k", 3), POINTS, block=24),
+    Case("LARGE_CDIST_ROW_BLOCKS", lambda a, b: a.cdist(b, "k", 1), POINTS, block=24),
     # Attention.
+    Case("WIDENED_ATTENTION", partial(attend, scale=0.3), SEQUENCES, prepare=half, tolerance=0.02),
+    Case(
+        "LARGE_ATTENTION_BLOCKS",
+        partial(attend, causal=True, offset=-300),
+        [dict(q=600, d=2), dict(k=5, d=2), dict(k=5, d=2)],
+        block=1,
+    ),
     Case(
         "CUDNN_ATTENTION",
         partial(attend, causal=True),
@@ -149,6 +162,7 @@ CASES = [
     Case("HALVING_MAX_POOL_GRAD", HALVING, [IMAGES], ("TILED_MAX_POOL",), prepare=awkward),
     Case("UNROLLED_MAX_POOL", partial(OVERLAPPING, dilation=(2, 1)), [IMAGES], prepare=awkward),
     Case("FLAT_MAX_POOL_GRAD", OVERLAPPING, [IMAGES], ("UNROLLED_MAX_POOL",), prepare=awkward),
+    Case("XLA_MAX_POOL", OVERLAPPING, [dict(w=4, n=4, h=6, c=2)], prepare=awkward),
     Case(
         "UNROLLED_AVG_POOL",
         lambda x: x.avg_pool(("h", "w"), (3, 2), (2, 1), padding=1, ceil_mode=True),
@@ -163,10 +177,17 @@ CASES = [
     # Draws.
     Case("FLAT_DRAW", lambda x: x.dropout(0.5, key=jax.random.key(0)), [dict(a=3, b=4)]),
     # Losses.
-    Case(
-        "VOCABULARY_CHUNKS", linear_losses, [dict(n=3, e=2), dict(e=2, v=300), dict(v=300)], block=1
-    ),
+    Case("VOCABULARY_CHUNKS", linear_losses, HEAD, block=1),
+    Case("LARGE_VOCABULARY_CHUNKS", linear_losses, HEAD, block=1),
+    Case("LARGE_VOCABULARY_CHUNKS", linear_losses, HEAD, block=1, prepare=half, tolerance=0.02),
     # Recurrent layers.
+    Case(
+        "RECURRENCE_BACKWARD",
+        partial(masked_recurrence, "lstm"),
+        [dict(t=3, n=2, c=2), *(dict(gate=4, h=2, **more) for more in (dict(c=2), dict(i=2), {}))],
+        prepare=half,
+        tolerance=0.02,
+    ),
     *(
         Case(
             "RECURRENCE_BACKWARD",
@@ -181,20 +202,6 @@ CASES = [
         for cell, gate in dict(tanh={}, relu={}, gru={"gate": 3}, lstm={"gate": 4}).items()
     ),
 ]
-
-
-@pytest.fixture
-def _cudnn_or_a_stand_in(monkeypatch):
-    """Without a GPU, JAX's own attention stands in for cuDNN's."""
-    real = jax.nn.dot_product_attention
-
-    def stand_in(*operands, implementation, **options):
-        with jax.numpy_rank_promotion("allow"):
-            return real(*operands, implementation="xla", **options)
-
-    if not cudnn._has_a_capable_gpu():
-        monkeypatch.setattr(cudnn, "_has_a_capable_gpu", lambda: True)
-        monkeypatch.setattr(jax.nn, "dot_product_attention", stand_in)
 
 
 def value_and_gradient(case, forms):
@@ -215,9 +222,10 @@ def value_and_gradient(case, forms):
     return jax.jit(run)
 
 
-@pytest.mark.usefixtures("_cudnn_or_a_stand_in")
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.form)
-def test_a_form_agrees_with_the_reference(case):
+def test_a_form_agrees_with_the_reference(case, monkeypatch):
+    if case.form == "CUDNN_ATTENTION":
+        cudnn_stand_in.install(monkeypatch)
     operands = [case.prepare(rand(seed, **shape)) for seed, shape in enumerate(case.shapes)]
     tuned = value_and_gradient(case, (*case.within, case.form))
     without = value_and_gradient(case, case.within)
@@ -228,6 +236,33 @@ def test_a_form_agrees_with_the_reference(case):
 
 def test_every_form_has_a_case():
     assert {case.form for case in CASES} == set(FORMS)
+
+
+def test_only_these_forms_reach_an_accelerator():
+    """Whoever adds one has a reason that does not come from timing a CPU."""
+    algorithms = "LOG_AS_PRODUCT BOOLEAN_AS_PRODUCT CDIST_PRODUCT AREA_AS_MEAN NEAREST_AS_REPEAT"
+    outermost = {case.form for case in CASES if not case.within}
+    assert {name for name in outermost if FORMS[name].platform is None} == set(algorithms.split())
+    assert {FORMS[name].platform for case in CASES for name in case.within} == {"cpu"}
+
+
+def test_a_constant_of_a_loop_sums_its_gradients_in_float32():
+    def total(x):
+        read = loop_constant(x)
+        return jax.lax.map(lambda _: read(), jnp.arange(1024)).astype(float).sum()
+
+    assert jax.grad(total)(jnp.ones((), jnp.bfloat16)) == 1024  # In bfloat16, 256 + 1 is 256.
+
+
+def test_a_scan_over_layers_keeps_no_copy_of_its_weights():
+    def layers(weights, x):
+        def layer(x, weight):
+            return x.contract(na.Tensor(weight, ("e", "o")), "e").rename("o", "e").tanh(), None
+
+        return jax.lax.scan(layer, x, weights)[0].sum().array
+
+    weights = jnp.zeros((20, 256, 256))
+    assert temporary_bytes(jax.grad(layers), weights, rand(n=2, t=4, e=256)) < weights.nbytes / 2
 
 
 def test_no_other_file_asks_for_the_platform_or_counts_devices():
@@ -265,14 +300,29 @@ def test_the_first_form_that_is_valid_and_pays_is_chosen():
     assert chosen(large, medium, n=1000, valid=False) == 0
 
 
-def test_a_form_or_a_block_reaches_only_its_platform():
+def test_a_form_reaches_only_its_platform():
     here = jax.default_backend().replace("gpu", "cuda")
     elsewhere = "tpu" if here == "cpu" else "cpu"
     assert chosen(Form(platform=elsewhere)) == 0
     assert chosen(Form(platform=elsewhere), Form(platform=here), Form()) == 2
     assert chosen(Form(), Form(platform=here)) == 1
-    assert chosen(Form(block=10, block_on={elsewhere: 20})) == 11
-    assert chosen(Form(block=10, block_on={here: 20})) == 21
+    assert chosen(Form(platform=lowering.ACCELERATORS)) == (here != "cpu")
+
+
+def test_a_choice_within_a_form_traces_no_other_platform():
+    traced = []
+
+    def inner(outer, x):
+        def note(name):
+            return lambda x: traced.append((outer, name)) or x
+
+        offer = Form(platform="cpu").offer(note("tuned"))
+        return lowering.choose(offer, reference=note("reference"), operands=(x,))
+
+    offer = Form(platform="cpu").offer(partial(inner, "tuned"))
+    reference = partial(inner, "reference")
+    jax.eval_shape(lambda x: lowering.choose(offer, reference=reference, operands=(x,)), 0)
+    assert sorted(traced) == [("reference", "reference"), ("tuned", "tuned")]
 
 
 @pytest.mark.parametrize(("devices", "place"), [(1, 1), (2, 2)])

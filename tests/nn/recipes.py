@@ -50,6 +50,8 @@ def _row(cls, *arguments, **options):
     call.__name__ = "-".join([cls.__name__, *options])
     call.layer = cls
     call.make = make
+    call.arguments = arguments
+    call.rebuilt = lambda *others: _row(cls, *others, **options)
     return lambda *args, **kwargs: Recipe(call, args, kwargs, inputs)
 
 

@@ -12,8 +12,10 @@ import numpy as np
 from jax import Array, lax
 
 from named_axis.kernels.backward import with_backward
+from named_axis.kernels.contraction import wide_product
 from named_axis.kernels.losses.reduction import weighted
 from named_axis.kernels.lowering import known_above
+from named_axis.kernels.precision import DType, working_dtype
 from named_axis.kernels.varying import vary_like
 
 _NARROWEST_CHUNK = 128
@@ -23,7 +25,10 @@ Losses = tuple[Array, Array | None]
 
 
 class Head(NamedTuple):
-    """``x`` is ``(rows, width)``, ``weight`` is ``(classes, width)``, the rest are vectors."""
+    """``x`` is ``(rows, width)``, ``weight`` is ``(classes, width)``, the rest are vectors.
+
+    The products are in the dtype of ``x``.
+    """
 
     x: Array
     weight: Array
@@ -61,20 +66,20 @@ def _starts(head: Head, width: int) -> Array:
 def _chunk(head: Head, nominal_start: Array, width: int) -> _Chunk:
     start = jnp.minimum(nominal_start, head.weight.shape[0] - width)
 
-    def part(array: Array) -> Array:
+    def part(array: Array, dtype: DType) -> Array:
         piece = lax.dynamic_slice_in_dim(array, start, width, allow_negative_indices=False)
-        return piece.astype(head.x.dtype)
+        return piece.astype(dtype)
 
-    weight = part(head.weight)
+    weight = part(head.weight, head.x.dtype)
     classes = (start + jnp.arange(width))[None]
-    logits = head.x @ weight.T
+    logits = wide_product(head.x, weight.T)
     return _Chunk(
         start,
         weight,
-        logits if head.bias is None else logits + part(head.bias)[None],
+        logits if head.bias is None else logits + part(head.bias, logits.dtype)[None],
         classes == head.labels[:, None],
         classes >= nominal_start,
-        None if head.smoothing_weight is None else part(head.smoothing_weight)[None],
+        None if head.smoothing_weight is None else part(head.smoothing_weight, logits.dtype)[None],
     )
 
 
@@ -97,7 +102,7 @@ def _forward(width: int, head: Head) -> tuple[Array, tuple[Array, Array]]:
         at_label = jnp.where(has_label, at_column, running.at_label)
         return _Running(peak, total, at_label, weighted_sum), None
 
-    zeros = vary_like(jnp.zeros(head.x.shape[0], head.x.dtype), head)
+    zeros = vary_like(jnp.zeros(head.x.shape[0], working_dtype(head.x.dtype)), head)
     initial = _Running(zeros + np.finfo(zeros.dtype).min, zeros, zeros, zeros)
     (peak, total, at_label, weighted_sum), _ = lax.scan(step, initial, _starts(head, width))
     losses = [jnp.log(total) + (peak - at_label)]
@@ -130,15 +135,15 @@ def _backward(width: int, head: Head, saved: tuple[Array, Array], cotangent: Arr
         def put(whole: Array, part: Array) -> Array:
             return lax.dynamic_update_slice_in_dim(whole, part.astype(whole.dtype), chunk.start, 0)
 
-        x_grad += logits_grad @ jnp.where(chunk.is_new.T, chunk.weight, 0)
+        x_grad += wide_product(logits_grad, jnp.where(chunk.is_new.T, chunk.weight, 0))
         if head.bias is not None:
             bias_grad = put(bias_grad, logits_grad.sum(0))
-        weight_grad = put(weight_grad, (head.x.T @ logits_grad).T)
+        weight_grad = put(weight_grad, wide_product(head.x.T, logits_grad.astype(head.x.dtype)).T)
         return (x_grad, weight_grad, bias_grad), None
 
-    zeros = jax.tree.map(jnp.zeros_like, (head.x, head.weight, head.bias))
-    grads, _ = lax.scan(step, zeros, _starts(head, width))
-    return Head._make([*grads, None, None])
+    zeros = jax.tree.map(jnp.zeros_like, (head.x.astype(total.dtype), head.weight, head.bias))
+    (x_grad, weight_grad, bias_grad), _ = lax.scan(step, zeros, _starts(head, width))
+    return Head._make([x_grad.astype(head.x.dtype), weight_grad, bias_grad, None, None])
 
 
 def negative_log_likelihood(head: Head, *, block: int) -> Losses:

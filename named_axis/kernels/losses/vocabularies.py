@@ -7,18 +7,19 @@ import jax.numpy as jnp
 from jax import Array
 
 from named_axis.kernels import lowering
+from named_axis.kernels.contraction import wide_product
 from named_axis.kernels.integers import in_range
 from named_axis.kernels.losses import chunks
 from named_axis.kernels.losses.chunks import Head, Losses
 from named_axis.kernels.losses.classes import counted_labels, pick, smoothed
 from named_axis.kernels.losses.reduction import as_constants, reduced, weighted
 from named_axis.kernels.masks import invalid_unless
-from named_axis.kernels.precision import result_dtype, working_dtype
+from named_axis.kernels.precision import product_dtype, result_dtype, working_dtype
 from named_axis.kernels.softmax import log_softmax
 
 
 def _from_all_logits(head: Head) -> Losses:
-    logits = head.x @ head.weight.astype(head.x.dtype).T
+    logits = wide_product(head.x, head.weight.astype(head.x.dtype).T)
     if head.bias is not None:
         logits += head.bias.astype(logits.dtype)[None]
     log_probs = log_softmax(logits, axes=(1,))
@@ -28,10 +29,16 @@ def _from_all_logits(head: Head) -> Losses:
     return losses, -weighted(head.smoothing_weight[None], log_probs).sum(1)
 
 
+def _in_widened_chunks(head: Head, *, block: int) -> Losses:
+    x = head.x.astype(working_dtype(head.x.dtype))
+    return chunks.negative_log_likelihood(head._replace(x=x), block=block)
+
+
 def _negative_log_likelihood(head: Head) -> Losses:
     """``-log_softmax`` of the logits at each label, and summed with ``smoothing_weight``."""
     return lowering.choose(
-        lowering.VOCABULARY_CHUNKS.offer(chunks.negative_log_likelihood),
+        lowering.VOCABULARY_CHUNKS.offer(_in_widened_chunks),
+        lowering.LARGE_VOCABULARY_CHUNKS.offer(chunks.negative_log_likelihood),
         reference=_from_all_logits,
         operands=(head,),
     )
@@ -59,10 +66,11 @@ def linear_cross_entropy(
     if keep is not None:
         counted &= keep
     labels = jnp.where(counted, labels, 0)
-    x = jnp.where(counted[..., None], x.astype(working_dtype(dtype)), 0)
+    x = jnp.where(counted[..., None], x.astype(product_dtype(dtype)), 0)
     smoothing_weight = None
     if smoothing is not None:
-        smoothing_weight = weighted(class_weight, jnp.full(classes, 1 / classes, x.dtype))
+        uniform = jnp.full(classes, 1 / classes, working_dtype(dtype))
+        smoothing_weight = weighted(class_weight, uniform)
     if bias is not None:
         bias = jnp.broadcast_to(bias, (*heads, classes))
 
