@@ -11,10 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from named_axis import meshes
-from named_axis.axes import Names, as_name
-from named_axis.core import is_tensor, shape_of
-from named_axis.errors import AxisError, did_you_mean, quoted
+from named_axis.core import shape_of
+from named_axis.errors import AxisError
 from named_axis.tensor import Tensor
+from named_axis.transforms.jacobians import Mode, named_jacobian
 from named_axis.trees.alignment import realign
 
 Argnums: TypeAlias = int | Sequence[int]
@@ -240,68 +240,12 @@ def jvp(
     return output, filled(forward([given[i] for i in live_in])), *aux
 
 
-def _names(leaf: Any, role: str) -> Names:
-    if isinstance(leaf, Tensor):
-        return tuple(leaf.shape)
-    if jnp.ndim(leaf):
-        raise AxisError(
-            f"jacobian cannot name its result: {role} is an array of shape {jnp.shape(leaf)} "
-            "with no names. Make it a Tensor."
-        )
-    return ()
-
-
-def _jacobian(
-    op: str,
-    differentiate: Callable[..., Any],
-    f: Callable[..., Any],
-    argnums: Argnums,
-    rename: Mapping[str, str] | None,
-) -> Callable[..., Any]:
-    renamed = {as_name("rename", a): as_name("rename", b) for a, b in (rename or {}).items()}
-
-    def block(array: Any, output_axes: Names, input_axes: Names) -> Any:
-        copy = tuple(renamed.get(name, name) for name in input_axes)
-        names = (*output_axes, *copy)
-        if clash := [name for name in copy if names.count(name) > 1]:
-            original = input_axes[copy.index(clash[0])]
-            suggestion = {original: f"{clash[0]}2"}
-            raise AxisError(
-                f"{op} would join the axes {output_axes} to the input's {input_axes}, and so have "
-                f"{quoted(clash)} twice. Name the input's copy, as in rename={suggestion}."
-            )
-        return Tensor(array, names)
-
-    @wraps(f)
-    def jacobian_of(*args: Any, **kwargs: Any) -> Any:
-        chosen = args[argnums] if isinstance(argnums, int) else tuple(args[i] for i in argnums)
-        leaves, inputs = jax.tree.flatten(chosen, is_leaf=is_tensor)
-        in_names = [_names(leaf, "an input") for leaf in leaves]
-        known = {name for names in in_names for name in names}
-        if unknown := [name for name in renamed if name not in known]:
-            raise AxisError(
-                f"{op} was asked to rename {quoted(unknown)}, but its inputs have only "
-                f"{quoted(sorted(known))}.{did_you_mean(unknown, known)}"
-            )
-
-        def flat(*args: Any) -> tuple[list[Any], Any]:
-            output = f(*args, **kwargs)
-            return jax.tree.leaves(output), output
-
-        rows, output = differentiate(flat, argnums, has_aux=True)(*args)
-        results, outputs = jax.tree.flatten(output, is_leaf=is_tensor)
-        blocks = []
-        for row, result in zip(rows, results, strict=True):
-            pairs = zip(jax.tree.leaves(row), in_names, strict=True)
-            named = [block(array, _names(result, "an output"), names) for array, names in pairs]
-            blocks.append(jax.tree.unflatten(inputs, named))
-        return jax.tree.unflatten(outputs, blocks)
-
-    return jacobian_of
-
-
 def jacobian(
-    f: Callable[Params, object], argnums: Argnums = 0, rename: Mapping[str, str] | None = None
+    f: Callable[Params, object],
+    argnums: Argnums = 0,
+    rename: Mapping[str, str] | None = None,
+    *,
+    mode: Mode = "auto",
 ) -> Callable[Params, Any]:
     """The derivative of each output with respect to each input.
 
@@ -309,16 +253,19 @@ def jacobian(
         f: A function of Tensors, or of pytrees of them.
         argnums: The position of the argument to differentiate with respect to, or several.
         rename: A new name for the input's copy of each axis that the output has too.
+        mode: ``"forward"`` takes a pass for each element of the inputs, and ``"reverse"`` one for
+            each element of the outputs. ``"auto"`` calls ``f`` once more to see which is fewer.
 
     Returns:
         A function with the parameters of ``f``. Each Tensor that it returns has an output's axes,
-        then an input's. For pytrees, the inputs' structure is nested in the outputs'.
+        then an input's. For pytrees, the inputs' structure is nested in the outputs'. A named
+        variable, such as an ``nn.Param``, gains the output's axes as a Tensor does.
 
     Example:
         >>> na.jacobian(na.square, rename={"i": "j"})(Tensor([1.0, 3.0], "i")).to_list()
         [[2.0, 0.0], [0.0, 6.0]]
     """
-    return _jacobian("jacobian", jax.jacrev, f, argnums, rename)
+    return named_jacobian("jacobian", f, argnums, rename, mode)
 
 
 def hessian(
@@ -340,4 +287,4 @@ def hessian(
         >>> na.hessian(cubes, rename={"i": "j"})(Tensor([1.0, 2.0], "i")).to_list()
         [[6.0, 0.0], [0.0, 12.0]]
     """
-    return _jacobian("hessian", jax.jacfwd, jacobian(f, argnums), argnums, rename)
+    return named_jacobian("hessian", jacobian(f, argnums), argnums, rename, "forward")
