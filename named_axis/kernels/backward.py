@@ -90,6 +90,20 @@ def with_transpose(
     return ruled(x)
 
 
+def as_diagonal_map(function: Callable[[Array, Array], Array], t: Array, residual: Array) -> Array:
+    """``function(t, residual)``, which scales each element of ``t`` and so is its own transpose.
+
+    JAX takes that on trust, so the function may test ``t``, which a derivative rule may not.
+    """
+    (result,) = _linear_map(
+        lambda residuals, vectors: [function(*vectors, *residuals)],
+        lambda residuals, vectors: [as_diagonal_map(function, vectors[0], residuals[0])],
+        [residual],
+        [t],
+    )
+    return result
+
+
 # The primitive. Its operands are ``count`` residuals, and then the vectors.
 
 _linear_map_p = Primitive("linear_map")

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from named_axis.kernels.backward import as_diagonal_map
 from named_axis.kernels.derivatives import derivative
 from named_axis.kernels.integers import as_fill, as_index, in_range
 from named_axis.kernels.precision import DType, cast_all, invalid, result_dtype, widen
@@ -13,9 +14,16 @@ def is_true(x: Array) -> Array:
     return x != 0
 
 
-@derivative(lambda t, y, x, valid: t * jnp.where(valid, 1, jnp.nan).astype(t.dtype), None)
+def _nan_unless_valid_or_unused(t: Array, valid: Array) -> Array:
+    return jnp.where(valid | (t == 0), t, jnp.nan)
+
+
+@derivative(lambda t, y, x, valid: as_diagonal_map(_nan_unless_valid_or_unused, t, valid), None)
 def invalid_unless(x: Array, valid: Array) -> Array:
-    """``x`` where ``valid``. Elsewhere the value is invalid, and the gradient is NaN."""
+    """``x`` where ``valid``. Elsewhere the value is invalid, and the gradient is NaN.
+
+    An invalid value that is masked out afterwards, as a padding label's is, leaves no trace.
+    """
     return jnp.where(valid, x, invalid(x.dtype))
 
 

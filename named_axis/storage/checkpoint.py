@@ -102,8 +102,8 @@ def _require_at_hand(key: str, value: Any) -> None:
         return
     if not (value.is_fully_addressable or value.is_fully_replicated):
         raise ValueError(
-            f"save got an array at {key} that is split across processes. Save it with Orbax, or "
-            "replicate it first with na.shard(tree, mesh, {})."
+            f"save got an array at {key} that is split across processes. Use na.save_sharded, "
+            "or replicate it first with na.shard(tree, mesh, {})."
         )
 
 

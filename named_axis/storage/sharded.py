@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from named_axis.checks import as_flag
 from named_axis.storage import sharded_arrays, sharded_folder
 from named_axis.storage.checkpoint_format import describe_all, encode_entry, require_values
-from named_axis.storage.files import PathLike
+from named_axis.storage.files import PathLike, expanded
 from named_axis.storage.matching import match
 from named_axis.storage.sharded_arrays import Request
 from named_axis.trees.leaves import flatten_named
@@ -117,7 +117,7 @@ def _as_folder(op: str, folder: PathLike) -> Path:
     name = os.fspath(folder)
     if not name or "://" in name:
         raise ValueError(f"{op} needs a folder on a mounted file system, but got {name!r}.")
-    return Path(name).expanduser().resolve()
+    return expanded(name).resolve()
 
 
 def _gathered(value: int) -> NDArray[np.int32]:

@@ -14,6 +14,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from named_axis.sharding.placement import sharding_of
 from named_axis.storage.checkpoint_format import Entry
+from named_axis.storage.host_arrays import plain_array
 from named_axis.storage.matching import axis_order
 from named_axis.storage.restoring import restore
 from named_axis.trees.leaves import NamedLeaf
@@ -84,10 +85,12 @@ def write(path: Path, entries: list[Entry], leaves: list[NamedLeaf]) -> None:
 def _as_stored(entry: Entry, value: Any) -> Any:
     if entry.kind == "key":
         value = jax.random.key_data(value)
+    if entry.kind == "numpy":
+        value = plain_array("save_sharded", entry.keys[0], value)
     if entry.dtype in _WIDER:
         value = value.astype(_WIDER[entry.dtype])
     if entry.kind == "numpy":
-        return np.asarray(value)
+        return value
     # Among several processes, Orbax takes what belongs to just one of them only from the host.
     return np.asarray(value) if jax.process_count() > 1 and value.is_fully_addressable else value
 

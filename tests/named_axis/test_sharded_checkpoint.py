@@ -312,3 +312,11 @@ def test_a_save_that_ends_at_any_moment_leaves_a_whole_checkpoint(tmp_path):
         assert len(contents(folder)) == 1
     assert numbers == sorted(numbers)
     assert min(numbers.count(1), numbers.count(2)) > 5
+
+
+def test_byte_order_is_kept_and_a_masked_array_is_refused(tmp_path):
+    swapped = {"x": np.array([1 + 2j, 3], ">c16")}
+    na.save_sharded(tmp_path / "state", swapped)
+    with pytest.raises(ValueError, match="filled"):
+        na.save_sharded(tmp_path / "state", {"x": np.ma.masked_equal([1.0, -9999.0], -9999.0)})
+    np.testing.assert_array_equal(na.load_sharded(tmp_path / "state", swapped)["x"], [1 + 2j, 3])

@@ -279,3 +279,19 @@ def test_bools_that_are_counted_or_not_summed_do_not_warn():
     assert (keep.astype(int) @ keep).item() == 2
     assert keep.contract(keep, "i", na.semirings.BOOLEAN).item() is True
     assert keep.outer(keep).to_list() == [True, True, False]
+
+
+def test_a_bad_index_that_is_masked_afterwards_leaves_no_trace():
+    def picked(x, labels):
+        return x.gather("i", labels).masked_mean(labels != -100)
+
+    labels = t([2, -100, 2, 0], "n")
+    value, gradient = jax.jit(na.value_and_grad(picked))(ROW, labels)
+    close(value, 70 / 3)
+    close(gradient, [1 / 3, 0, 2 / 3])
+
+    def transposed_twice(x, labels):
+        _, pullback = jax.vjp(lambda x: picked(x, labels), x)
+        return jax.linear_transpose(pullback, value)((x,))[0]
+
+    close(jax.jit(transposed_twice)(ROW, labels), 70 / 3)
