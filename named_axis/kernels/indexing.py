@@ -11,7 +11,7 @@ from jax import Array, lax
 from named_axis.kernels.arithmetic import extremum
 from named_axis.kernels.derivatives import derivative
 from named_axis.kernels.integers import as_fill, as_index, as_write_index, in_range
-from named_axis.kernels.masks import invalid_unless
+from named_axis.kernels.masks import checked_read
 from named_axis.kernels.precision import cast_all, working_dtype
 
 _Scatter = Callable[..., Array]
@@ -90,7 +90,7 @@ def _gather(x: Array, index: Array, lookup: Lookup) -> Array:
         lookup.index_batched,
     )
     # Clipping gives the NaN gradient of a bad index a place to land.
-    return invalid_unless(lax.gather(x, index, numbers, sizes, mode="clip"), valid).astype(dtype)
+    return checked_read(lax.gather(x, index, numbers, sizes, mode="clip"), valid).astype(dtype)
 
 
 def read(x: Array, *operands: Array, window: Window, lookup: Lookup | None) -> Array:
@@ -105,7 +105,7 @@ def narrow(x: Array, start: Array, *, axes: tuple[int], length: int) -> Array:
     (axis,) = axes
     start = as_index(start)
     piece = lax.dynamic_slice_in_dim(x, start, length, axis, allow_negative_indices=False)
-    return invalid_unless(piece, in_range(start, x.shape[axis] - length + 1))
+    return checked_read(piece, in_range(start, x.shape[axis] - length + 1))
 
 
 def _factor_rule(

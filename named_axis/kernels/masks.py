@@ -14,15 +14,21 @@ def is_true(x: Array) -> Array:
     return x != 0
 
 
+@derivative(lambda t, y, x, valid: t * jnp.where(valid, 1, jnp.nan).astype(t.dtype), None)
+def invalid_unless(x: Array, valid: Array) -> Array:
+    """``x`` where ``valid``. Elsewhere the value is invalid, and the gradient is NaN."""
+    return jnp.where(valid, x, invalid(x.dtype))
+
+
 def _nan_unless_valid_or_unused(t: Array, valid: Array) -> Array:
     return jnp.where(valid | (t == 0), t, jnp.nan)
 
 
 @derivative(lambda t, y, x, valid: as_diagonal_map(_nan_unless_valid_or_unused, t, valid), None)
-def invalid_unless(x: Array, valid: Array) -> Array:
-    """``x`` where ``valid``. Elsewhere the value is invalid, and the gradient is NaN.
+def checked_read(x: Array, valid: Array) -> Array:
+    """As ``invalid_unless``, but a value that is masked out afterwards leaves the gradient alone.
 
-    An invalid value that is masked out afterwards, as a padding label's is, leaves no trace.
+    Reading at a padding label, and then masking what was read, is common.
     """
     return jnp.where(valid, x, invalid(x.dtype))
 
