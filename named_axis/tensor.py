@@ -458,7 +458,6 @@ class Tensor(Methods):
     __rshift__, __rrshift__ = _operators("rshift", ">>", arithmetic_kernels.right_shift)
     __pow__ = _operator("pow", arithmetic.pow)
     __rpow__ = _operator("rpow", _reflected("pow", arithmetic_kernels.power))
-    __matmul__ = _operator("matmul", contraction.matmul)
     __rmatmul__ = _operator("rmatmul", lambda x, lhs: contraction.matmul(lhs, x))
     __neg__ = arithmetic.neg
     __abs__ = arithmetic.abs
@@ -467,6 +466,9 @@ class Tensor(Methods):
     __lt__ = _operator("lt", masks.lt)
     __le__ = _operator("le", masks.le)
     __hash__ = None  # type: ignore[assignment]
+
+    def __matmul__(self, rhs: Tensor, axis: str | None = None) -> Tensor:
+        return NotImplemented if is_foreign(rhs) else contraction.matmul(self, rhs, axis)
 
     def __pos__(self) -> Tensor:
         return self
