@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from named_axis.axes import is_symbolic
 from named_axis.core import Tensor, apply, elementwise, operand_shape
 from named_axis.errors import AxisError, did_you_mean, quoted
+from named_axis.host import require_unmasked
 from named_axis.kernels import masks
 
 _T = TypeVar("_T")
@@ -111,6 +112,7 @@ def as_int(op: str, name: str, value: Any, at_least: int | None = None) -> int:
         )
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"{op} needs {name} to be an int, but got {type(value).__name__}.")
+    require_unmasked(op, value)
     number = operator.index(value)
     if at_least is not None and number < at_least:
         raise ValueError(f"{op} needs {name} to be at least {at_least}, but got {number}.")

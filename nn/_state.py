@@ -27,6 +27,8 @@ class Variable(nnx.Variable[jax.Array]):
     whatever has names. A plain array is taken as it is.
     """
 
+    __deepcopy__ = None  # Or Flax would hand the lookup on to the array, and copy only that.
+
     def __init__(self, value: Any, **metadata: Any) -> None:
         if isinstance(value, Tensor):
             metadata[NAMES_KEY] = value.names

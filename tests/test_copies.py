@@ -117,11 +117,8 @@ INSTANCES = {
 
 
 @pytest.mark.parametrize(("make", "use"), INSTANCES.values(), ids=INSTANCES)
-def test_an_instance(request, copied, make, use):
+def test_an_instance(copied, make, use):
     original = make()
-    if copied is copy.deepcopy and isinstance(original, nnx.Variable):
-        reason = "Flax hands __deepcopy__ on to the array of a variable outside a module."
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     twin = copied(original)
     assert type(twin) is type(original)
     assert_close(use(twin), use(original), rtol=0, atol=0)
