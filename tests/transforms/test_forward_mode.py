@@ -48,6 +48,8 @@ def check_modes_agree(call, operands, tolerance=1e-5):
         return jax.jacfwd(f)(steps, xs), jax.grad(f)(steps, xs)
 
     forward, reverse = jax.jit(both)(steps, xs)
+    for y in floats(jax.eval_shape(call, *operands)):  # A tangent is rounded as its result is.
+        tolerance = max(tolerance, float(jnp.finfo(y.dtype).eps))
     scale = max(np.abs(reverse).max(), 1)  # Each is a long sum, whose terms may cancel.
     np.testing.assert_allclose(forward, reverse, 0, tolerance * scale, equal_nan=False)
     # Squared, so that the cotangent which enters the backward pass has a tangent too.
