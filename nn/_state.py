@@ -13,9 +13,14 @@ from named_axis.display.text import axes_of
 from named_axis.errors import AxisError, warn
 from named_axis.tensor import Tensor
 from named_axis.trees.alignment import realign, reordered
-from named_axis.trees.variables import NAMES_KEY, variable_names
-
-_RULE = "the old and new values must match"
+from named_axis.trees.variables import (
+    NAMES_KEY,
+    STACK_KEY,
+    ndim_of,
+    stacked_names,
+    trailing_names,
+    variable_names,
+)
 
 nnx.register_data_type(Tensor)
 
@@ -32,6 +37,7 @@ class Variable(nnx.Variable[jax.Array]):
     def __init__(self, value: Any, **metadata: Any) -> None:
         if isinstance(value, Tensor):
             metadata[NAMES_KEY] = value.names
+            metadata.pop(STACK_KEY, None)
             value = value.array
         elif NAMES_KEY not in metadata:
             raise TypeError(
@@ -51,14 +57,15 @@ class Variable(nnx.Variable[jax.Array]):
         if has_hook or not is_plain:
             array = self.get_value()
             if isinstance(array, Tensor):  # No method sees what jax.tree.map puts in a variable.
-                return _in_order(type(self), array, metadata[NAMES_KEY])
+                return _in_order(type(self), array, metadata)
+        if STACK_KEY in metadata:
+            return Tensor._wrap(array, trailing_names(metadata, ndim_of(array)))
         return Tensor._wrap(array, metadata[NAMES_KEY])
 
     @tensor.setter
     def tensor(self, value: Tensor) -> None:
         old = self.tensor
-        new = realign(type(self).__name__, _RULE, value, old)
-        self.set_value(new.array.astype(old.dtype))
+        self.set_value(self._aligned(value, old).astype(old.dtype))
 
     def set_value(self, value: Any, **where: Any) -> None:
         """Write a value. ``variable[index] = value`` comes here too.
@@ -68,7 +75,10 @@ class Variable(nnx.Variable[jax.Array]):
             **where: Flax's ``index``, which selects a part by position.
         """
         if (named := _named(value)) is not None:
-            value = self._part(named, where["index"]) if where else self._whole(named)
+            if "index" in where:
+                value = self._part(named, where["index"])
+            else:
+                value = self._aligned(named, self.tensor)
         super().set_value(value, **where)
 
     def set_raw_value(self, value: Any, **options: Any) -> None:
@@ -79,7 +89,7 @@ class Variable(nnx.Variable[jax.Array]):
             **options: Flax's own.
         """
         if (named := _named(value)) is not None:
-            value = self._whole(named)
+            value = self._aligned(named, self.tensor)
         elif _gains_axes(self.get_raw_value(), value):
             warn(
                 f"{type(self).__name__} with the axes {variable_names(self)} holds an array of "
@@ -117,12 +127,17 @@ class Variable(nnx.Variable[jax.Array]):
             A variable in the order of those names.
         """
         if (named := _named(value)) is not None:
-            value = _in_order(cls, named, attributes[NAMES_KEY]).array
+            value = _in_order(cls, named, attributes).array
         return super().from_metadata(value, attributes)
 
-    def _whole(self, value: Tensor) -> jax.Array:
-        """The array that takes the place of the one in the variable."""
-        new: Tensor = realign(type(self).__name__, _RULE, value, self.tensor)
+    def _aligned(self, value: Tensor, old: Tensor) -> jax.Array:
+        """The array that takes the place of ``old``. It need not name the axes of a stack."""
+        if isinstance(value, Tensor) and value.ndim > len(value.names):
+            stack = stacked_names(self.get_metadata(), old.ndim)
+            if value.ndim - len(value.names) == len(stack) and old.names[: len(stack)] == stack:
+                value = value.tag(stack)
+        rule = "the old and new values must match"
+        new: Tensor = realign(type(self).__name__, rule, value, old)
         return new.array
 
     def _part(self, value: Tensor, index: Any) -> jax.Array:
@@ -134,17 +149,19 @@ class Variable(nnx.Variable[jax.Array]):
         if value.ndim == len(value.names) and set(value.names) <= set(names):
             named = Shape({name: extent for name, extent in axes_of(old) if name is not None})
             return value.broadcast_to(named).array
-        new: Tensor = realign(type(self).__name__, _RULE, value, old)
-        return new.array
+        return self._aligned(value, old)
 
     def _with_own_names(self, other: nnx.Variable[jax.Array]) -> nnx.Variable[jax.Array]:
         """``other``, or if its names differ, its value with our metadata, which follows order."""
-        is_bare = not isinstance(other.get_raw_value(), Tensor)
-        if is_bare and variable_names(other) == variable_names(self):
+        ours = self.get_metadata()
+        theirs = other.get_metadata()
+        same_names = theirs.get(NAMES_KEY) == ours[NAMES_KEY]
+        same_stack = STACK_KEY not in ours or theirs.get(STACK_KEY) == ours[STACK_KEY]
+        if same_names and same_stack and not isinstance(other.get_raw_value(), Tensor):
             return other
         named = _named(other)
-        value = other.get_value() if named is None else self._whole(named)
-        return other.from_metadata(value, self.get_metadata())
+        value = other.get_value() if named is None else self._aligned(named, self.tensor)
+        return other.from_metadata(value, ours)
 
     def __treescope_repr__(self, path: str | None, subtree_renderer: Any) -> Any:
         shown = {"tensor": self.tensor}
@@ -160,14 +177,16 @@ def _named(value: Any) -> Tensor | None:
     if not issubclass(type(value), nnx.Variable):  # Flax's isinstance is slow.
         return None
     contents = value.get_value()
-    names = variable_names(value)
     if isinstance(contents, Tensor):
         return contents
-    return None if names is None else Tensor._wrap(contents, names)
+    if variable_names(value) is None:
+        return None
+    return Tensor._wrap(contents, trailing_names(value.get_metadata(), ndim_of(contents)))
 
 
-def _in_order(cls: type, value: Tensor, names: Names) -> Tensor:
-    """``value`` for a variable of which only the names are known."""
+def _in_order(cls: type, value: Tensor, metadata: dict[str, Any]) -> Tensor:
+    """``value`` for a variable of which only the metadata is known, and not the extents."""
+    names = trailing_names(metadata, len(value.names))
     if set(value.names) != set(names):
         raise AxisError(
             f"{cls.__name__} has the axes {names}, but got a value with {value.names}. "

@@ -10,13 +10,16 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from named_axis.axes import as_name, listed
+from named_axis.axes import as_name
 from named_axis.checks import as_int
-from named_axis.core import Operand, is_tensor, operand_shape
-from named_axis.errors import AxisError, did_you_mean
+from named_axis.core import Operand, operand_shape
+from named_axis.errors import AxisError, quoted
 from named_axis.tensor import Tensor
 from named_axis.trees.alignment import realign
 from named_axis.trees.shardings import sharded_by_name, sharded_like, with_leading_axis
+from named_axis.trees.slices import Slices, stacked
+from named_axis.trees.ties import Ties, find_ties, tied
+from named_axis.trees.updates import Updates, Variables, warn_of_loss
 
 Params = ParamSpec("Params")
 Operands = TypeVarTuple("Operands")
@@ -32,37 +35,26 @@ class Scanned(Protocol[Carry, Inputs, Outputs]):
     def __call__(self, carry: Carry, xs: Inputs | None = None) -> tuple[Carry, Outputs]: ...
 
 
-def _take_apart(
-    op: str, tree: Any, axis: str, required: bool
-) -> tuple[list[Tensor], Callable[[list[Tensor]], Any]]:
-    """The Tensors that have ``axis``, untagged, and a function that puts their slices back."""
-    leaves, structure = jax.tree.flatten(tree, is_leaf=is_tensor)
-    shapes = {i: leaf.shape for i, leaf in enumerate(leaves) if is_tensor(leaf)}
-    mapped = {i: shape for i, shape in shapes.items() if axis in shape}
-    if not mapped and (required or shapes):
-        hint = did_you_mean([axis], (name for shape in shapes.values() for name in shape))
-        among = f"among {listed(shapes.values())}" if shapes else "among its arguments"
-        raise AxisError(f"{op} found no Tensor with the axis {axis!r} {among}.{hint}")
-    if len({shape[axis] for shape in mapped.values()}) > 1:
-        raise AxisError(f"{op} needs one extent for {axis!r}, but got {listed(mapped.values())}.")
-
-    def put_back(slices: list[Tensor]) -> Any:
-        new = dict(zip(mapped, slices, strict=True))
-        return jax.tree.unflatten(structure, [new.get(i, leaf) for i, leaf in enumerate(leaves)])
-
-    return [leaves[i].untag(axis) for i in mapped], put_back
+class _Untied(Exception):
+    """A step has returned separate variables where it was given one."""
 
 
-def _tagged(op: str, tree: Any, axis: str) -> Any:
-    def tag(leaf: Any) -> Any:
-        if is_tensor(leaf) and axis in leaf.names:
-            raise AxisError(
-                f"{op} over {axis!r} got back a Tensor that has that axis already: {leaf.names}. "
-                "Pass the Tensor that it comes from as an argument, or rename() the axis."
-            )
-        return leaf.tag(axis) if is_tensor(leaf) else leaf
+def _keeping_ties(loop: Callable[[Ties], Result], state: Any) -> Result:
+    """Run a loop with the variables of its state tied as they are, if a step leaves them so.
 
-    return jax.tree.map(tag, tree, is_leaf=is_tensor)
+    A step through ``jax.jit`` or ``jax.tree.map`` does not, and then each place keeps its own.
+    """
+    try:
+        return loop(find_ties(state))
+    except _Untied:
+        return loop(frozenset())
+
+
+def _next_state(op: str, rule: str, after: Any, before: Any, ties: Ties) -> Any:
+    matched = _matched(op, rule, after, before, is_carry=True)
+    if ties and not ties <= find_ties(after):
+        raise _Untied
+    return matched
 
 
 def _matched(op: str, rule: str, tree: Any, like: Any, *, is_carry: bool) -> Any:
@@ -89,14 +81,18 @@ def _matched(op: str, rule: str, tree: Any, like: Any, *, is_carry: bool) -> Any
 
 
 def vmap(f: Callable[Params, Result], axis: str) -> Callable[Params, Result]:
-    """Map over an axis of every Tensor argument that has it. The other arguments pass as they are.
+    """Map over an axis of every Tensor and variable that has it. The rest pass as they are.
+
+    What ``f`` writes to a variable among its arguments is kept. One without the axis has room for
+    one value, so every slice has to write the same, unless ``f`` returns the variable.
 
     Args:
         f: A function of one slice. Inside it, ``axis`` is the ``axis_name`` of JAX's collectives.
-        axis: The axis to map over. At least one Tensor among the arguments has to have it.
+        axis: The axis to map over. At least one Tensor or variable has to have it.
 
     Returns:
-        A function with the parameters of ``f``. Its outputs gain the axis, first.
+        A function with the parameters of ``f``. Its outputs gain the axis, first. A variable that
+        came with the axis, and its gradient, get it back where it was.
 
     Example:
         >>> x = Tensor([[1, 2], [3, 4]], ("embed", "batch"))
@@ -107,14 +103,35 @@ def vmap(f: Callable[Params, Result], axis: str) -> Callable[Params, Result]:
 
     @wraps(f)
     def mapped(*args: Any, **kwargs: Any) -> Any:
-        tensors, put_back = _take_apart("vmap", (args, kwargs), axis, required=True)
+        arguments = {"args": args, "kwargs": kwargs}
+        slices = Slices("vmap", arguments, axis, required=True)
+        ties: Ties = frozenset()
+        shared: Updates = {}
 
-        def one(slices: list[Tensor]) -> Any:
-            args, kwargs = put_back(slices)
-            return f(*args, **kwargs)
+        def one(rows: list[Any]) -> tuple[Any, Updates, Updates]:
+            nonlocal ties, shared
+            inner = slices.one(rows)
+            variables = Variables(inner)
+            result = f(*inner["args"], **inner["kwargs"])
+            ties = find_ties(result)
+            shared = variables.updates(slices.shared, unless_in=result)
+            return result, variables.updates(slices.mapped), shared
 
-        tensors = with_leading_axis(tensors, whole=False)
-        return _tagged("vmap", jax.vmap(one, axis_name=axis)(tensors), axis)
+        rows = with_leading_axis(slices.rows, whole=False)
+        try:
+            result, each, shared = jax.vmap(one, out_axes=(0, 0, None), axis_name=axis)(rows)
+        except ValueError as error:
+            if not shared:
+                raise
+            raise AxisError(
+                f"vmap over {axis!r} cannot keep the updates of {quoted(shared)}: one of them "
+                "differs from slice to slice, and its variable lacks that axis. Call eval() first, "
+                "give the variable the axis, or return it from the function. To drop the updates, "
+                "work on nnx.clone(model)."
+            ) from error
+        result = stacked("vmap", result, axis)
+        slices.write(each, shared)
+        return tied(result, ties)
 
     return mapped
 
@@ -131,8 +148,8 @@ def scan(
 
     Args:
         f: One step. It may return the carry in any axis order, and None for ``y``.
-        axis: The axis to loop along. Tensors in ``xs`` that have it are sliced, and the rest pass
-            as they are.
+        axis: The axis to loop along. Tensors and variables in ``xs`` that have it are sliced, and
+            the rest pass as they are. What ``f`` writes to those variables is kept.
         length: The number of steps, which is needed only without ``xs``.
         reverse: Whether to run from the last position to the first. ``ys`` keeps the order of
             ``xs``.
@@ -152,24 +169,40 @@ def scan(
     step: Callable[..., Any] = f
 
     def scanned(carry: Carry, xs: Any = None) -> tuple[Carry, Any]:
-        tensors, put_back = _take_apart("scan", xs, axis, required=steps is None)
-        if tensors and steps is not None:
-            extent = tensors[0].array.shape[0]
-            if extent != steps:
-                raise AxisError(f"scan got length={steps}, but {axis!r} has the extent {extent}.")
+        slices = Slices("scan", xs, axis, required=steps is None)
+        if slices.rows and steps is not None and slices.extent != steps:
+            raise AxisError(
+                f"scan got length={steps}, but {axis!r} has the extent {slices.extent}."
+            )
+        return _keeping_ties(partial(loop, carry, xs, slices), carry)
 
-        def body(before: Carry, slices: list[Tensor]) -> tuple[Carry, Any]:
-            result = step(before, put_back(slices))
+    def loop(carry: Carry, xs: Any, slices: Slices, ties: Ties) -> tuple[Carry, Any]:
+        y_ties: Ties = frozenset()
+        written: set[str] = set()
+
+        # The variables that all steps share are carried too, in case a step writes to them.
+        def body(state: tuple[Carry, Updates], rows: list[Any]) -> tuple[Any, Any]:
+            nonlocal y_ties
+            before, shared = state
+            x = slices.one(rows, shared)
+            variables = Variables(x)
+            result = step(tied(before, ties), x)
             if not isinstance(result, tuple | list) or len(result) != 2:
                 raise TypeError("scan needs f to return a pair: (carry, y). y may be None.")
-            rule = "the carry must match before and after a step"
             after, y = result
-            return _matched("scan", rule, after, before, is_carry=True), y
+            y_ties = find_ties(y)
+            updates = variables.updates(slices.shared)
+            written.update(updates)
+            rule = "the carry must match before and after a step"
+            after = _next_state("scan", rule, after, before, ties)
+            return (after, shared | updates), (y, variables.updates(slices.mapped))
 
-        carry = sharded_by_name(carry, xs)
-        tensors = with_leading_axis(tensors, whole=True)
-        carry, ys = lax.scan(body, carry, tensors, steps, reverse, unroll)
-        return carry, _tagged("scan", ys, axis)
+        start = sharded_by_name(carry, xs), slices.variables.values(slices.shared)
+        rows = with_leading_axis(slices.rows, whole=True)
+        (carry, shared), (ys, each) = lax.scan(body, start, rows, steps, reverse, unroll)
+        ys = stacked("scan", ys, axis)
+        slices.write(each, {path: shared[path] for path in written})
+        return tied(carry, ties), tied(ys, y_ties)
 
     return scanned
 
@@ -195,7 +228,8 @@ def cond(
         pred: A single truth value, which may be traced.
         true_fun: The branch to run if it is true.
         false_fun: The other branch. It has to return the same structure, named shapes and dtypes.
-        *operands: The arguments of either branch.
+        *operands: The arguments of either branch. What it writes to a variable among them is kept,
+            in the result if it returns the variable, and otherwise in place.
 
     Returns:
         The result of the chosen branch.
@@ -206,16 +240,27 @@ def cond(
         [-1, -2]
     """
     first: list[Any] = []  # The result of the branch that is traced first, which sets the order.
+    result_ties: list[Ties] = []
+    operand_ties = find_ties(operands)
+    written: set[str] = set()
 
-    def branch(fun: Callable[..., Any], *operands: Any) -> Any:
+    def branch(fun: Callable[..., Any], *operands: Any) -> tuple[Any, Updates]:
+        operands = tied(operands, operand_ties)
+        variables = Variables(operands)
         result = fun(*operands)
+        result_ties.append(find_ties(result))
+        written.update(variables.updates(variables.paths, unless_in=result))
         if not first:
             first.append(jax.eval_shape(lambda tree: tree, result))
         rule = "the results of the two branches must match"
-        return _matched("cond", rule, result, first[0], is_carry=False)
+        result = _matched("cond", rule, result, first[0], is_carry=False)
+        # All of them, since the other branch may write to any.
+        return result, variables.values(variables.paths)
 
     branches = partial(branch, true_fun), partial(branch, false_fun)
-    chosen: Result = lax.cond(_predicate("cond", pred), *branches, *operands)
+    result, values = lax.cond(_predicate("cond", pred), *branches, *operands)
+    Variables(operands).write("cond", {path: values[path] for path in written})
+    chosen: Result = tied(result, frozenset.intersection(*result_ties))
     return chosen
 
 
@@ -237,9 +282,22 @@ def while_loop(
         >>> na.while_loop(lambda x: x.sum() < 10, lambda x: x * 2, Tensor([1, 2], "i")).to_list()
         [4, 8]
     """
-    rule = "the state must match before and after a step"
-    return lax.while_loop(
-        lambda state: _predicate("while_loop", cond_fun(state)),
-        lambda state: _matched("while_loop", rule, body_fun(state), state, is_carry=True),
-        sharded_by_name(init_val, None),
-    )
+
+    def goes_on(ties: Ties, state: Carry) -> Any:
+        state = tied(state, ties)
+        variables = Variables(state)
+        value = _predicate("while_loop", cond_fun(state))
+        if lost := variables.updates(variables.paths):
+            warn_of_loss("while_loop's cond_fun", list(lost), "Do that work in body_fun")
+        return value
+
+    def body(ties: Ties, state: Carry) -> Any:
+        rule = "the state must match before and after a step"
+        return _next_state("while_loop", rule, body_fun(tied(state, ties)), state, ties)
+
+    def loop(ties: Ties) -> Carry:
+        start = sharded_by_name(init_val, None)
+        last: Carry = tied(lax.while_loop(partial(goes_on, ties), partial(body, ties), start), ties)
+        return last
+
+    return _keeping_ties(loop, init_val)

@@ -8,7 +8,7 @@ import jax
 
 from named_axis.axes import Names
 from named_axis.core import Tensor, is_tensor
-from named_axis.trees.variables import AXIS_KEYS, NAMES_KEY, variable_names
+from named_axis.trees.variables import AXIS_KEYS, NAMES_KEY, ndim_of, trailing_names, variable_names
 
 
 def is_named(node: object) -> bool:
@@ -23,7 +23,7 @@ def as_tensor(holder: Any) -> Tensor:
     array = holder.get_raw_value()
     if isinstance(array, Tensor):
         return array
-    return Tensor._wrap(array, variable_names(holder) or ())
+    return Tensor._wrap(array, trailing_names(holder.get_metadata(), ndim_of(array)))
 
 
 def with_array(holder: Any, array: Any) -> Any:
@@ -36,7 +36,7 @@ def with_names(holder: Any, array: Any, names: Names) -> Any:
     """A new holder of the same type, for an array whose trailing axes have these names."""
     if is_tensor(holder):
         return holder._wrap(array, names)
-    if names == variable_names(holder):
+    if is_named(holder) and names == trailing_names(holder.get_metadata(), ndim_of(array)):
         return with_array(holder, array)
     metadata = {key: value for key, value in holder.get_metadata().items() if key not in AXIS_KEYS}
     return holder.from_metadata(array, {**metadata, NAMES_KEY: names})

@@ -12,7 +12,13 @@ from jax.tree_util import DictKey, FlattenedIndexKey, GetAttrKey, SequenceKey
 
 from named_axis.axes import Names
 from named_axis.core import is_tensor
-from named_axis.trees.variables import is_optimizer_variable, is_variable, variable_names
+from named_axis.trees.variables import (
+    is_optimizer_variable,
+    is_variable,
+    ndim_of,
+    trailing_names,
+    variable_names,
+)
 
 KeyPath: TypeAlias = tuple[Any, ...]
 Rebuild: TypeAlias = Callable[[Sequence[Any]], Any]
@@ -92,13 +98,13 @@ def _open(node: Any, paths: list[KeyPath]) -> tuple[list[NamedLeaf], Rebuild]:
         leaf.paths = [(*outer, *inner) for outer in paths for inner in leaf.paths]
         leaf.in_variable = True
         if leaf.names is None and (names := variable_names(node)) is not None:
-            leaf.names = tuple(names)
+            leaf.names = trailing_names(node.get_metadata(), ndim_of(leaf.value))
             leaf.factored = _lacks_axes(leaf.value, names) or _is_factor(node, paths[0])
     return leaves, lambda values: jax.tree.unflatten(shell, [rebuild(values)])
 
 
 def _lacks_axes(value: Any, names: Names) -> bool:
-    return len(getattr(value, "shape", ())) < len(names)
+    return ndim_of(value) < len(names)
 
 
 def _is_factor(variable: Any, path: KeyPath) -> bool:

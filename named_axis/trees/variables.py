@@ -6,6 +6,7 @@ Until the program has imported Flax, nothing can be one of its variables.
 from __future__ import annotations
 
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 from named_axis.axes import Names
@@ -13,7 +14,19 @@ from named_axis.axes import Names
 NAMES_KEY = "axis_names"
 """The metadata under which ``nn.Param`` keeps its names. Flax copies it to optimizer moments."""
 
-AXIS_KEYS = (NAMES_KEY, "torch_shape")
+STACK_KEY = "stacked_axes"
+"""The names of the leading axes that ``vmap`` and ``scan`` have added, and the number of others.
+
+Any variable can have it, with names of its own or without. The number tells when a positional
+transform has taken a leading axis away, whose name then no longer applies.
+"""
+
+SLICE_KEY = "sliced_from"
+"""Inside ``vmap`` and ``scan``: what it takes to put their axis back, if not on top of a stack."""
+
+TORCH_SHAPE_KEY = "torch_shape"
+
+AXIS_KEYS = (NAMES_KEY, STACK_KEY, SLICE_KEY, TORCH_SHAPE_KEY)
 """The metadata that describes the axes, and so does not hold for other ones."""
 
 
@@ -30,8 +43,38 @@ def is_optimizer_variable(node: object) -> bool:
 
 
 def variable_names(node: Any) -> Names | None:
-    """The names of the trailing axes of a Flax variable's array; None for any other object."""
+    """The names that a Flax variable has apart from those of a stack; None for any other object."""
     if not is_variable(node):
         return None
     names: Names | None = node.get_metadata().get(NAMES_KEY)
     return names
+
+
+def stacked_names(metadata: Mapping[str, Any], ndim: int) -> Names:
+    """The names of the stacked axes that an array of ``ndim`` axes still has."""
+    stack: tuple[Names, int] = metadata.get(STACK_KEY, ((), 0))
+    names, others = stack
+    removed = len(names) + others - ndim
+    return names[max(removed, 0) :]
+
+
+def trailing_names(metadata: Mapping[str, Any], ndim: int) -> Names:
+    """A named variable's names, after those of its stack unless unnamed axes lie between."""
+    own = tuple(metadata[NAMES_KEY])
+    if STACK_KEY not in metadata or metadata[STACK_KEY][1] != len(own):
+        return own
+    return (*stacked_names(metadata, ndim), *own)
+
+
+def ndim_of(value: object) -> int:
+    """The number of axes of an array, and 0 for anything else."""
+    return len(getattr(value, "shape", ()))
+
+
+def try_write(variable: Any, value: Any) -> bool:
+    """Write to a variable, unless Flax forbids it because a transform closes over the variable."""
+    try:
+        variable.set_raw_value(value)
+    except sys.modules["flax.errors"].TraceContextError:
+        return False
+    return True

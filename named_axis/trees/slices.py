@@ -1,0 +1,177 @@
+"""Taking a named axis off the Tensors and variables of a tree, and putting it on again."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from named_axis.axes import Shape, listed, minus
+from named_axis.core import is_tensor
+from named_axis.errors import AxisError, did_you_mean
+from named_axis.trees.alignment import realign
+from named_axis.trees.ties import find_ties, tied
+from named_axis.trees.updates import Updates, Variables
+from named_axis.trees.variables import (
+    AXIS_KEYS,
+    NAMES_KEY,
+    SLICE_KEY,
+    STACK_KEY,
+    TORCH_SHAPE_KEY,
+    is_variable,
+    ndim_of,
+    stacked_names,
+)
+
+
+class Slices:
+    """A tree that ``vmap`` or ``scan`` goes through, a slice at a time."""
+
+    def __init__(self, op: str, tree: Any, axis: str, required: bool) -> None:
+        self._op = op
+        self._axis = axis
+        self._ties = find_ties(tree)
+        self._leaves, self._structure = jax.tree.flatten(tree, is_leaf=_holds_array)
+        shapes = {i: _shape(leaf) for i, leaf in enumerate(self._leaves) if _holds_array(leaf)}
+        self._places = [i for i, shape in shapes.items() if axis in shape]
+        if not self._places and (required or any(map(is_tensor, self._leaves))):
+            known = list(dict.fromkeys(shapes.values()))
+            hint = did_you_mean([axis], (name for shape in known for name in shape))
+            among = f"among {listed(known)}" if known else "among its arguments"
+            raise AxisError(f"{op} found no Tensor with the axis {axis!r} {among}.{hint}")
+        extents = {shapes[i][axis] for i in self._places}
+        if len(extents) > 1:
+            found = listed(dict.fromkeys(shapes[i] for i in self._places))
+            raise AxisError(f"{op} needs one extent for {axis!r}, but got {found}.")
+        self.extent = next(iter(extents), None)
+        self.rows = [_untagged(self._leaves[i], axis) for i in self._places]
+        """The holders that have the axis, with it in front and unnamed."""
+        self.variables = Variables(tree)
+        self.mapped = [path for path in self.variables.paths if self._has_axis(path)]
+        self.shared = minus(self.variables.paths, set(self.mapped))
+
+    def one(self, rows: list[Any], shared: Updates | None = None) -> Any:
+        """A copy of the tree with one slice of each of ``rows``, and these ``shared`` values."""
+        # Flax lets a variable be written to only in the trace in which it was made.
+        leaves = [_copy(leaf) if is_variable(leaf) else leaf for leaf in self._leaves]
+        for place, row in zip(self._places, rows, strict=True):
+            leaves[place] = row
+        tree = tied(jax.tree.unflatten(self._structure, leaves), self._ties)
+        if shared:
+            Variables(tree).write(self._op, shared)
+        return tree
+
+    def write(self, mapped: Updates, shared: Updates) -> None:
+        """Update the variables of the tree. Those in ``mapped`` have a leading row for a slice."""
+        restored = {path: self._restored(path, rows) for path, rows in mapped.items()}
+        self.variables.write(self._op, restored | shared)
+
+    def _has_axis(self, path: str) -> bool:
+        holders = filter(_holds_array, jax.tree.leaves(self.variables[path], _holds_array))
+        return any(self._axis in _shape(holder) for holder in holders)
+
+    def _restored(self, path: str, rows: Any) -> Any:
+        variable = self.variables[path]
+        if _holds_array(variable):
+            return _moved(rows, 0, _positions(variable)[self._axis])
+        rule = f"the old and new values of {path} must match"
+        new = stacked(self._op, rows, self._axis)
+        return realign(self._op, rule, new, variable.get_raw_value())
+
+
+def stacked(op: str, tree: Any, axis: str) -> Any:
+    """``tree`` with a name for the leading axis that JAX has given each Tensor and variable."""
+
+    def tag(leaf: Any) -> Any:
+        if is_tensor(leaf):
+            _require_new(op, axis, "Tensor", leaf.names)
+            return leaf.tag(axis)
+        return _tagged(op, leaf, axis) if _holds_array(leaf) else leaf
+
+    return jax.tree.map(tag, tree, is_leaf=_holds_array)
+
+
+def _require_new(op: str, axis: str, kind: str, names: tuple[str, ...]) -> None:
+    if axis in names:
+        raise AxisError(
+            f"{op} over {axis!r} got back a {kind} that has that axis already: {names}. "
+            f"Pass the {kind} that it comes from as an argument, or rename() the axis."
+        )
+
+
+def _holds_array(node: Any) -> bool:
+    """Whether this is a Tensor, or a variable with a bare array. Others are walked through."""
+    if not is_variable(node):
+        return is_tensor(node)
+    contents = node.get_raw_value()
+    return not is_tensor(contents) and hasattr(contents, "shape")
+
+
+def _copy(variable: Any) -> Any:
+    return variable.from_metadata(variable.get_raw_value(), variable.get_metadata())
+
+
+def _moved(array: Any, source: int, destination: int) -> Any:
+    return array if source == destination else jnp.moveaxis(array, source, destination)
+
+
+def _positions(variable: Any) -> dict[str, int]:
+    """Where a variable's array has each axis that has a name."""
+    metadata = variable.get_metadata()
+    ndim = ndim_of(variable.get_raw_value())
+    stack = stacked_names(metadata, ndim)
+    inner = metadata[STACK_KEY][1] if stack else ndim
+    own = metadata.get(NAMES_KEY, ())
+    positions = {name: i for i, name in enumerate(stack, ndim - inner - len(stack))}
+    if len(own) <= inner:  # Otherwise it is a factored moment, which has lost one of them.
+        positions |= {name: i for i, name in enumerate(own, ndim - len(own))}
+    return positions
+
+
+def _shape(holder: Any) -> Shape:
+    if is_tensor(holder):
+        shape: Shape = holder.shape
+        return shape
+    extents = holder.get_raw_value().shape
+    return Shape({name: extents[i] for name, i in _positions(holder).items()})
+
+
+def _untagged(holder: Any, axis: str) -> Any:
+    """A holder with the names and metadata of a slice, and the axis in front."""
+    if is_tensor(holder):
+        return holder.untag(axis)
+    array = holder.get_raw_value()
+    position = _positions(holder)[axis]
+    metadata = holder.get_metadata()
+    layout = tuple((key, metadata[key]) for key in AXIS_KEYS if key in metadata)
+    stack = stacked_names(metadata, array.ndim)
+    _, inner = metadata.pop(STACK_KEY, ((), 0))
+    if axis not in stack:
+        metadata[NAMES_KEY] = minus(metadata[NAMES_KEY], (axis,))
+        metadata.pop(TORCH_SHAPE_KEY, None)
+        inner -= 1
+    if rest := minus(stack, (axis,)):
+        metadata[STACK_KEY] = rest, inner
+    if position or axis not in stack:
+        # Gradients copy this, so they come out in the order in which an optimizer will read them.
+        metadata[SLICE_KEY] = axis, position, array.ndim, layout
+    return holder.from_metadata(_moved(array, position, 0), metadata)
+
+
+def _tagged(op: str, variable: Any, axis: str) -> Any:
+    """A variable with a name for its first axis: the inverse of ``_untagged``."""
+    array = variable.get_raw_value()
+    metadata = variable.get_metadata()
+    stack = stacked_names(metadata, array.ndim - 1)
+    _require_new(op, axis, "variable", (*stack, *metadata.get(NAMES_KEY, ())))
+    if SLICE_KEY in metadata and metadata[SLICE_KEY][0] == axis:
+        _, position, ndim, layout = metadata.pop(SLICE_KEY)
+        if ndim == array.ndim:
+            others = {key: value for key, value in metadata.items() if key not in AXIS_KEYS}
+            return variable.from_metadata(_moved(array, 0, position), others | dict(layout))
+    if stack and len(stack) + metadata[STACK_KEY][1] == array.ndim - 1:
+        metadata[STACK_KEY] = (axis, *stack), metadata[STACK_KEY][1]
+    else:
+        metadata[STACK_KEY] = (axis,), array.ndim - 1
+    return variable.from_metadata(array, metadata)
