@@ -37,6 +37,7 @@ def with_backward(
     it. All of these are pytrees of arrays. Neither function may close over a tracer, and each
     result has to depend on every operand, so that ``vmap`` maps all of the results or none.
     """
+    structure: Any
     leaves, structure = jax.tree.flatten(vary_alike(operands))
 
     def flat(*leaves: Array) -> Result:

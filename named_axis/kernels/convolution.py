@@ -152,9 +152,10 @@ def _dense_backward(geometry: _Geometry, operands: _Pair, _: None, cotangent: Ar
 
 def _dense(x: Array, weight: Array, geometry: _Geometry) -> Array:
     """``_xla`` in one group, with gradients whose convolutions are channels-last too."""
-    return with_backward(
+    result: Array = with_backward(
         lambda pair: (_xla(*pair, geometry), None), partial(_dense_backward, geometry), (x, weight)
     )
+    return result
 
 
 def _useful_taps(s: Sliding, extent: int) -> range:
@@ -210,11 +211,12 @@ def _depthwise_backward(slidings: Slidings, operands: _Pair, _: None, cotangent:
 
 
 def _depthwise(x: Array, weights: Array, slidings: Slidings) -> Array:
-    return with_backward(
+    result: Array = with_backward(
         lambda pair: (_shifted_sum(*pair, slidings), None),
         partial(_depthwise_backward, slidings),
         (x, weights),
     )
+    return result
 
 
 def _as_shifted_sum(x: Array, weight: Array, channel: int, slidings: Slidings) -> Array:

@@ -98,7 +98,10 @@ def _to_winners(slidings: Slidings, x: Array, winner: Array, cotangent: Array) -
 
 def _tiled_max(x: Array, slidings: Slidings) -> Array:
     """For windows that neither overlap nor have padding: the gradient is one select a tap."""
-    return with_backward(lambda x: _compare_taps(x, slidings), partial(_to_winners, slidings), x)
+    result: Array = with_backward(
+        lambda x: _compare_taps(x, slidings), partial(_to_winners, slidings), x
+    )
+    return result
 
 
 def _winning_places(x: Array, slidings: Slidings) -> dict[int, Array]:

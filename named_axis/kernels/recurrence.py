@@ -179,7 +179,10 @@ def _plain_scan(cell: Cell, reverse: bool, loop: _Loop) -> tuple[Array, State]:
 def _scan_with_own_backward(cell: Cell, reverse: bool, loop: _Loop) -> tuple[Array, State]:
     x, weight_ih, weight_hh = cast_all(loop.state[0].dtype, loop.x, loop.weight_ih, loop.weight_hh)
     loop = loop._replace(x=x, weight_ih=weight_ih, weight_hh=weight_hh)
-    return with_backward(partial(_forward, cell, reverse), partial(_backward, cell, reverse), loop)
+    result: tuple[Array, State] = with_backward(
+        partial(_forward, cell, reverse), partial(_backward, cell, reverse), loop
+    )
+    return result
 
 
 class Layout(NamedTuple):
