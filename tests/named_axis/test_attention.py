@@ -155,6 +155,15 @@ class TestCudnn:
 
         assert_as_in_float32(f, operands())
 
+    def test_it_runs_in_a_scan_over_checkpointed_layers(self):
+        def layers(q, k, v):
+            def layer(q, _):
+                return attend(q, k, v, causal=True).astype(q.dtype), None
+
+            return jax.lax.scan(jax.checkpoint(layer), q, length=2)[0].astype(float)
+
+        assert_as_in_float32(and_gradient(layers), operands())
+
     def test_it_is_not_given_what_it_cannot_take(self):
         assert not cudnn_calls(attend, *operands(width=6))
         assert not cudnn_calls(partial(attend, bias=rand(k=4)), *operands())

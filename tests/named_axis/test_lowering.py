@@ -246,6 +246,13 @@ def test_only_these_forms_reach_an_accelerator():
     assert {FORMS[name].platform for case in CASES for name in case.within} == {"cpu"}
 
 
+def test_xlas_max_pool_gives_the_gradient_to_the_first_nan():
+    x = na.Tensor([1, NAN, 5, NAN, -INF, -INF, -INF, -INF], "t")
+    with lowering.force(lowering.XLA_MAX_POOL):
+        gradient = na.grad(lambda x: x.max_pool("t", 4).sum())(x)
+    assert gradient.to_list() == [0, 1, 0, 0, 1, 0, 0, 0]
+
+
 def test_a_constant_of_a_loop_sums_its_gradients_in_float32():
     def total(x):
         read = loop_constant(x)
