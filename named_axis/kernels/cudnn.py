@@ -81,7 +81,9 @@ def _call(operands: Operands, *, causal: bool, scale: float, used_keys: int | No
         keep = keep.reshape(math.prod(mask_examples), math.prod(mask_heads), queries, keys)
     lengths = None if used_keys is None else jnp.full(math.prod(examples), used_keys, jnp.int32)
     y = jax.nn.dot_product_attention(
-        *map(laid_out, (q, k, v)),
+        laid_out(q),
+        laid_out(k),
+        laid_out(v),
         mask=keep,
         scale=scale,
         is_causal=causal,
@@ -112,7 +114,7 @@ def _call_with_even_lengths(operands: Operands, *, causal: bool, scale: float) -
 
 def _pullback(attend: Callable[[Operands], Array], operands: Operands) -> tuple[Array, Any]:
     q, k, v, keep = operands
-    result: tuple[Array, Any] = jax.vjp(lambda *xs: attend(Operands(*xs, keep)), q, k, v)
+    result: tuple[Array, Any] = jax.vjp(lambda q, k, v: attend(Operands(q, k, v, keep)), q, k, v)
     return result
 
 
@@ -219,11 +221,12 @@ def _differentiable(
     backward = _on_each_device(partial(_gradients, padded), causal)
     forward = _differentiated_as(plain, forward)
     backward = _differentiated_as(partial(_gradients, plain), backward)
-    return with_backward(
+    y: Array = with_backward(
         lambda operands: (forward(operands), None),
         lambda operands, _, cotangent: Operands._make([*backward(operands, cotangent), None]),
         operands,
     )
+    return y
 
 
 def attention(
