@@ -18,6 +18,8 @@ from named_axis.kernels.windows import Sliding, Slidings, spread, taps, unrolled
 _Pair = tuple[Array, Array]
 _Convolve = Callable[[Array, Array], Array]
 
+_MOST_SPATIAL_AXES = 3
+
 
 class _Geometry(NamedTuple):
     """The arguments of ``lax.conv_general_dilated``, one entry a spatial axis."""
@@ -236,6 +238,18 @@ def _channels_last(convolve: _Convolve, axes: tuple[int, ...], x: Array, weight:
     return jnp.moveaxis(y.reshape(*others, *y.shape[1:]), last, axes)
 
 
+def _unfolded(x: Array, axes: tuple[int, ...]) -> Slidings:
+    """Windows of one element, which keep other axes out of the batch: folding would gather them.
+
+    The first axis of the batch needs none, and XLA's fast convolutions have at most three axes.
+    """
+    if not lowering.may_be_sharded(x):
+        return ()
+    others = [axis for axis, extent in enumerate(x.shape) if axis not in axes and extent != 1]
+    room = max(_MOST_SPATIAL_AXES - len(axes[:-1]), 0)
+    return tuple(Sliding(axis, 1, 1, 1, 0, x.shape[axis]) for axis in others[1:][:room])
+
+
 def _convolve(
     x: Array,
     weight: Array,
@@ -249,6 +263,17 @@ def _convolve(
 
     A transposed convolution has no ``slidings``.
     """
+    if added := _unfolded(x, axes):
+        ones = (1,) * len(added)
+        weight = weight.reshape(*ones, *weight.shape)
+        axes = (*(s.axis for s in added), *axes)
+        slidings = (*added, *slidings) if slidings else ()
+        geometry = _Geometry(
+            strides=ones + geometry.strides,
+            padding=((0, 0),) * len(added) + geometry.padding,
+            input_dilation=ones + geometry.input_dilation,
+            kernel_dilation=ones + geometry.kernel_dilation,
+        )
     dtype = result_dtype(x, weight, inexact=True)
     wide = working_dtype(dtype)
     channel = axes[-1]

@@ -15,6 +15,7 @@ from named_axis.kernels.backward import with_backward, with_transpose
 from named_axis.kernels.bands import bins
 from named_axis.kernels.derivatives import derivative
 from named_axis.kernels.integers import as_write_index
+from named_axis.kernels.folding import over_rows
 from named_axis.kernels.masks import coordinates
 from named_axis.kernels.ordering import candidates
 from named_axis.kernels.precision import floating, is_inexact, lowest, widen
@@ -343,6 +344,6 @@ def max_unpool(x: Array, index: Array, *, axes: AxisNumbers, extents: tuple[int,
     index = as_write_index(index, math.prod(extents))
     x, index = (jnp.moveaxis(a, axes, last) for a in jnp.broadcast_arrays(x, index))
     others = x.shape[: -len(axes)]
-    flat = math.prod(others), math.prod(x.shape[-len(axes) :])
-    placed = _last_write(x.reshape(flat), index.reshape(flat), size=math.prod(extents))
+    x, index = (lax.collapse(each, len(others)) for each in (x, index))
+    placed = over_rows(partial(_last_write, size=math.prod(extents)), len(others), x, index)
     return jnp.moveaxis(placed.reshape(*others, *extents), last, axes)

@@ -1,11 +1,10 @@
 """Connectionist temporal classification."""
 
-import math
-
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from named_axis.kernels.folding import over_rows
 from named_axis.kernels.integers import as_index
 from named_axis.kernels.losses.reduction import reduced
 from named_axis.kernels.masks import invalid_unless
@@ -83,27 +82,30 @@ def ctc(
     """``log_probs`` is ``(*rows, class, time)``, and ``labels`` is ``(*rows, label)``."""
     dtype, (log_probs,) = widen(log_probs)
     *shape, classes, time = log_probs.shape
-    rows = math.prod(shape)
     longest = labels.shape[-1]
-    kept_rows = jnp.broadcast_to(True if keep is None else keep, shape).ravel()
+    kept_rows = jnp.broadcast_to(True if keep is None else keep, shape)
 
     def per_row(lengths: Array) -> Array:
-        return jnp.where(kept_rows, jnp.broadcast_to(as_index(lengths), shape).ravel(), 0)
+        return jnp.where(kept_rows, jnp.broadcast_to(as_index(lengths), shape), 0)
 
-    input_lengths = per_row(input_lengths)
-    target_lengths = per_row(target_lengths)
-    labels = jnp.broadcast_to(as_index(labels), (*shape, longest)).reshape(rows, longest)
-    listed = jnp.arange(longest)[None] < target_lengths[:, None]
-    valid = (~listed | ((labels >= 0) & (labels < classes) & (labels != blank))).all(1)
-    valid &= (input_lengths >= 0) & (input_lengths <= time)
-    valid &= (target_lengths >= 0) & (target_lengths <= longest)
-    labels = jnp.where(listed, labels, blank)
+    def of_rows(
+        log_probs: Array, labels: Array, input_lengths: Array, target_lengths: Array
+    ) -> Array:
+        listed = jnp.arange(longest)[None] < target_lengths[:, None]
+        valid = (~listed | ((labels >= 0) & (labels < classes) & (labels != blank))).all(1)
+        valid &= (input_lengths >= 0) & (input_lengths <= time)
+        valid &= (target_lengths >= 0) & (target_lengths <= longest)
+        labels = jnp.where(listed, labels, blank)
 
-    log_probs = log_probs.reshape(rows, classes, time)
-    at_blank, at_labels = _emissions(log_probs, labels, blank, input_lengths, valid)
-    losses = -_log_likelihood(at_blank, at_labels, labels.T, target_lengths)
-    losses = jnp.where(losses == jnp.inf, 0 if zero_infinity else jnp.inf, losses)
-    losses = invalid_unless(losses, valid)
-    if reduction == "mean":
-        losses /= jnp.maximum(target_lengths, 1).astype(losses.dtype)
-    return reduced(losses.reshape(shape), None, keep, reduction).astype(dtype)
+        at_blank, at_labels = _emissions(log_probs, labels, blank, input_lengths, valid)
+        losses = -_log_likelihood(at_blank, at_labels, labels.T, target_lengths)
+        losses = jnp.where(losses == jnp.inf, 0 if zero_infinity else jnp.inf, losses)
+        losses = invalid_unless(losses, valid)
+        if reduction == "mean":
+            losses /= jnp.maximum(target_lengths, 1).astype(losses.dtype)
+        return losses
+
+    labels = jnp.broadcast_to(as_index(labels), (*shape, longest))
+    lengths = per_row(input_lengths), per_row(target_lengths)
+    losses = over_rows(of_rows, len(shape), log_probs, labels, *lengths)
+    return reduced(losses, None, keep, reduction).astype(dtype)
