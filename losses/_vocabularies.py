@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
+from named_axis import meshes
 from named_axis.axes import Shape, as_names, minus, positions, require_within, union, view
 from named_axis.checks import as_int, comparable, guarded, require_positive
 from named_axis.core import Operand, apply, extent_of, operand_shape, shape_of
@@ -116,6 +117,7 @@ def linear_cross_entropy_with_logits(
 
     heads = minus(weight.names, (input_axis, axis))
     order = (*heads, *minus(rows, heads))
+    named = [(each.names, each._array) for each in (x, weight, targets)]
     result = apply(
         kernels.linear_cross_entropy,
         tuple(rows) if reduction == "none" else (),
@@ -134,6 +136,7 @@ def linear_cross_entropy_with_logits(
             view(targets.names, order),
             view(operand_shape(op, keep), order),
         ),
+        parts=meshes.shard_counts(named, (*minus(rows, heads), axis)),
         shape=tuple(rows[name] for name in order),
         order=tuple(map(order.index, rows)),
         reduction=reduction,

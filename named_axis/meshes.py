@@ -203,3 +203,19 @@ def activated(tree: Any) -> Iterator[None]:
             with suppress(ValueError):  # Under a transform, it cannot be set.
                 stack.enter_context(jax.set_mesh(array.sharding.mesh))
         yield
+
+
+def shard_counts(named: Sequence[tuple[Names, Any]], axes: Names) -> tuple[int, ...] | None:
+    """The most shards that each of ``axes`` has in any of the arrays, if that can be told."""
+    counts = dict.fromkeys(axes, 1)
+    for names, array in named:
+        if not lowering.may_be_sharded(array):
+            continue
+        sharding = jax.typeof(array).sharding if isinstance(array, Tracer) else array.sharding
+        if isinstance(array, Tracer) and (sharding.mesh.empty or sharding.mesh.auto_axes):
+            return None
+        pieces = sharding.shard_shape(array.shape)
+        for name, extent, piece in zip(names, array.shape, pieces, strict=True):
+            if name in counts and piece:
+                counts[name] = max(counts[name], extent // piece)
+    return tuple(counts.values())

@@ -11,6 +11,7 @@ from named_axis.kernels.arithmetic import absolute
 from named_axis.kernels.contraction import Groups, matrix_product
 from named_axis.kernels.derivatives import derivative
 from named_axis.kernels.extrema import maximum
+from named_axis.kernels.folding import over_matrices, parted, shards
 from named_axis.kernels.precision import floating
 from named_axis.kernels.reductions import AxisNumbers, euclidean, norm, root, with_nans
 
@@ -50,13 +51,10 @@ def cdist(
     a: Array, b: Array, p: Array, *, groups: Groups, special: float | None, exact: bool
 ) -> Array:
     """Distances between operands laid out as for a matrix product."""
-    batch = a.shape[: groups.batch]
-    rows = a.shape[groups.batch : -1]
-    columns = b.shape[groups.batch + 1 :]
-    m, n = math.prod(rows), math.prod(columns)
-    depth = a.shape[-1]
-    a = a.reshape(*batch, m, depth)
-    b = b.reshape(*batch, depth, n)
+    m = math.prod(a.shape[groups.batch : -1])
+    n = math.prod(b.shape[groups.batch + 1 :])
+    differences = m * b.size
+    can_cut = lowering.known_above(differences, 0)
 
     def length(difference: Array) -> Array:
         if special == math.inf:
@@ -71,26 +69,42 @@ def cdist(
     def by_product(a: Array, b: Array) -> Array:
         squares = (a * a).sum(-1, keepdims=True) + (b * b).sum(-2, keepdims=True)
         # The difference is far smaller than either term, so TF32 would leave no digit of it.
-        product = matrix_product(a, b, groups.batch, 1, precision=lax.Precision.HIGHEST)
+        product = matrix_product(a, b, a.ndim - 2, 1, precision=lax.Precision.HIGHEST)
         squared = squares - 2 * product
         return root(jnp.where(squared < 0, 0, squared))
 
-    def in_row_blocks(a: Array, b: Array, *, block: int) -> Array:
+    def by_rows(a: Array, b: Array, at_once: int) -> Array:
         from_row = jax.checkpoint(lambda row: length(row[..., None, :] - b.mT))
-        each_row = lax.map(from_row, jnp.moveaxis(a, -2, 0), batch_size=max(block // b.size, 1))
+        each_row = lax.map(from_row, jnp.moveaxis(a, -2, 0), batch_size=max(at_once, 1))
         return jnp.moveaxis(each_row, 0, -2)
 
-    differences = m * b.size
-    can_cut = lowering.known_above(differences, 0)
-    distances = lowering.choose(
-        lowering.CDIST_PRODUCT.offer(
-            by_product, valid=special == 2 and not exact, rows=m, columns=n
-        ),
-        lowering.CDIST_ROW_BLOCKS.offer(in_row_blocks, valid=can_cut, differences=differences),
-        lowering.LARGE_CDIST_ROW_BLOCKS.offer(
-            in_row_blocks, valid=can_cut, differences=differences
-        ),
-        reference=reference,
-        operands=(a, b),
-    )
-    return distances.reshape((*batch, *rows, *columns)).transpose(groups.order)
+    def in_row_blocks(a: Array, b: Array, *, block: int) -> Array:
+        at_once = block // (differences // a.shape[-2])
+        axis = a.ndim - 2
+        if (parts := shards(a, axis)) == 1:
+            return by_rows(a, b, at_once)
+        # With a copy of b for each shard, its gradient is summed over them once, after the loop.
+        each = jnp.repeat(jnp.expand_dims(b, axis), parts, axis)
+        return lax.collapse(by_rows(parted(a, axis, parts), each, at_once // parts), axis, axis + 2)
+
+    def folded(a: Array, b: Array, batch_rank: int) -> Array:
+        batch = a.shape[:batch_rank]
+        *rows, depth = a.shape[batch_rank:]
+        columns = b.shape[batch_rank + 1 :]
+        a = a.reshape(*batch, math.prod(rows), depth)
+        b = b.reshape(*batch, depth, math.prod(columns))
+        distances = lowering.choose(
+            lowering.CDIST_PRODUCT.offer(
+                by_product, valid=special == 2 and not exact, rows=m, columns=n
+            ),
+            lowering.CDIST_ROW_BLOCKS.offer(in_row_blocks, valid=can_cut, differences=differences),
+            lowering.LARGE_CDIST_ROW_BLOCKS.offer(
+                in_row_blocks, valid=can_cut, differences=differences
+            ),
+            reference=reference,
+            operands=(a, b),
+        )
+        return distances.reshape((*batch, *rows, *columns))
+
+    distances: Array = over_matrices(folded, a, b, groups.batch, 1)
+    return distances.transpose(groups.order)

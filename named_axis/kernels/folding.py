@@ -11,6 +11,7 @@ from typing import Any
 
 import jax
 from jax import Array
+from jax.custom_batching import custom_vmap
 
 from named_axis.kernels import lowering
 
@@ -53,6 +54,17 @@ copies = jax.make_user_context(1)
 """How many products run at once within ``over_matrices``. A bound on memory is for them all."""
 
 
+@custom_vmap
+def in_every_copy(condition: Array) -> Array:
+    """Under ``vmap``, whether it holds throughout. Otherwise a ``cond`` would run both branches."""
+    return condition
+
+
+@in_every_copy.def_vmap
+def _in_every_copy(size: int, is_mapped: Any, condition: Array) -> tuple[Array, bool]:
+    return in_every_copy(condition.all()), False
+
+
 def shards(x: Array, axis: int) -> int:
     """A number of equal parts of an axis such that, if it is sharded, no part spans two devices.
 
@@ -60,3 +72,8 @@ def shards(x: Array, axis: int) -> int:
     """
     extent = x.shape[axis]
     return math.gcd(extent, lowering.most_shards(x)) if lowering.known_above(extent, 0) else 1
+
+
+def parted(x: Array, axis: int, parts: int) -> Array:
+    """``x`` with an axis made into two, of which the first has the extent ``parts``."""
+    return x.reshape(*x.shape[:axis], parts, x.shape[axis] // parts, *x.shape[axis + 1 :])

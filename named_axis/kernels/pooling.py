@@ -14,8 +14,8 @@ from named_axis.kernels import lowering
 from named_axis.kernels.backward import with_backward, with_transpose
 from named_axis.kernels.bands import bins
 from named_axis.kernels.derivatives import derivative
-from named_axis.kernels.integers import as_write_index
 from named_axis.kernels.folding import over_rows
+from named_axis.kernels.integers import as_write_index
 from named_axis.kernels.masks import coordinates
 from named_axis.kernels.ordering import candidates
 from named_axis.kernels.precision import floating, is_inexact, lowest, widen
@@ -324,9 +324,15 @@ def adaptive_max_pool(
 
 def _scatter_rows(how: str, target: Array, index: Array, values: Array) -> Array:
     """Combine each row of ``values`` into the same row of ``target``, at ``index``."""
-    at = target.at[coordinates(index.shape, 0), index]
-    scattered: Array = getattr(at, how)(values, mode="drop", wrap_negative_indices=False)
-    return scattered
+
+    def scatter(target: Array, where: Any, values: Array) -> Array:
+        combine = getattr(target.at[where], how)
+        scattered: Array = combine(values, mode="drop", wrap_negative_indices=False)
+        return scattered
+
+    if lowering.may_be_sharded(values):  # XLA keeps rows apart only if they are a batch.
+        return jax.vmap(scatter)(target, index, values)
+    return scatter(target, (coordinates(index.shape, 0), index), values)
 
 
 # As in PyTorch, an element gets the gradient of its position even if a later one overwrote it.

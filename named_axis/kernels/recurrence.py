@@ -101,7 +101,7 @@ CELLS = {
 
 class _Loop(NamedTuple):
     x: Array
-    """As ``(time, batch, features)``."""
+    """As ``(time, *batches, features)``."""
     state: State
     weight_ih: Array
     """As ``(gates * width, features)``."""
@@ -230,25 +230,36 @@ def recurrence(
     dtype = result_dtype(x, weight_ih, *state, inexact=True)
     working = working_dtype(dtype)
     products = product_dtype(dtype) if weight_hh.dtype == dtype else working
+    # Folding would gather a sharded axis, so then all of the batch's axes but one are mapped over.
+    is_mapped = len(batch) > 1 and lowering.may_be_sharded(x)
+    batches = [(extent,) for extent in batch] if is_mapped else [batch]
 
-    x = _folded(x, products, time, batch, features)
+    x = _folded(x, products, time, *batches, features)
     if mask is not None:
-        mask = _folded(mask, bool, time, batch, ())
+        mask = _folded(mask, bool, time, *batches, ())
         x = jnp.where(mask, x, 0)
     loop = _Loop(
         x=x,
-        state=tuple(_folded(each, working, batch, hidden) for each in state),
+        state=tuple(_folded(each, working, *batches, hidden) for each in state),
         weight_ih=_folded(weight_ih, products, gates, features),
         weight_hh=_folded(weight_hh, products, gates, hidden),
         bias_ih=_folded(bias_ih, working, gates),
         bias_hh=_folded(bias_hh, working, gates),
         mask=mask,
     )
-    outputs, last = lowering.choose(
-        lowering.RECURRENCE_BACKWARD.offer(partial(_scan_with_own_backward, CELLS[cell], reverse)),
-        reference=partial(_plain_scan, CELLS[cell], reverse),
-        operands=(vary_alike(loop),),
-    )
+
+    def run(loop: _Loop) -> tuple[Array, State]:
+        return lowering.choose(
+            lowering.RECURRENCE_BACKWARD.offer(
+                partial(_scan_with_own_backward, CELLS[cell], reverse)
+            ),
+            reference=partial(_plain_scan, CELLS[cell], reverse),
+            operands=(vary_alike(loop),),
+        )
+
+    for _ in batches[1:]:
+        run = jax.vmap(run, (_Loop(1, 0, None, None, None, None, 1),), (1, 0))  # type: ignore[arg-type]
+    outputs, last = run(loop)
     if mask is not None:
         outputs = jnp.where(mask, outputs, 0)
     outputs = outputs.reshape((*time, *batch, *hidden)).transpose(layout.order)

@@ -12,6 +12,7 @@ from jax import Array, lax
 from named_axis.kernels import lowering, selective
 from named_axis.kernels.contraction import Groups
 from named_axis.kernels.extrema import maximum
+from named_axis.kernels.folding import in_every_copy, over_matrices
 from named_axis.kernels.precision import DType, highest, is_inexact, lowest, result_dtype, widen
 from named_axis.kernels.reductions import finite_peak
 from named_axis.kernels.selective import Algebra, Binary, larger, smaller
@@ -113,7 +114,7 @@ def _log_as_product(a: Array, b: Array) -> Array:
     trusted = (total > floor) | (deepest(left, 2) + deepest(right, 1) > math.log(floor))
     ordinary = jnp.isfinite(excess(left) + excess(right))
     result: Array = lax.cond(
-        ordinary & trusted.all(),
+        in_every_copy(ordinary & trusted.all()),
         lambda: _log_of(total, row_peak + column_peak),
         lambda: _exact_log(a, b),
     )
@@ -161,32 +162,36 @@ def contract(
     """The product, then with ``winners`` the winning position on each contracted axis."""
     scalar = jax.ShapeDtypeStruct((), result_dtype(a, b))
     dtype, (a, b) = widen(a, b, inexact=is_inexact(jax.eval_shape(add, scalar, scalar).dtype))
-    batch = a.shape[: groups.batch]
-    rows = a.shape[groups.batch : a.ndim - groups.inner]
-    inner = a.shape[a.ndim - groups.inner :]
-    columns = b.shape[groups.batch + groups.inner :]
-    size, m, k, n = map(math.prod, (batch, rows, inner, columns))
-    a = a.reshape(size, m, k)
-    b = b.reshape(size, k, n)
     if (add, mul, zero) == (jnp.maximum, jnp.multiply, 0) and is_inexact(dtype):
         a, b = (jnp.where(x < 0, jnp.nan, x) for x in (a, b))  # Outside this semiring.
     product = partial(_product, add=add, mul=mul, zero=zero, winners=winners)
+    inner = a.shape[a.ndim - groups.inner :]
 
     def transposed(a: Array, b: Array) -> Any:
         return jax.tree.map(lambda x: x.mT, product(b.mT, a.mT))
 
-    winner: Any
-    if 0 in (size, m, k, n):
-        total = jnp.full((size, m, n), element(zero, a.dtype))
-        winner = jnp.full((size, m, n), -1)
-    else:
-        can_transpose = mul in _COMMUTATIVE and lowering.is_static(m, n)
-        total, winner = lowering.choose(
-            lowering.TRANSPOSED_SEMIRING.offer(transposed, valid=can_transpose, rows=m, columns=n),
-            reference=product,
-            operands=(a, b),
-        )
-    results = [total.astype(dtype)]
-    if winners:
-        results += _unravel(winner, inner)
-    return tuple(x.reshape((*batch, *rows, *columns)).transpose(groups.order) for x in results)
+    def folded(a: Array, b: Array, batch_rank: int) -> list[Array]:
+        batch = a.shape[:batch_rank]
+        rows = a.shape[batch_rank : a.ndim - groups.inner]
+        columns = b.shape[batch_rank + groups.inner :]
+        size, m, k, n = map(math.prod, (batch, rows, inner, columns))
+        winner: Any
+        if 0 in (size, m, k, n):
+            total = jnp.full((size, m, n), element(zero, a.dtype))
+            winner = jnp.full((size, m, n), -1)
+        else:
+            can_transpose = mul in _COMMUTATIVE and lowering.is_static(m, n)
+            total, winner = lowering.choose(
+                lowering.TRANSPOSED_SEMIRING.offer(
+                    transposed, valid=can_transpose, rows=m, columns=n
+                ),
+                reference=product,
+                operands=(a.reshape(size, m, k), b.reshape(size, k, n)),
+            )
+        results = [total.astype(dtype)]
+        if winners:
+            results += _unravel(winner, inner)
+        return [x.reshape((*batch, *rows, *columns)) for x in results]
+
+    results = over_matrices(folded, a, b, groups.batch, groups.inner)
+    return tuple(x.transpose(groups.order) for x in results)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from named_axis.kernels import lowering
+from named_axis.kernels.folding import copies, parted, shards
 from named_axis.kernels.varying import vary_like
 
 Carry = TypeVar("Carry")
@@ -21,30 +22,47 @@ _TILE_COLUMNS = 256  # XLA's fusion is touchy: tiles 1,024 wide are several time
 def _cut(x: Array, axis: int, count: int) -> Array:
     """``count`` equal pieces of an axis, on a new leading one. The last row fills any gap."""
     size = -(-x.shape[axis] // count)
-    widths = [(0, count * size - n if i == axis else 0) for i, n in enumerate(x.shape)]
-    x = jnp.pad(x, widths, "edge")
+    # jnp.pad would take the edges of the other axes too, and so move data between shards.
+    last = lax.index_in_dim(x, -1, axis)
+    x = jnp.concatenate([x, jnp.repeat(last, count * size - x.shape[axis], axis)], axis)
     return jnp.moveaxis(x.reshape(*x.shape[:axis], count, size, *x.shape[axis + 1 :]), axis, 0)
 
 
+def _joined(pieces: Array, axis: int, extent: int) -> Array:
+    """The reverse of ``_cut``."""
+    whole = lax.collapse(jnp.moveaxis(pieces, 0, axis), axis, axis + 2)
+    return lax.slice_in_dim(whole, 0, extent, axis=axis)
+
+
 def _split(f: _Product, axis: int, most: int) -> _Product:
-    """``f``, run on pieces of at most ``most`` along an axis of its result."""
+    """``f``, run on pieces of about ``most`` along an axis of its result, each from every shard."""
 
     def in_pieces(a: Array, b: Array) -> Any:
-        extent = (b if axis == _COLUMNS else a).shape[axis]
-        if not lowering.known_above(extent, most):
+        operand = b if axis == _COLUMNS else a
+        parts = shards(operand, axis)
+        extent = operand.shape[axis] // parts
+        if not lowering.known_above(operand.shape[axis], most):
             return f(a, b)
-        count = -(-extent // most)
-        if axis == _ROWS:
-            pieces = lax.map(lambda rows: f(rows, b), _cut(a, axis, count))
-        elif axis == _COLUMNS:
-            pieces = lax.map(lambda columns: f(a, columns), _cut(b, axis, count))
-        else:
-            pieces = lax.map(lambda pair: f(*pair), (_cut(a, axis, count), _cut(b, axis, count)))
+        count = -(-extent // max(most // parts, 1))
+
+        def cut(x: Array) -> Array:
+            if parts == 1:
+                return _cut(x, axis, count)
+            return lax.collapse(_cut(parted(x, axis, parts), axis + 1, count), axis + 1, axis + 3)
 
         def joined(y: Array) -> Array:
-            whole = lax.collapse(jnp.moveaxis(y, 0, axis), axis, axis + 2)
-            return lax.slice_in_dim(whole, 0, extent, axis=axis)
+            if parts == 1:
+                return _joined(y, axis, extent)
+            return lax.collapse(
+                _joined(parted(y, axis + 1, parts), axis + 1, extent), axis, axis + 2
+            )
 
+        if axis == _ROWS:
+            pieces = lax.map(lambda rows: f(rows, b), cut(a))
+        elif axis == _COLUMNS:
+            pieces = lax.map(lambda columns: f(a, columns), cut(b))
+        else:
+            pieces = lax.map(lambda pair: f(*pair), (cut(a), cut(b)))
         return jax.tree.map(joined, pieces)
 
     return in_pieces
@@ -53,6 +71,7 @@ def _split(f: _Product, axis: int, most: int) -> _Product:
 def _tiled(f: _Product, a: Array, b: Array, *, block: int) -> Any:
     """The backward pass computes each tile again, so it holds the intermediates of one."""
     f = jax.checkpoint(f)
+    block = max(block // copies.value, 1)
     m, n = a.shape[_ROWS], b.shape[_COLUMNS]
     if not lowering.is_static(m, n):
         return f(a, b)
@@ -74,7 +93,7 @@ def in_tiles(f: _Product, a: Array, b: Array, *, fused: bool = False) -> Any:
 
     ``fused`` says that ``f`` reduces its terms as it makes them, and has no backward pass.
     """
-    terms = a.size * b.shape[_COLUMNS]
+    terms = a.size * b.shape[_COLUMNS] * copies.value
     large = lowering.FUSED_TILES if fused else lowering.HELD_TILES
     return lowering.choose(
         lowering.TILES.offer(partial(_tiled, f)),

@@ -1,6 +1,9 @@
 """A linear layer and its softmax, a chunk of the vocabulary at a time.
 
 The backward pass computes each chunk's logits again, so neither pass holds them all.
+
+The vocabulary is in ``parts`` equal parts, one for each shard that it may have. A chunk takes
+``width`` classes from every part, so that a sharded weight stays where it is.
 """
 
 from functools import partial
@@ -13,6 +16,7 @@ from jax import Array, lax
 
 from named_axis.kernels.backward import with_backward
 from named_axis.kernels.contraction import wide_product
+from named_axis.kernels.folding import parted
 from named_axis.kernels.losses.reduction import weighted
 from named_axis.kernels.lowering import known_above
 from named_axis.kernels.precision import DType, working_dtype
@@ -25,7 +29,7 @@ Losses = tuple[Array, Array | None]
 
 
 class Head(NamedTuple):
-    """``x`` is ``(rows, width)``, ``weight`` is ``(classes, width)``, the rest are vectors.
+    """``x`` is ``(*rows, width)``, ``weight`` is ``(classes, width)``, ``labels`` is ``rows``.
 
     The products are in the dtype of ``x``.
     """
@@ -59,52 +63,82 @@ class _Running(NamedTuple):
     """The sum of ``smoothing_weight * logits``."""
 
 
-def _starts(head: Head, width: int) -> Array:
-    return jnp.arange(0, head.weight.shape[0], width)
+def _starts(head: Head, parts: int, width: int) -> Array:
+    return jnp.arange(0, head.weight.shape[0] // parts, width)
 
 
-def _chunk(head: Head, nominal_start: Array, width: int) -> _Chunk:
-    start = jnp.minimum(nominal_start, head.weight.shape[0] - width)
+def _read(whole: Array, start: Array, parts: int, width: int) -> Array:
+    """A chunk's share of an array whose first axis is the classes."""
+    if parts == 1:
+        return lax.dynamic_slice_in_dim(whole, start, width, allow_negative_indices=False)
+    return lax.collapse(lax.dynamic_slice_in_dim(parted(whole, 0, parts), start, width, 1), 0, 2)
 
-    def part(array: Array, dtype: DType) -> Array:
-        piece = lax.dynamic_slice_in_dim(array, start, width, allow_negative_indices=False)
-        return piece.astype(dtype)
 
-    weight = part(head.weight, head.x.dtype)
-    classes = (start + jnp.arange(width))[None]
+def _written(whole: Array, piece: Array, start: Array, parts: int) -> Array:
+    """``whole`` with a chunk's share replaced."""
+    piece = piece.astype(whole.dtype)
+    if parts == 1:
+        return lax.dynamic_update_slice_in_dim(whole, piece, start, 0)
+    whole, piece = parted(whole, 0, parts), parted(piece, 0, parts)
+    return lax.collapse(lax.dynamic_update_slice_in_dim(whole, piece, start, 1), 0, 2)
+
+
+def _chunk(head: Head, nominal_start: Array, parts: int, width: int) -> _Chunk:
+    per_part = head.weight.shape[0] // parts
+    start = jnp.minimum(nominal_start, per_part - width)
+
+    def in_each_row(vector: Array) -> Array:
+        return lax.expand_dims(vector, range(head.labels.ndim))
+
+    def row_of(vector: Array, dtype: DType) -> Array:
+        return in_each_row(_read(vector, start, parts, width).astype(dtype))
+
+    weight = _read(head.weight, start, parts, width).astype(head.x.dtype)
+    classes = within_part = in_each_row(start + jnp.arange(width))
+    if parts > 1:
+        part, offset = jnp.divmod(in_each_row(jnp.arange(parts * width)), width)
+        within_part = start + offset
+        classes = part * per_part + within_part
     logits = wide_product(head.x, weight.T)
     return _Chunk(
         start,
         weight,
-        logits if head.bias is None else logits + part(head.bias, logits.dtype)[None],
-        classes == head.labels[:, None],
-        classes >= nominal_start,
-        None if head.smoothing_weight is None else part(head.smoothing_weight, logits.dtype)[None],
+        logits if head.bias is None else logits + row_of(head.bias, logits.dtype),
+        classes == head.labels[..., None],
+        within_part >= nominal_start,
+        None if head.smoothing_weight is None else row_of(head.smoothing_weight, logits.dtype),
     )
 
 
-def _forward(width: int, head: Head) -> tuple[Array, tuple[Array, Array]]:
+def _at_label(head: Head, chunk: _Chunk, start: Array, so_far: Array, parts: int) -> Array:
+    """The logit at each row's label, if it is in this chunk or an earlier one."""
+    if parts > 1:
+        return so_far + jnp.where(chunk.is_label & chunk.is_new, chunk.logits, 0).sum(-1)
+    column = head.labels - chunk.start
+    has_label = (head.labels >= start) & (column < chunk.logits.shape[-1])
+    at_column = jnp.take_along_axis(chunk.logits, column[..., None], -1, mode="clip")[..., 0]
+    return jnp.where(has_label, at_column, so_far)
+
+
+def _forward(parts: int, width: int, head: Head) -> tuple[Array, tuple[Array, Array]]:
     """The one or two ``Losses``, stacked: apart, neither would depend on every operand."""
 
     def step(running: _Running, start: Array) -> tuple[_Running, None]:
-        chunk = _chunk(head, start, width)
+        chunk = _chunk(head, start, parts, width)
         logits = jnp.where(chunk.is_new, chunk.logits, -jnp.inf)
-        peak = jnp.maximum(running.peak, lax.stop_gradient(logits).max(1))
+        peak = jnp.maximum(running.peak, lax.stop_gradient(logits).max(-1))
         rescaled = running.total * jnp.exp(running.peak - peak)
-        total = rescaled + jnp.exp(logits - peak[:, None]).sum(1)
-        column = head.labels - chunk.start
-        has_label = (head.labels >= start) & (column < logits.shape[1])
-        at_column = jnp.take_along_axis(chunk.logits, column[:, None], 1, mode="clip")[:, 0]
+        total = rescaled + jnp.exp(logits - peak[..., None]).sum(-1)
         weighted_sum = running.weighted_sum
         if chunk.smoothing_weight is not None:
             new_weight = jnp.where(chunk.is_new, chunk.smoothing_weight, 0)
-            weighted_sum += weighted(new_weight, chunk.logits).sum(1)
-        at_label = jnp.where(has_label, at_column, running.at_label)
+            weighted_sum += weighted(new_weight, chunk.logits).sum(-1)
+        at_label = _at_label(head, chunk, start, running.at_label, parts)
         return _Running(peak, total, at_label, weighted_sum), None
 
-    zeros = vary_like(jnp.zeros(head.x.shape[0], working_dtype(head.x.dtype)), head)
+    zeros = vary_like(jnp.zeros(head.labels.shape, working_dtype(head.x.dtype)), head)
     initial = _Running(zeros + np.finfo(zeros.dtype).min, zeros, zeros, zeros)
-    (peak, total, at_label, weighted_sum), _ = lax.scan(step, initial, _starts(head, width))
+    (peak, total, at_label, weighted_sum), _ = lax.scan(step, initial, _starts(head, parts, width))
     losses = [jnp.log(total) + (peak - at_label)]
     if head.smoothing_weight is not None:
         losses.append((jnp.log(total) + peak) * head.smoothing_weight.sum() - weighted_sum)
@@ -116,40 +150,43 @@ def _unstacked(stacked: Array) -> Losses:
     return at_label, over_classes[0] if over_classes else None
 
 
-def _backward(width: int, head: Head, saved: tuple[Array, Array], cotangent: Array) -> Head:
+def _backward(
+    parts: int, width: int, head: Head, saved: tuple[Array, Array], cotangent: Array
+) -> Head:
     peak, total = saved
     losses_grad, over_classes_grad = _unstacked(cotangent)
     logsumexp_grad = losses_grad
     if over_classes_grad is not None and head.smoothing_weight is not None:
         logsumexp_grad += over_classes_grad * head.smoothing_weight.sum()
-    scale = (logsumexp_grad / total)[:, None]
+    scale = (logsumexp_grad / total)[..., None]
 
     def step(grads: tuple[Array, ...], start: Array) -> tuple[tuple[Array, ...], None]:
         x_grad, weight_grad, bias_grad = grads
-        chunk = _chunk(head, start, width)
-        logits_grad = scale * jnp.exp(chunk.logits - peak[:, None])
-        logits_grad -= jnp.where(chunk.is_label, losses_grad[:, None], 0)
+        chunk = _chunk(head, start, parts, width)
+        logits_grad = scale * jnp.exp(chunk.logits - peak[..., None])
+        logits_grad -= jnp.where(chunk.is_label, losses_grad[..., None], 0)
         if over_classes_grad is not None and chunk.smoothing_weight is not None:
-            logits_grad -= over_classes_grad[:, None] * chunk.smoothing_weight
+            logits_grad -= over_classes_grad[..., None] * chunk.smoothing_weight
 
-        def put(whole: Array, part: Array) -> Array:
-            return lax.dynamic_update_slice_in_dim(whole, part.astype(whole.dtype), chunk.start, 0)
-
-        x_grad += wide_product(logits_grad, jnp.where(chunk.is_new.T, chunk.weight, 0))
+        rows = tuple(range(head.labels.ndim))
+        x_grad += wide_product(logits_grad, jnp.where(chunk.is_new.reshape(-1, 1), chunk.weight, 0))
         if head.bias is not None:
-            bias_grad = put(bias_grad, logits_grad.sum(0))
-        weight_grad = put(weight_grad, wide_product(head.x.T, logits_grad.astype(head.x.dtype)).T)
+            bias_grad = _written(bias_grad, logits_grad.sum(rows), chunk.start, parts)
+        features = jnp.moveaxis(head.x, -1, 0)
+        product = wide_product(features, logits_grad.astype(head.x.dtype), inner=len(rows))
+        weight_grad = _written(weight_grad, product.T, chunk.start, parts)
         return (x_grad, weight_grad, bias_grad), None
 
     zeros = jax.tree.map(jnp.zeros_like, (head.x.astype(total.dtype), head.weight, head.bias))
-    (x_grad, weight_grad, bias_grad), _ = lax.scan(step, zeros, _starts(head, width))
+    (x_grad, weight_grad, bias_grad), _ = lax.scan(step, zeros, _starts(head, parts, width))
     return Head._make([x_grad.astype(head.x.dtype), weight_grad, bias_grad, None, None])
 
 
-def negative_log_likelihood(head: Head, *, block: int) -> Losses:
+def negative_log_likelihood(head: Head, *, parts: int, block: int) -> Losses:
     """The losses, from chunks of about ``block`` logits."""
-    rows = head.x.shape[0]
+    rows = head.labels.size
     classes = head.weight.shape[0]
     wanted = block // rows if known_above(rows, 0) else 0
-    width = min(max(wanted, _NARROWEST_CHUNK), classes)
-    return _unstacked(with_backward(partial(_forward, width), partial(_backward, width), head))
+    width = min(-(-max(wanted, _NARROWEST_CHUNK) // parts), classes // parts)
+    passes = partial(_forward, parts, width), partial(_backward, parts, width)
+    return _unstacked(with_backward(*passes, head))
