@@ -16,6 +16,7 @@ from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
 
 from named_axis.kernels.derivatives import as_function_of, perturbed
+from named_axis.kernels.lowering import known_whole
 from named_axis.kernels.varying import vary_alike
 
 Operands = TypeVar("Operands")
@@ -24,6 +25,17 @@ Saved = TypeVar("Saved")
 
 _Map = Callable[[Sequence[Any], Sequence[Any]], Sequence[Any]]
 """A function of ``(residuals, vectors)`` that is linear in the vectors."""
+
+
+def _informed(f: Callable[..., Result]) -> Callable[..., Result]:
+    """``f``, with what is known now of the operands' sharding. JAX traces a rule later."""
+    whole = known_whole.value
+
+    def informed(*args: Any) -> Result:
+        with known_whole(whole):
+            return f(*args)
+
+    return informed
 
 
 def with_backward(
@@ -39,6 +51,7 @@ def with_backward(
     """
     structure: Any
     leaves, structure = jax.tree.flatten(vary_alike(operands))
+    forward, backward = _informed(forward), _informed(backward)
 
     def flat(*leaves: Array) -> Result:
         result, _ = forward(jax.tree.unflatten(structure, leaves))
@@ -76,6 +89,7 @@ def with_transpose(
     function: Callable[[Array], Array], transpose: Callable[[Array], Array], x: Array
 ) -> Array:
     """Call a linear ``function``, with ``transpose`` as its backward pass. Nothing is saved."""
+    function, transpose = _informed(function), _informed(transpose)
 
     def jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
         (tangent,) = _linear_map(

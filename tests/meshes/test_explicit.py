@@ -169,17 +169,17 @@ def test_an_array_that_is_known_to_be_whole_keeps_its_fast_lowering(monkeypatch)
     chosen = []
 
     def offer(form, run, **sizes):
-        def telling(*operands):
+        def telling(*operands, **block):
             chosen.append(form)
-            return run(*operands)
+            return run(*operands, **block)
 
         return lowering.Offer(form, telling, sizes.pop("valid", True), sizes)
 
-    def folds(call, x):
+    def folds(call, x, form=lowering.FOLDED_PRODUCT):
         jax.clear_caches()
         chosen.clear()
         call(x)
-        return lowering.FOLDED_PRODUCT in chosen
+        return form in chosen
 
     def product(x):
         return x.contract(x.rename("batch", "other"), "e")
@@ -197,3 +197,8 @@ def test_an_array_that_is_known_to_be_whole_keeps_its_fast_lowering(monkeypatch)
     assert not folds(traced, put(x, mesh, **BY_BATCH))
     assert not folds(traced, put(x, auto(data=4)))
     assert not folds(traced, x)
+
+    def backward(x):
+        x.conv(rand(o=2, e=4, batch=3).with_grad(), "batch", "e", "o").sum().backward()
+
+    assert folds(backward, x, lowering.CONV_GRAD_BY_PATCHES)
