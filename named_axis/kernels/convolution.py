@@ -19,6 +19,7 @@ _Pair = tuple[Array, Array]
 _Convolve = Callable[[Array, Array], Array]
 
 _MOST_SPATIAL_AXES = 3
+_MOST_UNROLLED = 64
 
 
 class _Geometry(NamedTuple):
@@ -37,6 +38,12 @@ def _xla(x: Array, weight: Array, geometry: _Geometry, groups: int = 1) -> Array
     weight_layout = (last, last - 1, *range(last - 1))
     numbers = lax.ConvDimensionNumbers(data_layout, weight_layout, data_layout)
     return lax.conv_general_dilated(x, weight, *geometry, numbers, groups)
+
+
+def _by_group(geometry: _Geometry, groups: int, x: Array, weight: Array) -> Array:
+    """``_xla``, as one convolution for each group."""
+    pairs = zip(jnp.split(x, groups, -1), jnp.split(weight, groups, -1), strict=True)
+    return jnp.concatenate([_xla(*pair, geometry) for pair in pairs], -1)
 
 
 def _correlate(x: Array, other: Array, slidings: Slidings, block: int) -> Array:
@@ -288,7 +295,14 @@ def _convolve(
 
         return biased
 
-    by_xla = partial(_channels_last, partial(_xla, geometry=geometry, groups=groups), axes)
+    by_xla: _Convolve = partial(
+        _channels_last, partial(_xla, geometry=geometry, groups=groups), axes
+    )
+    if groups > 1 and lowering.may_be_sharded(x):  # XLA gathers the batch of a grouped convolution.
+        if slidings and inputs == 1 and unrolled_size(slidings) <= _MOST_UNROLLED:
+            by_xla = partial(_as_shifted_sum, channel=channel, slidings=slidings)
+        elif groups <= _MOST_UNROLLED:
+            by_xla = partial(_channels_last, partial(_by_group, geometry, groups), axes)
     dense = partial(_channels_last, lambda x, weight: _dense(x, weight, geometry), axes)
     return lowering.choose(
         lowering.CONV_AS_PRODUCT.offer(

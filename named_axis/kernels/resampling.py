@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial, reduce
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -24,6 +25,9 @@ def _blend(x: Array, band: Band, axis: int) -> Array:
         values = take(x, positions[:, tap], axis)
         weights = band.weights[:, tap]
         weights = weights.reshape((1,) * axis + weights.shape + (1,) * (x.ndim - axis - 1))
+        if jax.sharding.get_abstract_mesh().auto_axes:
+            # An eager jax.grad would save a bare constant, and give it back on the wrong mesh.
+            weights = jax.sharding.reshard(weights, jax.P())
         return jnp.where(weights == 0, 0, values * weights)  # So that an infinity stays local.
 
     def reference(x: Array) -> Array:

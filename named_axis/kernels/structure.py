@@ -1,12 +1,13 @@
 """Moving elements about without changing them."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.experimental.layout import Layout, with_layout_constraint
 
 from named_axis.kernels.integers import as_fill, modulo
-from named_axis.kernels.lowering import portable
+from named_axis.kernels.lowering import may_be_sharded, portable
 from named_axis.kernels.precision import DType, cast_all, numeric, result_dtype, widen
 
 _NUMPY_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
@@ -36,6 +37,8 @@ def broadcast(x: Array, *_models: Array, shape: tuple[int, ...]) -> Array:
 def with_layout(x: Array, *, major_to_minor: tuple[int, ...]) -> Array:
     """Ask XLA to store ``x`` in this order. A recorded network leaves the request out."""
     if portable.value:
+        return x
+    if may_be_sharded(x) and not jax.typeof(x).sharding.mesh.empty:  # XLA would gather it.
         return x
     # A layout that reaches a program's output is misread by later ops. The barrier after the
     # constraint holds it back from the result, and the one before it from the gradient.
