@@ -18,7 +18,6 @@ import jax.numpy as jnp
 from jax.core import Tracer
 from jax.sharding import (
     AbstractMesh,
-    NamedSharding,
     PartitionSpec,
     auto_axes,
     reshard,
@@ -184,14 +183,6 @@ def with_leading_axis(arrays: Sequence[Any], *, whole: bool) -> list[Any]:
         _resharded(array, beside, _spec(array.shape, ((0, leading), *enumerate(rest, 1)), mesh))
         for array, (_, *rest) in zip(arrays, splits, strict=True)
     ]
-
-
-def reshaped(array: Any, shape: Sequence[int], splits: Sequence[Names]) -> Any:
-    """``array.reshape(shape)``, whose leading axes are split over these Explicit mesh axes."""
-    if (mesh := explicit_mesh([array])) is None:
-        return array.reshape(shape)
-    spec = PartitionSpec(*(mesh_axes or None for mesh_axes in splits))
-    return jnp.reshape(array, shape, out_sharding=NamedSharding(mesh, spec))
 
 
 @contextmanager

@@ -5,7 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from named_axis import AxisError, Shape, Tensor, meshes
+import jax
+import jax.numpy as jnp
+from jax.sharding import NamedSharding, PartitionSpec
+
+from named_axis import AxisError, Shape, Tensor
 from named_axis.axes import Names, as_names, positions, replaced, widest
 from named_axis.core import shape_of
 from named_axis.typing import Axes
@@ -66,7 +70,7 @@ class Named(Module):
         batch = widest(_OP, *(x.shape.without(*axes) for x, axes in pairs))
         source, consumed = next((x, axes) for x, axes in pairs if x.shape.without(*axes) == batch)
         # A folded axis is sharded as its outermost parts are.
-        split = dict(zip(source.names, meshes.split_over(source._array), strict=True))
+        split = _mesh_axes(source)
         batch = batch.pick(*sorted(batch, key=lambda name: not split[name]))
         splits = [split[name] for name in batch]
         result = self.module(*(_folded(x, axes, batch, splits) for x, axes in pairs), **options)
@@ -92,11 +96,29 @@ class Named(Module):
             )
 
 
+def _mesh_axes(x: Tensor) -> dict[str, Names]:
+    """For each axis, the Explicit mesh axes that it is split over."""
+    spec = jax.typeof(x.array).sharding.spec
+    return {name: tuple(jax.tree.leaves(entry)) for name, entry in zip(x.names, spec, strict=True)}
+
+
+def _reshaped(array: Any, shape: Sequence[int], splits: Sequence[Names]) -> Any:
+    """``array.reshape(shape)``, whose leading axes are split over these Explicit mesh axes.
+
+    ``merge`` and ``split`` would gather the batch, since an axis with a new name is replicated.
+    """
+    mesh = jax.typeof(array).sharding.mesh
+    if not mesh.explicit_axes:
+        return array.reshape(shape)
+    spec = PartitionSpec(*(mesh_axes or None for mesh_axes in splits))
+    return jnp.reshape(array, shape, out_sharding=NamedSharding(mesh, spec))
+
+
 def _folded(x: Tensor, axes: Names, batch: Shape, splits: list[Names]) -> Any:
     """The array ``(batch, *axes)``."""
     core = x.shape.pick(*axes)
     array = x.broadcast_to(joined(_OP, batch, core)).array
-    return meshes.reshaped(array, (size(batch), *core.values()), [sum(splits, ())])
+    return _reshaped(array, (size(batch), *core.values()), [sum(splits, ())])
 
 
 def _restored(
@@ -104,5 +126,5 @@ def _restored(
 ) -> Tensor:
     """The array ``(batch, *axes)`` as a Tensor, stored as ``source`` is."""
     names = replaced(_OP, source.shape, consumed, axes)
-    y = Tensor(meshes.reshaped(array, (*batch.values(), *array.shape[1:]), splits), (*batch, *axes))
+    y = Tensor(_reshaped(array, (*batch.values(), *array.shape[1:]), splits), (*batch, *axes))
     return y.permute(source.names if set(names) == set(source.names) else names)

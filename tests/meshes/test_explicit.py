@@ -202,3 +202,11 @@ def test_an_array_that_is_known_to_be_whole_keeps_its_fast_lowering(monkeypatch)
         x.conv(rand(o=2, e=4, batch=3).with_grad(), "batch", "e", "o").sum().backward()
 
     assert folds(backward, x, lowering.CONV_GRAD_BY_PATCHES)
+
+
+def test_named_keeps_every_batch_axis_sharded(mesh):
+    layer = nn.Named(jnp.tanh, "embed", "embed")
+    x = rand(time=3, batch=4, embed=2, head=2)
+    sharded = put(x, mesh, batch="data", head="model")
+    assert split(layer(sharded)) == {"batch": "data", "head": "model"}
+    assert_close(layer(sharded), sharded.tanh())
