@@ -281,11 +281,15 @@ def positions(op: str, shape: Shape, names: Names, *others: Shape) -> tuple[int,
     """Where ``shape`` stores each name. ``others`` are the op's other operands, for the message."""
     missing = [name for name in names if name not in shape]
     if missing:
-        beside = f", given with {listed(others)}" if others else ""
-        hint = did_you_mean(missing, shape) or " Name an axis that it has, or rename() one."
-        raise AxisError(f"{op} found no axis {quoted(missing)} in {shape}{beside}.{hint}")
+        raise _missing_axes(op, shape, missing, *others)
     stored = tuple(shape)
     return tuple(stored.index(name) for name in names)
+
+
+def _missing_axes(op: str, shape: Shape, missing: Sequence[str], *others: Shape) -> AxisError:
+    beside = f", given with {listed(others)}" if others else ""
+    hint = did_you_mean(missing, shape) or " Name an axis that it has, or rename() one."
+    return AxisError(f"{op} found no axis {quoted(missing)} in {shape}{beside}.{hint}")
 
 
 def permutation(op: str, shape: Shape, order: Names) -> tuple[int, ...]:
@@ -329,16 +333,29 @@ def union(op: str, *shapes: Shape) -> Shape:
         for name, extent in shape.items():
             if extents.setdefault(name, extent) != extent:
                 first = next(other for other in shapes if name in other)
-                fix = (
-                    "An extent of 1 does not stretch: squeeze() it away."
-                    if 1 in (extent, first[name])
-                    else "If they are different axes, rename() one."
-                )
-                raise AxisError(
-                    f"{op} cannot align {first} with {shape}: {name!r} needs the same extent in "
-                    f"both, but has {first[name]} and {extent}. {fix}"
-                )
+                raise _unequal_extents(op, first, shape, name)
     return _trusted(extents.items())
+
+
+def _unequal_extents(op: str, first: Shape, second: Shape, name: str) -> AxisError:
+    fix = (
+        "An extent of 1 does not stretch: squeeze() it away."
+        if 1 in (first[name], second[name])
+        else "If they are different axes, rename() one."
+    )
+    return AxisError(
+        f"{op} cannot align {first} with {second}: {name!r} needs the same extent in "
+        f"both, but has {first[name]} and {second[name]}. {fix}"
+    )
+
+
+def require_axes(op: str, shape: Shape, expected: Shape) -> None:
+    """Check that ``shape`` has every axis of ``expected``, at the same extent."""
+    for name in expected:
+        if name not in shape:
+            raise _missing_axes(op, shape, minus(expected, shape))
+        if shape[name] != expected[name]:
+            raise _unequal_extents(op, shape, expected, name)
 
 
 def widest(op: str, *shapes: Shape, ignoring: Collection[str] = ()) -> Shape:

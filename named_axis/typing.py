@@ -8,7 +8,13 @@ Example:
     12.0
 """
 
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
 from named_axis.axes import Axes, ShapeLike
 from named_axis.core import Operand
 
-__all__ = ["Axes", "Operand", "ShapeLike"]
+__all__ = ["Axes", "Initializer", "Operand", "ShapeLike"]
+
+Initializer: TypeAlias = Callable[..., Any]
+"""``init(key, shape, dtype)``, which returns a plain array, as in ``jax.nn.initializers``."""

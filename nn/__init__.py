@@ -6,6 +6,7 @@ from ._convolution import Conv, ConvTranspose
 from ._dense import Bilinear, Embedding, Linear, PReLU
 from ._dropout import Dropout
 from ._heads import AdaptiveLogSoftmaxWithLoss
+from ._layer import Layer
 from ._named import Named
 from ._norms import BatchNorm, GroupNorm, InstanceNorm, LayerNorm, RMSNorm
 from ._recurrent import GRU, LSTM, RNN
@@ -29,6 +30,7 @@ __all__ = [
     "GroupNorm",
     "InstanceNorm",
     "KeyValueCache",
+    "Layer",
     "LayerNorm",
     "Linear",
     "MultiheadAttention",

@@ -18,12 +18,12 @@ from named_axis import AxisError, Shape, Tensor
 from named_axis.axes import as_name, as_shape, minus, positions
 from named_axis.checks import as_flag, as_int
 from named_axis.ops.attention import warn_unless_on_keys
-from named_axis.typing import Operand, ShapeLike
+from named_axis.typing import Initializer, Operand, ShapeLike
 
 from ._cache import KeyValueCache, append_memory
 from ._dense import Linear
 from ._dropout import Dropout, dropout_key
-from ._initialisers import NO_AXES, Initializer
+from ._initialisers import NO_AXES
 from ._layer import Layer
 from ._shapes import Projection, each_unused, joined, size, unused
 from ._state import Param
@@ -84,10 +84,10 @@ class MultiheadAttention(Layer):
     ) -> None:
         super().__init__(dtype, param_dtype)
         op = self._op
-        self.shape = self._sizes(shape)
+        self.shape = self.read_shape(shape)
         self.axis = as_name(op, axis)
-        self.key_shape = self.shape if key_shape is None else self._sizes(key_shape)
-        self.value_shape = self.shape if value_shape is None else self._sizes(value_shape)
+        self.key_shape = self.shape if key_shape is None else self.read_shape(key_shape)
+        self.value_shape = self.shape if value_shape is None else self.read_shape(value_shape)
         for embedding in (self.shape, self.key_shape, self.value_shape):
             joined(op, embedding, {self.axis: 1})
         head, self.heads = self._one_axis("heads", self._or_extent("head", heads))
@@ -153,7 +153,7 @@ class MultiheadAttention(Layer):
         """One bias for the three projections if they have as many heads."""
 
         def bias(shape: Shape) -> Param:
-            return self._param(self._filled(init, rngs, 0, shape), shape)
+            return self._param(self.initial_value(shape, init, rngs, default=0), shape)
 
         if self.kv_heads == self.heads:
             self.in_proj_bias = bias(self._packed.outputs)
@@ -270,9 +270,9 @@ class MultiheadAttention(Layer):
     ) -> tuple[Tensor, Tensor, Tensor, dict[str, str]]:
         """The projected queries, keys and values, and the names that their new axes were given."""
         is_self_attention = q is k is v
-        q = self._input(q, self.shape)
-        k = self._input(k, self.key_shape)
-        v = self._input(v, self.value_shape)
+        q = self.read_input(q, self.shape)
+        k = self.read_input(k, self.key_shape)
+        v = self.read_input(v, self.value_shape)
         positions(self._op, q.shape, (self.axis,))
         other_axes = (
             *minus(q.names, self.shape),
@@ -281,8 +281,8 @@ class MultiheadAttention(Layer):
         )
         local = self._local_names(other_axes)
         if is_self_attention and self.in_proj_weight is not None:  # One product serves all three.
-            weight = self._value(self.in_proj_weight, self._packed.weight)
-            bias = self._optional(self.in_proj_bias, self._packed.outputs)
+            weight = self.read_weight(self.in_proj_weight, self._packed.weight)
+            bias = self.read_weight(self.in_proj_bias, self._packed.outputs)
             q, k, v = _project(q, self._packed, weight, bias, local).unstack(local[self._role_axis])
         else:
             q, k, v = (self._project_one(index, x, local) for index, x in enumerate((q, k, v)))
@@ -293,15 +293,15 @@ class MultiheadAttention(Layer):
         role = _ROLES[index]
         projection = self._projections[index]
         if self.in_proj_weight is None:
-            weight = self._value(getattr(self, f"{role}_proj_weight"), projection.weight)
+            weight = self.read_weight(getattr(self, f"{role}_proj_weight"), projection.weight)
         else:
-            weights = self._value(self.in_proj_weight, self._packed.weight)
+            weights = self.read_weight(self.in_proj_weight, self._packed.weight)
             weight = weights.select(self._role_axis, index)
             projection = replace(projection, inputs=self._packed.inputs, weight=weight.shape)
         if self.in_proj_bias is None:
-            bias = self._optional(getattr(self, f"{role}_proj_bias", None), projection.outputs)
+            bias = self.read_weight(getattr(self, f"{role}_proj_bias", None), projection.outputs)
         else:
-            biases = self._value(self.in_proj_bias, self._packed.outputs)
+            biases = self.read_weight(self.in_proj_bias, self._packed.outputs)
             bias = biases.select(self._role_axis, index)
         return _project(x, projection, weight, bias, local)
 
@@ -360,8 +360,8 @@ class MultiheadAttention(Layer):
 
     def _merge_heads(self, y: Tensor, local: dict[str, str]) -> Tensor:
         """The output projection, over the heads under their local names."""
-        weight = self._value(self.out_proj.weight, self._output.weight)
-        bias = self._optional(self.out_proj.bias, self.shape)
+        weight = self.read_weight(self.out_proj.weight, self._output.weight)
+        bias = self.read_weight(self.out_proj.bias, self.shape)
         summed = {local[name]: stored for name, stored in self._output.summed.items()}
         return y.linear(weight, summed, bias)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import ClassVar
 
 import jax.numpy as jnp
@@ -9,12 +10,11 @@ from flax import nnx
 from jax.typing import DTypeLike
 
 import named_axis as na
-from named_axis import AxisError, Shape, Tensor
+from named_axis import AxisError, Tensor
 from named_axis.checks import as_flag, as_int, require_choice
 from named_axis.ops.geometry import PerAxis, padding_widths, per_axis
-from named_axis.typing import ShapeLike
+from named_axis.typing import Initializer, ShapeLike
 
-from ._initialisers import Initializer, matrix
 from ._layer import Layer
 from ._shapes import as_inputs, joined, size, unused
 from ._state import Param
@@ -43,9 +43,9 @@ class _Convolution(Layer):
     ) -> None:
         super().__init__(dtype, param_dtype)
         op = self._op
-        self.in_shape = self._sizes(in_shape)
-        self.out_shape = self._sizes(out_shape)
-        self.kernel = self._sizes(kernel)
+        self.in_shape = self.read_shape(in_shape)
+        self.out_shape = self.read_shape(out_shape)
+        self.kernel = self.read_shape(kernel)
         self._channel, inputs = self._one_axis("in_shape", self.in_shape)
         self._out_axis, outputs = self._one_axis("out_shape", self.out_shape)
         if not self.kernel:
@@ -66,20 +66,16 @@ class _Convolution(Layer):
         shape = joined(op, channels, self.kernel)
         first, *rest = shape
         bound = size(shape.pick(*rest)) ** -0.5
-        if weight_init is None:
-            values = na.uniform(shape, self._key(rngs), -bound, bound)
-        else:
-            group = unused("group", shape)
-            values = matrix(
-                op,
-                weight_init,
-                self._key(rngs),
-                self.param_dtype,
-                inputs=Shape({self._in_axis: inputs // self.groups}),
-                outputs=Shape({self._out_axis: outputs // self.groups}),
-                kernel=self.kernel,
-                blocks=Shape({group: self.groups}),
-            ).merge((group, first), first)
+        group = unused("group", shape)
+        values = self.initial_value(
+            {group: self.groups, **shape, first: shape[first] // self.groups},
+            weight_init,
+            rngs,
+            default=partial(na.uniform, low=-bound, high=bound),
+            inputs=self._in_axis,
+            kernel=self.kernel,
+            blocks=group,
+        ).merge((group, first), first)
         self.weight = self._param(values, *(shape.pick(name) for name in shape))
         self.bias: Param | None = nnx.data(None)
         if as_flag(op, "bias", bias):
@@ -162,16 +158,16 @@ class Conv(_Convolution):
         Returns:
             The axes of ``x``, with ``out_shape`` in place of ``in_shape``.
         """
-        x = self._input(x, self.in_shape)
+        x = self.read_input(x, self.in_shape)
         if self.padding_mode != "zeros":
             for axis, widths in zip(self.kernel, self._widths, strict=True):
                 x = x.pad(axis, *widths, mode=self.padding_mode)  # type: ignore[arg-type]
         return x.conv(
-            self._value(self.weight),
+            self.read_weight(self.weight),
             tuple(self.kernel),
             self._in_axis,
             self._out_axis,
-            self._optional(self.bias),
+            self.read_weight(self.bias),
             channel=self._channel,
             stride=self.stride,
             padding=self.padding if self.padding_mode == "zeros" else 0,
@@ -254,12 +250,12 @@ class ConvTranspose(_Convolution):
         Returns:
             The axes of ``x``, with ``out_shape`` in place of ``in_shape``.
         """
-        return self._input(x, self.in_shape).conv_transpose(
-            self._value(self.weight),
+        return self.read_input(x, self.in_shape).conv_transpose(
+            self.read_weight(self.weight),
             tuple(self.kernel),
             self._in_axis,
             self._out_axis,
-            self._optional(self.bias),
+            self.read_weight(self.bias),
             channel=self._channel,
             stride=self.stride,
             padding=self.padding,

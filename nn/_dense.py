@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import math
+from functools import partial
+
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
 
 import named_axis as na
-from named_axis import AxisError, Tensor
+from named_axis import AxisError, Shape, Tensor
 from named_axis.axes import replaced, widest
 from named_axis.checks import as_flag, as_int, require_finite, require_integers
 from named_axis.core import shape_of
-from named_axis.typing import ShapeLike
+from named_axis.typing import Initializer, ShapeLike
 
-from ._initialisers import Initializer, matrix
 from ._layer import Layer
 from ._shapes import Projection, as_inputs, each_unused, joined, size
 from ._state import Param
@@ -51,18 +54,30 @@ class Linear(Layer):
         rngs: nnx.Rngs,
     ) -> None:
         super().__init__(dtype, param_dtype)
-        self.in_shape = self._sizes(in_shape)
-        self.out_shape = self._sizes(out_shape)
+        if not isinstance(bias, int | np.bool_):
+            raise TypeError(f"{type(self).__name__} needs bias to be a bool, but got {bias!r:.40}.")
+        self.in_shape = self.read_shape(in_shape)
+        self.out_shape = self.read_shape(out_shape)
         self._work_out_shapes()
-        inputs = self._projection.inputs
-        bound = size(inputs) ** -0.5
-        self.weight = self._new_weight(weight_init, rngs, bound, self.out_shape, inputs)
+
+        fan_in = math.prod(self.in_shape.values())
+        fan_out = math.prod(self.out_shape.values())
+        bound = fan_in**-0.5
+        uniform = partial(na.uniform, low=-bound, high=bound)
+        weight = self.initial_value(
+            self._weight_shape, weight_init, rngs, default=uniform, inputs=self._inputs
+        )
+        self.weight = Param(weight, torch_shape=(fan_out, fan_in))
         self.bias: Param | None = nnx.data(None)
-        if as_flag(self._op, "bias", bias):
-            self.bias = self._new_bias(bias_init, rngs, bound, self.out_shape)
+        if bias:
+            shift = self.initial_value(self.out_shape, bias_init, rngs, default=uniform)
+            self.bias = Param(shift, torch_shape=(fan_out,))
 
     def _work_out_shapes(self) -> None:
-        self._projection = Projection.between(self._op, self.in_shape, self.out_shape)
+        inputs = self.weight_inputs(self.in_shape, self.out_shape)
+        self._inputs = tuple(inputs)
+        self._summed = tuple(zip(self.in_shape, inputs, strict=True))
+        self._weight_shape = Shape({**self.out_shape, **inputs})
 
     def __call__(self, x: Tensor) -> Tensor:
         """Apply the map.
@@ -73,10 +88,10 @@ class Linear(Layer):
         Returns:
             The axes of ``x``, with ``out_shape`` in place of ``in_shape``.
         """
-        x = self._input(x, self.in_shape)
-        weight = self._value(self.weight, self._projection.weight)
-        bias = self._optional(self.bias, self.out_shape)
-        return x.linear(weight, self._projection.summed, bias)
+        x = self.read_input(x, self.in_shape)
+        weight = self.read_weight(self.weight, self._weight_shape)
+        bias = self.read_weight(self.bias, self.out_shape)
+        return x.linear(weight, dict(self._summed), bias)
 
 
 class Bilinear(Layer):
@@ -114,9 +129,9 @@ class Bilinear(Layer):
         rngs: nnx.Rngs,
     ) -> None:
         super().__init__(dtype, param_dtype)
-        self.in1_shape = self._sizes(in1_shape)
-        self.in2_shape = self._sizes(in2_shape)
-        self.out_shape = self._sizes(out_shape)
+        self.in1_shape = self.read_shape(in1_shape)
+        self.in2_shape = self.read_shape(in2_shape)
+        self.out_shape = self.read_shape(out_shape)
         self._work_out_shapes()
         bound = size(self.in1_shape) ** -0.5
         self.weight = self._new_weight(weight_init, rngs, bound, self.out_shape, *self._inputs)
@@ -140,8 +155,8 @@ class Bilinear(Layer):
         Returns:
             Those other axes, and ``out_shape``.
         """
-        x1 = self._input(x1, self.in1_shape)
-        x2 = self._input(x2, self.in2_shape)
+        x1 = self.read_input(x1, self.in1_shape)
+        x2 = self.read_input(x2, self.in2_shape)
         rest1 = x1.shape.without(*self.in1_shape)
         rest2 = x2.shape.without(*self.in2_shape)
         if widest(self._op, rest1, rest2) == rest1:
@@ -150,14 +165,14 @@ class Bilinear(Layer):
             order = replaced(self._op, x2.shape, tuple(self.in2_shape), tuple(self.out_shape))
 
         local = each_unused(self._weight_shape, (*x1.names, *x2.names))
-        y = self._value(self.weight, self._weight_shape).rename(local)
+        y = self.read_weight(self.weight, self._weight_shape).rename(local)
         first, second = self._inputs
         for x, own, stored in ((x1, self.in1_shape, first), (x2, self.in2_shape, second)):
             summed = [local[name] for name in stored]
             y = x.rename(dict(zip(own, summed, strict=True))).contract(y, summed)
         y = y.rename({local[name]: name for name in self.out_shape})
         if self.bias is not None:
-            y = y + self._value(self.bias)
+            y = y + self.read_weight(self.bias)
         return y.permute(order)
 
 
@@ -192,18 +207,14 @@ class Embedding(Layer):
         rngs: nnx.Rngs,
     ) -> None:
         super().__init__(dtype, param_dtype)
-        self.in_shape = self._sizes(in_shape)
-        self.out_shape = self._sizes(out_shape)
+        self.in_shape = self.read_shape(in_shape)
+        self.out_shape = self.read_shape(out_shape)
         _, count = self._one_axis("in_shape", self.in_shape)
         self._work_out_shapes()
         rows = self._weight_shape.pick(self._row)
-        key = self._key(rngs)
-        if weight_init is None:
-            table = na.normal(self._weight_shape, key)
-        else:
-            table = matrix(
-                self._op, weight_init, key, self.param_dtype, inputs=rows, outputs=self.out_shape
-            )
+        table = self.initial_value(
+            self._weight_shape, weight_init, rngs, default=na.normal, inputs=rows
+        )
         if padding_idx is not None:
             padding_idx = as_int(self._op, "padding_idx", padding_idx)
             if not -count <= padding_idx < count:
@@ -255,8 +266,8 @@ class Embedding(Layer):
             >>> table.attend(na.ones({"time": 3, "embed": 64})).shape
             Shape(time=3, vocab=256)
         """
-        x = self._input(x, self.out_shape)
-        table = self._value(self.weight, self._weight_shape)
+        x = self.read_input(x, self.out_shape)
+        table = self.read_weight(self.weight, self._weight_shape)
         weight = table.rename(dict(zip(table.names, self._to_logits.weight, strict=True)))
         return x.linear(weight, self._to_logits.summed)
 
@@ -289,8 +300,9 @@ class PReLU(Layer):
     ) -> None:
         super().__init__(dtype, param_dtype)
         require_finite(self._op, init=init)
-        self.shape = self._sizes(shape)
-        self.weight = self._param(self._filled(weight_init, rngs, init, self.shape), self.shape)
+        self.shape = self.read_shape(shape)
+        slopes = self.initial_value(self.shape, weight_init, rngs, default=init)
+        self.weight = self._param(slopes, self.shape)
 
     def __call__(self, x: Tensor) -> Tensor:
         """Scale the negative values.
@@ -301,4 +313,4 @@ class PReLU(Layer):
         Returns:
             The axes of ``x``.
         """
-        return self._input(x, self.shape).prelu(self._value(self.weight))
+        return self.read_input(x, self.shape).prelu(self.read_weight(self.weight))

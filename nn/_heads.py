@@ -16,10 +16,9 @@ from named_axis import AxisError, Tensor, losses
 from named_axis.checks import require_positive
 from named_axis.losses._reduction import Reduction
 from named_axis.losses._vocabularies import cluster_edges
-from named_axis.typing import Operand, ShapeLike
+from named_axis.typing import Initializer, Operand, ShapeLike
 
 from ._dense import Linear
-from ._initialisers import Initializer
 from ._layer import Layer
 from ._shapes import unused
 
@@ -62,8 +61,8 @@ class AdaptiveLogSoftmaxWithLoss(Layer):
         rngs: nnx.Rngs,
     ) -> None:
         super().__init__(dtype, param_dtype)
-        self.in_shape = self._sizes(in_shape)
-        self.out_shape = self._sizes(out_shape)
+        self.in_shape = self.read_shape(in_shape)
+        self.out_shape = self.read_shape(out_shape)
         feature, width = self._one_axis("in_shape", self.in_shape)
         axis, classes = self._one_axis("out_shape", self.out_shape)
         if feature == axis:
@@ -114,13 +113,13 @@ class AdaptiveLogSoftmaxWithLoss(Layer):
         """
         (feature,) = self.in_shape
         (classes,) = self.out_shape.values()
-        tails = [[self._value(layer.weight) for layer in tail.layers] for tail in self.tail]
+        tails = [[self.read_weight(layer.weight) for layer in tail.layers] for tail in self.tail]
         result: tuple[Tensor, Tensor] = losses.adaptive_log_softmax_with_loss(
-            self._input(x, self.in_shape),
+            self.read_input(x, self.in_shape),
             feature,
             targets,
-            self._value(self.head.weight),
-            self._optional(self.head.bias),
+            self.read_weight(self.head.weight),
+            self.read_weight(self.head.bias),
             tails,
             self.cutoffs,
             classes,
@@ -146,7 +145,7 @@ class AdaptiveLogSoftmaxWithLoss(Layer):
         """
         (axis,) = self.out_shape
         common = self.cutoffs[0]
-        head = self.head(self._input(x, self.in_shape)).log_softmax(axis)
+        head = self.head(self.read_input(x, self.in_shape)).log_softmax(axis)
         tails = [
             tail(x).log_softmax(axis) + head.select(axis, common + cluster)
             for cluster, tail in enumerate(self.tail)

@@ -2,30 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from named_axis import Shape, Tensor
+from named_axis.typing import Initializer
 
 from ._shapes import joined, size
-
-Initializer: TypeAlias = Callable[..., Any]
-"""``init(key, shape, dtype)``, as in ``jax.nn.initializers``."""
 
 NO_AXES = Shape()
 
 
 def _call(op: str, init: Initializer, key: Any, extents: tuple[int, ...], dtype: DTypeLike) -> Any:
+    rule = (
+        f"{op} needs an initialiser to be a function of a key, a shape and a dtype, such as "
+        "jax.nn.initializers.zeros"
+    )
     if not callable(init):
-        raise TypeError(
-            f"{op} needs an initialiser to be a function of a key, a shape and a dtype, such as "
-            f"jax.nn.initializers.zeros, but got {init!r:.40}."
-        )
-    array = init(key, extents, dtype)
+        raise TypeError(f"{rule}, but got {init!r:.40}.")
+    try:
+        array = init(key, extents, dtype)
+    except TypeError as error:
+        name = getattr(init, "__name__", type(init).__name__)
+        hint = " A random one needs rngs=nnx.Rngs(seed)." if key is None else ""
+        raise TypeError(f"{rule}, but calling {name} with those failed.{hint}") from error
     if getattr(array, "shape", None) != extents:
         found = getattr(array, "shape", type(array).__name__)
         raise ValueError(
@@ -49,8 +52,8 @@ def matrix(
     *,
     inputs: Shape,
     outputs: Shape,
-    kernel: Shape = NO_AXES,
-    blocks: Shape = NO_AXES,
+    kernel: Shape,
+    blocks: Shape,
 ) -> Tensor:
     """A weight, which the initialiser sees as ``(*kernel, inputs, outputs)``, as in Flax.
 

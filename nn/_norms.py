@@ -10,9 +10,8 @@ import named_axis as na
 from named_axis import AxisError, Shape, Tensor
 from named_axis.axes import Names, as_names, distinct, minus, positions
 from named_axis.checks import as_flag, as_int, require_finite, require_probability
-from named_axis.typing import Axes, ShapeLike
+from named_axis.typing import Axes, Initializer, ShapeLike
 
-from ._initialisers import Initializer
 from ._layer import Layer
 from ._shapes import size, unused
 from ._state import BatchStat, Param, tensor_of
@@ -31,15 +30,15 @@ class _Norm(Layer):
         rngs: nnx.Rngs | None,
     ) -> None:
         super().__init__(dtype, param_dtype)
-        self.shape = self._sizes(shape)
+        self.shape = self.read_shape(shape)
         affine = as_flag(self._op, "affine", affine)
         bias = as_flag(self._op, "bias", bias)
         self.weight: Param | None = nnx.data(None)
         self.bias: Param | None = nnx.data(None)
         if affine:
-            self.weight = Param(self._filled(weight_init, rngs, 1, self.shape))
+            self.weight = Param(self.initial_value(self.shape, weight_init, rngs, default=1))
         if affine and bias:
-            self.bias = Param(self._filled(bias_init, rngs, 0, self.shape))
+            self.bias = Param(self.initial_value(self.shape, bias_init, rngs, default=0))
 
     def _eps(self, eps: float) -> float:
         require_finite(self._op, eps=eps)
@@ -97,7 +96,7 @@ class LayerNorm(_Norm):
         Returns:
             The axes of ``x``.
         """
-        x = self._input(x, self.shape)
+        x = self.read_input(x, self.shape)
         return x.layer_norm(self.shape, tensor_of(self.weight), tensor_of(self.bias), eps=self.eps)
 
 
@@ -150,7 +149,7 @@ class RMSNorm(_Norm):
         Returns:
             The axes of ``x``.
         """
-        x = self._input(x, self.shape)
+        x = self.read_input(x, self.shape)
         return x.rms_norm(self.shape, tensor_of(self.weight), eps=self.eps)
 
 
@@ -208,7 +207,7 @@ class GroupNorm(_Norm):
         Returns:
             The axes of ``x``.
         """
-        x = self._input(x, self.shape)
+        x = self.read_input(x, self.shape)
         positions(self._op, x.shape, self.over)
         (channel,) = self.shape
         parts = {unused("group", x.names): self.groups, channel: -1}
@@ -287,7 +286,7 @@ class BatchNorm(_Norm):
         Returns:
             The axes of ``x``.
         """
-        x = self._input(x, self.shape)
+        x = self.read_input(x, self.shape)
         over = minus(x.names, self.shape) if self.over is None else self.over
         positions(self._op, x.shape, over)
         weight = tensor_of(self.weight)

@@ -13,10 +13,9 @@ from named_axis import Shape, Tensor
 from named_axis.axes import as_name, positions, replaced, require_within
 from named_axis.checks import as_flag, as_int, require_choice
 from named_axis.core import shape_of
-from named_axis.typing import ShapeLike
+from named_axis.typing import Initializer, ShapeLike
 
 from ._dropout import Dropout
-from ._initialisers import Initializer
 from ._layer import Layer
 from ._shapes import Projection, joined, size, unused
 
@@ -48,8 +47,8 @@ class _Recurrent(Layer):
     ) -> None:
         super().__init__(dtype, param_dtype)
         op = self._op
-        self.in_shape = self._sizes(in_shape)
-        self.out_shape = self._sizes(out_shape)
+        self.in_shape = self.read_shape(in_shape)
+        self.out_shape = self.read_shape(out_shape)
         self.axis = as_name(op, axis)
         self.layer_axis = as_name(op, layer_axis)
         joined(op, self.in_shape, {self.axis: 1})
@@ -99,7 +98,7 @@ class _Recurrent(Layer):
     def _run(self, cell: str, x: Tensor, state: Any, mask: Tensor | None) -> tuple[Tensor, Any]:
         """Every layer in every direction. An LSTM's state is a pair, and any other's a Tensor."""
         op = self._op
-        x = self._input(x, self.in_shape)
+        x = self.read_input(x, self.in_shape)
         positions(op, x.shape, (self.axis,))
         order = replaced(op, x.shape, tuple(self.in_shape), tuple(self.out_shape))
         batch = x.shape.without(self.axis, *self.in_shape)
@@ -146,10 +145,10 @@ class _Recurrent(Layer):
         gates = from_below.outputs
         return na.recurrence(
             x,
-            self._value(getattr(self, f"weight_ih_{suffix}"), from_below.weight),
-            self._value(getattr(self, f"weight_hh_{suffix}"), self._from_hidden.weight),
-            self._value(getattr(self, f"bias_ih_{suffix}"), gates) if self.bias else None,
-            self._value(getattr(self, f"bias_hh_{suffix}"), gates) if self.bias else None,
+            self.read_weight(getattr(self, f"weight_ih_{suffix}"), from_below.weight),
+            self.read_weight(getattr(self, f"weight_hh_{suffix}"), self._from_hidden.weight),
+            self.read_weight(getattr(self, f"bias_ih_{suffix}"), gates) if self.bias else None,
+            self.read_weight(getattr(self, f"bias_hh_{suffix}"), gates) if self.bias else None,
             cell=cell,
             axis=self.axis,
             feature=from_below.summed,

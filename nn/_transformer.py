@@ -12,13 +12,12 @@ from jax.typing import DTypeLike
 import named_axis as na
 from named_axis import Tensor
 from named_axis.checks import as_flag, require_choice
-from named_axis.typing import ShapeLike
+from named_axis.typing import Initializer, ShapeLike
 
 from ._attention import MultiheadAttention
 from ._cache import KeyValueCache
 from ._dense import Linear
 from ._dropout import Dropout
-from ._initialisers import Initializer
 from ._layer import Layer
 from ._norms import LayerNorm
 
@@ -77,7 +76,7 @@ class TransformerEncoderLayer(Layer):
             activation = _ACTIVATIONS[activation]
         self.activation = activation
         self.norm_first = as_flag(self._op, "norm_first", norm_first)
-        self.shape = self._sizes(shape)
+        self.shape = self.read_shape(shape)
         wide = self._or_extent("hidden", hidden)
         shared: dict[str, Any] = dict(bias=bias, dtype=dtype, param_dtype=param_dtype, rngs=rngs)
         projecting: dict[str, Any] = dict(shared, weight_init=weight_init, bias_init=bias_init)
@@ -142,7 +141,7 @@ class TransformerEncoderLayer(Layer):
             hidden = self.dropout(self.activation(self.linear1(x)))
             return self.dropout(self.linear2(hidden))
 
-        x = self._input(x, self.shape)
+        x = self.read_input(x, self.shape)
         for block, norm in ((attend, self.norm1), (feed_forward, self.norm2)):
             x = x + block(norm(x)) if self.norm_first else norm(x + block(x))
         return x

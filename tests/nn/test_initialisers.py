@@ -8,6 +8,7 @@ import pytest
 from flax import nnx
 from jax.nn import initializers
 
+import named_axis as na
 from named_axis import nn
 
 IN, OUT, KERNEL = {"a": 4, "b": 8}, {"a": 6, "d": 16}, {"y": 3, "x": 2}
@@ -107,3 +108,16 @@ def test_what_is_not_an_initialiser_is_refused():
         make(bias_init=0)
     with pytest.raises(ValueError, match=r"he_normal\(\)"):
         make(weight_init=initializers.he_normal)
+    for by_name in (na.zeros, na.normal):
+        with pytest.raises(TypeError, match=f"Linear needs an init.*calling {by_name.__name__}"):
+            make(weight_init=by_name)
+
+
+def test_the_roles_of_a_weights_axes_are_checked():
+    make = partial(nn.Layer().initial_value, IN, None, None, default=0)
+    with pytest.raises(na.AxisError, match="Layer found no axis 'c'"):
+        make(inputs="c")
+    with pytest.raises(na.AxisError, match="'a' twice"):
+        make(inputs="a", kernel="a")
+    with pytest.raises(TypeError, match="needs inputs="):
+        make(kernel="a")

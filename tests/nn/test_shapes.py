@@ -18,7 +18,7 @@ X = rand(n=2, t=3, c=4)
 @pytest.mark.parametrize(
     ("make", "attribute"),
     [
-        (lambda rngs: nn.Linear(C, C, rngs=rngs), "_projection"),
+        (lambda rngs: nn.Linear(C, C, rngs=rngs), "_summed"),
         (lambda rngs: nn.MultiheadAttention(C, 2, axis="t", rngs=rngs), "_projections"),
         (lambda rngs: nn.GRU(C, C, axis="t", rngs=rngs), "_from_hidden"),
     ],

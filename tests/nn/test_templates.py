@@ -1,13 +1,17 @@
-"""The layers are written as a user's own could be: with public ops only."""
+"""The layers compute with public ops only, and ``Linear`` can be pasted into a user's file."""
 
 import ast
 import inspect
+import re
 
+import jax
+import numpy as np
 import pytest
+from flax import nnx
 
 import named_axis as na
 from named_axis import nn
-from tests.helpers import ROOT
+from tests.helpers import ROOT, rand
 
 NOT_LAYERS = ("__init__", "_state", "_torch")
 LAYER_FILES = sorted(
@@ -17,7 +21,7 @@ LAYER_FILES = sorted(
 # Besides what is public: these read arguments or raise errors or warn, and compute no Tensor.
 CHECKS = {
     "named_axis.axes": """Names as_name as_names as_shape distinct minus positions replaced
-        require_within union widest""",
+        require_axes require_within union widest""",
     "named_axis.checks": """as_dtype as_flag as_int as_key concrete require_choice require_finite
         require_integers require_positive require_probability""",
     "named_axis.core": "shape_of",
@@ -72,6 +76,44 @@ def test_a_layer_uses_only_what_is_public(path):
 )
 def test_a_private_use_is_caught(line):
     assert list(private_uses(line))
+
+
+def pasted_linear():
+    """The source of ``Linear``, under the imports that the manual lists for it."""
+    page = (ROOT / "docs" / "flax.md").read_text(encoding="utf-8")
+    (imports,) = re.findall(r"```python\n(import math\n.*?)```", page, re.S)
+    return imports + inspect.getsource(nn.Linear)
+
+
+def test_the_source_of_linear_needs_only_public_names():
+    nodes = list(ast.walk(ast.parse(pasted_linear())))
+    public = {"named_axis": na, "named_axis.nn": nn, "named_axis.typing": na.typing}
+    for node in nodes:
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("named_axis"):
+            assert {each.name for each in node.names} <= set(public[node.module].__all__)
+    attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
+    own = {node.attr for node in attributes if isinstance(node.ctx, ast.Store)}
+    own |= {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
+    assert {node.attr for node in attributes if re.match("_[a-z]", node.attr)} <= own
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"weight_init": jax.nn.initializers.he_normal(), "bias": False, "dtype": "bfloat16"}],
+)
+def test_a_pasted_linear_is_the_same_layer(options):
+    names = {"__name__": "pasted"}
+    exec(pasted_linear(), names)
+    copy, original = (
+        cls({"a": 2, "b": 3}, {"a": 4}, **options, rngs=nnx.Rngs(0))
+        for cls in (names["Linear"], nn.Linear)
+    )
+    assert not isinstance(copy, nn.Linear)
+    np.testing.assert_equal(nn.torch_state_dict(copy), nn.torch_state_dict(original))
+    x = rand(b=3, n=2, a=2)
+    na.testing.assert_close(copy(x), original(x), rtol=0, atol=0)
+    with pytest.raises(na.AxisError, match="Linear found no axis 'b'"):
+        copy(x.rename("b", "c"))
 
 
 def test_help_shows_the_arguments_of_a_layer_and_of_its_call():
