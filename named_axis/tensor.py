@@ -369,7 +369,8 @@ class Tensor(Methods):
         """Name the leading axes that a plain ``jax.vmap`` or ``lax.scan`` has added.
 
         Args:
-            *names: A new name for each axis that has none, outermost first.
+            *names: A new name for each axis that has none, outermost first. The names of the axes
+                that come next may follow, so it does no harm to tag what ``na.vmap`` has named.
 
         Returns:
             The same array, with every axis named.
@@ -380,6 +381,9 @@ class Tensor(Methods):
             Shape(batch=8, embed=4)
         """
         new = structure.spread("tag", names)
+        unnamed = max(self.ndim - len(self._names), 0)
+        if new[unnamed:] == self._names[: len(new[unnamed:])]:
+            new = new[:unnamed]
         if len(new) != self.ndim - len(self._names):
             raise AxisError(
                 f"tag got the names {new} for ({text.describe_axes(self)}). "

@@ -13,6 +13,7 @@ import numpy as np
 
 from named_axis.axes import Axes, Dim, ShapeLike, as_names, minus
 from named_axis.core import Tensor, is_tensor, shape_of
+from named_axis.display.text import describe_axes
 from named_axis.errors import AxisError, did_you_mean
 from named_axis.host import require_unmasked
 from named_axis.trees.alignment import realign
@@ -64,7 +65,8 @@ def assert_close(a: Any, b: Any, *, rtol: float | None = None, atol: float | Non
     for (path, left), right in pairs:
         arrays = _host(left), _host(right)
         default_rtol, default_atol = max(_TOLERANCES.get(x.dtype.name, (0, 0)) for x in arrays)
-        where = f"{jax.tree_util.keystr(path)} {left.shape if is_tensor(left) else ''}".strip()
+        axes = f"({describe_axes(left)})" if is_tensor(left) else ""
+        where = f"{jax.tree_util.keystr(path)} {axes}".strip()
         chex.assert_trees_all_close(
             *(x.astype(np.float32) if x.dtype == jnp.bfloat16 else x for x in arrays),
             rtol=default_rtol if rtol is None else rtol,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -42,12 +43,13 @@ def match(
     for target, leaf in zip(wanted, leaves, strict=True):
         key = target.keys[0]
         sources = [by_key[each] for each in target.keys if each in by_key]
-        found.append(sources[0] if sources else None)
+        entry = _with_stack_of(sources[0], target, leaf) if sources else None
+        found.append(entry)
         if any(source is not sources[0] for source in sources):
             tied = ", ".join(target.keys[1:])
             mismatches.append(_Mismatch(key, f"tied to {tied} in like, but not in the {source}."))
-        elif sources:
-            mismatches += _compare(key, sources[0], target, leaf.value, source)
+        elif entry is not None:
+            mismatches += _compare(key, entry, target, leaf.value, source)
         elif strict and not _is_none(target):
             mismatches.append(_Mismatch(key, f"missing from the {source}."))
         elif isinstance(leaf.value, jax.ShapeDtypeStruct):
@@ -59,6 +61,20 @@ def match(
         mismatches.append(_Mismatch(wanted[0].keys[0], text))
     refuse(f"{op} cannot fit {name!r} to like", mismatches)
     return found
+
+
+def _with_stack_of(saved: Entry, target: Entry, leaf: NamedLeaf) -> Entry:
+    """The entry of a variable, with its leading axes named or unnamed as the target's are.
+
+    ``na.vmap`` names the axis of a stack of layers and ``nnx.vmap`` does not. Either fits both.
+    """
+    if not leaf.in_variable or saved.names is None or target.names is None:
+        return saved
+    if len(saved.shape) != len(target.shape):
+        return saved
+    extra = len(target.names) - len(saved.names)
+    names = target.names[:extra] + saved.names if extra >= 0 else saved.names[-extra:]
+    return replace(saved, names=names) if set(names) == set(target.names) else saved
 
 
 def refuse(heading: str, mismatches: list[_Mismatch]) -> None:

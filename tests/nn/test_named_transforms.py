@@ -315,3 +315,15 @@ def test_what_cannot_be_kept_or_matched_is_reported():
         na.vmap(loss, "n")(Holder(p=nn.Param(rand(n=2))), X)
     with pytest.raises(AxisError, match="variable that has that axis already"):
         na.vmap(lambda _: nn.Param(X), "n")(X)
+
+
+def test_a_stack_with_a_name_stands_in_for_one_without(tmp_path):
+    named = na.vmap(linear, "member")(KEYS)
+    unnamed = nnx.vmap(linear)(KEYS.untag("member"))
+    assert_close(named.bias.tensor.tag("member"), unnamed.bias.tensor.tag("member"))
+    with pytest.raises(AxisError, match="tag got"):
+        named.bias.tensor.tag("layer")
+    for saved, like in ((unnamed, named), (named, unnamed)):
+        na.save(tmp_path / "stack", saved)
+        loaded = na.load(tmp_path / "stack", like=jax.tree.map(jnp.zeros_like, like))
+        assert_close(loaded.weight.tensor, like.weight.tensor)
