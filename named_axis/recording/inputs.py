@@ -11,6 +11,7 @@ from jax import export
 
 from named_axis.axes import minus
 from named_axis.errors import AxisError, did_you_mean, quoted
+from named_axis.kernels.lowering import may_be_sharded
 from named_axis.recording.interface import Port
 from named_axis.storage.checkpoint_format import is_dtype_name
 from named_axis.storage.host_arrays import device_array, overflows
@@ -93,5 +94,5 @@ def _device_count(arrays: list[Any]) -> int | None:
     if not mesh.empty:
         return int(mesh.size)
     if any(isinstance(array, jax.core.Tracer) for array in arrays):
-        return 1 if jax.device_count() == 1 else None
+        return None if may_be_sharded(arrays) else 1
     return max((len(array.sharding.device_set) for array in arrays), default=1)

@@ -13,7 +13,7 @@ from jax import lax
 from named_axis.axes import as_name
 from named_axis.checks import as_int
 from named_axis.core import Operand, operand_shape
-from named_axis.errors import AxisError, quoted
+from named_axis.errors import AxisError
 from named_axis.tensor import Tensor
 from named_axis.trees.alignment import realign
 from named_axis.trees.shardings import sharded_by_name, sharded_like, with_leading_axis
@@ -84,7 +84,7 @@ def vmap(f: Callable[Params, Result], axis: str) -> Callable[Params, Result]:
     """Map over an axis of every Tensor and variable that has it. The rest pass as they are.
 
     What ``f`` writes to a variable among its arguments is kept. One without the axis has room for
-    one value, so every slice has to write the same, unless ``f`` returns the variable.
+    one value, so updates that differ are dropped with a warning, unless ``f`` returns the variable.
 
     Args:
         f: A function of one slice. Inside it, ``axis`` is the ``axis_name`` of JAX's collectives.
@@ -120,15 +120,16 @@ def vmap(f: Callable[Params, Result], axis: str) -> Callable[Params, Result]:
         rows = with_leading_axis(slices.rows, whole=False)
         try:
             result, each, shared = jax.vmap(one, out_axes=(0, 0, None), axis_name=axis)(rows)
-        except ValueError as error:
+        except ValueError:
             if not shared:
                 raise
-            raise AxisError(
-                f"vmap over {axis!r} cannot keep the updates of {quoted(shared)}: one of them "
-                "differs from slice to slice, and its variable lacks that axis. Call eval() first, "
-                "give the variable the axis, or return it from the function. To drop the updates, "
-                "work on nnx.clone(model)."
-            ) from error
+            result, each, _ = jax.vmap(one, axis_name=axis)(rows)
+            fix = (
+                "An update differs from slice to slice, and its variable lacks that axis. Call "
+                "eval() first, give the variable the axis, or return it from the function"
+            )
+            warn_of_loss(f"vmap over {axis!r}", list(shared), fix)
+            shared = {}
         result = stacked("vmap", result, axis)
         slices.write(each, shared)
         return tied(result, ties)

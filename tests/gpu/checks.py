@@ -123,7 +123,9 @@ def _check_attention(f, operands, small):
     ):
         # A few roundings to 8 bits, of terms that are as large as the largest result.
         atol = 0.03 * np.nanmax(np.abs(wanted))
-        np.testing.assert_allclose(np.asarray(found, np.float32), wanted, rtol=0, atol=atol)
+        defined = np.isfinite(np.asarray(wanted))  # The gradient beside a NaN is not.
+        found = np.asarray(found, np.float32)[defined]
+        np.testing.assert_allclose(found, np.asarray(wanted)[defined], rtol=0, atol=atol)
     return "cudnn" in lowered.as_text()
 
 

@@ -201,11 +201,11 @@ def test_an_update_for_each_slice_needs_somewhere_to_go(run):
     def each(f):
         return run(lambda x: na.vmap(f, "n")(nn.BatchNorm(C), x), BATCHES)
 
-    with pytest.raises(AxisError, match=r"cannot keep.*running_mean"):
-        each(lambda layer, x: layer(x))
+    with pytest.warns(AxisWarning, match=r"cannot keep.*slice to slice"):
+        dropped = each(lambda layer, x: layer(x))
     y, layer = each(lambda layer, x: (layer(x), layer))
     close(layer.running_mean.tensor, 0.1 * BATCHES.to_numpy().mean(1), "n c")
-    assert_close(each(lambda layer, x: nnx.clone(layer)(x)), y)
+    assert_close([dropped, each(lambda layer, x: nnx.clone(layer)(x))], [y, y])
 
 
 def test_a_stacked_cache_is_appended_to(run):

@@ -139,4 +139,5 @@ def test_only_the_boundary_rules_are_a_custom_vjp():
         for path in (ROOT / folder).rglob("*.py")
         if "defvjp" in path.read_text(encoding="utf-8")
     }
-    assert users == {"named_axis/kernels/boundaries.py"}
+    # A network is no op: its file holds a backward pass, and no forward mode.
+    assert users == {"named_axis/kernels/boundaries.py", "named_axis/recording/derivatives.py"}
