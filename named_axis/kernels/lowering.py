@@ -357,6 +357,11 @@ FOLDED_RESAMPLE = Form(platform="cpu", unsharded=True)
 UNROLLED_BAND = Form(platform="cpu", when=lambda taps: taps <= 8)
 """A gather for each tap, added up, in place of one gather and a reduction."""
 
+# Ordering.
+
+XLA_TOP_K = Form(unsharded=True)
+"""XLA's own top-k, in place of a whole sort. It gathers every sharded axis; a sort does not."""
+
 # Draws.
 
 FLAT_DRAW = Form(platform="cpu", unsharded=True)

@@ -3,8 +3,8 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
+from named_axis.kernels import lowering
 from named_axis.kernels.derivatives import derivative, gate
-from named_axis.kernels.lowering import may_be_sharded
 from named_axis.kernels.masks import coordinates
 from named_axis.kernels.precision import highest, is_inexact, lowest, numeric
 from named_axis.kernels.reductions import AxisNumbers, count, with_nans
@@ -84,17 +84,24 @@ def sort(x: Array, *, axes: AxisNumbers, descending: bool) -> Array:
 def top_k(x: Array, *, axes: AxisNumbers, k: int, largest: bool) -> tuple[Array, Array]:
     """The ``k`` largest or smallest values in order, and where they are."""
     (axis,) = axes
-    key = lax.stop_gradient(x)
-    if may_be_sharded(x):  # XLA gathers every axis for its own top-k.
-        order = lax.slice_in_dim(argsort(key, axes=axes, descending=largest), 0, k, axis=axis)
-        order = order.astype(jnp.int32)
-        return jnp.take_along_axis(x, order, axis, mode="promise_in_bounds"), order
-    if is_inexact(x.dtype):
-        # lax.top_k tells -0 from 0 and -NaN from NaN. Here zeros tie and any NaN is the largest.
-        key = jnp.where(key == 0, 0, key if largest else -key)
-        key = jnp.where(jnp.isnan(key), jnp.nan if largest else -jnp.nan, key)
-    elif not largest:
-        key = ~key
-    _, order = lax.top_k(jnp.moveaxis(key, axis, -1), k)
-    order = jnp.moveaxis(order, -1, axis)
+
+    def by_sorting(key: Array) -> Array:
+        order = argsort(key, axes=axes, descending=largest)
+        return lax.slice_in_dim(order, 0, k, axis=axis).astype(jnp.int32)
+
+    def by_selecting(key: Array) -> Array:
+        if is_inexact(key.dtype):
+            # lax.top_k tells -0 from 0 and -NaN from NaN. Here zeros tie and any NaN is largest.
+            key = jnp.where(key == 0, 0, key if largest else -key)
+            key = jnp.where(jnp.isnan(key), jnp.nan if largest else -jnp.nan, key)
+        elif not largest:
+            key = ~key
+        _, order = lax.top_k(jnp.moveaxis(key, axis, -1), k)
+        return jnp.moveaxis(order, -1, axis)
+
+    order = lowering.choose(
+        lowering.XLA_TOP_K.offer(by_selecting),
+        reference=by_sorting,
+        operands=(lax.stop_gradient(x),),
+    )
     return jnp.take_along_axis(x, order, axis, mode="promise_in_bounds"), order

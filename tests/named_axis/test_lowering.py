@@ -174,6 +174,9 @@ CASES = [
     Case("LEADING_RESAMPLE", lambda x: x.interpolate(dict(w=7, h=4), "cubic"), [IMAGES]),
     Case("FOLDED_RESAMPLE", lambda x: x.interpolate(dict(h=4, c=3), "linear"), [IMAGES]),
     Case("UNROLLED_BAND", lambda x: x.interpolate(dict(h=9), "cubic"), [IMAGES]),
+    # Ordering.
+    Case("XLA_TOP_K", lambda x: x.top_k("h", 3), [IMAGES], prepare=awkward),
+    Case("XLA_TOP_K", lambda x: x.top_k("w", 2, largest=False), [IMAGES], prepare=awkward),
     # Draws.
     Case("FLAT_DRAW", lambda x: x.dropout(0.5, key=jax.random.key(0)), [dict(a=3, b=4)]),
     # Losses.
@@ -240,7 +243,9 @@ def test_every_form_has_a_case():
 
 def test_only_these_forms_reach_an_accelerator():
     """Whoever adds one has a reason that does not come from timing a CPU."""
-    algorithms = "LOG_AS_PRODUCT BOOLEAN_AS_PRODUCT CDIST_PRODUCT AREA_AS_MEAN NEAREST_AS_REPEAT"
+    algorithms = """
+        LOG_AS_PRODUCT BOOLEAN_AS_PRODUCT CDIST_PRODUCT AREA_AS_MEAN NEAREST_AS_REPEAT XLA_TOP_K
+    """
     outermost = {case.form for case in CASES if not case.within}
     assert {name for name in outermost if FORMS[name].platform is None} == set(algorithms.split())
     assert {FORMS[name].platform for case in CASES for name in case.within} == {"cpu"}
