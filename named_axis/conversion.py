@@ -24,7 +24,10 @@ def _is_dtype(value: object) -> bool:
     """Whether this is a dtype of JAX, NumPy or PyTorch, or the name of one."""
     if isinstance(value, str):
         return value in np.sctypeDict
-    return isinstance(value, type | np.dtype) or type(value).__name__ == "dtype"
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(value, torch.dtype):
+        return True
+    return isinstance(value, type | np.dtype)
 
 
 def as_placement(device: Placement) -> Any:

@@ -74,7 +74,9 @@ def _plan(signatures: tuple[Signature, ...], out: Names) -> _Plan:
             shared = tuple(name for name in terms[left] if name in terms[right])
             uses.subtract(shared)
             summed = tuple(name for name in shared if uses[name] == 1)
-            terms.append(minus((*terms[left], *minus(terms[right], shared)), summed))
+            from_left = minus(terms[left], summed)
+            from_right = minus(terms[right], shared)
+            terms.append((*from_left, *from_right))
             steps.append((left, right, summed))
             left = len(terms) - 1
         waiting.append(left)
