@@ -1,3 +1,4 @@
+import difflib
 import os
 
 import jax
@@ -38,6 +39,13 @@ def pytest_configure(config):
     jax.config.update("jax_numpy_rank_promotion", "raise")
     if jax.default_backend() != "cpu":  # Or float32 products would be rounded to TF32 or bfloat16.
         jax.config.update("jax_default_matmul_precision", "highest")
+    family = config.getoption("--quick")
+    if family and family != "all" and family not in (known := selection.families()):
+        near = "".join(f" Did you mean {n!r}?" for n in difflib.get_close_matches(family, known, 1))
+        raise pytest.UsageError(
+            f"There is no family {family!r}.{near} Give the name of a file of ops or losses, or a "
+            "word in the path of a test file."
+        )
 
 
 def pytest_ignore_collect(collection_path, config):

@@ -1,35 +1,66 @@
 """Which tests ``make quick`` runs."""
 
+import inspect
 import re
 import zlib
 from itertools import groupby
 
 from named_axis import registry
 from tests.helpers import ROOT
+from tests.properties import Recipe
 
 _SAMPLE_ONE_IN = 60
 
+# Besides the files that read the recipes, these have a test for each op or module.
+_BY_OP = ("test_axis_keyword.py", "test_docs.py", "test_docstrings.py", "test_generated.py")
 
-def _is_named_for(path, family):
-    return family in re.split(r"[/_.]", path.relative_to(ROOT / "tests").as_posix())
+# Any op can fail these.
+_OF_EVERY_FAMILY = (
+    "test_every_op_has_a_recipe",
+    "test_every_op_is_compared",
+    "test_every_op_is_where_its_entry_says",
+    "test_no_generated_file_is_stale",
+)
+
+
+def _words(path):
+    return re.split(r"[/_]", path.relative_to(ROOT / "tests").with_suffix("").as_posix())
+
+
+def _family(module):
+    return module.rpartition(".")[2].strip("_")
+
+
+def families():
+    """The modules that define ops, and the words in the paths of the test files."""
+    words = {word for path in (ROOT / "tests").rglob("test_*.py") for word in _words(path)}
+    return words | {_family(op.function.__module__) for op in registry.all_ops()}
 
 
 def may_hold(path, family):
     """Whether a file is worth importing, which takes longer than most tests."""
     if "opinfo" in path.parts:
         return False
-    if family == "all" or _is_named_for(path, family):
+    if family == "all" or family in _words(path) or path.name in _BY_OP:
         return True
     return "RECIPES" in path.read_text(encoding="utf-8")
 
 
+def _modules(item):
+    """The modules of the library that a test's parameters name, or have a function of."""
+    for value in item.callspec.params.values() if hasattr(item, "callspec") else ():
+        if isinstance(value, Recipe):
+            value = value.op
+        module = value.__module__ if inspect.isfunction(value) else value
+        if isinstance(module, str) and module.startswith("named_axis."):
+            yield module
+
+
 def _is_of(item, family):
     """Whether a test is in a file named for the family, or is of an op that its module defines."""
-    recipe = item.callspec.params.get("recipe") if hasattr(item, "callspec") else None
-    entry = registry.entry_of(recipe.op) if recipe else None
-    if entry and entry.function.__module__.rpartition(".")[2].strip("_") == family:
+    if item.name in _OF_EVERY_FAMILY or family in _words(item.path):
         return True
-    return _is_named_for(item.path, family)
+    return family in map(_family, _modules(item))
 
 
 def quick(items, family):
