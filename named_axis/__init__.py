@@ -415,12 +415,7 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
-# END GENERATED
 
-__version__ = "0.2.0"
-
-_moved.keep_importable()
-__path__ += _packages.checkout_folders()
 if _typing.TYPE_CHECKING:
     import named_axis.losses as losses
     import named_axis.nn as nn
@@ -428,8 +423,19 @@ if _typing.TYPE_CHECKING:
     import named_axis.typing as typing
 
     # A checker hides what is not listed. At run time, `import *` must not import Flax.
-    __all__ += ["losses", "nn", "testing", "typing"]
-else:
+    __all__ += [
+        "losses",
+        "nn",
+        "testing",
+        "typing",
+    ]
+# END GENERATED
+
+__version__ = "0.2.0"
+
+_moved.keep_importable()
+__path__ += _packages.checkout_folders()
+if not _typing.TYPE_CHECKING:
     __getattr__ = _packages.import_on_use
 
 

@@ -4,7 +4,9 @@ import importlib
 from pathlib import Path
 from types import ModuleType
 
-ON_USE = ("losses", "nn", "testing", "typing")
+from named_axis.registry import NAMESPACES
+
+ON_USE = (*NAMESPACES, "nn", "testing", "typing")
 
 
 def checkout_folders() -> list[str]:

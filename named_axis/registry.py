@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-SUB_PACKAGES = ("losses",)
-"""The namespaces whose ops register when they are imported, which ``import named_axis`` is not."""
+NAMESPACES = ("losses",)
+"""The modules of ``na`` that hold ops. Each is imported on first use, and its ops register then."""
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,8 @@ def register(
     """A decorator that lists a function as an op, and returns it unchanged.
 
     Args:
-        namespace: Where users find it, if not in ``na`` itself: ``"losses"``, or ``"Tensor"`` for
-            one that is only a method.
+        namespace: Where users find it, if not in ``na`` itself: one of ``NAMESPACES``, or
+            ``"Tensor"`` for an op that is only a method.
         method: Whether an op of ``na`` itself is also a method of its first argument.
         alias: A second name, which its module also has to define.
         differentiable: False if its results are always bools or integers.
@@ -61,6 +61,11 @@ def register(
         skips_nan: The float arguments in which a NaN that it reads may leave a float result
             finite. A NaN in any other has to reach the result.
     """
+    if namespace not in ("", "Tensor", *NAMESPACES):
+        raise ValueError(
+            f"register got namespace={namespace!r}, but there are only {NAMESPACES}. "
+            "Add it to NAMESPACES in named_axis/registry.py."
+        )
 
     def add(function: Function) -> Function:
         is_method = method and not namespace
@@ -73,7 +78,7 @@ def register(
 
 def all_ops() -> list[Op]:
     """Every op of every namespace."""
-    for name in SUB_PACKAGES:
+    for name in NAMESPACES:
         importlib.import_module(f"named_axis.{name}")
     return list(_OPS.values())
 

@@ -175,7 +175,10 @@ def check(case, variant=lambda f: f):
         def f(*varied):
             results = _as_tuple(case.ours(*_with(tensors, live, varied)))
             for y, wanted in zip(results, names, strict=True):
-                assert sorted(y.names) == sorted(wanted), f"names {y.names}, not {wanted}"
+                assert sorted(y.names) == sorted(wanted), (
+                    f"The result has the axes {y.names}, but PyTorch's is said to have {wanted}. "
+                    'Name its axes, as in .like(fn, "batch") or Case(..., out="batch").'
+                )
             arrays = [y.to_array(*wanted) for y, wanted in zip(results, names, strict=True)]
             return [arrays[j] for j in floats], arrays
 

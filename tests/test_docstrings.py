@@ -6,9 +6,10 @@ import re
 import pytest
 
 import named_axis as na
-from named_axis import losses, nn, semirings, testing
+from named_axis import nn, registry, semirings, testing
 
-MODULES = {"na": na, "losses": losses, "nn": nn, "semirings": semirings, "testing": testing}
+NAMESPACES = {name: getattr(na, name) for name in registry.NAMESPACES}
+MODULES = {"na": na, **NAMESPACES, "nn": nn, "semirings": semirings, "testing": testing}
 
 # Signs of an annotation that was evaluated: a TypeVar, a forward reference, the class behind
 # Tensor, and the insides of Axes, ShapeLike, Operand and the like.

@@ -8,22 +8,27 @@ import importlib
 import inspect
 import pkgutil
 import sys
+from contextlib import contextmanager
 from itertools import groupby
 from pathlib import Path
 
-from named_axis import registry
-
 ROOT = Path(__file__).parent.parent
+METHODS = ROOT / "named_axis" / "_methods.py"
 BEGIN, END = "# BEGIN GENERATED", "# END GENERATED"
 NOTICE = "`make generate` writes this from the op registry."
 
 
+def library(name):
+    """A module of the library, which must not be imported before its stale parts are set aside."""
+    return importlib.import_module(f"named_axis.{name}".rstrip("."))
+
+
 def registered():
     """Every op, even one in a file that nothing imports yet, by module and in order of source."""
-    for name in ("ops", *registry.SUB_PACKAGES):
-        package = importlib.import_module(f"named_axis.{name}")
-        for module in pkgutil.iter_modules(getattr(package, "__path__", [])):
-            importlib.import_module(f"{package.__name__}.{module.name}")
+    registry = library("registry")
+    for name in ("ops", *registry.NAMESPACES):
+        for module in pkgutil.iter_modules(getattr(library(name), "__path__", [])):
+            library(f"{name}.{module.name}")
     return sorted(registry.all_ops(), key=lambda op: (op.namespace, module_of(op)))
 
 
@@ -31,22 +36,50 @@ def module_of(op):
     return op.function.__module__
 
 
-def with_exports(source, namespace, ops):
-    """A package's source, with an import of each op and an ``__all__`` of everything public."""
+def with_generated(source, lines):
+    """``source`` with these lines between its two markers."""
     head, tail = source[: source.index(BEGIN)], source[source.index(END) :]
-    imports = [node for node in ast.parse(head).body if isinstance(node, ast.ImportFrom)]
-    names = [alias.asname or alias.name for node in imports for alias in node.names]
-    lines = [f"{BEGIN}: {NOTICE}", "# isort: off"]
+    return head + "\n".join([f"{BEGIN}: {NOTICE}", *lines, tail])
+
+
+def exports(path, namespace, ops):
+    """A namespace's source, with an import of each op and an ``__all__`` of everything public."""
+    source = path.read_text(encoding="utf-8")
+    if BEGIN not in source or END not in source:
+        raise SystemExit(f"{path} needs the lines `{BEGIN}` and `{END}`, for its exports.")
+    names, imports = [], []
+    if path.name == "__init__.py":  # A single file imports what it uses, not what it exports.
+        head = ast.parse(source[: source.index(BEGIN)]).body
+        written = [node for node in head if isinstance(node, ast.ImportFrom)]
+        names += [alias.asname or alias.name for node in written for alias in node.names]
     for op in ops:
         if op.namespace == namespace:
+            names += op.names
             module = module_of(op)
             if namespace:
                 module = module.removeprefix(f"named_axis.{namespace}")
-            lines += [f"from {module} import {name}" for name in op.names]
-            names += op.names
+            if module:
+                imports += [f"from {module} import {name}" for name in op.names]
     public = sorted(name for name in names if not name.startswith("_"))
-    lines += ["# isort: on", "", "__all__ = [", *(f'    "{name}",' for name in public), "]"]
-    return head + "\n".join(lines) + "\n" + tail
+    lines = ["# isort: off", *imports, "# isort: on", ""] if imports else []
+    lines += ["__all__ = [", *(f'    "{name}",' for name in public), "]"]
+    if not namespace:
+        lines += for_checkers(sorted(library("_packages").ON_USE))
+    return with_generated(source, lines)
+
+
+def for_checkers(modules):
+    """The lines that show a type checker the modules which are imported on first use."""
+    return [
+        "",
+        "if _typing.TYPE_CHECKING:",
+        *(f"    import named_axis.{name} as {name}" for name in modules),
+        "",
+        "    # A checker hides what is not listed. At run time, `import *` must not import Flax.",
+        "    __all__ += [",
+        *(f'        "{name}",' for name in modules),
+        "    ]",
+    ]
 
 
 def methods(ops):
@@ -85,8 +118,9 @@ def index(ops):
     for module, family in groupby(ops, module_of):
         title = module.rpartition(".")[2].strip("_").replace("_", " ").capitalize()
         family = list(family)
-        if family[0].namespace in registry.SUB_PACKAGES:
-            title = f"{family[0].namespace.capitalize()}: {title.lower()}"
+        namespace = family[0].namespace
+        if module.startswith(f"named_axis.{namespace}."):
+            title = f"{namespace.capitalize()}: {title.lower()}"
         lines += ["", f"## {title}", "", summary(sys.modules[module]), ""]
         lines += ["| Op | Result |", "|---|---|"]
         lines += [f"| {spellings(op)} | {summary(op.function)} |" for op in family]
@@ -115,18 +149,37 @@ def generated():
     """What each file should hold."""
     ops = registered()
     files = {
-        ROOT / "named_axis" / "_methods.py": methods(ops),
+        METHODS: methods(ops),
         ROOT / "docs" / "reference" / "ops.md": index(ops),
     }
-    for namespace in ("", *registry.SUB_PACKAGES):
-        module = importlib.import_module(f"named_axis.{namespace}".rstrip("."))
-        path = Path(module.__file__)
-        source = path.read_text(encoding="utf-8")
-        if BEGIN in source:
-            files[path] = with_exports(source, namespace, ops)
+    for namespace in ("", *library("registry").NAMESPACES):
+        path = Path(library(namespace).__file__)
+        files[path] = exports(path, namespace, ops)
     return files
 
 
-if __name__ == "__main__":
-    for path, text in generated().items():
+@contextmanager
+def last_output_set_aside():
+    """Empty the generated code for a while. It may name an op that is gone, and fail to import."""
+    paths = [*ROOT.glob("*/__init__.py"), *(ROOT / "named_axis").rglob("*.py")]
+    sources = {path: path.read_text(encoding="utf-8") for path in paths}
+    emptied = {METHODS: methods([])}
+    for path, source in sources.items():
+        if BEGIN in source and END in source:
+            emptied[path] = with_generated(source, [])
+    try:
+        write(emptied)
+        yield
+    finally:
+        write({path: sources[path] for path in emptied})
+
+
+def write(files):
+    for path, text in files.items():
         path.write_text(text, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    with last_output_set_aside():
+        fresh = generated()
+    write(fresh)

@@ -7,8 +7,12 @@ import named_axis as na
 from named_axis import registry, semirings
 from tests.properties import Input, Recipe, index, mask, positive, probability
 
+# By path, because an op in a namespace may have the name of one outside it.
 OPS = {
-    name: op.function for op in registry.all_ops() if op.namespace != "losses" for name in op.names
+    path.removeprefix("Tensor."): op.function
+    for op in registry.all_ops()
+    if op.namespace != "losses"
+    for path in op.paths
 }
 
 X, CUBE, ROW = Input("batch a"), Input("a batch b"), Input("a")
