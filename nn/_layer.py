@@ -171,10 +171,11 @@ class Layer(Module):
         not_outputs = distinct(op, (*summed, *kernel, *blocks))
         positions(op, shape, not_outputs)
 
-        if init is None and callable(default):
-            values = default(shape, self._key(rngs))
-        elif init is None:
-            values = na.full(shape, default, dtype=self.param_dtype)
+        if init is None:
+            if callable(default):
+                values = default(shape, self._key(rngs))
+            else:
+                values = na.full(shape, default, dtype=self.param_dtype)
         elif inputs is None:
             key = None if rngs is None else self._key(rngs)
             values = vector(op, init, key, self.param_dtype, shape)
