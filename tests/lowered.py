@@ -9,7 +9,7 @@ import jax
 from jax.extend.mlir import ir
 
 import named_axis as na
-from tests.properties import floats
+from tests.calls import floats
 
 
 def abstract(dtype="bfloat16", **shape):

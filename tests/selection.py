@@ -6,8 +6,8 @@ import zlib
 from itertools import groupby
 
 from named_axis import registry
+from tests.calls import Recipe
 from tests.helpers import ROOT
-from tests.properties import Recipe
 
 _SAMPLE_ONE_IN = 60
 

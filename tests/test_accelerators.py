@@ -15,12 +15,12 @@ import pytest
 
 import named_axis as na
 from named_axis import losses, nn, semirings
+from tests.calls import EXTENT, Input, Recipe, index
 from tests.helpers import rand
 from tests.losses import recipes as loss_recipes
 from tests.lowered import abstract, cost, with_gradient
 from tests.named_axis import recipes as op_recipes
 from tests.nn import recipes as layer_recipes
-from tests.properties import EXTENT, Input, Recipe, index
 
 PLATFORMS = "cuda", "tpu"
 TIME = 256

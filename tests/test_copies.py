@@ -15,9 +15,9 @@ import named_axis as na
 from named_axis import losses, nn, semirings
 from named_axis.ops.keywords import REQUIRED
 from named_axis.testing import assert_close
+from tests.calls import Recipe
 from tests.helpers import INF, close, rand, t
 from tests.nn.recipes import RECIPES
-from tests.properties import Recipe
 
 NAMESPACES = [na] + [
     importlib.import_module(f"named_axis.{name}")

@@ -11,10 +11,10 @@ import torch
 import named_axis as na
 from named_axis import registry
 from tests import parity
+from tests.calls import Input, Recipe
 from tests.helpers import ROOT
 from tests.losses import recipes as losses
 from tests.named_axis import recipes as ops
-from tests.properties import Input, Recipe
 
 RECIPES = [recipe for recipe in (*ops.RECIPES, *losses.RECIPES) if recipe.reference]
 

@@ -16,12 +16,12 @@ import numpy as np
 import named_axis as na
 from named_axis.kernels import lowering
 from named_axis.testing import assert_close
+from tests.calls import floats, of_floats
 from tests.gpu.table import Row, summary
 from tests.helpers import NAN, rand
 from tests.losses import recipes as losses
 from tests.named_axis import recipes as ops
 from tests.nn import recipes as layers
-from tests.properties import floats, of_floats
 
 _SMALL_ONE_IN = 12
 _ROLES = dict(feature="d", query_axis="q", key_axis="k")

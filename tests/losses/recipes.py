@@ -2,7 +2,7 @@
 
 import named_axis as na
 from named_axis import losses, registry
-from tests.properties import Input, Recipe, index, mask, positive, probability, sign
+from tests.calls import Input, Recipe, index, mask, positive, probability, sign
 
 LOSSES = {
     name: op.function for op in registry.all_ops() if op.namespace == "losses" for name in op.names

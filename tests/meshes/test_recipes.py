@@ -12,11 +12,11 @@ from jax.sharding import PartitionSpec
 
 import named_axis as na
 from named_axis.testing import assert_close
+from tests.calls import BATCH, EXTENT, floats
 from tests.losses import recipes as losses
 from tests.meshes.helpers import explicit, gathers, put, spec, split
 from tests.named_axis import recipes as ops
 from tests.nn import recipes as layers
-from tests.properties import BATCH, EXTENT, floats
 
 pytestmark = pytest.mark.four_devices
 

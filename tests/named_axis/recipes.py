@@ -5,7 +5,7 @@ import jax.numpy as jnp
 
 import named_axis as na
 from named_axis import registry, semirings
-from tests.properties import Input, Recipe, index, mask, positive, probability
+from tests.calls import Input, Recipe, index, mask, positive, probability
 
 # By path, because an op in a namespace may have the name of one outside it.
 OPS = {

@@ -6,9 +6,9 @@ import pytest
 
 import named_axis as na
 from named_axis.testing import assert_close
+from tests.calls import BATCH, floats, of_floats
 from tests.losses import recipes as losses
 from tests.named_axis import recipes as ops
-from tests.properties import BATCH, floats, of_floats
 
 RECIPES = [*ops.RECIPES, *losses.RECIPES]
 

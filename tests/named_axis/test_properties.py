@@ -4,8 +4,9 @@ import jax
 import pytest
 
 import named_axis as na
+from tests.calls import Input, Recipe, floats
 from tests.named_axis.recipes import OPS, RECIPES
-from tests.properties import FAILURES, PROPERTIES, Input, Recipe, check, floats
+from tests.properties import FAILURES, PROPERTIES, check
 
 
 def test_every_op_has_a_recipe():

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from flax import nnx
 
 from named_axis import nn
-from tests.properties import Input, Recipe, index, mask, real
+from tests.calls import Input, Recipe, index, mask, real
 
 
 def _small(rng, shape):

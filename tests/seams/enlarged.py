@@ -6,10 +6,10 @@ import jax
 import numpy as np
 
 import named_axis as na
+from tests.calls import floats
 from tests.losses import recipes as losses
 from tests.named_axis import recipes as ops
 from tests.nn import recipes as layers
-from tests.properties import floats
 
 RECIPES = [*ops.RECIPES, *losses.RECIPES, *layers.RECIPES]
 

@@ -11,10 +11,10 @@ import pytest
 
 import named_axis as na
 from named_axis.testing import assert_close
+from tests.calls import Input, Recipe, floats, index, mask, of_floats
 from tests.losses import recipes as losses
 from tests.named_axis import recipes as ops
 from tests.nn import recipes as layers
-from tests.properties import Input, Recipe, floats, index, mask, of_floats
 
 pytestmark = pytest.mark.optimised
 

@@ -9,7 +9,7 @@ import pytest
 
 import named_axis as na
 from named_axis import losses, registry, semirings
-from tests.properties import Input, Recipe, floats
+from tests.calls import Input, Recipe, floats
 from tests.seams.enlarged import RECIPES, THRESHOLD, enlarged
 
 pytestmark = pytest.mark.optimised

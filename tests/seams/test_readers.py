@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import named_axis as na
+from tests.calls import floats
 from tests.helpers import close, t
-from tests.properties import floats
 from tests.seams.enlarged import RECIPES, enlarged
 
 pytestmark = pytest.mark.optimised

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from tests.calls import Input, Recipe, floats, of_floats
 from tests.losses import recipes as losses
 from tests.named_axis import recipes as ops
 from tests.nn import recipes as layers
-from tests.properties import Input, Recipe, floats, of_floats
 
 
 def _masked_mean(recipe):

@@ -12,9 +12,9 @@ import named_axis as na
 from named_axis.kernels import lowering
 from named_axis.kernels.backward import with_backward, with_transpose
 from named_axis.testing import assert_close
+from tests.calls import floats
 from tests.helpers import ROOT, rand
 from tests.named_axis.test_lowering import CASES, FORMS
-from tests.properties import floats
 
 X, W = np.random.default_rng(0).normal(size=(2, 3, 3)).astype(np.float32)
 

@@ -7,12 +7,12 @@ import pytest
 
 import named_axis as na
 from named_axis.kernels import lowering
+from tests.calls import floats, of_floats
 from tests.helpers import rand
 from tests.losses.recipes import RECIPES as LOSS_RECIPES
 from tests.named_axis.recipes import RECIPES as OP_RECIPES
 from tests.named_axis.test_lowering import CASES, FORMS
 from tests.nn.recipes import RECIPES as LAYER_RECIPES
-from tests.properties import floats, of_floats
 
 RECIPES = [*OP_RECIPES, *LOSS_RECIPES, *LAYER_RECIPES]
 
