@@ -17,7 +17,7 @@ from named_axis.axes import is_symbolic
 from named_axis.core import Tensor, apply, elementwise, operand_shape
 from named_axis.errors import AxisError, did_you_mean, quoted
 from named_axis.host import require_unmasked
-from named_axis.kernels import masks
+from named_axis.kernels import integers, masks
 
 _T = TypeVar("_T")
 
@@ -141,6 +141,25 @@ def require_fits(op: str, x: object, *values: object, exactly: bool = False) -> 
             limits = np.iinfo(x.dtype)
             if not limits.min <= value <= limits.max:
                 raise ValueError(f"{op} got {value}, which {x.dtype} cannot hold. Use astype().")
+
+
+def require_storable(op: str, dtype: np.dtype[Any], value: object) -> None:
+    """Check that concrete values are within the range of ``dtype``, if that is an integer."""
+    if not jnp.issubdtype(dtype, jnp.integer) or getattr(value, "dtype", object) == dtype:
+        return
+    values = concrete(value)
+    if values is None or not values.size or np.iscomplexobj(values):
+        return
+    limits = jnp.iinfo(dtype)
+    for extreme in (values.min(keepdims=True).item(), values.max(keepdims=True).item()):
+        if not limits.min - 1 < extreme < limits.max + 1:
+            raise ValueError(f"{op} got {extreme}, which {dtype} cannot hold. Use astype().")
+
+
+def as_stored(op: str, dtype: np.dtype[Any], value: Any) -> Any:
+    """An array or a number to store as ``dtype``. A traced int that would wrap is made invalid."""
+    require_storable(op, dtype, value)
+    return integers.as_fill(value, dtype) if isinstance(value, jax.Array) else value
 
 
 def require_holds(op: str, dtype: DTypeLike, *values: int) -> None:

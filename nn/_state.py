@@ -9,6 +9,7 @@ import treescope
 from flax import nnx
 
 from named_axis.axes import Names, Shape
+from named_axis.checks import as_stored
 from named_axis.display.text import axes_of
 from named_axis.errors import AxisError, warn
 from named_axis.tensor import Tensor
@@ -65,7 +66,8 @@ class Variable(nnx.Variable[jax.Array]):
     @tensor.setter
     def tensor(self, value: Tensor) -> None:
         old = self.tensor
-        self.set_value(self._aligned(value, old).astype(old.dtype))
+        array = as_stored(type(self).__name__, old.dtype, self._aligned(value, old))
+        self.set_value(array.astype(old.dtype))
 
     def set_value(self, value: Any, **where: Any) -> None:
         """Write a value. ``variable[index] = value`` comes here too.
@@ -79,6 +81,9 @@ class Variable(nnx.Variable[jax.Array]):
                 value = self._part(named, where["index"])
             else:
                 value = self._aligned(named, self.tensor)
+        old = self.get_raw_value()
+        if "index" in where and isinstance(old, jax.Array):  # Only this keeps the old dtype.
+            value = as_stored(type(self).__name__, old.dtype, value)
         super().set_value(value, **where)
 
     def set_raw_value(self, value: Any, **options: Any) -> None:

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from named_axis.kernels.integers import as_index
+from named_axis.kernels.integers import as_fill, as_index
 
 
 def slice_scatter(x: Array, src: Array, start: Array, *, axis: int) -> Array:
@@ -12,5 +12,5 @@ def slice_scatter(x: Array, src: Array, start: Array, *, axis: int) -> Array:
     length = src.shape[axis]
     fits = (start >= 0) & (start <= x.shape[axis] - length)
     old = lax.dynamic_slice_in_dim(x, start, length, axis, allow_negative_indices=False)
-    new = jnp.where(fits, src.astype(x.dtype), old)
+    new = jnp.where(fits, as_fill(src, x.dtype).astype(x.dtype), old)
     return lax.dynamic_update_slice_in_dim(x, new, start, axis, allow_negative_indices=False)

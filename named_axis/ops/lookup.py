@@ -24,7 +24,14 @@ from named_axis.axes import (
     union,
     view,
 )
-from named_axis.checks import as_int, concrete, require_fits, require_in_range, require_integers
+from named_axis.checks import (
+    as_int,
+    concrete,
+    require_fits,
+    require_in_range,
+    require_integers,
+    require_storable,
+)
 from named_axis.core import Operand, Tensor, apply, extent_of, operand_shape, shape_of
 from named_axis.errors import AxisError
 from named_axis.host import require_unmasked, snapshot
@@ -247,6 +254,8 @@ class Update:
         given = operand_shape(op, value)
         require_within(op, "a value", given, shape)
         require_fits(op, x, value, exactly=True)
+        if how not in ("add", "multiply"):  # Adding -1 to a uint8 is right.
+            require_storable(op, x.dtype, value)
         return apply(
             kernels.write,
             x.names,

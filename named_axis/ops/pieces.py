@@ -28,6 +28,7 @@ from named_axis.checks import (
     require_fits,
     require_integers,
     require_scalars,
+    require_storable,
 )
 from named_axis.core import Operand, Tensor, along, apply, apply_many, extent_of, shape_of
 from named_axis.errors import AxisError, did_you_mean
@@ -131,6 +132,7 @@ def pad(
         raise AxisError(f"pad by ({before}, {after}) would crop more than {axis!r} of {x.shape}.")
     if mode == "constant":
         require_fits("pad", x, value, exactly=True)
+        require_storable("pad", x.dtype, value)
         return along("pad", kernels.pad_constant, axis, x, value, before=before, after=after)
     if (known := concrete(value)) is not None and known != 0:
         raise ValueError(f"pad takes a value only in the mode 'constant', not in {mode!r}.")

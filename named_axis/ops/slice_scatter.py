@@ -5,7 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from named_axis.axes import is_symbolic, require_within, view
-from named_axis.checks import concrete, require_fits, require_integers, require_scalars
+from named_axis.checks import (
+    concrete,
+    require_fits,
+    require_integers,
+    require_scalars,
+    require_storable,
+)
 from named_axis.core import Operand, Tensor, apply, extent_of
 from named_axis.kernels import slice_scatter as kernels
 from named_axis.registry import register
@@ -34,6 +40,7 @@ def slice_scatter(x: Tensor, src: Tensor, axis: str, start: Operand = 0) -> Tens
     length = extent_of(op, src, axis)
     require_within(op, "a source", src.shape.without(axis), x.shape)
     require_fits(op, x, src, exactly=True)
+    require_storable(op, x.dtype, src)
     require_scalars(op, start=start)
     require_integers(op, start=start)
     first = int(start) + extent if isinstance(start, int | np.integer) and start < 0 else start

@@ -145,6 +145,20 @@ def test_a_model_is_updated_from_a_file_loaded_without_like(tmp_path):
     assert_close(model(rand(r=3)), saved(rand(r=3)))
 
 
+def test_a_model_with_lists_and_none_is_restored_by_either_route(tmp_path):
+    def make(seed):
+        rngs = nnx.Rngs(seed)
+        first = nn.Linear({"r": 3}, {"c": 3}, bias=False, rngs=rngs)
+        return nnx.Sequential(first, na.relu, nn.Linear({"c": 3}, {"o": 2}, rngs=rngs))
+
+    saved, updated, x = make(0), make(1), rand(r=3)
+    na.save(tmp_path / "model", saved)
+    assert_close(na.load(tmp_path / "model", like=make(1))(x), saved(x))
+    na.save(tmp_path / "state", nnx.state(saved))
+    nnx.update(updated, na.load(tmp_path / "state"))
+    assert_close(updated(x), saved(x))
+
+
 def test_a_cache_is_aligned_too():
     cache = nn.KeyValueCache(na.Shape(r=3, c=3), "r", jnp.float32)
     nnx.update(cache, {"keys": FLIPPED})

@@ -77,6 +77,53 @@ def test_a_bound_or_fill_that_does_not_fit_raises_or_when_traced_does_not_wrap(f
     close(jax.jit(f)(x, 258), traced)
 
 
+def _assigned(x, value):
+    variable = nn.Buffer(x)
+    variable.tensor = value
+    return variable.tensor
+
+
+def _assigned_at(index, x, value):
+    variable = nn.Param(x)
+    variable[index] = value
+    return variable.tensor
+
+
+WRITES = {
+    "set": lambda x, value: x.at[...].set(value),
+    "set_listed": lambda x, value: x.at[{"i": [0, 1]}].set(value),
+    "max": lambda x, value: x.at[...].max(value),
+    "slice_scatter": lambda x, value: x.slice_scatter(value, "i"),
+    "tensor": _assigned,
+    "ellipsis": partial(_assigned_at, ...),
+    "slice": partial(_assigned_at, slice(2)),
+}
+
+
+@pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
+@pytest.mark.parametrize(
+    ("target", "source", "bad"),
+    [(np.int8, np.int32, 128), (np.uint8, np.int8, -1), (np.int32, np.uint32, 2**31 + 5)],
+)
+def test_a_written_tensor_that_does_not_fit_raises_or_is_invalid(write, target, source, bad):
+    lowest = np.iinfo(target).min
+    x = t([lowest, lowest], dtype=target)
+    written = write(x, t([7, 127], dtype=source))
+    assert (written.dtype, written.to_list()) == (target, [7, 127])
+    with pytest.raises(ValueError, match=f"{bad}, which {x.dtype} cannot hold"):
+        write(x, t([7, bad], dtype=source))
+    assert jax.jit(write)(x, t([7, bad + (bad > 0)], dtype=source)).to_list() == [7, lowest]
+
+
+def test_other_writes_that_do_not_fit_raise():
+    for value in (256, np.array([1, 2, 256]), t([1.0, 2.0, 256.0]), t([1.0, 2.0, NAN])):
+        with pytest.raises(ValueError, match=r"Param got .* uint8 cannot hold"):
+            _assigned_at(..., BYTES, value)
+    with pytest.raises(ValueError, match="256, which uint8 cannot hold"):
+        BYTES.pad("i", 1, 0, value=na.Tensor(256))
+    close(BYTES.at[{"i": 1}].add(na.Tensor(-1)), [0, 43, 255])
+
+
 def test_what_is_made_has_to_fit_its_dtype():
     key = jax.random.key(0)
     assert na.arange("i", 256, dtype=np.uint8).to_list()[-1] == 255

@@ -129,3 +129,14 @@ def test_an_update_of_a_slice_shares_the_gradient_at_a_tie(how, slopes):
     x = na.Tensor([0.0, 1.0, 2.0], "i")
     gradient = jax.jit(na.grad(lambda x: getattr(x.at[{"i": slice(None)}], how)(1.0).sum()))(x)
     assert gradient.to_list() == slopes
+
+
+@pytest.mark.parametrize("inner", [2, 3, 64])
+@pytest.mark.parametrize("add", [jnp.maximum, lambda a, b: jnp.where((a > b) | jnp.isnan(a), a, b)])
+def test_nan_survives_a_semiring_with_a_maximum_as_the_docs_advise(add, inner):
+    semiring = na.Semiring(add, jnp.add, -np.inf, 0)
+    program = jax.jit(lambda a, b: a.contract(b, "k", semiring).sum())
+    a, b = na.ones({"row": 128, "k": inner}), na.ones({"k": inner, "col": 128})
+    assert program(a, b).item() == 2 * 128 * 128
+    for position in (0, inner - 1):
+        assert np.isnan(program(with_element(a, position, np.nan), b).item())
