@@ -19,14 +19,15 @@ SAMPLE_SECONDS = 0.05
 MIB = 2**20
 
 
-def _arrays(result):
-    leaves = jax.tree.leaves(result)
-    return [np.asarray(x.detach() if hasattr(x, "detach") else x, np.float64) for x in leaves]
+def arrays(result):
+    """The leaves of a result of JAX or PyTorch, in NumPy's float64."""
+    leaves = [x.detach().double() if torch.is_tensor(x) else x for x in jax.tree.leaves(result)]
+    return [np.asarray(x, np.float64) for x in leaves]
 
 
 def agree(ours, theirs, tolerance=1e-3):
     """Check two results leaf by leaf, relative to the largest value in each leaf."""
-    for a, b in zip(_arrays(ours), _arrays(theirs), strict=True):
+    for a, b in zip(arrays(ours), arrays(theirs), strict=True):
         atol = tolerance * np.abs(b[np.isfinite(b)]).max(initial=1e-6)
         np.testing.assert_allclose(a, b, rtol=0, atol=atol)
 
@@ -39,7 +40,7 @@ def _seconds(call, repeats):
     return (time.perf_counter() - start) / repeats
 
 
-def _duration(seconds):
+def duration(seconds):
     return f"{seconds * 1e6:.1f} us" if seconds < 1e-3 else f"{seconds * 1e3:.1f} ms"
 
 
@@ -63,6 +64,11 @@ def timed(calls, rounds, in_a_row=1):
     return times
 
 
+def ratio_quartiles(ours, theirs):
+    """The three quartiles of the ratio within a round."""
+    return np.quantile(np.divide(ours, theirs), [0.25, 0.5, 0.75]).tolist()
+
+
 def compare(title, ours, peers, targets=None, *, rounds=ROUNDS, check=agree, in_a_row=1):
     """Time ``ours()`` beside each of ``peers``; give our seconds and the ratio to each.
 
@@ -76,11 +82,10 @@ def compare(title, ours, peers, targets=None, *, rounds=ROUNDS, check=agree, in_
         del expected
     times = timed({"ours": ours, **peers}, rounds, in_a_row)
     seconds, ratios = statistics.median(times["ours"]), {}
-    print(f"{title}: {_duration(seconds)}")
+    print(f"{title}: {duration(seconds)}")
     for name in peers:
-        each = [a / b for a, b in zip(times["ours"], times[name], strict=True)]
-        low, ratios[name], high = statistics.quantiles(each, n=4, method="inclusive")
-        detail = f"({low:.2f} to {high:.2f}; {_duration(statistics.median(times[name]))})"
+        low, ratios[name], high = ratio_quartiles(times["ours"], times[name])
+        detail = f"({low:.2f} to {high:.2f}; {duration(statistics.median(times[name]))})"
         report(name, ratios[name], (targets or {}).get(name), detail)
     return seconds, ratios
 
@@ -119,6 +124,8 @@ def cotangent_of(shape):
 
 
 def to_torch(x):
+    if x.dtype == jax.numpy.bfloat16:  # PyTorch does not read NumPy's.
+        return torch.tensor(np.asarray(x, np.float32)).bfloat16()
     tensor = torch.tensor(np.asarray(x))
     return tensor if tensor.is_floating_point() else tensor.long()
 

@@ -1,0 +1,1 @@
+"""The cases of ``benchmarks.blocks``, in a module for each family."""
