@@ -97,13 +97,20 @@ class TensorBase:
     @property
     def ndim(self) -> int:
         """The number of axes."""
-        return len(self._array.shape)
+        return len(self._extents("ndim"))
 
     @property
     def size(self) -> int:
         """The number of elements."""
-        size: int = math.prod(self._array.shape)
+        size: int = math.prod(self._extents("size"))
         return size
+
+    def _extents(self, op: str) -> tuple[int, ...]:
+        """The shape of the array, whether or not the names fit it."""
+        if isinstance(self._array, TensorBase):
+            raise _nested(op, self._names)
+        extents: tuple[int, ...] = self._array.shape
+        return extents
 
     def extent(self, axis: str) -> int:
         """The extent of one axis.
@@ -156,10 +163,20 @@ def _not_a_tensor(x: object) -> str:
     return f"{kind}. Make one with Tensor(data, names)."
 
 
+def _nested(op: str, names: Names) -> AxisError:
+    return AxisError(
+        f"{op} got a Tensor with the names {names} that holds another Tensor, as after "
+        "jax.jacfwd, jax.jacrev or jax.hessian. Use na.jacobian or na.hessian, or name all of "
+        "its axes, the output's first, with Tensor(jax.tree.leaves(x)[0], names)."
+    )
+
+
 def signature_of(op: str, x: object) -> Signature:
     """The names and extents of an operand that has to be a Tensor."""
     if not isinstance(x, Tensor):
         raise TypeError(f"{op} needs a Tensor, but got {_not_a_tensor(x)}")
+    if isinstance(x._array, Tensor):
+        raise _nested(op, x._names)
     try:
         return x._names, x._array.shape
     except AttributeError:

@@ -190,7 +190,7 @@ class Tensor(Methods):
         return bool(self._single_value("bool"))
 
     def __format__(self, spec: str) -> str:
-        is_scalar = getattr(self._array, "shape", None) == () and not self._names
+        is_scalar = text.extents_of(self) == () and not self._names
         if spec or is_scalar:
             return format(self._single_value("format"), spec)
         return repr(self)
@@ -381,7 +381,7 @@ class Tensor(Methods):
             Shape(batch=8, embed=4)
         """
         new = structure.spread("tag", names)
-        unnamed = max(self.ndim - len(self._names), 0)
+        unnamed = max(len(self._extents("tag")) - len(self._names), 0)
         if new[unnamed:] == self._names[: len(new[unnamed:])]:
             new = new[:unnamed]
         if len(new) != self.ndim - len(self._names):

@@ -9,12 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from named_axis.core import Tensor, shape_of
+from named_axis.core import Tensor, is_tensor, shape_of
+
+
+def extents_of(x: Tensor) -> Any:
+    """The shape of the leaf, or None. The Tensor that ``jax.jacfwd`` puts there may have none."""
+    return None if is_tensor(x._array) else getattr(x._array, "shape", None)
 
 
 def axes_of(x: Tensor) -> list[tuple[str | None, Any]]:
     """Each name with its extent. Either is None where the leaf does not fit the names."""
-    extents = getattr(x._array, "shape", None)
+    extents = extents_of(x)
     if not isinstance(extents, tuple) or len(extents) < len(x.names):
         return [(name, None) for name in x.names]
     unnamed = [None] * (len(extents) - len(x.names))
@@ -30,7 +35,7 @@ def describe_axes(x: Tensor) -> str:
 
 def dtype_of(x: Tensor) -> str | None:
     """The dtype, if the leaf is like an array."""
-    is_array = hasattr(x._array, "dtype") and hasattr(x._array, "shape")
+    is_array = extents_of(x) is not None and hasattr(x._array, "dtype")
     return str(x._array.dtype) if is_array else None
 
 

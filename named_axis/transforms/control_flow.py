@@ -118,6 +118,7 @@ def vmap(f: Callable[Params, Result], axis: str) -> Callable[Params, Result]:
             return result, variables.updates(slices.mapped), shared
 
         rows = with_leading_axis(slices.rows, whole=False)
+        slices.share_beside(rows)
         try:
             result, each, shared = jax.vmap(one, out_axes=(0, 0, None), axis_name=axis)(rows)
         except ValueError:

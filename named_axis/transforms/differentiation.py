@@ -14,7 +14,7 @@ from named_axis import meshes
 from named_axis.core import shape_of
 from named_axis.errors import AxisError
 from named_axis.tensor import Tensor
-from named_axis.transforms.jacobians import Mode, named_jacobian
+from named_axis.transforms.jacobians import Mode, named_jacobian, require_float_inputs
 from named_axis.trees.alignment import realign
 
 Argnums: TypeAlias = int | Sequence[int]
@@ -76,7 +76,13 @@ def value_and_grad(
     @wraps(f)
     def with_gradient(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
         with meshes.activated((args, kwargs)):
-            (_, result), gradient = differentiated(*args, **kwargs)
+            try:
+                (_, result), gradient = differentiated(*args, **kwargs)
+            except TypeError:  # JAX has checked the dtypes, so a good call need not do so again.
+                positions = argnums if isinstance(argnums, Sequence) else [argnums]
+                given = [args[i] for i in positions if -len(args) <= i < len(args)]
+                require_float_inputs("grad", given)
+                raise
         return result, gradient
 
     return with_gradient

@@ -91,17 +91,23 @@ def _axes(op: str, leaf: Any, role: str) -> Names:
     return ()
 
 
-def _require_inputs(op: str, inputs: Any, renamed: dict[str, str]) -> None:
-    known: set[str] = set()
+def require_float_inputs(op: str, inputs: Sequence[Any]) -> None:
+    """Refuse the arguments to differentiate, if they hold integers, bools or random keys."""
     for path, leaf in jax.tree.leaves_with_path(inputs, is_leaf=is_named):
-        known.update(_axes(op, leaf, "an input"))
         dtype = as_tensor(leaf).dtype if is_named(leaf) else jnp.result_type(leaf)
         if not jnp.issubdtype(dtype, jnp.inexact):
             raise TypeError(
                 f"{op} differentiates with respect to floats, but its input"
                 f"{jax.tree_util.keystr(path[1:])} is {dtype}. Of a module with other state, pass "
-                "the parameters that nnx.split gives."
-            )
+                "the parameters that nnx.split gives, or for a gradient use nnx.grad."
+            ) from None
+
+
+def _require_inputs(op: str, inputs: Any, renamed: dict[str, str]) -> None:
+    known: set[str] = set()
+    for leaf in jax.tree.leaves(inputs, is_leaf=is_named):
+        known.update(_axes(op, leaf, "an input"))
+    require_float_inputs(op, inputs)
     if unknown := minus(renamed, known):
         raise AxisError(
             f"{op} was asked to rename {quoted(unknown)}, but its inputs have only "

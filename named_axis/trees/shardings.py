@@ -5,8 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 import jax
+from jax.sharding import PartitionSpec
 
 from named_axis import meshes
+from named_axis.axes import minus
 from named_axis.core import is_tensor
 
 
@@ -37,3 +39,29 @@ def with_leading_axis(tree: Any, *, whole: bool) -> Any:
     """``tree`` with the first axis of every array ``whole``, or else sharded alike."""
     arrays, structure = jax.tree.flatten(tree)
     return jax.tree.unflatten(structure, meshes.with_leading_axis(arrays, whole=whole))
+
+
+def clear_of_leading_axis(trees: list[Any], rows: Any, skip: list[int]) -> list[Any]:
+    """The trees, replicated over the mesh axes that split the first axis of ``rows``.
+
+    ``jax.vmap`` gives that axis to each result, and no array can use a mesh axis twice. The trees
+    at the positions in ``skip`` stay as they are.
+    """
+    arrays = jax.tree.leaves(rows)
+    if meshes.explicit_mesh(arrays) is None or not (taken := meshes.split_over(arrays[0])[0]):
+        return trees
+
+    def clear(leaf: Any) -> Any:
+        if is_tensor(leaf):
+            return leaf._wrap(clear(leaf.array), leaf.names) if leaf._edge is None else leaf
+        if meshes.explicit_mesh([leaf]) is None:
+            return leaf
+        spec = PartitionSpec(*(minus(axes, taken) or None for axes in meshes.split_over(leaf)))
+        sharding = jax.typeof(leaf).sharding.update(spec=spec)
+        model = jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding)
+        return meshes.sharded_like(leaf, model)
+
+    return [
+        tree if i in skip else jax.tree.map(clear, tree, is_leaf=is_tensor)
+        for i, tree in enumerate(trees)
+    ]

@@ -11,6 +11,7 @@ from named_axis.axes import Shape, listed, minus
 from named_axis.core import is_tensor
 from named_axis.errors import AxisError, did_you_mean
 from named_axis.trees.alignment import realign
+from named_axis.trees.shardings import clear_of_leading_axis
 from named_axis.trees.ties import find_ties, tied
 from named_axis.trees.updates import Updates, Variables
 from named_axis.trees.variables import (
@@ -51,6 +52,10 @@ class Slices:
         self.mapped = [path for path in self.variables.paths if self._has_axis(path)]
         self.shared = minus(self.variables.paths, set(self.mapped))
 
+    def share_beside(self, rows: list[Any]) -> None:
+        """Replicate what all slices share over the Explicit mesh axes that split ``rows``."""
+        self._leaves = clear_of_leading_axis(self._leaves, rows, skip=self._places)
+
     def one(self, rows: list[Any], shared: Updates | None = None) -> Any:
         """A copy of the tree with one slice of each of ``rows``, and these ``shared`` values."""
         # Flax lets a variable be written to only in the trace in which it was made.
@@ -86,10 +91,31 @@ def stacked(op: str, tree: Any, axis: str) -> Any:
     def tag(leaf: Any) -> Any:
         if is_tensor(leaf):
             _require_new(op, axis, "Tensor", leaf.names)
+            _require_named(op, axis, leaf)
             return leaf.tag(axis)
         return _tagged(op, leaf, axis) if _holds_array(leaf) else leaf
 
     return jax.tree.map(tag, tree, is_leaf=_holds_array)
+
+
+def _require_named(op: str, axis: str, x: Any) -> None:
+    """Only the first axis of ``x``, which the transform has added, may lack a name."""
+    extents = x._extents(op)[1:]
+    if len(extents) == len(x.names):
+        return
+    found = (
+        f"{op} over {axis!r} got back a Tensor with the names {x.names} over an array of shape "
+        f"{extents}"
+    )
+    if len(extents) < len(x.names):
+        raise AxisError(
+            f"{found}: it has more names than axes, as when jax.tree.map reduces or indexes its "
+            "array. Take the axis away by name."
+        )
+    raise AxisError(
+        f"{found}: a leading axis has no name, as after untag(), a plain jax.vmap or lax.scan, or "
+        "a solver that stacks its steps. Name it with tag() before the function returns it."
+    )
 
 
 def _require_new(op: str, axis: str, kind: str, names: tuple[str, ...]) -> None:

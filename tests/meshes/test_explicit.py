@@ -210,3 +210,20 @@ def test_named_keeps_every_batch_axis_sharded(mesh):
     sharded = put(x, mesh, batch="data", head="model")
     assert split(layer(sharded)) == {"batch": "data", "head": "model"}
     assert_close(layer(sharded), sharded.tanh())
+
+
+def test_vmap_replicates_an_axis_that_asks_for_the_mapped_mesh_axis(mesh, run):
+    weight, x = rand(member=4, e=2), rand(batch=4, e=2)
+    operands = put(weight, mesh, member="data"), put(x, mesh, batch=("data", "model"))
+    result = run(na.vmap(lambda weight, x: weight @ x, "member"), *operands)
+    assert split(result) == {"member": "data", "batch": "model"}
+    same(result, na.Tensor(weight.to_numpy() @ x.to_numpy().T, ("member", "batch")))
+
+
+def test_vmap_replicates_the_weights_of_a_fully_sharded_layer():
+    layer, x = nn.Linear({"e": 2}, {"o": 4}, rngs=nnx.Rngs(0)), rand(batch=4, e=2)
+    mapped = na.vmap(lambda layer, x: layer(x), "batch")
+    with jax.set_mesh(mesh := explicit(data=4)):
+        result = jax.jit(mapped)(*na.shard((layer, x), mesh, {"batch": "data", "o": "data"}))
+    assert split(result) == BY_BATCH
+    same(result, layer(x))
