@@ -257,8 +257,10 @@ class Layer(Module):
         if weight.names == names and list(weight.array.shape) == [shape[name] for name in names]:
             return weight
         if weight.shape != shape:
+            is_stack = set(shape) < set(weight.names)
+            fix = " Call a stack of layers through na.vmap or na.scan." if is_stack else ""
             raise AxisError(
-                f"{self._op} needs a weight of shape {shape}, but it holds {weight.shape}."
+                f"{self._op} needs a weight of shape {shape}, but it holds {weight.shape}.{fix}"
             )
         return weight.permute(shape)
 
