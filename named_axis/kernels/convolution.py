@@ -93,7 +93,7 @@ def _convolve(
             by_xla = partial(as_shifted_sum, channel=channel, slidings=slidings)
         elif groups <= _MOST_UNROLLED:
             by_xla = partial(_channels_last, partial(_by_group, geometry, groups), axes)
-    dense = partial(_channels_last, lambda x, weight: dense_conv(x, weight, geometry), axes)
+    dense = partial(dense_conv, axes=axes, geometry=geometry)
     return lowering.choose(
         lowering.CONV_AS_PRODUCT.offer(
             computed_in(wide, partial(as_product, channel=channel, slidings=slidings)),

@@ -292,7 +292,7 @@ def _has_small_images(taps: int, columns: int, inputs: int, outputs: int, weight
     if not _has_few_taps(taps) or min(inputs, outputs) < 16:
         return False
     patches = columns * (weights // outputs)
-    return columns <= 32 * outputs and patches <= max(2**22, 2 * weights)
+    return columns <= 4 * outputs and patches <= max(2**22, 2 * weights)
 
 
 CONV_AS_PRODUCT = Form(platform="cpu", when=_has_small_images, unsharded=True)
@@ -310,9 +310,28 @@ CHANNELS_LAST_CONV = Form(platform="cpu")
 """Gradients with no convolution that is not channels-last. XLA rewrites other layouts into that one
 only outside loops and branches. Inside, as in a scan over layers, they are fifty times slower."""
 
-CONV_GRAD_BY_PATCHES = Form(when=_has_few_taps, unsharded=True, block=1024)
-"""Within ``CHANNELS_LAST_CONV``: the weight's gradient as matrix products, of about this many
-patches each. XLA's own convolution is up to ten times slower."""
+UNFUSED_CONV = Form(unsharded=True)
+"""Within ``CHANNELS_LAST_CONV``: barriers keep the neighbours out of its transpositions, where they
+would be computed again for each, and not vectorised. JAX 0.10 fuses across a barrier."""
+
+CONV_BY_PHASES = Form(when=lambda phases: phases <= 16, unsharded=True)
+"""Within ``CHANNELS_LAST_CONV``: a transposed convolution, or the input's gradient of a strided
+one, as a plain convolution for each phase of the stride. XLA's own multiplies by the zeros that it
+puts between the inputs."""
+
+CONV_BY_PLANES = Form(unsharded=True)
+"""Within ``CHANNELS_LAST_CONV``: a volume as a batch of planes, once for each tap along its depth.
+XLA's own convolution over three axes is three to six times slower."""
+
+PADDED_CONV = Form()
+"""Within ``CHANNELS_LAST_CONV``: the input is padded first where the result or the kernel is larger
+than it. XLA would keep such a convolution from YNNPACK."""
+
+TRANSPOSED_CONV_GRAD = Form(
+    when=lambda is_dilated, inputs, outputs: is_dilated or outputs < min(inputs, 32)
+)
+"""Within ``CHANNELS_LAST_CONV``: the weight's gradient from that of the transposed convolution.
+That dilates no input, and vectorises over the input's channels where the result has few."""
 
 WIDENED_CONV = Form(platform="cpu")
 """XLA's own convolution, with half precision computed in float32 as in the CPU's other forms."""

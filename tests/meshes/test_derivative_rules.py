@@ -41,7 +41,7 @@ CASES = {
     "dense": (
         convolve,
         [IMAGES, dict(o=3, c=2, h=3, w=2)],
-        (lowering.CHANNELS_LAST_CONV, lowering.CONV_GRAD_BY_PATCHES),
+        (lowering.CHANNELS_LAST_CONV, lowering.UNFUSED_CONV),
     ),
     "depthwise": (
         lambda x, weight: convolve(x, weight, groups=2),

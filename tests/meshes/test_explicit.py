@@ -201,7 +201,7 @@ def test_an_array_that_is_known_to_be_whole_keeps_its_fast_lowering(monkeypatch)
     def backward(x):
         x.conv(rand(o=2, e=4, batch=3).with_grad(), "batch", "e", "o").sum().backward()
 
-    assert folds(backward, x, lowering.CONV_GRAD_BY_PATCHES)
+    assert folds(backward, x, lowering.UNFUSED_CONV)
 
 
 def test_named_keeps_every_batch_axis_sharded(mesh):

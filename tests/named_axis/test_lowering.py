@@ -80,6 +80,10 @@ def convolve(x, weight, op=na.conv, **options):
     return op(x, weight, ("h", "w"), "c", "o", **options)
 
 
+def convolve_volume(x, weight):
+    return x.conv(weight, ("d", "h", "w"), "c", "o", stride=(2, 1, 1), padding=1)
+
+
 def max_pool(x, **options):
     return x.max_pool(("h", "w"), **options, return_indices=True)
 
@@ -90,6 +94,7 @@ SEQUENCES = [dict(n=2, q=5, d=8), dict(n=2, k=5, d=8), dict(n=2, k=5, d=8), dict
 HEAD = [dict(n=3, e=2), dict(e=2, v=300), dict(v=300)]
 IMAGES = dict(n=4, c=2, h=6, w=4)
 DENSE = [IMAGES, dict(o=3, c=2, h=3, w=2)]
+VOLUMES = [dict(n=2, c=2, d=5, h=3, w=4), dict(o=3, c=2, d=3, h=2, w=2)]
 DEPTHWISE = [IMAGES, dict(o=4, c=1, h=3, w=2)]
 STRIDED = partial(convolve, stride=(2, 1), padding=(1, 2), dilation=(1, 2))
 TRANSPOSED = partial(STRIDED, op=na.conv_transpose, padding=1, output_padding=(1, 0))
@@ -154,8 +159,12 @@ CASES = [
     Case("DEPTHWISE_GRAD_BY_EXAMPLE", partial(STRIDED, groups=2), DEPTHWISE, ("DEPTHWISE_CONV",)),
     Case("CHANNELS_LAST_CONV", STRIDED, DENSE),
     Case("CHANNELS_LAST_CONV", TRANSPOSED, DENSE),
-    Case("CONV_GRAD_BY_PATCHES", STRIDED, DENSE, ("CHANNELS_LAST_CONV",), block=40),
-    Case("CONV_GRAD_BY_PATCHES", TRANSPOSED, DENSE, ("CHANNELS_LAST_CONV",), block=48),
+    Case("UNFUSED_CONV", STRIDED, DENSE, ("CHANNELS_LAST_CONV",)),
+    Case("CONV_BY_PHASES", STRIDED, DENSE, ("CHANNELS_LAST_CONV",)),
+    Case("CONV_BY_PHASES", TRANSPOSED, DENSE, ("CHANNELS_LAST_CONV",)),
+    Case("CONV_BY_PLANES", convolve_volume, VOLUMES, ("CHANNELS_LAST_CONV",)),
+    Case("PADDED_CONV", convolve, DENSE, ("CHANNELS_LAST_CONV",)),
+    Case("TRANSPOSED_CONV_GRAD", TRANSPOSED, DENSE, ("CHANNELS_LAST_CONV",)),
     Case("WIDENED_CONV", partial(STRIDED, groups=2), DEPTHWISE, prepare=half, tolerance=0.02),
     # Pooling.
     Case("TILED_MAX_POOL", partial(max_pool, kernel=(2, 3), stride=3), [IMAGES], prepare=awkward),
