@@ -66,10 +66,24 @@ class JaxStep:
         return held + use.temp_size_in_bytes
 
 
+def torch_cross_entropy(module, inputs, labels):
+    return torch.nn.functional.cross_entropy(module(inputs).flatten(0, -2), labels.ravel())
+
+
 class TorchStep:
     """The same for a PyTorch module, which takes the weights of ours."""
 
-    def __init__(self, module, ours, batch, optimizer, compiled=False, autocast=None):
+    def __init__(
+        self,
+        module,
+        ours,
+        batch,
+        optimizer,
+        compiled=False,
+        autocast=None,
+        loss=torch_cross_entropy,
+    ):
+        self.loss = loss
         self.autocast = autocast or nullcontext
         module.load_state_dict({k: torch.tensor(v) for k, v in nn.torch_state_dict(ours).items()})
         self.batch, self.optimizer = batch, OPTIMIZERS[optimizer][1](module.parameters())
@@ -79,10 +93,8 @@ class TorchStep:
 
     def __call__(self):
         start = time.perf_counter()
-        inputs, labels = self.batch
         with self.autocast():
-            logits = self.module(inputs).flatten(0, -2)
-            loss = torch.nn.functional.cross_entropy(logits, labels.ravel())
+            loss = self.loss(self.module, *self.batch)
         loss.backward()
         self.update()
         self.optimizer.zero_grad()
