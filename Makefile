@@ -42,7 +42,7 @@ lint: $(VENV)/.has-test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy $(SOURCES)
 
-bench: $(VENV)/.has-bench  ## Compare with the peers: make bench [ONLY="overhead transformer"]
+bench: $(VENV)/.has-bench  ## Compare with the peers: make bench [ONLY="overhead transformer"] [WITHOUT="torch.compile Haliax"]
 	$(BIN)/python -m benchmarks $(ONLY)
 
 gpu:  ## Check and time on a GPU, with this interpreter as it is; CPU=1 runs it small without one

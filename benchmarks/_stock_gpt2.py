@@ -1,11 +1,10 @@
-"""Cached greedy decoding of GPT-2 as one would write it in plain JAX, and in Haliax.
+"""Cached greedy decoding of GPT-2 as one would write it in plain JAX.
 
-Both take the hub's weights under their own keys, and run the whole generation in one call.
+It takes the hub's weights under their own keys, and runs the whole generation in one call.
 """
 
 from functools import partial
 
-import haliax as hax
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -13,7 +12,7 @@ from jax import lax
 LAYERS, HEADS, HEAD_SIZE = 6, 12, 64
 
 
-def _greedy(predict, empty, prompt, count):
+def greedy(predict, empty, prompt, count):
     """``predict(tokens, start, caches)`` gives the next token, and the new caches."""
 
     def step(carry, start):
@@ -51,41 +50,4 @@ def in_jax(weights, prompt, count):
             x += linear(f"h.{i}.mlp.c_proj", y)
         return (weights["wte.weight"] @ norm("ln_f", x[-1])).argmax(), filled
 
-    return _greedy(predict, jnp.zeros((room, HEADS, HEAD_SIZE)), prompt, count)
-
-
-@jax.jit(static_argnames="count")
-def in_haliax(weights, prompt, count):
-    keys, heads = hax.Axis("key", len(prompt) + count), {"head": HEADS, "dim": HEAD_SIZE}
-    wte = hax.named(weights["wte.weight"], ("vocab", "embed"))
-    wpe = hax.named(weights["wpe.weight"], ("position", "embed"))
-
-    def linear(name, x, inner, outer):
-        weight = hax.named(weights[f"{name}.weight"], (inner, outer))
-        return hax.dot(x, weight, axis=inner) + hax.named(weights[f"{name}.bias"], outer)
-
-    def norm(name, x):
-        pair = (hax.named(weights[f"{name}.{kind}"], "embed") for kind in ("weight", "bias"))
-        return hax.nn.LayerNorm(x.resolve_axis("embed"), *pair)(x)
-
-    def predict(tokens, start, caches):
-        tokens, filled = hax.named(tokens, "time"), []
-        places = hax.arange(tokens.resolve_axis("time")) + start
-        mask = hax.arange(keys).broadcast_axis(places.axes) <= places
-        x = wte.take("vocab", tokens) + wpe.take("position", places)
-        for i, cache in enumerate(caches):
-            qkv = linear(f"h.{i}.attn.c_attn", norm(f"h.{i}.ln_1", x), "embed", "packed")
-            q, *new = qkv.unflatten_axis("packed", {"qkv": 3, **heads}).unbind("qkv")
-            k, v = (
-                old.updated_slice({"key": start}, each.rename({"time": "key"}))
-                for old, each in zip(cache, new, strict=True)
-            )
-            filled.append((k, v))
-            y = hax.nn.attention.dot_product_attention("key", "dim", q, k, v, mask)
-            x += linear(f"h.{i}.attn.c_proj", y.flatten_axes(tuple(heads), "all"), "all", "embed")
-            y = hax.nn.gelu(linear(f"h.{i}.mlp.c_fc", norm(f"h.{i}.ln_2", x), "embed", "hidden"))
-            x += linear(f"h.{i}.mlp.c_proj", y, "hidden", "embed")
-        logits = hax.dot(wte, norm("ln_f", x["time", -1]), axis="embed")
-        return logits.argmax("vocab").array, filled
-
-    return _greedy(predict, hax.zeros({"key": keys.size, **heads}), prompt, count)
+    return greedy(predict, jnp.zeros((room, HEADS, HEAD_SIZE)), prompt, count)

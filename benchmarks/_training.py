@@ -12,6 +12,7 @@ from flax import nnx
 from torch.profiler import profile
 
 import named_axis as na
+from benchmarks._peers import takes_part
 from benchmarks.harness import MIB, compare
 from named_axis import nn
 
@@ -119,10 +120,10 @@ def token_batch(batch, length, vocab):
 
 
 def torch_steps(make, ours, batch, optimizer):
-    return {
-        name: TorchStep(make(), ours, batch, optimizer, compiled)
-        for name, compiled in (("PyTorch", False), ("torch.compile", True))
-    }
+    steps = {"PyTorch": TorchStep(make(), ours, batch, optimizer)}
+    if takes_part("torch.compile"):
+        steps["torch.compile"] = TorchStep(make(), ours, batch, optimizer, compiled=True)
+    return steps
 
 
 @cache

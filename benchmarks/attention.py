@@ -2,13 +2,13 @@
 
 from functools import partial
 
-import haliax as hax
 import jax
 import jax.numpy as jnp
 import torch
 import torch.nn.functional as F
 
 import named_axis as na
+from benchmarks._peers import haliax_side, takes_part
 from benchmarks._training import matmul_rate
 from benchmarks.harness import (
     MIB,
@@ -33,16 +33,6 @@ def dense(q, k, v, causal):
     )
 
 
-def in_haliax(q, k, v, causal):
-    q = hax.named(q, ("batch", "head", "time", "dim"))
-    k, v = (hax.named(x, ("batch", "head", "key", "dim")) for x in (k, v))
-    positions = q.resolve_axis("time"), k.resolve_axis("key")
-    mask = hax.nn.attention.causal_mask(*positions) if causal else None
-    return (
-        hax.nn.attention.dot_product_attention("key", "dim", q, k, v, mask).rearrange(q.axes).array
-    )
-
-
 def calls(length, causal):
     qkv = [normal(seed, batch=1, head=2, time=length, dim=64) for seed in range(3)]
     axes = dict(feature="dim", query_axis="time", key_axis="time")
@@ -56,10 +46,12 @@ if __name__ == "__main__":
         fused = partial(F.scaled_dot_product_attention, is_causal=causal)
         peers = {
             "dense JAX": with_gradients(partial(dense, causal=causal), *arrays),
-            "Haliax": with_gradients(partial(in_haliax, causal=causal), *arrays),
             "PyTorch": torch_with_gradients(fused, *qkv),
-            "torch.compile": torch_with_gradients(torch.compile(fused), *qkv),
         }
+        if takes_part("torch.compile"):
+            peers["torch.compile"] = torch_with_gradients(torch.compile(fused), *qkv)
+        if haliax := haliax_side():
+            peers["Haliax"] = with_gradients(partial(haliax.attention, causal=causal), *arrays)
         title = f"{'Causal' if causal else 'Full'} attention, 2 heads of 64 over 8192 positions"
         seconds, _ = compare(title, ours, peers, {"dense JAX": 1.2}, rounds=5)
         share = FLOPS / (1 + causal) / seconds / matmul_rate()

@@ -69,4 +69,4 @@ if __name__ == "__main__":
         ),
     }
     ours = JaxStep(model, Ours.loss, batch, "adamw")
-    compare_training("LSTM", ours, peers, {"PyTorch": 1.2, "stock Flax": 0.8}, FLOPS)
+    compare_training("LSTM", ours, peers, {"PyTorch": 1.1, "stock Flax": 0.8}, FLOPS)

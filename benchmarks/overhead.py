@@ -2,13 +2,13 @@
 
 import statistics
 
-import haliax as hax
 import jax
 import jax.numpy as jnp
 from flax import nnx
 
 import named_axis as na
 from benchmarks import _functional
+from benchmarks._peers import haliax_side
 from benchmarks.harness import agree, compare, normal, report
 from named_axis import nn
 
@@ -23,34 +23,23 @@ def eager():
     )
     x, y, row, turned, w = named
     jx, jy, jrow, jturned, jw = (each.array for each in named)
-    hx, hy, hrow, hturned, hw = (hax.named(each.array, each.names) for each in named)
     ops = {
-        "add, equal axes": (lambda: x + y, lambda: jx + jy, lambda: hx + hy),
-        "add, broadcast": (lambda: x + row, lambda: jx + jrow[:, None], lambda: hx + hrow),
-        "add, permuted": (
-            lambda: x + turned,
-            lambda: jx + jturned.transpose(1, 2, 0),
-            lambda: hx + hturned,
-        ),
-        "sum": (lambda: x.sum("b"), lambda: jx.sum(1), lambda: hx.sum("b")),
-        "softmax": (
-            lambda: x.softmax("c"),
-            lambda: jax.nn.softmax(jx, 2),
-            lambda: hax.nn.softmax(hx, "c"),
-        ),
-        "contract": (
-            lambda: x.contract(w, "c"),
-            lambda: jnp.matmul(jx, jw),
-            lambda: hax.dot(hx, hw, axis="c"),
-        ),
+        "add, equal axes": (lambda: x + y, lambda: jx + jy),
+        "add, broadcast": (lambda: x + row, lambda: jx + jrow[:, None]),
+        "add, permuted": (lambda: x + turned, lambda: jx + jturned.transpose(1, 2, 0)),
+        "sum": (lambda: x.sum("b"), lambda: jx.sum(1)),
+        "softmax": (lambda: x.softmax("c"), lambda: jax.nn.softmax(jx, 2)),
+        "contract": (lambda: x.contract(w, "c"), lambda: jnp.matmul(jx, jw)),
     }
-    ratios = [
-        compare(f"Eager {name}", ours, {"jnp": plain, "Haliax": haliax})[1]
-        for name, (ours, plain, haliax) in ops.items()
-    ]
+    peers = {name: {"jnp": plain} for name, (_, plain) in ops.items()}
+    if haliax := haliax_side():
+        for name, call in haliax.eager_ops(*named).items():
+            peers[name]["Haliax"] = call
+    ratios = [compare(f"Eager {name}", ours, peers[name])[1] for name, (ours, _) in ops.items()]
     print("Eager ops, geometric mean")
-    for peer, target in (("jnp", 1.0), ("Haliax", 0.33)):
-        report(peer, statistics.geometric_mean(each[peer] for each in ratios), target)
+    targets = {"jnp": 1.0, "Haliax": 0.33}
+    for peer in ratios[0]:
+        report(peer, statistics.geometric_mean(each[peer] for each in ratios), targets[peer])
 
 
 def eager_layer():

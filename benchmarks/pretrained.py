@@ -12,6 +12,7 @@ from transformers import AutoModelForCausalLM
 
 import named_axis as na
 from benchmarks import _stock_gpt2
+from benchmarks._peers import haliax_side, takes_part
 from benchmarks._training import matmul_rate
 from benchmarks.harness import MIB, compare, compile_seconds, normal, temporary_bytes, to_torch
 from examples import gpt2, resnet
@@ -41,10 +42,12 @@ def decoding():
     ours = partial(gpt2.generate, gpt2.pretrained(), na.Tensor(PROMPT, "time"), TOKENS)
     peers = {
         "transformers": eager,
-        "torch.compile": from_transformers(compiled=True)[1],
         "stock JAX": partial(_stock_gpt2.in_jax, weights, jnp.array(PROMPT), TOKENS),
-        "Haliax": partial(_stock_gpt2.in_haliax, weights, jnp.array(PROMPT), TOKENS),
     }
+    if takes_part("torch.compile"):
+        peers["torch.compile"] = from_transformers(compiled=True)[1]
+    if haliax := haliax_side():
+        peers["Haliax"] = partial(haliax.gpt2, weights, jnp.array(PROMPT), TOKENS)
     result = compare(
         f"GPT-2, {TOKENS} greedy tokens after {len(PROMPT)}, batch 1",
         ours,
