@@ -18,21 +18,30 @@ def pick(x: Array, labels: Array, axes: AxisNumbers) -> Array:
     return invalid_unless(picked, in_range(labels, x.shape[axis]))
 
 
-def _negative_log_likelihood_rule(
-    t: Array, y: Array, logits: Array, labels: Array, *, axes: AxisNumbers
-) -> Array:
-    # Comparing in place fuses with the softmax, where a gather's transpose would scatter.
-    probabilities = jnp.exp(log_softmax(logits, axes=axes))
-    slope = probabilities - (coordinates(logits.shape, axes[0]) == labels).astype(logits.dtype)
-    return (t * slope).sum(axes, keepdims=True)
-
-
-@derivative(_negative_log_likelihood_rule, None)
-def _negative_log_likelihood(logits: Array, labels: Array, *, axes: AxisNumbers) -> Array:
-    """``-log_softmax(logits)`` at the labels."""
+def _exponentials(logits: Array, axes: AxisNumbers) -> tuple[Array, Array]:
+    """``exp(logits - peak)``, and the peak."""
     peak = lax.stop_gradient(logits).max(axes, keepdims=True)
-    total = jnp.exp(logits - peak).sum(axes, keepdims=True)
-    return jnp.log(total) - (pick(logits, labels, axes) - peak)
+    return jnp.exp(logits - peak), peak
+
+
+def _negative_log_likelihood_rule(
+    t: Array, y: Array, logits: Array, labels: Array, counted: Array, *, axes: AxisNumbers
+) -> Array:
+    # XLA shares these with the forward pass, and then overwrites them with the gradient.
+    weights, _ = _exponentials(logits, axes)
+    probabilities = weights * (1 / weights.sum(axes, keepdims=True))
+    # Comparing in place fuses with the softmax, where a gather's transpose would scatter.
+    slope = probabilities - (coordinates(logits.shape, axes[0]) == labels).astype(logits.dtype)
+    return (t * jnp.where(counted, slope, 0)).sum(axes, keepdims=True)
+
+
+@derivative(_negative_log_likelihood_rule, None, None)
+def _negative_log_likelihood(
+    logits: Array, labels: Array, counted: Array, *, axes: AxisNumbers
+) -> Array:
+    """``-log_softmax(logits)`` at the labels. A row that is not counted gets no gradient."""
+    weights, peak = _exponentials(logits, axes)
+    return jnp.log(weights.sum(axes, keepdims=True)) - (pick(logits, labels, axes) - peak)
 
 
 def with_rank(labels: Array, ndim: int) -> Array:
@@ -65,14 +74,15 @@ def with_labels(
 ) -> tuple[Array, Array]:
     """The cross-entropy with int labels, and the weight of each row in a mean."""
     labels, counted = counted_labels(with_rank(labels, x.ndim), ignore_index)
-    x = jnp.where(counted, x, 0)
-    losses = (
-        _negative_log_likelihood(x, labels, axes=axes) if from_logits else -pick(x, labels, axes)
-    )
+    if from_logits:
+        losses = _negative_log_likelihood(x, labels, counted, axes=axes)
+    else:
+        losses = -pick(x, labels, axes)
     counts = None if weight is None else pick(weight, labels, axes)
     losses = weighted(counts, losses)
     if label_smoothing is not None:
-        over_classes = weighted(weight, -log_softmax(x, axes=axes)).mean(axes, keepdims=True)
+        log_probs = log_softmax(jnp.where(counted, x, 0), axes=axes)
+        over_classes = weighted(weight, -log_probs).mean(axes, keepdims=True)
         losses = smoothed(losses, over_classes, label_smoothing)
     losses = invalid_unless(losses, in_range(labels, x.shape[axes[0]]))
     counts = jnp.where(counted, 1 if counts is None else counts, 0)
