@@ -378,6 +378,17 @@ UNROLLED_BAND = Form(platform="cpu", when=lambda taps: taps <= 8)
 
 # Ordering.
 
+PACKED_SORT = Form(platform="cpu", when=lambda extent: extent <= 2**21)
+"""Up to three sorts of one array of ints, for which XLA calls no comparator. One sort of floats
+with their positions takes several times as long."""
+
+REPEATED_MAXIMUM = Form(platform="cpu", when=lambda k: k <= 2)
+"""Two reductions for each of the ``k`` values, as in a router of experts."""
+
+TOP_K_OF_RUNS = Form(platform="cpu", unsharded=True, block=32)
+"""XLA's own top-k in float32, as it sorts any other dtype. A long axis is first cut down to the
+``k`` best runs of ``block`` values."""
+
 XLA_TOP_K = Form(unsharded=True)
 """XLA's own top-k, in place of a whole sort. It gathers every sharded axis; a sort does not."""
 

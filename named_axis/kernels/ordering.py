@@ -1,9 +1,12 @@
 """Extremes and sorting. Ties go to the first position."""
 
+from functools import partial
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array, lax
 
-from named_axis.kernels import lowering
+from named_axis.kernels import lowering, ranking
 from named_axis.kernels.derivatives import derivative, gate
 from named_axis.kernels.masks import coordinates
 from named_axis.kernels.precision import highest, is_inexact, lowest, numeric
@@ -73,7 +76,16 @@ def arg_extreme(x: Array, *, axes: AxisNumbers, largest: bool, skip: bool) -> Ar
 
 
 def argsort(x: Array, *, axes: AxisNumbers, descending: bool) -> Array:
-    return jnp.argsort(x, axes[0], stable=True, descending=descending)
+    (axis,) = axes
+    return lowering.choose(
+        lowering.PACKED_SORT.offer(
+            partial(ranking.packed_argsort, axis=axis, descending=descending),
+            valid=ranking.has_keys(x, axis),
+            extent=x.shape[axis],
+        ),
+        reference=partial(jnp.argsort, axis=axis, stable=True, descending=descending),
+        operands=(lax.stop_gradient(x),),
+    )
 
 
 def sort(x: Array, *, axes: AxisNumbers, descending: bool) -> Array:
@@ -99,7 +111,13 @@ def top_k(x: Array, *, axes: AxisNumbers, k: int, largest: bool) -> tuple[Array,
         _, order = lax.top_k(jnp.moveaxis(key, axis, -1), k)
         return jnp.moveaxis(order, -1, axis)
 
+    options: dict[str, Any] = dict(axis=axis, k=k, largest=largest)
+    is_ranked = is_inexact(x.dtype) and ranking.has_keys(x, axis) and lowering.known_above(k, 0)
     order = lowering.choose(
+        lowering.REPEATED_MAXIMUM.offer(
+            partial(ranking.top_k_by_maxima, **options), valid=is_ranked, k=k
+        ),
+        lowering.TOP_K_OF_RUNS.offer(partial(ranking.top_k_of_runs, **options), valid=is_ranked),
         lowering.XLA_TOP_K.offer(by_selecting),
         reference=by_sorting,
         operands=(lax.stop_gradient(x),),

@@ -60,6 +60,10 @@ def half(x):
     return x.astype(jnp.bfloat16)
 
 
+def both_ends(axis, k):
+    return lambda x: (x.top_k(axis, k), x.top_k(axis, k, largest=False))
+
+
 def over(semiring):
     return lambda a, b: a.contract(b, "k", semiring)
 
@@ -184,6 +188,13 @@ CASES = [
     Case("FOLDED_RESAMPLE", lambda x: x.interpolate(dict(h=4, c=3), "linear"), [IMAGES]),
     Case("UNROLLED_BAND", lambda x: x.interpolate(dict(h=9), "cubic"), [IMAGES]),
     # Ordering.
+    Case("PACKED_SORT", lambda x: (x.sort("h"), x.argsort("w", True)), [IMAGES], prepare=awkward),
+    Case("PACKED_SORT", lambda x: (x.argsort("t"), half(x).argsort("t", True)), [dict(t=70_000)]),
+    Case("PACKED_SORT", lambda x: (x * 99).astype("int16").argsort("t", True), [dict(t=300)]),
+    Case("REPEATED_MAXIMUM", both_ends("w", 4), [IMAGES], prepare=awkward),
+    Case("TOP_K_OF_RUNS", both_ends("h", 3), [IMAGES], prepare=awkward),
+    Case("TOP_K_OF_RUNS", lambda x: (x, half(x).top_k("t", 9)[1]), [dict(t=2000)]),
+    Case("TOP_K_OF_RUNS", both_ends("t", 5), [dict(n=3, t=67, c=2)], block=3, prepare=awkward),
     Case("XLA_TOP_K", lambda x: x.top_k("h", 3), [IMAGES], prepare=awkward),
     Case("XLA_TOP_K", lambda x: x.top_k("w", 2, largest=False), [IMAGES], prepare=awkward),
     # Draws.
