@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from named_axis.kernels import lowering
+from named_axis.kernels.backward import with_backward
 from named_axis.kernels.derivatives import derivative
 from named_axis.kernels.precision import cast_all, result_dtype, working_dtype
 
@@ -30,6 +31,25 @@ def _dimension_numbers(a: Array, batch: int, inner: int) -> lax.DotDimensionNumb
     left_inner = tuple(range(a.ndim - inner, a.ndim))
     right_inner = tuple(range(batch, batch + inner))
     return (left_inner, right_inner), (batch_axes, batch_axes)
+
+
+def _bfloat16_product(a: Array, b: Array, *, inner_last: bool) -> Array:
+    """The product of stacks of matrices. It and its gradients ask for float32, and are rounded."""
+    batch = tuple(range(a.ndim - 2))
+
+    def dot(a: Array, b: Array, left: int, right: int) -> Array:
+        numbers = ((len(batch) + left,), (len(batch) + right,)), (batch, batch)
+        return lax.dot_general(a, b, numbers, preferred_element_type=jnp.float32).astype(a.dtype)
+
+    def forward(operands: tuple[Array, Array]) -> tuple[Array, None]:
+        return dot(*operands, 1, int(inner_last)), None
+
+    def backward(operands: tuple[Array, Array], _: None, cotangent: Array) -> tuple[Array, Array]:
+        a, b = operands
+        left, right = (cotangent, a) if inner_last else (a, cotangent)
+        return dot(cotangent, b, 1, int(not inner_last)), dot(left, right, 0, 0)
+
+    return with_backward(forward, backward, (a, b))
 
 
 def matrix_product(
@@ -57,11 +77,20 @@ def matrix_product(
         # Undo the view before folding it, or XLA would copy the weight to transpose it.
         return jnp.moveaxis(b, right_inner, range(-inner, 0)).reshape(*shared, width, depth)
 
-    def folded(a: Array, b: Array) -> Array:
-        a = a.reshape(*shared, height, depth)
+    def as_matrices(a: Array, b: Array) -> tuple[Array, Array]:
         b = as_stored(b) if inner_last else b.reshape(*shared, depth, width)
+        return a.reshape(*shared, height, depth), b
+
+    def folded(a: Array, b: Array) -> Array:
         summed = (batch + 1,), (batch + 1 if inner_last else batch,)
-        product = lax.dot_general(a, b, (summed, (batch_axes, batch_axes)), precision)
+        product = lax.dot_general(*as_matrices(a, b), (summed, (batch_axes, batch_axes)), precision)
+        return product.reshape((*shared, *rows, *columns))
+
+    def in_bfloat16(a: Array, b: Array) -> Array:
+        a, b = as_matrices(a, b)
+        if height == 1:  # JAX 0.10 widens the matrix for a single row, but not for two.
+            a = jnp.concatenate([a, jnp.zeros_like(a)], batch)
+        product = _bfloat16_product(a, b, inner_last=inner_last)[..., :height, :]
         return product.reshape((*shared, *rows, *columns))
 
     def one_row(a: Array, b: Array) -> Array:
@@ -70,6 +99,7 @@ def matrix_product(
 
     is_folded = len(rows) == inner == len(columns) == 1 and not inner_last
     return lowering.choose(
+        lowering.BFLOAT16_PRODUCT.offer(in_bfloat16, valid=a.dtype == b.dtype == jnp.bfloat16),
         lowering.ROW_PRODUCT.offer(one_row, valid=inner_last and batch == 0 and height == 1),
         lowering.FOLDED_PRODUCT.offer(folded, valid=not is_folded),
         reference=reference,

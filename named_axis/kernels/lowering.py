@@ -202,6 +202,10 @@ def _by_platform(
 FOLDED_PRODUCT = Form(platform="cpu", unsharded=True)
 """Rows, columns and summed axes are each folded into one, which makes it a plain matrix product."""
 
+BFLOAT16_PRODUCT = Form(platform="cpu", unsharded=True)
+"""Asked for a float32 result, XLA multiplies bfloat16 as it is stored, up to twice as fast. Asked
+for bfloat16, it first copies both operands to float32."""
+
 ROW_PRODUCT = Form(platform="cpu", unsharded=True)
 """One row, as in decoding, with the weight on the left. On the right, JAX 0.12 is up to 5 times
 slower."""

@@ -121,6 +121,10 @@ CASES = [
         lambda a, b: a.contract(b, ("k", "l")),
         [dict(i=2, n=2, k=3, j=2, l=2), dict(l=2, o=3, n=2, k=3)],
     ),
+    *(
+        Case("BFLOAT16_PRODUCT", lambda a, b: half(a).contract(half(b), "k"), shapes, prepare=half)
+        for shapes in (MATRICES, [dict(n=2, i=3, k=5), dict(o=4, k=5)], [dict(k=5), dict(o=4, k=5)])
+    ),
     Case("ROW_PRODUCT", lambda a, b: a.contract(b, "k"), [dict(i=1, k=3), dict(o=2, p=3, k=3)]),
     # Semirings.
     Case("TILES", with_winners(MAX_PLUS), MATRICES, block=2),
