@@ -105,6 +105,26 @@ def with_transpose(
     return ruled(x)
 
 
+def as_linear_map(
+    function: Callable[[Array], Array], transpose: Callable[[Array], Array], x: Array
+) -> Array:
+    """As ``with_transpose``, but JAX takes linearity on trust, so both may test their values."""
+    function, transpose = _informed(function), _informed(transpose)
+
+    def apply(x: Array) -> Array:
+        (result,) = _linear_map(
+            lambda _, vectors: [with_transpose(function, transpose, vectors[0])],
+            lambda _, vectors: [as_linear_map(transpose, function, vectors[0])],
+            (),
+            [x],
+        )
+        return result
+
+    ruled = jax.custom_jvp(apply)
+    ruled.defjvp(lambda primals, tangents: (ruled(*primals), ruled(*tangents)))
+    return ruled(x)
+
+
 def as_diagonal_map(function: Callable[[Array, Array], Array], t: Array, residual: Array) -> Array:
     """``function(t, residual)``, which scales each element of ``t`` and so is its own transpose.
 

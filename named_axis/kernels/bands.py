@@ -41,6 +41,24 @@ def transposed(band: Band, extent: int) -> Band:
     return band_of(band.starts[:, None] + offsets, outputs, band.weights, extent)
 
 
+def tiled(band: Band, extent: int, tiles: int) -> tuple[NDArray[Any], _Floats]:
+    """The band as dense matrices, ``(tiles, outputs, inputs)``, and the first input of each.
+
+    Rows of zeros fill the last tile. A single tile takes the whole ``extent``.
+    """
+    size = -(-len(band.starts) // tiles)
+    outputs, taps = np.nonzero(band.weights)
+    inputs = band.starts[outputs] + taps
+    tile, row = np.divmod(outputs, size)
+    starts = np.full(tiles, extent)
+    np.minimum.at(starts, tile, inputs)
+    span = extent if tiles == 1 else (inputs - starts[tile]).max() + 1
+    starts = np.minimum(starts, extent - span)
+    matrices = np.zeros((tiles, size, span), band.weights.dtype)
+    matrices[tile, row, inputs - starts[tile]] = band.weights[outputs, taps]
+    return starts, matrices
+
+
 def bins(extent: int, count: int) -> tuple[NDArray[Any], NDArray[Any]]:
     """Where each adaptive bin starts and ends. Neighbours may overlap."""
     edges = np.arange(count + 1) * extent

@@ -370,12 +370,13 @@ AREA_AS_MEAN = Form()
 NEAREST_AS_REPEAT = Form()
 """A whole factor needs no gather."""
 
+RESAMPLE_AS_PRODUCT = Form(platform="cpu", unsharded=True, block=32)
+"""A matrix product along each axis, and along a long one for each tile of about ``block``
+positions. XLA fuses gathers with the next op, which makes them up to ten times slower."""
+
 LEADING_RESAMPLE = Form(platform="cpu")
 """With the resampled axes leading, every tap reads a long contiguous run. The gradient gathers too,
 where JAX's own would scatter."""
-
-FOLDED_RESAMPLE = Form(platform="cpu", unsharded=True)
-"""As ``LEADING_RESAMPLE``, with the other axes folded into one."""
 
 UNROLLED_BAND = Form(platform="cpu", when=lambda taps: taps <= 8)
 """A gather for each tap, added up, in place of one gather and a reduction."""

@@ -1,6 +1,7 @@
 """Resampling: a narrow band of weights along each axis in turn."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
 import jax
@@ -9,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from named_axis.kernels import bands, lowering
-from named_axis.kernels.backward import with_transpose
+from named_axis.kernels.backward import as_linear_map, with_transpose
 from named_axis.kernels.bands import Band
 from named_axis.kernels.precision import floating, numeric
 from named_axis.kernels.reductions import AxisNumbers
@@ -48,10 +49,9 @@ def _blend_each(x: Array, axes: AxisNumbers, each: list[Band]) -> Array:
     return x
 
 
-def _blend_leading(x: Array, axes: AxisNumbers, each: list[Band], *, fold: bool) -> Array:
+def _blend_leading(x: Array, axes: AxisNumbers, each: list[Band]) -> Array:
     """The same with those axes leading. The gradient applies the transposed bands."""
     leading = tuple(range(len(axes)))
-    trailing = tuple(range(-len(axes), 0))
     extents = [x.shape[axis] for axis in axes]
 
     def forward(x: Array) -> Array:
@@ -62,13 +62,70 @@ def _blend_leading(x: Array, axes: AxisNumbers, each: list[Band], *, fold: bool)
             cotangent = _blend(cotangent, bands.transposed(each[i], extents[i]), i)
         return cotangent
 
-    x = jnp.moveaxis(x, axes, trailing)
-    others = x.shape[: -len(axes)]
-    if fold:
-        x = lax.collapse(x[None], 0, len(others) + 1)
-    y = with_transpose(forward, backward, jnp.moveaxis(x, trailing, leading))
-    y = jnp.moveaxis(y, leading, trailing)
-    return jnp.moveaxis(y.reshape(*others, *y.shape[-len(axes) :]), trailing, axes)
+    y = with_transpose(forward, backward, jnp.moveaxis(x, axes, leading))
+    return jnp.moveaxis(y, leading, axes)
+
+
+def _around(shape: Sequence[int], axis: int) -> tuple[int, ...]:
+    """A shape with the axes before ``axis`` folded into one, and likewise any after it."""
+    before, after = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+    return (before, shape[axis]) if after == 1 else (before, shape[axis], after)
+
+
+def _multiply(x: Array, band: Band, block: int) -> Array:
+    """Apply a band along the second of two or three axes, as a matrix product for each tile."""
+    before, extent, *after = x.shape
+    count = len(band.starts)
+    shorter = min(extent, count)
+    tiles = shorter // block if shorter > 4 * block else 1
+    starts, matrices = bands.tiled(band, extent, tiles)
+
+    def windows(x: Array, axis: int, tile_axis: int) -> Array:
+        if tiles == 1:
+            return jnp.expand_dims(x, tile_axis)
+        window = partial(lax.dynamic_slice_in_dim, x, slice_size=matrices.shape[2], axis=axis)
+        return jax.vmap(window, out_axes=tile_axis)(starts)
+
+    if not after:
+        y = (windows(x, 1, 0) @ matrices.swapaxes(1, 2)).swapaxes(0, 1)
+    elif after[0] >= 4 * min(matrices.shape[1:]):  # Copying the matrices beats transposing x.
+        y = jnp.broadcast_to(matrices, (before, *matrices.shape)) @ windows(x, 1, 1)
+    else:
+        y = jnp.matmul(matrices, windows(x.swapaxes(0, 1).reshape(extent, -1), 0, 0))
+        y = y.reshape(-1, before, *after).swapaxes(0, 1)
+    return y.reshape(before, -1, *after)[:, :count]
+
+
+def _multiply_each(x: Array, *, axes: AxisNumbers, each: list[Band], block: int) -> Array:
+    """Apply bands as products. Their zeros spread what is not finite, so then it is done again."""
+    by_axis = dict(zip(axes, each, strict=True))
+    grows = math.prod(len(band.starts) / x.shape[axis] for axis, band in by_axis.items()) > 1
+    # The last axis never needs a transpose, and any other the less the earlier it is. So those
+    # are done while the array is large.
+    order = sorted(axes, key=lambda axis: (axis != x.ndim - 1, axis), reverse=grows)
+
+    shape = list(x.shape)
+    steps = [x.reshape(_around(shape, order[0]))]
+    for axis in order:
+        steps.append(_multiply(steps[-1].reshape(_around(shape, axis)), by_axis[axis], block))
+        shape[axis] = steps[-1].shape[1]
+
+    # The loop runs once or never, where a cond would copy the result. It takes both arrays in the
+    # shapes in which XLA holds them anyway.
+    y = steps[-1] if grows else steps[-1].ravel()
+    is_spoilt = ~jnp.isfinite(jnp.square(steps[0 if grows else 1]).sum())
+
+    def by_taps(_: tuple[Array, Array]) -> tuple[Array, Array]:
+        exact = _blend_each(steps[0].reshape(x.shape), axes, each)
+        return jnp.zeros_like(is_spoilt), exact.reshape(y.shape)
+
+    return lax.while_loop(lambda carry: carry[0], by_taps, (is_spoilt, y))[1].reshape(shape)
+
+
+def _blend_by_products(x: Array, axes: AxisNumbers, each: list[Band], *, block: int) -> Array:
+    back = [bands.transposed(band, x.shape[axis]) for axis, band in zip(axes, each, strict=True)]
+    apply = partial(_multiply_each, axes=axes, block=block)
+    return as_linear_map(partial(apply, each=each), partial(apply, each=back), x)
 
 
 def _bin_means(x: Array, counts: dict[int, int]) -> Array:
@@ -94,18 +151,21 @@ def blend(
     if not changing:
         return x
 
-    def by_bands(apply: Callable[[Array, AxisNumbers, list[Band]], Array], x: Array) -> Array:
+    def by_bands(apply: Callable[..., Array], x: Array, **options: int) -> Array:
         each = [
             bands.resampling(x.shape[axis], n, mode, align_corners, antialias, x.real.dtype)
             for axis, n in changing.items()
         ]
-        return apply(x, tuple(changing), each)
+        return apply(x, tuple(changing), each, **options)
 
+    is_real = not jnp.iscomplexobj(x)
     has_equal_bins = mode == "area" and all(x.shape[axis] % n == 0 for axis, n in changing.items())
     return lowering.choose(
         lowering.AREA_AS_MEAN.offer(partial(_bin_means, counts=changing), valid=has_equal_bins),
-        lowering.FOLDED_RESAMPLE.offer(partial(by_bands, partial(_blend_leading, fold=True))),
-        lowering.LEADING_RESAMPLE.offer(partial(by_bands, partial(_blend_leading, fold=False))),
+        lowering.RESAMPLE_AS_PRODUCT.offer(
+            partial(by_bands, _blend_by_products), valid=is_real and lowering.known_above(x.size, 0)
+        ),
+        lowering.LEADING_RESAMPLE.offer(partial(by_bands, _blend_leading)),
         reference=partial(by_bands, _blend_each),
         operands=(x,),
     )

@@ -189,7 +189,16 @@ CASES = [
     Case("AREA_AS_MEAN", lambda x: x.interpolate(dict(h=2, w=2), "area"), [IMAGES]),
     Case("NEAREST_AS_REPEAT", lambda x: x.interpolate(dict(h=18, w=6)), [IMAGES]),
     Case("LEADING_RESAMPLE", lambda x: x.interpolate(dict(w=7, h=4), "cubic"), [IMAGES]),
-    Case("FOLDED_RESAMPLE", lambda x: x.interpolate(dict(h=4, c=3), "linear"), [IMAGES]),
+    *(
+        Case("RESAMPLE_AS_PRODUCT", call, [shape], block=block, prepare=prepare)
+        for call, shape, block, prepare in [
+            (lambda x: x.interpolate(dict(h=4, c=3), "linear"), IMAGES, None, abs),
+            (lambda x: x.interpolate(dict(h=9, w=7), "linear"), IMAGES, None, awkward),
+            (lambda x: x.interpolate(dict(h=5, w=3), "area"), IMAGES, None, awkward),
+            (lambda x: x.interpolate(dict(h=23, w=31), "cubic"), dict(n=2, h=11, w=13), 2, abs),
+            (lambda x: x.interpolate(dict(h=11, w=9), "linear"), dict(h=47, w=50, c=2), 2, abs),
+        ]
+    ),
     Case("UNROLLED_BAND", lambda x: x.interpolate(dict(h=9), "cubic"), [IMAGES]),
     # Ordering.
     Case("PACKED_SORT", lambda x: (x.sort("h"), x.argsort("w", True)), [IMAGES], prepare=awkward),

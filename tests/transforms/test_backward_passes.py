@@ -112,6 +112,31 @@ def test_a_kernel_compiles_its_own_backward_pass(form):
     assert "linear_map" not in str(reverse)
 
 
+def test_a_map_that_tests_its_values_is_transposed_and_differentiated_in_any_order():
+    def results(form):
+        def resize(x):
+            return na.Tensor(x, ("h", "w")).interpolate(dict(h=5, w=2), "linear").array
+
+        def loss(x):
+            return jnp.sin(resize(x)).sum()
+
+        def each(x):
+            y, pullback = jax.vjp(resize, x)
+            _, pushforward = jax.linearize(resize, x)
+            return (
+                jax.linear_transpose(resize, x)(y),
+                jax.linear_transpose(pullback, y)((x,)),
+                jax.grad(lambda x: jnp.sin(pushforward(x)).sum())(x),
+                jax.jacrev(jax.grad(loss))(x),
+            )
+
+        with lowering.force(*form):
+            return jax.tree.leaves(jax.jit(each)(rand(h=3, w=4).array))
+
+    for ours, expected in zip(results([lowering.RESAMPLE_AS_PRODUCT]), results([]), strict=True):
+        np.testing.assert_allclose(ours, expected, atol=1e-5)
+
+
 @pytest.mark.parametrize("mapped", ["labels", "class_weight"])
 def test_the_chunks_are_mapped_over_an_operand_that_only_one_result_needs(mapped):
     x, weight = rand(n=3, e=2), rand(1, v=5, e=2)
