@@ -10,6 +10,7 @@ from jax import Array, lax
 from named_axis.kernels import lowering
 from named_axis.kernels.dense_convolution import as_product, dense_conv
 from named_axis.kernels.depthwise_convolution import as_shifted_sum
+from named_axis.kernels.patch_convolution import embed_patches, has_disjoint_windows, paint_patches
 from named_axis.kernels.precision import DType, cast_all, result_dtype, working_dtype
 from named_axis.kernels.windows import Sliding, Slidings, unrolled_size
 from named_axis.kernels.xla_convolution import Geometry, xla_conv
@@ -24,6 +25,31 @@ def _by_group(geometry: Geometry, groups: int, x: Array, weight: Array) -> Array
     """``xla_conv``, as one convolution for each group."""
     pairs = zip(jnp.split(x, groups, -1), jnp.split(weight, groups, -1), strict=True)
     return jnp.concatenate([xla_conv(*pair, geometry) for pair in pairs], -1)
+
+
+def _group_by_group(geometry: Geometry, groups: int, x: Array, weight: Array) -> Array:
+    """``dense_conv`` in a loop over the groups."""
+
+    def apart(array: Array) -> Array:
+        split = array.reshape(*array.shape[:-1], groups, array.shape[-1] // groups)
+        return jnp.moveaxis(split, -2, 0)
+
+    y = lax.map(lambda pair: dense_conv(pair[0], pair[1], geometry), (apart(x), apart(weight)))
+    return lax.collapse(jnp.moveaxis(y, 0, -2), -2)
+
+
+def _over_result(
+    x: Array, weight: Array, axes: tuple[int, ...], geometry: Geometry
+) -> tuple[Slidings, tuple[int, ...]]:
+    """How the kernel of a transposed convolution slides over its result, of these extents."""
+    slidings, extents = [], []
+    for i, (before, after) in enumerate(geometry.padding):
+        stride, dilation = geometry.input_dilation[i], geometry.kernel_dilation[i]
+        size, windows = weight.shape[i], x.shape[axes[i]]
+        reach = (size - 1) * dilation
+        slidings.append(Sliding(axes[i], size, stride, dilation, reach - before, windows))
+        extents.append((windows - 1) * stride + 1 + before + after - reach)
+    return tuple(slidings), tuple(extents)
 
 
 def _channels_last(convolve: _Convolve, axes: tuple[int, ...], x: Array, weight: Array) -> Array:
@@ -85,16 +111,26 @@ def _convolve(
 
         return biased
 
+    windows, extents = (slidings, None) if slidings else _over_result(x, weight, axes, geometry)
+    shifted = partial(
+        as_shifted_sum, channel=channel, slidings=windows, groups=groups, extents=extents
+    )
+    by_patches = embed_patches if extents is None else partial(paint_patches, extents=extents)
     by_xla: _Convolve = partial(
         _channels_last, partial(xla_conv, geometry=geometry, groups=groups), axes
     )
     if groups > 1 and lowering.may_be_sharded(x):  # XLA gathers the batch of a grouped convolution.
         if slidings and inputs == 1 and unrolled_size(slidings) <= _MOST_UNROLLED:
-            by_xla = partial(as_shifted_sum, channel=channel, slidings=slidings)
+            by_xla = shifted
         elif groups <= _MOST_UNROLLED:
             by_xla = partial(_channels_last, partial(_by_group, geometry, groups), axes)
+    unrolled = windows if lowering.may_be_sharded((x, weight)) else windows[1:]
     dense = partial(dense_conv, axes=axes, geometry=geometry)
     return lowering.choose(
+        lowering.PATCH_CONV.offer(
+            computed_in(wide, partial(by_patches, channel=channel, slidings=windows)),
+            valid=groups == 1 and has_disjoint_windows(windows),
+        ),
         lowering.CONV_AS_PRODUCT.offer(
             computed_in(wide, partial(as_product, channel=channel, slidings=slidings)),
             valid=bool(slidings) and groups == 1 and lowering.known_above(columns, 0),
@@ -105,9 +141,17 @@ def _convolve(
             weights=weight.size,
         ),
         lowering.DEPTHWISE_CONV.offer(
-            computed_in(wide, partial(as_shifted_sum, channel=channel, slidings=slidings)),
-            valid=bool(slidings) and groups > 1 and inputs == 1,
-            taps=unrolled_size(slidings),
+            computed_in(wide, shifted),
+            valid=groups > 1,
+            taps=unrolled_size(unrolled),
+            groups=groups,
+            width=max(inputs, outputs // groups),
+        ),
+        lowering.GROUP_BY_GROUP_CONV.offer(
+            computed_in(
+                wide, partial(_channels_last, partial(_group_by_group, geometry, groups), axes)
+            ),
+            valid=groups > 1,
         ),
         lowering.CHANNELS_LAST_CONV.offer(computed_in(wide, dense), valid=groups == 1),
         lowering.WIDENED_CONV.offer(computed_in(wide, by_xla)),

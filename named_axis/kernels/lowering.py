@@ -197,6 +197,10 @@ def _by_platform(
 # A form that was tuned on the CPU is for the CPU alone, or is reached only within one that is. What
 # reaches an accelerator is a better algorithm on any hardware, or bounds memory in large steps.
 
+FENCE = Form(platform="cpu", unsharded=True)
+"""A kernel is compiled apart from its neighbours. Fused with a transposition or a padding, a long
+sum is not vectorised, and takes up to ten times as long. JAX 0.10 fuses across a barrier."""
+
 # Products.
 
 FOLDED_PRODUCT = Form(platform="cpu", unsharded=True)
@@ -303,12 +307,43 @@ CONV_AS_PRODUCT = Form(platform="cpu", when=_has_small_images, unsharded=True)
 """One matrix product, for images that are small beside the weight. XLA would copy the weight into
 another layout for each pass, and take a slow path besides."""
 
-DEPTHWISE_CONV = Form(platform="cpu", when=_has_few_taps)
-"""A sum of shifted slices, in place of XLA's grouped convolution."""
+PATCH_CONV = Form(platform="cpu", unsharded=True)
+"""Windows that do not overlap are a reshape and one matrix product: 1x1, or a patch embedding."""
 
-DEPTHWISE_GRAD_BY_EXAMPLE = Form(unsharded=True)
-"""Within ``DEPTHWISE_CONV``: an example at a time, the products of the weight's gradient stay in
-the cache, which is four times as fast."""
+POINTWISE_BY_EXAMPLE = Form(
+    when=lambda positions, inputs, outputs: (
+        known_above(positions, 1) and known_above(2 * positions, min(inputs, outputs))
+    )
+)
+"""Within ``PATCH_CONV``: a product for each example, so that channels stay first. It copies the
+weight for each, so the images have to be large beside it."""
+
+
+def _has_narrow_groups(taps: int, groups: int, width: int) -> bool:
+    return width <= min(groups, 8) and taps <= 16 and taps * width <= 81
+
+
+DEPTHWISE_CONV = Form(platform="cpu", when=_has_narrow_groups)
+"""Groups of one channel or a few as a sum of shifted slices, in place of XLA's grouped convolution.
+It has a term for each channel of a group and each of ``taps``: those that have to be unrolled."""
+
+DEPTHWISE_BY_ROWS = Form(platform="cpu", when=lambda terms: terms > 81, unsharded=True)
+"""Within ``DEPTHWISE_CONV``: a loop over the rows of a kernel that is too large to unroll."""
+
+DEPTHWISE_CHANNELS_LAST = Form(
+    platform="cpu",
+    when=lambda groups, row, is_strided: groups >= 8 and (is_strided or not known_above(row, 15)),
+)
+"""Within ``DEPTHWISE_CONV``: the last axis is the one that is vectorised, so it should be long, and
+read without a stride."""
+
+DEPTHWISE_GRAD_BY_TILES = Form(platform="cpu", unsharded=True, block=64)
+"""Within ``DEPTHWISE_CONV``: the weight's gradient as a sum of shifted slices too, over tiles of
+at most this many positions. A reduction for each tap is several times slower."""
+
+GROUP_BY_GROUP_CONV = Form(platform="cpu", unsharded=True)
+"""Wider groups as a loop of dense convolutions. The gradient of XLA's grouped convolution is up to
+a hundred times slower."""
 
 CHANNELS_LAST_CONV = Form(platform="cpu")
 """Gradients with no convolution that is not channels-last. XLA rewrites other layouts into that one

@@ -46,7 +46,7 @@ CASES = {
     "depthwise": (
         lambda x, weight: convolve(x, weight, groups=2),
         [IMAGES, dict(o=2, c=1, h=3, w=2)],
-        (lowering.DEPTHWISE_CONV, lowering.DEPTHWISE_GRAD_BY_EXAMPLE),
+        (lowering.DEPTHWISE_CONV, lowering.DEPTHWISE_GRAD_BY_TILES, lowering.FENCE),
     ),
     "lstm": (
         lstm,

@@ -84,6 +84,10 @@ CASES = [
     conv("depthwise padded beyond the kernel", LINE, "o=4 i=1 t=2", groups=4, padding=4, stride=3),
     conv("depthwise with gaps", LINE, "o=4 i=1 t=1", groups=4, stride=5),
     conv("depthwise large", IMAGE, "o=4 i=1 y=8 x=7", groups=4, padding=3),
+    conv("depthwise long", "n=2 c=2 t=150", "o=2 i=1 t=83", groups=2, stride=2, padding=5),
+    conv("depthwise in many groups", "n=2 c=8 t=7", "o=8 i=1 t", groups=8, stride=2),
+    conv("in wide groups", "n=2 c=6 t=7", "o=8 i=3 t", "o=8", groups=2, padding=1),
+    conv("patches with a remainder", "n=2 c=2 y=5 x=7", "o i=2 y=2 x", "o", stride=(2, 3)),
     conv("depthwise of no examples", "n=0 c=4 t=5", "o=4 i=1 t", groups=4),
     conv("depthwise nonfinite", NONFINITE, "o=2 i=1 t=2", groups=2, stride=2, padding=1),
     *in_every_float(
@@ -94,6 +98,7 @@ CASES = [
     transposed("output padding within the dilation", LINE, "i=4 o t", dilation=3, output_padding=2),
     transposed("grouped", IMAGE, "i=4 o y=2 x", "o=6", groups=2, **UNEVEN),
     transposed("depthwise", LINE, "i=4 o=1 t", groups=4, stride=2),
+    transposed("patches", IMAGE, "i=4 o y=2 x", stride=(2, 4), padding=1, output_padding=1),
     transposed("volume", VOLUME, "i=2 o z=2 y x=2", stride=(1, 2, 2), padding=(1, 0, 1)),
     transposed("of one position", "n=1 c=2 t=1", "i=2 o t", stride=2),
     replace(transposed("nonfinite", NONFINITE, "i=2 o t=2", stride=3), gradient=False),

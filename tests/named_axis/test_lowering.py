@@ -100,6 +100,10 @@ IMAGES = dict(n=4, c=2, h=6, w=4)
 DENSE = [IMAGES, dict(o=3, c=2, h=3, w=2)]
 VOLUMES = [dict(n=2, c=2, d=5, h=3, w=4), dict(o=3, c=2, d=3, h=2, w=2)]
 DEPTHWISE = [IMAGES, dict(o=4, c=1, h=3, w=2)]
+CHANNELS_LAST = dict(w=4, n=2, h=3, c=2)
+GROUPED = [dict(n=2, c=4, h=6, w=3), dict(o=6, c=2, h=3, w=2)]
+GROUPED_TRANSPOSED = [dict(n=2, h=3, w=4, c=4), dict(c=4, o=3, h=3, w=2)]
+DISJOINT = partial(convolve, stride=(4, 2), padding=(1, 0))
 STRIDED = partial(convolve, stride=(2, 1), padding=(1, 2), dilation=(1, 2))
 TRANSPOSED = partial(STRIDED, op=na.conv_transpose, padding=1, output_padding=(1, 0))
 HALVING = partial(max_pool, kernel=2)
@@ -164,7 +168,17 @@ CASES = [
     Case("CONV_AS_PRODUCT", STRIDED, DENSE),
     Case("CONV_AS_PRODUCT", partial(convolve, padding=1), [dict(IMAGES, h=1), DENSE[1]]),
     Case("DEPTHWISE_CONV", partial(STRIDED, groups=2), DEPTHWISE),
-    Case("DEPTHWISE_GRAD_BY_EXAMPLE", partial(STRIDED, groups=2), DEPTHWISE, ("DEPTHWISE_CONV",)),
+    Case("DEPTHWISE_CONV", partial(TRANSPOSED, groups=2), GROUPED_TRANSPOSED),
+    Case("DEPTHWISE_CHANNELS_LAST", partial(STRIDED, groups=2), GROUPED, ("DEPTHWISE_CONV",)),
+    Case("DEPTHWISE_GRAD_BY_TILES", partial(STRIDED, groups=2), GROUPED, ("DEPTHWISE_CONV",), 4),
+    Case("DEPTHWISE_BY_ROWS", partial(STRIDED, groups=2, dilation=2), GROUPED, ("DEPTHWISE_CONV",)),
+    Case("FENCE", partial(STRIDED, groups=2), GROUPED, ("DEPTHWISE_CONV",)),
+    Case("GROUP_BY_GROUP_CONV", partial(STRIDED, groups=2), GROUPED),
+    Case("GROUP_BY_GROUP_CONV", partial(TRANSPOSED, groups=2), GROUPED_TRANSPOSED),
+    Case("PATCH_CONV", DISJOINT, DENSE),
+    Case("PATCH_CONV", partial(DISJOINT, op=na.conv_transpose, output_padding=(2, 1)), DENSE),
+    Case("PATCH_CONV", partial(DISJOINT, op=na.conv_transpose), [CHANNELS_LAST, DENSE[1]]),
+    Case("POINTWISE_BY_EXAMPLE", DISJOINT, [IMAGES, dict(o=3, c=2, h=1, w=1)], ("PATCH_CONV",)),
     Case("CHANNELS_LAST_CONV", STRIDED, DENSE),
     Case("CHANNELS_LAST_CONV", TRANSPOSED, DENSE),
     Case("UNFUSED_CONV", STRIDED, DENSE, ("CHANNELS_LAST_CONV",)),
