@@ -62,7 +62,7 @@ class UNet(nnx.Module):
         self.last_norm, self.last = norm(WIDTHS[0]), conv(WIDTHS[0], 3, rngs)
 
     def __call__(self, images, steps):
-        angles = steps * na.Tensor(FREQUENCIES, "embed")
+        angles = steps.outer(na.Tensor(FREQUENCIES, "embed"))
         time = self.time(na.concat([angles.sin(), angles.cos()], "embed")).silu()
         x, skips = self.first(images), []
         for level, block in enumerate(self.down):
