@@ -230,6 +230,13 @@ TERM_BLOCKS = Form(platform="cpu", block=16)
 """The terms are added this many at a time, so that no pass holds ``m * k * n`` of them. XLA's
 fusion is touchy: blocks of 8 are several times slower."""
 
+THREADED_LOOP = Form(
+    when=lambda elements: jax.__version_info__ >= (0, 11) and known_above(elements, 2**16),
+    unsharded=True,
+)
+"""Within ``TERM_BLOCKS``: each step holds a tiny sort. JAX 0.12 compiles a loop that calls no
+library into one function, which runs on one core: max-plus of 1024 takes 130 ms in place of 70."""
+
 RUNNING_SELECTION = Form(platform="cpu")
 """Each term is compared with the best so far. XLA fuses a block of those into one loop."""
 
@@ -408,6 +415,10 @@ NEAREST_AS_REPEAT = Form()
 RESAMPLE_AS_PRODUCT = Form(platform="cpu", unsharded=True, block=32)
 """A matrix product along each axis, and along a long one for each tile of about ``block``
 positions. XLA fuses gathers with the next op, which makes them up to ten times slower."""
+
+GATHERED_ROWS = Form(when=lambda taps, row: taps <= 8 and row >= 8)
+"""Within ``RESAMPLE_AS_PRODUCT``: the step on the smallest array gathers whole rows, which saves
+two transposes. A product stands between it and the large array, so nothing large fuses with it."""
 
 LEADING_RESAMPLE = Form(platform="cpu")
 """With the resampled axes leading, every tap reads a long contiguous run. The gradient gathers too,

@@ -88,7 +88,7 @@ def _multiply(x: Array, band: Band, block: int) -> Array:
 
     if not after:
         y = (windows(x, 1, 0) @ matrices.swapaxes(1, 2)).swapaxes(0, 1)
-    elif after[0] >= 4 * min(matrices.shape[1:]):  # Copying the matrices beats transposing x.
+    elif after[0] >= 2 * min(matrices.shape[1:]):  # Copying the matrices beats transposing x.
         y = jnp.broadcast_to(matrices, (before, *matrices.shape)) @ windows(x, 1, 1)
     else:
         y = jnp.matmul(matrices, windows(x.swapaxes(0, 1).reshape(extent, -1), 0, 0))
@@ -107,7 +107,19 @@ def _multiply_each(x: Array, *, axes: AxisNumbers, each: list[Band], block: int)
     shape = list(x.shape)
     steps = [x.reshape(_around(shape, order[0]))]
     for axis in order:
-        steps.append(_multiply(steps[-1].reshape(_around(shape, axis)), by_axis[axis], block))
+        band, folded = by_axis[axis], steps[-1].reshape(_around(shape, axis))
+        is_smallest_step = len(order) > 1 and axis == order[0 if grows else -1]
+        step = lowering.choose(
+            lowering.GATHERED_ROWS.offer(
+                partial(_blend, band=band, axis=1),
+                valid=is_smallest_step,
+                taps=band.weights.shape[1],
+                row=math.prod(folded.shape[2:]),
+            ),
+            reference=partial(_multiply, band=band, block=block),
+            operands=(folded,),
+        )
+        steps.append(step)
         shape[axis] = steps[-1].shape[1]
 
     # The loop runs once or never, where a cond would copy the result. It takes both arrays in the

@@ -1,7 +1,7 @@
 """Products of ``(batch, m, k)`` and ``(batch, k, n)`` whose sum picks a term, like max-plus."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -15,6 +15,8 @@ from named_axis.kernels.precision import is_inexact
 from named_axis.kernels.tiles import in_tiles, over_blocks
 
 Binary = Callable[[Array, Array], Array]
+
+_CHAIN = 4
 
 
 class Algebra(NamedTuple):
@@ -64,9 +66,10 @@ def _term(algebra: Algebra, a: Array, b: Array, i: int) -> Array:
 
 def _running_totals(algebra: Algebra, a: Array, b: Array) -> Array:
     def step(total: Array, a: Array, b: Array) -> Array:
-        for i in range(a.shape[2]):
-            total = algebra.add(total, _term(algebra, a, b, i))
-        return total
+        # Short chains of comparisons overlap in the CPU. Selecting ``total`` again is harmless.
+        terms = [_term(algebra, a, b, i) for i in range(a.shape[2])]
+        chains = [terms[start : start + _CHAIN] for start in range(0, len(terms), _CHAIN)]
+        return reduce(algebra.add, [reduce(algebra.add, chain, total) for chain in chains])
 
     return over_blocks(step, zeros(algebra, a, b), a, b)
 

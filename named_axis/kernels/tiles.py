@@ -103,15 +103,31 @@ def in_tiles(f: _Product, a: Array, b: Array, *, fused: bool = False) -> Any:
     )
 
 
+def _after_a_sort(x: Array) -> Array:
+    """``x`` unchanged, but computed from a sort of two ints that XLA cannot leave out."""
+    pair = lax.stop_gradient(x).ravel()[:2] > 0
+    lower, upper = lax.sort(jnp.resize(pair, 2).astype(int))
+    return jnp.where(lower <= upper, x, jnp.zeros_like(x))
+
+
 def _fold_blocks(
     step: Callable[[Carry, Array, Array], Carry], carry: Carry, a: Array, b: Array, *, block: int
 ) -> Carry:
     batch, m, k = a.shape
 
+    def loop_step(carry: Carry, pair: tuple[Array, Array]) -> tuple[Carry, None]:
+        left, right = pair
+        right = lowering.choose(
+            lowering.THREADED_LOOP.offer(_after_a_sort, elements=batch * m * b.shape[2]),
+            reference=lambda x: x,
+            operands=(right,),
+        )
+        return step(carry, left, right), None
+
     def scan(count: int, size: int) -> Carry:
         left = a[:, :, : count * size].reshape(batch, m, count, size).transpose(2, 0, 1, 3)
         right = b[:, : count * size].reshape(batch, count, size, b.shape[2]).swapaxes(0, 1)
-        body = jax.checkpoint(lambda carry, pair: (step(carry, *pair), None), prevent_cse=False)
+        body = jax.checkpoint(loop_step, prevent_cse=False)
         return lax.scan(body, vary_like(carry, (a, b)), (left, right))[0]
 
     if not lowering.is_static(k):

@@ -138,6 +138,7 @@ CASES = [
     Case("TERM_BLOCKS", over(LOG), MATRICES, block=2, prepare=awkward),
     Case("TERM_BLOCKS", over(na.Semiring(jnp.add, jnp.minimum, 0, INF)), MATRICES, block=3),
     Case("TERM_BLOCKS", with_winners(MAX_MIN), MATRICES, ("RUNNING_SELECTION",), 2, awkward),
+    Case("THREADED_LOOP", over(LOG), MATRICES, ("TERM_BLOCKS",), 1, awkward),
     Case("RUNNING_SELECTION", with_winners(MAX_PLUS), MATRICES, prepare=awkward),
     Case("VECTOR_SELECTION", over(MIN_PLUS), [dict(i=4, k=11), dict(k=11)], block=2),
     Case("TRANSPOSED_SEMIRING", with_winners(MAX_PLUS), MATRICES, prepare=awkward),
@@ -212,6 +213,13 @@ CASES = [
             (lambda x: x.interpolate(dict(h=23, w=31), "cubic"), dict(n=2, h=11, w=13), 2, abs),
             (lambda x: x.interpolate(dict(h=11, w=9), "linear"), dict(h=47, w=50, c=2), 2, abs),
         ]
+    ),
+    Case(
+        "GATHERED_ROWS",
+        lambda x: x.interpolate(dict(h=9, w=7), "linear"),
+        [IMAGES],
+        ("RESAMPLE_AS_PRODUCT",),
+        prepare=awkward,
     ),
     Case("UNROLLED_BAND", lambda x: x.interpolate(dict(h=9), "cubic"), [IMAGES]),
     # Ordering.
