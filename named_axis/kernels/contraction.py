@@ -97,9 +97,10 @@ def matrix_product(
         row = a.reshape(depth)
         return lax.dot(as_stored(b), row, precision=precision).reshape((*rows, *columns))
 
+    is_bfloat16 = a.dtype == b.dtype == jnp.bfloat16
     is_folded = len(rows) == inner == len(columns) == 1 and not inner_last
     return lowering.choose(
-        lowering.BFLOAT16_PRODUCT.offer(in_bfloat16, valid=a.dtype == b.dtype == jnp.bfloat16),
+        lowering.BFLOAT16_PRODUCT.offer(in_bfloat16, valid=is_bfloat16, rows=height),
         lowering.ROW_PRODUCT.offer(one_row, valid=inner_last and batch == 0 and height == 1),
         lowering.FOLDED_PRODUCT.offer(folded, valid=not is_folded),
         reference=reference,

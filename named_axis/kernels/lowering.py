@@ -206,9 +206,14 @@ sum is not vectorised, and takes up to ten times as long. JAX 0.10 fuses across 
 FOLDED_PRODUCT = Form(platform="cpu", unsharded=True)
 """Rows, columns and summed axes are each folded into one, which makes it a plain matrix product."""
 
-BFLOAT16_PRODUCT = Form(platform="cpu", unsharded=True)
-"""Asked for a float32 result, XLA multiplies bfloat16 as it is stored, up to twice as fast. Asked
-for bfloat16, it first copies both operands to float32."""
+BFLOAT16_PRODUCT = Form(
+    platform="cpu",
+    when=lambda rows: jax.__version_info__ >= (0, 11) or not known_above(rows, 32),
+    unsharded=True,
+)
+"""Asked for a float32 result, XLA multiplies bfloat16 as it is stored, up to 3 times as fast. Asked
+for bfloat16, it first copies both operands to float32. With 512 rows that copy pays on JAX 0.10
+(12 ms against 16, with gradients), but not on 0.12 (13 against 12)."""
 
 ROW_PRODUCT = Form(platform="cpu", unsharded=True)
 """One row, as in decoding, with the weight on the left. On the right, JAX 0.12 is up to 5 times
@@ -427,7 +432,21 @@ where JAX's own would scatter."""
 UNROLLED_BAND = Form(platform="cpu", when=lambda taps: taps <= 8)
 """A gather for each tap, added up, in place of one gather and a reduction."""
 
+# Softmax.
+
+PLAIN_LOG_SOFTMAX = Form(
+    platform="cpu",
+    when=lambda is_last, size: (
+        jax.__version_info__ < (0, 11) and not is_last and known_above(size, 2**12)
+    ),
+)
+"""JAX's own derivative, which keeps the exponentials. Over the channels of 4x21x129x129, it takes
+8 ms against our rule's 15 on JAX 0.10, which fuses that badly, but 7 against 6 on JAX 0.12."""
+
 # Ordering.
+
+COUNTING_RANKS = Form(platform="cpu", when=lambda extent: extent <= 16, unsharded=True)
+"""Along a short axis, every pair is compared, in all rows at once. XLA sorts a row at a time."""
 
 PACKED_SORT = Form(platform="cpu", when=lambda extent: extent <= 2**21)
 """Up to three sorts of one array of ints, for which XLA calls no comparator. One sort of floats

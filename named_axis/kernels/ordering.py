@@ -78,6 +78,11 @@ def arg_extreme(x: Array, *, axes: AxisNumbers, largest: bool, skip: bool) -> Ar
 def argsort(x: Array, *, axes: AxisNumbers, descending: bool) -> Array:
     (axis,) = axes
     return lowering.choose(
+        lowering.COUNTING_RANKS.offer(
+            partial(ranking.argsort_by_counting, axis=axis, descending=descending),
+            valid=ranking.has_keys(x, axis),
+            extent=x.shape[axis],
+        ),
         lowering.PACKED_SORT.offer(
             partial(ranking.packed_argsort, axis=axis, descending=descending),
             valid=ranking.has_keys(x, axis),

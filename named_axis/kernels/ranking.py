@@ -63,6 +63,19 @@ def packed_argsort(x: Array, *, axis: int, descending: bool) -> Array:
     return jnp.moveaxis(order, -1, axis).astype(int)
 
 
+def argsort_by_counting(x: Array, *, axis: int, descending: bool) -> Array:
+    """A value's rank is the number of others that go before it. The order is the inverse."""
+    keys = jnp.moveaxis(_keys(x, axis, descending), -1, 0)
+    positions = lax.broadcasted_iota(int, keys.shape, 0)
+    ranks = order = jnp.zeros_like(positions)
+    for i in range(len(keys)):
+        key = keys[i : i + 1]
+        ranks += jnp.where(i < positions, key <= keys, key < keys).astype(int)
+    for i in range(len(keys)):
+        order += jnp.where(ranks[i : i + 1] == positions, i, 0)
+    return jnp.moveaxis(order, 0, axis)
+
+
 def top_k_by_maxima(x: Array, *, axis: int, k: int, largest: bool) -> Array:
     """Where the best ``k`` floats are: find the first maximum, strike it out, and repeat."""
     keys = _keys(x, axis, not largest)

@@ -1,8 +1,11 @@
 """The softmaxes."""
 
+from functools import partial
+
 import jax.numpy as jnp
 from jax import Array, lax
 
+from named_axis.kernels import lowering
 from named_axis.kernels.derivatives import derivative
 from named_axis.kernels.precision import floating, widen
 from named_axis.kernels.reductions import AxisNumbers
@@ -29,11 +32,25 @@ def softmin(x: Array, *, axes: AxisNumbers) -> Array:
     return softmax(-x, axes=axes)
 
 
-@floating
-@derivative(lambda t, y, x, axes: t - (jnp.exp(y) * t).sum(axes, keepdims=True))
-def log_softmax(x: Array, *, axes: AxisNumbers) -> Array:
+def _plain_log_softmax(x: Array, *, axes: AxisNumbers) -> Array:
     shifted = x - _peak(x, axes)
     return shifted - jnp.log(jnp.exp(shifted).sum(axes, keepdims=True))
+
+
+@derivative(lambda t, y, x, axes: t - (jnp.exp(y) * t).sum(axes, keepdims=True))
+def _log_softmax(x: Array, *, axes: AxisNumbers) -> Array:
+    return _plain_log_softmax(x, axes=axes)
+
+
+@floating
+def log_softmax(x: Array, *, axes: AxisNumbers) -> Array:
+    return lowering.choose(
+        lowering.PLAIN_LOG_SOFTMAX.offer(
+            partial(_plain_log_softmax, axes=axes), is_last=x.ndim - 1 in axes, size=x.size
+        ),
+        reference=partial(_log_softmax, axes=axes),
+        operands=(x,),
+    )
 
 
 @derivative(_softmax_rule)

@@ -105,8 +105,8 @@ def in_tiles(f: _Product, a: Array, b: Array, *, fused: bool = False) -> Any:
 
 def _after_a_sort(x: Array) -> Array:
     """``x`` unchanged, but computed from a sort of two ints that XLA cannot leave out."""
-    pair = lax.stop_gradient(x).ravel()[:2] > 0
-    lower, upper = lax.sort(jnp.resize(pair, 2).astype(int))
+    flags = jnp.resize(x, (2,)).astype(bool)
+    lower, upper = lax.sort(flags.astype(int))
     return jnp.where(lower <= upper, x, jnp.zeros_like(x))
 
 

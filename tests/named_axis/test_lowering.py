@@ -222,7 +222,13 @@ CASES = [
         prepare=awkward,
     ),
     Case("UNROLLED_BAND", lambda x: x.interpolate(dict(h=9), "cubic"), [IMAGES]),
+    # Softmax.
+    Case("PLAIN_LOG_SOFTMAX", lambda x: x.log_softmax("h"), [IMAGES]),
+    Case("PLAIN_LOG_SOFTMAX", lambda x: x.log_softmax("h"), [IMAGES], prepare=awkward),
     # Ordering.
+    Case(
+        "COUNTING_RANKS", lambda x: (x.sort("h"), x.argsort("w", True)), [IMAGES], prepare=awkward
+    ),
     Case("PACKED_SORT", lambda x: (x.sort("h"), x.argsort("w", True)), [IMAGES], prepare=awkward),
     Case("PACKED_SORT", lambda x: (x.argsort("t"), half(x).argsort("t", True)), [dict(t=70_000)]),
     Case("PACKED_SORT", lambda x: (x * 99).astype("int16").argsort("t", True), [dict(t=300)]),
@@ -412,3 +418,9 @@ def test_force_overrides_the_table_but_not_validity():
     with lowering.force(never, block=20):
         assert compiled() == 22
     assert compiled() == 1
+
+
+def test_a_large_max_plus_is_not_compiled_for_one_core():
+    """XLA marks a loop that it makes into one serial function."""
+    a, b = rand(i=512, k=64), rand(1, k=64, j=512)
+    assert "xla_cpu_small_call" not in jax.jit(over(MAX_PLUS)).lower(a, b).compile().as_text()
