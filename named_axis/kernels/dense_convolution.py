@@ -48,7 +48,8 @@ def _backward(
     x_grad, weight_grad = planar.gradients(
         x.transpose(order), weight, cotangent.transpose(order), geometry
     )
-    (x_grad,) = _unfused(x_grad.transpose(np.argsort(order)))
+    # Together, so that an update of the weight in place need not keep a copy for ``x_grad``.
+    x_grad, weight_grad = _unfused(x_grad.transpose(np.argsort(order)), weight_grad)
     return x_grad, weight_grad
 
 
@@ -93,5 +94,6 @@ def as_product(x: Array, weight: Array, channel: int, slidings: Slidings) -> Arr
         before = s.before - useful.start * s.dilation
         trimmed.append(s._replace(axis=axis, size=len(useful), before=before))
     patches = jnp.stack(taps(x, tuple(trimmed)), 1)
+    weight, patches = _unfused(weight, patches)
     y = matrix_product(lax.collapse(weight, 1), lax.collapse(patches, 0, 2), 0, 1)
     return jnp.moveaxis(y, leading, axes)

@@ -374,6 +374,17 @@ CONV_BY_PLANES = Form(unsharded=True)
 """Within ``CHANNELS_LAST_CONV``: a volume as a batch of planes, once for each tap along its depth.
 XLA's own convolution over three axes is three to six times slower."""
 
+
+def _runs_on_one_core(rows: int, input_rows: int, inputs: int, outputs: int) -> bool:
+    is_cheap = input_rows + 1 <= 1.2 * rows
+    return jax.__version_info__ < (0, 11) and is_cheap and inputs >= 16 and 16 <= outputs <= 64
+
+
+OVERHANGING_CONV = Form(when=_runs_on_one_core, unsharded=True)
+"""Within ``CHANNELS_LAST_CONV``: a result with more rows than the input goes to Eigen. In JAX 0.10,
+YNNPACK runs up to 64 channels on one core: 3x3 on 32x64x24x24 takes 13 ms, and Eigen 8. In 0.12,
+YNNPACK takes 8 too."""
+
 PADDED_CONV = Form()
 """Within ``CHANNELS_LAST_CONV``: the input is padded first where the result or the kernel is larger
 than it. XLA would keep such a convolution from YNNPACK."""

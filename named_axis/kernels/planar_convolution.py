@@ -91,6 +91,15 @@ def _padded_first(x: Array, weight: Array, axes: _Axes) -> Array:
     return _by_xla(x, weight, tuple(axis._replace(padding=(0, 0)) for axis in axes))
 
 
+def _overhanging(x: Array, weight: Array, axes: _Axes) -> Array:
+    """Pad until the result has more rows than the input, and crop it."""
+    rows, columns = axes
+    before, after = rows.padding
+    added = (rows.extent + 1 - rows.outputs) * rows.stride
+    y = _by_xla(x, weight, (rows._replace(padding=(before, after + max(added, 0))), columns))
+    return y[:, : rows.outputs]
+
+
 # A dilated input. Outputs that are ``input_dilation`` apart meet it with the same taps.
 
 
@@ -170,7 +179,8 @@ def _convolve(x: Array, weight: Array, axes: _Axes) -> Array:
     is_static = lowering.is_static(*weight.shape) and _is_static(x, axes)
     phases = math.prod(axis.input_dilation for axis in axes)
     is_strided = any(axis.stride > 1 for axis in axes)
-    outgrows = is_static and any(max(axis.outputs, axis.size) > axis.extent for axis in axes)
+    is_plane = is_static and phases == 1 and len(axes) == 2
+    outgrows = is_plane and any(max(axis.outputs, axis.size) > axis.extent for axis in axes)
     return lowering.choose(
         lowering.CONV_BY_PHASES.offer(
             partial(_by_phases, axes=axes),
@@ -180,9 +190,15 @@ def _convolve(x: Array, weight: Array, axes: _Axes) -> Array:
         lowering.CONV_BY_PLANES.offer(
             partial(_by_planes, axes=axes), valid=is_static and len(axes) > 2
         ),
-        lowering.PADDED_CONV.offer(
-            partial(_padded_first, axes=axes), valid=outgrows and phases == 1 and len(axes) == 2
+        lowering.OVERHANGING_CONV.offer(
+            partial(_overhanging, axes=axes),
+            valid=is_plane,
+            rows=axes[0].outputs,
+            input_rows=axes[0].extent,
+            inputs=weight.shape[-2],
+            outputs=weight.shape[-1],
         ),
+        lowering.PADDED_CONV.offer(partial(_padded_first, axes=axes), valid=outgrows),
         reference=partial(_by_xla, axes=axes),
         operands=(x, weight),
     )
