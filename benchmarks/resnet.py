@@ -95,4 +95,4 @@ def run(side, targets, rounds):
 
 if __name__ == "__main__":
     run(32, {"PyTorch": 1.5, "stock Flax": 0.8}, 7)
-    run(96, {}, 3)
+    run(96, {"PyTorch": 1.2}, 3)

@@ -1,5 +1,7 @@
 """Pooling, resampling and convolution, forward and backward."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import torch.nn.functional as F
@@ -10,10 +12,12 @@ from benchmarks.harness import (
     compare,
     compile_seconds,
     normal,
+    report,
     temporary_bytes,
     torch_with_gradients,
     with_gradients,
 )
+from named_axis import Tensor
 
 YX = ("y", "x")
 
@@ -78,6 +82,24 @@ def in_a_loop():
     compare(title, with_gradients(stacked(conv), x, w), {"stock JAX": stock}, rounds=5)
 
 
+def scratch(batch, extents, per_example=False):
+    """The scratch memory of a dense convolution's gradient, at 32 channels, over its input."""
+    spatial = ("z", *YX)[-len(extents) :]
+
+    def loss(x, w):
+        x, w = Tensor(x, ("n", "c", *spatial)[-x.ndim :]), Tensor(w, ("c", "i", *spatial))
+        return x.conv(w, spatial, "i", "c", channel="c", padding=1).square().sum().array
+
+    gradient = jax.grad(loss, (0, 1))
+    if per_example:
+        gradient = jax.vmap(gradient, (0, None))
+    x = jax.ShapeDtypeStruct((batch, 32, *extents), jnp.float32)
+    w = jnp.zeros((32, 32, *[3] * len(extents)))
+    used = temporary_bytes(partial(jax.jit(gradient), x, w))
+    label = "x".join(map(str, x.shape)) + (", per example" if per_example else "")
+    report(label, used / (x.size * x.dtype.itemsize), 8, f"({used / MIB:.0f} MiB)")
+
+
 def growth():
     w = normal(1, c=32, i=1, y=3, x=3)
     ops = {
@@ -103,4 +125,9 @@ if __name__ == "__main__":
     convolution("depthwise", 64, 0.25)
     convolution("dense", 1, 0.8)
     in_a_loop()
+    print("The scratch memory of a convolution's gradient, over its input")
+    scratch(1, (128, 128, 128))
+    scratch(4, (32, 32, 32), per_example=True)
+    scratch(16, (64, 64))
+    scratch(16, (64, 64), per_example=True)
     growth()

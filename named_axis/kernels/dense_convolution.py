@@ -85,6 +85,7 @@ def as_product(x: Array, weight: Array, channel: int, slidings: Slidings) -> Arr
     """The weight as PyTorch stores it, ``(out, in, *spatial)``, times a matrix of patches."""
     axes = (channel, *(s.axis for s in slidings))
     leading = tuple(range(len(axes)))
+    (x,) = _unfused(x)
     x = jnp.moveaxis(x, axes, leading)
     weight = jnp.moveaxis(weight, (-1, -2), (0, 1))
     trimmed = []

@@ -389,6 +389,17 @@ PADDED_CONV = Form()
 """Within ``CHANNELS_LAST_CONV``: the input is padded first where the result or the kernel is larger
 than it. XLA would keep such a convolution from YNNPACK."""
 
+
+def _is_large_and_wide(sizes: list[int], inputs: int, outputs: int, results: int) -> bool:
+    multiplications = results * inputs * math.prod(sizes)
+    return sizes[-1] <= 8 and outputs >= 64 and multiplications > 2 * 10**8
+
+
+CONV_GRAD_BLOCKS = Form(when=_is_large_and_wide, unsharded=True, block=1280)
+"""Within ``CHANNELS_LAST_CONV``: the weight's gradient from this many positions at a time, which
+stay in the cache: 3x3 on 32x64x24x24 takes 12 ms, and 26 as one convolution. A small or a narrow
+one gains too little to pay for compiling the loop."""
+
 TRANSPOSED_CONV_GRAD = Form(
     when=lambda is_dilated, inputs, outputs: is_dilated or outputs < min(inputs, 32)
 )

@@ -4,6 +4,7 @@ Those have at most two spatial axes, and no dilation of the input.
 """
 
 import math
+from collections.abc import Callable
 from functools import partial
 from itertools import product
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from named_axis.kernels.varying import vary_like
 from named_axis.kernels.xla_convolution import Geometry, xla_conv
 
 _Shape = tuple[int, ...]
+_Index = Array | int
 
 
 class _Axis(NamedTuple):
@@ -204,6 +206,65 @@ def _convolve(x: Array, weight: Array, axes: _Axes) -> Array:
     )
 
 
+# The weight's gradient, a block of the cotangent at a time.
+
+
+def _sum_of_blocks(
+    term: Callable[[_Index, int], Array], extent: int, most: int, zeros: Array
+) -> Array:
+    """Add up ``term(start, size)`` over runs of at most ``most`` that cover ``range(extent)``."""
+    if extent <= most:
+        return term(0, extent)
+    size = next((size for size in range(most, most // 2, -1) if extent % size == 0), most)
+    steps, rest = divmod(extent, size)
+    first = term(extent - rest, rest) if rest else zeros
+    total: Array = lax.fori_loop(0, steps, lambda i, total: total + term(i * size, size), first)
+    return total
+
+
+def _correlate_in_blocks(x: Array, cotangent: Array, axes: _Axes, *, block: int) -> Array:
+    """A block is a few examples, or else a few rows of one.
+
+    XLA multiplies matrices whose rows run along a convolution's last spatial axis. So that axis
+    holds the channels, once for each tap along the columns, and the columns join the batch.
+    """
+    rows, columns = axes
+    inputs, outputs = x.shape[-1], cotangent.shape[-1]
+    row_padding, column_padding = ((*axis.for_weight_grad().padding, 0) for axis in axes)
+    widths = [(0, 0, 0), row_padding, (0, 0, 0), column_padding]
+    padded = lax.pad(x.mT, jnp.zeros((), x.dtype), widths)
+    geometry = Geometry(
+        strides=(rows.kernel_dilation, 1),
+        padding=((0, 0), (0, 0)),
+        input_dilation=(1, 1),
+        kernel_dilation=(rows.stride, 1),
+    )
+    shape = (rows.size, columns.size, inputs, outputs)
+    zeros = vary_like(jnp.zeros(shape, x.dtype), (x, cotangent))
+
+    def of_block(example: _Index, examples: int, row: _Index, height: int) -> Array:
+        def cut(array: Array, row: _Index, height: int) -> Array:
+            run = partial(lax.dynamic_slice_in_dim, allow_negative_indices=False)
+            return run(run(array, example, examples), row, height, axis=1)
+
+        span = (height - 1) * rows.stride + rows.reach + 1
+        read = jnp.moveaxis(cut(padded, row * rows.stride, span), 0, 2)
+        taps = [
+            lax.slice_in_dim(read, start, start + columns.last_start + 1, columns.stride, axis=3)
+            for start in range(0, columns.reach + 1, columns.kernel_dilation)
+        ]
+        image = jnp.stack(taps, 1).reshape(1, span, columns.size * inputs, -1)
+        kernel = cut(cotangent, row, height).swapaxes(0, 1).reshape(height, 1, -1, outputs)
+        return xla_conv(image, kernel, geometry).reshape(shape)
+
+    def of_examples(example: _Index, examples: int) -> Array:
+        most_rows = max(block // columns.outputs, 1)
+        return _sum_of_blocks(partial(of_block, example, examples), rows.outputs, most_rows, zeros)
+
+    most_examples = max(block // (rows.outputs * columns.outputs), 1)
+    return _sum_of_blocks(of_examples, len(x), most_examples, zeros)
+
+
 def _correlate(x: Array, cotangent: Array, axes: _Axes) -> Array:
     """The weight's gradient: a convolution in which the batch and the channels change places."""
 
@@ -222,8 +283,19 @@ def _correlate(x: Array, cotangent: Array, axes: _Axes) -> Array:
         )
         return grad
 
+    is_static = _is_static(x, axes)
+    is_dilated = any(axis.input_dilation > 1 for axis in axes)
+    has_values = lowering.known_above(x.size, 0) and lowering.known_above(cotangent.size, 0)
     return lowering.choose(
-        lowering.CONV_BY_PLANES.offer(by_planes, valid=len(axes) > 2 and _is_static(x, axes)),
+        lowering.CONV_BY_PLANES.offer(by_planes, valid=len(axes) > 2 and is_static),
+        lowering.CONV_GRAD_BLOCKS.offer(
+            partial(_correlate_in_blocks, axes=axes),
+            valid=len(axes) == 2 and has_values and not is_dilated,
+            sizes=[axis.size for axis in axes],
+            inputs=x.shape[-1],
+            outputs=cotangent.shape[-1],
+            results=cotangent.size,
+        ),
         reference=reference,
         operands=(x, cotangent),
     )

@@ -16,6 +16,7 @@ REWRITES = (
     lowering.CONV_BY_PHASES,
     lowering.CONV_BY_PLANES,
     lowering.PADDED_CONV,
+    lowering.CONV_GRAD_BLOCKS,
     lowering.TRANSPOSED_CONV_GRAD,
 )
 
@@ -29,6 +30,12 @@ GEOMETRIES = {
     ),
     "more padding than the kernel reaches": (
         na.conv, dict(n=2, c=2, h=2, w=3), dict(o=17, c=2, h=3, w=2), dict(padding=3)
+    ),
+    "examples that leave a short last block": (
+        na.conv, dict(n=7, c=2, h=2, w=2), dict(o=3, c=2, h=3, w=3), dict(padding=1)
+    ),
+    "rows that leave a short last block": (
+        na.conv, dict(n=2, c=2, h=13, w=4), dict(o=3, c=2, h=3, w=2), dict(stride=2, padding=(1, 0))
     ),
     "a transposed result that is cropped": (
         na.conv_transpose,
@@ -60,7 +67,7 @@ def test_a_rewritten_convolution_agrees_with_xlas(op, image, kernel, options):
         return y.sin().sum(), y
 
     def run(*forms):
-        with lowering.force(*forms):
+        with lowering.force(*forms, block=8):
             return jax.jit(na.grad(loss, (0, 1), has_aux=True))(rand(**image), rand(1, **kernel))
 
     assert_close(run(*REWRITES), run(), rtol=1e-4, atol=1e-4)
@@ -73,15 +80,17 @@ def test_a_nan_reaches_only_the_outputs_that_its_kernel_covers():
 
 
 @pytest.mark.parametrize(
-    ("batch", "extents", "per_example"),
+    ("batch", "width", "extents", "per_example"),
     [
-        (1, (128, 128, 128), False),
-        (4, (32, 32, 32), True),
-        (16, (64, 64), False),
-        (16, (64, 64), True),
+        (1, 32, (128, 128, 128), False),
+        (4, 32, (32, 32, 32), True),
+        (16, 32, (64, 64), False),
+        (16, 32, (64, 64), True),
+        (1, 64, (256, 256), False),
+        (4, 64, (96, 96), True),
     ],
 )
-def test_the_gradient_takes_scratch_of_the_order_of_the_input(batch, extents, per_example):
+def test_the_gradient_takes_scratch_of_the_order_of_the_input(batch, width, extents, per_example):
     spatial = ("d", "h", "w")[-len(extents) :]
 
     def loss(x, weight):
@@ -92,6 +101,6 @@ def test_the_gradient_takes_scratch_of_the_order_of_the_input(batch, extents, pe
     gradient = jax.grad(loss, (0, 1))
     if per_example:
         gradient = jax.vmap(gradient, (0, None))
-    x = jax.ShapeDtypeStruct((batch, 32, *extents), jnp.float32)
-    weight = jnp.zeros((32, 32, *[3] * len(extents)))
+    x = jax.ShapeDtypeStruct((batch, width, *extents), jnp.float32)
+    weight = jnp.zeros((width, width, *[3] * len(extents)))
     assert temporary_bytes(gradient, x, weight) <= 8 * x.size * x.dtype.itemsize

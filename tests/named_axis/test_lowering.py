@@ -188,6 +188,7 @@ CASES = [
     Case("CONV_BY_PLANES", convolve_volume, VOLUMES, ("CHANNELS_LAST_CONV",)),
     Case("OVERHANGING_CONV", STRIDED, DENSE, ("CHANNELS_LAST_CONV",)),
     Case("PADDED_CONV", convolve, DENSE, ("CHANNELS_LAST_CONV",)),
+    Case("CONV_GRAD_BLOCKS", STRIDED, DENSE, ("CHANNELS_LAST_CONV",), block=12),
     Case("TRANSPOSED_CONV_GRAD", TRANSPOSED, DENSE, ("CHANNELS_LAST_CONV",)),
     Case("WIDENED_CONV", partial(STRIDED, groups=2), DEPTHWISE, prepare=half, tolerance=0.02),
     # Pooling.
