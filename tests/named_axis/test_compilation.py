@@ -127,6 +127,17 @@ def test_a_program_grows_with_neither_the_image_nor_a_large_window(f):
     assert length(480, 40) <= length(480, 20) < 400
 
 
+@pytest.mark.parametrize(("size", "groups"), [(1, 1), (3, 2), (3, 16), (7, 64), (11, 64)])
+def test_the_gradient_of_a_grouped_or_1x1_convolution_holds_few_images(size, groups):
+    def loss(pair):
+        y = na.conv(*pair, YX, "i", "o", channel="c", padding=size // 2, groups=groups)
+        return y.square().sum()
+
+    x = na.zeros({"n": 2, "c": 64, "y": 28, "x": 28})
+    weight = na.zeros({"o": 64, "i": 64 // groups, "y": size, "x": size})
+    assert temporary_bytes(na.grad(loss), (x, weight)) <= 8 * x.array.nbytes
+
+
 @pytest.mark.parametrize(("p", "exact"), [(2, False), (2, True), (1, False), (np.inf, False)])
 def test_cdist_never_holds_every_difference(p, exact):
     x, y = na.zeros({"m": 512, "k": 256}), na.zeros({"n": 512, "k": 256})
