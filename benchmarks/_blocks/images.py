@@ -111,10 +111,11 @@ class Stock:
         return vector.reshape(self._stored(1, -1, [1] * self.rank))
 
     def _standardise(self, x, axes):
-        return jax.nn.standardize(x.astype(jnp.float32), axes, epsilon=1e-5).astype(x.dtype)
+        return jax.nn.standardize(x.astype(jnp.float32), axes, epsilon=1e-5)
 
     def _affine(self, x, scale, shift):
-        return x * self._by_channel(scale) + self._by_channel(shift)
+        """In float32, as in Flax. Summed in bfloat16, the gradients would be off by a fifth."""
+        return (x * self._by_channel(scale) + self._by_channel(shift)).astype(scale.dtype)
 
     def conv(self, x, w, b=None, *, stride=1, padding=0, dilation=1, groups=1):
         y = lax.conv_general_dilated(
