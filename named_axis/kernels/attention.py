@@ -1,4 +1,4 @@
-"""Scaled dot-product attention: whole, in blocks of queries when it is long, or by cuDNN."""
+"""Scaled dot-product attention: whole, in tiles or blocks of queries, or by cuDNN."""
 
 import math
 from collections.abc import Callable
@@ -10,6 +10,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from named_axis.kernels import cudnn, lowering, masks
+from named_axis.kernels.attention_scores import Rows, kept, scores_from
+from named_axis.kernels.attention_tiles import Span, in_tiles
 from named_axis.kernels.contraction import Groups, loop_constant, wide_product
 from named_axis.kernels.draws import dropout
 from named_axis.kernels.masks import coordinates
@@ -19,19 +21,11 @@ from named_axis.kernels.softmax import softmax_or_zero
 _CAUSAL_SPANS = 4
 """A causal pass is cut into this many spans of queries, each with only the keys that it sees."""
 
+_SHORTEST_SPAN = 128
+"""Of tiles. Skipping fewer keys would not repay another loop."""
+
 _FEWEST_QUERIES = 256
 """With fewer in a block, an accelerator would spend its time reading the keys and values."""
-
-
-class _Rows(NamedTuple):
-    """What has an entry for each query, on the axis before the last, or one for all of them."""
-
-    q: Array
-    mask: Array | None
-    bias: Array | None
-    last_visible: Array | None
-    scale: Array | None = None
-    """For the scores. None if it is in ``q`` already."""
 
 
 class _Dropout(NamedTuple):
@@ -44,29 +38,14 @@ def _fold_in(drop: _Dropout | None, number: Array | int) -> _Dropout | None:
     return None if drop is None else drop._replace(key=jax.random.fold_in(drop.key, number))
 
 
-def _whole(rows: _Rows, k: Array, v: Array, drop: _Dropout | None) -> Array:
+def _whole(rows: Rows, k: Array, v: Array, drop: _Dropout | None) -> Array:
     """The reference: all the scores at once."""
     batch = k.ndim - 2
-    scores = wide_product(rows.q, k, batch)
-    if rows.scale is not None:
-        scores *= rows.scale
-    if rows.bias is not None:
-        scores += rows.bias
-    if (keep := _kept(rows, k.shape[-1])) is not None:
-        scores = jnp.where(keep, scores, -jnp.inf)
+    scores = scores_from(wide_product(rows.q, k, batch), rows, jnp.arange(k.shape[-1]))
     weights = softmax_or_zero(scores, axes=(scores.ndim - 1,))
     if drop is not None:
         weights = dropout(weights, drop.rate, drop.key)
     return wide_product(weights, v, batch)
-
-
-def _kept(rows: _Rows, keys: int) -> Array | None:
-    """The mask and the causal limit as one."""
-    if rows.last_visible is None:
-        return rows.mask
-    last = rows.q.ndim - 1
-    visible = coordinates((*[1] * last, keys), last) <= rows.last_visible
-    return visible if rows.mask is None else visible & rows.mask
 
 
 def _cut(x: Array | None, start: int, stop: int, axis: int) -> Array | None:
@@ -76,7 +55,7 @@ def _cut(x: Array | None, start: int, stop: int, axis: int) -> Array | None:
     return lax.slice_in_dim(x, start, stop, axis=axis)
 
 
-def _some_queries(rows: _Rows, start: int, stop: int) -> _Rows:
+def _some_queries(rows: Rows, start: int, stop: int) -> Rows:
     return rows._replace(
         q=lax.slice_in_dim(rows.q, start, stop, axis=-2),
         mask=_cut(rows.mask, start, stop, -2),
@@ -85,11 +64,11 @@ def _some_queries(rows: _Rows, start: int, stop: int) -> _Rows:
     )
 
 
-def _first_keys(rows: _Rows, count: int) -> _Rows:
+def _first_keys(rows: Rows, count: int) -> Rows:
     return rows._replace(mask=_cut(rows.mask, 0, count, -1), bias=_cut(rows.bias, 0, count, -1))
 
 
-def _in_blocks(rows: _Rows, k: Array, v: Array, drop: _Dropout | None, *, block: int) -> Array:
+def _in_blocks(rows: Rows, k: Array, v: Array, drop: _Dropout | None, *, block: int) -> Array:
     """A block of queries at a time. The backward pass computes the scores again."""
     axis = rows.q.ndim - 2
     queries = rows.q.shape[axis]
@@ -123,34 +102,52 @@ def _scores_per_query(q: Array, k: Array) -> int:
     return math.prod(filter(lowering.is_static, q.shape[:-2])) * k.shape[-1]
 
 
-def _in_large_blocks(
-    rows: _Rows, k: Array, v: Array, drop: _Dropout | None, *, block: int
-) -> Array:
+def _in_large_blocks(rows: Rows, k: Array, v: Array, drop: _Dropout | None, *, block: int) -> Array:
     """In blocks of about ``block`` scores."""
     multiple = max(block // (_scores_per_query(rows.q, k) * _FEWEST_QUERIES), 1)
     return _in_blocks(rows, k, v, drop, block=multiple * _FEWEST_QUERIES)
 
 
-def _in_spans(rows: _Rows, k: Array, v: Array, drop: _Dropout | None, *, block: int) -> Array:
+def _causal_spans(queries: int, multiple: int) -> list[Span]:
+    """Spans of a multiple of this many queries, each with the keys up to its last query."""
+    size = multiple * math.ceil(queries / (multiple * _CAUSAL_SPANS))
+    stops = {start: min(start + size, queries) for start in range(0, queries, size)}
+    return [Span(range(start, stop), range(stop)) for start, stop in stops.items()]
+
+
+def _in_spans(rows: Rows, k: Array, v: Array, drop: _Dropout | None, *, block: int) -> Array:
     """Causal attention a span of queries at a time, each in blocks."""
-    queries = rows.q.shape[-2]
-    size = block * math.ceil(queries / (block * _CAUSAL_SPANS))
     pieces = []
-    for start in range(0, queries, size):
-        stop = min(start + size, queries)
-        span = _first_keys(_some_queries(rows, start, stop), stop)
-        seen_k = lax.slice_in_dim(k, 0, stop, axis=-1)
-        seen_v = lax.slice_in_dim(v, 0, stop, axis=k.ndim - 2)
-        pieces.append(_in_blocks(span, seen_k, seen_v, _fold_in(drop, start), block=block))
+    for queries, keys in _causal_spans(rows.q.shape[-2], block):
+        span = _first_keys(_some_queries(rows, queries.start, queries.stop), keys.stop)
+        seen_k = lax.slice_in_dim(k, 0, keys.stop, axis=-1)
+        seen_v = lax.slice_in_dim(v, 0, keys.stop, axis=k.ndim - 2)
+        pieces.append(_in_blocks(span, seen_k, seen_v, _fold_in(drop, queries.start), block=block))
     return jnp.concatenate(pieces, rows.q.ndim - 2)
 
 
-def _attend(rows: _Rows, k: Array, v: Array, drop: _Dropout | None, on_diagonal: bool) -> Array:
+def _tiled(rows: Rows, k: Array, v: Array, drop: None, *, on_diagonal: bool, block: int) -> Array:
+    queries = rows.q.shape[-2]
+    spans = [Span(range(queries), range(k.shape[-1]))]
+    if on_diagonal:
+        spans = _causal_spans(queries, min(_SHORTEST_SPAN, block))
+    return in_tiles(rows, k, v, spans=spans, block=block)
+
+
+def _attend(rows: Rows, k: Array, v: Array, drop: _Dropout | None, on_diagonal: bool) -> Array:
     queries = rows.q.shape[-2]
     keys = k.shape[-1]
     scores = queries * _scores_per_query(rows.q, k)
     can_cut = lowering.known_above(queries * keys, 0)
+    can_tile = all(lowering.known_above(x.size, 0) for x in (rows.q, k, v))
     return lowering.choose(
+        lowering.ATTENTION_TILES.offer(
+            partial(_tiled, on_diagonal=on_diagonal),
+            valid=can_tile and drop is None and rows.scale is None,
+            queries=math.prod(rows.q.shape[k.ndim - 2 : -1]),
+            keys=keys,
+            scores=scores,
+        ),
         lowering.ATTENTION_SPANS.offer(
             _in_spans, valid=can_cut and on_diagonal, queries=queries, keys=keys
         ),
@@ -164,7 +161,7 @@ def _attend(rows: _Rows, k: Array, v: Array, drop: _Dropout | None, on_diagonal:
 
 
 def _composed(
-    rows: _Rows, k: Array, v: Array, drop: _Dropout | None, *, on_diagonal: bool, dtype: DType
+    rows: Rows, k: Array, v: Array, drop: _Dropout | None, *, on_diagonal: bool, dtype: DType
 ) -> Array:
     """Attention with its products in ``dtype``, and all else in float32 or wider."""
     wide = working_dtype(dtype)
@@ -183,18 +180,18 @@ def _like_cudnn(operands: cudnn.Operands, *, causal: bool, scale: float) -> Arra
     """What cuDNN computes, in a form that has every derivative."""
     q, k, v, keep = operands
     last_visible = coordinates(q.shape, q.ndim - 2) if causal else None
-    rows = _Rows(q, keep, None, last_visible, jnp.asarray(scale))
+    rows = Rows(q, keep, None, last_visible, jnp.asarray(scale))
     return _composed(rows, k.mT, v, None, on_diagonal=causal, dtype=q.dtype).astype(q.dtype)
 
 
-def _fused(rows: _Rows, k: Array, v: Array, drop: None, *, causal: bool) -> Array:
+def _fused(rows: Rows, k: Array, v: Array, drop: None, *, causal: bool) -> Array:
     """By cuDNN. ``causal`` is for its own causal mask, which then is the only one."""
     q = rows.q
     scale = 1 / math.sqrt(q.shape[-1])
     if rows.scale is not None:  # cuDNN needs its scale before tracing.
         q = (q.astype(jnp.float32) * rows.scale.astype(jnp.float32)).astype(q.dtype)
         scale = 1.0
-    keep = None if causal else _kept(rows, k.shape[-1])
+    keep = None if causal else kept(rows, jnp.arange(k.shape[-1]))
     return cudnn.attention(
         cudnn.Operands(q, k.mT, v, keep), _like_cudnn, causal=causal, scale=scale
     )
@@ -250,6 +247,6 @@ def attention(
         ),
         lowering.WIDENED_ATTENTION.offer(composed_in(wide), valid=narrow != wide),
         reference=composed_in(narrow),
-        operands=(_Rows(q, mask, bias, last_visible, scale), k, v, drop),
+        operands=(Rows(q, mask, bias, last_visible, scale), k, v, drop),
     )
     return y.transpose(groups.order)

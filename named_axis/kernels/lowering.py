@@ -286,6 +286,15 @@ a query and a key, so long attention with a mask is left to the blocks."""
 WIDENED_ATTENTION = Form(platform="cpu")
 """Half precision is computed in float32, products included."""
 
+ATTENTION_TILES = Form(
+    platform="cpu",
+    when=lambda queries, keys, scores: min(queries, keys) >= 64 and scores >= 2**18,
+    unsharded=True,
+    block=2**19,
+)
+"""This many scores at a time, of some heads and queries, which stay in the cache. The backward pass
+computes them again. ``queries`` counts all that share a head's keys. It has no dropout."""
+
 ATTENTION_BLOCKS = Form(platform="cpu", when=_is_long, block=256)
 """This many queries at a time, so that the scores are never held whole. Each block draws its own
 dropout."""

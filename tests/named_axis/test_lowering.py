@@ -163,6 +163,8 @@ CASES = [
         prepare=half,
         tolerance=0.05,  # cuDNN rounds the weights to bfloat16.
     ),
+    Case("ATTENTION_TILES", attend_masked, SEQUENCES, block=2),
+    Case("ATTENTION_TILES", partial(attend_masked, offset=-1), SEQUENCES, block=60),
     Case("ATTENTION_BLOCKS", partial(attend_masked, offset=1), SEQUENCES, block=2),
     Case("ATTENTION_SPANS", attend_masked, SEQUENCES, block=2),
     # Convolution.
