@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from named_axis.kernels import cudnn, lowering, masks
+from named_axis.kernels import attention_decoding, cudnn, lowering, masks
 from named_axis.kernels.attention_scores import Rows, kept, scores_from
 from named_axis.kernels.attention_tiles import Span, in_tiles
-from named_axis.kernels.contraction import Groups, loop_constant, wide_product
+from named_axis.kernels.contraction import Groups, loop_constant, matrix_product, wide_product
 from named_axis.kernels.draws import dropout
 from named_axis.kernels.masks import coordinates
 from named_axis.kernels.precision import DType, cast_all, product_dtype, result_dtype, working_dtype
@@ -38,14 +38,46 @@ def _fold_in(drop: _Dropout | None, number: Array | int) -> _Dropout | None:
     return None if drop is None else drop._replace(key=jax.random.fold_in(drop.key, number))
 
 
+class _Layout(NamedTuple):
+    """What is known before tracing, and lets a form skip work."""
+
+    on_diagonal: bool
+    """Whether query ``i`` sees no key after ``i``."""
+    inner_heads: int = 0
+    """How many of the last batch axes come after the key axis, as ``k`` and ``v`` are stored."""
+
+
+def _weights(products: Array, rows: Rows, drop: _Dropout | None) -> Array:
+    scores = scores_from(products, rows, jnp.arange(products.shape[-1]))
+    weights = softmax_or_zero(scores, axes=(scores.ndim - 1,))
+    return weights if drop is None else dropout(weights, drop.rate, drop.key)
+
+
 def _whole(rows: Rows, k: Array, v: Array, drop: _Dropout | None) -> Array:
     """The reference: all the scores at once."""
     batch = k.ndim - 2
-    scores = scores_from(wide_product(rows.q, k, batch), rows, jnp.arange(k.shape[-1]))
-    weights = softmax_or_zero(scores, axes=(scores.ndim - 1,))
-    if drop is not None:
-        weights = dropout(weights, drop.rate, drop.key)
-    return wide_product(weights, v, batch)
+    if k.dtype == working_dtype(k.dtype):
+        products = matrix_product(rows.q, k, batch, 1, inner_last=True)
+    else:
+        products = wide_product(rows.q, k, batch)
+    return wide_product(_weights(products, rows, drop), v, batch)
+
+
+def _across_heads(
+    rows: Rows, k: Array, v: Array, drop: _Dropout | None, *, inner_heads: int
+) -> Array:
+    """All the scores at once, with no copy of the keys or the values."""
+    *batch, features, keys = k.shape
+    stack = math.prod(batch[:-inner_heads]), math.prod(batch[-inner_heads:])
+    queries = rows.q.shape[:-1]
+    products = attention_decoding.query_key_products(
+        rows.q.reshape(*stack, -1, features), k.reshape(*stack, features, keys)
+    )
+    weights = _weights(products.reshape(*queries, keys), rows, drop)
+    y = attention_decoding.weighted_values(
+        weights.reshape(*stack, -1, keys), v.reshape(*stack, keys, -1)
+    )
+    return y.reshape(*queries, *v.shape[len(batch) + 1 :])
 
 
 def _cut(x: Array | None, start: int, stop: int, axis: int) -> Array | None:
@@ -134,17 +166,26 @@ def _tiled(rows: Rows, k: Array, v: Array, drop: None, *, on_diagonal: bool, blo
     return in_tiles(rows, k, v, spans=spans, block=block)
 
 
-def _attend(rows: Rows, k: Array, v: Array, drop: _Dropout | None, on_diagonal: bool) -> Array:
+def _attend(rows: Rows, k: Array, v: Array, drop: _Dropout | None, layout: _Layout) -> Array:
+    on_diagonal, inner_heads = layout
+    batch = k.ndim - 2
     queries = rows.q.shape[-2]
     keys = k.shape[-1]
     scores = queries * _scores_per_query(rows.q, k)
     can_cut = lowering.known_above(queries * keys, 0)
-    can_tile = all(lowering.known_above(x.size, 0) for x in (rows.q, k, v))
+    can_fold = rows.scale is None and all(lowering.known_above(x.size, 0) for x in (rows.q, k, v))
     return lowering.choose(
+        lowering.ATTENTION_ACROSS_HEADS.offer(
+            partial(_across_heads, inner_heads=inner_heads),
+            valid=can_fold and inner_heads > 0,
+            heads=math.prod(k.shape[batch - inner_heads : batch]),
+            queries=math.prod(rows.q.shape[batch:-1]),
+            keys=keys,
+        ),
         lowering.ATTENTION_TILES.offer(
             partial(_tiled, on_diagonal=on_diagonal),
-            valid=can_tile and drop is None and rows.scale is None,
-            queries=math.prod(rows.q.shape[k.ndim - 2 : -1]),
+            valid=can_fold and drop is None,
+            queries=math.prod(rows.q.shape[batch:-1]),
             keys=keys,
             scores=scores,
         ),
@@ -161,7 +202,7 @@ def _attend(rows: Rows, k: Array, v: Array, drop: _Dropout | None, on_diagonal: 
 
 
 def _composed(
-    rows: Rows, k: Array, v: Array, drop: _Dropout | None, *, on_diagonal: bool, dtype: DType
+    rows: Rows, k: Array, v: Array, drop: _Dropout | None, *, layout: _Layout, dtype: DType
 ) -> Array:
     """Attention with its products in ``dtype``, and all else in float32 or wider."""
     wide = working_dtype(dtype)
@@ -173,7 +214,7 @@ def _composed(
         rows = rows._replace(q=q * scale, bias=bias, scale=None)
     else:  # Scaled queries would have to be rounded again.
         rows = rows._replace(q=q, bias=bias, scale=lax.broadcast_to_rank(scale, q.ndim))
-    return _attend(rows, k, v, drop, on_diagonal)
+    return _attend(rows, k, v, drop, layout)
 
 
 def _like_cudnn(operands: cudnn.Operands, *, causal: bool, scale: float) -> Array:
@@ -181,7 +222,7 @@ def _like_cudnn(operands: cudnn.Operands, *, causal: bool, scale: float) -> Arra
     q, k, v, keep = operands
     last_visible = coordinates(q.shape, q.ndim - 2) if causal else None
     rows = Rows(q, keep, None, last_visible, jnp.asarray(scale))
-    return _composed(rows, k.mT, v, None, on_diagonal=causal, dtype=q.dtype).astype(q.dtype)
+    return _composed(rows, k.mT, v, None, layout=_Layout(causal), dtype=q.dtype).astype(q.dtype)
 
 
 def _fused(rows: Rows, k: Array, v: Array, drop: None, *, causal: bool) -> Array:
@@ -210,12 +251,14 @@ def attention(
     *,
     groups: Groups,
     causal: bool,
+    inner_heads: int = 0,
 ) -> Array:
     """Attend with ``q`` as ``(*batch, *group, query, feature)``.
 
     ``k`` is ``(*batch, feature, key)`` and ``v`` is ``(*batch, key, *value)``. The mask, the bias
     and the causal offset broadcast against the scores, ``(*batch, *group, query, key)``. Causal
-    attention without an offset has as many queries as keys.
+    attention without an offset has as many queries as keys. ``inner_heads`` is as in ``_Layout``,
+    and changes no result.
     """
     dtype = result_dtype(q, k, v, inexact=True)
     batch = groups.batch
@@ -230,11 +273,12 @@ def attention(
     bias = None if bias is None else lax.broadcast_to_rank(bias, q.ndim)
     drop = None if rate is None or key is None else _Dropout(rate, key)
 
+    layout = _Layout(on_diagonal, inner_heads)
     wide = working_dtype(dtype)
     narrow = product_dtype(dtype)
 
     def composed_in(products: DType) -> Callable[..., Array]:
-        return lambda *xs: _composed(*xs, on_diagonal=on_diagonal, dtype=products).astype(dtype)
+        return lambda *xs: _composed(*xs, layout=layout, dtype=products).astype(dtype)
 
     only_causal = on_diagonal and mask is None
     y = lowering.choose(

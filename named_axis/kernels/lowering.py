@@ -286,6 +286,14 @@ a query and a key, so long attention with a mask is left to the blocks."""
 WIDENED_ATTENTION = Form(platform="cpu")
 """Half precision is computed in float32, products included."""
 
+ATTENTION_ACROSS_HEADS = Form(
+    platform="cpu",
+    when=lambda heads, queries, keys: heads > 1 and heads * queries <= 32 and keys >= 64,
+    unsharded=True,
+)
+"""Decoding from keys and values that are stored with the heads after the positions. It does
+``heads`` times the arithmetic to save copying them, and takes about half the time."""
+
 ATTENTION_TILES = Form(
     platform="cpu",
     when=lambda queries, keys, scores: min(queries, keys) >= 64 and scores >= 2**18,

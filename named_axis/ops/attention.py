@@ -52,6 +52,7 @@ class _Plan(NamedTuple):
     score_order: Names
     queries: int
     keys: int
+    inner_heads: int
 
 
 def _require_roles(q: Shape, k: Shape, v: Shape, feature: str, query: str, key: str) -> None:
@@ -89,6 +90,14 @@ def _outer_axes(q: Shape, k: Shape, v: Shape, feature: str, query: str, key: str
     return outer
 
 
+def _inner_heads(k: Shape, v: Shape, batch: Names, feature: str, key: str) -> int:
+    """How many batch axes follow the key axis, if both are stored in the order of ``batch``."""
+    stored = minus(k, (feature,))
+    if minus(stored, (key,)) != batch or tuple(v)[: len(stored)] != stored:
+        return 0
+    return len(batch) - stored.index(key)
+
+
 @lru_cache(CACHE_SIZE)
 def _plan(signatures: tuple[Signature, ...], feature: str, query: str, key: str) -> _Plan:
     q, k, v = (bind(_OP, signature) for signature in signatures)
@@ -109,7 +118,8 @@ def _plan(signatures: tuple[Signature, ...], feature: str, query: str, key: str)
     scores = Shape({**outer, query: q[query], key: k[key]})
     score_order = (*batch, *group, _QUERY if query == key else query, key)
     groups = Groups(len(batch), 1, order)
-    return _Plan(result, views, groups, scores, score_order, queries=q[query], keys=k[key])
+    inner_heads = _inner_heads(k, v, batch, feature, key)
+    return _Plan(result, views, groups, scores, score_order, q[query], k[key], inner_heads)
 
 
 @register(method=False)
@@ -196,6 +206,7 @@ def attention(
         views=views,
         groups=plan.groups,
         causal=causal,
+        inner_heads=plan.inner_heads,
     )
     return guarded(y, mask)
 

@@ -38,6 +38,16 @@ def test_each_block_of_queries_gets_its_own_dropout(causal):
     assert kept.mean() == pytest.approx(0.5, abs=0.01)
 
 
+def test_nan_stays_within_its_head_when_decoding():
+    stored = np.ones((64, 2, 4), np.float32)
+    stored[5, 1, 2] = NAN
+    kv = t(stored, "k h d")
+    y, pullback = jax.vjp(lambda q: na.attention(q, kv, kv, **AXES), rand(q=1, h=2, d=4))
+    (grad,) = pullback(y * 0 + 1)
+    for each in (y, grad):
+        assert np.isnan(each.to_numpy("h", "q", "d")).any((1, 2)).tolist() == [False, True]
+
+
 @pytest.fixture
 def with_cudnn(monkeypatch):
     cudnn_stand_in.install(monkeypatch)

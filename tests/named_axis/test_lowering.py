@@ -165,6 +165,11 @@ CASES = [
     ),
     Case("ATTENTION_TILES", attend_masked, SEQUENCES, block=2),
     Case("ATTENTION_TILES", partial(attend_masked, offset=-1), SEQUENCES, block=60),
+    Case(
+        "ATTENTION_ACROSS_HEADS",
+        partial(attend_masked, offset=2),
+        [dict(n=2, q=2, h=3, g=2, d=4), *[dict(n=2, k=5, h=3, d=4)] * 2, dict(h=3, k=5)],
+    ),
     Case("ATTENTION_BLOCKS", partial(attend_masked, offset=1), SEQUENCES, block=2),
     Case("ATTENTION_SPANS", attend_masked, SEQUENCES, block=2),
     # Convolution.
