@@ -42,20 +42,27 @@ def with_backward(
     forward: Callable[[Operands], tuple[Result, Saved]],
     backward: Callable[[Operands, Saved, Result], Operands],
     operands: Operands,
+    *,
+    without_saving: Callable[[Operands], Result] | None = None,
 ) -> Result:
     """Call ``forward``, with ``backward(operands, saved, cotangent)`` as its backward pass.
 
     ``forward`` returns its result and what it saves, and forward mode is JAX's own derivative of
     it. All of these are pytrees of arrays. Neither function may close over a tracer, and each
     result has to depend on every operand, so that ``vmap`` maps all of the results or none.
+
+    ``without_saving`` gives the same result where there is no backward pass. It is for a
+    ``forward`` whose saving XLA cannot remove.
     """
     structure: Any
     leaves, structure = jax.tree.flatten(vary_alike(operands))
     forward, backward = _informed(forward), _informed(backward)
+    if without_saving is not None:
+        without_saving = _informed(without_saving)
 
     def flat(*leaves: Array) -> Result:
-        result, _ = forward(jax.tree.unflatten(structure, leaves))
-        return result
+        operands = jax.tree.unflatten(structure, leaves)
+        return forward(operands)[0] if without_saving is None else without_saving(operands)
 
     def jvp(primals: Sequence[Array], tangents: Sequence[Any]) -> tuple[Result, Result]:
         moving = perturbed(tangents)

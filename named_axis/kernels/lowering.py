@@ -520,5 +520,5 @@ LARGE_VOCABULARY_CHUNKS = Form(platform=ACCELERATORS, block=2**26)
 
 RECURRENCE_BACKWARD = Form(platform="cpu")
 """The backward pass keeps only the gates and the states, and takes each weight's gradient in one
-product after the loop. JAX's own takes a small one in every step. Half precision is computed in
-float32, products included."""
+product after the loop. JAX's own takes a small one in every step. The gates overwrite the projected
+inputs, and their gradients the gates. Half precision is computed in float32, products included."""

@@ -33,6 +33,8 @@ class Cell(NamedTuple):
     projection_grads: Callable[[Gates, Gates], Gates]
     """From the gates and their gradient: the gradients of the two projections, or one for both."""
     update: Callable[[Gates, State], State]
+    overwriting: int = 1
+    """How many of the first gates, side by side, are as wide as the input's projection."""
 
 
 def _lstm_gates(from_input: Array, from_hidden: Array) -> Gates:
@@ -95,7 +97,7 @@ CELLS = {
         projection_grads=lambda gates, grads: grads,
         update=_gru_update,
     ),
-    "lstm": Cell(4, _lstm_gates, _lstm_projection_grads, _lstm_update),
+    "lstm": Cell(4, _lstm_gates, _lstm_projection_grads, _lstm_update, overwriting=4),
 }
 
 
@@ -116,21 +118,74 @@ def _update(cell: Cell, mask: Array | None, gates: Gates, state: State) -> State
     return new if mask is None else jax.tree.map(partial(jnp.where, mask), new, state)
 
 
-def _forward(cell: Cell, reverse: bool, loop: _Loop) -> tuple[tuple[Array, State], Any]:
-    """The results, and what the backward pass needs. The inputs are projected before the loop."""
+def _gates(cell: Cell, loop: _Loop, weight_hh: Array, from_input: Array, state: State) -> Gates:
+    from_hidden = wide_product(state[0], weight_hh) + loop.bias_hh[None]
+    return cell.gates(from_input + loop.bias_ih[None], from_hidden)
+
+
+def _plain_scan(cell: Cell, reverse: bool, loop: _Loop) -> tuple[Array, State]:
+    """The reference. The inputs are projected before the loop."""
     projected = wide_product(loop.x, loop.weight_ih.T)
     weight_hh = loop_constant(loop.weight_hh.T)
 
-    def step(state: State, inputs: tuple[Array, Array | None]) -> tuple[State, Any]:
+    def step(state: State, inputs: tuple[Array, Array | None]) -> tuple[State, Array]:
         from_input, mask = inputs
-        from_input += loop.bias_ih[None]
-        gates = cell.gates(from_input, wide_product(state[0], weight_hh()) + loop.bias_hh[None])
-        new = _update(cell, mask, gates, state)
-        return new, (new[0], gates, state)
+        new = _update(cell, mask, _gates(cell, loop, weight_hh(), from_input, state), state)
+        return new, new[0]
 
-    last, stacked = lax.scan(step, loop.state, (projected, loop.mask), reverse=reverse)
-    outputs, gates, states = stacked
-    return (outputs, last), (gates, states)
+    last, outputs = lax.scan(step, loop.state, (projected, loop.mask), reverse=reverse)
+    return outputs, last
+
+
+def _scan_in_place(
+    step: Callable[[State, Gates, Any], tuple[State, Array, Any]],
+    state: State,
+    rows: Array,
+    inputs: Any,
+    *,
+    pieces: int,
+    reverse: bool,
+) -> tuple[State, Array, Any]:
+    """A scan in which each step reads its row, in ``pieces``, and returns one to put in its place.
+
+    A step's row is read in the step before, after that one's write. If a step read it before its
+    own write, XLA might copy all the rows each time.
+    """
+    last = rows.shape[0] - 1
+
+    def read(rows: Array, time: Array) -> Gates:
+        row = lax.dynamic_index_in_dim(rows, time, keepdims=False, allow_negative_indices=False)
+        return tuple(jnp.split(row, pieces, -1))
+
+    def overwrite(carry: Any, timed_inputs: Any) -> tuple[Any, Any]:
+        state, rows, row = carry
+        time, inputs = timed_inputs
+        state, new_row, outputs = step(state, row, inputs)
+        rows = lax.dynamic_update_index_in_dim(rows, new_row, time, 0, allow_negative_indices=False)
+        following = jnp.clip(time - 1 if reverse else time + 1, 0, last)
+        return (state, rows, read(rows, following)), outputs
+
+    times = jnp.arange(rows.shape[0])
+    carry = state, rows, read(rows, times[-1 if reverse else 0])
+    (state, rows, _), outputs = lax.scan(overwrite, carry, (times, inputs), reverse=reverse)
+    return state, rows, outputs
+
+
+def _forward(cell: Cell, reverse: bool, loop: _Loop) -> tuple[tuple[Array, State], Any]:
+    """The results, and what the backward pass needs. The gates overwrite the projected inputs."""
+    projected = wide_product(loop.x, loop.weight_ih.T)
+    weight_hh = loop.weight_hh.T
+
+    def step(state: State, row: Gates, mask: Array | None) -> tuple[State, Array, Any]:
+        gates = _gates(cell, loop, weight_hh, row[0], state)
+        new = _update(cell, mask, gates, state)
+        new_row = jnp.concatenate(gates[: cell.overwriting], -1)
+        return new, new_row, (new[0], gates[cell.overwriting :], state[1:])
+
+    last, gates, (outputs, other_gates, other_states) = _scan_in_place(
+        step, loop.state, projected, loop.mask, pieces=1, reverse=reverse
+    )
+    return (outputs, last), (gates, other_gates, outputs, other_states)
 
 
 def _weight_grad(inputs: Array, projection_grad: Array) -> Array:
@@ -143,44 +198,46 @@ def _weight_grad(inputs: Array, projection_grad: Array) -> Array:
 
 def _backward(cell: Cell, reverse: bool, loop: _Loop, saved: Any, cotangents: Any) -> _Loop:
     """A weight's gradient is one product after the loop, not a small one in every step."""
-    gates, states = saved
+    gates, other_gates, outputs, other_states = saved
     output_grads, last_grad = cotangents
+    first = loop.state[0][None]
+    hiddens = jnp.concatenate([outputs[1:], first] if reverse else [first, outputs[:-1]])
 
-    def step(state_grad: State, inputs: Any) -> tuple[State, Gates]:
-        output_grad, mask, gates, state = inputs
+    def step(state_grad: State, row: Gates, inputs: Any) -> tuple[State, Array, Gates]:
+        output_grad, mask, other_gates, state = inputs
+        gates = (*row, *other_gates)
         _, pullback = jax.vjp(partial(_update, cell, mask), gates, state)
         new_grad = (state_grad[0] + output_grad, *state_grad[1:])
         gate_grads, (hidden_grad, *other_grads) = pullback(new_grad)
         projection_grads = cell.projection_grads(gates, gate_grads)
         hidden_grad += projection_grads[-1] @ loop.weight_hh
-        return (hidden_grad, *other_grads), projection_grads
+        return (hidden_grad, *other_grads), projection_grads[0], projection_grads[1:]
 
-    inputs = output_grads, loop.mask, gates, states
-    first_grad, projection_grads = lax.scan(step, last_grad, inputs, reverse=not reverse)
-    from_input_grad = projection_grads[0]
-    from_hidden_grad = projection_grads[-1]
+    inputs = output_grads, loop.mask, other_gates, (hiddens, *other_states)
+    first_grad, from_input_grad, other_grads = _scan_in_place(
+        step, last_grad, gates, inputs, pieces=cell.overwriting, reverse=not reverse
+    )
+    from_hidden_grad = other_grads[0] if other_grads else from_input_grad
     x_grad = matrix_product(from_input_grad, loop.weight_ih, 0, 1)
     return _Loop(
         x=x_grad,
         state=first_grad,
         weight_ih=_weight_grad(loop.x, from_input_grad),
-        weight_hh=_weight_grad(states[0], from_hidden_grad),
+        weight_hh=_weight_grad(hiddens, from_hidden_grad),
         bias_ih=from_input_grad.sum((0, 1)),
         bias_hh=from_hidden_grad.sum((0, 1)),
         mask=None,
     )
 
 
-def _plain_scan(cell: Cell, reverse: bool, loop: _Loop) -> tuple[Array, State]:
-    results, _ = _forward(cell, reverse, loop)
-    return results
-
-
 def _scan_with_own_backward(cell: Cell, reverse: bool, loop: _Loop) -> tuple[Array, State]:
     x, weight_ih, weight_hh = cast_all(loop.state[0].dtype, loop.x, loop.weight_ih, loop.weight_hh)
     loop = loop._replace(x=x, weight_ih=weight_ih, weight_hh=weight_hh)
     result: tuple[Array, State] = with_backward(
-        partial(_forward, cell, reverse), partial(_backward, cell, reverse), loop
+        partial(_forward, cell, reverse),
+        partial(_backward, cell, reverse),
+        loop,
+        without_saving=partial(_plain_scan, cell, reverse),
     )
     return result
 
@@ -251,7 +308,7 @@ def recurrence(
     def run(loop: _Loop) -> tuple[Array, State]:
         return lowering.choose(
             lowering.RECURRENCE_BACKWARD.offer(
-                partial(_scan_with_own_backward, CELLS[cell], reverse)
+                partial(_scan_with_own_backward, CELLS[cell], reverse), valid=time != (0,)
             ),
             reference=partial(_plain_scan, CELLS[cell], reverse),
             operands=(vary_alike(loop),),
