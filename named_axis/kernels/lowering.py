@@ -296,12 +296,13 @@ ATTENTION_ACROSS_HEADS = Form(
 
 ATTENTION_TILES = Form(
     platform="cpu",
-    when=lambda queries, keys, scores: min(queries, keys) >= 64 and scores >= 2**18,
+    when=lambda queries, keys, scores: queries >= 64 and keys > 128 and scores >= 2**18,
     unsharded=True,
     block=2**19,
 )
 """This many scores at a time, of some heads and queries, which stay in the cache. The backward pass
-computes them again. ``queries`` counts all that share a head's keys. It has no dropout."""
+computes them again, which does not pay for fewer keys. ``queries`` counts all that share a head's
+keys. It has no dropout."""
 
 ATTENTION_BLOCKS = Form(platform="cpu", when=_is_long, block=256)
 """This many queries at a time, so that the scores are never held whole. Each block draws its own
