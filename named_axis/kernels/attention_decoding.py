@@ -19,7 +19,7 @@ def query_key_products(q: Array, k: Array) -> Array:
     stored = k.transpose(0, 3, 1, 2).reshape(batch, -1, features)
     pairs = stored @ q.reshape(batch, -1, features).mT
     pairs = pairs.reshape(batch, -1, heads, heads, queries)
-    return jnp.diagonal(pairs, 0, 2, 3).transpose(0, 3, 2, 1)
+    return jnp.transpose(jnp.diagonal(pairs, 0, 2, 3), (0, 3, 2, 1))
 
 
 @derivative(lambda t, y, weights, v: t @ v, lambda t, y, weights, v: weights @ t)
@@ -29,4 +29,4 @@ def weighted_values(weights: Array, v: Array) -> Array:
     stored = v.transpose(0, 2, 1, 3).reshape(batch, keys, -1)
     pairs = weights.reshape(batch, -1, keys) @ stored
     pairs = pairs.reshape(batch, heads, queries, heads, -1)
-    return jnp.diagonal(pairs, 0, 1, 3).transpose(0, 3, 1, 2)
+    return jnp.transpose(jnp.diagonal(pairs, 0, 1, 3), (0, 3, 1, 2))

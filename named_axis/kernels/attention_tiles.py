@@ -233,4 +233,4 @@ def in_tiles(rows: Rows, k: Array, v: Array, *, spans: Sequence[Span], block: in
     """Attention in tiles of about ``block`` scores. The scale has to be in the queries."""
     operands = _Operands(rows, k.mT, v.reshape(*v.shape[: k.ndim - 1], -1))
     y = with_backward(partial(_forward, spans, block), partial(_backward, spans, block), operands)
-    return y.reshape((*rows.q.shape[:-1], *v.shape[k.ndim - 1 :]))
+    return jnp.reshape(y, (*rows.q.shape[:-1], *v.shape[k.ndim - 1 :]))
