@@ -224,6 +224,9 @@ slower."""
 TILES = Form(platform="cpu", block=2**18)
 """The result is made in tiles of this many elements, which stay in the cache."""
 
+SELECTION_TILES = Form(platform="cpu", block=2**20)
+"""Larger tiles where no terms are held, as in max-plus. The cores then meet less often."""
+
 FUSED_TILES = Form(platform=ACCELERATORS, when=lambda terms: terms > 2**30, block=2**30)
 """Tiles of this many terms, which one reduction consumes as they are made. XLA fuses the two, so
 the tile only limits the harm if it does not."""
@@ -240,7 +243,7 @@ THREADED_LOOP = Form(
     unsharded=True,
 )
 """Within ``TERM_BLOCKS``: each step holds a tiny sort. JAX 0.12 compiles a loop that calls no
-library into one function, which runs on one core: max-plus of 1024 takes 130 ms in place of 70."""
+library into one function, which runs on one core: max-plus of 1024 takes twice as long."""
 
 RUNNING_SELECTION = Form(platform="cpu")
 """Each term is compared with the best so far. XLA fuses a block of those into one loop."""

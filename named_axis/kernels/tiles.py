@@ -16,7 +16,7 @@ Carry = TypeVar("Carry")
 _Product = Callable[[Array, Array], Any]
 
 _BATCH, _ROWS, _COLUMNS = range(3)
-_TILE_COLUMNS = 256  # XLA's fusion is touchy: tiles 1,024 wide are several times slower.
+_TILE_COLUMNS = 256  # XLA's fusion is touchy: wide tiles can be several times slower.
 
 
 def _cut(x: Array, axis: int, count: int) -> Array:
@@ -96,6 +96,7 @@ def in_tiles(f: _Product, a: Array, b: Array, *, fused: bool = False) -> Any:
     terms = a.size * b.shape[_COLUMNS] * copies.value
     large = lowering.FUSED_TILES if fused else lowering.HELD_TILES
     return lowering.choose(
+        lowering.SELECTION_TILES.offer(partial(_tiled, f), valid=fused),
         lowering.TILES.offer(partial(_tiled, f)),
         large.offer(partial(_tiled_by_terms, f), valid=lowering.is_static(terms), terms=terms),
         reference=f,

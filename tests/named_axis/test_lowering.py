@@ -131,7 +131,7 @@ CASES = [
     ),
     Case("ROW_PRODUCT", lambda a, b: a.contract(b, "k"), [dict(i=1, k=3), dict(o=2, p=3, k=3)]),
     # Semirings.
-    Case("TILES", with_winners(MAX_PLUS), MATRICES, block=2),
+    Case("SELECTION_TILES", with_winners(MAX_PLUS), MATRICES, block=2),
     Case("TILES", over(LOG), MATRICES, block=30),
     Case("FUSED_TILES", with_winners(MAX_PLUS), MATRICES, block=15, prepare=awkward),
     Case("HELD_TILES", over(LOG), MATRICES, block=70),
