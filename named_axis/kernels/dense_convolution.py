@@ -17,8 +17,11 @@ from named_axis.kernels.xla_convolution import Geometry
 _Pair = tuple[Array, Array]
 
 
-def _unfused(*arrays: Array) -> tuple[Array, ...]:
-    """The arrays, which XLA stores as they are laid out here, and all before any is read."""
+def _unfused(*arrays: Array, transposed: bool = True) -> tuple[Array, ...]:
+    """The arrays, which XLA stores as they are laid out here, and all before any is read.
+
+    ``transposed`` is whether the convolution has another order of axes than its neighbours.
+    """
 
     def behind_a_barrier(*arrays: Array) -> tuple[Array, ...]:
         # Flat, or XLA would give an array the layout that moves a transposition past the barrier.
@@ -26,7 +29,7 @@ def _unfused(*arrays: Array) -> tuple[Array, ...]:
         return tuple(each.reshape(x.shape) for each, x in zip(flat, arrays, strict=True))
 
     return lowering.choose(
-        lowering.UNFUSED_CONV.offer(behind_a_barrier),
+        lowering.UNFUSED_CONV.offer(behind_a_barrier, transposed=transposed),
         reference=lambda *arrays: arrays,
         operands=arrays,
     )
@@ -34,9 +37,10 @@ def _unfused(*arrays: Array) -> tuple[Array, ...]:
 
 def _forward(order: tuple[int, ...], geometry: Geometry, operands: _Pair) -> tuple[Array, None]:
     x, weight = operands
-    (x,) = _unfused(x)
+    unfused = partial(_unfused, transposed=list(order) != sorted(order))
+    (x,) = unfused(x)
     y = planar.convolve(x.transpose(order), weight, geometry)
-    (y,) = _unfused(y.transpose(np.argsort(order)))
+    (y,) = unfused(y.transpose(np.argsort(order)))
     return y, None
 
 
@@ -44,12 +48,13 @@ def _backward(
     order: tuple[int, ...], geometry: Geometry, operands: _Pair, _: None, cotangent: Array
 ) -> _Pair:
     x, weight = operands
-    x, cotangent = _unfused(x, cotangent)
+    unfused = partial(_unfused, transposed=list(order) != sorted(order))
+    x, cotangent = unfused(x, cotangent)
     x_grad, weight_grad = planar.gradients(
         x.transpose(order), weight, cotangent.transpose(order), geometry
     )
     # Together, so that an update of the weight in place need not keep a copy for ``x_grad``.
-    x_grad, weight_grad = _unfused(x_grad.transpose(np.argsort(order)), weight_grad)
+    x_grad, weight_grad = unfused(x_grad.transpose(np.argsort(order)), weight_grad)
     return x_grad, weight_grad
 
 

@@ -382,9 +382,10 @@ CHANNELS_LAST_CONV = Form(platform="cpu")
 """Gradients with no convolution that is not channels-last. XLA rewrites other layouts into that one
 only outside loops and branches. Inside, as in a scan over layers, they are fifty times slower."""
 
-UNFUSED_CONV = Form(unsharded=True)
+UNFUSED_CONV = Form(when=lambda transposed: transposed, unsharded=True)
 """Within ``CHANNELS_LAST_CONV``: barriers keep the neighbours out of its transpositions, where they
-would be computed again for each, and not vectorised. JAX 0.10 fuses across a barrier."""
+would be computed again for each, and not vectorised. JAX 0.10 fuses across a barrier. Where the
+channels are last already, barriers only cost time."""
 
 CONV_BY_PHASES = Form(when=lambda phases: phases <= 16, unsharded=True)
 """Within ``CHANNELS_LAST_CONV``: a transposed convolution, or the input's gradient of a strided
