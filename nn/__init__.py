@@ -10,6 +10,7 @@ from ._layer import Layer
 from ._named import Named
 from ._norms import BatchNorm, GroupNorm, InstanceNorm, LayerNorm, RMSNorm
 from ._recurrent import GRU, LSTM, RNN
+from ._stack import Stack
 from ._state import BatchStat, Buffer, Param
 from ._torch import load_torch_state_dict, torch_state_dict
 from ._transformer import TransformerEncoderLayer
@@ -38,6 +39,7 @@ __all__ = [
     "PReLU",
     "Param",
     "RMSNorm",
+    "Stack",
     "TransformerEncoderLayer",
     "load_torch_state_dict",
     "torch_state_dict",

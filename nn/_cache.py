@@ -10,10 +10,12 @@ from jax import Array
 from jax.typing import DTypeLike
 
 import named_axis as na
-from named_axis import AxisError, Shape, Tensor
+from named_axis import AxisError, Tensor
+from named_axis.axes import as_name, as_shape, positions
 from named_axis.checks import concrete
 from named_axis.core import shape_of
 from named_axis.errors import warn
+from named_axis.typing import ShapeLike
 
 from ._layer import Module
 from ._state import Variable
@@ -25,6 +27,12 @@ class Cached(Variable, nnx.Cache[Array]):
     """One array of a ``KeyValueCache``."""
 
 
+class Length(Cached):
+    """The positions in use. In a loop over another axis of the keys, each slice starts from it."""
+
+    describes_siblings = True
+
+
 class KeyValueCache(Module):
     """Room for past keys and values, and the ``length`` in use. A layer's ``init_cache`` makes one.
 
@@ -32,21 +40,24 @@ class KeyValueCache(Module):
     A function under plain ``jax.jit`` appends to a copy, and has to return the cache.
 
     Args:
-        shape: The axes of the keys, and of the values. The extent of ``axis`` is the room.
+        shape: The axes of the keys, and of the values. The extent of ``axis`` is the room. With
+            the axis of a ``Stack``, each layer gets its own slice, and there is still one length.
         axis: The axis to append along.
         dtype: The dtype to store them in.
 
     Example:
-        >>> cache = nn.KeyValueCache(na.Shape(time=100, dim=8), "time", jnp.float32)
+        >>> cache = nn.KeyValueCache({"time": 100, "dim": 8}, "time")
         >>> cache.length.tensor.item()
         0
     """
 
-    def __init__(self, shape: Shape, axis: str, dtype: DTypeLike) -> None:
-        self.axis = axis
+    def __init__(self, shape: ShapeLike, axis: str, dtype: DTypeLike = jnp.float32) -> None:
+        shape = as_shape(_OP, shape)
+        self.axis = as_name(_OP, axis)
+        positions(_OP, shape, (self.axis,))
         self.keys = Cached(na.zeros(shape, dtype=dtype))
         self.values = Cached(na.zeros(shape, dtype=dtype))
-        self.length = Cached(na.zeros({}, dtype=jnp.int32))
+        self.length = Length(na.zeros({}, dtype=jnp.int32))
 
     def append(self, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
         """Store new keys and values after those in use.
@@ -62,7 +73,7 @@ class KeyValueCache(Module):
             The keys and the values of the whole room. The first ``length`` are in use.
 
         Example:
-            >>> cache = nn.KeyValueCache(na.Shape(time=3), "time", jnp.float32)
+            >>> cache = nn.KeyValueCache({"time": 3}, "time")
             >>> new = Tensor([7.0, 8.0], "time")
             >>> keys, values = cache.append(new, -new)
             >>> keys.to_list(), cache.length.tensor.item()

@@ -14,6 +14,8 @@ from flax import nnx
 from named_axis.trees.leaves import step_of
 from named_axis.trees.variables import variable_names
 
+from ._stack import Stack
+
 _TRANSIENT = nnx.RngState, nnx.Cache, nnx.Intermediate, nnx.Perturbation
 
 Path = tuple[str, ...]
@@ -80,6 +82,9 @@ def slots_of(op: str, model: Any, stacks: Collection[str] | None = None) -> dict
         if isinstance(node, nnx.Variable):
             if not isinstance(node, _TRANSIENT) and hasattr(node.get_value(), "shape"):
                 yield ".".join(path), Slot(node, index)
+        elif isinstance(node, Stack):
+            for layer in range(len(node)):
+                yield from walk(node.stacked, (*path, str(layer)), (*index, layer), False)
         elif not entered and (depth := _depth(node, len(index))) and is_stack(node, path, depth):
             for layer in range(depth):
                 yield from walk(node, (*path, str(layer)), (*index, layer), True)
@@ -115,6 +120,8 @@ def _depth(node: Any, indexed: int) -> int:
     """The extent of an unnamed axis that all of a module's variables have, or else 0."""
     if not isinstance(node, nnx.Module) or isinstance(node, nnx.List | nnx.Dict):
         return 0
+    if any(isinstance(each, Stack) for _, each in nnx.iter_graph(node)):
+        return 0  # The axis is that Stack's.
     depths = set()
     is_named = False
     for variable in _variables(node):

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from named_axis.axes import as_name
-from named_axis.checks import as_int
+from named_axis.checks import as_flag, as_int
 from named_axis.core import Operand, operand_shape
 from named_axis.errors import AxisError
 from named_axis.tensor import Tensor
@@ -145,6 +145,8 @@ def scan(
     length: int | None = None,
     reverse: bool = False,
     unroll: int | bool = 1,
+    *,
+    remat: bool | Callable[..., object] = False,
 ) -> Scanned[Carry, Inputs, Outputs]:
     """Loop ``carry, y = f(carry, x)`` along an axis: ``scan(f, axis)(carry, xs) -> carry, ys``.
 
@@ -156,6 +158,8 @@ def scan(
         reverse: Whether to run from the last position to the first. ``ys`` keeps the order of
             ``xs``.
         unroll: How many steps each iteration of the compiled loop holds; True for all.
+        remat: Whether the backward pass computes each step again from its carry, to save memory.
+            One of ``jax.checkpoint_policies`` says what to keep besides.
 
     Returns:
         A function from ``(carry, xs)`` to the last carry and ``ys``: each step's ``y``, stacked
@@ -169,6 +173,8 @@ def scan(
     axis = as_name("scan", axis)
     steps = None if length is None else as_int("scan", "length", length, at_least=0)
     step: Callable[..., Any] = f
+    policy = remat if callable(remat) else None
+    recomputes = policy is not None or as_flag("scan", "remat", remat)
 
     def scanned(carry: Carry, xs: Any = None) -> tuple[Carry, Any]:
         slices = Slices("scan", xs, axis, required=steps is None)
@@ -201,7 +207,10 @@ def scan(
 
         start = sharded_by_name(carry, xs), slices.variables.values(slices.shared)
         rows = with_leading_axis(slices.rows, whole=True)
-        (carry, shared), (ys, each) = lax.scan(body, start, rows, steps, reverse, unroll)
+        # XLA would merge the two computations of a step, unless they are in separate loops.
+        may_merge = unroll is True or unroll != 1
+        run = jax.checkpoint(body, prevent_cse=may_merge, policy=policy) if recomputes else body
+        (carry, shared), (ys, each) = lax.scan(run, start, rows, steps, reverse, unroll)
         ys = stacked("scan", ys, axis)
         slices.write(each, {path: shared[path] for path in written})
         return tied(carry, ties), tied(ys, y_ties)

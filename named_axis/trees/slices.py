@@ -20,6 +20,7 @@ from named_axis.trees.variables import (
     SLICE_KEY,
     STACK_KEY,
     TORCH_SHAPE_KEY,
+    describes_siblings,
     is_variable,
     ndim_of,
     stacked_names,
@@ -51,20 +52,30 @@ class Slices:
         self.variables = Variables(tree)
         self.mapped = [path for path in self.variables.paths if self._has_axis(path)]
         self.shared = minus(self.variables.paths, set(self.mapped))
+        sliced_owners = set(map(_owner, self.mapped))
+        self._restarting = {
+            path
+            for path in self.shared
+            if describes_siblings(self.variables[path]) and _owner(path) in sliced_owners
+        }
 
     def share_beside(self, rows: list[Any]) -> None:
         """Replicate what all slices share over the Explicit mesh axes that split ``rows``."""
         self._leaves = clear_of_leading_axis(self._leaves, rows, skip=self._places)
 
     def one(self, rows: list[Any], shared: Updates | None = None) -> Any:
-        """A copy of the tree with one slice of each of ``rows``, and these ``shared`` values."""
+        """A copy of the tree with one slice of each of ``rows``, and these ``shared`` values.
+
+        A value that describes sliced siblings, as a cache's length does, starts afresh instead.
+        """
         # Flax lets a variable be written to only in the trace in which it was made.
         leaves = [_copy(leaf) if is_variable(leaf) else leaf for leaf in self._leaves]
         for place, row in zip(self._places, rows, strict=True):
             leaves[place] = row
         tree = tied(jax.tree.unflatten(self._structure, leaves), self._ties)
         if shared:
-            Variables(tree).write(self._op, shared)
+            carried = {path: shared[path] for path in minus(shared, self._restarting)}
+            Variables(tree).write(self._op, carried)
         return tree
 
     def write(self, mapped: Updates, shared: Updates) -> None:
@@ -73,8 +84,9 @@ class Slices:
         self.variables.write(self._op, restored | shared)
 
     def _has_axis(self, path: str) -> bool:
-        holders = filter(_holds_array, jax.tree.leaves(self.variables[path], _holds_array))
-        return any(self._axis in _shape(holder) for holder in holders)
+        """An empty variable counts: it is where ``nnx.capture`` collects what each slice sows."""
+        leaves = jax.tree.leaves(self.variables[path], _holds_array)
+        return not leaves or any(self._axis in _shape(x) for x in filter(_holds_array, leaves))
 
     def _restored(self, path: str, rows: Any) -> Any:
         variable = self.variables[path]
@@ -82,7 +94,9 @@ class Slices:
             return _moved(rows, 0, _positions(variable)[self._axis])
         rule = f"the old and new values of {path} must match"
         new = stacked(self._op, rows, self._axis)
-        return realign(self._op, rule, new, variable.get_raw_value())
+        old = variable.get_raw_value()
+        has_grown = len(jax.tree.leaves(new)) > len(jax.tree.leaves(old))
+        return new if has_grown else realign(self._op, rule, new, old)
 
 
 def stacked(op: str, tree: Any, axis: str) -> Any:
@@ -132,6 +146,11 @@ def _holds_array(node: Any) -> bool:
         return is_tensor(node)
     contents = node.get_raw_value()
     return not is_tensor(contents) and hasattr(contents, "shape")
+
+
+def _owner(path: str) -> str:
+    """The path of the module that has a variable as an attribute."""
+    return path.rpartition(".")[0]
 
 
 def _copy(variable: Any) -> Any:

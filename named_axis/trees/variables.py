@@ -42,6 +42,11 @@ def is_optimizer_variable(node: object) -> bool:
     return nnx is not None and isinstance(node, nnx.OptVariable)
 
 
+def describes_siblings(variable: object) -> bool:
+    """Whether a variable's one value holds for each slice of the others in its module."""
+    return bool(getattr(type(variable), "describes_siblings", False))
+
+
 def variable_names(node: Any) -> Names | None:
     """The names that a Flax variable has apart from those of a stack; None for any other object."""
     if not is_variable(node):

@@ -60,6 +60,11 @@ class NamedLinear(nn.Named):
         super().__init__(nnx.Linear(4, 4, rngs=rngs), "e", "o")
 
 
+class StackOfLinears(nn.Stack):
+    def __init__(self, rngs):
+        super().__init__(lambda rngs: nn.Linear(E, E, rngs=rngs), {"layer": 2}, rngs=rngs)
+
+
 E, C, OUT, YX = {"e": 4}, {"c": 4}, {"o": 4}, {"y": 3, "x": 3}
 X, SEQUENCE, IMAGE = Input("batch e"), Input("t batch e"), Input("batch c y x")
 PADDING = Input("batch t", mask)
@@ -90,4 +95,5 @@ RECIPES = [
         X, Input("batch", index), reduction="none"
     ),
     _row(NamedLinear)(SEQUENCE),
+    _row(StackOfLinears)(SEQUENCE),
 ]

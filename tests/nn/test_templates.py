@@ -13,7 +13,7 @@ import named_axis as na
 from named_axis import nn
 from tests.helpers import ROOT, rand
 
-NOT_LAYERS = ("__init__", "_state", "_torch")
+NOT_LAYERS = ("__init__", "_stack", "_state", "_torch")
 LAYER_FILES = sorted(
     path for path in (ROOT / "nn").glob("*.py") if not path.name.startswith(NOT_LAYERS)
 )

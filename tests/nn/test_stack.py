@@ -1,0 +1,248 @@
+"""A Stack gives what a Python loop over the same layers gives."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from flax import nnx
+
+import named_axis as na
+from named_axis import AxisError, nn
+from named_axis.testing import assert_close
+from tests.helpers import close, rand, temporary_bytes
+
+E, LAYERS = {"embed": 3}, {"layer": 3}  # Equal extents, so that a mix of axes shows.
+X = rand(batch=3, embed=3)
+
+
+class Block(nnx.Module):
+    def __init__(self, rngs, rate=0.0):
+        self.linear = nn.Linear(E, E, rngs=rngs)
+        self.norm = nn.BatchNorm(E)
+        self.dropout = nn.Dropout(rate, rngs=rngs)
+
+    def __call__(self, x, scale=1.0, *, shift=0.0):
+        y = self.dropout(self.norm(self.linear(x)).tanh()) * scale + shift
+        return (x + y).permute("embed", "batch")
+
+
+def blocks(rate=0.0, **options):
+    return nn.Stack(lambda rngs: Block(rngs, rate), LAYERS, rngs=nnx.Rngs(0), **options)
+
+
+def transformers(depth=3, **options):
+    def make(rngs):
+        return nn.TransformerEncoderLayer({"embed": 4}, 2, 64, axis="time", dropout=0, rngs=rngs)
+
+    return nn.Stack(make, {"layer": depth}, rngs=nnx.Rngs(0), **options)
+
+
+def in_turn(layers, x, *args, **kwargs):
+    for layer in layers:
+        x = layer(x, *args, **kwargs).permute_like(x)  # Dropout fills the stored order.
+    return x
+
+
+def test_values_against_numpy(run):
+    stack = nn.Stack(lambda rngs: nn.Linear(E, E, rngs=rngs), LAYERS, rngs=nnx.Rngs(0))
+    weights = stack.stacked.weight.tensor.to_numpy("layer", "embed_in", "embed")
+    expected = X.to_numpy("batch", "embed")
+    for weight, bias in zip(weights, stack.stacked.bias.tensor.to_numpy(), strict=True):
+        expected = expected @ weight + bias
+    close(run(lambda stack, x: stack(x), stack, X), expected, "batch embed")
+    assert len(np.unique(weights)) == weights.size
+
+
+@pytest.mark.parametrize("separate", [False, True])
+def test_arguments_with_the_axis_are_sliced_and_state_is_kept(separate):
+    stack = blocks(0.5)
+    layers = list(stack)
+    stack = stack.unstack() if separate else stack
+    scale, shift = rand(1, batch=3, layer=3), rand(2, embed=3)
+    call = nnx.jit(lambda stack: stack(X, scale, shift=shift))
+    for _ in range(2):  # The second call draws other masks.
+        expected = X
+        for i, layer in enumerate(layers):
+            expected = layer(expected, scale[{"layer": i}], shift=shift).permute_like(X)
+        assert_close(call(stack), expected, atol=1e-5)
+    for ours, layer in zip(stack, layers, strict=True):
+        assert_close(ours.norm.running_var.tensor, layer.norm.running_var.tensor)
+    masks = {tuple(layer.dropout(na.ones({"i": 64})).to_list()) for layer in stack}
+    assert len(masks) == 3
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        dict(remat=True),
+        dict(remat=jax.checkpoint_policies.dots_saveable, unroll=2),
+        dict(remat=True, unroll=True),
+    ],
+)
+def test_gradients(options):
+    stack = blocks(0.5, **options)
+    layers = nnx.List(stack)
+    expected = nnx.jit(nnx.grad(lambda layers: in_turn(layers, X).square().sum().scalar()))(layers)
+    grads = nnx.jit(nnx.grad(lambda stack: stack(X).square().sum().scalar()))(stack)
+    weights = na.stack([expected[i].linear.weight.tensor for i in range(3)], "layer")
+    assert_close(grads.stacked.linear.weight.tensor, weights, atol=1e-4)
+    assert_close(stack[2].norm.running_mean.tensor, layers[2].norm.running_mean.tensor)
+
+
+def test_remat_saves_memory():
+    def scratch(**options):
+        stack = nnx.eval_shape(lambda: transformers(8, **options))
+        gradient = jax.grad(lambda stack, x: stack(x).square().sum().scalar())
+        return temporary_bytes(gradient, stack, rand(time=64, embed=4))
+
+    assert scratch(remat=True) < scratch() / 3
+
+
+def test_the_program_does_not_grow_with_the_depth():
+    def lines(depth):
+        stack = nnx.eval_shape(lambda: transformers(depth))
+        gradient = jax.jit(jax.grad(lambda stack, x: stack(x).sum().scalar()))
+        return len(gradient.lower(stack, rand(time=2, embed=4)).as_text().splitlines())
+
+    assert lines(2) == lines(50)
+
+
+@pytest.mark.parametrize("how", ["stack", "separate", "scan"])
+def test_decoding_with_a_cache_in_a_loop_that_closes_over_the_stack(how):
+    stack = transformers()
+    x = rand(time=3, batch=3, embed=4)
+    expected = jax.jit(lambda layers: in_turn(layers, x, causal=True))(list(stack))
+    model = stack.unstack() if how == "separate" else stack
+
+    def by_scan(x, **options):
+        loop = na.scan(lambda x, each: (each[0](x, **each[1]), None), "layer")
+        return loop(x, (stack.stacked, options))[0]
+
+    def step(cache, x):
+        y = (by_scan if how == "scan" else model)(x.unsqueeze("time"), causal=True, cache=cache)
+        return cache, y.squeeze("time")
+
+    cache, y = na.scan(step, "time")(model.init_cache({"batch": 3, "time": 4}), x)
+    assert_close(y, expected, atol=1e-5)
+    assert cache.length.tensor.item() == 3
+
+
+def test_a_full_cache_raises():
+    stack = transformers()
+    with pytest.raises(IndexError, match="room for 1"):
+        stack(rand(time=2, embed=4), cache=stack.init_cache({"time": 1}))
+
+
+def test_a_variable_without_the_axis_passes_from_layer_to_layer():
+    class Counting(nnx.Module):
+        def __call__(self, x, count):
+            count.tensor += 1
+            return x * count.tensor
+
+    stack = nn.Stack(lambda rngs: Counting(), {"layer": 4}, rngs=nnx.Rngs(0))
+    for model in (stack, stack.unstack()):
+        count = nn.Buffer(na.Tensor(0))
+        assert model(na.Tensor(1), count).item() == 24
+        assert count.tensor.item() == 4
+
+
+def test_stock_modules_plain_arrays_and_sown_values():
+    class Mixed(nnx.Module):
+        def __init__(self, rngs):
+            self.linear = nn.Named(nnx.Linear(3, 3, rngs=rngs), "embed", "embed")
+            self.gain = nnx.data(jax.random.normal(rngs.params(), (3,)))
+
+        def __call__(self, x):
+            self.sow(nnx.Intermediate, "seen", x)
+            return self.linear(x) * na.Tensor(self.gain, "embed")
+
+    stack = nn.Stack(Mixed, LAYERS, rngs=nnx.Rngs(0))
+    layers = list(stack)
+    assert layers[1].gain.tolist() == stack.stacked.gain[1].tolist()
+    expected, each = nnx.capture(nnx.Sequential(*layers), nnx.Intermediate)(X)
+    y, sown = nnx.capture(lambda stack: [stack(X), stack(X)][1], nnx.Intermediate)(stack)
+    assert_close(y, expected)
+    first, second = sown.stacked.seen.get_value()
+    assert_close(first[{"layer": 2}], each.layers[2].seen.get_value()[0])
+    assert_close(second, first)
+
+
+def test_a_plain_array_that_flax_takes_as_static_is_refused():
+    class Static(Block):
+        def __init__(self, rngs):
+            self.gain = jax.random.normal(rngs.params(), (3,))
+
+    with pytest.raises(TypeError, match="Static.gain"):
+        nn.Stack(Static, LAYERS, rngs=nnx.Rngs(0))
+
+
+def test_a_stack_of_stacks():
+    stack = nn.Stack(
+        lambda rngs: nn.Stack(Block, LAYERS, rngs=rngs), {"stage": 2}, rngs=nnx.Rngs(0)
+    )
+    layers = [layer for stage in stack for layer in stage]
+    state = nn.torch_state_dict(stack)
+    assert state["1.2.linear.bias"].tolist() == layers[5].linear.bias.tensor.to_list()
+    assert_close(stack(X), in_turn(layers, X), atol=1e-5)
+    assert_close(stack[1][0].norm.running_mean.tensor, layers[3].norm.running_mean.tensor)
+
+
+def test_the_keys_are_those_of_a_list_and_load_after_eval_shape():
+    class Model(nnx.Module):
+        def __init__(self, layers):
+            self.layers = layers
+
+    listed = Model(nnx.List(Block(nnx.Rngs(i)) for i in range(3)))
+    state = nn.torch_state_dict(listed)
+    model = nnx.eval_shape(lambda: Model(blocks()))
+    nn.load_torch_state_dict(model, state)
+    np.testing.assert_equal(nn.torch_state_dict(model), state)
+    np.testing.assert_equal(nn.torch_state_dict(Model(model.layers.unstack())), state)
+    assert_close(model.layers(X), in_turn(listed.layers, X), atol=1e-5)
+
+
+def test_training_resumes_from_a_checkpoint(tmp_path):
+    def fresh():
+        stack = blocks(0.5)
+        return stack, nnx.Optimizer(stack, optax.adam(0.1), wrt=nnx.Param)
+
+    @nnx.jit
+    def step(stack, optimizer):
+        loss, grads = nnx.value_and_grad(lambda stack: stack(X).square().sum().scalar())(stack)
+        optimizer.update(stack, grads)
+        return loss
+
+    state = fresh()
+    step(*state)
+    na.save(tmp_path / "saved", state)
+    loaded = na.load(tmp_path / "saved", like=nnx.eval_shape(fresh))
+    assert [step(*loaded) for _ in range(2)] == [step(*state) for _ in range(2)]
+
+
+def test_indices():
+    stack = blocks()
+    assert_close(stack[-1].linear.weight.tensor, stack.stacked.linear.weight.tensor[{"layer": 2}])
+    with pytest.raises(IndexError, match="3 layers"):
+        stack[3]
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: nn.Stack(Block, {"a": 2, "b": 2}, rngs=nnx.Rngs(0)), AxisError, "one axis"),
+        (lambda: nn.Stack(Block, {"layer": 0}, rngs=nnx.Rngs(0)), AxisError, "at least one"),
+        (lambda: nn.Stack(Block, {"embed": 3}, rngs=nnx.Rngs(0)), AxisError, "axis already"),
+        (lambda: nn.Stack(Block(nnx.Rngs(0)), LAYERS, rngs=nnx.Rngs(0)), TypeError, "lambda rngs"),
+        (lambda: nn.Stack(lambda rngs: None, LAYERS, rngs=nnx.Rngs(0)), TypeError, "nnx.Module"),
+        (lambda: nn.Stack(Block, LAYERS, rngs=0), TypeError, "rngs="),
+        (lambda: blocks(unroll=0), ValueError, "unroll"),
+        (lambda: blocks()(X, rand(layer=2)), AxisError, "one extent for 'layer'"),
+        (lambda: blocks()(X.astype(jnp.bfloat16)), TypeError, "bfloat16 and float32"),
+        (lambda: blocks().init_cache({"time": 2}), TypeError, "Block has none"),
+    ],
+)
+def test_errors(call, error, message):
+    with pytest.raises(error, match=message):
+        call()
