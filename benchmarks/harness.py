@@ -1,9 +1,11 @@
 """Check that contenders agree, time them in turn, and print ratios.
 
 A shared machine drifts, so a round runs every contender once, in rotating order, and a ratio is
-the median over rounds of the ratio within a round.
+the median over rounds of the ratio within a round. ``ROUNDS=5`` in the environment sets their
+number for every suite.
 """
 
+import os
 import statistics
 import time
 from functools import partial
@@ -51,6 +53,7 @@ def report(label, ratio, target=None, detail=""):
 
 def timed(calls, rounds, in_a_row=1):
     """The seconds that each of ``calls`` takes in each round."""
+    rounds = int(os.environ.get("ROUNDS", rounds))
     repeats = {}
     for name, call in calls.items():
         _seconds(call, 1)
