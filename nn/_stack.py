@@ -58,7 +58,7 @@ class Stack(Module, Generic[Block]):
         make: Callable[[nnx.Rngs], Block],
         shape: ShapeLike,
         *,
-        remat: bool | Callable[..., object] = False,
+        remat: bool | Callable[..., bool] = False,
         unroll: int | bool = 1,
         rngs: nnx.Rngs,
     ) -> None:
@@ -116,8 +116,9 @@ class Stack(Module, Generic[Block]):
         if not -len(self) <= index < len(self):
             raise IndexError(f"{_OP} has {len(self)} layers, so it has none at {index}.")
         slices = Slices(_OP, (_indices(self.axis, len(self)), self.stacked), self.axis, True)
-        _, layer = slices.one(_rows_at(slices, index))
-        return _with_plain_arrays_at(layer, index)
+        _, sliced = slices.one(_rows_at(slices, index))
+        layer: Block = _with_plain_arrays_at(sliced, index)
+        return layer
 
     def __iter__(self) -> Iterator[Block]:
         return (self[index] for index in range(len(self)))

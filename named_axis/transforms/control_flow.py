@@ -146,7 +146,7 @@ def scan(
     reverse: bool = False,
     unroll: int | bool = 1,
     *,
-    remat: bool | Callable[..., object] = False,
+    remat: bool | Callable[..., bool] = False,
 ) -> Scanned[Carry, Inputs, Outputs]:
     """Loop ``carry, y = f(carry, x)`` along an axis: ``scan(f, axis)(carry, xs) -> carry, ys``.
 
