@@ -178,6 +178,7 @@ from named_axis.ops.resampling import interpolate
 from named_axis.ops.resampling import upsample_nearest
 from named_axis.ops.resampling import resample_bilinear
 from named_axis.ops.resampling import resample_bicubic
+from named_axis.ops.rotary import rope
 from named_axis.ops.slice_scatter import slice_scatter
 from named_axis.ops.softmax import softmax
 from named_axis.ops.softmax import log_softmax
@@ -360,6 +361,7 @@ __all__ = [
     "reshape",
     "rms_norm",
     "roll",
+    "rope",
     "round",
     "save",
     "save_sharded",

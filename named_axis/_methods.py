@@ -16,6 +16,7 @@ from named_axis.ops import pieces as _pieces
 from named_axis.ops import pooling as _pooling
 from named_axis.ops import reductions as _reductions
 from named_axis.ops import resampling as _resampling
+from named_axis.ops import rotary as _rotary
 from named_axis.ops import slice_scatter as _slice_scatter
 from named_axis.ops import softmax as _softmax
 from named_axis.ops import structure as _structure
@@ -177,6 +178,8 @@ class Methods(TensorBase):
     upsample_nearest = _resampling.upsample_nearest
     resample_bilinear = _resampling.resample_bilinear
     resample_bicubic = _resampling.resample_bicubic
+
+    rope = _rotary.rope
 
     slice_scatter = _slice_scatter.slice_scatter
 

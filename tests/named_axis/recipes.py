@@ -258,6 +258,36 @@ RECURRENCE = [
     ).like(_masked_lstm, "batch t h|batch h|batch h"),
 ]
 
+
+def _turned(torch, x, angles, interleaved=False):
+    """Pairs along the last axis, as complex numbers, times ``exp(i * angles)``."""
+    first, second = (x[..., ::2], x[..., 1::2]) if interleaved else x.chunk(2, -1)
+    z = torch.complex(first, second) * torch.exp(1j * angles)
+    return torch.stack([z.real, z.imag], -1 if interleaved else -2).flatten(-2)
+
+
+def _rope(torch, x, positions):
+    return _turned(torch, x, positions[:, None] * x.new_tensor([1.0, 0.01]))
+
+
+def _partial_rope(torch, x, positions, frequencies):
+    leading, rest = x.movedim(0, -1).split(4, -1)
+    turned = _turned(torch, leading, positions.T[..., None] * frequencies, interleaved=True)
+    return torch.cat([turned, rest], -1).movedim(-1, 0)
+
+
+ROTARY = [
+    Recipe(na.rope, Input("batch t a"), Input("t", index), "a").like(_rope),
+    Recipe(
+        na.rope,
+        Input("a=6 batch t"),
+        Input("t batch"),
+        "a",
+        interleaved=True,
+        frequencies=Input("pair=2"),
+    ).like(_partial_rope),
+]
+
 RECIPES = [
     *ARITHMETIC,
     *MASKS,
@@ -274,4 +304,5 @@ RECIPES = [
     *CONTRACTION,
     *SEMIRINGS,
     *RECURRENCE,
+    *ROTARY,
 ]
