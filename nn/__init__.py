@@ -13,6 +13,7 @@ from ._recurrent import GRU, LSTM, RNN
 from ._stack import Stack
 from ._state import BatchStat, Buffer, Param
 from ._torch import load_torch_state_dict, torch_state_dict
+from ._torch_save import save_torch_state_dict
 from ._transformer import TransformerEncoderLayer
 
 __all__ = [
@@ -42,5 +43,6 @@ __all__ = [
     "Stack",
     "TransformerEncoderLayer",
     "load_torch_state_dict",
+    "save_torch_state_dict",
     "torch_state_dict",
 ]

@@ -1,11 +1,11 @@
-"""Moving weights to and from PyTorch, without importing it."""
+"""Moving weights between a model and a PyTorch state dict, without importing PyTorch."""
 
 from __future__ import annotations
 
+import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
-from fnmatch import fnmatchcase
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -18,19 +18,27 @@ from named_axis.checks import as_flag
 from named_axis.errors import did_you_mean
 from named_axis.sharding.placement import placed, sharding_of
 from named_axis.storage.files import PathLike
-from named_axis.storage.host_arrays import aligned_empty, may_overflow, overflows, plain_array
+from named_axis.storage.host_arrays import aligned_empty, may_overflow, overflows
 from named_axis.storage.safetensors_io import StoredArray
 from named_axis.tensor import Tensor
 from named_axis.trees.leaves import step_of
 
-from ._torch_keys import Slot, slots_of
+from ._torch_keys import COUNTER, Slot, slots_of
+from ._torch_rules import (
+    Fuse,
+    as_globs,
+    as_stacks,
+    fused_parts,
+    matches,
+    renamer,
+    unused_transposes,
+)
 from ._torch_sources import Source, Weight, as_array, open_source
 
 _OP = "load_torch_state_dict"
-_COUNTER = "num_batches_tracked"
 
-Rename = Mapping[str, str] | Callable[[str], str | None]
-Globs = str | Iterable[str]
+Parts = list[Weight]
+"""What fills one slot: a weight, or several that are joined along their first dimension."""
 
 
 class IncompatibleKeys(NamedTuple):
@@ -46,14 +54,16 @@ class _Rules(NamedTuple):
     rename: Callable[[str], str | None]
     transpose: list[str]
     ignore: list[str]
+    fuse: Fuse | None
 
 
 class _Match(NamedTuple):
     """The source's values under the model's keys, the keys that the model lacks, and any faults."""
 
-    weights: dict[str, Weight]
+    weights: dict[str, Parts]
     unexpected: list[str]
     problems: list[str]
+    parts_of: dict[str, list[str]]
 
 
 def torch_state_dict(
@@ -74,14 +84,9 @@ def torch_state_dict(
         >>> {key: value.shape for key, value in nn.torch_state_dict(layer).items()}
         {'bias': (32,), 'weight': (32, 64)}
     """
-    state = {}
-    for key, slot in slots_of("torch_state_dict", model, _stacks(stacks)).items():
-        if isinstance(slot.variable.get_value(), jax.ShapeDtypeStruct):
-            raise ValueError(f"torch_state_dict found no values at {key}, as after eval_shape.")
-        value = plain_array("torch_state_dict", key, slot.variable.get_value()[slot.layer])
-        value = np.array(value, order="C").reshape(slot.torch_shape)
-        state[key] = value.astype(np.int64) if key.endswith(_COUNTER) else value
-    return state
+    op = "torch_state_dict"
+    slots = slots_of(op, model, as_stacks(op, stacks))
+    return {key: slot.read(op, key).copy() for key, slot in slots.items()}
 
 
 def load_torch_state_dict(
@@ -93,6 +98,7 @@ def load_torch_state_dict(
     ignore: str | Iterable[str] = (),
     stacks: str | Iterable[str] | None = None,
     strict: bool = True,
+    fuse: Mapping[str, Sequence[str]] | None = None,
 ) -> IncompatibleKeys:
     """Fill ``model`` from a state dict, a safetensors file or a folder of shards.
 
@@ -112,6 +118,9 @@ def load_torch_state_dict(
         stacks: Globs for the keys of the modules that ``nnx.vmap`` made, whose layers take the keys
             of a ``ModuleList``. ``""`` is the whole model. By default they are guessed.
         strict: If false, missing and unexpected keys are passed over.
+        fuse: Weights that the source has in parts, as in ``{"in_proj_weight": ("query.weight",
+            "key.weight", "value.weight")}``. All are endings of keys, after renaming. The parts are
+            joined along their first dimension, after transposing.
 
     Returns:
         The ``missing_keys`` and ``unexpected_keys`` that were passed over, as a named tuple.
@@ -123,10 +132,11 @@ def load_torch_state_dict(
         >>> layer.weight.tensor.to_list()
         [[3.0, 4.0]]
     """
-    slots = slots_of(_OP, model, _stacks(stacks))
+    slots = slots_of(_OP, model, as_stacks(_OP, stacks))
     strict = as_flag(_OP, "strict", strict)
-    rules = _Rules(_renamer(rename), _globs("transpose", transpose), _globs("ignore", ignore))
-    with open_source(source) as given:
+    transposes = as_globs(_OP, "transpose", transpose)
+    rules = _Rules(renamer(_OP, rename), transposes, as_globs(_OP, "ignore", ignore), fuse)
+    with open_source(_OP, source) as given:
         match = _match(given, slots, rules)
         if stacks is None and match.unexpected:  # The whole model may be a stack.
             stacked_slots = slots_of(_OP, model, [""])
@@ -140,18 +150,21 @@ def _fill(
     model: nnx.Module, slots: dict[str, Slot], match: _Match, ignored: list[str], strict: bool
 ) -> IncompatibleKeys:
     """Check everything, and only then change the model."""
-    weights, unexpected, problems = match
+    weights, unexpected, problems, parts_of = match
     filled: dict[tuple[int, tuple[int, ...]], str] = {}
-    for key, weight in weights.items():
+    for key, parts in weights.items():
         first = filled.setdefault(slots[key].identity, key)
-        if problem := _misfit(slots[key], weight):
+        if problem := _misfit(slots[key], parts):
             problems.append(f"{key}: {problem}")
-        elif first != key and not _are_equal(weight, weights[first]):
+        elif first != key and not _are_equal(parts, weights[first]):
             problems.append(f"{key}: tied to {first} in the model, but the source's two differ.")
 
     unfilled = [key for key, slot in slots.items() if slot.identity not in filled]
-    counters = [key for key in unfilled if key.endswith(_COUNTER)]
-    missing = [key for key in unfilled if key not in counters and not _matches(ignored, key)]
+    counters = [key for key in unfilled if key.endswith(COUNTER)]
+    absent = [key for key in unfilled if key not in counters and not matches(ignored, key)]
+    # A fused weight is missing under the keys of its parts, which are what the source should have.
+    missing = [part for key in absent for part in parts_of.get(key, [key])]
+    missing = [key for key in missing if not matches(ignored, key)]
     if strict or (missing and unexpected and not weights):
         problems += [f"{key}: missing from the source." for key in missing]
         problems += [f"{key}: in the source, but not in the model." for key in unexpected]
@@ -166,87 +179,67 @@ def _fill(
     return IncompatibleKeys(missing, unexpected)
 
 
-def _globs(name: str, patterns: Globs) -> list[str]:
-    if not isinstance(patterns, Iterable):
-        raise TypeError(f"{_OP} needs {name} to be globs, such as '*.weight', not {patterns!r}.")
-    return [patterns] if isinstance(patterns, str) else list(patterns)
-
-
-def _stacks(patterns: Globs | None) -> list[str] | None:
-    return None if patterns is None else _globs("stacks", patterns)
-
-
 def _left_abstract(model: nnx.Module, filled: set[int]) -> list[str]:
     """What ``nnx.eval_shape`` has left without values, and the load would too."""
     holders = jax.tree.leaves_with_path(model, lambda x: isinstance(x, nnx.Variable | Tensor))
     return [
         f"{key}: it has no values after eval_shape, and gets none. Build the model for real."
         for path, holder in holders
-        if not (key := ".".join(str(step_of(step)) for step in path)).endswith(_COUNTER)
+        if not (key := ".".join(str(step_of(step)) for step in path)).endswith(COUNTER)
         and id(holder) not in filled
         and not isinstance(holder, nnx.RngState)
         and any(isinstance(leaf, jax.ShapeDtypeStruct) for leaf in jax.tree.leaves(holder))
     ]
 
 
-def _matches(patterns: list[str], *keys: str) -> bool:
-    return any(fnmatchcase(key, pattern) for pattern in patterns for key in keys)
-
-
-def _renamer(rename: Rename | None) -> Callable[[str], str | None]:
-    if callable(rename):
-        return rename
-    if not rename:
-        return str
-    if not isinstance(rename, Mapping) or not all(isinstance(new, str) for new in rename.values()):
-        raise TypeError(f"{_OP} needs rename to be a function, or strings such as {{'a.': ''}}.")
-    prefix = rename.get("", "")
-    longest_first = sorted((old for old in rename if old), key=len, reverse=True)
-    if not longest_first:
-        return lambda key: prefix + key
-    pattern = re.compile("|".join(map(_whole_parts, longest_first)))
-    return lambda key: prefix + pattern.sub(lambda match: rename[match[0]], key)
-
-
-def _whole_parts(text: str) -> str:
-    """A pattern that finds ``text`` in a key only where it starts and ends at a dot or an end."""
-    before = "" if text.startswith(".") else r"(?<![^.])"
-    after = "" if text.endswith(".") else r"(?![^.])"
-    return before + re.escape(text) + after
-
-
 def _match(source: Source, slots: dict[str, Slot], rules: _Rules) -> _Match:
-    weights = {}
+    parts_of = fused_parts(_OP, rules.fuse, slots)
+    whole_of = {part: key for key, parts in parts_of.items() for part in parts}
+    found = {}
     unexpected = []
     problems = []
     origins: dict[str, str] = {}
-    unused = list(dict.fromkeys(rules.transpose))
+    seen: list[str] = []
     for old in (*source.values, *source.aliases):
         key = rules.rename(old)
         value = source.values[source.aliases.get(old, old)]
-        unused = [pattern for pattern in unused if not _matches([pattern], old, key or old)]
-        if key is None or _matches(rules.ignore, old, key):
+        spellings = (old,) if key is None else (old, key, whole_of.get(key, key))
+        seen += spellings
+        if key is None or matches(rules.ignore, *spellings):
             continue
         if key in origins:
             problems.append(f"{key}: both {origins[key]} and {old} are renamed to it.")
-        elif key in slots:
-            array = as_array(old, value)
-            transposed = len(array.shape) == 2 and _matches(rules.transpose, old, key)
-            weights[key] = Weight(array, transposed)
+        elif key in slots or key in whole_of:
+            array = as_array(_OP, old, value)
+            transposed = len(array.shape) == 2 and matches(rules.transpose, *spellings)
+            found[key] = Weight(array, transposed)
         elif isinstance(value, Mapping):
-            as_array(old, value)  # A whole training checkpoint: this raises, and says what to pass.
-        elif old not in source.aliases and not key.endswith(_COUNTER):
+            as_array(_OP, old, value)  # A whole training checkpoint: this says what to pass.
+        elif old not in source.aliases and not key.endswith(COUNTER):
             unexpected.append(key)
         origins[key] = old
-    problems += [f"transpose: {pattern!r} matches no key." for pattern in unused]
-    return _Match(weights, unexpected, problems)
+    problems += unused_transposes(rules.transpose, seen)
+
+    weights = {key: [weight] for key, weight in found.items() if key not in whole_of}
+    for key, parts in parts_of.items():
+        present = [part for part in parts if part in found]
+        if present and key in weights:
+            problems.append(f"{key}: the source has both it and its part {present[0]}.")
+        elif present == parts:
+            weights[key] = [found[part] for part in parts]
+        elif present:
+            absent = ", ".join(part for part in parts if part not in found)
+            problems.append(f"{key}: fuse needs all its parts, and the source lacks {absent}.")
+    return _Match(weights, unexpected, problems, parts_of)
 
 
-def _misfit(slot: Slot, weight: Weight) -> str | None:
-    if not slot.accepts(weight.shape):
-        flipped = len(weight.shape) == 2 and slot.accepts(weight.shape[::-1])
-        hint = " Should transpose= match it, or not?" if flipped else ""
-        return f"the source has the shape {weight.shape}, and the model needs {slot}.{hint}"
+def _misfit(slot: Slot, parts: Parts) -> str | None:
+    if problem := slot.misfit([part.shape for part in parts]):
+        return f"the source has {problem}"
+    return next(filter(None, (_dtype_misfit(slot, part) for part in parts)), None)
+
+
+def _dtype_misfit(slot: Slot, weight: Weight) -> str | None:
     dtype = weight.array.dtype
     for kind in (jnp.inexact, jnp.complexfloating):
         if jnp.issubdtype(dtype, kind) and not jnp.issubdtype(slot.dtype, kind):
@@ -258,7 +251,11 @@ def _misfit(slot: Slot, weight: Weight) -> str | None:
     return None
 
 
-def _are_equal(first: Weight, second: Weight) -> bool:
+def _are_equal(first: Parts, second: Parts) -> bool:
+    return len(first) == len(second) and all(map(_is_equal, first, second))
+
+
+def _is_equal(first: Weight, second: Weight) -> bool:
     if first.array is second.array and first.transposed == second.transposed:
         return True
     if first.shape != second.shape:
@@ -291,11 +288,11 @@ def _extra_prefix(longer: list[str], shorter: list[str]) -> str | None:
     return prefixes.most_common(1)[0][0] if prefixes else None
 
 
-def _assign(updates: list[tuple[Slot, Weight]]) -> None:
+def _assign(updates: list[tuple[Slot, Parts]]) -> None:
     """Set every variable, once all the new values are on their devices."""
-    by_variable: dict[int, list[tuple[Slot, Weight]]] = {}
-    for slot, weight in updates:
-        by_variable.setdefault(id(slot.variable), []).append((slot, weight))
+    by_variable: dict[int, list[tuple[Slot, Parts]]] = {}
+    for slot, parts in updates:
+        by_variable.setdefault(id(slot.variable), []).append((slot, parts))
     values = []
     for layers in by_variable.values():
         variable = layers[0][0].variable
@@ -306,18 +303,21 @@ def _assign(updates: list[tuple[Slot, Weight]]) -> None:
         variable.set_value(value)
 
 
-def _new_value(layers: list[tuple[Slot, Weight]]) -> NDArray[Any]:
+def _new_value(layers: list[tuple[Slot, Parts]]) -> NDArray[Any]:
     """The whole of one variable, in memory that nothing else refers to."""
-    slot, weight = layers[0]
+    slot, (weight, *others) = layers[0]
     is_ready = not slot.layer and not weight.transposed and weight.array.dtype == slot.dtype
-    if is_ready and isinstance(weight.array, StoredArray):
+    if is_ready and not others and isinstance(weight.array, StoredArray):
         return weight.read().reshape(slot.shape)
     old = slot.variable.get_value()
     value = aligned_empty(old.shape, slot.dtype)
     if slot.layer:  # The layers that the source lacks keep their values.
         value[...] = 0 if isinstance(old, jax.ShapeDtypeStruct) else np.asarray(old)
-    for slot, weight in layers:
-        value[slot.layer] = weight.read().reshape(slot.shape)
+    for slot, parts in layers:
+        rest = slot.view(value).reshape(-1)
+        for part in parts:
+            place, rest = np.split(rest, [math.prod(part.shape)])
+            place.reshape(part.shape)[...] = part.read()
     return value
 
 

@@ -10,11 +10,15 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from flax import nnx
+from numpy.typing import NDArray
 
+from named_axis.storage.host_arrays import plain_array
 from named_axis.trees.leaves import step_of
 from named_axis.trees.variables import variable_names
 
 from ._stack import Stack
+
+COUNTER = "num_batches_tracked"
 
 _TRANSIENT = nnx.RngState, nnx.Cache, nnx.Intermediate, nnx.Perturbation
 
@@ -54,6 +58,44 @@ class Slot(NamedTuple):
         if "torch_shape" in self.variable.get_metadata() or not variable_names(self.variable):
             return False
         return _cuts(shape) <= _cuts(self.shape) and math.prod(shape) == math.prod(self.shape)
+
+    def misfit(self, shapes: list[tuple[int, ...]]) -> str | None:
+        """Why arrays of these shapes, end to end along their first dimension, do not fill it."""
+        shape, *others = shapes
+        given = f"the shape {shape}"
+        if others:
+            given = f"parts of the shapes {', '.join(map(str, shapes))}"
+            if not all(each and each[1:] == shape[1:] for each in shapes):
+                return f"{given}, which cannot be joined along their first dimension."
+            shape = (sum(each[0] for each in shapes), *shape[1:])
+        if not self.accepts(shape):
+            flipped = len(shape) == 2 and self.accepts((shapes[0][1] * len(shapes), shapes[0][0]))
+            hint = " Should transpose= match it, or not?" if flipped else ""
+            return f"{given}, and the model needs {self}.{hint}"
+        row = math.prod([extent for extent in self.shape if extent > 1][1:])
+        if any(math.prod(each) % row for each in others):
+            return f"{given}, and the model needs {self}. Put the axis of the parts first."
+        return None
+
+    def view(self, whole: NDArray[Any]) -> NDArray[Any]:
+        """The slot's part of the variable's array, sharing its memory even if it is a scalar."""
+        for index in self.layer:
+            whole = whole[index, ...]
+        return whole
+
+    def read(self, op: str, key: str) -> NDArray[Any]:
+        """The values, with PyTorch's shape. They may share the model's memory."""
+        value = self.variable.get_value()
+        if isinstance(value, jax.ShapeDtypeStruct):
+            raise ValueError(f"{op} found no values at {key}, as after eval_shape.")
+        is_split = isinstance(value, jax.Array) and not value.is_fully_replicated
+        if is_split and not value.is_fully_addressable:
+            raise ValueError(
+                f"{op} got an array at {key} that is split across processes. Replicate the model "
+                "first with na.shard(model, mesh, {})."
+            )
+        array = self.view(plain_array(op, key, value)).reshape(self.torch_shape)
+        return array.astype(np.int64) if key.endswith(COUNTER) else array
 
     def __str__(self) -> str:
         names = variable_names(self.variable)

@@ -17,8 +17,7 @@ from named_axis.storage.host_arrays import is_numeric, plain_array
 from named_axis.storage.safetensors_io import CONVERT_A_PICKLE, StoredArray, open_safetensors
 from named_axis.tensor import Tensor
 
-_OP = "load_torch_state_dict"
-_PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
+PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
 
 
 class Source(NamedTuple):
@@ -46,22 +45,23 @@ class Weight(NamedTuple):
 
 
 @contextmanager
-def open_source(source: Mapping[str, Any] | PathLike) -> Iterator[Source]:
+def open_source(op: str, source: Mapping[str, Any] | PathLike) -> Iterator[Source]:
     """Everything in the source. Its files stay open until the block ends."""
     if isinstance(source, Mapping):
         yield Source({str(key): value for key, value in source.items()}, {})
         return
     if not isinstance(source, str | os.PathLike):
         hint = " Pass its state_dict()." if hasattr(source, "state_dict") else ""
-        raise TypeError(f"{_OP} needs a mapping or a path, but got {type(source).__name__}.{hint}")
+        raise TypeError(f"{op} needs a mapping or a path, but got {type(source).__name__}.{hint}")
     path = expanded(source)
     if path.is_dir():
-        path = _named_by_config(path) or _entry_point(path)
+        path = _named_by_config(op, path) or _entry_point(op, path)
     with ExitStack() as files:
-        yield _open_shards(path, files) if path.suffix == ".json" else _open_file(path, files)
+        open_path = _open_shards if path.suffix == ".json" else _open_file
+        yield open_path(op, path, files)
 
 
-def as_array(key: str, value: Any) -> NDArray[Any] | StoredArray:
+def as_array(op: str, key: str, value: Any) -> NDArray[Any] | StoredArray:
     """A value of a source as a NumPy array, unless it is still in its file."""
     if isinstance(value, StoredArray):
         return value
@@ -72,15 +72,15 @@ def as_array(key: str, value: Any) -> NDArray[Any] | StoredArray:
             value = value.float()
         value = value.numpy()
     if not isinstance(value, Tensor | Mapping):
-        array = plain_array(_OP, repr(key), value)
+        array = plain_array(op, repr(key), value)
         if is_numeric(array.dtype):
             return array
     nested = isinstance(value, Mapping)
     hint = f" If that holds the weights, pass source[{key!r}]." if nested else ""
-    raise TypeError(f"{_OP} needs a plain array at {key!r}, not {type(value).__name__}.{hint}")
+    raise TypeError(f"{op} needs a plain array at {key!r}, not {type(value).__name__}.{hint}")
 
 
-def _named_by_config(folder: Path) -> Path | None:
+def _named_by_config(op: str, folder: Path) -> Path | None:
     """The weights that a ``transformers`` config asks for by name, if it does."""
     config = folder / "config.json"
     if not config.is_file():
@@ -89,20 +89,20 @@ def _named_by_config(folder: Path) -> Path | None:
         name = json.loads(config.read_bytes())["transformers_weights"]
     except DAMAGE:  # Most configs name none, and other libraries write a config.json too.
         return None
-    return _beside(config, name) if isinstance(name, str) else None
+    return _beside(op, config, name) if isinstance(name, str) else None
 
 
-def _beside(listing: Path, name: str) -> Path:
+def _beside(op: str, listing: Path, name: str) -> Path:
     """The file that an index or a config names."""
     relative = Path(name)
     if relative.is_absolute() or ".." in relative.parts:
         raise ValueError(
-            f"{_OP} cannot read {str(listing)!r}: it names {name!r}, which is outside its folder."
+            f"{op} cannot read {str(listing)!r}: it names {name!r}, which is outside its folder."
         )
     return listing.parent / relative
 
 
-def _entry_point(folder: Path) -> Path:
+def _entry_point(op: str, folder: Path) -> Path:
     """The file that ``transformers`` would load, or else a folder's only index or only file."""
     for pattern in (
         "model.safetensors",  # save_pretrained leaves the index of an earlier save beside it.
@@ -116,26 +116,26 @@ def _entry_point(folder: Path) -> Path:
             return found[0]
         if found:
             raise ValueError(
-                f"{_OP} cannot choose among {[path.name for path in found]} in {str(folder)!r}. "
+                f"{op} cannot choose among {[path.name for path in found]} in {str(folder)!r}. "
                 "Name one file, or add the index of the shards."
             )
     for path in sorted(folder.iterdir()):
-        if path.suffix in _PICKLES:
-            raise ValueError(f"{_OP} cannot read {str(path)!r}: it is a pickle, {CONVERT_A_PICKLE}")
-    raise FileNotFoundError(f"{_OP} found no .safetensors file in {str(folder)!r}.")
+        if path.suffix in PICKLES:
+            raise ValueError(f"{op} cannot read {str(path)!r}: it is a pickle, {CONVERT_A_PICKLE}")
+    raise FileNotFoundError(f"{op} found no .safetensors file in {str(folder)!r}.")
 
 
-def _open_file(path: Path, files: ExitStack) -> Source:
-    metadata, arrays = files.enter_context(open_safetensors(_OP, path))
+def _open_file(op: str, path: Path, files: ExitStack) -> Source:
+    metadata, arrays = files.enter_context(open_safetensors(op, path))
     if VERSION_KEY in metadata:
-        raise ValueError(f"{_OP} cannot read {str(path)!r}: na.save wrote it. Use na.load.")
+        raise ValueError(f"{op} cannot read {str(path)!r}: na.save wrote it. Use na.load.")
     # safetensors.torch.save_model notes each tied key that it drops, with the one that it kept.
     aliases = {key: kept for key, kept in metadata.items() if kept in arrays and key not in arrays}
     return Source(arrays, aliases)
 
 
-def _open_shards(index: Path, files: ExitStack) -> Source:
-    cannot = f"{_OP} cannot read {str(index)!r}"
+def _open_shards(op: str, index: Path, files: ExitStack) -> Source:
+    cannot = f"{op} cannot read {str(index)!r}"
     require_readable(cannot, index)
     try:
         shard_of = json.loads(index.read_bytes())["weight_map"]
@@ -146,7 +146,7 @@ def _open_shards(index: Path, files: ExitStack) -> Source:
         ) from None
     whole = Source({}, {})
     for name in names:
-        values, aliases = _open_file(_beside(index, name), files)
+        values, aliases = _open_file(op, _beside(op, index, name), files)
         whole.values.update({k: v for k, v in values.items() if shard_of.get(k, name) == name})
         whole.aliases.update(aliases)
     if absent := [key for key in shard_of if key not in whole.values and key not in whole.aliases]:

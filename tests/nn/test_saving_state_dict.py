@@ -1,0 +1,254 @@
+"""Writing a checkpoint back under its own keys, and weights that it has in parts."""
+
+from functools import partial
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
+
+import named_axis as na
+from named_axis import nn
+from tests.helpers import close
+from tests.nn.test_state_dict import peak_bytes
+
+QKV = {"weight": ("q", "k", "v")}
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.safetensors"
+
+
+def random(**shapes):
+    rng = np.random.default_rng(0)
+    return {key: rng.normal(size=shape).astype(np.float32) for key, shape in shapes.items()}
+
+
+def with_keys(*keys):
+    """A model that has a vector at each key."""
+    model = nnx.Dict()
+    for number, key in enumerate(keys):
+        *parents, name = key.split(".")
+        module = model
+        for parent in parents:
+            module = module.setdefault(parent, nnx.Dict())
+        module[name] = nnx.Param(np.full(2, number, np.float32))
+    return model
+
+
+def linear(inputs=2, **outputs):
+    return nnx.eval_shape(lambda: nn.Linear({"in": inputs}, outputs, bias=False, rngs=nnx.Rngs(0)))
+
+
+def assert_holds(path, expected):
+    written = load_file(path)
+    assert written.keys() == expected.keys()
+    for key, value in expected.items():
+        np.testing.assert_array_equal(written[key], value, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("rename", "keys"),
+    [
+        (None, {"a.w": "a.w"}),
+        ({"module.": "", "ln": "norm"}, {"module.ln.w": "norm.w", "module.a.ln.w": "a.norm.w"}),
+        ({"net.": "", "net.wte": "table"}, {"net.wte.w": "table.w", "net.a.w": "a.w"}),
+        ({"": "body."}, {"a.w": "body.a.w"}),
+        ({"a": "b", "b": "a"}, {"a.w": "b.w", "b.w": "a.w"}),
+        ({"fc.": "fc_"}, {"fc.w": "fc_w"}),
+        ({"x": "a", "y.z": "a.b"}, {"x.w": "a.w", "y.z.w": "a.b.w", "ab.w": "ab.w"}),
+    ],
+)
+def test_a_rename_is_undone(path, rename, keys):
+    model, source = with_keys(*keys.values()), random(**dict.fromkeys(keys, 2))
+    nn.load_torch_state_dict(model, source, rename=rename)
+    nn.save_torch_state_dict(path, model, rename=rename)
+    assert_holds(path, source)
+
+
+@pytest.mark.parametrize(
+    ("rename", "keys", "cause"),
+    [
+        (str.lower, {"A.w": "a.w"}, "is a function"),
+        ({"x": "n", "y": "n"}, {"a.x.w": "a.n.w", "b.y.w": "b.n.w"}, "was 'x' or 'y'"),
+        ({"net.": "", "mlp.": ""}, {"net.a.mlp.w": "a.w"}, "where in a key"),
+        ({".inner": ""}, {"a.inner.w": "a.w"}, "where in a key"),
+        ({"net.n": "n"}, {"net.n.w": "n.w", "a.n.w": "a.n.w"}, "two depths"),
+    ],
+)
+def test_a_rename_that_is_in_doubt_needs_the_checkpoint(path, rename, keys, cause):
+    model, source = with_keys(*keys.values()), random(**dict.fromkeys(keys, 2))
+    nn.load_torch_state_dict(model, source, rename=rename)
+    with pytest.raises(ValueError, match=f"{cause}.*Pass like="):
+        nn.save_torch_state_dict(path, model, rename=rename)
+    save_file({key: 0 * value for key, value in source.items()}, path)
+    nn.save_torch_state_dict(path, model, rename=rename, like=path)
+    assert_holds(path, source)
+
+
+def test_like_gives_a_prefix_that_only_some_keys_have_and_flat_shapes(path):
+    model = with_keys("a.w")
+    model["head"] = nn.Param(na.zeros({"head": 2, "dim": 3}))
+    source = random(**{"net.a.w": 2, "head": 6})
+    nn.load_torch_state_dict(model, source, rename={"net.": ""})
+    nn.save_torch_state_dict(path, model, rename={"net.": ""}, like=source | random(pooler=1))
+    assert_holds(path, source)
+
+
+@pytest.mark.parametrize("like", [None, random(**{"x.w": 2, "b.w": 2})])
+@pytest.mark.parametrize("ignore", ["x.*", "a.*"])
+def test_a_key_is_ignored_by_either_name(path, ignore, like):
+    model = with_keys("a.w", "b.w")
+    nn.save_torch_state_dict(path, model, rename={"x": "a"}, ignore=ignore, like=like)
+    assert_holds(path, {"b.w": np.ones(2, np.float32)})
+
+
+def test_a_tied_weight_is_written_once_under_the_key_of_the_embedding(path):
+    def make(seed):
+        rngs = nnx.Rngs(seed)
+        head = nn.Linear({"embed": 2}, {"vocab": 3}, bias=False, rngs=rngs)
+        table = nn.Embedding({"vocab": 3}, {"embed": 2}, rngs=rngs)
+        head.weight = table.weight
+        return nnx.Dict(head=head, table=table)
+
+    model = make(0)
+    table = model["table"].weight.tensor.to_numpy("vocab", "embed")
+    nn.save_torch_state_dict(path, model)
+    assert_holds(path, {"table.weight": table})
+    with safe_open(path, "np") as file:
+        assert file.metadata() == {"format": "pt", "head.weight": "table.weight"}
+    both = {"table.weight": table, "head.weight": table}
+    for like in (both, {"head.weight": table}):
+        nn.save_torch_state_dict(path, model, like=like)
+        assert_holds(path, like)
+    nn.save_torch_state_dict(path, model, transpose="head.weight")
+    assert_holds(path, both | {"head.weight": table.T})
+
+
+def test_dtypes_are_kept_and_a_counter_is_a_scalar_of_64_bits(path):
+    nn.save_torch_state_dict(path, nn.BatchNorm({"c": 3}, param_dtype=jnp.bfloat16))
+    written = load_file(path)
+    np.testing.assert_array_equal(written["weight"], np.ones(3, jnp.bfloat16), strict=True)
+    np.testing.assert_array_equal(written["num_batches_tracked"], np.int64(0), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (dict(transpose="*.wieght"), "'\\*.wieght' matches no key"),
+        (dict(rename={"a": "b"}), "no key that rename turns into 'a.w'"),
+        (dict(rename={"": "body."}), "no key that rename turns into 'a.w'"),
+        (dict(like={"b.w": [0, 0]}), "a.w: in the model, but no key of like"),
+        (dict(like={"a.w": [0, 0, 0]}), r"would have the shape \(3,\), and the model needs \(2,\)"),
+        (dict(like={"a.w": [0, 0], "A.w": [0, 0]}, rename=str.lower), "both a.w and A.w"),
+        (dict(fuse={"w": ("q", "k", "v")}), "into 3 equal parts"),
+        (dict(fuse={"w": ("q", "k")}, ignore="*.k"), r"\['a.k'\] are ignored"),
+    ],
+)
+def test_a_refused_save_leaves_the_old_file(path, options, cause):
+    path.write_text("old")
+    with pytest.raises(ValueError, match=f"(?s)^save_torch_state_dict .*{cause}"):
+        nn.save_torch_state_dict(path, with_keys("a.w"), **options)
+    assert [each.read_text() for each in path.parent.iterdir()] == ["old"]
+
+
+def test_bad_arguments(path):
+    model = with_keys("w")
+    with pytest.raises(TypeError, match="path as its first argument"):
+        nn.save_torch_state_dict(model, path)
+    with pytest.raises(IsADirectoryError, match="Name a file inside it"):
+        nn.save_torch_state_dict(path.parent, model)
+    with pytest.raises(ValueError, match="writes no pickle"):
+        nn.save_torch_state_dict(path.with_suffix(".pt"), model)
+    with pytest.raises(ValueError, match="no values at weight"):
+        nn.save_torch_state_dict(path, linear(out=2))
+    with pytest.raises(FileNotFoundError, match=r"^save_torch_state_dict cannot read"):
+        nn.save_torch_state_dict(path, model, like=path)
+
+
+# Fusing.
+
+
+@pytest.mark.parametrize("transpose", ["*.attn.*.weight", "*.in_proj_weight"])
+def test_parts_are_renamed_transposed_and_stacked_both_ways(path, transpose):
+    def make(rngs):
+        return nn.MultiheadAttention({"embed": 4}, 2, axis="time", rngs=rngs)
+
+    model = nnx.eval_shape(lambda: nn.Stack(make, {"layer": 2}, rngs=nnx.Rngs(0)))
+    shapes = {"weight": (4, 4), "bias": (4,)}
+    roles = [*(f"attn.{role}" for role in "qkv"), "out_proj"]
+    source = random(
+        **{f"{i}.{role}.{kind}": shapes[kind] for i in "01" for role in roles for kind in shapes}
+    )
+    options = dict(
+        rename={f"attn.{role}": role for role in "qkv"},
+        fuse={f"in_proj_{kind}": [f"{role}.{kind}" for role in "qkv"] for kind in shapes},
+        transpose=transpose,
+    )
+    nn.load_torch_state_dict(model, source, **options)
+    for index, role in enumerate("qkv"):
+        weight = model.stacked.in_proj_weight.tensor[{"layer": 1, "qkv": index}]
+        close(weight, source[f"1.attn.{role}.weight"].T.reshape(2, 2, 4), "head head_dim embed")
+        bias = model.stacked.in_proj_bias.tensor[{"layer": 0, "qkv": index}]
+        close(bias, source[f"0.attn.{role}.bias"].reshape(2, 2), "head head_dim")
+    nn.save_torch_state_dict(path, model, **options)
+    assert_holds(path, source)
+
+
+def test_parts_may_differ_in_size(path):
+    model, source = linear(head=4, dim=3), random(q=(6, 2), k=(3, 2), v=(3, 2))
+    nn.load_torch_state_dict(model, source, fuse=QKV)
+    close(model.weight.tensor, np.concatenate([*source.values()]).reshape(4, 3, 2), "head dim in")
+    nn.save_torch_state_dict(path, model, fuse=QKV, like=source)
+    assert_holds(path, source)
+
+
+@pytest.mark.parametrize("strict", [True, False])
+@pytest.mark.parametrize(
+    ("shapes", "cause"),
+    [
+        (dict(q=(4, 2), v=(4, 2)), "weight: fuse needs all its parts, and the source lacks k"),
+        (dict(q=(4, 2), weight=(12, 2)), "both it and its part q"),
+        (dict(q=(4, 2), k=(4, 3), v=(4, 2)), r"\(4, 2\), \(4, 3\), \(4, 2\), which cannot be"),
+        (dict.fromkeys("qkv", (2, 4)), r"needs \(12, 2\).*Should transpose="),
+        (dict.fromkeys("qkv", (4, 2)), "Put the axis of the parts first"),
+    ],
+)
+def test_parts_that_do_not_fit(shapes, cause, strict):
+    with pytest.raises(ValueError, match=cause):
+        nn.load_torch_state_dict(linear(head=4, qkv=3), random(**shapes), fuse=QKV, strict=strict)
+
+
+def test_a_fused_weight_is_missing_under_the_keys_of_its_parts():
+    load = partial(nn.load_torch_state_dict, with_keys("a.w", "b"), fuse={"w": ("q", "k")})
+    assert load(random(b=2), strict=False).missing_keys == ["a.q", "a.k"]
+    assert load(random(**{"b": 2, "a.q": 1, "a.k": 1}), ignore="a.w") == ([], [])
+    with pytest.raises(ValueError, match=r"Pass rename=\{'net.': ''\}"):
+        load(random(**{"b": 2, "net.a.q": 1, "net.a.k": 1}))
+
+
+@pytest.mark.parametrize(
+    ("fuse", "error", "cause"),
+    [
+        ({"w": "qk"}, TypeError, "parts of each key in order"),
+        ({"w": {"q", "k"}}, TypeError, "parts of each key in order"),
+        (["w"], TypeError, "parts of each key in order"),
+        ({"ias": ("q", "k")}, ValueError, "no key of the model ends with it"),
+        ({"w": ("q", "bias")}, ValueError, "'bias' into 'w': it has another place"),
+        ({"w": ("q", "q")}, ValueError, "'q' into 'w': it has another place"),
+    ],
+)
+def test_a_bad_fuse(fuse, error, cause):
+    with pytest.raises(error, match=cause):
+        nn.load_torch_state_dict(with_keys("w", "bias"), {}, fuse=fuse)
+
+
+def test_parts_are_read_one_at_a_time_and_written_without_a_copy(path):
+    part = np.ones((512, 1024), np.float32)
+    save_file(dict.fromkeys("qkv", part), path)
+    model = linear(1024, qkv=3, out=512)
+    assert peak_bytes(lambda: nn.load_torch_state_dict(model, path, fuse=QKV)) < 4.5 * part.nbytes
+    assert peak_bytes(lambda: nn.save_torch_state_dict(path, model, fuse=QKV)) < part.nbytes / 2
