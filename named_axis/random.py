@@ -15,6 +15,7 @@ from named_axis.axes import Shape, ShapeLike, as_name, as_shape, require_within
 from named_axis.checks import (
     Key,
     as_dtype,
+    as_int,
     as_key,
     concrete,
     require_finite,
@@ -28,7 +29,7 @@ from named_axis.conversion import Placement
 from named_axis.core import Operand, apply, elementwise, operand_shape, plan_of
 from named_axis.creation import finished
 from named_axis.host import snapshot
-from named_axis.kernels import draws, xorshift
+from named_axis.kernels import draws, sampling, xorshift
 from named_axis.ops.keys import require_key_in_place
 from named_axis.tensor import Tensor
 
@@ -248,27 +249,67 @@ def randint(
     return Tensor(array, shape, device=device)
 
 
-def categorical(key: Key, logits: Tensor, axis: str) -> Tensor:
-    """Draw a position along ``axis`` with the probabilities ``softmax(logits)``.
+def categorical(
+    key: Key,
+    logits: Tensor,
+    axis: str,
+    *,
+    temperature: Operand = 1,
+    top_k: int | None = None,
+    top_p: Operand | None = None,
+) -> Tensor:
+    """Draw a position along ``axis`` with the probabilities ``softmax(logits / temperature)``.
+
+    The temperature, ``top_k`` and ``top_p`` apply in that order, as in ``transformers``.
 
     Args:
         key: A JAX random key.
         logits: Unnormalised log-probabilities. A position at ``-inf`` is never drawn.
         axis: The axis of the choices.
+        temperature: At least 0: a number, or a Tensor with any of the other axes. It may be
+            traced. At 0, the result is the position of the first largest logit.
+        top_k: Draw only from this many of the largest logits, and any that tie with the last.
+        top_p: Draw only from the fewest likeliest positions whose probabilities add up to this
+            much, and at least one. Of those that tie, the last are kept. From 0 to 1: a number, or
+            a Tensor with any of the other axes. It may be traced.
 
     Returns:
         Ints with the other axes of ``logits``: an independent draw for each row. A row that
-        holds NaN, ``inf``, or nothing but ``-inf`` is an error, or under ``jit`` gives -1.
+        holds NaN, ``inf``, or nothing but ``-inf`` is an error, or under ``jit`` gives -1. So does
+        a ``temperature`` or a ``top_p`` that is out of range.
 
     Example:
-        >>> na.categorical(jax.random.key(0), Tensor([-50.0, 50.0], "vocab"), "vocab").item()
+        >>> key, logits = jax.random.key(0), Tensor([1.0, 2.0, 0.0], "vocab")
+        >>> na.categorical(key, logits * 50, "vocab").item()
+        1
+        >>> na.categorical(key, logits, "vocab", temperature=0.7, top_p=0.5).item()
         1
     """
     op = "categorical"
     require_key_in_place(op, "key, logits, axis", key, logits=logits, axis=axis)
     plan = plan_of(op, (logits,), as_name(op, axis))
+    key = as_key(op, key)
+    for name, option in (("temperature", temperature), ("top_p", top_p)):
+        require_within(op, name, operand_shape(op, option), logits.shape.without(axis))
+    require_non_negative(op, temperature=temperature)
+    if top_k is not None:
+        top_k = as_int(op, "top_k", top_k, at_least=1)
+    if top_p is not None:
+        require_probability(op, top_p=top_p)
     if (values := concrete(logits)) is not None:
         peaks = values.astype(float).max(plan.axes[0], initial=-np.inf)
         if not np.isfinite(peaks).all():
             raise ValueError(f"{op} of {logits.shape} got NaN, +inf, or only -inf along {axis!r}.")
-    return apply(draws.categorical, plan.others, logits, as_key(op, key), axis=plan.axes[0])
+
+    is_constant = isinstance(temperature, int | float)
+    if is_constant and temperature == 0 and (top_p is None or concrete(top_p) is not None):
+        return apply(sampling.greedy, plan.others, logits, axis=plan.axes[0])
+    operands = (
+        logits,
+        None if is_constant and temperature == 1 else temperature,
+        None if top_p is None else 1 - top_p,  # Before it is rounded, as in transformers.
+    )
+    views = plan_of(op, operands).views
+    return apply(
+        sampling.categorical, plan.others, *operands, key, views=views, axis=plan.axes[0], k=top_k
+    )

@@ -38,13 +38,6 @@ def below(x: Array, low: Array, high: Array) -> Array:
     return jnp.minimum(x, jnp.nextafter(high.astype(x.dtype), low.astype(x.dtype)))
 
 
-def categorical(logits: Array, key: Array, *, axis: int) -> Array:
-    """A draw for each row, or -1 for one that holds NaN, ``inf``, or nothing but ``-inf``."""
-    _, (logits,) = widen(logits)
-    is_distribution = (logits < jnp.inf).all(axis) & (logits > -jnp.inf).any(axis)
-    return jnp.where(is_distribution, jax.random.categorical(key, logits, axis), -1)
-
-
 def dropout(x: Array, rate: Array, key: Array) -> Array:
     """Zero each element with probability ``rate``, and scale the rest to keep the mean."""
     dtype, (x,) = widen(x)

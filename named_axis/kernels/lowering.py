@@ -511,6 +511,9 @@ XLA_TOP_K = Form(unsharded=True)
 FLAT_DRAW = Form(platform="cpu", unsharded=True)
 """Drawn flat and reshaped, the same values compile up to ten times faster."""
 
+QUANTILE_BY_BISECTION = Form(platform="cpu")
+"""The threshold of ``top_p`` from 32 masked sums, in place of a sort of the vocabulary."""
+
 # Losses.
 
 VOCABULARY_CHUNKS = Form(platform="cpu", block=2**20)

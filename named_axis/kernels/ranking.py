@@ -6,6 +6,7 @@ from jax import Array, lax
 
 from named_axis.kernels import lowering
 from named_axis.kernels.precision import is_integer
+from named_axis.kernels.varying import vary_like
 
 _LOWEST = np.iinfo(np.int32).min
 _HIGHEST = np.iinfo(np.int32).max
@@ -106,3 +107,21 @@ def top_k_of_runs(x: Array, *, axis: int, k: int, largest: bool, block: int) -> 
     best_runs = lax.sort(_top_k(runs.max(-1), k))  # In their order, for ties.
     within = _top_k(lax.collapse(_take(runs, best_runs[..., None], -2), -2), k)
     return jnp.moveaxis(_take(best_runs, within // block) * block + within % block, -1, axis)
+
+
+def quantile_by_bisection(x: Array, weights: Array, limit: Array, *, axis: int) -> Array:
+    """The least float32 up to which the weights exceed ``limit``, or else the largest.
+
+    Each step settles one bit of its key, from the highest. The result keeps the axis.
+    """
+    keys = jnp.moveaxis(_keys(x, axis, negated=False), -1, axis)
+    largest = keys.max(axis, keepdims=True)
+
+    def step(found: Array, bit: Array) -> tuple[Array, None]:
+        trial = found ^ bit
+        below = jnp.where(keys < trial, weights, 0).sum(axis, keepdims=True)
+        return jnp.where((below <= limit) & (trial <= largest), trial, found), None
+
+    bits = np.int32(1) << np.arange(31, -1, -1, dtype=np.int32)
+    found, _ = lax.scan(step, vary_like(jnp.full_like(largest, _LOWEST), x), bits)
+    return lax.bitcast_convert_type(_mirrored(found), jnp.float32)

@@ -249,6 +249,11 @@ CASES = [
     Case("XLA_TOP_K", lambda x: x.top_k("w", 2, largest=False), [IMAGES], prepare=awkward),
     # Draws.
     Case("FLAT_DRAW", lambda x: x.dropout(0.5, key=jax.random.key(0)), [dict(a=3, b=4)]),
+    Case(
+        "QUANTILE_BY_BISECTION",
+        lambda x, p: na.categorical(jax.random.key(0), x.round(), "v", top_p=p.sigmoid()),
+        [dict(v=9, n=200), dict(n=200)],
+    ),
     # Losses.
     Case("VOCABULARY_CHUNKS", linear_losses, HEAD, block=1),
     Case("LARGE_VOCABULARY_CHUNKS", linear_losses, HEAD, block=1),
