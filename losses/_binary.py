@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from jax.typing import DTypeLike
+
 from named_axis.checks import require_probability
 from named_axis.core import Operand, extent_of
 from named_axis.kernels.losses import binary as kernels
@@ -19,6 +21,7 @@ def binary_cross_entropy(
     weight: Operand | None = None,
     reduction: Reduction = "none",
     mask: Operand | None = None,
+    dtype: DTypeLike | None = None,
 ) -> Tensor:
     """The cross-entropy of probabilities with yes-or-no targets.
 
@@ -30,6 +33,7 @@ def binary_cross_entropy(
         weight: A number, or a Tensor with any axes of ``x``.
         reduction: ``"none"``, ``"mean"`` or ``"sum"``. The mean divides by the count.
         mask: True keeps a loss. It may have any axes of the unreduced result.
+        dtype: The dtype of the result, such as float32 for half-precision inputs.
 
     Returns:
         The axes of ``x``, or a scalar if reduced. The gradient with respect to ``x`` is
@@ -39,7 +43,7 @@ def binary_cross_entropy(
         >>> losses.binary_cross_entropy(Tensor([0.0, 1.0], "i"), 1).to_list()
         [100.0, 0.0]
     """
-    loss = Loss("binary_cross_entropy", {"x": x}, reduction, mask)
+    loss = Loss("binary_cross_entropy", {"x": x}, reduction, mask, dtype=dtype)
     loss.check(require_probability, x=x, targets=targets)
     return loss.evaluate(kernels.cross_entropy, {"targets": targets, "weight": weight})
 
@@ -53,6 +57,7 @@ def binary_cross_entropy_with_logits(
     *,
     reduction: Reduction = "none",
     mask: Operand | None = None,
+    dtype: DTypeLike | None = None,
 ) -> Tensor:
     """The cross-entropy of ``sigmoid(x)`` with yes-or-no targets, computed without overflow.
 
@@ -66,6 +71,7 @@ def binary_cross_entropy_with_logits(
         weight: A factor for each loss. A number, or a Tensor with any axes of ``x``.
         reduction: ``"none"``, ``"mean"`` or ``"sum"``. The mean divides by the count.
         mask: True keeps a loss. It may have any axes of the unreduced result.
+        dtype: The dtype of the result, such as float32 for half-precision inputs.
 
     Returns:
         The axes of ``x``, or a scalar if reduced.
@@ -74,7 +80,7 @@ def binary_cross_entropy_with_logits(
         >>> f"{losses.binary_cross_entropy_with_logits(Tensor(0.0), 1, pos_weight=2):.4f}"
         '1.3863'
     """
-    loss = Loss("binary_cross_entropy_with_logits", {"x": x}, reduction, mask)
+    loss = Loss("binary_cross_entropy_with_logits", {"x": x}, reduction, mask, dtype=dtype)
     loss.check(require_probability, targets=targets)
     constants = {"targets": targets, "weight": weight, "pos_weight": pos_weight}
     return loss.evaluate(kernels.cross_entropy_with_logits, constants)
@@ -82,7 +88,12 @@ def binary_cross_entropy_with_logits(
 
 @register(namespace="losses")
 def soft_margin_loss(
-    x: Tensor, targets: Operand, *, reduction: Reduction = "none", mask: Operand | None = None
+    x: Tensor,
+    targets: Operand,
+    *,
+    reduction: Reduction = "none",
+    mask: Operand | None = None,
+    dtype: DTypeLike | None = None,
 ) -> Tensor:
     """The logistic loss, ``ln(1 + exp(-targets * x))``, computed without overflow.
 
@@ -91,6 +102,7 @@ def soft_margin_loss(
         targets: 1 or -1. A number, or a Tensor with any axes of ``x``.
         reduction: ``"none"``, ``"mean"`` or ``"sum"``.
         mask: True keeps a loss. It may have any axes of the unreduced result.
+        dtype: The dtype of the result, such as float32 for half-precision inputs.
 
     Returns:
         The axes of ``x``, or a scalar if reduced.
@@ -99,7 +111,7 @@ def soft_margin_loss(
         >>> losses.soft_margin_loss(Tensor([0.0, 2.0], "i"), Tensor([1, -1], "i"))
         Tensor(i=2; float32) [0.6931, 2.1269]
     """
-    loss = Loss("soft_margin_loss", {"x": x}, reduction, mask)
+    loss = Loss("soft_margin_loss", {"x": x}, reduction, mask, dtype=dtype)
     loss.check(require_sign, filler=1, targets=targets)
     return loss.evaluate(kernels.soft_margin, {"targets": targets})
 
@@ -113,6 +125,7 @@ def multilabel_soft_margin_loss(
     weight: Operand | None = None,
     reduction: Reduction = "none",
     mask: Operand | None = None,
+    dtype: DTypeLike | None = None,
 ) -> Tensor:
     """The mean of ``binary_cross_entropy_with_logits`` over a class axis.
 
@@ -125,6 +138,7 @@ def multilabel_soft_margin_loss(
         weight: A number, or a Tensor with any axes of ``x``.
         reduction: ``"none"``, ``"mean"`` or ``"sum"``.
         mask: True keeps a loss. It may have any axes of the unreduced result.
+        dtype: The dtype of the result, such as float32 for half-precision inputs.
 
     Returns:
         The axes of ``x`` without ``axis``, or a scalar if reduced.
@@ -134,7 +148,7 @@ def multilabel_soft_margin_loss(
         >>> f"{losses.multilabel_soft_margin_loss(x, targets, 'class'):.4f}"
         '1.4100'
     """
-    loss = Loss("multilabel_soft_margin_loss", {"x": x}, reduction, mask, axis)
+    loss = Loss("multilabel_soft_margin_loss", {"x": x}, reduction, mask, axis, dtype=dtype)
     extent_of(loss.op, targets, axis)
     loss.check(require_probability, targets=targets)
     return loss.evaluate(kernels.multilabel_soft_margin, {"targets": targets, "weight": weight})

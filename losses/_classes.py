@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Literal
 
+from jax.typing import DTypeLike
+
 from named_axis.axes import Names, as_names, is_symbolic, positions, require_within
 from named_axis.checks import (
     as_flag,
@@ -111,6 +113,7 @@ def categorical_cross_entropy_with_logits(
     *,
     reduction: Reduction = "none",
     mask: Operand | None = None,
+    dtype: DTypeLike | None = None,
 ) -> Tensor:
     """The cross-entropy of ``softmax(x)`` with int labels or with probabilities.
 
@@ -129,6 +132,7 @@ def categorical_cross_entropy_with_logits(
         reduction: ``"none"``, ``"mean"`` or ``"sum"``. For labels, the mean divides by the sum of
             their weights, as PyTorch's does.
         mask: True keeps a loss. It may have any axes of the unreduced result.
+        dtype: The dtype of the result, such as float32 for half-precision inputs.
 
     Returns:
         The axes of ``x`` without ``axis``, or a scalar if reduced.
@@ -139,7 +143,7 @@ def categorical_cross_entropy_with_logits(
         >>> f"{losses.cross_entropy(x, labels, 'class', reduction='mean'):.4f}"
         '1.4100'
     """
-    loss = Loss("cross_entropy", {"x": x}, reduction, mask, axis)
+    loss = Loss("cross_entropy", {"x": x}, reduction, mask, axis, dtype=dtype)
     return _class_loss(loss, targets, weight, ignore_index, label_smoothing, from_logits=True)
 
 
@@ -156,6 +160,7 @@ def nll_loss(
     *,
     reduction: Reduction = "none",
     mask: Operand | None = None,
+    dtype: DTypeLike | None = None,
 ) -> Tensor:
     """The negative log-likelihood of the targets, given log-probabilities.
 
@@ -173,6 +178,7 @@ def nll_loss(
         reduction: ``"none"``, ``"mean"`` or ``"sum"``. The mean divides by the sum of the targets'
             weights.
         mask: True keeps a loss. It may have any axes of the unreduced result.
+        dtype: The dtype of the result, such as float32 for half-precision inputs.
 
     Returns:
         The axes of ``x`` without ``axis``, or a scalar if reduced.
@@ -181,7 +187,7 @@ def nll_loss(
         >>> losses.nll_loss(Tensor([-0.25, -1.5], "class"), Tensor(1), "class").item()
         1.5
     """
-    loss = Loss("nll_loss", {"x": x}, reduction, mask, axis)
+    loss = Loss("nll_loss", {"x": x}, reduction, mask, axis, dtype=dtype)
     return _class_loss(loss, targets, weight, ignore_index, label_smoothing=0.0, from_logits=False)
 
 
@@ -202,6 +208,7 @@ def kl_div_loss(
     reduction: Reduction | Literal["batchmean"] = "none",
     mask: Operand | None = None,
     batch_axis: Names | str | None = None,
+    dtype: DTypeLike | None = None,
 ) -> Tensor:
     """The terms of the Kullback-Leibler divergence, ``targets * (ln(targets) - x)``.
 
@@ -215,6 +222,7 @@ def kl_div_loss(
             divergence of a row: the sum, over the number of kept positions along ``batch_axis``.
         mask: True keeps a loss. It may have any axes of the unreduced result.
         batch_axis: The axis or axes that count the rows. Give it with ``"batchmean"`` only.
+        dtype: The dtype of the result, such as float32 for half-precision inputs.
 
     Returns:
         The axes of ``x``, or a scalar if reduced.
@@ -227,7 +235,7 @@ def kl_div_loss(
     require_choice(op, "reduction", reduction, ("none", "mean", "sum", "batchmean"))
     if (reduction == "batchmean") != (batch_axis is not None):
         raise ValueError(f"{op} needs batch_axis= with reduction='batchmean', and only with that.")
-    loss = Loss(op, {"x": x}, "sum" if reduction == "batchmean" else reduction, mask)
+    loss = Loss(op, {"x": x}, "sum" if reduction == "batchmean" else reduction, mask, dtype=dtype)
     log_target = as_flag(op, "log_target", log_target)
     if not log_target:
         loss.check(require_not_below_zero, targets=targets)

@@ -7,6 +7,7 @@ from collections.abc import Sequence, Sized
 from typing import Any
 
 import numpy as np
+from jax.typing import DTypeLike
 
 from named_axis.axes import Names, Shape, as_names, minus, positions, require_within, view
 from named_axis.checks import (
@@ -24,7 +25,7 @@ from named_axis.kernels.losses import ctc as kernels
 from named_axis.registry import register
 from named_axis.tensor import Tensor
 
-from ._reduction import Reduction, arranged, checked_mask, kept
+from ._reduction import Reduction, arranged, checked_dtype, checked_mask, kept
 
 _OP = "ctc_loss"
 Lengths = Operand | Sequence[int]
@@ -130,6 +131,7 @@ def ctc_loss(
     zero_infinity: bool = False,
     reduction: Reduction = "mean",
     mask: Operand | None = None,
+    dtype: DTypeLike | None = None,
 ) -> Tensor:
     """The connectionist temporal classification loss, for labels that are not aligned to frames.
 
@@ -160,6 +162,7 @@ def ctc_loss(
         reduction: ``"none"``, ``"mean"`` or ``"sum"``. The mean first divides each loss by the
             length of its target, or by 1 if that is empty.
         mask: True keeps a row. It may have any axes of the rows.
+        dtype: The dtype of the result, such as float32 for half-precision inputs.
 
     Returns:
         A scalar, or with ``reduction="none"`` the axes of the rows.
@@ -211,5 +214,6 @@ def ctc_loss(
         ),
         zero_infinity=as_flag(_OP, "zero_infinity", zero_infinity),
         reduction=reduction,
+        dtype=checked_dtype(_OP, dtype),
     )
     return guarded(result, mask)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from jax.typing import DTypeLike
+
 from named_axis.axes import require_within
 from named_axis.checks import as_flag, require_binary, require_finite, require_integers, requirement
 from named_axis.core import Operand, extent_of, operand_shape, shape_of
@@ -37,6 +39,7 @@ def margin_ranking_loss(
     *,
     reduction: Reduction = "none",
     mask: Operand | None = None,
+    dtype: DTypeLike | None = None,
 ) -> Tensor:
     """The hinge loss on the order of two scores, ``max(0, margin - targets * (x - rhs))``.
 
@@ -48,6 +51,7 @@ def margin_ranking_loss(
         margin: The lead at which the loss reaches 0.
         reduction: ``"none"``, ``"mean"`` or ``"sum"``.
         mask: True keeps a loss. It may have any axes of the unreduced result.
+        dtype: The dtype of the result, such as float32 for half-precision inputs.
 
     Returns:
         The axes of ``x`` and ``rhs``, or a scalar if reduced.
@@ -57,7 +61,7 @@ def margin_ranking_loss(
         >>> losses.margin_ranking_loss(x, rhs, 1).to_list()
         [1.0, 0.0]
     """
-    loss = Loss("margin_ranking_loss", {"x": x, "rhs": rhs}, reduction, mask)
+    loss = Loss("margin_ranking_loss", {"x": x, "rhs": rhs}, reduction, mask, dtype=dtype)
     return _with_signs(loss, kernels.ranking, targets, margin)
 
 
@@ -69,6 +73,7 @@ def hinge_embedding_loss(
     *,
     reduction: Reduction = "none",
     mask: Operand | None = None,
+    dtype: DTypeLike | None = None,
 ) -> Tensor:
     """A loss on distances that pulls similar pairs together and pushes the others apart.
 
@@ -80,6 +85,7 @@ def hinge_embedding_loss(
         margin: The distance beyond which a dissimilar pair costs nothing.
         reduction: ``"none"``, ``"mean"`` or ``"sum"``.
         mask: True keeps a loss. It may have any axes of the unreduced result.
+        dtype: The dtype of the result, such as float32 for half-precision inputs.
 
     Returns:
         The axes of ``x``, or a scalar if reduced.
@@ -88,7 +94,7 @@ def hinge_embedding_loss(
         >>> losses.hinge_embedding_loss(Tensor([0.25, 0.25], "i"), Tensor([1, -1], "i")).to_list()
         [0.25, 0.75]
     """
-    loss = Loss("hinge_embedding_loss", {"x": x}, reduction, mask)
+    loss = Loss("hinge_embedding_loss", {"x": x}, reduction, mask, dtype=dtype)
     return _with_signs(loss, kernels.hinge_embedding, targets, margin)
 
 
@@ -102,6 +108,7 @@ def cosine_embedding_loss(
     *,
     reduction: Reduction = "none",
     mask: Operand | None = None,
+    dtype: DTypeLike | None = None,
 ) -> Tensor:
     """A loss on the cosine of two vectors that aligns similar pairs and parts the others.
 
@@ -115,6 +122,7 @@ def cosine_embedding_loss(
         margin: The cosine below which a dissimilar pair costs nothing.
         reduction: ``"none"``, ``"mean"`` or ``"sum"``.
         mask: True keeps a loss. It may have any axes of the unreduced result.
+        dtype: The dtype of the result, such as float32 for half-precision inputs.
 
     Returns:
         The axes of ``x`` and ``rhs`` without ``axis``, or a scalar if reduced.
@@ -124,7 +132,7 @@ def cosine_embedding_loss(
         >>> f"{losses.cosine_embedding_loss(x, rhs, 1, 'embed'):.4f}"
         '0.4000'
     """
-    loss = Loss("cosine_embedding_loss", {"x": x, "rhs": rhs}, reduction, mask, axis)
+    loss = Loss("cosine_embedding_loss", {"x": x, "rhs": rhs}, reduction, mask, axis, dtype=dtype)
     return _with_signs(loss, kernels.cosine_embedding, targets, margin)
 
 
@@ -141,6 +149,7 @@ def triplet_margin_loss(
     *,
     reduction: Reduction = "none",
     mask: Operand | None = None,
+    dtype: DTypeLike | None = None,
 ) -> Tensor:
     """The hinge loss that wants an anchor nearer to a positive example than to a negative one.
 
@@ -158,6 +167,7 @@ def triplet_margin_loss(
         swap: Whether ``d(positive, negative)`` replaces ``d(x, negative)`` where it is smaller.
         reduction: ``"none"``, ``"mean"`` or ``"sum"``.
         mask: True keeps a loss. It may have any axes of the unreduced result.
+        dtype: The dtype of the result, such as float32 for half-precision inputs.
 
     Returns:
         The axes of the three without ``axis``, or a scalar if reduced.
@@ -171,7 +181,9 @@ def triplet_margin_loss(
     require_finite(op, margin=margin, eps=eps)
     special = distance_order(op, p)
     swap = as_flag(op, "swap", swap)
-    loss = Loss(op, {"x": x, "positive": positive, "negative": negative}, reduction, mask, axis)
+    loss = Loss(
+        op, {"x": x, "positive": positive, "negative": negative}, reduction, mask, axis, dtype=dtype
+    )
     constants = {"margin": margin, "p": float(p), "eps": eps}
     return loss.evaluate(kernels.triplet, constants, special=special, swap=swap)
 
@@ -188,6 +200,7 @@ def triplet_margin_with_distance_loss(
     axis: str | None = None,
     reduction: Reduction = "none",
     mask: Operand | None = None,
+    dtype: DTypeLike | None = None,
 ) -> Tensor:
     """The triplet margin loss, with a distance function of your own.
 
@@ -204,6 +217,7 @@ def triplet_margin_with_distance_loss(
         axis: The axis along which to take the Euclidean distance, as ``triplet_margin_loss`` does.
         reduction: ``"none"``, ``"mean"`` or ``"sum"``.
         mask: True keeps a loss. It may have any axes of the unreduced result.
+        dtype: The dtype of the result, such as float32 for half-precision inputs.
 
     Returns:
         The axes of the distances, or a scalar if reduced.
@@ -217,22 +231,31 @@ def triplet_margin_with_distance_loss(
     op = "triplet_margin_with_distance_loss"
     if distance is None and axis is not None:
         return triplet_margin_loss(
-            x, positive, negative, axis, margin, swap=swap, reduction=reduction, mask=mask
+            x,
+            positive,
+            negative,
+            axis,
+            margin,
+            swap=swap,
+            reduction=reduction,
+            mask=mask,
+            dtype=dtype,
         )
     if distance is None or axis is not None:
         raise TypeError(f"{op} needs either a distance function or an axis, and not both.")
     require_finite(op, margin=margin)
-    keep = Loss(op, {"x": x, "positive": positive, "negative": negative}, reduction, mask).mask
+    points = {"x": x, "positive": positive, "negative": negative}
+    inputs = Loss(op, points, reduction, mask, dtype=dtype)
     swap = as_flag(op, "swap", swap)
 
     # Three distinct points, so that the distance is smooth at what is left out.
-    x = fill_masked(x, keep, 1)
-    positive = fill_masked(positive, keep, 2)
-    negative = fill_masked(negative, keep, 3)
+    x = fill_masked(inputs.widened(x), inputs.mask, 1)
+    positive = fill_masked(inputs.widened(positive), inputs.mask, 2)
+    negative = fill_masked(inputs.widened(negative), inputs.mask, 3)
     distances = {"to_positive": distance(x, positive), "to_negative": distance(x, negative)}
     if swap:
         distances["swapped"] = distance(positive, negative)
-    loss = Loss(op, distances, reduction, mask)
+    loss = Loss(op, distances, reduction, mask, dtype=dtype)
     return loss.evaluate(kernels.triplet_from_distances, {"margin": margin})
 
 
@@ -262,6 +285,7 @@ def multi_margin_loss(
     *,
     reduction: Reduction = "none",
     mask: Operand | None = None,
+    dtype: DTypeLike | None = None,
 ) -> Tensor:
     """The multi-class hinge loss, which wants the label's score above every other by a margin.
 
@@ -278,6 +302,7 @@ def multi_margin_loss(
         weight: A weight for each class, with ``axis`` and any other axes of ``x``.
         reduction: ``"none"``, ``"mean"`` or ``"sum"``. The mean divides by the count.
         mask: True keeps a loss. It may have any axes of the unreduced result.
+        dtype: The dtype of the result, such as float32 for half-precision inputs.
 
     Returns:
         The axes of ``x`` without ``axis``, or a scalar if reduced.
@@ -287,7 +312,7 @@ def multi_margin_loss(
         0.25
     """
     op = "multi_margin_loss"
-    loss = Loss(op, {"x": x}, reduction, mask, axis)
+    loss = Loss(op, {"x": x}, reduction, mask, axis, dtype=dtype)
     classes = class_count(op, x, axis, at_least=2)
     if p not in (1, 2):
         raise ValueError(f"{op} needs p to be 1 or 2, but got {p}.")
@@ -324,6 +349,7 @@ def multi_label_margin_loss(
     label_axis: str | None = None,
     reduction: Reduction = "none",
     mask: Operand | None = None,
+    dtype: DTypeLike | None = None,
 ) -> Tensor:
     """The hinge loss that wants the score of each of a row's labels above those of the rest.
 
@@ -338,6 +364,7 @@ def multi_label_margin_loss(
         label_axis: The axis of ``targets`` that lists the labels, if they are not multi-hot.
         reduction: ``"none"``, ``"mean"`` or ``"sum"``.
         mask: True keeps a loss. It may have any axes of the unreduced result.
+        dtype: The dtype of the result, such as float32 for half-precision inputs.
 
     Returns:
         The axes of ``x`` without ``axis``, or a scalar if reduced.
@@ -348,7 +375,7 @@ def multi_label_margin_loss(
         0.125
     """
     op = "multi_label_margin_loss"
-    loss = Loss(op, {"x": x}, reduction, mask, axis)
+    loss = Loss(op, {"x": x}, reduction, mask, axis, dtype=dtype)
     classes = class_count(op, x, axis, at_least=2)
     if label_axis is None:
         extent_of(op, targets, axis)

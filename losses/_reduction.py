@@ -1,15 +1,17 @@
-"""The checks and the call that the losses share, with ``mask=`` and ``reduction=``."""
+"""The checks and the call that the losses share, with ``mask=``, ``reduction=`` and ``dtype=``."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
+import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 from numpy.typing import NDArray
 
 from named_axis.axes import Shape, as_name, positions, require_within, view, widest
-from named_axis.checks import as_mask, concrete, guarded, require_choice, requirement
+from named_axis.checks import as_dtype, as_mask, concrete, guarded, require_choice, requirement
 from named_axis.core import Operand, apply, operand_shape, shape_of
 from named_axis.kernels.losses.reduction import Formula, Roles, evaluate
 from named_axis.ops.masks import where
@@ -26,6 +28,16 @@ def checked_mask(op: str, mask: Operand | None, reduction: str, losses: Shape) -
     require_choice(op, "reduction", reduction, ("none", "mean", "sum"))
     require_within(op, "a mask", operand_shape(op, mask), losses)
     return as_mask(op, mask)
+
+
+def checked_dtype(op: str, dtype: DTypeLike | None) -> np.dtype[Any] | None:
+    """The dtype that a loss was asked for, if any."""
+    if dtype is None:
+        return None
+    chosen = as_dtype(dtype)
+    if not jnp.issubdtype(chosen, jnp.floating):
+        raise TypeError(f"{op} needs dtype to be a float dtype, such as float32, but got {chosen}.")
+    return chosen
 
 
 def mask_tensor(mask: Operand | None) -> Tensor:
@@ -65,12 +77,14 @@ class Loss:
         reduction: Reduction,
         mask: Operand | None,
         *axes: str,
+        dtype: DTypeLike | None = None,
         complex_ok: bool = False,
     ) -> None:
         shape_of(op, next(iter(predictions.values())))
         self.op = op
         self.predictions = predictions
         self.reduction = reduction
+        self.dtype = checked_dtype(op, dtype)
         self.axes = tuple(as_name(op, axis) for axis in axes)
         shapes = [operand_shape(op, each) for each in predictions.values()]
         self.shape = widest(op, *shapes)
@@ -87,6 +101,15 @@ class Loss:
             require_within(self.op, name, operand_shape(self.op, operand), self.shape)
             if (values := kept(operand, self.mask, filler)) is not None:
                 require(self.op, **{name: values})
+
+    def widened(self, x: Tensor) -> Tensor:
+        """Floats in at least the dtype that was asked for, for a user's function to compute in."""
+        if self.dtype is None or not isinstance(x, Tensor):
+            return x
+        is_narrower = (
+            jnp.issubdtype(x.dtype, jnp.floating) and x.dtype.itemsize < self.dtype.itemsize
+        )
+        return x.astype(self.dtype) if is_narrower else x
 
     def evaluate(
         self,
@@ -114,6 +137,7 @@ class Loss:
             roles=Roles(tuple(self.predictions), tuple(constants), tuple(indices)),
             axes=positions(self.op, self.shape, self.axes),
             reduction=self.reduction,
+            dtype=self.dtype,
             **static,
         )
         return guarded(result, self.given_mask)

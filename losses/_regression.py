@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from jax.typing import DTypeLike
+
 from named_axis.checks import (
     as_flag,
     require_non_negative,
@@ -24,6 +26,7 @@ def squared_error(
     weight: Operand | None = None,
     reduction: Reduction = "none",
     mask: Operand | None = None,
+    dtype: DTypeLike | None = None,
 ) -> Tensor:
     """The squared error, ``weight * (x - rhs) ** 2``.
 
@@ -33,6 +36,7 @@ def squared_error(
         weight: A number, or a Tensor with any axes of ``x`` and ``rhs``.
         reduction: ``"none"``, ``"mean"`` or ``"sum"``. The mean divides by the sum of the weights.
         mask: True keeps a loss. It may have any axes of the unreduced result.
+        dtype: The dtype of the result, such as float32 for half-precision inputs.
 
     Returns:
         The axes of ``x`` and ``rhs``, or a scalar if reduced.
@@ -41,7 +45,7 @@ def squared_error(
         >>> losses.squared_error(Tensor([1.0, 4.0], "i"), Tensor([2.0, 2.0], "i")).to_list()
         [1.0, 4.0]
     """
-    loss = Loss("squared_error", {"x": x, "rhs": rhs}, reduction, mask)
+    loss = Loss("squared_error", {"x": x, "rhs": rhs}, reduction, mask, dtype=dtype)
     return loss.evaluate(kernels.power_error, {"weight": weight}, squared=True)
 
 
@@ -53,6 +57,7 @@ def absolute_error(
     weight: Operand | None = None,
     reduction: Reduction = "none",
     mask: Operand | None = None,
+    dtype: DTypeLike | None = None,
 ) -> Tensor:
     """The absolute error, ``weight * abs(x - rhs)``.
 
@@ -62,6 +67,7 @@ def absolute_error(
         weight: A number, or a Tensor with any axes of ``x`` and ``rhs``.
         reduction: ``"none"``, ``"mean"`` or ``"sum"``. The mean divides by the sum of the weights.
         mask: True keeps a loss. It may have any axes of the unreduced result.
+        dtype: The dtype of the result, such as float32 for half-precision inputs.
 
     Returns:
         The axes of ``x`` and ``rhs``, or a scalar if reduced. The gradient is zero where
@@ -71,7 +77,9 @@ def absolute_error(
         >>> losses.absolute_error(Tensor([1.0, 4.0], "i"), 2).to_list()
         [1.0, 2.0]
     """
-    loss = Loss("absolute_error", {"x": x, "rhs": rhs}, reduction, mask, complex_ok=True)
+    loss = Loss(
+        "absolute_error", {"x": x, "rhs": rhs}, reduction, mask, complex_ok=True, dtype=dtype
+    )
     return loss.evaluate(kernels.power_error, {"weight": weight}, squared=False)
 
 
@@ -84,6 +92,7 @@ def huber_loss(
     weight: Operand | None = None,
     reduction: Reduction = "none",
     mask: Operand | None = None,
+    dtype: DTypeLike | None = None,
 ) -> Tensor:
     """An error that is quadratic below ``delta``, and linear beyond.
 
@@ -98,6 +107,7 @@ def huber_loss(
         reduction: ``"none"``, ``"mean"`` or ``"sum"``. As in PyTorch, this mean divides by the
             count, even with a ``weight``.
         mask: True keeps a loss. It may have any axes of the unreduced result.
+        dtype: The dtype of the result, such as float32 for half-precision inputs.
 
     Returns:
         The axes of ``x`` and ``rhs``, or a scalar if reduced.
@@ -107,7 +117,7 @@ def huber_loss(
         [0.125, 2.5]
     """
     require_positive("huber_loss", delta=delta)
-    loss = Loss("huber_loss", {"x": x, "rhs": rhs}, reduction, mask)
+    loss = Loss("huber_loss", {"x": x, "rhs": rhs}, reduction, mask, dtype=dtype)
     return loss.evaluate(kernels.huber, {"delta": delta, "weight": weight})
 
 
@@ -119,6 +129,7 @@ def smooth_l1_loss(
     *,
     reduction: Reduction = "none",
     mask: Operand | None = None,
+    dtype: DTypeLike | None = None,
 ) -> Tensor:
     """The absolute error, with its corner rounded within ``beta`` of zero.
 
@@ -131,6 +142,7 @@ def smooth_l1_loss(
         beta: Where the loss turns linear, at least 0. At 0 the loss is ``absolute_error``.
         reduction: ``"none"``, ``"mean"`` or ``"sum"``.
         mask: True keeps a loss. It may have any axes of the unreduced result.
+        dtype: The dtype of the result, such as float32 for half-precision inputs.
 
     Returns:
         The axes of ``x`` and ``rhs``, or a scalar if reduced.
@@ -140,7 +152,7 @@ def smooth_l1_loss(
         [0.0625, 2.0]
     """
     require_non_negative("smooth_l1_loss", beta=beta)
-    loss = Loss("smooth_l1_loss", {"x": x, "rhs": rhs}, reduction, mask)
+    loss = Loss("smooth_l1_loss", {"x": x, "rhs": rhs}, reduction, mask, dtype=dtype)
     return loss.evaluate(kernels.smooth_l1, {"beta": beta})
 
 
@@ -154,6 +166,7 @@ def poisson_nll_loss(
     *,
     reduction: Reduction = "none",
     mask: Operand | None = None,
+    dtype: DTypeLike | None = None,
 ) -> Tensor:
     """The negative log-likelihood of counts under a Poisson distribution.
 
@@ -167,6 +180,7 @@ def poisson_nll_loss(
         eps: A positive number that keeps the logarithm of a rate of 0 finite.
         reduction: ``"none"``, ``"mean"`` or ``"sum"``.
         mask: True keeps a loss. It may have any axes of the unreduced result.
+        dtype: The dtype of the result, such as float32 for half-precision inputs.
 
     Returns:
         The axes of ``x``, or a scalar if reduced.
@@ -177,7 +191,7 @@ def poisson_nll_loss(
     """
     op = "poisson_nll_loss"
     require_positive(op, eps=eps)
-    loss = Loss(op, {"x": x}, reduction, mask)
+    loss = Loss(op, {"x": x}, reduction, mask, dtype=dtype)
     return loss.evaluate(
         kernels.poisson_nll,
         {"targets": targets, "eps": eps},
@@ -196,6 +210,7 @@ def gaussian_nll_loss(
     *,
     reduction: Reduction = "none",
     mask: Operand | None = None,
+    dtype: DTypeLike | None = None,
 ) -> Tensor:
     """The negative log-likelihood of targets under a normal distribution.
 
@@ -210,6 +225,7 @@ def gaussian_nll_loss(
         full: Whether to add the constant ``ln(2 * pi) / 2``.
         reduction: ``"none"``, ``"mean"`` or ``"sum"``.
         mask: True keeps a loss. It may have any axes of the unreduced result.
+        dtype: The dtype of the result, such as float32 for half-precision inputs.
 
     Returns:
         The axes of ``x`` and ``var``, or a scalar if reduced.
@@ -220,7 +236,7 @@ def gaussian_nll_loss(
     """
     op = "gaussian_nll_loss"
     require_positive(op, eps=eps)
-    loss = Loss(op, {"x": x, "var": var}, reduction, mask)
+    loss = Loss(op, {"x": x, "var": var}, reduction, mask, dtype=dtype)
     loss.check(require_not_below_zero, var=var)
     full = as_flag(op, "full", full)
     return loss.evaluate(kernels.gaussian_nll, {"targets": targets, "eps": eps}, full=full)

@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
+from jax.typing import DTypeLike
+
 from named_axis import meshes
 from named_axis.axes import Shape, as_names, minus, positions, require_within, union, view
 from named_axis.checks import as_int, comparable, guarded, require_positive
 from named_axis.core import Operand, apply, extent_of, operand_shape, shape_of
 from named_axis.errors import AxisError
 from named_axis.kernels.losses import vocabularies as kernels
+from named_axis.ops.contraction import product_plan
 from named_axis.ops.masks import where
 from named_axis.registry import register
 from named_axis.tensor import Tensor
@@ -23,7 +26,7 @@ from ._classes import (
     cross_entropy,
     require_labels,
 )
-from ._reduction import Loss, Reduction, checked_mask, fill_masked
+from ._reduction import Loss, Reduction, checked_dtype, checked_mask, fill_masked
 
 
 def _logits_shape(op: str, x: Tensor, weight: Tensor, input_axis: str, axis: str) -> Shape:
@@ -53,6 +56,7 @@ def linear_cross_entropy_with_logits(
     *,
     reduction: Reduction = "none",
     mask: Operand | None = None,
+    dtype: DTypeLike | None = None,
 ) -> Tensor:
     """A linear layer and the cross-entropy of its logits, in little memory.
 
@@ -75,6 +79,7 @@ def linear_cross_entropy_with_logits(
         reduction: ``"none"``, ``"mean"`` or ``"sum"``. For labels, the mean divides by the sum of
             their class weights.
         mask: True keeps a loss. It may have any axes of the unreduced result.
+        dtype: The dtype of the result, such as float32 for half-precision inputs.
 
     Returns:
         The axes of ``x`` and ``weight`` without ``input_axis`` and ``axis``, or a scalar if
@@ -95,9 +100,17 @@ def linear_cross_entropy_with_logits(
     require_within(op, "class_weight", operand_shape(op, class_weight), weight.shape.pick(axis))
     require_within(op, "targets", shape_of(op, targets), logits_shape)
     keep = checked_mask(op, mask, reduction, rows)
+    dtype = checked_dtype(op, dtype)
 
     if axis in targets.names:
-        logits = fill_masked(x, keep, 0).contract(weight, input_axis)
+        x = fill_masked(x, keep, 0)
+        if dtype is None:
+            logits = x.contract(weight, input_axis)
+        else:
+            names, views, groups = product_plan(op, x, weight, input_axis)
+            logits = apply(
+                kernels.wide_logits, names, x, weight, views=views, groups=groups, dtype=dtype
+            )
         return cross_entropy(
             logits if bias is None else logits + bias,
             targets,
@@ -107,6 +120,7 @@ def linear_cross_entropy_with_logits(
             label_smoothing,
             reduction=reduction,
             mask=mask,
+            dtype=dtype,
         )
 
     if class_weight is not None:
@@ -140,6 +154,7 @@ def linear_cross_entropy_with_logits(
         shape=tuple(rows[name] for name in order),
         order=tuple(map(order.index, rows)),
         reduction=reduction,
+        dtype=dtype,
     )
     return guarded(result, mask)
 
@@ -196,6 +211,7 @@ def adaptive_log_softmax_with_loss(
     *,
     reduction: Reduction = "mean",
     mask: Operand | None = None,
+    dtype: DTypeLike | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Each row's log-probability of its label under an adaptive softmax, and the loss.
 
@@ -218,6 +234,7 @@ def adaptive_log_softmax_with_loss(
         div_value: The factor by which the hidden axis shrinks from each cluster to the next.
         reduction: ``"none"``, ``"mean"`` or ``"sum"``. It applies to the loss alone.
         mask: True keeps a row. It may have any axes of the rows.
+        dtype: The dtype of the result, such as float32 for half-precision inputs.
 
     Returns:
         The log-probabilities, with the axes of the rows and 0 where masked, and the loss: a scalar,
@@ -234,7 +251,7 @@ def adaptive_log_softmax_with_loss(
     """
     op = "adaptive_log_softmax_with_loss"
     edges = cluster_edges(op, cutoffs, n_classes)
-    inputs = Loss(op, {"x": x}, reduction, mask, input_axis)
+    inputs = Loss(op, {"x": x}, reduction, mask, input_axis, dtype=dtype)
     rows = inputs.rows
     require_positive(op, div_value=div_value)
     _require_tail_pairs(op, tail_weights, len(cutoffs))
@@ -263,11 +280,19 @@ def adaptive_log_softmax_with_loss(
         tail_labels = where(in_cluster, labels - start, IGNORED)
         hidden = x.contract(down, input_axis)
         tail_loss = linear_cross_entropy_with_logits(
-            hidden, up, None, hidden_axis, tail_labels, tail_axis, mask=mask
+            hidden, up, None, hidden_axis, tail_labels, tail_axis, mask=mask, dtype=dtype
         )
         tail_losses.append(tail_loss)
     head_loss = linear_cross_entropy_with_logits(
-        x, head_weight, head_bias, input_axis, head_labels, head_axis, ignore_index=None, mask=mask
+        x,
+        head_weight,
+        head_bias,
+        input_axis,
+        head_labels,
+        head_axis,
+        ignore_index=None,
+        mask=mask,
+        dtype=dtype,
     )
     log_probs = -sum(tail_losses, head_loss)
     loss = Loss(op, {"log_probs": log_probs}, reduction, mask)

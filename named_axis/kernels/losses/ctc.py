@@ -6,9 +6,9 @@ from jax import Array, lax
 
 from named_axis.kernels.folding import over_rows
 from named_axis.kernels.integers import as_index
-from named_axis.kernels.losses.reduction import reduced
+from named_axis.kernels.losses.reduction import loss_dtypes, reduced
 from named_axis.kernels.masks import invalid_unless
-from named_axis.kernels.precision import widen
+from named_axis.kernels.precision import DType
 from named_axis.kernels.varying import vary_like
 
 _Pair = tuple[Array, Array]
@@ -78,9 +78,11 @@ def ctc(
     *,
     zero_infinity: bool,
     reduction: str,
+    dtype: DType | None,
 ) -> Array:
     """``log_probs`` is ``(*rows, class, time)``, and ``labels`` is ``(*rows, label)``."""
-    dtype, (log_probs,) = widen(log_probs)
+    dtype, work = loss_dtypes(dtype, log_probs)
+    log_probs = lax.convert_element_type(log_probs, work)
     *shape, classes, time = log_probs.shape
     longest = labels.shape[-1]
     kept_rows = jnp.broadcast_to(True if keep is None else keep, shape)

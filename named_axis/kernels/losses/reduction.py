@@ -4,10 +4,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from named_axis.kernels.masks import invalid_unless
-from named_axis.kernels.precision import DType, cast_all, widen
+from named_axis.kernels.precision import DType, cast_all, result_dtype, working_dtype
 from named_axis.kernels.reductions import AxisNumbers
 
 # A formula takes aligned arrays and returns the losses, with any reduced axes removed. It may
@@ -24,6 +25,13 @@ class Roles(NamedTuple):
     """Cast to the dtype of the predictions."""
     indices: tuple[str, ...]
     """Passed as they are."""
+
+
+def loss_dtypes(asked: DType | None, *predictions: Array | None) -> tuple[DType, DType]:
+    """The dtype of a loss, and the one to compute it in."""
+    given = result_dtype(*predictions, inexact=True)
+    dtype = jnp.finfo(given).dtype if asked is None else asked
+    return dtype, np.promote_types(working_dtype(given), working_dtype(dtype))
 
 
 def reduced(losses: Array, counts: Array | None, keep: Array | None, reduction: str) -> Array:
@@ -65,12 +73,14 @@ def evaluate(
     roles: Roles,
     axes: AxisNumbers,
     reduction: str,
+    dtype: DType | None,
     **static: Any,
 ) -> Array:
     """Call ``formula`` with the operands that ``roles`` names, then mask and reduce its losses."""
     given = dict(zip(roles.predictions + roles.constants + roles.indices, operands, strict=True))
-    dtype, predictions = widen(*(given[name] for name in roles.predictions))
-    constants = as_constants(predictions[0].dtype, *(given[name] for name in roles.constants))
+    dtype, work = loss_dtypes(dtype, *(given[name] for name in roles.predictions))
+    predictions = cast_all(work, *(given[name] for name in roles.predictions))
+    constants = as_constants(work, *(given[name] for name in roles.constants))
     if keep is not None:
         # Selecting the inputs too stops a NaN in what is left out from reaching any gradient.
         predictions = [jnp.where(keep, each, 1) for each in predictions]
@@ -81,4 +91,4 @@ def evaluate(
         static["axes"] = axes
     result = formula(**given, **static)
     losses, counts = result if isinstance(result, tuple) else (result, None)
-    return reduced(losses, counts, keep, reduction).real.astype(jnp.finfo(dtype).dtype)
+    return reduced(losses, counts, keep, reduction).real.astype(dtype)

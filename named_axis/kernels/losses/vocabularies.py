@@ -8,16 +8,28 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from named_axis.kernels import lowering
-from named_axis.kernels.contraction import wide_product
+from named_axis.kernels.contraction import Groups, wide_product
 from named_axis.kernels.folding import over_rows, parted, shards
 from named_axis.kernels.integers import in_range
 from named_axis.kernels.losses import chunks
 from named_axis.kernels.losses.chunks import Head, Losses
 from named_axis.kernels.losses.classes import counted_labels, pick, smoothed
-from named_axis.kernels.losses.reduction import as_constants, reduced, weighted
+from named_axis.kernels.losses.reduction import as_constants, loss_dtypes, reduced, weighted
 from named_axis.kernels.masks import invalid_unless
-from named_axis.kernels.precision import product_dtype, result_dtype, working_dtype
+from named_axis.kernels.precision import DType, product_dtype, result_dtype, working_dtype
 from named_axis.kernels.softmax import log_softmax
+
+
+def _factor_dtype(work: DType, *operands: Array | None) -> DType:
+    """Half precision is multiplied as it is, unless more than float32 is asked for."""
+    return product_dtype(result_dtype(*operands, inexact=True)) if work == jnp.float32 else work
+
+
+def wide_logits(x: Array, weight: Array, *, groups: Groups, dtype: DType) -> Array:
+    """The logits for a loss in ``dtype``, which are not rounded to half precision."""
+    _, work = loss_dtypes(dtype, x, weight)
+    weight = weight.astype(_factor_dtype(work, x, weight))
+    return wide_product(x, weight, groups.batch, groups.inner).transpose(groups.order)
 
 
 def _from_all_logits(head: Head) -> Losses:
@@ -90,22 +102,23 @@ def linear_cross_entropy(
     parts: tuple[int, ...] | None,
     order: tuple[int, ...],
     reduction: str,
+    dtype: DType | None,
 ) -> Array:
     """The losses have ``shape``: first any further axes of the weight, then the rows.
 
     ``parts`` are the numbers of shards of each axis of the rows and then of the classes, if known.
     """
-    dtype = result_dtype(x, weight, bias, inexact=True)
+    dtype, work = loss_dtypes(dtype, x, weight, bias)
     *heads, classes, width = weight.shape
-    class_weight, smoothing = as_constants(working_dtype(dtype), class_weight, smoothing)
+    class_weight, smoothing = as_constants(work, class_weight, smoothing)
     labels, counted = counted_labels(jnp.broadcast_to(labels, shape), ignore_index)
     if keep is not None:
         counted &= keep
     labels = jnp.where(counted, labels, 0)
-    x = jnp.where(counted[..., None], x.astype(product_dtype(dtype)), 0)
+    x = jnp.where(counted[..., None], x.astype(_factor_dtype(work, x, weight, bias)), 0)
     smoothing_weight = None
     if smoothing is not None:
-        uniform = jnp.full(classes, 1 / classes, working_dtype(dtype))
+        uniform = jnp.full(classes, 1 / classes, work)
         smoothing_weight = weighted(class_weight, uniform)
     if bias is not None:
         bias = jnp.broadcast_to(bias, (*heads, classes))
