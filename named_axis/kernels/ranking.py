@@ -122,6 +122,6 @@ def quantile_by_bisection(x: Array, weights: Array, limit: Array, *, axis: int) 
         below = jnp.where(keys < trial, weights, 0).sum(axis, keepdims=True)
         return jnp.where((below <= limit) & (trial <= largest), trial, found), None
 
-    bits = np.int32(1) << np.arange(31, -1, -1, dtype=np.int32)
+    bits = 1 << jnp.arange(31, -1, -1, dtype=jnp.int32)
     found, _ = lax.scan(step, vary_like(jnp.full_like(largest, _LOWEST), x), bits)
     return lax.bitcast_convert_type(_mirrored(found), jnp.float32)
