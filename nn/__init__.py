@@ -7,9 +7,11 @@ from ._dense import Bilinear, Embedding, Linear, PReLU
 from ._dropout import Dropout
 from ._heads import AdaptiveLogSoftmaxWithLoss
 from ._layer import Layer
+from ._lora import LoRA
 from ._named import Named
 from ._norms import BatchNorm, GroupNorm, InstanceNorm, LayerNorm, RMSNorm
 from ._recurrent import GRU, LSTM, RNN
+from ._roles import decay_mask, muon_dimensions
 from ._stack import Stack
 from ._state import BatchStat, Buffer, Param
 from ._torch import load_torch_state_dict, torch_state_dict
@@ -35,6 +37,7 @@ __all__ = [
     "Layer",
     "LayerNorm",
     "Linear",
+    "LoRA",
     "MultiheadAttention",
     "Named",
     "PReLU",
@@ -42,7 +45,9 @@ __all__ = [
     "RMSNorm",
     "Stack",
     "TransformerEncoderLayer",
+    "decay_mask",
     "load_torch_state_dict",
+    "muon_dimensions",
     "save_torch_state_dict",
     "torch_state_dict",
 ]

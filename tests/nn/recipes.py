@@ -60,6 +60,11 @@ class NamedLinear(nn.Named):
         super().__init__(nnx.Linear(4, 4, rngs=rngs), "e", "o")
 
 
+class AdaptedLinear(nn.LoRA):
+    def __init__(self, rngs):
+        super().__init__(nn.Linear(E, {"e": 4, "h": 2}, rngs=rngs), 2, alpha=3, rngs=rngs)
+
+
 class StackOfLinears(nn.Stack):
     def __init__(self, rngs):
         super().__init__(lambda rngs: nn.Linear(E, E, rngs=rngs), {"layer": 2}, rngs=rngs)
@@ -94,6 +99,7 @@ RECIPES = [
     _row(nn.AdaptiveLogSoftmaxWithLoss, E, {"v": 4}, [2], div_value=2)(
         X, Input("batch", index), reduction="none"
     ),
+    _row(AdaptedLinear)(SEQUENCE),
     _row(NamedLinear)(SEQUENCE),
     _row(StackOfLinears)(SEQUENCE),
 ]
