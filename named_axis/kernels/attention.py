@@ -5,37 +5,21 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from named_axis.kernels import attention_decoding, cudnn, lowering, masks
-from named_axis.kernels.attention_scores import Rows, kept, scores_from
+from named_axis.kernels import attention_blocks as blocks
+from named_axis.kernels import attention_decoding, cudnn, lowering
+from named_axis.kernels.attention_blocks import Dropout
+from named_axis.kernels.attention_scores import Rows, kept
 from named_axis.kernels.attention_tiles import Span, in_tiles
-from named_axis.kernels.contraction import Groups, loop_constant, matrix_product, wide_product
-from named_axis.kernels.draws import dropout
-from named_axis.kernels.masks import coordinates
+from named_axis.kernels.contraction import Groups, wide_product
+from named_axis.kernels.integers import as_index
+from named_axis.kernels.masks import coordinates, invalid_unless
 from named_axis.kernels.precision import DType, cast_all, product_dtype, result_dtype, working_dtype
-from named_axis.kernels.softmax import softmax_or_zero
-
-_CAUSAL_SPANS = 4
-"""A causal pass is cut into this many spans of queries, each with only the keys that it sees."""
 
 _SHORTEST_SPAN = 128
 """Of tiles. Skipping fewer keys would not repay another loop."""
-
-_FEWEST_QUERIES = 256
-"""With fewer in a block, an accelerator would spend its time reading the keys and values."""
-
-
-class _Dropout(NamedTuple):
-    rate: Array
-    key: Array
-
-
-def _fold_in(drop: _Dropout | None, number: Array | int) -> _Dropout | None:
-    """The same dropout with a key of its own, for one block or span."""
-    return None if drop is None else drop._replace(key=jax.random.fold_in(drop.key, number))
 
 
 class _Layout(NamedTuple):
@@ -43,28 +27,14 @@ class _Layout(NamedTuple):
 
     on_diagonal: bool
     """Whether query ``i`` sees no key after ``i``."""
+    window: int | None = None
+    """As in ``Span``."""
     inner_heads: int = 0
     """How many of the last batch axes come after the key axis, as ``k`` and ``v`` are stored."""
 
 
-def _weights(products: Array, rows: Rows, drop: _Dropout | None) -> Array:
-    scores = scores_from(products, rows, jnp.arange(products.shape[-1]))
-    weights = softmax_or_zero(scores, axes=(scores.ndim - 1,))
-    return weights if drop is None else dropout(weights, drop.rate, drop.key)
-
-
-def _whole(rows: Rows, k: Array, v: Array, drop: _Dropout | None) -> Array:
-    """The reference: all the scores at once."""
-    batch = k.ndim - 2
-    if k.dtype == working_dtype(k.dtype):
-        products = matrix_product(rows.q, k, batch, 1, inner_last=True)
-    else:
-        products = wide_product(rows.q, k, batch)
-    return wide_product(_weights(products, rows, drop), v, batch)
-
-
 def _across_heads(
-    rows: Rows, k: Array, v: Array, drop: _Dropout | None, *, inner_heads: int
+    rows: Rows, k: Array, v: Array, drop: Dropout | None, *, inner_heads: int
 ) -> Array:
     """All the scores at once, with no copy of the keys or the values."""
     *batch, features, keys = k.shape
@@ -73,107 +43,34 @@ def _across_heads(
     products = attention_decoding.query_key_products(
         rows.q.reshape(*stack, -1, features), k.reshape(*stack, features, keys)
     )
-    weights = _weights(products.reshape(*queries, keys), rows, drop)
+    weights = blocks.weights_from(products.reshape(*queries, keys), rows, drop)
     y = attention_decoding.weighted_values(
         weights.reshape(*stack, -1, keys), v.reshape(*stack, keys, -1)
     )
     return y.reshape(*queries, *v.shape[len(batch) + 1 :])
 
 
-def _cut(x: Array | None, start: int, stop: int, axis: int) -> Array | None:
-    """A range along an axis, unless ``x`` is the same all along it."""
-    if x is None or x.shape[axis] == 1:
-        return x
-    return lax.slice_in_dim(x, start, stop, axis=axis)
-
-
-def _some_queries(rows: Rows, start: int, stop: int) -> Rows:
-    return rows._replace(
-        q=lax.slice_in_dim(rows.q, start, stop, axis=-2),
-        mask=_cut(rows.mask, start, stop, -2),
-        bias=_cut(rows.bias, start, stop, -2),
-        last_visible=_cut(rows.last_visible, start, stop, -2),
-    )
-
-
-def _first_keys(rows: Rows, count: int) -> Rows:
-    return rows._replace(mask=_cut(rows.mask, 0, count, -1), bias=_cut(rows.bias, 0, count, -1))
-
-
-def _in_blocks(rows: Rows, k: Array, v: Array, drop: _Dropout | None, *, block: int) -> Array:
-    """A block of queries at a time. The backward pass computes the scores again."""
-    axis = rows.q.ndim - 2
-    queries = rows.q.shape[axis]
-    count, left_over = divmod(queries, block)
-    if count == 0:
-        return _whole(rows, k, v, drop)
-    in_full_blocks = _some_queries(rows, 0, count * block)
-    blocks = {
-        name: jnp.moveaxis(x.reshape(*x.shape[:-2], count, block, x.shape[-1]), axis, 0)
-        for name, x in in_full_blocks._asdict().items()
-        if x is not None and x.shape[-2] != 1
-    }
-    read_k = loop_constant(k)
-    read_v = loop_constant(v)
-
-    @partial(jax.checkpoint, prevent_cse=False)
-    def attend(numbered: tuple[dict[str, Array], Array]) -> Array:
-        fields, number = numbered
-        some_rows = in_full_blocks._replace(**fields)
-        return _whole(some_rows, read_k(), read_v(), _fold_in(drop, number))
-
-    stacked = jnp.moveaxis(lax.map(attend, (blocks, jnp.arange(count))), 0, axis)
-    pieces = [lax.collapse(stacked, axis, axis + 2)]
-    if left_over:
-        pieces.append(_whole(_some_queries(rows, count * block, queries), k, v, drop))
-    return jnp.concatenate(pieces, axis)
-
-
-def _scores_per_query(q: Array, k: Array) -> int:
-    """A batch axis that ``jax.export`` leaves free counts as one."""
-    return math.prod(filter(lowering.is_static, q.shape[:-2])) * k.shape[-1]
-
-
-def _in_large_blocks(rows: Rows, k: Array, v: Array, drop: _Dropout | None, *, block: int) -> Array:
-    """In blocks of about ``block`` scores."""
-    multiple = max(block // (_scores_per_query(rows.q, k) * _FEWEST_QUERIES), 1)
-    return _in_blocks(rows, k, v, drop, block=multiple * _FEWEST_QUERIES)
-
-
-def _causal_spans(queries: int, multiple: int) -> list[Span]:
-    """Spans of a multiple of this many queries, each with the keys up to its last query."""
-    size = multiple * math.ceil(queries / (multiple * _CAUSAL_SPANS))
-    stops = {start: min(start + size, queries) for start in range(0, queries, size)}
-    return [Span(range(start, stop), range(stop)) for start, stop in stops.items()]
-
-
-def _in_spans(rows: Rows, k: Array, v: Array, drop: _Dropout | None, *, block: int) -> Array:
-    """Causal attention a span of queries at a time, each in blocks."""
-    pieces = []
-    for queries, keys in _causal_spans(rows.q.shape[-2], block):
-        span = _first_keys(_some_queries(rows, queries.start, queries.stop), keys.stop)
-        seen_k = lax.slice_in_dim(k, 0, keys.stop, axis=-1)
-        seen_v = lax.slice_in_dim(v, 0, keys.stop, axis=k.ndim - 2)
-        pieces.append(_in_blocks(span, seen_k, seen_v, _fold_in(drop, queries.start), block=block))
-    return jnp.concatenate(pieces, rows.q.ndim - 2)
-
-
-def _tiled(rows: Rows, k: Array, v: Array, drop: None, *, on_diagonal: bool, block: int) -> Array:
+def _tiled(
+    rows: Rows, k: Array, v: Array, drop: None, *, in_spans: bool, window: int | None, block: int
+) -> Array:
     queries = rows.q.shape[-2]
     spans = [Span(range(queries), range(k.shape[-1]))]
-    if on_diagonal:
-        spans = _causal_spans(queries, min(_SHORTEST_SPAN, block))
+    if in_spans:
+        spans = blocks.causal_spans(queries, min(_SHORTEST_SPAN, block))
+    spans = [span._replace(window=window) for span in spans]
     return in_tiles(rows, k, v, spans=spans, block=block)
 
 
-def _attend(rows: Rows, k: Array, v: Array, drop: _Dropout | None, layout: _Layout) -> Array:
-    on_diagonal, inner_heads = layout
+def _attend(rows: Rows, k: Array, v: Array, drop: Dropout | None, layout: _Layout) -> Array:
+    on_diagonal, window, inner_heads = layout
     batch = k.ndim - 2
     queries = rows.q.shape[-2]
     keys = k.shape[-1]
-    scores = queries * _scores_per_query(rows.q, k)
+    scores = queries * blocks.scores_per_query(rows.q, k)
     can_cut = lowering.known_above(queries * keys, 0)
     can_fold = rows.scale is None and all(lowering.known_above(x.size, 0) for x in (rows.q, k, v))
+    is_narrow = window is not None and lowering.known_above(keys, window * blocks.CAUSAL_SPANS)
+    in_spans = on_diagonal and not is_narrow  # A narrow window leaves spans nothing to skip.
     return lowering.choose(
         lowering.ATTENTION_ACROSS_HEADS.offer(
             partial(_across_heads, inner_heads=inner_heads),
@@ -183,59 +80,133 @@ def _attend(rows: Rows, k: Array, v: Array, drop: _Dropout | None, layout: _Layo
             keys=keys,
         ),
         lowering.ATTENTION_TILES.offer(
-            partial(_tiled, on_diagonal=on_diagonal),
+            partial(_tiled, in_spans=in_spans, window=window),
             valid=can_fold and drop is None,
             queries=math.prod(rows.q.shape[batch:-1]),
             keys=keys,
             scores=scores,
         ),
         lowering.ATTENTION_SPANS.offer(
-            _in_spans, valid=can_cut and on_diagonal, queries=queries, keys=keys
+            partial(blocks.in_spans, window=window),
+            valid=can_cut and in_spans,
+            queries=queries,
+            keys=keys,
         ),
-        lowering.ATTENTION_BLOCKS.offer(_in_blocks, valid=can_cut, queries=queries, keys=keys),
+        lowering.ATTENTION_BLOCKS.offer(
+            partial(blocks.in_blocks, window=window), valid=can_cut, queries=queries, keys=keys
+        ),
         lowering.LARGE_ATTENTION_BLOCKS.offer(
-            _in_large_blocks, valid=lowering.known_above(scores, 0), queries=queries, scores=scores
+            partial(blocks.in_large_blocks, window=window),
+            valid=lowering.known_above(scores, 0),
+            queries=queries,
+            scores=scores,
         ),
-        reference=_whole,
+        reference=blocks.whole,
         operands=(rows, k, v, drop),
     )
 
 
-def _composed(
-    rows: Rows, k: Array, v: Array, drop: _Dropout | None, *, layout: _Layout, dtype: DType
-) -> Array:
-    """Attention with its products in ``dtype``, and all else in float32 or wider."""
+def _scaled(rows: Rows, dtype: DType) -> Rows:
+    """With the queries in ``dtype`` and the other floats in float32 or wider, and with a scale."""
     wide = working_dtype(dtype)
-    q, k, v = cast_all(dtype, rows.q, k, v)
-    bias, scale = cast_all(wide, rows.bias, rows.scale)
+    (q,) = cast_all(dtype, rows.q)
+    bias, scale, softcap = cast_all(wide, rows.bias, rows.scale, rows.softcap)
     if rows.scale is None:
         scale = 1 / jnp.sqrt(jnp.maximum(jnp.asarray(q.shape[-1], wide), 1))
+    rows = rows._replace(bias=bias, softcap=softcap)
     if dtype == wide:
-        rows = rows._replace(q=q * scale, bias=bias, scale=None)
-    else:  # Scaled queries would have to be rounded again.
-        rows = rows._replace(q=q, bias=bias, scale=lax.broadcast_to_rank(scale, q.ndim))
-    return _attend(rows, k, v, drop, layout)
+        return rows._replace(q=q * scale, scale=None)
+    # Scaled queries would have to be rounded again.
+    return rows._replace(q=q, scale=lax.broadcast_to_rank(scale, q.ndim))
 
 
-def _like_cudnn(operands: cudnn.Operands, *, causal: bool, scale: float) -> Array:
+def _composed(
+    rows: Rows, k: Array, v: Array, drop: Dropout | None, *, layout: _Layout, dtype: DType
+) -> Array:
+    """Attention with its products in ``dtype``, and all else in float32 or wider."""
+    rows, k, v = blocks.within_window(rows, k, v, layout.window)
+    k, v = cast_all(dtype, k, v)
+    return _attend(_scaled(rows, dtype), k, v, drop, layout)
+
+
+def _with_weights(
+    rows: Rows, k: Array, v: Array, drop: Dropout | None, *, dtype: DType
+) -> tuple[Array, Array]:
+    """As ``_composed``, and the weights too."""
+    rows = _scaled(rows, dtype)
+    k, v = cast_all(dtype, k, v)
+    weights = blocks.weights_from(blocks.query_key_products(rows.q, k), rows, drop)
+    return wide_product(weights, v, k.ndim - 2), weights
+
+
+def _like_cudnn(operands: cudnn.Operands, options: cudnn.Options) -> Array:
     """What cuDNN computes, in a form that has every derivative."""
     q, k, v, keep = operands
-    last_visible = coordinates(q.shape, q.ndim - 2) if causal else None
-    rows = Rows(q, keep, None, last_visible, jnp.asarray(scale))
-    return _composed(rows, k.mT, v, None, layout=_Layout(causal), dtype=q.dtype).astype(q.dtype)
+    causal, window, scale = options
+    position = coordinates(q.shape, q.ndim - 2)
+    rows = Rows(
+        q,
+        keep,
+        first_visible=None if window is None else position - (window - 1),
+        last_visible=position if causal else None,
+        scale=jnp.asarray(scale),
+    )
+    layout = _Layout(causal, window)
+    return _composed(rows, k.mT, v, None, layout=layout, dtype=q.dtype).astype(q.dtype)
 
 
-def _fused(rows: Rows, k: Array, v: Array, drop: None, *, causal: bool) -> Array:
-    """By cuDNN. ``causal`` is for its own causal mask, which then is the only one."""
+def _fused(
+    rows: Rows, k: Array, v: Array, drop: None, *, causal: bool, window: int | None
+) -> Array:
+    """By cuDNN. ``causal`` is for its own causal mask and window, which then are the only ones."""
     q = rows.q
+    keys = k.shape[-1]
     scale = 1 / math.sqrt(q.shape[-1])
     if rows.scale is not None:  # cuDNN needs its scale before tracing.
         q = (q.astype(jnp.float32) * rows.scale.astype(jnp.float32)).astype(q.dtype)
         scale = 1.0
-    keep = None if causal else kept(rows, jnp.arange(k.shape[-1]))
-    return cudnn.attention(
-        cudnn.Operands(q, k.mT, v, keep), _like_cudnn, causal=causal, scale=scale
+    keep = None if causal else kept(rows, jnp.arange(keys))
+    if not causal or (window is not None and window >= keys):
+        window = None
+    options = cudnn.Options(causal, window, scale)
+    return cudnn.attention(cudnn.Operands(q, k.mT, v, keep), _like_cudnn, options)
+
+
+def _by_best_form(
+    rows: Rows, k: Array, v: Array, drop: Dropout | None, layout: _Layout, dtype: DType
+) -> Array:
+    wide = working_dtype(dtype)
+    narrow = product_dtype(dtype)
+
+    def composed_in(products: DType) -> Callable[..., Array]:
+        return lambda *xs: _composed(*xs, layout=layout, dtype=products).astype(dtype)
+
+    has_mask = rows.mask is not None or rows.query_segment is not None
+    has_traced_window = rows.first_visible is not None and layout.window is None
+    only_causal = layout.on_diagonal and not has_mask and not has_traced_window
+    has_plain_scores = rows.bias is None and rows.softcap is None
+    return lowering.choose(
+        lowering.CUDNN_ATTENTION.offer(
+            partial(_fused, causal=only_causal, window=layout.window),
+            valid=has_plain_scores and drop is None and cudnn.accepts(rows.q, k, v),
+            masked=(has_mask or rows.last_visible is not None) and not only_causal,
+            queries=rows.q.shape[-2],
+            keys=k.shape[-1],
+        ),
+        lowering.WIDENED_ATTENTION.offer(composed_in(wide), valid=narrow != wide),
+        reference=composed_in(narrow),
+        operands=(rows, k, v, drop),
     )
+
+
+def _limit(q: Array, keys: int, offset: Array | None, shift: Array | int) -> Array:
+    """The key ``query + offset + shift``, without overflow. One far outside is brought nearer."""
+    queries = q.shape[-2]
+    start = as_index(jnp.asarray(0 if offset is None else offset))
+    step = jnp.asarray(shift, start.dtype)
+    limits = jnp.iinfo(start.dtype)
+    start = jnp.clip(start, limits.min - jnp.minimum(step, 0), limits.max - jnp.maximum(step, 0))
+    return coordinates(q.shape, q.ndim - 2) + jnp.clip(start + step, -queries, keys)
 
 
 def attention(
@@ -245,52 +216,55 @@ def attention(
     mask: Array | None,
     bias: Array | None,
     offset: Array | None,
+    query_segment: Array | None,
+    key_segment: Array | None,
+    left: Array | None,
+    right: Array | None,
     scale: Array | None,
+    softcap: Array | None,
     rate: Array | None,
     key: Array | None,
     *,
     groups: Groups,
     causal: bool,
+    window: int | None = None,
     inner_heads: int = 0,
-) -> Array:
-    """Attend with ``q`` as ``(*batch, *group, query, feature)``.
+    need_weights: bool = False,
+) -> tuple[Array, ...]:
+    """Attend with ``q`` as ``(*batch, *group, query, feature)``. Give the result, and any weights.
 
-    ``k`` is ``(*batch, feature, key)`` and ``v`` is ``(*batch, key, *value)``. The mask, the bias
-    and the causal offset broadcast against the scores, ``(*batch, *group, query, key)``. Causal
-    attention without an offset has as many queries as keys. ``inner_heads`` is as in ``_Layout``,
-    and changes no result.
+    ``k`` is ``(*batch, feature, key)`` and ``v`` is ``(*batch, key, *value)``. The mask, the bias,
+    the offset and the segments broadcast against the scores, ``(*batch, *group, query, key)``.
+    A query sees ``left`` keys before its own, and ``right`` after it, which is None if ``causal``.
+    Without an offset, either needs as many queries as keys. ``window`` and ``inner_heads`` are as
+    in ``_Layout``, and change no result.
     """
     dtype = result_dtype(q, k, v, inexact=True)
     batch = groups.batch
+    keys = k.shape[-1]
     q = jnp.broadcast_to(q, k.shape[:batch] + q.shape[batch:])
-    on_diagonal = causal and offset is None
-    last_visible = None
+    rows = Rows(q, mask, bias, softcap=softcap)
     if causal:
-        last_visible = coordinates(q.shape, q.ndim - 2)
-        if offset is not None:
-            last_visible = masks.last_visible(last_visible, offset, k.shape[-1])
-    mask = None if mask is None else lax.broadcast_to_rank(mask, q.ndim)
-    bias = None if bias is None else lax.broadcast_to_rank(bias, q.ndim)
-    drop = None if rate is None or key is None else _Dropout(rate, key)
+        rows = rows._replace(last_visible=_limit(q, keys, offset, 0))
+    if right is not None:
+        rows = rows._replace(last_visible=_limit(q, keys, offset, as_index(right)))
+    if left is not None:
+        rows = rows._replace(first_visible=_limit(q, keys, offset, -as_index(left)))
+    if query_segment is not None and key_segment is not None:
+        segments = cast_all(result_dtype(query_segment, key_segment), query_segment, key_segment)
+        rows = rows._replace(query_segment=segments[0], key_segment=segments[1])
+    full_rank = {name: lax.broadcast_to_rank(x, q.ndim) for name, x in rows.beside_q().items()}
+    rows = rows._replace(**full_rank, scale=scale)
+    drop = None if rate is None or key is None else Dropout(rate, key)
 
-    layout = _Layout(on_diagonal, inner_heads)
-    wide = working_dtype(dtype)
-    narrow = product_dtype(dtype)
-
-    def composed_in(products: DType) -> Callable[..., Array]:
-        return lambda *xs: _composed(*xs, layout=layout, dtype=products).astype(dtype)
-
-    only_causal = on_diagonal and mask is None
-    y = lowering.choose(
-        lowering.CUDNN_ATTENTION.offer(
-            partial(_fused, causal=only_causal),
-            valid=bias is None and drop is None and cudnn.accepts(q, k, v),
-            masked=(causal or mask is not None) and not only_causal,
-            queries=q.shape[-2],
-            keys=k.shape[-1],
-        ),
-        lowering.WIDENED_ATTENTION.offer(composed_in(wide), valid=narrow != wide),
-        reference=composed_in(narrow),
-        operands=(Rows(q, mask, bias, last_visible, scale), k, v, drop),
-    )
-    return y.transpose(groups.order)
+    results: tuple[Array, ...]
+    if need_weights:
+        y, weights = _with_weights(rows, k, v, drop, dtype=product_dtype(dtype))
+        results = y.astype(dtype).transpose(groups.order), weights.astype(dtype)
+    else:
+        layout = _Layout(causal and offset is None, window, inner_heads)
+        results = (_by_best_form(rows, k, v, drop, layout, dtype).transpose(groups.order),)
+    if left is None or window is not None:
+        return results
+    is_valid = left >= 0 if right is None else (left >= 0) & (right >= 0)  # Traced, so unchecked.
+    return tuple(invalid_unless(x, is_valid) for x in results)

@@ -28,6 +28,8 @@ class Span(NamedTuple):
 
     queries: range
     keys: range
+    window: int | None = None
+    """The most keys that one query sees, if those of the next query start one key later."""
 
 
 class _Box(NamedTuple):
@@ -96,11 +98,7 @@ class _Tile(NamedTuple):
         return self.per_key(x).read(x).reshape(*self._stack(), -1, x.shape[-1])
 
     def read_rows(self, rows: Rows) -> Rows:
-        others = {
-            name: self.folded(self.scores.read(x))
-            for name, x in rows._asdict().items()
-            if x is not None and name != "q"
-        }
+        others = {name: self.folded(self.scores.read(x)) for name, x in rows.beside_q().items()}
         return rows._replace(q=self.read_queries(rows.q), **others)
 
 
@@ -114,9 +112,16 @@ class _Operands(NamedTuple):
 
 def _tile_sizes(heads: Sequence[int], span: Span, block: int) -> tuple[int, ...]:
     """The extents of a tile of about ``block`` scores. Those of ``heads`` are divided exactly."""
-    most_queries = max(block // len(span.keys), min(_FEWEST_QUERIES, block))
+    keys = len(span.keys)
+    most_queries = block // keys
+    if span.window is not None:  # Each query more is a key more that the others do not see.
+        most_queries = min(block // span.window, span.window // 4)
+    most_queries = max(most_queries, min(_FEWEST_QUERIES, block))
     pieces = math.ceil(len(span.queries) / most_queries)
-    sizes = [math.ceil(len(span.queries) / pieces), len(span.keys)]
+    queries = math.ceil(len(span.queries) / pieces)
+    if span.window is not None:
+        keys = min(keys, queries + span.window - 1)
+    sizes = [queries, keys]
     for extent in reversed(heads):
         room = min(max(block // math.prod(sizes), 1), extent)
         sizes.insert(0, next(size for size in range(room, 0, -1) if extent % size == 0))
@@ -127,8 +132,12 @@ def _over_tiles(
     step: Callable[[_Tile, Carry], Carry], carry: Carry, operands: _Operands, span: Span, block: int
 ) -> Carry:
     heads = operands.rows.q.shape[:-2]
-    sizes = _tile_sizes(heads, span, block)
-    *head_sizes, queries, _ = sizes
+    first_visible = None if span.window is None else operands.rows.first_visible
+    alike = list(heads)
+    if first_visible is not None:  # Heads whose windows start at different keys share no tile.
+        alike = [n if own == 1 else 1 for n, own in zip(heads, first_visible.shape, strict=False)]
+    sizes = _tile_sizes(alike, span, block)
+    *head_sizes, queries, keys = sizes
     counts = [extent // size for extent, size in zip(heads, head_sizes, strict=True)]
     counts.append(math.ceil(len(span.queries) / queries))
 
@@ -140,7 +149,11 @@ def _over_tiles(
         first_new = span.queries.start + places[-1]
         first = jnp.minimum(first_new, span.queries.stop - queries)
         repeats = first_new - first if len(span.queries) % queries else None
-        scores = _Box((*places[:-1], first, span.keys.start), sizes)
+        first_key: Array | int = span.keys.start
+        if first_visible is not None:
+            corner = _Box((*places[:-1], first, 0), (1,) * len(sizes)).read(first_visible)
+            first_key = jnp.clip(corner.squeeze(), span.keys.start, span.keys.stop - keys)
+        scores = _Box((*places[:-1], first, first_key), sizes)
         return step(_Tile(scores, operands.k.ndim - 2, repeats), carry)
 
     result: Carry = lax.fori_loop(0, math.prod(counts), numbered_step, carry)
@@ -187,7 +200,8 @@ class _Grads(NamedTuple):
     q: Array
     k: Array
     v: Array
-    bias: Array | None
+    terms: dict[str, Array]
+    """Of the bias and the soft cap, where there are any."""
 
 
 def _backward(
@@ -195,6 +209,7 @@ def _backward(
 ) -> _Operands:
     y_grad *= 1 / saved.total  # In place of the weights, which are many more.
     mean_grad = (y_grad * saved.y).sum(-1, keepdims=True)
+    terms = {name: x for name, x in operands.rows.beside_q().items() if name in ("bias", "softcap")}
 
     def step(tile: _Tile, grads: _Grads) -> _Grads:
         rows = tile.read_rows(operands.rows)
@@ -207,26 +222,26 @@ def _backward(
             cotangent = jnp.where(is_new, cotangent, 0)
             mean = jnp.where(is_new, mean, 0)
 
-        def to_scores(products: Array, bias: Array | None) -> Array:
-            bias = None if bias is None else tile.folded(bias)
-            return scores_from(products, rows._replace(bias=bias), tile.key_positions())
+        def to_scores(products: Array, parts: dict[str, Array]) -> Array:
+            folded = jax.tree.map(tile.folded, parts)
+            return scores_from(products, rows._replace(**folded), tile.key_positions())
 
-        bias = jax.tree.map(tile.scores.read, operands.rows.bias)
-        scores, pullback = jax.vjp(to_scores, _dot(rows.q, k, -1, -1), bias)
+        parts = jax.tree.map(tile.scores.read, terms)
+        scores, pullback = jax.vjp(to_scores, _dot(rows.q, k, -1, -1), parts)
         weights = jnp.exp(scores - tile.read_queries(saved.peak))
-        products_grad, bias_grad = pullback(weights * (_dot(cotangent, v, -1, -1) - mean))
+        products_grad, parts_grad = pullback(weights * (_dot(cotangent, v, -1, -1) - mean))
         return _Grads(
             q=tile.per_query(grads.q).add(grads.q, products_grad @ k),
             k=tile.per_key(grads.k).add(grads.k, _dot(products_grad, rows.q, -2, -2)),
             v=tile.per_key(grads.v).add(grads.v, _dot(weights, cotangent, -2, -2)),
-            bias=None if grads.bias is None else tile.scores.add(grads.bias, bias_grad),
+            terms=jax.tree.map(tile.scores.add, grads.terms, parts_grad),
         )
 
-    grads = _Grads(operands.rows.q, operands.k, operands.v, operands.rows.bias)
+    grads = _Grads(operands.rows.q, operands.k, operands.v, terms)
     grads = vary_like(jax.tree.map(jnp.zeros_like, grads), operands)
     for span in spans:
         grads = _over_tiles(step, grads, operands, span, block)
-    return _Operands(Rows(grads.q, mask=None, bias=grads.bias, last_visible=None), grads.k, grads.v)
+    return _Operands(Rows(grads.q, **grads.terms), grads.k, grads.v)
 
 
 def in_tiles(rows: Rows, k: Array, v: Array, *, spans: Sequence[Span], block: int) -> Array:

@@ -30,6 +30,14 @@ class Operands(NamedTuple):
     """It has the rank of the scores, ``(*batch, *group, query, key)``, and broadcasts to them."""
 
 
+class Options(NamedTuple):
+    causal: bool
+    """With it, there is no ``keep``, and there are as many queries as keys."""
+    window: int | None
+    """With ``causal``: how many keys a query sees, its own included."""
+    scale: float
+
+
 def _has_a_capable_gpu() -> bool:
     """Whether the default device is NVIDIA's, from Ampere on."""
     major, _, _ = str(getattr(jax.local_devices()[0], "compute_capability", "")).partition(".")
@@ -59,7 +67,7 @@ def accepts(q: Array, k: Array, v: Array) -> bool:
 # One device's share.
 
 
-def _call(operands: Operands, *, causal: bool, scale: float, used_keys: int | None = None) -> Array:
+def _call(operands: Operands, options: Options, used_keys: int | None = None) -> Array:
     """The last batch axis and the group are cuDNN's heads, and the other batch axes its batch."""
     q, k, v, keep = operands
     *outer, queries, width = q.shape
@@ -85,15 +93,16 @@ def _call(operands: Operands, *, causal: bool, scale: float, used_keys: int | No
         laid_out(k),
         laid_out(v),
         mask=keep,
-        scale=scale,
-        is_causal=causal,
+        scale=options.scale,
+        is_causal=options.causal,
+        local_window_size=None if options.window is None else (options.window - 1, 0),
         key_value_seq_lengths=lengths,
         implementation="cudnn",
     )
     return y.swapaxes(1, 2).reshape(*outer, queries, width)
 
 
-def _call_with_even_lengths(operands: Operands, *, causal: bool, scale: float) -> Array:
+def _call_with_even_lengths(operands: Operands, options: Options) -> Array:
     """JAX has no backward pass for an odd length, so such an axis gets one more position."""
     q, k, v, keep = operands
     queries = q.shape[-2]
@@ -107,9 +116,9 @@ def _call_with_even_lengths(operands: Operands, *, causal: bool, scale: float) -
     if keep is not None:
         keep = even(even(jnp.broadcast_to(keep, (*keep.shape[:-2], queries, keys))), -1)
     # A mask hides the extra key, and so does causality from all but the extra query.
-    used_keys = keys if keys % 2 and keep is None and not causal else None
+    used_keys = keys if keys % 2 and keep is None and not options.causal else None
     padded = Operands(even(q), even(k), even(v), keep)
-    return _call(padded, causal=causal, scale=scale, used_keys=used_keys)[..., :queries, :]
+    return _call(padded, options, used_keys=used_keys)[..., :queries, :]
 
 
 def _pullback(attend: Callable[[Operands], Array], operands: Operands) -> tuple[Array, Any]:
@@ -202,12 +211,10 @@ def _differentiated_as(plain: Callable[..., Any], fast: Callable[..., Any]) -> C
     return function  # type: ignore[no-any-return]
 
 
-def _differentiable(
-    operands: Operands, composed: Callable[..., Array], *, causal: bool, scale: float
-) -> Array:
+def _differentiable(operands: Operands, composed: Callable[..., Array], options: Options) -> Array:
     """cuDNN has the value and the gradient. Every other derivative is that of ``composed``."""
-    fused = partial(_call, causal=causal, scale=scale)
-    plain = partial(composed, causal=causal, scale=scale)
+    fused = partial(_call, options=options)
+    plain = partial(composed, options=options)
 
     def attend(share: Operands) -> Array:
         if share.q.shape[-2] % 2 or share.k.shape[-2] % 2:
@@ -216,9 +223,9 @@ def _differentiable(
         y, _ = _pullback(fused, share)
         return y
 
-    forward = _on_each_device(attend, causal)
-    padded = partial(_call_with_even_lengths, causal=causal, scale=scale)
-    backward = _on_each_device(partial(_gradients, padded), causal)
+    forward = _on_each_device(attend, options.causal)
+    padded = partial(_call_with_even_lengths, options=options)
+    backward = _on_each_device(partial(_gradients, padded), options.causal)
     forward = _differentiated_as(plain, forward)
     backward = _differentiated_as(partial(_gradients, plain), backward)
     y: Array = with_backward(
@@ -229,16 +236,21 @@ def _differentiable(
     return y
 
 
-def attention(
-    operands: Operands, composed: Callable[..., Array], *, causal: bool, scale: float
-) -> Array:
-    """Attend, and mask as ``composed(operands, causal=, scale=)`` does.
+def _sees_any_causally(marked: Array, window: int | None) -> Array:
+    """Whether each query sees a marked key. Both lie along the axis before the last."""
+    axis = marked.ndim - 2
+    keys = marked.shape[axis]
+    position = lax.broadcasted_iota(int, marked.shape, axis)
+    if window is None:
+        return position >= jnp.where(marked, position, keys).min(axis, keepdims=True)
+    return position - lax.cummax(jnp.where(marked, position, -window), axis) < window
 
-    With ``causal``, there is no ``keep``, and there are as many queries as keys.
-    """
+
+def attention(operands: Operands, composed: Callable[..., Array], options: Options) -> Array:
+    """Attend, and mask as ``composed(operands, options)`` does."""
     q, k, v, keep = operands
-    if keep is None and not causal:
-        return _differentiable(operands, composed, causal=causal, scale=scale)
+    if keep is None and not options.causal:
+        return _differentiable(operands, composed, options)
 
     # cuDNN hides a score by adding to it, which does not hide NaN. So it gets zeros for a key that
     # is not finite, and the queries that see such a key get their NaN afterwards.
@@ -246,15 +258,12 @@ def attention(
     k = jnp.where(is_finite, k, 0)
     is_bad = jnp.expand_dims(~is_finite, tuple(range(k.ndim - 2, q.ndim - 2)))
     if keep is None:
-        position = lax.broadcasted_iota(int, is_bad.shape, q.ndim - 2)
-        sees_bad = position >= jnp.where(is_bad, position, k.shape[-2]).min(-2, keepdims=True)
-        y = _differentiable(Operands(q, k, v, None), composed, causal=causal, scale=scale)
+        sees_bad = _sees_any_causally(is_bad, options.window)
+        y = _differentiable(Operands(q, k, v, None), composed, options)
     else:
         sees_bad = (keep & is_bad.mT).any(-1, keepdims=True)
         # cuDNN would average the values for a query that sees no key. Ours gives 0.
         sees_any = keep.any(-1, keepdims=True)
-        y = _differentiable(
-            Operands(q, k, v, keep | ~sees_any), composed, causal=causal, scale=scale
-        )
+        y = _differentiable(Operands(q, k, v, keep | ~sees_any), composed, options)
         y = jnp.where(sees_any, y, 0)
     return y * jnp.where(sees_bad, jnp.nan, 1).astype(y.dtype)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict, Unpack, overload
 
 from named_axis.axes import (
     CACHE_SIZE,
@@ -25,15 +25,17 @@ from named_axis.axes import (
 )
 from named_axis.checks import (
     as_flag,
+    as_int,
     as_key,
     as_mask,
     concrete,
     guarded,
     require_integers,
+    require_positive,
     require_probability,
     require_scalars,
 )
-from named_axis.core import Operand, Tensor, apply, operand_shape, signature_of
+from named_axis.core import Operand, Tensor, apply_many, operand_shape, shape_of, signature_of
 from named_axis.errors import AxisError, warn
 from named_axis.kernels import attention as kernels
 from named_axis.kernels.contraction import Groups
@@ -41,6 +43,24 @@ from named_axis.registry import register
 
 _OP = "attention"
 _QUERY = "the query axis"  # No operand can have it, because it holds a space.
+_ABSENT = "an absent axis"
+_WIDEST = 2**31 - 1  # A window is traced as an int32, and no axis is longer.
+
+Window: TypeAlias = Operand | tuple[Operand, Operand]
+Segments: TypeAlias = Tensor | tuple[Tensor, Tensor]
+
+
+class _Options(TypedDict, total=False):
+    mask: Tensor | None
+    bias: Tensor | None
+    causal: bool
+    offset: Operand | None
+    window: Window | None
+    segments: Segments | None
+    scale: Operand | None
+    softcap: Operand | None
+    dropout: float
+    key: Any
 
 
 class _Plan(NamedTuple):
@@ -122,6 +142,30 @@ def _plan(signatures: tuple[Signature, ...], feature: str, query: str, key: str)
     return _Plan(result, views, groups, scores, score_order, q[query], k[key], inner_heads)
 
 
+@overload
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    feature: str,
+    query_axis: str,
+    key_axis: str,
+    need_weights: Literal[False] = False,
+    **options: Unpack[_Options],
+) -> Tensor: ...
+@overload
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    feature: str,
+    query_axis: str,
+    key_axis: str,
+    need_weights: Literal[True],
+    **options: Unpack[_Options],
+) -> tuple[Tensor, Tensor]: ...
 @register(method=False)
 def attention(
     q: Tensor,
@@ -135,10 +179,14 @@ def attention(
     bias: Tensor | None = None,
     causal: bool = False,
     offset: Operand | None = None,
+    window: Window | None = None,
+    segments: Segments | None = None,
     scale: Operand | None = None,
+    softcap: Operand | None = None,
     dropout: float = 0.0,
     key: Any = None,
-) -> Tensor:
+    need_weights: bool = False,
+) -> Tensor | tuple[Tensor, Tensor]:
     """Scaled dot-product attention: ``softmax(scale * q.k + bias) . v``, over the keys.
 
     Axes of ``q`` that ``k`` lacks share its keys, which is grouped-query attention. The query and
@@ -157,27 +205,53 @@ def attention(
             those of ``q`` and ``k`` but ``feature``.
         bias: Added to the scaled scores, with any of their axes.
         causal: Whether query ``i`` sees key ``j`` only if ``j <= i + offset``.
-        offset: For ``causal``: an int, which may be traced, or an int Tensor with axes of the
-            scores. It is needed when the numbers of queries and keys differ, and is otherwise 0.
+        offset: For ``causal`` and ``window``: query ``i`` is at key ``i + offset``. An int, which
+            may be traced, or an int Tensor with axes of the scores. It is needed when the numbers
+            of queries and keys differ, and is otherwise 0.
+        window: ``(left, right)``: a query sees its own key, and so many before and after it. With
+            ``causal`` it may be one int: the last so many keys, its own included. In a long
+            sequence the keys outside are skipped, unless the window is traced.
+        segments: For packed sequences: a query sees only the keys that have its number. Ints with
+            ``query_axis`` and any batch axes, which serve the keys too; or a pair, of which the
+            second has ``key_axis``.
         scale: A scalar. By default it is one over the square root of the extent of ``feature``.
+        softcap: A positive scalar. The scaled scores become ``softcap * tanh(scores / softcap)``,
+            before the bias and the mask.
         dropout: The rate at which weights are dropped after the softmax.
         key: A JAX random key, which ``dropout`` needs.
+        need_weights: Whether to give the weights too, after dropout. They are then held whole,
+            and need two names for the query and key axes.
 
     Returns:
         The axes of ``q``, with the values' own in place of ``feature``, and then any batch axes
-        that ``q`` lacks. A query that sees no key gives 0.
+        that ``q`` lacks. A query that sees no key gives 0. With ``need_weights``, a pair of that
+        and the weights, which have the axes of the scores.
 
     Example:
         >>> x = Tensor([[2.0], [6.0]], ("time", "dim"))
         >>> axes = dict(feature="dim", query_axis="time", key_axis="time")
         >>> na.attention(x * 0, x, x, **axes, causal=True).to_list()
         [[2.0], [4.0]]
+        >>> na.attention(x * 0, x, x, **axes, window=(0, 1)).to_list()
+        [[4.0], [6.0]]
+        >>> na.attention(x * 0, x, x, **axes, segments=Tensor([0, 1], "time")).to_list()
+        [[2.0], [6.0]]
     """
     signatures = tuple(signature_of(_OP, x) for x in (q, k, v))
     plan = _plan(signatures, *(as_name(_OP, name) for name in (feature, query_axis, key_axis)))
     causal = as_flag(_OP, "causal", causal)
-    _require_offset(plan, causal, offset)
-    require_scalars(_OP, scale=scale, dropout=dropout)
+    need_weights = as_flag(_OP, "need_weights", need_weights)
+    if need_weights and query_axis == key_axis:
+        raise AxisError(
+            f"{_OP} cannot give weights whose queries and keys are both called {key_axis!r}. "
+            "Give the keys' axis a name of its own, and pass that as key_axis."
+        )
+    left, right = _sides(window, causal)
+    _require_offset(plan, causal, window is not None, offset)
+    segment_pair, segment_views = _segments(plan, segments, query_axis, key_axis)
+    require_scalars(_OP, scale=scale, softcap=softcap, dropout=dropout)
+    if softcap is not None:
+        require_positive(_OP, softcap=softcap)
     require_probability(_OP, dropout=dropout)
     _check_bias(bias)
     fix = " If it runs over the keys, name it as key_axis." if query_axis == key_axis else ""
@@ -186,29 +260,110 @@ def attention(
         _score_view(plan, "a mask", mask, fix),
         _score_view(plan, "a bias", bias, fix),
         _score_view(plan, "an offset", offset, fix),
+        *segment_views,
     )
     q, keep = with_mask(_OP, q, mask)
     for role, operand in (("mask", mask), ("bias", bias)):
         warn_unless_on_keys(_OP, role, operand, query_axis, key_axis, plan.keys)
     drops = not (isinstance(dropout, int | float) and dropout == 0)
-    y = apply(
+    is_regular = not {query_axis, key_axis} & set(operand_shape(_OP, offset))
+    results = apply_many(
         kernels.attention,
-        plan.names,
+        (plan.names, plan.score_order) if need_weights else (plan.names,),
         q,
         k,
         v,
         keep,
         bias,
         offset,
+        *segment_pair,
+        left,
+        right,
         scale,
+        softcap,
         dropout if drops else None,
         as_key(f"{_OP} with dropout", key) if drops else None,
         views=views,
         groups=plan.groups,
         causal=causal,
+        window=_width(left, right) if is_regular else None,
         inner_heads=plan.inner_heads,
+        need_weights=need_weights,
     )
-    return guarded(y, mask)
+    y = guarded(results[0], mask)
+    return (y, guarded(results[1], mask)) if need_weights else y
+
+
+def _sides(window: Window | None, causal: bool) -> tuple[Any, Any]:
+    """How many keys a query sees before and after its own. None where the window sets no limit."""
+    if window is None:
+        return None, None
+    if not isinstance(window, tuple | list):
+        size = _window_size(window, at_least=1)
+        if not causal:
+            raise ValueError(
+                f"{_OP} takes one int as its window only with causal=True. For keys on both sides "
+                "of a query, pass window=(left, right)."
+            )
+        return size - 1, None
+    if len(window) != 2:
+        raise ValueError(f"{_OP} needs window to be an int or (left, right), but got {window}.")
+    left, right = (_window_size(side, at_least=0) for side in window)
+    return left, None if causal else right
+
+
+def _window_size(size: Any, at_least: int) -> Any:
+    """A Python int, unless it is traced."""
+    if size is None:
+        raise TypeError(
+            f"{_OP} needs an int for each side of its window. For no limit, pass a large one."
+        )
+    require_scalars(_OP, window=size)
+    require_integers(_OP, window=size)
+    value = concrete(size)
+    return size if value is None else min(as_int(_OP, "window", value.item(), at_least), _WIDEST)
+
+
+def _width(left: Any, right: Any) -> int | None:
+    """The most keys that a query sees, if that is known before tracing."""
+    if isinstance(left, int) and isinstance(right, int | None):
+        return left + 1 + (right or 0)
+    return None
+
+
+def _segments(
+    plan: _Plan, segments: Segments | None, query: str, key: str
+) -> tuple[tuple[Tensor | None, ...], tuple[View, ...]]:
+    """The segments of the queries and of the keys, and the views that align them as scores."""
+    if segments is None:
+        return (None, None), (None, None)
+    *outer, _, _ = plan.score_order
+    batch = plan.scores.pick(*outer)
+
+    def aligned(x: Tensor, axis: str, extent: int, order: Names) -> View:
+        shape = shape_of(_OP, x)
+        require_integers(_OP, segments=x)
+        op = f"{_OP} with segments"
+        positions(op, shape, (axis,))
+        require_within(op, "segments", shape, Shape({**batch, axis: extent}), "")
+        return view(shape, (*outer, *order))
+
+    if isinstance(segments, tuple | list):
+        if len(segments) != 2 or not all(isinstance(each, Tensor) for each in segments):
+            raise TypeError(f"{_OP} needs segments to be a Tensor, or a pair of Tensors.")
+        of_queries, of_keys = segments
+    elif plan.queries == plan.keys:
+        of_queries = of_keys = segments
+        key = query
+    else:
+        raise AxisError(
+            f"{_OP} of {plan.queries} queries over {plan.keys} keys needs a pair of segments: "
+            "those of the queries, and those of the keys."
+        )
+    return (of_queries, of_keys), (
+        aligned(of_queries, query, plan.queries, (query, _ABSENT)),
+        aligned(of_keys, key, plan.keys, (_ABSENT, key)),
+    )
 
 
 def _check_bias(bias: Tensor | None) -> None:
@@ -265,14 +420,17 @@ def with_mask(op: str, q: Tensor, mask: Any) -> tuple[Tensor, Any]:
     return guarded(q, mask), keep
 
 
-def _require_offset(plan: _Plan, causal: bool, offset: Operand | None) -> None:
+def _require_offset(plan: _Plan, causal: bool, windowed: bool, offset: Operand | None) -> None:
     queries, keys = plan.queries, plan.keys
     if offset is not None:
-        if not causal:
-            raise ValueError(f"{_OP} got an offset, which only has a meaning with causal=True.")
+        if not (causal or windowed):
+            raise ValueError(
+                f"{_OP} got an offset, which only has a meaning with causal=True or a window."
+            )
         require_integers(_OP, offset=offset)
-    elif causal and queries != keys:
+    elif (causal or windowed) and queries != keys:
+        kind = "causal" if causal else "windowed"
         raise AxisError(
-            f"causal {_OP} of {queries} queries over {keys} keys needs an offset: 0 lines up the "
+            f"{kind} {_OP} of {queries} queries over {keys} keys needs an offset: 0 lines up the "
             f"first of each, and {keys - queries} lines up the last."
         )

@@ -101,6 +101,7 @@ def _attention_cases(length):
     return {
         "plain": (attend(), q, *kv),
         "causal": (attend(causal=True), q, *kv),
+        "a window": (attend(causal=True, window=length // 4), q, *kv),
         "grouped queries": (attend(causal=True), queries(length, group=4), *kv),
         "a padding mask": (attend(mask=padding), q, *kv),
         "NaN in a masked key": (with_nan, q, *kv),

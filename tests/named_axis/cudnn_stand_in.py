@@ -13,7 +13,7 @@ from named_axis.kernels import cudnn
 _ON_A_GPU = cudnn._has_a_capable_gpu()
 
 
-def _attend(q, k, v, bias, *, key_lengths, scale, variadic_args, mask_type, layout, **_):
+def _attend(q, k, v, bias, *, key_lengths, scale, variadic_args, mask_type, layout, **options):
     """The result and the log of the softmax's sum. As in cuDNN, a mask is added to the scores."""
     assert layout == fused.AttentionLayout.BTNH.value
     assert mask_type in (fused.MaskType.NO_MASK, fused.MaskType.CAUSAL, fused.MaskType.PADDING)
@@ -26,6 +26,9 @@ def _attend(q, k, v, bias, *, key_lengths, scale, variadic_args, mask_type, layo
         scores += bias.astype(float)
     if mask_type == fused.MaskType.CAUSAL:
         scores += jnp.where(jnp.tri(*scores.shape[2:], dtype=bool), 0, -jnp.inf)[None, None]
+    if window := options["sliding_window_length"]:
+        assert mask_type == fused.MaskType.CAUSAL
+        scores += jnp.where(jnp.tri(*scores.shape[2:], -window, bool), -jnp.inf, 0)[None, None]
     if mask_type == fused.MaskType.PADDING:
         is_used = jnp.arange(k.shape[1])[None] < key_lengths[:, None]
         scores = jnp.where(is_used[:, None, None], scores, -jnp.inf)

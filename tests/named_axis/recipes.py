@@ -204,6 +204,14 @@ CONTRACTION = [
     Recipe(na.tensordot, CUBE, _weight("c d e"), BA, ("c", "e")),
     Recipe(na.attention, *_HEADS, **_ROLES, causal=True),
     Recipe(na.attention, *_HEADS, **_ROLES, mask=Input("k batch", mask), bias=Input("k q")),
+    Recipe(
+        na.attention,
+        *_HEADS,
+        **_ROLES,
+        window=(1, 0),
+        softcap=2.0,
+        segments=Input("q batch", index),
+    ),
 ]
 
 _RIGHT = "b c batch a"

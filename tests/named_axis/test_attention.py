@@ -95,6 +95,8 @@ class TestCudnn:
             dict(causal=True, offset=t([-2, 1], "n")),
             dict(causal=True, mask=t([False, True, False, True], "k")),
             dict(mask=rand(g=2, k=4) > 0),
+            dict(causal=True, window=2),
+            dict(window=(0, 1), segments=t([0, 0, 0, 1], "q")),
         ],
         ids=lambda options: "-".join(options),
     )
@@ -146,6 +148,13 @@ class TestCudnn:
             == [False] * 2 + ["causal" in options] * 2
         )
 
+    def test_nan_in_a_key_stays_within_the_window(self):
+        q, k, v = operands()
+        k = k.masked_fill(na.arange("k", 4) == 1, NAN)
+        f = partial(attend, causal=True, window=2)
+        found, _ = assert_as_in_float32(f, [q, k, v], ["forward"])
+        assert found.isnan().any(("g", "n", "h", "d")).to_list() == [False, True, True, False]
+
     def test_forward_mode_and_second_derivatives(self):
         def f(q, k, v):
             def loss(q):
@@ -178,6 +187,7 @@ class TestCudnn:
         assert not cudnn_calls(attend, *operands(width=6))
         assert not cudnn_calls(partial(attend, bias=rand(k=4)), *operands())
         assert not cudnn_calls(partial(attend, dropout=0.5, key=jax.random.key(0)), *operands())
+        assert not cudnn_calls(partial(attend, softcap=5.0), *operands())
         with lowering.portable(True):
             assert not cudnn_calls(attend, *operands())
 
