@@ -252,3 +252,31 @@ def test_parts_are_read_one_at_a_time_and_written_without_a_copy(path):
     model = linear(1024, qkv=3, out=512)
     assert peak_bytes(lambda: nn.load_torch_state_dict(model, path, fuse=QKV)) < 4.5 * part.nbytes
     assert peak_bytes(lambda: nn.save_torch_state_dict(path, model, fuse=QKV)) < part.nbytes / 2
+
+
+# Adapters.
+
+
+def adapted():
+    rngs = nnx.Rngs(0)
+    layer = nn.LoRA(nn.Linear({"in": 2}, {"out": 3}, bias=False, rngs=rngs), 1, rngs=rngs)
+    state = random(**{"base.weight": (3, 2), "lora_a": (1, 2), "lora_b": (3, 1)})
+    nn.load_torch_state_dict(layer, state)
+    return layer, state
+
+
+@pytest.mark.parametrize("options", [{}, dict(ignore="*.lora_*"), dict(like={"q.weight": 0})])
+def test_an_adapter_has_to_be_merged(path, options):
+    layer, state = adapted()
+    with pytest.raises(ValueError, match=r"adapter q.lora_a.*\.merged\(\)"):
+        nn.save_torch_state_dict(path, nnx.Dict(q=layer), **options)
+    nn.save_torch_state_dict(path, nnx.Dict(q=layer.merged()))
+    expected = state["base.weight"] + state["lora_b"] @ state["lora_a"]
+    np.testing.assert_allclose(load_file(path)["q.weight"], expected, atol=1e-6)
+
+
+def test_an_adapter_is_written_under_the_keys_of_another_library(path):
+    layer, state = adapted()
+    rename = {"lora_A.weight": "lora_a", "lora_B.weight": "lora_b"}
+    nn.save_torch_state_dict(path, layer, rename=rename, ignore="base.*")
+    assert_holds(path, {old: state[new] for old, new in rename.items()})
