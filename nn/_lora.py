@@ -28,6 +28,11 @@ class LoRAParam(Param, nnx.LoRAParam[jax.Array]):
     """A named variable that the filter ``nnx.LoRAParam`` selects."""
 
 
+class _ComputedParam(Param):
+    def set_value(self, value: Any, **where: Any) -> None:
+        raise AttributeError("LoRA computes its weight on each read. Write to its base.weight.")
+
+
 class LoRA(Layer):
     """``base(x) + alpha / rank * lora_b . lora_a . dropout(x)``, which starts as ``base(x)``.
 
@@ -138,13 +143,31 @@ class LoRA(Layer):
             Shape(hidden=2, embed=4)
         """
         linear = nnx.clone(self.base)
-        weight = linear.weight.tensor
+        linear.weight.tensor = self._merged_weight()
+        return linear
+
+    @property
+    def weight(self) -> Param:
+        """The merged weight, read-only, for code that reads a ``Linear`` and does not call it."""
+        if self.dropout.rate and not self.dropout.deterministic:
+            raise ValueError(
+                f"{self._op} cannot give one weight while its dropout is active. Where a layer "
+                "reads the weight of a Linear and does not call it, adapt that with dropout=0."
+            )
+        return _ComputedParam(self._merged_weight())
+
+    @property
+    def bias(self) -> Param | None:
+        """The bias of the base."""
+        return self.base.bias
+
+    def _merged_weight(self) -> Tensor:
+        weight = self.base.weight.tensor
         wide = jnp.promote_types(weight.dtype, jnp.float32)  # So that the sum is rounded once.
         a = self.lora_a.tensor.astype(wide)
         b = self.lora_b.tensor.astype(wide)
         update = b.contract(a, self._rank_axis) * (self.alpha / self.rank)
-        linear.weight.tensor = weight.astype(wide) + update
-        return linear
+        return (weight.astype(wide) + update).astype(weight.dtype)
 
 
 def _for_each_layer(

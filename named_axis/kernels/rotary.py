@@ -34,11 +34,22 @@ def rope_at(
 
 
 def _turn(x: Array, cos: Array, sin: Array, axis: int, interleaved: bool) -> Array:
-    pairs = x.shape[axis] // 2
-    member = axis + 1 if interleaved else axis
-    shape = list(x.shape)
-    shape[axis] = pairs
-    shape.insert(member, 2)
-    first, second = jnp.unstack(x.reshape(shape), axis=member)
-    turned = [first * cos - second * sin, second * cos + first * sin]
-    return jnp.stack(turned, member).reshape(x.shape)
+    """``cos`` and ``sin`` have one value for each pair.
+
+    They are spread to the extent of ``x`` before they meet it. XLA then holds them in memory, where
+    on the CPU it would otherwise compute them again for every head.
+    """
+
+    def paired(first: Array, second: Array) -> Array:
+        if not interleaved:
+            return jnp.concatenate([first, second], axis)
+        shape = list(first.shape)
+        shape[axis] *= 2
+        return jnp.stack([first, second], axis + 1).reshape(shape)
+
+    if interleaved:
+        shape = (*x.shape[:axis], x.shape[axis] // 2, 2, *x.shape[axis + 1 :])
+        first, second = jnp.unstack(x.reshape(shape), axis=axis + 1)
+    else:
+        first, second = jnp.split(x, 2, axis)
+    return x * paired(cos, cos) + paired(second, first) * paired(-sin, sin)

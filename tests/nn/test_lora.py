@@ -182,6 +182,19 @@ def test_training_changes_the_adapters_alone_and_they_are_saved(tmp_path):
     assert_close(pickle.loads(pickle.dumps(loaded))(X), stack(X))
 
 
+def test_it_serves_a_layer_that_reads_the_weight():
+    attention = nn.MultiheadAttention(E, 2, axis="n", rngs=nnx.Rngs(0))
+    merged = nnx.clone(attention)
+    attention.out_proj = trained(nn.LoRA(attention.out_proj, 2, rngs=nnx.Rngs(1)))
+    merged.out_proj = attention.out_proj.merged()
+    both = jax.jit(lambda *layers: [layer(X) for layer in layers])
+    assert_close(*both(attention, merged))
+    with pytest.raises(AttributeError, match=r"Write to its base\.weight"):
+        attention.out_proj.weight[...] = 0.0
+    with pytest.raises(ValueError, match="dropout is active"):
+        _ = nn.LoRA(merged.out_proj, 2, dropout=0.5, rngs=nnx.Rngs(1)).weight
+
+
 def test_what_it_refuses():
     rngs = nnx.Rngs(0)
     base = linear(rngs)
