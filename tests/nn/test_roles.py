@@ -1,5 +1,7 @@
 """The roles of parameters, and what optax does with them."""
 
+import pickle
+
 import jax
 import numpy as np
 import optax
@@ -8,6 +10,8 @@ from flax import nnx
 
 import named_axis as na
 from named_axis import AxisError, nn
+from tests.helpers import ROOT
+from tests.release.stored import script
 
 E, HEADS, TAPS = {"e": 4}, {"head": 2, "dim": 4}, {"y": 2, "x": 2}
 BIAS, TABLE = "bias", "table"
@@ -148,6 +152,12 @@ def test_a_weight_in_another_order_and_one_that_is_tied():
     model.b = nn.Embedding({"v": 4}, E, rngs=rngs)
     model.a.weight = model.b.weight
     assert roles(model) == {"a.weight": TABLE}
+
+
+def test_the_layers_of_a_released_pickle():
+    folder = ROOT / "tests" / "release" / "b1b4e49"
+    model, _ = nnx.eval_shape(lambda: script(folder, "model").build(seed=0))
+    assert roles(pickle.loads((folder / "model.pickle").read_bytes())) == roles(model)
 
 
 def test_what_cannot_be_told_is_said():
