@@ -104,6 +104,7 @@ from named_axis.ops.distances import pairwise_distance
 from named_axis.ops.distances import cdist
 from named_axis.ops.dropout import dropout
 from named_axis.ops.einsum import einsum
+from named_axis.ops.grouped import grouped_contract
 from named_axis.ops.linear import linear
 from named_axis.ops.lookup import select
 from named_axis.ops.lookup import gather
@@ -282,6 +283,7 @@ __all__ = [
     "gelu_exact",
     "glu",
     "grad",
+    "grouped_contract",
     "gt",
     "hardshrink",
     "hardsigmoid",

@@ -7,6 +7,7 @@ from named_axis.ops import contraction as _contraction
 from named_axis.ops import convolution as _convolution
 from named_axis.ops import distances as _distances
 from named_axis.ops import dropout as _dropout
+from named_axis.ops import grouped as _grouped
 from named_axis.ops import linear as _linear
 from named_axis.ops import lookup as _lookup
 from named_axis.ops import masks as _masks
@@ -99,6 +100,8 @@ class Methods(TensorBase):
     cdist = _distances.cdist
 
     dropout = _dropout.dropout
+
+    grouped_contract = _grouped.grouped_contract
 
     linear = _linear.linear
 

@@ -219,6 +219,10 @@ ROW_PRODUCT = Form(platform="cpu", unsharded=True)
 """One row, as in decoding, with the weight on the left. On the right, JAX 0.12 is up to 5 times
 slower."""
 
+GROUPED_TILES = Form(platform="cpu", unsharded=True)
+"""A grouped product as a loop over tiles of rows. On the CPU, ``lax.ragged_dot`` multiplies every
+row by the weight of every group."""
+
 # Semirings.
 
 TILES = Form(platform="cpu", block=2**18)

@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 import named_axis as na
 from named_axis import registry, semirings
@@ -214,6 +215,30 @@ CONTRACTION = [
     ),
 ]
 
+
+def _group_sizes(rng, shape):
+    """With an empty group, and a row past the last."""
+    return rng.permutation(np.int32([0, 0, 1, 2]))
+
+
+def _loop_over_groups(torch, x, weight, sizes):
+    *groups, rest = x.split([*sizes.tolist(), len(x) - int(sizes.sum())])
+    products = [rows @ matrix.T for rows, matrix in zip(groups, weight, strict=True)]
+    return torch.cat([*products, rest.new_zeros(len(rest), weight.shape[1])])
+
+
+GROUPED = [
+    Recipe(
+        na.grouped_contract,
+        Input("n a"),
+        Input("g o a"),
+        "a",
+        rows="n",
+        group="g",
+        sizes=Input("g", _group_sizes),
+    ).like(_loop_over_groups, "n o"),
+]
+
 _RIGHT = "b c batch a"
 _MINIMAX = na.Semiring(jnp.minimum, jnp.maximum, zero=jnp.inf, one=-jnp.inf)
 _CHAIN = Input("batch a"), Input("b a"), Input("c b a")
@@ -310,6 +335,7 @@ RECIPES = [
     *NORMALISING,
     *DISTANCES,
     *CONTRACTION,
+    *GROUPED,
     *SEMIRINGS,
     *RECURRENCE,
     *ROTARY,

@@ -64,6 +64,11 @@ def both_ends(axis, k):
     return lambda x: (x.top_k(axis, k), x.top_k(axis, k, largest=False))
 
 
+def grouped(sizes):
+    options = dict(rows="i", group="g", sizes=na.Tensor(sizes, "g"))
+    return lambda x, weight: x.grouped_contract(weight, "k", **options)
+
+
 def over(semiring):
     return lambda a, b: a.contract(b, "k", semiring)
 
@@ -130,6 +135,8 @@ CASES = [
         for shapes in (MATRICES, [dict(n=2, i=3, k=5), dict(o=4, k=5)], [dict(k=5), dict(o=4, k=5)])
     ),
     Case("ROW_PRODUCT", lambda a, b: a.contract(b, "k"), [dict(i=1, k=3), dict(o=2, p=3, k=3)]),
+    Case("GROUPED_TILES", grouped([2, 0, 7, 1]), [dict(i=11, k=3), dict(g=4, k=3, o=2)]),
+    Case("GROUPED_TILES", grouped([0, 0, 0, 0, 1, 8]), [dict(i=9, k=3), dict(g=6, o=2, k=3)]),
     # Semirings.
     Case("SELECTION_TILES", with_winners(MAX_PLUS), MATRICES, block=2),
     Case("TILES", over(LOG), MATRICES, block=30),
