@@ -131,7 +131,9 @@ def _product(x: Array, weight: Array, sizes: Array, *, inner_last: bool) -> Arra
         precision=jax.config.jax_default_matmul_precision,
     )
     product: Array = lowering.choose(
-        lowering.GROUPED_TILES.offer(partial(bind, tiled=True), valid=lowering.is_static(rows)),
+        lowering.GROUPED_TILES.offer(
+            partial(bind, tiled=True), valid=lowering.is_static(rows, *sizes.shape)
+        ),
         reference=partial(bind, tiled=False),
         operands=(x, weight, sizes.astype(jnp.int32)),
         saves_operands=True,
