@@ -61,8 +61,8 @@ class NamedLinear(nn.Named):
 
 
 class AdaptedLinear(nn.LoRA):
-    def __init__(self, rngs):
-        super().__init__(nn.Linear(E, {"e": 4, "h": 2}, rngs=rngs), 2, alpha=3, rngs=rngs)
+    def __init__(self, in_shape, out_shape, rngs):
+        super().__init__(nn.Linear(in_shape, out_shape, rngs=rngs), 2, alpha=3, rngs=rngs)
 
 
 class StackOfLinears(nn.Stack):
@@ -99,7 +99,7 @@ RECIPES = [
     _row(nn.AdaptiveLogSoftmaxWithLoss, E, {"v": 4}, [2], div_value=2)(
         X, Input("batch", index), reduction="none"
     ),
-    _row(AdaptedLinear)(SEQUENCE),
+    _row(AdaptedLinear, E, {"e": 4, "h": 2})(SEQUENCE),
     _row(NamedLinear)(SEQUENCE),
     _row(StackOfLinears)(SEQUENCE),
 ]
