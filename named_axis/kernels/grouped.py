@@ -23,7 +23,7 @@ from named_axis.kernels import grouped_tiles, lowering
 from named_axis.kernels.derivatives import perturbed
 from named_axis.kernels.integers import as_index, in_range
 from named_axis.kernels.masks import coordinates, invalid_unless
-from named_axis.kernels.precision import cast_all, result_dtype
+from named_axis.kernels.precision import cast_all, is_inexact, result_dtype
 
 _LEFT, _RIGHT, _WEIGHT = range(3)
 
@@ -123,7 +123,8 @@ def _product(x: Array, weight: Array, sizes: Array, *, inner_last: bool) -> Arra
     rows = x.shape[0]
     sizes = as_index(sizes)
     valid = (in_range(sizes, rows + 1) & in_range(jnp.cumsum(sizes), rows + 1)).all()
-    # With every row in the first group, the NaN reaches both gradients.
+    # With every row in the first group, a NaN in each reaches the result and both gradients.
+    x = invalid_unless(x, valid)
     sizes = jnp.where(valid, sizes, jnp.where(coordinates(sizes.shape, 0) == 0, rows, 0))
     bind = partial(
         _grouped_p.bind,
@@ -138,7 +139,7 @@ def _product(x: Array, weight: Array, sizes: Array, *, inner_last: bool) -> Arra
         operands=(x, weight, sizes.astype(jnp.int32)),
         saves_operands=True,
     )
-    return invalid_unless(product, valid)
+    return product if is_inexact(product.dtype) else invalid_unless(product, valid)
 
 
 def _of_one_example(
