@@ -1,5 +1,6 @@
 """Attention over long sequences, forward and backward, beside the form that holds all scores."""
 
+import argparse
 from functools import partial
 
 import jax
@@ -15,6 +16,7 @@ from benchmarks.harness import (
     compare,
     compile_seconds,
     normal,
+    report,
     temporary_bytes,
     torch_with_gradients,
     with_gradients,
@@ -33,13 +35,13 @@ def dense(q, k, v, causal):
     )
 
 
-def calls(length, causal):
+def calls(length, causal, **options):
     qkv = [normal(seed, batch=1, head=2, time=length, dim=64) for seed in range(3)]
     axes = dict(feature="dim", query_axis="time", key_axis="time")
-    return with_gradients(lambda *qkv: na.attention(*qkv, **axes, causal=causal), *qkv), qkv
+    return with_gradients(partial(na.attention, **axes, causal=causal, **options), *qkv), qkv
 
 
-if __name__ == "__main__":
+def beside_peers():
     for causal in (False, True):
         ours, qkv = calls(8192, causal)
         arrays = [x.array for x in qkv]
@@ -59,3 +61,25 @@ if __name__ == "__main__":
         sizes = [f"{temporary_bytes(calls(n, causal)[0]) / MIB:.0f}" for n in (8192, 16384, 32768)]
         print(f"    scratch at 1, 2 and 4 times the length: {', '.join(sizes)} MiB")
         print(f"    dense scratch: {temporary_bytes(peers['dense JAX']) / MIB:.0f} MiB")
+
+
+def with_options():
+    """What a window saves and a soft cap costs. Each changes the result, so none is compared."""
+    plain, _ = calls(4096, True)
+    for option, value, target in (("window", 128, 0.3), ("softcap", 50.0, 1.3)):
+        ours, _ = calls(4096, True, **{option: value})
+        title = f"Causal attention over 4096 positions with {option}={value}"
+        compare(title, ours, {"without it": plain}, {"without it": target}, rounds=7, check=None)
+        scratch = temporary_bytes(ours)
+        report("its scratch", scratch / temporary_bytes(plain), detail=f"({scratch / MIB:.1f} MiB)")
+
+
+PARTS = {"peers": beside_peers, "options": with_options}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", nargs="?", choices=PARTS, help="by default, all")
+    chosen = parser.parse_args().part
+    for name, part in PARTS.items():
+        if chosen in (None, name):
+            part()
