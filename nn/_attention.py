@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, Literal, TypeAlias, TypedDict, Unpack, overload
 
 import jax
 import jax.numpy as jnp
@@ -17,37 +15,45 @@ import named_axis as na
 from named_axis import AxisError, Shape, Tensor
 from named_axis.axes import as_name, as_shape, minus, positions
 from named_axis.checks import as_flag, as_int
-from named_axis.ops.attention import warn_unless_on_keys
+from named_axis.ops.attention import Segments, Window, warn_unless_on_keys
 from named_axis.typing import Initializer, Operand, ShapeLike
 
 from ._cache import KeyValueCache, append_memory
 from ._dense import Linear
 from ._dropout import Dropout, dropout_key
-from ._initialisers import NO_AXES
-from ._layer import Layer
-from ._shapes import Projection, each_unused, joined, size, unused
-from ._state import Param
+from ._projections import HeadProjections, _Parts
+from ._shapes import joined, size
 
-_ROLES = ("q", "k", "v")
-
-
-class _Parts(NamedTuple):
-    """The names that an embedding is split into."""
-
-    head: str
-    group: str
-    """The query heads that share one key head."""
-    dim: str
+Rope: TypeAlias = Callable[[Tensor, Operand, str], Tensor]
+Memory: TypeAlias = tuple[Tensor, Tensor]
+Positions: TypeAlias = Operand | tuple[Operand, Operand]
 
 
-class MultiheadAttention(Layer):
-    """Attention along ``axis``, between embeddings of ``shape``. It gives the output alone.
+class _Options(TypedDict, total=False):
+    key_axis: str | None
+    mask: Tensor | None
+    causal: bool
+    bias: Tensor | None
+    offset: Operand | None
+    cache: KeyValueCache | None
+    window: Window | None
+    segments: Segments | None
+    softcap: Operand | None
+    scale: Operand | None
+    positions: Positions | None
+
+
+class MultiheadAttention(HeadProjections):
+    """Attention along ``axis``, between embeddings of ``shape``.
 
     Args:
         shape: The axes of an embedding, in the queries and in the result.
         heads: A count, for an axis named ``head``, or a shape with one axis.
         axis: The axis of the positions.
         kv_heads: With fewer than ``heads``, runs of query heads share their keys and values.
+        head_dim: The size of a head. By default, the heads divide the size of ``shape``.
+        rope: Whether queries and keys get rotary positions. For other options than the defaults,
+            pass a function such as ``partial(na.rope, base=1e6)``.
         key_shape: The axes of an embedding in the keys, if not ``shape``: PyTorch's ``kdim``.
         value_shape: Likewise for the values: PyTorch's ``vdim``.
         dropout: The rate at which attention weights are dropped while training.
@@ -72,6 +78,8 @@ class MultiheadAttention(Layer):
         *,
         axis: str,
         kv_heads: int | None = None,
+        head_dim: int | None = None,
+        rope: bool | Rope = False,
         key_shape: ShapeLike | None = None,
         value_shape: ShapeLike | None = None,
         dropout: float = 0.0,
@@ -92,16 +100,19 @@ class MultiheadAttention(Layer):
             joined(op, embedding, {self.axis: 1})
         head, self.heads = self._one_axis("heads", self._or_extent("head", heads))
         self.kv_heads = as_int(op, "kv_heads", self.heads if kv_heads is None else kv_heads, 1)
-        if size(self.shape) % self.heads or self.heads % self.kv_heads:
+        if (head_dim is None and size(self.shape) % self.heads) or self.heads % self.kv_heads:
             raise AxisError(
                 f"{op} needs {self.heads} heads to divide the size of {self.shape}, and "
                 f"{self.kv_heads} kv_heads to divide the heads."
             )
+        if head_dim is not None:
+            self.head_dim = as_int(op, "head_dim", head_dim, 1)
+        self.rope = rope if callable(rope) else as_flag(op, "rope", rope)
         self._parts = _Parts(head, f"{head}_group", f"{head}_dim")
         self._work_out_shapes()
 
         self._make_weights(weight_init, rngs)
-        self.in_proj_bias: Param | None = nnx.data(None)
+        self.in_proj_bias = nnx.data(None)
         if as_flag(op, "bias", bias):
             self._make_biases(bias_init, rngs)
         self.out_proj = Linear(
@@ -117,49 +128,9 @@ class MultiheadAttention(Layer):
         self.dropout = Dropout(dropout, rngs=rngs)
 
     def _work_out_shapes(self) -> None:
-        op = self._op
-        head, group, dim = self._parts
-        width = size(self.shape) // self.heads
-        keys = Shape({head: self.kv_heads, dim: width})
-        queries = keys
-        if self.kv_heads < self.heads:
-            queries = Shape({head: self.kv_heads, group: self.heads // self.kv_heads, dim: width})
-        self._role_axis = unused("qkv", self._parts)
-        self._packed = Projection.between(op, self.shape, joined(op, {self._role_axis: 3}, queries))
-        self._projections = (
-            Projection.between(op, self.shape, queries),
-            Projection.between(op, self.key_shape, keys),
-            Projection.between(op, self.value_shape, keys),
-        )
-        self._output = Projection.between(op, queries, self.shape)
-
-    def _make_weights(self, init: Initializer | None, rngs: nnx.Rngs) -> None:
-        """One weight for the three projections if their extents agree, as in PyTorch."""
-
-        def weight(projection: Projection, blocks: Shape = NO_AXES) -> Param:
-            outputs = projection.outputs
-            bound = math.sqrt(6 / (size(outputs) + size(projection.inputs)))
-            return self._new_weight(init, rngs, bound, outputs, projection.inputs, blocks=blocks)
-
-        extents = {tuple(projection.weight.values()) for projection in self._projections}
-        self.in_proj_weight: Param | None = nnx.data(None)
-        if self.kv_heads == self.heads and len(extents) == 1:
-            self.in_proj_weight = weight(self._packed, self._packed.outputs.pick(self._role_axis))
-            return
-        for role, projection in zip(_ROLES, self._projections, strict=True):
-            setattr(self, f"{role}_proj_weight", weight(projection))
-
-    def _make_biases(self, init: Initializer | None, rngs: nnx.Rngs) -> None:
-        """One bias for the three projections if they have as many heads."""
-
-        def bias(shape: Shape) -> Param:
-            return self._param(self.initial_value(shape, init, rngs, default=0), shape)
-
-        if self.kv_heads == self.heads:
-            self.in_proj_bias = bias(self._packed.outputs)
-            return
-        for role, projection in zip(_ROLES, self._projections, strict=True):
-            setattr(self, f"{role}_proj_bias", bias(projection.outputs))
+        self.head_dim = getattr(self, "head_dim", size(self.shape) // self.heads)
+        self.rope = getattr(self, "rope", False)
+        super()._work_out_shapes()
 
     def init_cache(self, shape: ShapeLike) -> KeyValueCache:
         """An empty cache, for decoding a step at a time.
@@ -184,14 +155,64 @@ class MultiheadAttention(Layer):
             **batch,
             local[self._parts.head]: self.kv_heads,
             self.axis: given[self.axis],
-            local[self._parts.dim]: size(self.shape) // self.heads,
+            local[self._parts.dim]: self.head_dim,
         }
         return KeyValueCache(Shape(stored), self.axis, self.dtype or self.param_dtype)
 
+    def project_memory(
+        self, k: Tensor, v: Tensor | None = None, *, key_axis: str | None = None
+    ) -> Memory:
+        """Project an encoder's output once, for all the steps of decoding.
+
+        Args:
+            k: Has ``key_shape``, and ``axis`` or ``key_axis``.
+            v: Has ``value_shape``, and the positions of ``k``. By default it is ``k``.
+            key_axis: The axis of the positions, if not ``axis``.
+
+        Returns:
+            The keys and the values of each head, along ``axis``. Pass the pair to a call as ``k``.
+
+        Example:
+            >>> layer = nn.MultiheadAttention({"embed": 8}, 2, axis="time", rngs=nnx.Rngs(0))
+            >>> memory = layer.project_memory(na.ones({"time": 50, "embed": 8}))
+            >>> layer(na.ones({"time": 1, "embed": 8}), memory).shape
+            Shape(time=1, embed=8)
+        """
+        key_axis = self.axis if key_axis is None else as_name(self._op, key_axis)
+        local = self._local_names((self.axis,))
+        last = local[self._parts.head], self.axis, local[self._parts.dim]  # As in a cache.
+
+        def stored(x: Tensor) -> Tensor:
+            x = self._along_axis(x, key_axis)
+            return x.permute((*minus(x.names, last), *last))
+
+        keys, values = self._project_memory(k, k if v is None else v)
+        return stored(keys), stored(values)
+
+    @overload
     def __call__(
         self,
         q: Tensor,
-        k: Tensor | None = None,
+        k: Tensor | Memory | None = None,
+        v: Tensor | None = None,
+        *,
+        need_weights: Literal[False] = False,
+        **options: Unpack[_Options],
+    ) -> Tensor: ...
+    @overload
+    def __call__(
+        self,
+        q: Tensor,
+        k: Tensor | Memory | None = None,
+        v: Tensor | None = None,
+        *,
+        need_weights: Literal[True],
+        **options: Unpack[_Options],
+    ) -> tuple[Tensor, Tensor]: ...
+    def __call__(
+        self,
+        q: Tensor,
+        k: Tensor | Memory | None = None,
         v: Tensor | None = None,
         *,
         key_axis: str | None = None,
@@ -200,47 +221,82 @@ class MultiheadAttention(Layer):
         bias: Tensor | None = None,
         offset: Operand | None = None,
         cache: KeyValueCache | None = None,
-    ) -> Tensor:
+        window: Window | None = None,
+        segments: Segments | None = None,
+        softcap: Operand | None = None,
+        scale: Operand | None = None,
+        positions: Positions | None = None,
+        need_weights: bool = False,
+    ) -> Tensor | tuple[Tensor, Tensor]:
         """Attend from ``q`` to ``k``.
 
         Args:
             q: Has ``axis`` and ``shape``. Its other axes are batch axes.
-            k: Has ``key_shape``, and ``axis`` or ``key_axis``. By default it is ``q``.
+            k: Has ``key_shape``, and ``axis`` or ``key_axis``. By default it is ``q``. Or it is
+                the pair from ``project_memory``.
             v: Has ``value_shape``, and the positions of ``k``. By default it is ``k``.
             key_axis: A name of its own for the keys' axis, for a mask or a bias that has both.
                 Without it, ``axis`` on those means the keys.
             mask: True keeps a key. It has any of the batch axes, the heads, queries and keys.
             causal: Whether a query sees only the keys up to its own position.
             bias: Added to the scores. It has the axes that a mask may have.
-            offset: With ``causal``, query ``i`` sees key ``j`` if ``j <= i + offset``.
+            offset: For ``causal`` and ``window``: query ``i`` is at key ``i + offset``.
             cache: From ``init_cache``. The call appends to it, and the queries follow the positions
                 in it and see them too. The keys of a mask or a bias then span its whole room.
+            window: As in ``na.attention``: with ``causal``, the last so many keys; or
+                ``(left, right)``.
+            segments: For packed sequences, ints along ``axis``: a query sees only the keys with
+                its number. Or a pair, for the queries and the keys, as a cache needs.
+            softcap: The scores become ``softcap * tanh(scores / softcap)``, before bias and mask.
+            scale: Multiplies the scores. By default, one over the root of the size of a head.
+            positions: For ``rope``: along ``axis`` and any batch axes, as for a left-padded batch.
+                By default they count on from the cache's length, or from 0. Those of the queries
+                follow ``offset``. If the keys' differ from the queries', pass a pair.
+            need_weights: Whether to give the attention weights too. It needs a ``key_axis``.
 
         Returns:
-            The axes of ``q``.
+            The axes of ``q``. With ``need_weights``, a pair of that and the weights, which have the
+            batch axes, the heads, ``axis`` and ``key_axis``. PyTorch's are their mean over heads.
         """
         key_axis = self.axis if key_axis is None else as_name(self._op, key_axis)
         if cache is not None and offset is not None:
             raise ValueError(f"{self._op} takes its offset from the cache. Leave offset= out.")
-        k = q if k is None else k
-        v = k if v is None else v
-        memory = None if k is q else (k, v)
-        q, k, v, local = self._split_heads(q, k, v)
+        memory = None
+        if isinstance(k, tuple):
+            if len(k) != 2 or v is not None or cache is not None:
+                raise ValueError(
+                    f"{self._op} takes the pair from project_memory alone, with no v or cache."
+                )
+            q, k, v, local = self._split_beside_memory(q, *k)
+        else:
+            k = q if k is None else k
+            v = k if v is None else v
+            memory = None if k is q else (k, v)
+            q, k, v, local = self._split_heads(q, k, v)
         k = self._along_axis(k, key_axis)
         v = self._along_axis(v, key_axis)
+        feature = local[self._parts.dim]
+        q, k = self._rotated(q, k, feature, positions, key_axis, offset, cache)
         if cache is not None:
             mask = self._over_room("mask", mask, k, key_axis, cache)
             bias = self._over_room("bias", bias, k, key_axis, cache)
         mask = self._by_group(mask, local)
+        if isinstance(segments, tuple) and len(segments) == 2:
+            segments = segments[0], _renamed(segments[1], self.axis, key_axis)
         attend = partial(
             self._attend,
-            feature=local[self._parts.dim],
+            feature=feature,
             key_axis=key_axis,
             bias=self._by_group(bias, local),
             causal=causal,
+            window=window,
+            segments=segments,
+            softcap=softcap,
+            scale=scale,
+            need_weights=need_weights,
         )
         if cache is None:
-            return self._merge_heads(attend(q, k, v, mask=mask, offset=offset), local)
+            return self._results(attend(q, k, v, mask=mask, offset=offset), local)
 
         start = cache.length.tensor
         if memory is None:
@@ -250,60 +306,47 @@ class MultiheadAttention(Layer):
         room = k.extent(self.axis)
         q = na.where(cache.length.tensor <= room, q, jnp.nan)  # A traced overflow cannot raise.
         try:
-            if causal:
-                y = attend(q, k, v, mask=mask, offset=start)
-            else:
-                in_use = na.arange(key_axis, room) < cache.length.tensor
-                y = attend(q, k, v, mask=_restricted(mask, in_use), offset=None)
+            if not causal:
+                mask = _restricted(mask, na.arange(key_axis, room) < cache.length.tensor)
+            y = attend(q, k, v, mask=mask, offset=start if causal or window is not None else None)
         except Exception:
             cache.length.tensor = start  # A refused call adds nothing to the cache.
             raise
-        return self._merge_heads(y, local)
+        return self._results(y, local)
 
-    def _local_names(self, taken: Iterable[str]) -> dict[str, str]:
-        """A name for each axis that the projections make, apart from those of their operands."""
-        summed = [name for each in (self._packed, *self._projections) for name in each.inputs]
-        return each_unused((*self._parts, self._role_axis), {*taken, *summed})
-
-    def _split_heads(
-        self, q: Tensor, k: Tensor, v: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor, dict[str, str]]:
-        """The projected queries, keys and values, and the names that their new axes were given."""
-        is_self_attention = q is k is v
-        q = self.read_input(q, self.shape)
-        k = self.read_input(k, self.key_shape)
-        v = self.read_input(v, self.value_shape)
-        positions(self._op, q.shape, (self.axis,))
-        other_axes = (
-            *minus(q.names, self.shape),
-            *minus(k.names, self.key_shape),
-            *minus(v.names, self.value_shape),
-        )
-        local = self._local_names(other_axes)
-        if is_self_attention and self.in_proj_weight is not None:  # One product serves all three.
-            weight = self.read_weight(self.in_proj_weight, self._packed.weight)
-            bias = self.read_weight(self.in_proj_bias, self._packed.outputs)
-            q, k, v = _project(q, self._packed, weight, bias, local).unstack(local[self._role_axis])
+    def _rotated(
+        self,
+        q: Tensor,
+        k: Tensor,
+        feature: str,
+        given: Positions | None,
+        key_axis: str,
+        offset: Operand | None,
+        cache: KeyValueCache | None,
+    ) -> tuple[Tensor, Tensor]:
+        """The queries and the new keys at their positions, which follow those in the cache."""
+        if self.rope is False:
+            if given is not None:
+                raise ValueError(f"{self._op} got positions, but was not made with rope=True.")
+            return q, k
+        of_queries: Operand
+        of_keys: Operand
+        if given is None:
+            of_queries, of_keys = (na.arange(self.axis, x.extent(self.axis)) for x in (q, k))
+            if cache is not None:
+                of_queries += cache.length.tensor
+                of_keys += cache.length.tensor
+            elif offset is not None:
+                shifts = offset.shape if isinstance(offset, Tensor) else {}
+                of_queries = of_queries.expand({**shifts, **of_queries.shape}) + offset
+        elif isinstance(given, tuple):
+            if len(given) != 2:
+                raise ValueError(f"{self._op} needs a Tensor of positions, or a pair of them.")
+            of_queries, of_keys = given[0], _renamed(given[1], key_axis, self.axis)
         else:
-            q, k, v = (self._project_one(index, x, local) for index, x in enumerate((q, k, v)))
-        return q, k, v, local
-
-    def _project_one(self, index: int, x: Tensor, local: dict[str, str]) -> Tensor:
-        """Apply the projection of ``_ROLES[index]``, whether its weights are packed or not."""
-        role = _ROLES[index]
-        projection = self._projections[index]
-        if self.in_proj_weight is None:
-            weight = self.read_weight(getattr(self, f"{role}_proj_weight"), projection.weight)
-        else:
-            weights = self.read_weight(self.in_proj_weight, self._packed.weight)
-            weight = weights.select(self._role_axis, index)
-            projection = replace(projection, inputs=self._packed.inputs, weight=weight.shape)
-        if self.in_proj_bias is None:
-            bias = self.read_weight(getattr(self, f"{role}_proj_bias", None), projection.outputs)
-        else:
-            biases = self.read_weight(self.in_proj_bias, self._packed.outputs)
-            bias = biases.select(self._role_axis, index)
-        return _project(x, projection, weight, bias, local)
+            of_queries = of_keys = given
+        rope = na.rope if self.rope is True else self.rope
+        return rope(q, of_queries, feature), rope(k, of_keys, feature)
 
     def _along_axis(self, x: Tensor, key_axis: str) -> Tensor:
         """Keys or values with their positions along ``axis``, as a cache has them."""
@@ -321,59 +364,34 @@ class MultiheadAttention(Layer):
             return x
         return x.expand({key_axis: cache.keys.tensor.extent(self.axis)})
 
-    def _by_group(self, x: Tensor | None, local: dict[str, str]) -> Tensor | None:
-        """A mask or a bias for each head, split as the query heads are."""
-        head = local[self._parts.head]
-        if self.kv_heads == self.heads or not isinstance(x, Tensor) or head not in x.names:
-            return x
-        group = local[self._parts.group]
-        return x.split(head, {head: self.kv_heads, group: self.heads // self.kv_heads})
-
     def _attend(
-        self,
-        q: Tensor,
-        k: Tensor,
-        v: Tensor,
-        *,
-        feature: str,
-        key_axis: str,
-        mask: Tensor | None,
-        bias: Tensor | None,
-        causal: bool,
-        offset: Operand | None,
-    ) -> Tensor:
+        self, q: Tensor, k: Tensor, v: Tensor, *, key_axis: str, **options: Any
+    ) -> Tensor | tuple[Tensor, Tensor]:
         key = dropout_key(self.dropout)
-        return na.attention(
+        result: Tensor | tuple[Tensor, Tensor] = na.attention(
             q,
             k.rename(self.axis, key_axis),
             v.rename(self.axis, key_axis),
-            feature=feature,
             query_axis=self.axis,
             key_axis=key_axis,
-            mask=mask,
-            bias=bias,
-            causal=causal,
-            offset=offset,
             dropout=0.0 if key is None else self.dropout.rate,
             key=key,
+            **options,
         )
+        return result
 
-    def _merge_heads(self, y: Tensor, local: dict[str, str]) -> Tensor:
-        """The output projection, over the heads under their local names."""
-        weight = self.read_weight(self.out_proj.weight, self._output.weight)
-        bias = self.read_weight(self.out_proj.bias, self.shape)
-        summed = {local[name]: stored for name, stored in self._output.summed.items()}
-        return y.linear(weight, summed, bias)
+    def _results(
+        self, attended: Tensor | tuple[Tensor, Tensor], local: dict[str, str]
+    ) -> Tensor | tuple[Tensor, Tensor]:
+        if isinstance(attended, Tensor):
+            return self._merge_heads(attended, local)
+        y, weights = attended
+        return self._merge_heads(y, local), self._by_head(weights, local)
 
 
-def _project(
-    x: Tensor, projection: Projection, weight: Tensor, bias: Tensor | None, local: dict[str, str]
-) -> Tensor:
-    """``linear``, with the outputs under their ``local`` names."""
-    outputs = {name: local[name] for name in projection.outputs}
-    if bias is not None:
-        bias = bias.rename(outputs)
-    return x.linear(weight.rename(outputs), projection.summed, bias)
+def _renamed(x: Any, old: str, new: str) -> Any:
+    """``x`` with the axis renamed, if it is a Tensor that has it."""
+    return x.rename(old, new) if isinstance(x, Tensor) and old in x.names else x
 
 
 def _restricted(mask: Tensor | None, keep: Tensor) -> Tensor:

@@ -12,9 +12,10 @@ from jax.typing import DTypeLike
 import named_axis as na
 from named_axis import Tensor
 from named_axis.checks import as_flag, require_choice
-from named_axis.typing import Initializer, ShapeLike
+from named_axis.ops.attention import Segments, Window
+from named_axis.typing import Initializer, Operand, ShapeLike
 
-from ._attention import MultiheadAttention
+from ._attention import MultiheadAttention, Rope
 from ._cache import KeyValueCache
 from ._dense import Linear
 from ._dropout import Dropout
@@ -33,6 +34,9 @@ class TransformerEncoderLayer(Layer):
         hidden: The perceptron's width: an extent, for an axis named ``hidden``, or a shape.
         axis: The axis of the positions.
         kv_heads: With fewer than ``heads``, runs of query heads share their keys and values.
+        head_dim: The size of a head. By default, the heads divide the size of ``shape``.
+        rope: Whether queries and keys get rotary positions. For other options than the defaults,
+            pass a function such as ``partial(na.rope, base=1e6)``.
         dropout: The rate of every dropout in the layer.
         activation: A function, ``"relu"``, or ``"gelu"``, which as in PyTorch is ``gelu_exact``.
         layer_norm_eps: The ``eps`` of the two norms.
@@ -59,6 +63,8 @@ class TransformerEncoderLayer(Layer):
         *,
         axis: str,
         kv_heads: int | None = None,
+        head_dim: int | None = None,
+        rope: bool | Rope = False,
         dropout: float = 0.1,
         activation: str | Callable[[Tensor], Tensor] = "relu",
         layer_norm_eps: float = 1e-5,
@@ -81,7 +87,14 @@ class TransformerEncoderLayer(Layer):
         shared: dict[str, Any] = dict(bias=bias, dtype=dtype, param_dtype=param_dtype, rngs=rngs)
         projecting: dict[str, Any] = dict(shared, weight_init=weight_init, bias_init=bias_init)
         self.self_attn = MultiheadAttention(
-            self.shape, heads, axis=axis, kv_heads=kv_heads, dropout=dropout, **projecting
+            self.shape,
+            heads,
+            axis=axis,
+            kv_heads=kv_heads,
+            head_dim=head_dim,
+            rope=rope,
+            dropout=dropout,
+            **projecting,
         )
         self.linear1 = Linear(self.shape, wide, **projecting)
         self.linear2 = Linear(wide, self.shape, **projecting)
@@ -114,6 +127,11 @@ class TransformerEncoderLayer(Layer):
         causal: bool = False,
         bias: Tensor | None = None,
         cache: KeyValueCache | None = None,
+        window: Window | None = None,
+        segments: Segments | None = None,
+        softcap: Operand | None = None,
+        scale: Operand | None = None,
+        positions: Operand | None = None,
     ) -> Tensor:
         """Apply the two blocks.
 
@@ -126,6 +144,14 @@ class TransformerEncoderLayer(Layer):
             bias: Added to the scores. It has the axes that a mask may have.
             cache: From ``init_cache``. The call appends to it, and the queries follow the positions
                 in it and see them too. The keys of a mask or a bias then span its whole room.
+            window: As in ``na.attention``: with ``causal``, the last so many keys; or
+                ``(left, right)``.
+            segments: For packed sequences, ints along ``axis``: a query sees only the keys with
+                its number. Or a pair, for the queries and the keys, as a cache needs.
+            softcap: The scores become ``softcap * tanh(scores / softcap)``, before bias and mask.
+            scale: Multiplies the scores. By default, one over the root of the size of a head.
+            positions: For ``rope``: along ``axis`` and any batch axes, as for a left-padded batch.
+                By default they count on from the cache's length, or from 0.
 
         Returns:
             The axes of ``x``.
@@ -133,7 +159,17 @@ class TransformerEncoderLayer(Layer):
 
         def attend(x: Tensor) -> Tensor:
             y = self.self_attn(
-                x, key_axis=key_axis, mask=mask, causal=causal, bias=bias, cache=cache
+                x,
+                key_axis=key_axis,
+                mask=mask,
+                causal=causal,
+                bias=bias,
+                cache=cache,
+                window=window,
+                segments=segments,
+                softcap=softcap,
+                scale=scale,
+                positions=positions,
             )
             return self.dropout(y)
 

@@ -20,6 +20,8 @@ X = rand(n=2, t=3, c=4)
     [
         (lambda rngs: nn.Linear(C, C, rngs=rngs), "_summed"),
         (lambda rngs: nn.MultiheadAttention(C, 2, axis="t", rngs=rngs), "_projections"),
+        (lambda rngs: nn.MultiheadAttention(C, 2, axis="t", rngs=rngs), "head_dim"),
+        (lambda rngs: nn.MultiheadAttention(C, 2, axis="t", rngs=rngs), "rope"),
         (lambda rngs: nn.GRU(C, C, axis="t", rngs=rngs), "_from_hidden"),
     ],
 )
