@@ -129,7 +129,7 @@ def _product(x: Array, weight: Array, sizes: Array, *, inner_last: bool) -> Arra
     bind = partial(
         _grouped_p.bind,
         makes=_LEFT if inner_last else _RIGHT,
-        precision=jax.config.jax_default_matmul_precision,
+        precision=jax.default_matmul_precision.value,
     )
     product: Array = lowering.choose(
         lowering.GROUPED_TILES.offer(

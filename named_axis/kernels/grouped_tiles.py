@@ -87,8 +87,8 @@ def outer(left: Array, right: Array, sizes: Array) -> Array:
 
     def update(result: Array, tile: _Tile) -> Array:
         a, b = (jnp.where(tile.is_member, _widened(tile.rows_of(x)), 0) for x in (left, right))
-        total = lax.dynamic_index_in_dim(result, tile.group, keepdims=False) + a.T @ b
-        return lax.dynamic_update_index_in_dim(result, total, tile.group, 0)
+        total = lax.dynamic_index_in_dim(result, tile.group) + (a.T @ b)[None]
+        return lax.dynamic_update_slice_in_dim(result, total, tile.group, 0)
 
     zeros = jnp.zeros((len(sizes), left.shape[1], right.shape[1]), working_dtype(left.dtype))
     return _over_tiles(update, zeros, sizes, len(left)).astype(left.dtype)
