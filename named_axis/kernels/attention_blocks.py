@@ -43,7 +43,7 @@ def query_key_products(q: Array, k: Array) -> Array:
     """In float32 or wider."""
     batch = k.ndim - 2
     if k.dtype == working_dtype(k.dtype):
-        return matrix_product(q, k, batch, 1, inner_last=True)
+        return matrix_product(q, k.mT, batch, 1, inner_last=True)
     return wide_product(q, k, batch)
 
 

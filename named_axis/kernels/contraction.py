@@ -23,13 +23,14 @@ class Groups(NamedTuple):
     order: tuple[int, ...]
     """The permutation from ``(*batch, *rows, *columns)`` to the result."""
     inner_last: bool = False
-    """Whether the right operand is stored with ``inner`` last, as a layer's weight is."""
+    """Whether the right operand is ``(*batch, *columns, *inner)``, as a layer's weight is."""
 
 
-def _dimension_numbers(a: Array, batch: int, inner: int) -> lax.DotDimensionNumbers:
+def _dimension_numbers(a: Array, batch: int, inner: int, start: int) -> lax.DotDimensionNumbers:
+    """``start`` is where the right operand's summed axes begin."""
     batch_axes = tuple(range(batch))
     left_inner = tuple(range(a.ndim - inner, a.ndim))
-    right_inner = tuple(range(batch, batch + inner))
+    right_inner = tuple(range(start, start + inner))
     return (left_inner, right_inner), (batch_axes, batch_axes)
 
 
@@ -61,11 +62,11 @@ def matrix_product(
     precision: lax.Precision | None = None,
 ) -> Array:
     """The product of operands grouped as in ``Groups``, as ``(*batch, *rows, *columns)``."""
-    numbers = _dimension_numbers(a, batch, inner)
-    (_, right_inner), (batch_axes, _) = numbers
+    numbers = _dimension_numbers(a, batch, inner, b.ndim - inner if inner_last else batch)
+    _, (batch_axes, _) = numbers
     shared = a.shape[:batch]
     rows = a.shape[batch : a.ndim - inner]
-    columns = b.shape[batch + inner :]
+    columns = b.shape[batch : b.ndim - inner] if inner_last else b.shape[batch + inner :]
     height = math.prod(rows)
     depth = math.prod(a.shape[a.ndim - inner :])
     width = math.prod(columns)
@@ -73,13 +74,9 @@ def matrix_product(
     def reference(a: Array, b: Array) -> Array:
         return lax.dot_general(a, b, numbers, precision)
 
-    def as_stored(b: Array) -> Array:
-        # Undo the view before folding it, or XLA would copy the weight to transpose it.
-        return jnp.moveaxis(b, right_inner, range(-inner, 0)).reshape(*shared, width, depth)
-
     def as_matrices(a: Array, b: Array) -> tuple[Array, Array]:
-        b = as_stored(b) if inner_last else b.reshape(*shared, depth, width)
-        return a.reshape(*shared, height, depth), b
+        matrix = (width, depth) if inner_last else (depth, width)
+        return a.reshape(*shared, height, depth), b.reshape(*shared, *matrix)
 
     def folded(a: Array, b: Array) -> Array:
         summed = (batch + 1,), (batch + 1 if inner_last else batch,)
@@ -94,11 +91,11 @@ def matrix_product(
         return product.reshape((*shared, *rows, *columns))
 
     def one_row(a: Array, b: Array) -> Array:
-        row = a.reshape(depth)
-        return lax.dot(as_stored(b), row, precision=precision).reshape((*rows, *columns))
+        product = lax.dot(b.reshape(width, depth), a.reshape(depth), precision=precision)
+        return product.reshape((*rows, *columns))
 
     is_bfloat16 = a.dtype == b.dtype == jnp.bfloat16
-    is_folded = len(rows) == inner == len(columns) == 1 and not inner_last
+    is_folded = len(rows) == inner == len(columns) == 1
     return lowering.choose(
         lowering.BFLOAT16_PRODUCT.offer(in_bfloat16, valid=is_bfloat16, rows=height),
         lowering.ROW_PRODUCT.offer(one_row, valid=inner_last and batch == 0 and height == 1),
@@ -126,7 +123,7 @@ def wide_product(a: Array, b: Array, batch: int = 0, inner: int = 1) -> Array:
     a = a.astype(b.dtype)
     if working_dtype(b.dtype) == b.dtype:
         return matrix_product(a, b, batch, inner)
-    return _half_product(a, b, numbers=_dimension_numbers(a, batch, inner))
+    return _half_product(a, b, numbers=_dimension_numbers(a, batch, inner, batch))
 
 
 @jax.custom_jvp

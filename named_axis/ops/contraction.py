@@ -64,12 +64,17 @@ class Product(NamedTuple):
     groups: Groups
 
 
-def _inner_last(b: Shape, summed: Names, columns: Names) -> bool:
-    """Whether the right operand is a matrix that is stored with a summed axis last."""
-    return bool(summed and columns) and tuple(b)[-1] in summed
+def right_operand(b: Shape, batch: Names, summed: Names, columns: Names) -> tuple[View, bool]:
+    """Its view for an ordinary product, and whether that has the summed axes last, as ``b`` does.
+
+    A transposed weight would be saved for the backward pass: in a scan, once more for each layer.
+    """
+    inner_last = bool(summed and columns) and tuple(b)[-1] in summed
+    matrix = (*columns, *summed) if inner_last else (*summed, *columns)
+    return view(b, (*batch, *matrix)), inner_last
 
 
-def _arrange(op: str, a: Shape, b: Shape, summed: Names) -> Product:
+def _arrange(op: str, a: Shape, b: Shape, summed: Names, as_stored: bool = False) -> Product:
     positions(op, a, summed, b)
     positions(op, b, summed, a)
     names = minus(union(op, a, b), summed)
@@ -77,19 +82,21 @@ def _arrange(op: str, a: Shape, b: Shape, summed: Names) -> Product:
     rows = minus(a, b)
     columns = minus(b, a)
     order = tuple(map((*batch, *rows, *columns).index, names))
-    views = view(a, (*batch, *rows, *summed)), view(b, (*batch, *summed, *columns))
-    inner_last = _inner_last(b, summed, columns)
+    right, inner_last = view(b, (*batch, *summed, *columns)), False
+    if as_stored:
+        right, inner_last = right_operand(b, batch, summed, columns)
+    views = view(a, (*batch, *rows, *summed)), right
     return Product(names, views, Groups(len(batch), len(summed), order, inner_last))
 
 
 @lru_cache(CACHE_SIZE)
-def _plan(op: str, a: Signature, b: Signature, axes: Axes) -> Product:
-    return _arrange(op, bind(op, a), bind(op, b), as_names(op, axes))
+def _plan(op: str, a: Signature, b: Signature, axes: Axes, as_stored: bool) -> Product:
+    return _arrange(op, bind(op, a), bind(op, b), as_names(op, axes), as_stored)
 
 
-def product_plan(op: str, x: Tensor, rhs: Tensor, axes: Axes) -> Product:
-    """The cached plan for summing two Tensors over ``axes``."""
-    return _plan(op, signature_of(op, x), signature_of(op, rhs), hashable(axes))
+def product_plan(op: str, x: Tensor, rhs: Tensor, axes: Axes, as_stored: bool = False) -> Product:
+    """The cached plan for summing over ``axes``. Only ``as_stored`` allows ``inner_last``."""
+    return _plan(op, signature_of(op, x), signature_of(op, rhs), hashable(axes), as_stored)
 
 
 def as_semiring(op: str, semiring: object) -> Semiring:
@@ -174,7 +181,7 @@ def product(op: str, x: Tensor, rhs: Tensor, axes: Axes, semiring: Semiring = ST
     """``contract``, on behalf of ``op``."""
     if semiring is not STANDARD and semiring != STANDARD:
         return _over_semiring(op, x, rhs, axes, semiring)[0]
-    names, views, groups = product_plan(op, x, rhs, axes)
+    names, views, groups = product_plan(op, x, rhs, axes, as_stored=True)
     if groups.inner:
         warn_of_bool_sum(op, x, rhs)
     return apply(kernels.contract, names, x, rhs, views=views, groups=groups)
@@ -385,8 +392,9 @@ def tensordot(x: Tensor, rhs: Tensor, axes_a: Picks, axes_b: Picks) -> Tensor:
     rows = minus(a, left)
     columns = minus(b, right)
     names = distinct(op, (*rows, *columns), a, b)
-    views = view(a, (*rows, *left)), view(b, (*right, *columns))
-    groups = Groups(0, len(left), tuple(range(len(names))), _inner_last(b, right, columns))
+    rhs_view, inner_last = right_operand(b, (), right, columns)
+    views = view(a, (*rows, *left)), rhs_view
+    groups = Groups(0, len(left), tuple(range(len(names))), inner_last)
     if left:
         warn_of_bool_sum(op, x, rhs)
     return apply(kernels.contract, names, x, rhs, views=views, groups=groups)

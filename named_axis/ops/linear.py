@@ -25,7 +25,7 @@ from named_axis.core import Tensor, apply, hashable, signature_of
 from named_axis.errors import AxisError
 from named_axis.kernels import linear as kernels
 from named_axis.kernels.contraction import Groups
-from named_axis.ops.contraction import warn_of_bool_sum
+from named_axis.ops.contraction import right_operand, warn_of_bool_sum
 from named_axis.registry import register
 
 _OP = "linear"
@@ -82,8 +82,8 @@ def _plan(
         require_within(_OP, "a bias", bias_shape, weight_shape.pick(*columns))
         bias_view = view(bias_shape, product)
     names = replaced(_OP, x_shape, own, columns)
-    views = view(x_shape, (*rows, *own)), view(weight_shape, (*stored, *columns)), bias_view
-    inner_last = bool(stored and columns) and tuple(weight_shape)[-1] in stored
+    weight_view, inner_last = right_operand(weight_shape, (), stored, columns)
+    views = view(x_shape, (*rows, *own)), weight_view, bias_view
     groups = Groups(0, len(own), tuple(range(len(product))), inner_last)
     return _Plan(names, views, groups, tuple(map(product.index, names)))
 

@@ -66,8 +66,8 @@ class AdaptedLinear(nn.LoRA):
 
 
 class StackOfLinears(nn.Stack):
-    def __init__(self, rngs):
-        super().__init__(lambda rngs: nn.Linear(E, E, rngs=rngs), {"layer": 2}, rngs=rngs)
+    def __init__(self, shape, rngs):
+        super().__init__(lambda rngs: nn.Linear(shape, shape, rngs=rngs), {"layer": 2}, rngs=rngs)
 
 
 E, C, OUT, YX = {"e": 4}, {"c": 4}, {"o": 4}, {"y": 3, "x": 3}
@@ -101,5 +101,5 @@ RECIPES = [
     ),
     _row(AdaptedLinear, E, {"e": 4, "h": 2})(SEQUENCE),
     _row(NamedLinear)(SEQUENCE),
-    _row(StackOfLinears)(SEQUENCE),
+    _row(StackOfLinears, E)(SEQUENCE),
 ]

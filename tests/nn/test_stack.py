@@ -100,6 +100,15 @@ def test_remat_saves_memory():
     assert scratch(remat=True) < scratch() / 3
 
 
+def test_the_backward_pass_keeps_no_copy_of_the_weights():
+    def make(rngs):
+        return nn.Linear({"embed": 128}, {"embed": 128}, rngs=rngs)
+
+    stack = nnx.eval_shape(lambda: nn.Stack(make, {"layer": 16}, rngs=nnx.Rngs(0)))
+    gradient = jax.grad(lambda x, stack: stack(x).square().sum().scalar())
+    assert temporary_bytes(gradient, rand(batch=2, time=2, embed=128), stack) < 4 * 4 * 128**2
+
+
 def test_the_program_does_not_grow_with_the_depth():
     def lines(depth):
         stack = nnx.eval_shape(lambda: transformers(depth))
