@@ -22,8 +22,8 @@ optimised: $(VENV)/.has-test  ## The tests that need the machine code that users
 parity: $(VENV)/.has-test  ## Compare on all of PyTorch's OpInfo samples: make parity [ONLY="sum F.conv2d"]
 	$(BIN)/python -m tests.opinfo $(ONLY)
 
-models: $(VENV)/.has-models  ## Compare GPT-2 and ResNet-18 with PyTorch, on downloaded weights
-	XLA_FLAGS= $(BIN)/pytest -q -s tests/models/check_pretrained.py
+models: $(VENV)/.has-test  ## Compare the examples with PyTorch, on downloaded weights
+	XLA_FLAGS= $(BIN)/pytest -q -s tests/models/check_*.py
 
 browser: $(VENV)/.has-test  ## Check the card in Chromium, and leave screenshots in build/
 	$(BIN)/pytest -q tests/browser/check_card.py

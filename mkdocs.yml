@@ -36,7 +36,7 @@ plugins:
 nav:
   - index.md
   - Guide: [tensors.md, transforms.md, ops.md, losses.md, semirings.md, exploring.md, recording.md]
-  - Models: [flax.md, porting.md, checkpoints.md, sharding.md]
+  - Models: [flax.md, language-models.md, porting.md, checkpoints.md, sharding.md]
   - PyTorch: [from-pytorch.md, departures.md]
   - Speed: [performance.md, devices.md]
   - Reference:
