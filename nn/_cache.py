@@ -92,7 +92,7 @@ class KeyValueCache(Module):
             if shape_of(_OP, new).without(self.axis) != room.without(self.axis):
                 raise AxisError(
                     f"{_OP} cannot add keys or values of shape {new.shape} to a cache of {room}. "
-                    "Give init_cache the other axes of the input."
+                    "Give init_cache, or the cache's shape, the other axes of the input."
                 )
         if k.shape != v.shape:
             raise AxisError(f"{_OP} needs a value for each key, but got {v.shape} for {k.shape}.")

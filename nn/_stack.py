@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 import jax
 import jax.numpy as jnp
 from flax import nnx
+from flax.errors import TraceContextError
 
 import named_axis as na
 from named_axis import AxisError, Tensor
@@ -20,6 +21,7 @@ from named_axis.trees.slices import Slices
 from named_axis.trees.updates import Updates, Variables
 from named_axis.typing import ShapeLike
 
+from ._cache import KeyValueCache
 from ._layer import Module
 
 _OP = "Stack"
@@ -101,8 +103,9 @@ class Stack(Module, Generic[Block]):
         def step(x: Carry, sliced: Any) -> tuple[Carry, None]:
             index, layer, args, kwargs = sliced
             layer = _with_plain_arrays_at(layer, index.array)
-            return layer(x, *args, **kwargs), None
+            return call(layer, x, args, kwargs), None
 
+        call = partial(_call, self.axis, _caches(args, kwargs))
         loop = na.scan(step, self.axis, unroll=self.unroll, remat=self.remat)
         x, _ = loop(x, (_indices(self.axis, len(self)), self.stacked, args, kwargs))
         return x
@@ -174,7 +177,7 @@ class Unstacked(nnx.List[Any]):
             sliced = slices.one(_rows_at(slices, index), shared)
             variables = Variables(sliced)
             _, own_args, own_kwargs = sliced
-            y = layer(x, *own_args, **own_kwargs)
+            y = _call(self.axis, _caches(args, kwargs), layer, x, own_args, own_kwargs)
             x = realign(_OP, "a layer's input and output must match", y, x)
             shared |= variables.updates(slices.shared)
             each.append(variables.updates(slices.mapped))
@@ -185,8 +188,32 @@ class Unstacked(nnx.List[Any]):
         return _cache(self[0], {self.axis: len(self), **as_shape(f"{_OP}.init_cache", shape)})
 
 
+def _caches(*trees: Any) -> list[KeyValueCache]:
+    leaves = jax.tree.leaves(trees, lambda node: isinstance(node, KeyValueCache))
+    return [leaf for leaf in leaves if isinstance(leaf, KeyValueCache)]
+
+
+def _call(axis: str, given: list[KeyValueCache], layer: Any, x: Any, args: Any, kwargs: Any) -> Any:
+    """Call one layer. It may read a cache that all layers share, but not append to it."""
+    caches = _caches(args, kwargs)
+    lengths = [cache.length.get_raw_value() for cache in caches]
+    y = layer(x, *args, **kwargs)
+    for whole, cache, length in zip(given, caches, lengths, strict=True):
+        shape = whole.keys.tensor.shape
+        if axis not in shape and cache.length.get_raw_value() is not length:
+            raise AxisError(
+                f"{_OP} got a cache of {shape}, to which every layer would append. Give it the "
+                f"axis {axis!r}, so that each has its own keys and values."
+            )
+    return y
+
+
 def _made(make: Callable[[nnx.Rngs], Block], keys: dict[str, Tensor], index: Tensor) -> Block:
-    layer = make(nnx.Rngs(**{name: key.array for name, key in keys.items()}))
+    try:
+        layer = make(nnx.Rngs(**{name: key.array for name, key in keys.items()}))
+    except TraceContextError as error:
+        error.add_note(f"{_OP} needs make to use the rngs that it is given, and no outer state.")
+        raise
     if not isinstance(layer, nnx.Module) or not callable(layer):
         raise TypeError(
             f"{_OP} needs make to return an nnx.Module that can be called, but got "

@@ -6,6 +6,7 @@ import numpy as np
 import optax
 import pytest
 from flax import nnx
+from flax.errors import TraceContextError
 
 import named_axis as na
 from named_axis import AxisError, nn
@@ -142,6 +143,21 @@ def test_a_full_cache_raises():
     stack = transformers()
     with pytest.raises(IndexError, match="room for 1"):
         stack(rand(time=2, embed=4), cache=stack.init_cache({"time": 1}))
+
+
+def test_layers_may_not_append_to_one_cache():
+    stack = transformers()
+    for model in (stack, stack.unstack()):
+        cache = stack[0].init_cache({"time": 9})
+        with pytest.raises(AxisError, match="Give it the axis 'layer'"):
+            model(rand(time=2, embed=4), cache=cache)
+        assert cache.length.tensor.item() == 0
+
+
+def test_make_has_to_use_its_own_rngs():
+    rngs = nnx.Rngs(0)
+    with pytest.raises(TraceContextError, match="rngs that it is given"):
+        nn.Stack(lambda _: Block(rngs), LAYERS, rngs=rngs)
 
 
 def test_a_variable_without_the_axis_passes_from_layer_to_layer():
