@@ -10,6 +10,7 @@ import json
 import re
 import shutil
 import sys
+import zlib
 from functools import partial
 from pathlib import Path
 
@@ -17,7 +18,7 @@ import jax
 import numpy as np
 import optax
 from flax import nnx
-from llama import RENAME, REPOSITORY, fetch, pretrained, read_config
+from llama import RENAME, REPOSITORY, end_token, fetch, pretrained, read_config
 from tokenizers import Tokenizer
 from tqdm import tqdm
 
@@ -25,7 +26,12 @@ import named_axis as na
 from named_axis import losses, nn
 
 ADAPTED = ("q", "k", "v", "o")
-COPIED = ("tokenizer.json", "tokenizer_config.json")
+COPIED = (
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "chat_template.jinja",
+    "generation_config.json",
+)
 
 
 def read(path, encoding):
@@ -98,26 +104,40 @@ def rows_for(step, count, options):
     return na.Tensor(np.reshape(rows, (options.accumulate, options.batch)), ("part", "batch"))
 
 
+def resumed(checkpoint, run, like, steps):
+    """What a checkpoint holds, if it is of this run: the same text, model and sizes."""
+    try:
+        saved_run, done, *_ = na.load(checkpoint)
+    except ValueError as error:
+        sys.exit(f"error: cannot resume: {error}")
+    if saved_run != run:
+        sys.exit(f"error: {checkpoint} is of another text, model or size. Give another --output.")
+    if done > steps:
+        sys.exit(f"error: {checkpoint} is at step {done} already, which is past --steps.")
+    print(f"Resuming after step {done}.")
+    return na.load(checkpoint, like=(run, *like))[1:]
+
+
 def train(model, data, options):
     structure, adapters, frozen = nnx.split(model, nnx.LoRAParam, ...)
     optimizer = optax.chain(optax.clip_by_global_norm(1.0), optax.adamw(options.rate))
     done, state = 0, optimizer.init(adapters)
     checkpoint = options.output / "training.checkpoint"
+    settings = options.model, options.rank, options.length, options.batch, options.accumulate
+    run = zlib.crc32(data[0].to_numpy().tobytes() + repr(settings).encode())
     if checkpoint.exists():
-        try:
-            done, adapters, state = na.load(checkpoint, like=(done, adapters, state))
-        except ValueError as error:
-            sys.exit(f"error: cannot resume; give the same --rank, or another --output. {error}")
-        print(f"Resuming after step {done}.")
+        done, adapters, state = resumed(checkpoint, run, (done, adapters, state), options.steps)
 
     progress = tqdm(range(done, options.steps), "training", initial=done, total=options.steps)
     for step in progress:
         rows = rows_for(step, data[0].extent("row"), options)
         batch = [each.gather("row", rows) for each in data]
         adapters, state, loss = train_step(structure, optimizer, frozen, adapters, state, *batch)
+        if not np.isfinite(loss):
+            sys.exit(f"error: the loss is {loss} at step {step + 1}. Try a smaller --rate.")
         progress.set_postfix(loss=f"{loss:.3f}", refresh=False)
         if (step + 1) % options.save_every == 0 or step + 1 == options.steps:
-            na.save(checkpoint, (step + 1, adapters, state))
+            na.save(checkpoint, (run, step + 1, adapters, state))
     nnx.update(model, adapters)
 
 
@@ -127,7 +147,8 @@ def export(model, source, folder):
     config = read_config(source) | {"dtype": "float32", "torch_dtype": "float32"}
     (folder / "config.json").write_text(json.dumps(config, indent=2), encoding="utf-8")
     for name in COPIED:
-        shutil.copyfile(fetch(source, name), folder / name)
+        if path := fetch(source, name, required=False):
+            shutil.copyfile(path, folder / name)
 
 
 def parse_options():
@@ -151,6 +172,8 @@ def parse_options():
     parser.add_argument("--rate", type=float, default=5e-4, help="the learning rate")
     parser.add_argument("--save-every", type=positive, default=10, help="steps")
     options = parser.parse_args()
+    if not 0 < options.rate < np.inf:
+        parser.error("--rate must be a positive number")
     if options.output.resolve() == Path(options.model).resolve():
         parser.error("--output would overwrite --model")
     return options
@@ -160,7 +183,7 @@ def main():
     options = parse_options()
     paragraphs = re.split(r"\n\s*\n", read(options.file, options.encoding))
     tokenizer = Tokenizer.from_file(str(fetch(options.model, "tokenizer.json")))
-    end = read_config(options.model)["eos_token_id"]
+    end = end_token(options.model)
     encoded = tokenizer.encode_batch([text.strip("\n") for text in paragraphs if text.strip()])
     documents = [[*each.ids, end] for each in encoded]
     if (count := sum(map(len, documents))) <= options.length:

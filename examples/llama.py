@@ -12,6 +12,7 @@ from pathlib import Path
 import jax
 from flax import nnx
 from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import EntryNotFoundError
 from tokenizers import Tokenizer
 
 import named_axis as na
@@ -27,6 +28,9 @@ RENAME = {
     **{f"self_attn.{name}_proj": name for name in "qkvo"},
     **{f"mlp.{name}_proj": name for name in ("gate", "up", "down")},
 }
+SUPPORTED = dict(
+    model_type="llama", hidden_act="silu", tie_word_embeddings=True, rope_type="default"
+)
 CHAT = "<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n"
 AXES = dict(feature="dim", query_axis="time", key_axis="time")
 
@@ -71,18 +75,33 @@ class Llama(nnx.Module):
         return self.embedding.attend(self.features(tokens, **visible))
 
 
-def fetch(source, name):
-    """A file of a folder, or of a repository on the hub."""
-    return Path(source, name) if Path(source).is_dir() else Path(hf_hub_download(source, name))
+def fetch(source, name, *, required=True):
+    """A file of a folder, or of a repository on the hub. One that is not required may be None."""
+    try:
+        if not Path(source).is_dir():
+            return Path(hf_hub_download(source, name))
+        return Path(source, name).resolve(strict=True)
+    except (OSError, ValueError, EntryNotFoundError) as error:
+        if required:
+            sys.exit(f"error: cannot get {name} of {source}: {str(error).splitlines()[0]}")
+        return None
 
 
 def read_config(source):
     config = json.loads(fetch(source, "config.json").read_bytes())
     rotary = config.get("rope_parameters") or config.get("rope_scaling") or {}
-    is_plain = config["model_type"] == "llama" and rotary.get("rope_type", "default") == "default"
-    if not is_plain or not config["tie_word_embeddings"]:
-        sys.exit(f"error: {source} is not a Llama with tied embeddings and unscaled positions")
+    found = {"rope_type": rotary.get("type", "default"), **rotary, **config}
+    for name, value in SUPPORTED.items():
+        if found.get(name) != value:
+            sys.exit(f"error: {source} has {name}={found.get(name)}, but this needs {value}")
     return config
+
+
+def end_token(source):
+    end = read_config(source).get("eos_token_id")
+    if end is None:
+        sys.exit(f"error: the config.json of {source} has no eos_token_id")
+    return end[0] if isinstance(end, list) else end
 
 
 def pretrained(source=REPOSITORY):
@@ -99,7 +118,8 @@ def pretrained(source=REPOSITORY):
     )
     base = (config.get("rope_parameters") or config)["rope_theta"]
     model = nnx.eval_shape(lambda: Llama(sizes, config["rms_norm_eps"], base, rngs=nnx.Rngs(0)))
-    nn.load_torch_state_dict(model, fetch(source, "model.safetensors"), rename=RENAME)
+    weights = source if Path(source).is_dir() else fetch(source, "model.safetensors")
+    nn.load_torch_state_dict(model, weights, rename=RENAME)
     return model
 
 
@@ -167,7 +187,7 @@ def main():
         *left_padded([tokenizer.encode(text).ids for text in texts]),
         jax.random.key(options.seed),
         options.tokens,
-        stop=read_config(options.model)["eos_token_id"],
+        stop=end_token(options.model),
         temperature=options.temperature,
         top_p=options.top_p,
     )

@@ -71,6 +71,13 @@ def test_greedy_text_of_a_left_padded_batch(folder, separate):
     assert tokens.to_numpy("batch", "time").tolist() == expected.tolist()
 
 
+def test_another_architecture_is_refused(folder, tmp_path):
+    config = (folder / "config.json").read_text().replace('"silu"', '"gelu"')
+    (tmp_path / "config.json").write_text(config)
+    with pytest.raises(SystemExit, match="hidden_act=gelu"):
+        llama.pretrained(tmp_path)
+
+
 def test_the_model_needs_no_raw_arrays():
     source = (ROOT / "examples" / "llama.py").read_text(encoding="utf-8")
     assert not re.search(r"\.array\b|\b(lift|tag|untag|lax)\b", source)
@@ -89,6 +96,8 @@ def test_finetuning_learns_resumes_and_exports(folder, tmp_path):
     options = text, "--output", tuned, "--rate", 0.02
     finetune(folder, *options, "--steps", 3)
     assert "after step 3" in finetune(folder, *options, "--steps", 60).stdout
+    text.write_text("a lazy fox " * 20)
+    assert "another text" in finetune(folder, *options, check=False).stderr
 
     row = list(range(2, len(WORDS)))
     before, after = (their_logits(each, row) for each in (folder, tuned))
