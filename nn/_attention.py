@@ -21,8 +21,10 @@ from named_axis.typing import Initializer, Operand, ShapeLike
 from ._cache import KeyValueCache, append_memory
 from ._dense import Linear
 from ._dropout import Dropout, dropout_key
-from ._projections import HeadProjections, _Parts
+from ._projections import HeadProjections, Parts
 from ._shapes import joined, size
+
+_Parts = Parts  # The name that older pickles have.
 
 Rope: TypeAlias = Callable[[Tensor, Operand, str], Tensor]
 Memory: TypeAlias = tuple[Tensor, Tensor]
@@ -108,7 +110,7 @@ class MultiheadAttention(HeadProjections):
         if head_dim is not None:
             self.head_dim = as_int(op, "head_dim", head_dim, 1)
         self.rope = rope if callable(rope) else as_flag(op, "rope", rope)
-        self._parts = _Parts(head, f"{head}_group", f"{head}_dim")
+        self._parts = Parts(head, f"{head}_group", f"{head}_dim")
         self._work_out_shapes()
 
         self._make_weights(weight_init, rngs)

@@ -259,7 +259,7 @@ class Layer(Module):
         if weight.shape != shape:
             is_stack = set(shape) < set(weight.names)
             fix = (
-                " Call a stack of layers through its Stack, na.vmap or na.scan." if is_stack else ""
+                " Call a stack of layers through na.vmap, na.scan or nn.Stack." if is_stack else ""
             )
             raise AxisError(
                 f"{self._op} needs a weight of shape {shape}, but it holds {weight.shape}.{fix}"

@@ -23,7 +23,7 @@ from ._state import Param
 _ROLES = ("q", "k", "v")
 
 
-class _Parts(NamedTuple):
+class Parts(NamedTuple):
     """The names that an embedding is split into."""
 
     head: str
@@ -44,7 +44,7 @@ class HeadProjections(Layer):
     head_dim: int
     in_proj_bias: Param | None
     out_proj: Linear
-    _parts: _Parts
+    _parts: Parts
 
     def _work_out_shapes(self) -> None:
         op = self._op

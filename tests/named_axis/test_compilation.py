@@ -117,13 +117,18 @@ WINDOWED = {
 }
 
 
-@pytest.mark.parametrize("f", WINDOWED.values(), ids=WINDOWED)
-def test_a_program_grows_with_neither_the_image_nor_a_large_window(f):
-    def length(side, size):
-        image = na.zeros({"n": 2, "c": 4, "y": side, "x": side})
-        return len(operations(na.value_and_grad(lambda x: f(x, size).sum()), image))
+# A long axis is resampled in tiles, which takes a few more operations, however many tiles it has.
+IN_TILES = ("adaptive_avg_pool", "shrinking", "growing")
 
-    assert length(480, 3) <= length(48, 3)
+
+@pytest.mark.parametrize("name", WINDOWED)
+def test_a_program_grows_with_neither_the_image_nor_a_large_window(name):
+    def length(side, size):
+        image = jax.eval_shape(lambda: na.zeros({"n": 2, "c": 4, "y": side, "x": side}))
+        return len(operations(na.value_and_grad(lambda x: WINDOWED[name](x, size).sum()), image))
+
+    side = 480 if name in IN_TILES else 48
+    assert length(10 * side, 3) <= length(side, 3)
     assert length(480, 40) <= length(480, 20) < 400
 
 

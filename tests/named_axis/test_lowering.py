@@ -56,6 +56,10 @@ def awkward(x):
     return na.Tensor(values, x.names)
 
 
+def first_row_hidden(x):
+    return x.at[{"h": 0}].set(-INF)
+
+
 def half(x):
     return x.astype(jnp.bfloat16)
 
@@ -240,7 +244,8 @@ CASES = [
     Case("UNROLLED_BAND", lambda x: x.interpolate(dict(h=9), "cubic"), [IMAGES]),
     # Softmax.
     Case("PLAIN_LOG_SOFTMAX", lambda x: x.log_softmax("h"), [IMAGES]),
-    Case("PLAIN_LOG_SOFTMAX", lambda x: x.log_softmax("h"), [IMAGES], prepare=awkward),
+    Case("PLAIN_LOG_SOFTMAX", lambda x: x.log_softmax("h"), [IMAGES], prepare=first_row_hidden),
+    Case("PLAIN_LOG_SOFTMAX", lambda x: x.log_softmax("h").isnan(), [IMAGES], prepare=awkward),
     # Ordering.
     Case(
         "COUNTING_RANKS", lambda x: (x.sort("h"), x.argsort("w", True)), [IMAGES], prepare=awkward

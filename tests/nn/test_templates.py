@@ -13,7 +13,7 @@ import named_axis as na
 from named_axis import nn
 from tests.helpers import ROOT, rand
 
-NOT_LAYERS = ("__init__", "_stack", "_state", "_torch")
+NOT_LAYERS = ("__init__", "_roles", "_stack", "_state", "_torch")
 LAYER_FILES = sorted(
     path for path in (ROOT / "nn").glob("*.py") if not path.name.startswith(NOT_LAYERS)
 )
@@ -26,7 +26,7 @@ CHECKS = {
         require_integers require_positive require_probability""",
     "named_axis.core": "shape_of",
     "named_axis.errors": "warn",
-    "named_axis.ops.attention": "warn_unless_on_keys",
+    "named_axis.ops.attention": "Segments Window warn_unless_on_keys",
     "named_axis.ops.geometry": "PerAxis padding_widths per_axis",
     "named_axis.losses._reduction": "Reduction",
     "named_axis.losses._vocabularies": "cluster_edges",
@@ -52,7 +52,8 @@ def private_uses(source):
         elif isinstance(node, ast.Attribute):
             owner = ast.unparse(node.value)
             is_private = node.attr.startswith("_") and not node.attr.endswith("__")
-            if (is_private and owner != "self") or (owner == "na" and node.attr not in na.__all__):
+            is_own = owner in ("self", "super()")
+            if (is_private and not is_own) or (owner == "na" and node.attr not in na.__all__):
                 yield ast.unparse(node)
 
 
