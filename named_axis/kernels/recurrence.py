@@ -153,7 +153,7 @@ def _scan_in_place(
     last = rows.shape[0] - 1
 
     def read(rows: Array, time: Array) -> Array:
-        return lax.dynamic_index_in_dim(rows, time, keepdims=False, allow_negative_indices=False)
+        return lax.dynamic_slice_in_dim(rows, time, 1, allow_negative_indices=False)[0]
 
     def overwrite(carry: Any, timed_inputs: Any) -> tuple[Any, Any]:
         state, rows, row = carry

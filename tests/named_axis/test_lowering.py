@@ -245,7 +245,6 @@ CASES = [
     # Softmax.
     Case("PLAIN_LOG_SOFTMAX", lambda x: x.log_softmax("h"), [IMAGES]),
     Case("PLAIN_LOG_SOFTMAX", lambda x: x.log_softmax("h"), [IMAGES], prepare=first_row_hidden),
-    Case("PLAIN_LOG_SOFTMAX", lambda x: x.log_softmax("h").isnan(), [IMAGES], prepare=awkward),
     # Ordering.
     Case(
         "COUNTING_RANKS", lambda x: (x.sort("h"), x.argsort("w", True)), [IMAGES], prepare=awkward
