@@ -7,6 +7,7 @@ the map. Reverse mode transposes the primitive, which leaves nothing of it but t
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import jax
@@ -44,6 +45,7 @@ def with_backward(
     operands: Operands,
     *,
     without_saving: Callable[[Operands], Result] | None = None,
+    looks_linear: bool = True,
 ) -> Result:
     """Call ``forward``, with ``backward(operands, saved, cotangent)`` as its backward pass.
 
@@ -53,6 +55,9 @@ def with_backward(
 
     ``without_saving`` gives the same result where there is no backward pass. It is for a
     ``forward`` whose saving XLA cannot remove.
+
+    ``na.jvp`` transposes a backward pass. One that does not look linear to JAX, as when an array
+    holds both saved values and gradients, stays within the primitive, which knows its transpose.
     """
     structure: Any
     leaves, structure = jax.tree.flatten(vary_alike(operands))
@@ -83,7 +88,8 @@ def with_backward(
             grads = structure.flatten_up_to(backward(operands, saved, cotangent))
             return [grads[i] for i in moving]
 
-        tangent = _linear_map(pushforward, pullback, residuals, [tangents[i] for i in moving])
+        transpose = pullback if looks_linear else partial(_linear_map, pullback, pushforward)
+        tangent = _linear_map(pushforward, transpose, residuals, [tangents[i] for i in moving])
         return result, jax.tree.unflatten(result_structure, tangent)
 
     ruled: Any = jax.custom_jvp(flat)

@@ -138,22 +138,24 @@ def _plain_scan(cell: Cell, reverse: bool, loop: _Loop) -> tuple[Array, State]:
 
 
 def _scan_in_place(
-    step: Callable[[State, Array, Any], tuple[State, Array, Any]],
+    step: Callable[[State, Gates, Any], tuple[State, Array, Any]],
     state: State,
     rows: Array,
     inputs: Any,
     *,
+    pieces: int,
     reverse: bool,
 ) -> tuple[State, Array, Any]:
-    """A scan in which each step reads its row, and returns one to put in its place.
+    """A scan in which each step reads its row, in ``pieces``, and returns one to put in its place.
 
     A step's row is read in the step before, after that one's write. If a step read it before its
     own write, XLA might copy all the rows each time.
     """
     last = rows.shape[0] - 1
 
-    def read(rows: Array, time: Array) -> Array:
-        return lax.dynamic_slice_in_dim(rows, time, 1, allow_negative_indices=False)[0]
+    def read(rows: Array, time: Array) -> Gates:
+        row = lax.dynamic_index_in_dim(rows, time, keepdims=False, allow_negative_indices=False)
+        return tuple(jnp.split(row, pieces, -1))
 
     def overwrite(carry: Any, timed_inputs: Any) -> tuple[Any, Any]:
         state, rows, row = carry
@@ -174,14 +176,14 @@ def _forward(cell: Cell, reverse: bool, loop: _Loop) -> tuple[tuple[Array, State
     projected = wide_product(loop.x, loop.weight_ih.T)
     weight_hh = loop.weight_hh.T
 
-    def step(state: State, row: Array, mask: Array | None) -> tuple[State, Array, Any]:
-        gates = _gates(cell, loop, weight_hh, row, state)
+    def step(state: State, row: Gates, mask: Array | None) -> tuple[State, Array, Any]:
+        gates = _gates(cell, loop, weight_hh, row[0], state)
         new = _update(cell, mask, gates, state)
         new_row = jnp.concatenate(gates[: cell.overwriting], -1)
         return new, new_row, (new[0], gates[cell.overwriting :], state[1:])
 
     last, gates, (outputs, other_gates, other_states) = _scan_in_place(
-        step, loop.state, projected, loop.mask, reverse=reverse
+        step, loop.state, projected, loop.mask, pieces=1, reverse=reverse
     )
     return (outputs, last), (gates, other_gates, outputs, other_states)
 
@@ -201,21 +203,21 @@ def _backward(cell: Cell, reverse: bool, loop: _Loop, saved: Any, cotangents: An
     first = loop.state[0][None]
     hiddens = jnp.concatenate([outputs[1:], first] if reverse else [first, outputs[:-1]])
 
-    def step(state_grad: State, inputs: Any) -> tuple[State, Gates]:
-        output_grad, mask, row, other_gates, state = inputs
-        gates = (*jnp.split(row, cell.overwriting, -1), *other_gates)
+    def step(state_grad: State, row: Gates, inputs: Any) -> tuple[State, Array, Gates]:
+        output_grad, mask, other_gates, state = inputs
+        gates = (*row, *other_gates)
         _, pullback = jax.vjp(partial(_update, cell, mask), gates, state)
         new_grad = (state_grad[0] + output_grad, *state_grad[1:])
         gate_grads, (hidden_grad, *other_grads) = pullback(new_grad)
         projection_grads = cell.projection_grads(gates, gate_grads)
         hidden_grad += projection_grads[-1] @ loop.weight_hh
-        return (hidden_grad, *other_grads), projection_grads
+        return (hidden_grad, *other_grads), projection_grads[0], projection_grads[1:]
 
-    # Not in place: ``jvp`` transposes this pass, so no array may hold both gates and gradients.
-    inputs = output_grads, loop.mask, gates, other_gates, (hiddens, *other_states)
-    first_grad, projection_grads = lax.scan(step, last_grad, inputs, reverse=not reverse)
-    from_input_grad = projection_grads[0]
-    from_hidden_grad = projection_grads[-1]
+    inputs = output_grads, loop.mask, other_gates, (hiddens, *other_states)
+    first_grad, from_input_grad, other_grads = _scan_in_place(
+        step, last_grad, gates, inputs, pieces=cell.overwriting, reverse=not reverse
+    )
+    from_hidden_grad = other_grads[0] if other_grads else from_input_grad
     x_grad = matrix_product(from_input_grad, loop.weight_ih, 0, 1)
     return _Loop(
         x=x_grad,
@@ -236,6 +238,7 @@ def _scan_with_own_backward(cell: Cell, reverse: bool, loop: _Loop) -> tuple[Arr
         partial(_backward, cell, reverse),
         loop,
         without_saving=partial(_plain_scan, cell, reverse),
+        looks_linear=False,  # The gradients overwrite the gates.
     )
     return result
 

@@ -109,7 +109,22 @@ def test_a_kernel_compiles_its_own_backward_pass(form):
         reverse = jax.make_jaxpr(jax.grad(loss))(*operands)
         jax.jit(lambda *xs: na.jvp(loss, xs, xs)).lower(*operands)
     assert "linear_map" in str(forward)
-    assert "linear_map" not in str(reverse)
+    if form == "RECURRENCE_BACKWARD":  # Its backward pass is within a primitive of its own.
+        assert str(reverse).count("linear_map[") == 1
+        assert "optimization_barrier" in str(reverse)
+        assert "optimization_barrier" not in str(forward)
+    else:
+        assert "linear_map" not in str(reverse)
+
+
+def test_the_named_jvp_transposes_a_backward_pass_that_works_in_place():
+    case = ONE_CASE_EACH["RECURRENCE_BACKWARD"]
+    loss, operands = loss_and_operands(case)
+    with lowering.force():
+        expected = jax.jit(lambda *xs: jax.jvp(loss, xs, xs))(*operands)
+    with lowering.force(FORMS[case.form]):
+        actual = jax.jit(lambda *xs: na.jvp(loss, xs, xs))(*operands)
+    np.testing.assert_allclose(actual, expected, rtol=1e-4)
 
 
 def test_a_map_that_tests_its_values_is_transposed_and_differentiated_in_any_order():
