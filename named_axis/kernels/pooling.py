@@ -217,13 +217,13 @@ def _xla_max(x: Array, slidings: Slidings) -> Array:
     )
 
 
-def _xla_max_tangent(t: Array, y: Array, x: Array, *, slidings: Slidings) -> Array:
+def _xla_max_grad(x: Array, _: None, cotangent: Array, *, slidings: Slidings) -> Array:
     """XLA's own, where NaN ranks above every number and ``-inf`` above the padding."""
     x = lax.stop_gradient(x)
     limit = jnp.finfo(x.dtype).max
     ranks = jnp.where(jnp.isnan(x), jnp.inf, jnp.clip(x, -limit, limit))
-    tangent: Array = jax.jvp(partial(_xla_max, slidings=slidings), (ranks,), (t,))[1]
-    return tangent
+    grad: Array = jax.vjp(partial(_xla_max, slidings=slidings), ranks)[1](cotangent)[0]
+    return grad
 
 
 def max_pool(x: Array, *, slidings: Slidings, indices: bool) -> tuple[Array, ...]:
@@ -239,8 +239,15 @@ def max_pool(x: Array, *, slidings: Slidings, indices: bool) -> tuple[Array, ...
         best = best.astype(dtype)
         return (best, _winning_index(x, slidings)) if indices else (best,)
 
+    def reference_tangent(t: Array, y: Array, x: Array) -> Array:
+        tangent: Array = jax.jvp(lambda x: reference(x)[0], (x,), (t,))[1]
+        return tangent
+
     def by_xla(x: Array) -> tuple[Array, ...]:
-        best = derivative(_xla_max_tangent)(_xla_max)(x, slidings=slidings)
+        # Forward mode is the reference's, since JAX 0.12's own may pick another winner.
+        pool = derivative(reference_tangent)(lambda x: _xla_max(x, slidings=slidings))
+        backward = partial(_xla_max_grad, slidings=slidings)
+        best: Array = with_backward(lambda x: (pool(x), None), backward, x, looks_linear=False)
         return (best, reference(lax.stop_gradient(x))[1]) if indices else (best,)
 
     size = unrolled_size(slidings)
