@@ -245,7 +245,7 @@ def max_pool(x: Array, *, slidings: Slidings, indices: bool) -> tuple[Array, ...
 
     def by_xla(x: Array) -> tuple[Array, ...]:
         # Forward mode is the reference's, since JAX 0.12's own may pick another winner.
-        pool = derivative(reference_tangent)(lambda x: _xla_max(x, slidings=slidings))
+        pool = derivative(reference_tangent)(partial(_xla_max, slidings=slidings))
         backward = partial(_xla_max_grad, slidings=slidings)
         best: Array = with_backward(lambda x: (pool(x), None), backward, x, looks_linear=False)
         return (best, reference(lax.stop_gradient(x))[1]) if indices else (best,)
