@@ -11,6 +11,7 @@ from named_axis.kernels.derivatives import derivative, gate
 from named_axis.kernels.masks import coordinates
 from named_axis.kernels.precision import highest, is_inexact, lowest, numeric
 from named_axis.kernels.reductions import AxisNumbers, count, with_nans
+from named_axis.kernels.varying import vary_like
 
 
 def candidates(x: Array, largest: bool, skip: bool) -> Array:
@@ -77,6 +78,11 @@ def arg_extreme(x: Array, *, axes: AxisNumbers, largest: bool, skip: bool) -> Ar
 
 def argsort(x: Array, *, axes: AxisNumbers, descending: bool) -> Array:
     (axis,) = axes
+
+    def reference(x: Array) -> Array:
+        # Within shard_map, JAX gives the order the type of a constant.
+        return vary_like(jnp.argsort(x, axis, stable=True, descending=descending), x)
+
     return lowering.choose(
         lowering.COUNTING_RANKS.offer(
             partial(ranking.argsort_by_counting, axis=axis, descending=descending),
@@ -88,7 +94,7 @@ def argsort(x: Array, *, axes: AxisNumbers, descending: bool) -> Array:
             valid=ranking.has_keys(x, axis),
             extent=x.shape[axis],
         ),
-        reference=partial(jnp.argsort, axis=axis, stable=True, descending=descending),
+        reference=reference,
         operands=(lax.stop_gradient(x),),
     )
 

@@ -182,7 +182,7 @@ def test_an_array_that_is_known_to_be_whole_keeps_its_fast_lowering(monkeypatch)
         return form in chosen
 
     def product(x):
-        return x.contract(x.rename("batch", "other"), "e")
+        return x.unsqueeze("to_fold", 1).contract(x.rename("batch", "other"), "e")
 
     monkeypatch.setattr(lowering.Form, "offer", offer)
     x, mesh = rand(batch=8, e=4), explicit(data=4)
