@@ -199,7 +199,8 @@ def test_an_array_that_is_known_to_be_whole_keeps_its_fast_lowering(monkeypatch)
     assert not folds(traced, x)
 
     def backward(x):
-        x.conv(rand(o=2, e=4, batch=3).with_grad(), "batch", "e", "o").sum().backward()
+        channels_first = x.permute("e", "batch").unsqueeze("n", 0)
+        channels_first.conv(rand(o=2, e=4, batch=3).with_grad(), "batch", "e", "o").sum().backward()
 
     assert folds(backward, x, lowering.UNFUSED_CONV)
 
