@@ -24,7 +24,7 @@ def test_the_walkthrough_adds_a_tested_op(tmp_path):
     edit("named_axis/kernels/activations.py", lambda text: f"{text}\n\n{kernel}")
     edit("named_axis/ops/activations.py", lambda text: f"{text}\n\n{function}")
     start = "ACTIVATIONS = [\n"
-    edit("tests/named_axis/recipes.py", lambda text: text.replace(start, start + row))
+    edit("tests/named_axis/recipes/elementwise.py", lambda text: text.replace(start, start + row))
 
     there = {"cwd": tmp_path, "PYTHONPATH": str(tmp_path)}
     python("-m", "tools.generate", **there)
