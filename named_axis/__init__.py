@@ -90,6 +90,12 @@ from named_axis.ops.arithmetic import maximum
 from named_axis.ops.arithmetic import minimum
 from named_axis.ops.arithmetic import step
 from named_axis.ops.attention import attention
+from named_axis.ops.complex_numbers import real
+from named_axis.ops.complex_numbers import imag
+from named_axis.ops.complex_numbers import conj
+from named_axis.ops.complex_numbers import angle
+from named_axis.ops.complex_numbers import complex
+from named_axis.ops.complex_numbers import polar
 from named_axis.ops.contraction import contract
 from named_axis.ops.contraction import contract_with_argmax
 from named_axis.ops.contraction import diagonal
@@ -228,6 +234,7 @@ __all__ = [
     "allclose",
     "amax",
     "amin",
+    "angle",
     "any",
     "arange",
     "argmax",
@@ -247,8 +254,10 @@ __all__ = [
     "ceil",
     "celu",
     "clamp",
+    "complex",
     "concat",
     "cond",
+    "conj",
     "contract",
     "contract_with_argmax",
     "conv",
@@ -290,6 +299,7 @@ __all__ = [
     "hardswish",
     "hardtanh",
     "hessian",
+    "imag",
     "interpolate",
     "inverse_sqrt",
     "isfinite",
@@ -348,11 +358,13 @@ __all__ = [
     "pairwise_distance",
     "permute",
     "permute_like",
+    "polar",
     "pow",
     "prefix_causal_mask",
     "prelu",
     "prod",
     "randint",
+    "real",
     "record",
     "recurrence",
     "relu",

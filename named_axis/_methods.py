@@ -3,6 +3,7 @@
 from named_axis.core import TensorBase
 from named_axis.ops import activations as _activations
 from named_axis.ops import arithmetic as _arithmetic
+from named_axis.ops import complex_numbers as _complex_numbers
 from named_axis.ops import contraction as _contraction
 from named_axis.ops import convolution as _convolution
 from named_axis.ops import distances as _distances
@@ -83,6 +84,9 @@ class Methods(TensorBase):
     maximum = _arithmetic.maximum
     minimum = _arithmetic.minimum
     step = _arithmetic.step
+
+    conj = _complex_numbers.conj
+    angle = _complex_numbers.angle
 
     contract = _contraction.contract
     contract_with_argmax = _contraction.contract_with_argmax

@@ -77,10 +77,12 @@ def require_given(op: str, **arguments: object) -> None:
             raise TypeError(f"{op} needs {name} to be a Tensor or a number, but got None.")
 
 
-def require_real(op: str, x: object) -> None:
-    """Check an operand of an op that orders its values."""
-    if isinstance(x, Tensor) and jnp.issubdtype(x.dtype, jnp.complexfloating):
-        raise TypeError(f"{op} has no meaning for complex numbers. Take abs() first.")
+def require_real(op: str, *operands: object) -> None:
+    """Check the operands of an op that is only for real numbers, as one that orders them is."""
+    for x in operands:
+        dtype = getattr(x, "dtype", None)
+        if isinstance(x, complex) or (isinstance(dtype, np.dtype) and dtype.kind == "c"):
+            raise TypeError(f"{op} has no meaning for complex numbers. Take abs() first.")
 
 
 def require_ordered(op: str, **bounds: object) -> None:

@@ -28,6 +28,7 @@ from named_axis.kernels import structure as structure_kernels
 from named_axis.numpy_functions import ArrayFunction
 from named_axis.ops import (
     arithmetic,
+    complex_numbers,
     contraction,
     lookup,
     masks,
@@ -110,6 +111,16 @@ class Tensor(Methods):
     def device(self) -> Any:
         """The device that holds the data, or its sharding if there are several."""
         return self._array.device
+
+    @property
+    def real(self) -> Tensor:
+        """The real part."""
+        return complex_numbers.real(self)
+
+    @property
+    def imag(self) -> Tensor:
+        """The imaginary part. That of a real number is 0."""
+        return complex_numbers.imag(self)
 
     def to_array(self, *names: Axes) -> jax.Array:
         """The array with its axes in this order; with no names, in stored order.

@@ -32,6 +32,10 @@ def real(rng, shape):
     return rng.integers(-6, 7, shape).astype(np.float32) / 2
 
 
+def complex_valued(rng, shape):
+    return (real(rng, shape) + 1j * real(rng, shape)).astype(np.complex64)
+
+
 def positive(rng, shape):
     return rng.integers(1, 7, shape).astype(np.float32) / 2
 
@@ -143,6 +147,16 @@ class Recipe:
 def floats(tree) -> list[na.Tensor]:
     """The Tensors among operands or results that can have a derivative."""
     return [x for x in tensors_in(tree) if jnp.issubdtype(x.dtype, jnp.inexact)]
+
+
+def is_complex(x) -> bool:
+    return jnp.issubdtype(x.dtype, jnp.complexfloating)
+
+
+def drawn_like(x, draw: Callable) -> np.ndarray:
+    """``draw(shape)`` for the array ``x``, and again for the imaginary parts if it has them."""
+    values = draw(x.shape)
+    return np.asarray(values + 1j * draw(x.shape) if is_complex(x) else values)
 
 
 def of_floats(recipe: Recipe, operands) -> Callable:

@@ -2,12 +2,16 @@
 
 Each case is compared in value, dtype and gradient, eagerly and under jit, with every input stored
 in a shuffled order. To add one, append a ``Case`` to the table in a ``*_torch.py`` file.
+
+Complex values have parts of the case's dtype. JAX's cotangents and gradients are the conjugates of
+PyTorch's, so both sides differentiate ``(result * cotangent).real``, and PyTorch's is conjugated.
 """
 
 import zlib
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 
 import chex
 import jax
@@ -18,6 +22,7 @@ from absl.testing import parameterized
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import named_axis as na
+from tests.calls import drawn_like
 
 torch.set_num_threads(1)
 
@@ -38,7 +43,7 @@ class Input:
 
     @property
     def differentiable(self):
-        return self.values.dtype.kind == "f" and not self.constant
+        return self.values.dtype.kind in "fc" and not self.constant
 
 
 def _rng(*seeds):
@@ -52,14 +57,17 @@ def _extents(spec):
 
 
 def given(values, names="i", constant=False):
-    values = np.asarray(values)
-    values = values.astype(np.float32) if values.dtype.kind == "f" else values
-    return Input(tuple(names.split()), values, constant)
+    return Input(tuple(names.split()), _rounded(np.asarray(values), "float32"), constant)
 
 
 def normal(spec, seed=0, scale=1.0):
     names, extents = _extents(spec)
     return Input(names, np.asarray(scale * _rng(spec, seed).normal(size=extents), np.float32))
+
+
+def complex_normal(spec, seed=0):
+    re, im = normal(spec, seed), normal(spec, (seed, "imaginary"))
+    return given(re.values + 1j * im.values, " ".join(re.names))
 
 
 def uniform(spec, low=0.1, high=2.0, seed=0):
@@ -117,13 +125,20 @@ def _as_tuple(result):
     return tuple(leaf for part in result for leaf in _as_tuple(part))
 
 
+def _dtype_for(values, dtype):
+    """The dtype that real or complex values have in a case of this float dtype."""
+    if values.dtype.kind == "c":
+        return jnp.dtype("complex128" if dtype == "float64" else "complex64")
+    return jnp.dtype(dtype)
+
+
 def _rounded(values, dtype):
-    return values.astype(jnp.dtype(dtype)) if values.dtype.kind == "f" else values
+    return values.astype(_dtype_for(values, dtype)) if values.dtype.kind in "fc" else values
 
 
 def _to_torch(values, dtype):
     if values.dtype.kind != "f":
-        return torch.tensor(values)
+        return torch.tensor(_rounded(values, dtype))
     return torch.tensor(_rounded(values, dtype).astype(dtype if dtype == "float64" else "float32"))
 
 
@@ -138,19 +153,28 @@ def _our_inputs(case):
     return tensors
 
 
+def _widened(values):
+    return values.astype(_dtype_for(values, "float64"))
+
+
 def _compare(what, ours, theirs, dtype):
-    theirs = theirs.detach().numpy()
+    theirs = theirs.numpy(force=True)
     assert ours.shape == theirs.shape, f"{what}: shape {ours.shape}, not {theirs.shape}"
-    if theirs.dtype.kind != "f":
+    if theirs.dtype.kind not in "fc":
         assert ours.dtype.kind == theirs.dtype.kind, f"{what}: {ours.dtype}, not {theirs.dtype}"
         np.testing.assert_array_equal(ours, theirs, err_msg=what)
         return
-    assert ours.dtype == jnp.dtype(dtype), f"{what}: {ours.dtype}, not {dtype}"
+    wanted = _dtype_for(theirs, dtype)
+    assert ours.dtype == wanted, f"{what}: {ours.dtype}, not {wanted}"
     rtol, atol = TOLERANCES[dtype]
     # Rounding errors scale with the terms of a sum, which may be far larger than the sum.
     finite = np.abs(theirs[np.isfinite(theirs)])
     atol *= max(1.0, float(np.median(finite))) if finite.size else 1.0
-    np.testing.assert_allclose(ours.astype(np.float64), theirs, rtol, atol, err_msg=what)
+    np.testing.assert_allclose(_widened(ours), theirs, rtol, atol, err_msg=what)
+
+
+def _is_inexact(tensor):
+    return tensor.is_floating_point() or tensor.is_complex()
 
 
 def _with(values, positions, new):
@@ -168,8 +192,11 @@ def check(case, variant=lambda f: f):
     for i in live:
         theirs_in[i].requires_grad_()
     expected = _as_tuple(case.theirs(*theirs_in))
-    floats = [j for j, y in enumerate(expected) if y.is_floating_point()] if live else []
-    cotangents = [np.asarray(_rng(j).uniform(0.5, 1.5, expected[j].shape)) for j in floats]
+    floats = [j for j, y in enumerate(expected) if live and _is_inexact(y)]
+    cotangents = [
+        drawn_like(expected[j].numpy(force=True), partial(_rng(j).uniform, 0.5, 1.5))
+        for j in floats
+    ]
 
     def ours(tensors, cotangents):
         def f(*varied):
@@ -198,29 +225,30 @@ def check(case, variant=lambda f: f):
             _compare(f"result {j}", np.asarray(y), wanted, case.dtype)
     if floats:
         pairs = zip(floats, cotangents, strict=True)
-        total = sum((expected[j] * _to_torch(c, case.dtype)).sum() for j, c in pairs)
+        total = sum((expected[j] * _to_torch(c, case.dtype)).real.sum() for j, c in pairs)
         if total.requires_grad:
             total.backward()
         for i, gradient in zip(live, gradients, strict=True):
             wanted = theirs_in[i].grad
             wanted = torch.zeros_like(theirs_in[i]) if wanted is None else wanted
-            _compare(f"gradient {i}", gradient, wanted, case.dtype)
+            _compare(f"gradient {i}", gradient, wanted.conj(), case.dtype)
 
 
 @jax.enable_x64()
 @sdpa_kernel(SDPBackend.MATH)  # PyTorch's fused attention has no second derivative.
 def check_second_order(case):
-    """Compare the Hessian of the sum of squares by the first input, taken in two ways."""
+    """Compare the Hessian of the squared norm by the first input, a real one, in two ways."""
     case = replace(case, dtype="float64")
     x, *rest = _our_inputs(replace(case, shuffle=False))
     first, *others = (_to_torch(each.values, case.dtype) for each in case.inputs)
 
     def ours(array):
         y = _as_tuple(case.ours(na.Tensor(array, x.names), *rest))[0]
-        return y.square().sum().scalar()
+        return (y * y.conj()).real.sum().scalar()
 
     def theirs(array):
-        return _as_tuple(case.theirs(array, *others))[0].square().sum()
+        y = _as_tuple(case.theirs(array, *others))[0]
+        return (y * y.conj()).real.sum()
 
     def slope(array):
         return jax.jvp(ours, (array,), (direction,))[1]

@@ -12,7 +12,7 @@ from jax.sharding import PartitionSpec
 
 import named_axis as na
 from named_axis.testing import assert_close
-from tests.calls import BATCH, EXTENT, floats
+from tests.calls import BATCH, EXTENT, floats, is_complex
 from tests.losses import recipes as losses
 from tests.meshes.helpers import explicit, gathers, put, spec, split
 from tests.named_axis import recipes as ops
@@ -50,6 +50,8 @@ def with_gradients(f, *operands, mesh=None):
 
 @jax.jit
 def _cotangent(y):
+    if is_complex(y):
+        return jax.lax.complex(_cotangent(y.real), _cotangent(y.imag))
     return 2 + jnp.clip(y, -1, 1)
 
 

@@ -1,12 +1,14 @@
 """Eager autograd, adjoints and recording work for every op and loss in the public API."""
 
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
 
 import named_axis as na
 from named_axis.testing import assert_close
-from tests.calls import BATCH, floats, of_floats
+from tests.calls import BATCH, drawn_like, floats, of_floats
 from tests.losses import recipes as losses
 from tests.named_axis import recipes as ops
 
@@ -19,7 +21,8 @@ def has_gradient(recipe):
 
 
 def weights(y):
-    return na.Tensor(np.random.default_rng(0).uniform(0.5, 1.5, y._array.shape), y.names, y.dtype)
+    draw = partial(np.random.default_rng(0).uniform, 0.5, 1.5)
+    return na.Tensor(drawn_like(y._array, draw), y.names, y.dtype)
 
 
 @pytest.mark.parametrize("recipe", RECIPES, ids=repr)
@@ -32,7 +35,7 @@ def test_backward_agrees_with_grad(recipe):
         return
 
     def loss(xs):
-        return sum((y * weights(y)).sum() for y in f(*xs))
+        return sum((y * weights(y)).real.sum() for y in f(*xs))
 
     loss(leaves).backward()
     found = [na.zeros_like(x) if x.grad is None else x.grad for x in leaves]

@@ -31,6 +31,8 @@ class Translator:
     """Whether PyTorch can differentiate a call with these arguments."""
     in_float64: bool = False
     """Widen the samples, where PyTorch's own float32 rounding exceeds the float32 tolerance."""
+    in_complex: bool = False
+    """Draw complex64 samples, as for an op that takes only those."""
     before: Callable = lambda x: x
     """What PyTorch's input goes through first, where the port does the same."""
 

@@ -23,18 +23,19 @@ class Outcome(StrEnum):
     DIFFERS = "differ"
 
 
-def _takes_floats(op):
-    return torch.float32 in op.supported_dtypes("cpu")
+def _sample_dtype(entry):
+    if entry in TRANSLATORS and TRANSLATORS[entry].in_complex:
+        return torch.complex64
+    return torch.float32 if torch.float32 in OPS[entry].supported_dtypes("cpu") else torch.int64
 
 
 @lru_cache(1)
 def samples_of(entry):
-    """The same samples on every call: float32, or int64 for an op that takes no floats."""
-    op = OPS[entry]
+    """The same samples on every call: float32, complex64 on request, or else int64."""
     for seed in (random.seed, np.random.seed, torch.manual_seed):
         seed(0)
     with warnings.catch_warnings(action="ignore"):
-        return list(op.sample_inputs("cpu", torch.float32 if _takes_floats(op) else torch.int64))
+        return list(OPS[entry].sample_inputs("cpu", _sample_dtype(entry)))
 
 
 def as_case(entry, index):
@@ -44,7 +45,7 @@ def as_case(entry, index):
     inputs, on_host = {}, {}
     for place, ((_, key, *_), leaf) in enumerate(leaves):
         if isinstance(leaf, torch.Tensor):
-            argument, values = key.idx if hasattr(key, "idx") else key.key, leaf.detach().numpy()
+            argument, values = key.idx if hasattr(key, "idx") else key.key, leaf.numpy(force=True)
             if argument in translator.on_host:
                 on_host[place] = values
             else:
@@ -67,7 +68,8 @@ def as_case(entry, index):
             return called(reference, dict(zip(inputs, tensors, strict=True)))
 
     expected = theirs(*(torch.tensor(x.values) for x in inputs.values()))
-    wide = translator.in_float64 or not _takes_floats(op)  # JAX's int64 comes with its float64.
+    # JAX's int64 comes with its float64.
+    wide = translator.in_float64 or _sample_dtype(entry) == torch.int64
     return Case(
         f"{entry} {index}",
         ours,

@@ -113,7 +113,7 @@ def _changed(operands, places, change):
 
 def _result_and_gradients(recipe, operands):
     def total(varied):
-        return sum(y.array.sum() for y in of_floats(recipe, operands)(*varied))
+        return sum(y.array.real.sum() for y in of_floats(recipe, operands)(*varied))
 
     result = recipe(*operands)
     if not floats(operands) or not floats(result):
@@ -134,7 +134,7 @@ def _has_trace(tree):
     """Whether some value is NaN, or the invalid value of another dtype."""
 
     def is_marked(values):
-        if values.dtype.kind == "f":
+        if values.dtype.kind in "fc":
             return np.isnan(values).any()
         if values.dtype.kind == "i":
             return (values == np.iinfo(values.dtype).min).any()

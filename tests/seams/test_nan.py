@@ -9,7 +9,7 @@ import pytest
 
 import named_axis as na
 from named_axis import losses, registry, semirings
-from tests.calls import Input, Recipe, floats
+from tests.calls import Input, Recipe, floats, is_complex
 from tests.seams.enlarged import RECIPES, THRESHOLD, enlarged
 
 pytestmark = pytest.mark.optimised
@@ -26,7 +26,7 @@ def argument_names(recipe):
 
 def with_element(x, position, value):
     array = np.array(x)
-    array.flat[position] = value
+    array.flat[position] = complex(value, value) if is_complex(x) else value
     return na.Tensor(array, x.names)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import named_axis as na
-from tests.calls import floats
+from tests.calls import drawn_like, floats
 from tests.helpers import close, t
 from tests.seams.enlarged import RECIPES, enlarged
 
@@ -22,11 +22,11 @@ def tensors(tree):
 def weights_for(xs):
     """A different factor for every element, so that no two can change places unseen."""
     rng = np.random.default_rng(0)
-    return [na.Tensor(rng.normal(size=tuple(x.shape.values())), x.names, "float32") for x in xs]
+    return [na.Tensor(drawn_like(x.array, rng.standard_normal), x.names) for x in xs]
 
 
 def weighted_sums(xs, weights):
-    return [(x * weight).sum() for x, weight in zip(xs, weights, strict=True)]
+    return [(x * weight).real.sum() for x, weight in zip(xs, weights, strict=True)]
 
 
 def with_gradients(call):
@@ -60,7 +60,7 @@ def test_the_next_op_reads_what_the_host_does(recipe):
     weights = weights_for(returned)
     fused = jax.jit(lambda xs, weights: weighted_sums(outputs(*xs), weights))(arguments, weights)
     for total, copy, weight in zip(fused, copies, weights, strict=True):
-        terms = copy.astype(np.float64) * np.asarray(weight)
+        terms = (copy.astype(np.complex128) * np.asarray(weight)).real
         # Rounding errors add up as a random walk does, and so would misplaced terms.
         allowed = 1e-3 * np.linalg.norm(terms[np.isfinite(terms)]) + 1e-4
         np.testing.assert_allclose(

@@ -7,7 +7,7 @@ import pytest
 
 import named_axis as na
 from named_axis.kernels import lowering
-from tests.calls import floats, of_floats
+from tests.calls import floats, is_complex, of_floats
 from tests.helpers import rand
 from tests.losses.recipes import RECIPES as LOSS_RECIPES
 from tests.named_axis.recipes import RECIPES as OP_RECIPES
@@ -25,8 +25,8 @@ def projected(call, operands):
     f = of_floats(call, operands)
 
     def direction(x):
-        waves = np.cos(np.arange(x.size)).reshape(x.array.shape)
-        return waves.astype(x.dtype)
+        waves = np.exp(1j * np.arange(x.size)).reshape(x.array.shape)
+        return (waves if is_complex(x) else waves.real).astype(x.dtype)
 
     def project(steps, xs):
         moved = [
