@@ -59,11 +59,18 @@ def _target(op: str, shape: ShapeLike, **parameters: Operand) -> Shape:
     return target
 
 
-def _float_dtype(op: str, dtype: DTypeLike | None) -> np.dtype[Any]:
+def _float_dtype(op: str, dtype: DTypeLike | None, *, complex_ok: bool = False) -> np.dtype[Any]:
     chosen = as_dtype(float if dtype is None else dtype)
-    if not jnp.issubdtype(chosen, jnp.floating):
-        raise TypeError(f"{op} draws floats, but got the dtype {chosen}. For ints, use randint().")
+    if not jnp.issubdtype(chosen, jnp.inexact if complex_ok else jnp.floating):
+        hint = (
+            "For complex numbers, use normal()" if chosen.kind == "c" else "For ints, use randint()"
+        )
+        raise TypeError(f"{op} draws floats, but got the dtype {chosen}. {hint}.")
     return chosen
+
+
+def _from_key(sample: Callable[..., Any], key: jax.Array, shape: Shape, dtype: DTypeLike) -> Tensor:
+    return Tensor(draws.filling(sample, key, shape.values(), dtype), shape)
 
 
 def _as_float32(bound: Operand) -> Any:
@@ -126,7 +133,7 @@ def uniform(
         if chosen.itemsize < 4:  # Rounding must not reach the open end.
             drawn = elementwise(op, draws.below, drawn.astype(chosen), low, high)
     else:
-        unit = Tensor(draws.filling(jax.random.uniform, source, shape.values(), chosen), shape)
+        unit = _from_key(jax.random.uniform, source, shape, chosen)
         drawn = elementwise(op, draws.between, unit, low, high)
     return finished(drawn, shape, chosen, device)
 
@@ -150,7 +157,8 @@ def normal(
         mean: A number, or a Tensor with some of the axes of ``shape``.
         std: The standard deviation, likewise: 0 or more.
         key: A JAX random key, in place of ``seed``. Giving both is a ``TypeError``.
-        dtype: A float dtype; by default, JAX's float.
+        dtype: A float or complex dtype; by default, JAX's float. The two parts of a complex ``z``
+            each have the variance 1/2. An int seed's draws have the precision of float32.
         device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
 
     Returns:
@@ -165,14 +173,16 @@ def normal(
     require_key_in_place(op, "shape, key", seed if key is None else key, shape=shape)
     source = _seed_or_key(op, seed, key)
     shape = _target(op, shape, mean=mean, std=std)
-    chosen = _float_dtype(op, dtype)
+    chosen = _float_dtype(op, dtype, complex_ok=True)
     require_finite(op, mean=mean)
     require_non_negative(op, std=std)
-    if isinstance(source, int):
-        drawn = _from_stream(xorshift.normal, source, shape, mean, std)
+    if not isinstance(source, int):
+        drawn = _from_key(jax.random.normal, source, shape, chosen) * std + mean
+    elif chosen.kind == "c":
+        values = xorshift.complex_normal(source, math.prod(shape.values()))
+        drawn = Tensor(values.reshape(tuple(shape.values())), shape, chosen) * std + mean
     else:
-        unit = Tensor(draws.filling(jax.random.normal, source, shape.values(), chosen), shape)
-        drawn = unit * std + mean
+        drawn = _from_stream(xorshift.normal, source, shape, mean, std)
     return finished(drawn, shape, chosen, device)
 
 

@@ -53,3 +53,8 @@ def normal(seed: int, count: int) -> _Draws:
     angle = np.float32(2 * math.pi) * second
     draws: _Draws = np.stack([radius * np.cos(angle), radius * np.sin(angle)], 1)
     return draws.ravel()[:count]
+
+
+def complex_normal(seed: int, count: int) -> NDArray[np.complex64]:
+    """The first ``count`` complex draws of variance 1, each from two consecutive normal ones."""
+    return (normal(seed, 2 * count) * np.float32(math.sqrt(0.5))).view(np.complex64)

@@ -128,3 +128,25 @@ def test_a_key_may_come_by_keyword(run, name):
 def test_a_draw_needs_exactly_one_source(draw, sources, message):
     with pytest.raises(TypeError, match=message):
         draw({"i": 2}, **sources)
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128", "float64"])
+def test_normal_draws_complex_and_double_precision(dtype):
+    mean = 1 + 2j if "complex" in dtype else 1
+    with jax.enable_x64(dtype != "complex64"):
+        drawn = jax.jit(lambda k: na.normal({"a": 2, "b": 3}, k, mean, 2, dtype=dtype))(KEY)
+        assert drawn.dtype == dtype
+        expected = mean + 2 * np.asarray(jax.random.normal(KEY, (2, 3), dtype))
+        np.testing.assert_allclose(drawn.to_numpy("a", "b"), expected, 10 * np.finfo(dtype).eps)
+
+
+def test_a_seed_gives_complex_draws_from_pairs_of_its_stream():
+    pairs = na.normal({"i": 3, "part": 2}, 2**50).to_numpy("i", "part")
+    drawn = na.normal({"i": 3}, 2**50, 1j, 2, dtype=complex)
+    assert drawn.dtype == np.complex64
+    np.testing.assert_allclose(drawn.to_numpy("i"), 1j + pairs @ [1, 1j] * math.sqrt(2), 1e-6)
+
+
+def test_only_normal_draws_complex_numbers():
+    with pytest.raises(TypeError, match="For complex numbers, use normal"):
+        na.uniform({"i": 1}, KEY, dtype=complex)
