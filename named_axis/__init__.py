@@ -7,11 +7,13 @@ from named_axis.axes import Axis, Dim, Shape
 from named_axis.creation import (
     arange,
     bincount,
+    from_dlpack,
     from_list,
     from_slice,
     from_strided,
     from_xarray,
     full,
+    full_like,
     linspace,
     ones,
     ones_like,
@@ -113,6 +115,7 @@ from named_axis.ops.einsum import einsum
 from named_axis.ops.grouped import grouped_contract
 from named_axis.ops.linear import linear
 from named_axis.ops.lookup import select
+from named_axis.ops.lookup import isel
 from named_axis.ops.lookup import gather
 from named_axis.ops.lookup import scatter_add
 from named_axis.ops.masks import gt
@@ -154,6 +157,7 @@ from named_axis.ops.pieces import flip
 from named_axis.ops.pieces import stack
 from named_axis.ops.pieces import concat
 from named_axis.ops.pieces import unstack
+from named_axis.ops.pieces import chunk
 from named_axis.ops.pooling import max_pool
 from named_axis.ops.pooling import avg_pool
 from named_axis.ops.pooling import adaptive_avg_pool
@@ -181,11 +185,21 @@ from named_axis.ops.reductions import norm
 from named_axis.ops.reductions import masked_mean
 from named_axis.ops.reductions import allclose
 from named_axis.ops.reductions import cumsum
+from named_axis.ops.repeats import tile
+from named_axis.ops.repeats import repeat_interleave
 from named_axis.ops.resampling import interpolate
 from named_axis.ops.resampling import upsample_nearest
 from named_axis.ops.resampling import resample_bilinear
 from named_axis.ops.resampling import resample_bicubic
 from named_axis.ops.rotary import rope
+from named_axis.ops.searching import searchsorted
+from named_axis.ops.searching import isin
+from named_axis.ops.searching import compress
+from named_axis.ops.searching import nonzero
+from named_axis.ops.searching import unique
+from named_axis.ops.searching import histogram
+from named_axis.ops.segments import scatter_reduce
+from named_axis.ops.segments import segment_softmax
 from named_axis.ops.slice_scatter import slice_scatter
 from named_axis.ops.softmax import softmax
 from named_axis.ops.softmax import log_softmax
@@ -253,8 +267,10 @@ __all__ = [
     "cdist",
     "ceil",
     "celu",
+    "chunk",
     "clamp",
     "complex",
+    "compress",
     "concat",
     "cond",
     "conj",
@@ -281,11 +297,13 @@ __all__ = [
     "flip",
     "floor",
     "fold",
+    "from_dlpack",
     "from_list",
     "from_slice",
     "from_strided",
     "from_xarray",
     "full",
+    "full_like",
     "gather",
     "ge",
     "gelu",
@@ -299,10 +317,13 @@ __all__ = [
     "hardswish",
     "hardtanh",
     "hessian",
+    "histogram",
     "imag",
     "interpolate",
     "inverse_sqrt",
+    "isel",
     "isfinite",
+    "isin",
     "isnan",
     "jacobian",
     "jvp",
@@ -346,6 +367,7 @@ __all__ = [
     "narrow",
     "ne",
     "neg",
+    "nonzero",
     "norm",
     "normal",
     "normalize",
@@ -370,6 +392,7 @@ __all__ = [
     "relu",
     "relu6",
     "rename",
+    "repeat_interleave",
     "resample_bicubic",
     "resample_bilinear",
     "reshape",
@@ -382,6 +405,9 @@ __all__ = [
     "scale",
     "scan",
     "scatter_add",
+    "scatter_reduce",
+    "searchsorted",
+    "segment_softmax",
     "select",
     "selu",
     "semirings",
@@ -412,12 +438,14 @@ __all__ = [
     "tanhshrink",
     "tensordot",
     "threshold",
+    "tile",
     "to_xarray",
     "top_k",
     "transpose",
     "unfold",
     "unfold2d",
     "uniform",
+    "unique",
     "unsqueeze",
     "unstack",
     "upsample_nearest",

@@ -17,8 +17,11 @@ from named_axis.ops import ordering as _ordering
 from named_axis.ops import pieces as _pieces
 from named_axis.ops import pooling as _pooling
 from named_axis.ops import reductions as _reductions
+from named_axis.ops import repeats as _repeats
 from named_axis.ops import resampling as _resampling
 from named_axis.ops import rotary as _rotary
+from named_axis.ops import searching as _searching
+from named_axis.ops import segments as _segments
 from named_axis.ops import slice_scatter as _slice_scatter
 from named_axis.ops import softmax as _softmax
 from named_axis.ops import structure as _structure
@@ -110,6 +113,7 @@ class Methods(TensorBase):
     linear = _linear.linear
 
     select = _lookup.select
+    isel = _lookup.isel
     gather = _lookup.gather
     scatter_add = _lookup.scatter_add
 
@@ -152,6 +156,7 @@ class Methods(TensorBase):
     roll = _pieces.roll
     flip = _pieces.flip
     unstack = _pieces.unstack
+    chunk = _pieces.chunk
 
     max_pool = _pooling.max_pool
     avg_pool = _pooling.avg_pool
@@ -181,12 +186,25 @@ class Methods(TensorBase):
     allclose = _reductions.allclose
     cumsum = _reductions.cumsum
 
+    tile = _repeats.tile
+    repeat_interleave = _repeats.repeat_interleave
+
     interpolate = _resampling.interpolate
     upsample_nearest = _resampling.upsample_nearest
     resample_bilinear = _resampling.resample_bilinear
     resample_bicubic = _resampling.resample_bicubic
 
     rope = _rotary.rope
+
+    searchsorted = _searching.searchsorted
+    isin = _searching.isin
+    compress = _searching.compress
+    nonzero = _searching.nonzero
+    unique = _searching.unique
+    histogram = _searching.histogram
+
+    scatter_reduce = _segments.scatter_reduce
+    segment_softmax = _segments.segment_softmax
 
     slice_scatter = _slice_scatter.slice_scatter
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import jax
@@ -18,6 +19,8 @@ from named_axis.host import require_unmasked, snapshot
 
 Placement: TypeAlias = jax.Device | jax.sharding.Sharding | str
 """A JAX device, a sharding, or the name of a local device, such as ``"cpu"`` or ``"cuda:1"``."""
+
+_DLPACK_CPU = 1
 
 
 def _is_dtype(value: object) -> bool:
@@ -130,3 +133,27 @@ def _from_host(op: str, data: Any, dtype: DTypeLike | None) -> jax.Array:
                 "64 bits need jax_enable_x64."
             )
     return jnp.asarray(host, dtype or target)
+
+
+def read_dlpack(op: str, data: Any, copy: bool) -> Any:
+    """Another library's array, for ``as_array``, which copies and checks one that is NumPy's."""
+    if isinstance(data, Tensor):
+        raise TypeError(f"{op} got a Tensor, which has names already. Use rename() or astype().")
+    if not hasattr(data, "__dlpack__"):
+        raise TypeError(f"{op} needs an array with __dlpack__, but got {type(data).__name__}.")
+    require_unmasked(op, data)
+    is_on_host = data.__dlpack_device__()[0] == _DLPACK_CPU
+    # JAX reads neither gaps between elements nor read-only memory, and NumPy has no bfloat16.
+    if is_on_host and copy:
+        with suppress(BufferError, RuntimeError):
+            return np.from_dlpack(data)
+    try:
+        with jax.enable_x64():  # Or an int64 would wrap round unseen.
+            array = jax.block_until_ready(jnp.from_dlpack(data, copy=copy or None))
+    except (BufferError, jax.errors.JaxRuntimeError) as error:
+        if is_on_host and not copy:
+            return read_dlpack(op, data, copy=True)
+        raise BufferError(f"{op} cannot read this {type(data).__name__}: {error}") from None
+    if array.dtype == jax.dtypes.canonicalize_dtype(array.dtype):
+        return array
+    return np.asarray(array)

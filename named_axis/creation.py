@@ -13,13 +13,17 @@ from jax.typing import ArrayLike, DTypeLike
 
 from named_axis.axes import Axes, Shape, ShapeLike, as_name, as_names, as_shape
 from named_axis.checks import (
+    as_dtype,
+    as_flag,
     as_int,
+    as_stored,
+    require_given,
     require_holds,
     require_in_range,
     require_integers,
     require_scalars,
 )
-from named_axis.conversion import Placement, as_array, as_placement
+from named_axis.conversion import Placement, as_array, as_placement, read_dlpack
 from named_axis.core import Operand, apply, shape_of
 from named_axis.display.optional import optional
 from named_axis.errors import AxisError
@@ -220,7 +224,7 @@ def ones(
 
 
 def _like(
-    op: str, x: Tensor, value: int, dtype: DTypeLike | None, device: Placement | None
+    op: str, x: Tensor, value: ArrayLike, dtype: DTypeLike | None, device: Placement | None
 ) -> Tensor:
     shape = shape_of(op, x)
     placement = None if device is None else as_placement(device)
@@ -265,6 +269,35 @@ def ones_like(
         [1, 1]
     """
     return _like("ones_like", x, 1, dtype, device)
+
+
+def full_like(
+    x: Tensor, value: Operand, *, dtype: DTypeLike | None = None, device: Placement | None = None
+) -> Tensor:
+    """One value everywhere, with the shape, dtype and placement of ``x``.
+
+    Args:
+        x: Any axes. Its values are not read.
+        value: A number, or a Tensor without axes, which then gets a gradient.
+        dtype: The type of the elements; by default, that of ``x``.
+        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+
+    Returns:
+        The axes of ``x``, in its order. No gradient flows to ``x``.
+
+    Example:
+        >>> na.full_like(Tensor([4.0, 5.0], "i"), 7).to_list()
+        [7.0, 7.0]
+    """
+    op = "full_like"
+    shape = shape_of(op, x)
+    require_given(op, value=value)
+    require_scalars(op, value=value)
+    dtype = x.dtype if dtype is None else as_dtype(dtype)
+    stored = as_stored(op, dtype, value)
+    if isinstance(stored, Tensor):
+        return finished(stored.broadcast_like(x), shape, dtype, device)
+    return _like(op, x, as_array(op, stored, dtype, None), dtype, device)
 
 
 def arange(
@@ -350,6 +383,38 @@ def bincount(index: Positions, bucket: str, bucket_count: int) -> Tensor:
     require_integers(op, index=labels)
     require_in_range(op, "index", labels, count, repr(bucket))
     return apply(indexing.bincount, (bucket,), labels, buckets=count)
+
+
+def from_dlpack(
+    data: Any,
+    names: Axes = (),
+    *,
+    copy: bool = True,
+    dtype: DTypeLike | None = None,
+    device: Placement | None = None,
+) -> Tensor:
+    """Name the axes of another library's array, such as PyTorch's, on any device.
+
+    The other way is that library's own function, as in ``torch.from_dlpack(x)``. An array on an
+    accelerator stays there, unless it has 64 bits and JAX does not: that goes through the host.
+
+    Args:
+        data: Anything with a ``__dlpack__`` method. Detach a PyTorch tensor that has a gradient.
+        names: A name for each axis, outermost first.
+        copy: False shares the memory where JAX can. Nothing may write to it afterwards.
+        dtype: The type of the elements; by default, that of ``data``.
+        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+
+    Returns:
+        A Tensor with the axes ``names``, in that order.
+
+    Example:
+        >>> import numpy
+        >>> na.from_dlpack(numpy.ones((2, 3)), ("row", "col")).shape
+        Shape(row=2, col=3)
+    """
+    array = read_dlpack("from_dlpack", data, as_flag("from_dlpack", "copy", copy))
+    return Tensor(array, names, dtype, device=device)
 
 
 def from_xarray(

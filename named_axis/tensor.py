@@ -209,6 +209,13 @@ class Tensor(Methods):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return np.asarray(self.array, dtype, copy=copy)
 
+    def __dlpack__(self, **options: Any) -> Any:
+        """Lend the memory, in stored order, as to ``torch.from_dlpack``. Do not write to it."""
+        return self.array.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> Any:
+        return self._array.__dlpack_device__()
+
     # NumPy then defers to the reflected operators, which ask for names.
     __array_ufunc__ = None
     __array_function__ = ArrayFunction()

@@ -120,6 +120,8 @@ def in_every_float(case):
 
 def _as_tuple(result):
     """The results in a row, however they are nested."""
+    if isinstance(result, dict):
+        result = list(result.values())
     if not isinstance(result, tuple | list):
         return (result,)
     return tuple(leaf for part in result for leaf in _as_tuple(part))

@@ -61,16 +61,16 @@ class Lookup(NamedTuple):
     """Where the selection has the array's remaining axes."""
 
 
-def _stacked(indices: Sequence[Array]) -> Array:
+def stacked(indices: Sequence[Array]) -> Array:
     return jnp.stack(jnp.broadcast_arrays(*map(as_index, indices)), -1)
 
 
-def _gather(x: Array, index: Array, lookup: Lookup) -> Array:
+def gather(x: Array, index: Array, lookup: Lookup) -> Array:
     """Look up ``index``, whose last axis has an entry for each indexed axis."""
     if jnp.issubdtype(x.dtype, jax.dtypes.prng_key):
         data = jax.random.key_data(x)
         last = index.ndim - 1 + len(lookup.passed)
-        data = _gather(data, index, lookup._replace(passed=(*lookup.passed, last)))
+        data = gather(data, index, lookup._replace(passed=(*lookup.passed, last)))
         keys: Array = jax.random.wrap_key_data(data, impl=jax.random.key_impl(x))
         return keys
     dtype = x.dtype
@@ -97,7 +97,7 @@ def read(x: Array, *operands: Array, window: Window, lookup: Lookup | None) -> A
     """Cut out a window, then look up in it. Operands are its corner, then the index arrays."""
     starts, indices = window.split(operands)
     region = window.box(x, starts)[window.within_box(x.ndim)]
-    return region if lookup is None else _gather(region, _stacked(indices), lookup)
+    return region if lookup is None else gather(region, stacked(indices), lookup)
 
 
 def narrow(x: Array, start: Array, *, axes: tuple[int], length: int) -> Array:
@@ -158,7 +158,7 @@ _SCATTERS: dict[str, _Scatter] = {
 }
 
 
-def _scatter(x: Array, index: Array, values: Array, lookup: Lookup, how: str) -> Array:
+def scatter(x: Array, index: Array, values: Array, lookup: Lookup, how: str) -> Array:
     if x.size == 0:
         return x
     numbers = lax.ScatterDimensionNumbers(
@@ -198,7 +198,7 @@ def write(
     elif lookup is None:
         box = getattr(box.at[inner], how)(value)
     else:
-        box = box.at[inner].set(_scatter(box[inner], _stacked(indices), value, lookup, how))
+        box = box.at[inner].set(scatter(box[inner], stacked(indices), value, lookup, how))
     box = box.astype(x.dtype)
     if not window.axes:
         return box
@@ -209,7 +209,7 @@ def scatter_add(x: Array, index: Array, *, lookup: Lookup, shape: tuple[int, ...
     """Sum ``x`` into zeros of ``shape``."""
     dtype = jnp.result_type(int) if x.dtype == bool else x.dtype
     x = x.astype(working_dtype(dtype))
-    return _scatter(jnp.zeros(shape, x.dtype), _stacked([index]), x, lookup, "add").astype(dtype)
+    return scatter(jnp.zeros(shape, x.dtype), stacked([index]), x, lookup, "add").astype(dtype)
 
 
 def bincount(index: Array, *, buckets: int) -> Array:

@@ -34,6 +34,15 @@ def broadcast(x: Array, *_models: Array, shape: tuple[int, ...]) -> Array:
     return jnp.broadcast_to(x, shape).astype(dtype)
 
 
+def repeat(x: Array, *, axes: tuple[int, ...], copies: tuple[int, ...], interleave: bool) -> Array:
+    """Copies of each whole axis, or with ``interleave`` of each of its positions."""
+    for axis, count in zip(axes, copies, strict=True):
+        new = axis + 1 if interleave else axis
+        copied = broadcast(jnp.expand_dims(x, new), shape=(*x.shape[:new], count, *x.shape[new:]))
+        x = copied.reshape(*x.shape[:axis], count * x.shape[axis], *x.shape[axis + 1 :])
+    return x
+
+
 def with_layout(x: Array, *, major_to_minor: tuple[int, ...]) -> Array:
     """Ask XLA to store ``x`` in this order. A recorded network leaves the request out."""
     if portable.value:
@@ -94,6 +103,10 @@ def concat(*arrays: Array, axis: int) -> Array:
 
 def split(x: Array, *, cuts: tuple[int, ...], axis: int) -> list[Array]:
     return jnp.split(x, cuts, axis)
+
+
+def chunk(x: Array, *, sizes: tuple[int, ...], axis: int) -> list[Array]:
+    return list(lax.split(x, sizes, axis))
 
 
 def unstack(x: Array, *, axis: int) -> tuple[Array, ...]:

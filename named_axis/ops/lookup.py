@@ -32,7 +32,7 @@ from named_axis.checks import (
     require_integers,
     require_storable,
 )
-from named_axis.core import Operand, Tensor, apply, extent_of, operand_shape, shape_of
+from named_axis.core import Kernel, Operand, Tensor, apply, extent_of, operand_shape, shape_of
 from named_axis.errors import AxisError
 from named_axis.host import require_unmasked, snapshot
 from named_axis.kernels import indexing as kernels
@@ -80,7 +80,7 @@ def _true_positions(op: str, mask: Any, shape: Shape, axis: str) -> np.ndarray[A
     if values is None:
         raise TypeError(
             f"{op} got a traced mask for {axis!r}, but the number of true entries decides a shape. "
-            "Under jit, keep the shape with masked_fill() or na.where()."
+            "Under jit, use compress() with size=, or keep the shape with masked_fill()."
         )
     if values.shape != (shape[axis],):
         raise AxisError(
@@ -380,6 +380,25 @@ def select(x: Tensor, axis: str, i: Operand) -> Tensor:
 
 
 @register()
+def isel(x: Tensor, /, **index: int | slice | Positions) -> Tensor:
+    """Index with keywords, as xarray does: ``x.isel(time=0)`` is ``x[{"time": 0}]``.
+
+    Args:
+        x: The axes to index, and any others.
+        **index: For each of those, an int, a slice, a list of ints, an int Tensor, or bools.
+
+    Returns:
+        The other axes as they are. An int removes its axis, a slice or a list keeps it, and a
+        Tensor puts its own axes in its place.
+
+    Example:
+        >>> Tensor([[1, 2, 3], [4, 5, 6]], ("y", "x")).isel(y=-1, x=slice(2)).to_list()
+        [4, 5]
+    """
+    return read("isel", x, index)
+
+
+@register()
 def gather(x: Tensor, axis: str, index: Positions, output: str | None = None) -> Tensor:
     """Look up a list or a Tensor of positions along an axis.
 
@@ -422,6 +441,31 @@ def _bucket_shape(op: str, index: object, shape: Shape, axis: str) -> Shape:
     return given
 
 
+def over_buckets(
+    op: str,
+    kernel: Kernel,
+    x: Tensor,
+    axis: str,
+    index: Positions,
+    bucket: str,
+    count: int,
+    **static: Any,
+) -> Tensor:
+    """Apply a kernel that sends each position of ``axis`` to one of ``count`` buckets."""
+    extent_of(op, x, axis)
+    bucket = as_name(op, bucket)
+    if _is_listed(index):
+        index = x._wrap(as_positions(op, index, count), (as_name(op, axis),))
+    given = _bucket_shape(op, index, x.shape, axis)
+    require_in_range(op, "index", index, count, repr(bucket))
+    names = replaced(op, x.shape, (axis,), (bucket,))
+    buckets = Shape({name: count if name == bucket else x.shape[name] for name in names})
+    _, order, lookup = _lookup(op, buckets, (bucket,), given)
+    views = (None, view(given, order))
+    shape = tuple(buckets.values())
+    return apply(kernel, names, x, index, views=views, lookup=lookup, shape=shape, **static)
+
+
 @register()
 def scatter_add(x: Tensor, axis: str, index: Positions, bucket: str, bucket_count: int) -> Tensor:
     """Sum the positions of an axis into buckets, which is the transpose of ``gather``.
@@ -443,17 +487,5 @@ def scatter_add(x: Tensor, axis: str, index: Positions, bucket: str, bucket_coun
         >>> Tensor([1, 2, 4], "i").scatter_add("i", [2, 0, 2], "bin", 3).to_list()
         [2, 0, 5]
     """
-    op = "scatter_add"
-    extent_of(op, x, axis)
-    bucket = as_name(op, bucket)
-    count = as_int(op, "bucket_count", bucket_count, at_least=0)
-    if _is_listed(index):
-        index = x._wrap(as_positions(op, index, count), (as_name(op, axis),))
-    given = _bucket_shape(op, index, x.shape, axis)
-    require_in_range(op, "index", index, count, repr(bucket))
-    names = replaced(op, x.shape, (axis,), (bucket,))
-    result = Shape({name: count if name == bucket else x.shape[name] for name in names})
-    _, order, lookup = _lookup(op, result, (bucket,), given)
-    views = (None, view(given, order))
-    shape = tuple(result.values())
-    return apply(kernels.scatter_add, names, x, index, views=views, lookup=lookup, shape=shape)
+    count = as_int("scatter_add", "bucket_count", bucket_count, at_least=0)
+    return over_buckets("scatter_add", kernels.scatter_add, x, axis, index, bucket, count)

@@ -1,10 +1,10 @@
-"""Cutting, padding, shifting and joining along one axis."""
+"""Cutting, padding, shifting and joining."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
-from typing import Literal
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal
 
 import jax.numpy as jnp
 import numpy as np
@@ -15,6 +15,7 @@ from named_axis.axes import (
     Shape,
     View,
     as_name,
+    as_names,
     is_symbolic,
     minus,
     positions,
@@ -31,9 +32,10 @@ from named_axis.checks import (
     require_storable,
 )
 from named_axis.core import Operand, Tensor, along, apply, apply_many, extent_of, shape_of
-from named_axis.errors import AxisError, did_you_mean
+from named_axis.errors import AxisError, did_you_mean, quoted
 from named_axis.kernels import indexing
 from named_axis.kernels import structure as kernels
+from named_axis.ops.geometry import PerAxis
 from named_axis.ops.keywords import REQUIRED, axes_or_axis
 from named_axis.ops.structure import inserted
 from named_axis.registry import register
@@ -102,14 +104,21 @@ def pad_zeros(x: Tensor, axis: str, before: int, after: int) -> Tensor:
 
 @register()
 def pad(
-    x: Tensor, axis: str, before: int, after: int, *, mode: PadMode = "constant", value: Operand = 0
+    x: Tensor,
+    axis: Axes,
+    before: PerAxis,
+    after: PerAxis,
+    *,
+    mode: PadMode = "constant",
+    value: Operand = 0,
 ) -> Tensor:
-    """Extend the two ends of an axis, with a constant or with its own values.
+    """Extend the two ends of an axis, or of several, with a constant or with its own values.
 
     Args:
         x: ``axis``, and any others.
-        axis: The axis to extend.
-        before: How many positions to add at the start. A negative number crops.
+        axis: The name or names to extend.
+        before: How many positions to add at the start: an int, or one for each axis, as a sequence
+            or by name. A negative number crops.
         after: The same, at the end.
         mode: ``"constant"`` adds ``value``; ``"reflect"`` mirrors the axis about its end, which is
             not repeated; ``"replicate"`` repeats the end; ``"circular"`` wraps round, once at most.
@@ -121,12 +130,42 @@ def pad(
     Example:
         >>> Tensor([1, 2, 3], "i").pad("i", 2, 0, mode="reflect").to_list()
         [3, 2, 1, 2, 3]
+        >>> Tensor([[7]], ("y", "x")).pad(("y", "x"), 1, {"x": 1}).to_list()
+        [[0, 0, 0], [0, 7, 0]]
     """
     require_choice("pad", "mode", mode, kernels.PAD_MODES)
     require_scalars("pad", value=value)
-    extent = extent_of("pad", x, axis)
-    before = as_int("pad", "before", before)
-    after = as_int("pad", "after", after)
+    axes = as_names("pad", axis)
+    positions("pad", shape_of("pad", x), axes)
+    befores = _for_each("pad", "before", before, axes)
+    afters = _for_each("pad", "after", after, axes)
+    for name, start, end in zip(axes, befores, afters, strict=True):
+        x = _pad_one(
+            x, name, as_int("pad", "before", start), as_int("pad", "after", end), mode, value
+        )
+    return x
+
+
+def _for_each(op: str, name: str, value: Any, axes: Names) -> list[Any]:
+    """One value for all of ``axes``, a sequence, or a mapping in which 0 may be left out."""
+    if isinstance(value, Mapping):
+        if unknown := minus(as_names(op, value), axes):
+            raise AxisError(
+                f"{op} got {name} for {quoted(unknown)}, but acts on {quoted(axes)}."
+                f"{did_you_mean(unknown, axes)}"
+            )
+        return [value.get(axis, 0) for axis in axes]
+    if not isinstance(value, list | tuple):
+        return [value] * len(axes)
+    if len(value) != len(axes):
+        raise AxisError(f"{op} needs one {name} for each of {quoted(axes)}, but got {len(value)}.")
+    return list(value)
+
+
+def _pad_one(
+    x: Tensor, axis: str, before: int, after: int, mode: PadMode, value: Operand
+) -> Tensor:
+    extent = x.extent(axis)
     cropped = max(-before, 0) + max(-after, 0)
     if cropped > extent:
         raise AxisError(f"pad by ({before}, {after}) would crop more than {axis!r} of {x.shape}.")
@@ -155,13 +194,16 @@ def _widest_padding(mode: PadMode, extent: int) -> int | None:
 
 
 @register()
-def roll(x: Tensor, axis: str, shift: Operand) -> Tensor:
+def roll(
+    x: Tensor, axis: Axes, shift: Operand | Sequence[Operand] | Mapping[str, Operand]
+) -> Tensor:
     """Move each value ``shift`` positions up an axis, wrapping round.
 
     Args:
         x: ``axis``, and any others.
-        axis: The axis to move along.
-        shift: An int of either sign, which may be traced.
+        axis: The name or names to move along.
+        shift: An int of either sign, which may be traced; or one for each axis, as a sequence or
+            by name.
 
     Returns:
         The axes of ``x``.
@@ -170,12 +212,15 @@ def roll(x: Tensor, axis: str, shift: Operand) -> Tensor:
         >>> Tensor([1, 2, 3], "i").roll("i", 1).to_list()
         [3, 1, 2]
     """
-    extent = extent_of("roll", x, axis)
-    require_scalars("roll", shift=shift)
-    require_integers("roll", shift=shift)
-    if isinstance(shift, int | np.integer) and extent != 0:
-        shift = int(shift) % extent
-    return along("roll", kernels.roll, axis, x, shift)
+    axes = as_names("roll", axis)
+    shape = shape_of("roll", x)
+    positions("roll", shape, axes)
+    for name, steps in zip(axes, _for_each("roll", "shift", shift, axes), strict=True):
+        require_scalars("roll", shift=steps)
+        require_integers("roll", shift=steps)
+        is_static = isinstance(steps, int | np.integer) and shape[name] != 0
+        x = along("roll", kernels.roll, name, x, int(steps) % shape[name] if is_static else steps)
+    return x
 
 
 @register()
@@ -296,3 +341,52 @@ def unstack(x: Tensor, axis: str) -> tuple[Tensor, ...]:
     cuts = tuple(range(length, extent, length))
     parts = apply_many(kernels.split, [x.names] * (len(cuts) + 1), x, cuts=cuts, axis=position)
     return tuple(row for part in parts for row in unstack(part, axis))
+
+
+def _chunk_sizes(x: Tensor, axis: str, count_or_sizes: Any) -> list[int]:
+    extent = extent_of("chunk", x, axis)
+    if isinstance(count_or_sizes, Sequence) or getattr(count_or_sizes, "ndim", 0) > 0:
+        sizes = [as_int("chunk", "a size", size, at_least=0) for size in count_or_sizes]
+        if sum(sizes) != extent:
+            raise AxisError(
+                f"chunk needs sizes that add up to the extent of {axis!r} of {x.shape}, but got "
+                f"{sizes}, which make {sum(sizes)}."
+            )
+        return sizes
+    count = as_int("chunk", "count_or_sizes", count_or_sizes, at_least=1)
+    if extent % count == 0:
+        return [extent // count] * count
+    if is_symbolic(extent):
+        raise AxisError(f"chunk cannot cut {axis!r}, which is dynamic, into {count}. Pass sizes.")
+    size = extent // count + 1
+    return [min(size, extent - start) for start in range(0, extent, size)]
+
+
+@register()
+def chunk(x: Tensor, axis: str, count_or_sizes: int | Sequence[int]) -> tuple[Tensor, ...]:
+    """Cut an axis into consecutive pieces: the reverse of ``concat``.
+
+    Args:
+        x: ``axis``, and any others.
+        axis: The axis to cut.
+        count_or_sizes: The extent of each piece, or how many pieces. A count gives each the extent
+            divided by it and rounded up, so the last may be shorter, and there may be fewer.
+
+    Returns:
+        A tuple of Tensors, each with the axes of ``x``.
+
+    Example:
+        >>> [piece.to_list() for piece in na.arange("i", 5).chunk("i", 2)]
+        [[0, 1, 2], [3, 4]]
+        >>> [piece.to_list() for piece in na.arange("i", 5).chunk("i", [1, 4])]
+        [[0], [1, 2, 3, 4]]
+    """
+    sizes = _chunk_sizes(x, axis, count_or_sizes)
+    if len(sizes) > _MOST_PIECES:
+        groups = [sizes[i : i + _MOST_PIECES] for i in range(0, len(sizes), _MOST_PIECES)]
+        parts = zip(chunk(x, axis, [sum(group) for group in groups]), groups, strict=True)
+        return tuple(piece for part, group in parts for piece in chunk(part, axis, group))
+    if not sizes:
+        return ()
+    names = [x.names] * len(sizes)
+    return apply_many(kernels.chunk, names, x, sizes=tuple(sizes), axis=x.names.index(axis))
