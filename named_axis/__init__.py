@@ -8,6 +8,7 @@ from named_axis.creation import (
     arange,
     bincount,
     from_dlpack,
+    eye,
     from_list,
     from_slice,
     from_strided,
@@ -32,7 +33,7 @@ from named_axis.storage.checkpoint import load, save
 from named_axis.storage.sharded import load_sharded, save_sharded
 from named_axis.tensor import Tensor
 from named_axis.transforms.adjoints import derive
-from named_axis.transforms.control_flow import cond, scan, vmap, while_loop
+from named_axis.transforms.control_flow import associative_scan, cond, scan, vmap, while_loop
 from named_axis.transforms.differentiation import grad, hessian, jacobian, jvp, value_and_grad, vjp
 from named_axis.transforms.lifting import lift
 
@@ -107,6 +108,12 @@ from named_axis.ops.contraction import tensordot
 from named_axis.ops.convolution import conv
 from named_axis.ops.convolution import conv2d
 from named_axis.ops.convolution import conv_transpose
+from named_axis.ops.cumulative import cumprod
+from named_axis.ops.cumulative import cummax
+from named_axis.ops.cumulative import cummin
+from named_axis.ops.cumulative import logcumsumexp
+from named_axis.ops.cumulative import diff
+from named_axis.ops.cumulative import trapezoid
 from named_axis.ops.distances import cosine_similarity
 from named_axis.ops.distances import pairwise_distance
 from named_axis.ops.distances import cdist
@@ -136,6 +143,10 @@ from named_axis.ops.masks import masked_fill
 from named_axis.ops.masks import one_hot
 from named_axis.ops.masks import causal_mask
 from named_axis.ops.masks import prefix_causal_mask
+from named_axis.ops.matrices import tril
+from named_axis.ops.matrices import triu
+from named_axis.ops.matrices import trace
+from named_axis.ops.matrices import diag_embed
 from named_axis.ops.normalising import layer_norm
 from named_axis.ops.normalising import rms_norm
 from named_axis.ops.normalising import batch_norm
@@ -205,6 +216,11 @@ from named_axis.ops.softmax import softmax
 from named_axis.ops.softmax import log_softmax
 from named_axis.ops.softmax import softmin
 from named_axis.ops.softmax import masked_softmax
+from named_axis.ops.statistics import median
+from named_axis.ops.statistics import quantile
+from named_axis.ops.statistics import count_nonzero
+from named_axis.ops.statistics import nansum
+from named_axis.ops.statistics import nanmean
 from named_axis.ops.structure import rename
 from named_axis.ops.structure import permute
 from named_axis.ops.structure import permute_like
@@ -254,6 +270,7 @@ __all__ = [
     "argmax",
     "argmin",
     "argsort",
+    "associative_scan",
     "attention",
     "avg_pool",
     "batch_norm",
@@ -281,9 +298,15 @@ __all__ = [
     "conv_transpose",
     "cos",
     "cosine_similarity",
+    "count_nonzero",
+    "cummax",
+    "cummin",
+    "cumprod",
     "cumsum",
     "derive",
+    "diag_embed",
     "diagonal",
+    "diff",
     "div",
     "dropout",
     "einsum",
@@ -294,6 +317,7 @@ __all__ = [
     "exp",
     "expand",
     "expm1",
+    "eye",
     "flip",
     "floor",
     "fold",
@@ -340,6 +364,7 @@ __all__ = [
     "log1p",
     "log_sigmoid",
     "log_softmax",
+    "logcumsumexp",
     "logical_and",
     "logical_not",
     "logical_or",
@@ -358,12 +383,15 @@ __all__ = [
     "maximum",
     "mean",
     "mean_square",
+    "median",
     "merge",
     "min",
     "minimum",
     "mish",
     "moments",
     "mul",
+    "nanmean",
+    "nansum",
     "narrow",
     "ne",
     "neg",
@@ -385,6 +413,7 @@ __all__ = [
     "prefix_causal_mask",
     "prelu",
     "prod",
+    "quantile",
     "randint",
     "real",
     "record",
@@ -441,7 +470,11 @@ __all__ = [
     "tile",
     "to_xarray",
     "top_k",
+    "trace",
     "transpose",
+    "trapezoid",
+    "tril",
+    "triu",
     "unfold",
     "unfold2d",
     "uniform",

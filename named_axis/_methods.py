@@ -6,12 +6,14 @@ from named_axis.ops import arithmetic as _arithmetic
 from named_axis.ops import complex_numbers as _complex_numbers
 from named_axis.ops import contraction as _contraction
 from named_axis.ops import convolution as _convolution
+from named_axis.ops import cumulative as _cumulative
 from named_axis.ops import distances as _distances
 from named_axis.ops import dropout as _dropout
 from named_axis.ops import grouped as _grouped
 from named_axis.ops import linear as _linear
 from named_axis.ops import lookup as _lookup
 from named_axis.ops import masks as _masks
+from named_axis.ops import matrices as _matrices
 from named_axis.ops import normalising as _normalising
 from named_axis.ops import ordering as _ordering
 from named_axis.ops import pieces as _pieces
@@ -24,6 +26,7 @@ from named_axis.ops import searching as _searching
 from named_axis.ops import segments as _segments
 from named_axis.ops import slice_scatter as _slice_scatter
 from named_axis.ops import softmax as _softmax
+from named_axis.ops import statistics as _statistics
 from named_axis.ops import structure as _structure
 from named_axis.ops import windows as _windows
 
@@ -102,6 +105,13 @@ class Methods(TensorBase):
     conv2d = _convolution.conv2d
     conv_transpose = _convolution.conv_transpose
 
+    cumprod = _cumulative.cumprod
+    cummax = _cumulative.cummax
+    cummin = _cumulative.cummin
+    logcumsumexp = _cumulative.logcumsumexp
+    diff = _cumulative.diff
+    trapezoid = _cumulative.trapezoid
+
     cosine_similarity = _distances.cosine_similarity
     pairwise_distance = _distances.pairwise_distance
     cdist = _distances.cdist
@@ -134,6 +144,11 @@ class Methods(TensorBase):
     one_hot = _masks.one_hot
     causal_mask = _masks.causal_mask
     prefix_causal_mask = _masks.prefix_causal_mask
+
+    tril = _matrices.tril
+    triu = _matrices.triu
+    trace = _matrices.trace
+    diag_embed = _matrices.diag_embed
 
     layer_norm = _normalising.layer_norm
     rms_norm = _normalising.rms_norm
@@ -212,6 +227,12 @@ class Methods(TensorBase):
     log_softmax = _softmax.log_softmax
     softmin = _softmax.softmin
     masked_softmax = _softmax.masked_softmax
+
+    median = _statistics.median
+    quantile = _statistics.quantile
+    count_nonzero = _statistics.count_nonzero
+    nansum = _statistics.nansum
+    nanmean = _statistics.nanmean
 
     rename = _structure.rename
     permute = _structure.permute

@@ -30,6 +30,7 @@ from named_axis.errors import AxisError
 from named_axis.host import snapshot
 from named_axis.kernels import indexing
 from named_axis.ops.lookup import Positions, as_positions
+from named_axis.ops.matrices import as_row_and_col
 from named_axis.tensor import Tensor
 
 
@@ -355,6 +356,34 @@ def linspace(
     ends = [snapshot(end) if isinstance(end, np.ndarray) else end for end in (start, stop)]
     array: jax.Array = jnp.linspace(ends[0], ends[1], as_int("linspace", "n", n, at_least=0))
     return Tensor(array, as_name("linspace", axis), dtype, device=device)
+
+
+def eye(
+    shape: ShapeLike,
+    *,
+    offset: int = 0,
+    dtype: DTypeLike | None = None,
+    device: Placement | None = None,
+) -> Tensor:
+    """The identity matrix: 1 where ``col - row == offset``, and 0 elsewhere.
+
+    Args:
+        shape: Two axes, the rows and then the columns. Their extents may differ.
+        offset: A static int: 0 is the main diagonal, and 1 the next above it.
+        dtype: The type of the elements; by default, JAX's float.
+        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+
+    Returns:
+        A Tensor with the axes of ``shape``, in its order.
+
+    Example:
+        >>> na.eye({"row": 2, "col": 3}).to_list()
+        [[1.0, 0.0, 0.0], [0.0, 1.0, 0.0]]
+    """
+    shape = as_shape("eye", shape)
+    row, col = as_row_and_col("eye", shape)
+    array = jnp.eye(shape[row], shape[col], as_int("eye", "offset", offset), dtype)
+    return Tensor(array, shape, device=device)
 
 
 def bincount(index: Positions, bucket: str, bucket_count: int) -> Tensor:

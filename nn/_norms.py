@@ -8,8 +8,9 @@ from jax.typing import DTypeLike
 
 import named_axis as na
 from named_axis import AxisError, Shape, Tensor
-from named_axis.axes import Names, as_names, distinct, minus, positions
+from named_axis.axes import Names, as_names, distinct, minus, positions, require_within
 from named_axis.checks import as_flag, as_int, require_finite, require_probability
+from named_axis.core import shape_of
 from named_axis.typing import Axes, Initializer, ShapeLike
 
 from ._layer import Layer
@@ -277,11 +278,14 @@ class BatchNorm(_Norm):
         self.running_var = statistic(self.shape, 1, _statistics_dtype(self.param_dtype))
         self.num_batches_tracked = statistic(Shape(), 0, jnp.int32)
 
-    def __call__(self, x: Tensor) -> Tensor:
+    def __call__(self, x: Tensor, *, mask: Tensor | None = None) -> Tensor:
         """Normalise, and while training update the running moments.
 
         Args:
             x: Has ``shape``, and ``over`` if that was given.
+            mask: True for the values to keep, with any of the axes of ``x``. The others give 0, and
+                add nothing to the moments or the gradients, even if they are NaN. A group with
+                fewer than two values kept does not move the running moments.
 
         Returns:
             The axes of ``x``.
@@ -289,6 +293,12 @@ class BatchNorm(_Norm):
         x = self.read_input(x, self.shape)
         over = minus(x.names, self.shape) if self.over is None else self.over
         positions(self._op, x.shape, over)
+        if mask is None:
+            return self._normalise(x, over, None)
+        require_within(self._op, "a mask", shape_of(self._op, mask), x.shape)
+        return na.where(mask, self._normalise(na.where(mask, x, 0), over, mask), 0)
+
+    def _normalise(self, x: Tensor, over: Names, keep: Tensor | None) -> Tensor:
         weight = tensor_of(self.weight)
         bias = tensor_of(self.bias)
         mean = tensor_of(self.running_mean)
@@ -300,19 +310,30 @@ class BatchNorm(_Norm):
                 f"{self._op} of {x.shape} has one value for each statistic, and needs more to "
                 "train. Use a larger batch, or call eval()."
             )
-        y = x.layer_norm(over, weight, bias, eps=self.eps)
-        self._track(x.detach(), over)
-        return y
+        if keep is None:
+            y = x.layer_norm(over, weight, bias, eps=self.eps)
+            self._track(x.detach(), over)
+            return y
+        mean, var, count = _kept_moments(x, over, keep)
+        self._track_kept(mean.detach(), var.detach(), count)
+        return x.batch_norm(weight, bias, mean, var, self.eps)
+
+    def _count_batch(self) -> Tensor | float | None:
+        """Count a batch, and return its weight in the running moments, or None if they stay."""
+        seen = self.num_batches_tracked
+        if seen is None:
+            return None
+        if not self._counts_batches:
+            return self.momentum
+        seen.tensor += 1
+        return 1 / seen.tensor if self.momentum is None else self.momentum
 
     def _track(self, x: Tensor, over: Names) -> None:
-        seen = self.num_batches_tracked
-        if seen is None or self.running_mean is None or self.running_var is None:
+        if self.running_mean is None or self.running_var is None:
             return
-        if self._counts_batches:
-            seen.tensor += 1
-        elif self.momentum is None:
-            return
-        if 0 in x.shape.values():  # As in PyTorch, an empty batch is counted, and moves nothing.
+        rate = self._count_batch()
+        # As in PyTorch, an empty batch is counted, and moves nothing.
+        if rate is None or 0 in x.shape.values():
             return
         # These are the sums that layer_norm takes, so a compiled step takes them once.
         x = x.astype(_statistics_dtype(x.dtype))
@@ -320,10 +341,21 @@ class BatchNorm(_Norm):
         var = (x - mean).square().mean(over)
         count = size(x.shape.pick(*over))
         unbiased_var = var * count / (count - 1)
-        rate = 1 / seen.tensor if self.momentum is None else self.momentum
         for running, new in ((self.running_mean, mean), (self.running_var, unbiased_var)):
             new = new.mean(minus(new.names, self.shape))
             running.tensor = (1 - rate) * running.tensor + rate * new
+
+    def _track_kept(self, mean: Tensor, var: Tensor, count: Tensor) -> None:
+        if self.running_mean is None or self.running_var is None:
+            return
+        if (rate := self._count_batch()) is None:
+            return
+        enough = count > 1
+        examples = minus(count.names, self.shape)
+        unbiased_var = var * count / (count - 1)
+        for running, new in ((self.running_mean, mean), (self.running_var, unbiased_var)):
+            moved = (1 - rate) * running.tensor + rate * new.mean(examples, mask=enough)
+            running.tensor = na.where(enough.any(examples), moved, running.tensor)
 
     def set_view(self, use_running_average: bool | None = None) -> None:
         """The hook of ``nnx.view``.
@@ -340,6 +372,15 @@ class BatchNorm(_Norm):
         """
         if use_running_average is not None:
             self.use_running_average = as_flag(self._op, "use_running_average", use_running_average)
+
+
+def _kept_moments(x: Tensor, over: Names, keep: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The mean, variance and count of what is kept. An empty group has the moments 0 and 1."""
+    x = x.astype(_statistics_dtype(x.dtype))
+    count = na.ones_like(x).sum(over, mask=keep)
+    mean = na.where(count > 0, x.mean(over, mask=keep), 0)
+    var = na.where(count > 0, (x - mean).square().mean(over, mask=keep), 1)
+    return mean, var, count
 
 
 def _statistics_dtype(dtype: DTypeLike) -> DTypeLike:

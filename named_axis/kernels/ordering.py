@@ -8,9 +8,8 @@ from jax import Array, lax
 
 from named_axis.kernels import lowering, ranking
 from named_axis.kernels.derivatives import derivative, gate
-from named_axis.kernels.masks import coordinates
 from named_axis.kernels.precision import highest, is_inexact, lowest, numeric
-from named_axis.kernels.reductions import AxisNumbers, count, with_nans
+from named_axis.kernels.reductions import AxisNumbers, count, flat_coordinates, with_nans
 from named_axis.kernels.varying import vary_like
 
 
@@ -21,28 +20,21 @@ def candidates(x: Array, largest: bool, skip: bool) -> Array:
     return jnp.where(jnp.isfinite(x), x, lowest(x.dtype) if largest else highest(x.dtype))
 
 
-def _flat_coordinates(shape: tuple[int, ...], axes: AxisNumbers) -> Array:
-    """The row-major position within ``axes``, taken in the order given."""
-    flat = jnp.zeros((), int)
-    for axis in axes:
-        flat = flat * shape[axis] + coordinates(shape, axis)
-    return flat
-
-
-def _extreme_rule(
-    t: Array, y: Array, x: Array, *, axes: AxisNumbers, largest: bool, skip: bool, split: bool
+def extreme_rule(
+    t: Array, y: Array, x: Array, *, axes: AxisNumbers, skip: bool, split: bool
 ) -> Array:
+    """The tangent of ``y``, one of the values: that of its first tie, or with ``split`` of all."""
     y = jnp.expand_dims(y, axes)
     wins = x == y if skip else (x == y) | (jnp.isnan(x) & jnp.isnan(y))
     if split:
         ties = jnp.maximum(wins.sum(axes), 1).astype(jnp.promote_types(t.dtype, jnp.float32))
         return (jnp.where(wins, t, 0).astype(ties.dtype).sum(axes) / ties).astype(t.dtype)
-    flat = _flat_coordinates(x.shape, axes)
+    flat = flat_coordinates(x.shape, axes)
     first = jnp.where(wins, flat, count(x, axes)).min(axes, keepdims=True)
     return jnp.where(flat == first, t, 0).sum(axes)
 
 
-@derivative(_extreme_rule)
+@derivative(lambda t, y, x, largest, **static: extreme_rule(t, y, x, **static))
 def extreme(x: Array, *, axes: AxisNumbers, largest: bool, skip: bool, split: bool) -> Array:
     """The maximum or minimum; ``split`` shares the gradient among ties."""
     eligible = candidates(x, largest, skip)

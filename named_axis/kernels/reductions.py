@@ -7,7 +7,8 @@ from jax import Array, lax
 
 from named_axis.kernels.arithmetic import absolute, sign
 from named_axis.kernels.derivatives import derivative, gate
-from named_axis.kernels.precision import floating, numeric, widen
+from named_axis.kernels.masks import coordinates
+from named_axis.kernels.precision import floating, highest, numeric, widen
 
 AxisNumbers = tuple[int, ...]
 
@@ -15,6 +16,14 @@ AxisNumbers = tuple[int, ...]
 def count(x: Array, axes: AxisNumbers) -> int:
     """How many elements a reduction over ``axes`` takes in."""
     return math.prod(x.shape[axis] for axis in axes)
+
+
+def flat_coordinates(shape: tuple[int, ...], axes: AxisNumbers) -> Array:
+    """The row-major position within ``axes``, taken in the order given."""
+    flat = jnp.zeros((), int)
+    for axis in axes:
+        flat = flat * shape[axis] + coordinates(shape, axis)
+    return flat
 
 
 @numeric
@@ -46,6 +55,10 @@ def _squared(x: Array) -> Array:
 @floating
 def mean_square(x: Array, *, axes: AxisNumbers) -> Array:
     return jnp.mean(_squared(x), axes)
+
+
+def masked_total(x: Array, mask: Array, *, axes: AxisNumbers) -> Array:
+    return total(jnp.where(mask, x, jnp.zeros_like(x)), axes=axes)
 
 
 def masked_mean(x: Array, mask: Array, *, axes: AxisNumbers) -> Array:
@@ -97,6 +110,32 @@ def deviation(x: Array, correction: Array, *, axes: AxisNumbers) -> Array:
     return root(variance(x, correction, axes=axes))
 
 
+def _first_kept(x: Array, mask: Array, axes: AxisNumbers) -> Array:
+    """The first value of each group that the mask keeps, or 0, with ``axes`` at extent 1."""
+    flat = flat_coordinates(x.shape, axes) + jnp.zeros((1,) * x.ndim, int)
+    never = highest(flat.dtype)
+    first = jnp.where(mask, flat, never).min(axes, keepdims=True, initial=never)
+    return jnp.where(flat == first, x, 0).sum(axes, keepdims=True)
+
+
+def _masked_variance(x: Array, mask: Array, correction: Array, axes: AxisNumbers) -> Array:
+    counts = jnp.broadcast_to(mask, x.shape).sum(axes, x.real.dtype, keepdims=True)
+    # Measured from one of the values, a constant group deviates by exactly zero.
+    shifted = jnp.where(mask, x - _first_kept(lax.stop_gradient(x), mask, axes), 0)
+    centre = shifted.sum(axes, keepdims=True) / counts.astype(x.dtype)
+    squares = _squared(jnp.where(mask, shifted - centre, 0)).sum(axes)
+    return squares / jnp.maximum(counts.squeeze(axes) - correction.astype(counts.dtype), 0)
+
+
+def masked_variance(
+    x: Array, mask: Array, correction: Array, *, axes: AxisNumbers, as_root: bool
+) -> Array:
+    """The variance of what the mask keeps, or with ``as_root`` its standard deviation."""
+    dtype, (x,) = widen(x)
+    spread = _masked_variance(x, mask, correction, axes)
+    return (root(spread) if as_root else spread).astype(jnp.finfo(dtype).dtype)
+
+
 def with_nans(best: Array, x: Array, axes: AxisNumbers) -> Array:
     """A maximum or minimum of ``x`` with NaN put back: on the CPU, a long reduction drops it."""
     return jnp.where(jnp.isnan(x).any(axes), jnp.nan, best)
@@ -120,6 +159,11 @@ def logsumexp(x: Array, *, axes: AxisNumbers) -> Array:
     """``ln(sum(exp(x)))``, with no gradient for a group that is all ``-inf``."""
     peak = finite_peak(x, axes)
     return jnp.log(jnp.exp(x - peak).sum(axes)) + peak.squeeze(axes)
+
+
+def masked_logsumexp(x: Array, mask: Array, *, axes: AxisNumbers) -> Array:
+    dtype, (x,) = widen(x)
+    return logsumexp(jnp.where(mask, x, -jnp.inf), axes=axes).astype(dtype)
 
 
 def _power_norm_rule(t: Array, y: Array, size: Array, p: Array, *, axes: AxisNumbers) -> Array:

@@ -66,3 +66,9 @@ def masked_softmax(x: Array, mask: Array, *, axes: AxisNumbers) -> Array:
     dtype, (x,) = widen(x)
     weights = softmax_or_zero(jnp.where(mask, x, -jnp.inf), axes=axes)
     return jnp.where(mask, weights, 0).astype(dtype)
+
+
+def masked_log_softmax(x: Array, mask: Array, *, axes: AxisNumbers) -> Array:
+    dtype, (x,) = widen(x)
+    logs = log_softmax(jnp.where(mask, x, -jnp.inf), axes=axes)
+    return jnp.where(mask, logs, -jnp.inf).astype(dtype)

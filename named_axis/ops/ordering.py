@@ -11,7 +11,8 @@ from named_axis.ops.keywords import axes_or_axis
 from named_axis.registry import register
 
 
-def _require_candidates(op: str, x: Tensor, axes: Axes | None) -> None:
+def require_candidates(op: str, x: Tensor, axes: Axes | None) -> None:
+    """Check that there is a value to choose along ``axes``."""
     plan = plan_of(op, (x,), axes)
     shape = shape_of(op, x)
     for name in (plan.names[axis] for axis in plan.axes):
@@ -21,7 +22,7 @@ def _require_candidates(op: str, x: Tensor, axes: Axes | None) -> None:
 
 def _extreme(op: str, x: Tensor, axes: Axes | None, skip: bool, largest: bool) -> Tensor:
     skip = as_flag(op, "skip_nonfinite", skip)
-    _require_candidates(op, x, axes)
+    require_candidates(op, x, axes)
     return reduce(op, kernels.extreme, axes, x, largest=largest, skip=skip, split=axes is None)
 
 
@@ -80,7 +81,7 @@ def min(
 
 
 def _shared_extreme(op: str, x: Tensor, axis: Axes | None, largest: bool) -> Tensor:
-    _require_candidates(op, x, axis)
+    require_candidates(op, x, axis)
     require_real(op, x)
     return reduce(op, kernels.shared_extreme, axis, x, largest=largest)
 
@@ -127,7 +128,7 @@ def amin(x: Tensor, axis: Axes | None = None) -> Tensor:
 
 def _arg_extreme(op: str, x: Tensor, axis: str, skip: bool, largest: bool) -> Tensor:
     skip = as_flag(op, "skip_nonfinite", skip)
-    _require_candidates(op, x, as_name(op, axis))
+    require_candidates(op, x, as_name(op, axis))
     index = reduce(op, kernels.arg_extreme, axis, x, largest=largest, skip=skip)
     if skip and (found := concrete(index)) is not None and (found < 0).any():
         raise ValueError(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from named_axis.axes import Axes, as_name, require_within
@@ -17,10 +18,12 @@ from named_axis.checks import (
     require_number,
 )
 from named_axis.core import (
+    Kernel,
     Operand,
     Tensor,
     along,
     apply_many,
+    operand_shape,
     plan_of,
     reduce,
     shape_of,
@@ -30,14 +33,35 @@ from named_axis.ops.keywords import axes_or_axis
 from named_axis.registry import register
 
 
+def masked(
+    run: Callable[..., Tensor],
+    op: str,
+    kernel: Kernel,
+    axes: Axes | None,
+    x: Tensor,
+    mask: Operand,
+    /,
+    *others: Any,
+    **static: Any,
+) -> Tensor:
+    """``run``, which is ``reduce`` or ``along``, for a kernel that takes a mask after ``x``."""
+    require_within(op, "a mask", operand_shape(op, mask), shape_of(op, x))
+    result = run(op, kernel, axes, guarded(x, mask), as_mask(op, mask), *others, **static)
+    return guarded(result, mask)
+
+
 @register()
-def sum(x: Tensor, axes: Axes | None = None, *, axis: Axes | None = None) -> Tensor:
+def sum(
+    x: Tensor, axes: Axes | None = None, *, axis: Axes | None = None, mask: Operand | None = None
+) -> Tensor:
     """The sum of the values along ``axes``, by default of all of them.
 
     Args:
         x: Any axes.
         axes: The name or names to reduce. None is every axis.
         axis: Another spelling of ``axes``.
+        mask: True for the values to keep, with any of the axes of ``x``. The others add nothing to
+            the result or the gradient, even if they are NaN. A group with none kept gives 0.
 
     Returns:
         The axes of ``x``, without ``axes``. Bools and narrow integers are widened first.
@@ -47,17 +71,23 @@ def sum(x: Tensor, axes: Axes | None = None, *, axis: Axes | None = None) -> Ten
         [4, 6]
     """
     axes = axes_or_axis("sum", axes, axis)
+    if mask is not None:
+        return masked(reduce, "sum", kernels.masked_total, axes, x, mask)
     return reduce("sum", kernels.total, axes, x)
 
 
 @register()
-def mean(x: Tensor, axes: Axes | None = None, *, axis: Axes | None = None) -> Tensor:
+def mean(
+    x: Tensor, axes: Axes | None = None, *, axis: Axes | None = None, mask: Operand | None = None
+) -> Tensor:
     """The arithmetic mean of the values along ``axes``, by default of all of them.
 
     Args:
         x: Any axes.
         axes: The name or names to reduce. None is every axis.
         axis: Another spelling of ``axes``.
+        mask: True for the values to keep, with any of the axes of ``x``. The others add nothing to
+            the result or the gradient, even if they are NaN. A group with none kept gives NaN.
 
     Returns:
         The axes of ``x``, without ``axes``. Integers give a float.
@@ -67,6 +97,8 @@ def mean(x: Tensor, axes: Axes | None = None, *, axis: Axes | None = None) -> Te
         [1.5, 3.5]
     """
     axes = axes_or_axis("mean", axes, axis)
+    if mask is not None:
+        return masked(reduce, "mean", kernels.masked_mean, axes, x, mask)
     return reduce("mean", kernels.mean, axes, x)
 
 
@@ -111,13 +143,17 @@ def mean_square(x: Tensor, axes: Axes | None = None, *, axis: Axes | None = None
 
 
 @register()
-def logsumexp(x: Tensor, axes: Axes | None = None, *, axis: Axes | None = None) -> Tensor:
+def logsumexp(
+    x: Tensor, axes: Axes | None = None, *, axis: Axes | None = None, mask: Operand | None = None
+) -> Tensor:
     """``ln(sum(exp(x)))`` along ``axes``, without overflow.
 
     Args:
         x: Any axes.
         axes: The name or names to reduce. None is every axis.
         axis: Another spelling of ``axes``.
+        mask: True for the values to keep, with any of the axes of ``x``. The others add nothing to
+            the result or the gradient, even if they are NaN. A group with none kept gives ``-inf``.
 
     Returns:
         The axes of ``x``, without ``axes``. A group that is all ``-inf`` gives ``-inf``, and a
@@ -128,6 +164,8 @@ def logsumexp(x: Tensor, axes: Axes | None = None, *, axis: Axes | None = None) 
         1000.693...
     """
     axes = axes_or_axis("logsumexp", axes, axis)
+    if mask is not None:
+        return masked(reduce, "logsumexp", kernels.masked_logsumexp, axes, x, mask)
     return reduce("logsumexp", kernels.logsumexp, axes, x)
 
 
@@ -159,7 +197,12 @@ def moments(
 
 @register()
 def var(
-    x: Tensor, axes: Axes | None = None, correction: float = 1, *, axis: Axes | None = None
+    x: Tensor,
+    axes: Axes | None = None,
+    correction: float = 1,
+    *,
+    axis: Axes | None = None,
+    mask: Operand | None = None,
 ) -> Tensor:
     """The variance along ``axes``, unbiased by default.
 
@@ -171,6 +214,8 @@ def var(
         correction: Subtracted from the count ``n``. 1 makes the variance unbiased, and 0 gives that
             of the population.
         axis: Another spelling of ``axes``.
+        mask: True for the values to keep, with any of the axes of ``x``. The others add nothing to
+            the result or the gradient, even if they are NaN. ``n`` counts those that are kept.
 
     Returns:
         The axes of ``x``, without ``axes``.
@@ -181,12 +226,21 @@ def var(
     """
     axes = axes_or_axis("var", axes, axis)
     require_finite("var", correction=correction)
+    if mask is not None:
+        return masked(
+            reduce, "var", kernels.masked_variance, axes, x, mask, correction, as_root=False
+        )
     return reduce("var", kernels.variance, axes, x, correction)
 
 
 @register()
 def std(
-    x: Tensor, axes: Axes | None = None, correction: float = 1, *, axis: Axes | None = None
+    x: Tensor,
+    axes: Axes | None = None,
+    correction: float = 1,
+    *,
+    axis: Axes | None = None,
+    mask: Operand | None = None,
 ) -> Tensor:
     """The standard deviation along ``axes``, which is the square root of ``var``.
 
@@ -198,6 +252,8 @@ def std(
         correction: Subtracted from the count ``n``. 1 makes the variance unbiased, and 0 gives that
             of the population.
         axis: Another spelling of ``axes``.
+        mask: True for the values to keep, with any of the axes of ``x``. The others add nothing to
+            the result or the gradient, even if they are NaN. ``n`` counts those that are kept.
 
     Returns:
         The axes of ``x``, without ``axes``. Where it is 0, so is its gradient.
@@ -208,6 +264,10 @@ def std(
     """
     axes = axes_or_axis("std", axes, axis)
     require_finite("std", correction=correction)
+    if mask is not None:
+        return masked(
+            reduce, "std", kernels.masked_variance, axes, x, mask, correction, as_root=True
+        )
     return reduce("std", kernels.deviation, axes, x, correction)
 
 

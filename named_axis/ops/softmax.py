@@ -6,16 +6,19 @@ from named_axis.axes import Axes
 from named_axis.checks import as_mask, guarded
 from named_axis.core import Operand, Tensor, along
 from named_axis.kernels import softmax as kernels
+from named_axis.ops.reductions import masked
 from named_axis.registry import register
 
 
 @register()
-def softmax(x: Tensor, axis: Axes) -> Tensor:
+def softmax(x: Tensor, axis: Axes, *, mask: Operand | None = None) -> Tensor:
     """``exp(x) / sum(exp(x))`` along an axis, without overflow.
 
     Args:
         x: ``axis``, and any others.
         axis: The axis to normalise over, or several to normalise over together.
+        mask: True for the values to keep, with any of the axes of ``x``. The others give 0,
+            also in a group with none kept, and add nothing to the gradient, even if they are NaN.
 
     Returns:
         The axes of ``x``. A group that is all ``-inf`` gives NaN.
@@ -24,11 +27,13 @@ def softmax(x: Tensor, axis: Axes) -> Tensor:
         >>> Tensor([3.0, 3.0], "i").softmax("i").to_list()
         [0.5, 0.5]
     """
+    if mask is not None:
+        return masked(along, "softmax", kernels.masked_softmax, axis, x, mask)
     return along("softmax", kernels.softmax, axis, x)
 
 
 @register()
-def log_softmax(x: Tensor, axis: Axes) -> Tensor:
+def log_softmax(x: Tensor, axis: Axes, *, mask: Operand | None = None) -> Tensor:
     """The logarithm of ``softmax``, accurate however large the values or their differences.
 
     The formula is ``x - logsumexp(x)``.
@@ -36,6 +41,8 @@ def log_softmax(x: Tensor, axis: Axes) -> Tensor:
     Args:
         x: ``axis``, and any others.
         axis: The axis to normalise over, or several to normalise over together.
+        mask: True for the values to keep, with any of the axes of ``x``. The others give ``-inf``,
+            also in a group with none kept, and add nothing to the gradient, even if they are NaN.
 
     Returns:
         The axes of ``x``.
@@ -44,6 +51,8 @@ def log_softmax(x: Tensor, axis: Axes) -> Tensor:
         >>> Tensor([0.0, 1000.0], "i").log_softmax("i").to_list()
         [-1000.0, 0.0]
     """
+    if mask is not None:
+        return masked(along, "log_softmax", kernels.masked_log_softmax, axis, x, mask)
     return along("log_softmax", kernels.log_softmax, axis, x)
 
 

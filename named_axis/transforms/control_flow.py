@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from named_axis.axes import as_name
+from named_axis.axes import as_name, positions
 from named_axis.checks import as_flag, as_int
-from named_axis.core import Operand, operand_shape
+from named_axis.core import Operand, is_tensor, operand_shape, shape_of
 from named_axis.errors import AxisError
 from named_axis.tensor import Tensor
 from named_axis.trees.alignment import realign
@@ -25,6 +25,7 @@ Params = ParamSpec("Params")
 Operands = TypeVarTuple("Operands")
 Result = TypeVar("Result")
 Carry = TypeVar("Carry")
+Elements = TypeVar("Elements")
 Inputs = TypeVar("Inputs", contravariant=True)
 Outputs = TypeVar("Outputs", covariant=True)
 
@@ -214,6 +215,50 @@ def scan(
         ys = stacked("scan", ys, axis)
         slices.write(each, {path: shared[path] for path in written})
         return tied(carry, ties), tied(ys, y_ties)
+
+    return scanned
+
+
+def associative_scan(
+    f: Callable[[Elements, Elements], Elements], axis: str, reverse: bool = False
+) -> Callable[[Elements], Elements]:
+    """Every running ``f`` along an axis, in parallel: ``x[0]``, ``f(x[0], x[1])``, and so on.
+
+    It takes a number of rounds that is logarithmic in the extent, where ``scan`` takes a step for
+    each position.
+
+    Args:
+        f: An associative function of two slices, which lack ``axis``. The first stands for the
+            positions that were passed earlier. It returns their structure, named shapes and dtypes,
+            in any axis order.
+        axis: The axis to run along.
+        reverse: Whether to run from the last position to the first.
+
+    Returns:
+        A function of a Tensor, or of a pytree of Tensors that all have ``axis``. Its result has the
+        structure and the axes of its argument.
+
+    Example:
+        >>> na.associative_scan(na.maximum, "t")(Tensor([1, 3, 2, 4], "t")).to_list()
+        [1, 3, 3, 4]
+    """
+    op = "associative_scan"
+    axis = as_name(op, axis)
+    reverse = as_flag(op, "reverse", reverse)
+
+    def combine(earlier: Any, later: Any) -> Any:
+        rule = "the result of f must match its arguments"
+        return _matched(op, rule, f(earlier, later), earlier, is_carry=False)
+
+    def scanned(xs: Elements) -> Elements:
+        leaves, structure = jax.tree.flatten(sharded_by_name(xs, None), is_leaf=is_tensor)
+        for leaf in leaves:
+            positions(op, shape_of(op, leaf), (axis,))
+        rows = with_leading_axis(Slices(op, leaves, axis, required=True).rows, whole=True)
+        ys = lax.associative_scan(jax.vmap(combine), jax.tree.unflatten(structure, rows), reverse)
+        rule = "the results must match the inputs"
+        result: Elements = _matched(op, rule, stacked(op, ys, axis), xs, is_carry=False)
+        return result
 
     return scanned
 

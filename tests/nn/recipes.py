@@ -87,6 +87,7 @@ RECIPES = [
     _row(nn.GroupNorm, C, 2, over=("y", "x"))(IMAGE),
     _row(nn.InstanceNorm, C, over=("y", "x"), affine=True)(IMAGE),
     _row(nn.BatchNorm, C)(IMAGE).exempt(extra_axis="Its statistics are over every other axis."),
+    _row(nn.BatchNorm, E, over="t")(SEQUENCE, mask=PADDING),
     _row(nn.Dropout, 0.5)(X).exempt(
         stored_order="Its draws fill the stored order.",
         extra_axis="Each slice gets draws of its own.",
