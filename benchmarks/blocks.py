@@ -7,11 +7,18 @@ are timed forward and backward, except those that sample or decode.
 import argparse
 import statistics
 
-from benchmarks._blocks import dense, grouped, lookups, resampling, sequences
+from benchmarks._blocks import dense, fourier, grouped, lookups, resampling, sequences
 from benchmarks._blocks.block import CONTENDERS, Block, close
 from benchmarks.harness import duration, ratio_quartiles, report, timed
 
-BLOCKS = [*dense.BLOCKS, *grouped.BLOCKS, *resampling.BLOCKS, *sequences.BLOCKS, *lookups.BLOCKS]
+BLOCKS = [
+    *dense.BLOCKS,
+    *grouped.BLOCKS,
+    *resampling.BLOCKS,
+    *sequences.BLOCKS,
+    *lookups.BLOCKS,
+    *fourier.BLOCKS,
+]
 PEERS = {"jax": "stock JAX", "torch": "PyTorch"}
 MEAN_TARGETS = {"jax": 0.65, "torch": 1.1}
 WORST_TARGETS = {"jax": 1.15}

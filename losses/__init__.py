@@ -6,6 +6,7 @@ from ._metrics import Accuracy
 # isort: off
 from ._binary import binary_cross_entropy
 from ._binary import binary_cross_entropy_with_logits
+from ._binary import sigmoid_focal_loss
 from ._binary import soft_margin_loss
 from ._binary import multilabel_soft_margin_loss
 from ._classes import categorical_cross_entropy_with_logits
@@ -55,6 +56,7 @@ __all__ = [
     "multilabel_soft_margin_loss",
     "nll_loss",
     "poisson_nll_loss",
+    "sigmoid_focal_loss",
     "smooth_l1_loss",
     "soft_margin_loss",
     "squared_error",

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from jax.typing import DTypeLike
 
-from named_axis.checks import require_probability
+from named_axis.checks import require_given, require_non_negative, require_probability, requirement
 from named_axis.core import Operand, extent_of
 from named_axis.kernels.losses import binary as kernels
 from named_axis.registry import register
 from named_axis.tensor import Tensor
 
 from ._reduction import Loss, Reduction, require_sign
+
+_require_balance = requirement("between 0 and 1, or None", lambda v: (v >= 0) & (v <= 1))
 
 
 @register(namespace="losses")
@@ -84,6 +86,49 @@ def binary_cross_entropy_with_logits(
     loss.check(require_probability, targets=targets)
     constants = {"targets": targets, "weight": weight, "pos_weight": pos_weight}
     return loss.evaluate(kernels.cross_entropy_with_logits, constants)
+
+
+@register(namespace="losses")
+def sigmoid_focal_loss(
+    x: Tensor,
+    targets: Operand,
+    *,
+    alpha: Operand | None = 0.25,
+    gamma: Operand = 2,
+    reduction: Reduction = "none",
+    mask: Operand | None = None,
+    dtype: DTypeLike | None = None,
+) -> Tensor:
+    """``binary_cross_entropy_with_logits``, with less weight on what is already predicted well.
+
+    It is multiplied by ``alpha * (1 - sigmoid(x)) ** gamma`` for a target of 1, and by
+    ``(1 - alpha) * sigmoid(x) ** gamma`` for a target of 0, as in torchvision.
+
+    Args:
+        x: Logits, with any axes.
+        targets: From 0 to 1. A number, or a Tensor with any axes of ``x``.
+        alpha: The weight of the positives, from 0 to 1. A number, or a Tensor with any axes of
+            ``x``. None, like torchvision's -1, gives both kinds the weight 1.
+        gamma: At least 0. A number, or a Tensor with any axes of ``x``.
+        reduction: ``"none"``, ``"mean"`` or ``"sum"``. The mean divides by the count.
+        mask: True keeps a loss. It may have any axes of the unreduced result.
+        dtype: The dtype of the result, such as float32 for half-precision inputs.
+
+    Returns:
+        The axes of ``x``, or a scalar if reduced. The gradient stays finite where the sigmoid
+        saturates, even for a ``gamma`` below 1.
+
+    Example:
+        >>> losses.sigmoid_focal_loss(Tensor([-200.0, 200.0], "i"), 1).to_list()
+        [50.0, 0.0]
+    """
+    loss = Loss("sigmoid_focal_loss", {"x": x}, reduction, mask, dtype=dtype)
+    loss.check(require_probability, targets=targets)
+    loss.check(require_non_negative, gamma=gamma)
+    require_given(loss.op, gamma=gamma)
+    if alpha is not None:
+        loss.check(_require_balance, alpha=alpha)
+    return loss.evaluate(kernels.focal, {"targets": targets, "alpha": alpha, "gamma": gamma})
 
 
 @register(namespace="losses")

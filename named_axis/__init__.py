@@ -24,7 +24,18 @@ from named_axis.creation import (
 from named_axis.display.xarray_bridge import to_xarray
 from named_axis.errors import AxisError, AxisWarning
 from named_axis.ops.symbols import symbol
-from named_axis.random import bernoulli, categorical, normal, randint, uniform
+from named_axis.random import (
+    bernoulli,
+    categorical,
+    exponential,
+    gumbel,
+    gumbel_softmax,
+    normal,
+    permutation,
+    randint,
+    truncated_normal,
+    uniform,
+)
 from named_axis.recording.network import Network, Run
 from named_axis.recording.tracing import record
 from named_axis.semirings import Semiring
@@ -318,6 +329,7 @@ __all__ = [
     "expand",
     "expm1",
     "eye",
+    "exponential",
     "flip",
     "floor",
     "fold",
@@ -336,6 +348,8 @@ __all__ = [
     "grad",
     "grouped_contract",
     "gt",
+    "gumbel",
+    "gumbel_softmax",
     "hardshrink",
     "hardsigmoid",
     "hardswish",
@@ -406,6 +420,7 @@ __all__ = [
     "pad",
     "pad_zeros",
     "pairwise_distance",
+    "permutation",
     "permute",
     "permute_like",
     "polar",
@@ -475,6 +490,7 @@ __all__ = [
     "trapezoid",
     "tril",
     "triu",
+    "truncated_normal",
     "unfold",
     "unfold2d",
     "uniform",
@@ -494,6 +510,7 @@ __all__ = [
 ]
 
 if _typing.TYPE_CHECKING:
+    import named_axis.fft as fft
     import named_axis.losses as losses
     import named_axis.nn as nn
     import named_axis.testing as testing
@@ -501,6 +518,7 @@ if _typing.TYPE_CHECKING:
 
     # A checker hides what is not listed. At run time, `import *` must not import Flax.
     __all__ += [
+        "fft",
         "losses",
         "nn",
         "testing",

@@ -11,10 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
-from named_axis.axes import Shape, ShapeLike, as_name, as_shape, require_within
+from named_axis.axes import Shape, ShapeLike, as_name, as_shape, require_within, view
 from named_axis.checks import (
     Key,
     as_dtype,
+    as_flag,
     as_int,
     as_key,
     concrete,
@@ -22,15 +23,20 @@ from named_axis.checks import (
     require_holds,
     require_integers,
     require_non_negative,
+    require_number,
     require_ordered,
+    require_positive,
     require_probability,
+    require_real,
 )
 from named_axis.conversion import Placement
-from named_axis.core import Operand, apply, elementwise, operand_shape, plan_of
+from named_axis.core import Operand, along, apply, elementwise, extent_of, operand_shape, plan_of
 from named_axis.creation import finished
 from named_axis.host import snapshot
 from named_axis.kernels import draws, sampling, xorshift
+from named_axis.kernels.precision import result_dtype, working_dtype
 from named_axis.ops.keys import require_key_in_place
+from named_axis.ops.structure import broadcast_tensors
 from named_axis.tensor import Tensor
 
 Seed: TypeAlias = int | np.integer[Any]
@@ -186,6 +192,143 @@ def normal(
     return finished(drawn, shape, chosen, device)
 
 
+def truncated_normal(
+    key: Key,
+    shape: ShapeLike,
+    lower: Operand,
+    upper: Operand,
+    *,
+    dtype: DTypeLike | None = None,
+    device: Placement | None = None,
+) -> Tensor:
+    """Standard normal draws, given that they lie between ``lower`` and ``upper``.
+
+    It inverts the distribution function, so in float32 an interval that lies wholly beyond about
+    4 standard deviations has few distinct values.
+
+    Args:
+        key: A JAX random key.
+        shape: The names and extents: a mapping, or an iterable of ``Dim``.
+        lower: A number, or a Tensor with some of the axes of ``shape``. It may be ``-inf``.
+        upper: Likewise, and above ``lower``. It may be ``inf``.
+        dtype: A float dtype; by default, JAX's float.
+        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+
+    Returns:
+        A Tensor with the axes of ``shape``, in its order. Gradients flow to the bounds. Under
+        ``jit``, it is NaN where they are out of order.
+
+    Example:
+        >>> x = na.truncated_normal(jax.random.key(0), {"i": 1000}, -2, 2)
+        >>> x.abs().amax().item() < 2
+        True
+    """
+    op = "truncated_normal"
+    usage = "key, shape, lower, upper"
+    require_key_in_place(op, usage, key, shape=shape, lower=lower, upper=upper)
+    shape = _target(op, shape, lower=lower, upper=upper)
+    chosen = _float_dtype(op, dtype)
+    require_number(op, lower=lower, upper=upper)
+    bounds = [
+        each if isinstance(each, Tensor) else Tensor(each, (), chosen) for each in (lower, upper)
+    ]
+    low, high = broadcast_tensors(*bounds)
+    if (ordered := concrete(low < high)) is not None and not ordered.all():
+        raise ValueError(f"{op} needs lower < upper, or there is nothing to draw.")
+    drawn = apply(
+        draws.truncated_normal,
+        tuple(shape),
+        low,
+        high,
+        as_key(op, key),
+        views=(view(low.names, shape), view(high.names, shape)),
+        shape=tuple(shape.values()),
+        dtype=chosen,
+    )
+    return finished(drawn, shape, chosen, device)
+
+
+def gumbel(
+    key: Key, shape: ShapeLike, *, dtype: DTypeLike | None = None, device: Placement | None = None
+) -> Tensor:
+    """Standard Gumbel draws: ``-ln(-ln(u))``, where ``u`` is uniform.
+
+    Args:
+        key: A JAX random key.
+        shape: The names and extents: a mapping, or an iterable of ``Dim``.
+        dtype: A float dtype; by default, JAX's float.
+        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+
+    Returns:
+        A Tensor with the axes of ``shape``, in its order.
+
+    Example:
+        >>> round(na.gumbel(jax.random.key(0), {"i": 10_000}).mean().item(), 1)
+        0.6
+    """
+    op = "gumbel"
+    require_key_in_place(op, "key, shape", key, shape=shape)
+    shape = as_shape(op, shape)
+    chosen = _float_dtype(op, dtype)
+    drawn = _from_key(jax.random.gumbel, as_key(op, key), shape, working_dtype(chosen))
+    return finished(drawn, shape, chosen, device)
+
+
+def exponential(
+    key: Key,
+    shape: ShapeLike,
+    *,
+    rate: Operand = 1,
+    dtype: DTypeLike | None = None,
+    device: Placement | None = None,
+) -> Tensor:
+    """Exponential draws, with the density ``rate * exp(-rate * x)``.
+
+    Args:
+        key: A JAX random key.
+        shape: The names and extents: a mapping, or an iterable of ``Dim``.
+        rate: Positive: a number, or a Tensor with some of the axes of ``shape``.
+        dtype: A float dtype; by default, JAX's float.
+        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+
+    Returns:
+        A Tensor with the axes of ``shape``, in its order. Gradients flow to ``rate``.
+
+    Example:
+        >>> round(na.exponential(jax.random.key(0), {"i": 10_000}, rate=2).mean().item(), 1)
+        0.5
+    """
+    op = "exponential"
+    require_key_in_place(op, "key, shape", key, shape=shape)
+    shape = _target(op, shape, rate=rate)
+    chosen = _float_dtype(op, dtype)
+    require_positive(op, rate=rate)
+    unit = _from_key(jax.random.exponential, as_key(op, key), shape, working_dtype(chosen))
+    return finished(unit / rate, shape, chosen, device)
+
+
+def permutation(key: Key, axis: str, n: int, *, device: Placement | None = None) -> Tensor:
+    """``0, 1, ..., n - 1`` in a random order. To shuffle a Tensor, index it with the result.
+
+    Args:
+        key: A JAX random key.
+        axis: The name of the new axis.
+        n: Its extent: a static int, 0 or more.
+        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+
+    Returns:
+        Ints along ``axis``.
+
+    Example:
+        >>> sorted(na.permutation(jax.random.key(0), "example", 4).to_list())
+        [0, 1, 2, 3]
+    """
+    op = "permutation"
+    require_key_in_place(op, "key, axis, n", key, axis=axis, n=n)
+    order = jax.random.permutation(as_key(op, key), as_int(op, "n", n, at_least=0))
+    return Tensor(order, as_name(op, axis), device=device)
+
+
 def bernoulli(key: Key, p: Operand, shape: ShapeLike | None = None) -> Tensor:
     """Bools that are true with probability ``p``.
 
@@ -323,3 +466,38 @@ def categorical(
     return apply(
         sampling.categorical, plan.others, *operands, key, views=views, axis=plan.axes[0], k=top_k
     )
+
+
+def gumbel_softmax(
+    key: Key, logits: Tensor, axis: str, *, tau: Operand = 1, hard: bool = False
+) -> Tensor:
+    """A differentiable draw of one choice: ``softmax((logits + gumbel) / tau)``.
+
+    Args:
+        key: A JAX random key.
+        logits: Unnormalised log-probabilities. A position at ``-inf`` gets 0.
+        axis: The axis of the choices.
+        tau: The temperature, which is positive: a number, or a Tensor with any of the other axes.
+            The lower it is, the nearer the result is to one-hot.
+        hard: Give 1 at the largest value and 0 elsewhere, but keep the gradient of the softmax.
+
+    Returns:
+        The axes of ``logits``. It sums to 1 along ``axis``.
+
+    Example:
+        >>> logits = Tensor([0.0, 50.0, 0.0], "choice")
+        >>> na.gumbel_softmax(jax.random.key(0), logits, "choice", hard=True).to_list()
+        [0.0, 1.0, 0.0]
+    """
+    op = "gumbel_softmax"
+    require_key_in_place(op, "key, logits, axis", key, logits=logits, axis=axis)
+    extent_of(op, logits, axis)
+    require_real(op, logits)
+    require_within(op, "tau", operand_shape(op, tau), logits.shape.without(axis))
+    require_positive(op, tau=tau)
+    dtype = result_dtype(logits._array, inexact=True)
+    noise = _from_key(jax.random.gumbel, as_key(op, key), logits.shape, working_dtype(dtype))
+    drawn = ((logits.astype(noise.dtype) + noise) / tau).softmax(axis)
+    if as_flag(op, "hard", hard):
+        drawn = along(op, draws.straight_through, axis, drawn)
+    return drawn.astype(dtype)

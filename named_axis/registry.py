@@ -9,7 +9,10 @@ from typing import Any, TypeVar
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-NAMESPACES = ("losses",)
+NAMESPACES = (
+    "fft",
+    "losses",
+)
 """The modules of ``na`` that hold ops. Each is imported on first use, and its ops register then."""
 
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from named_axis.kernels import lowering
-from named_axis.kernels.precision import widen
+from named_axis.kernels.precision import DType, cast_all, widen, working_dtype
 
 
 def filling(
@@ -36,6 +36,23 @@ def between(unit: Array, low: Array, high: Array) -> Array:
 def below(x: Array, low: Array, high: Array) -> Array:
     """Keep draws below ``high``, which rounding may have reached."""
     return jnp.minimum(x, jnp.nextafter(high.astype(x.dtype), low.astype(x.dtype)))
+
+
+def truncated_normal(
+    lower: Array, upper: Array, key: Array, *, shape: tuple[int, ...], dtype: DType
+) -> Array:
+    """Half precision draws in float32, as its own uniform draws are too coarse for the tails."""
+    work = working_dtype(dtype)
+    lower, upper = cast_all(work, lower, upper)
+    drawn = jax.random.truncated_normal(key, lower, upper, shape, work)
+    return jnp.where(lower < upper, drawn, jnp.nan).astype(dtype)
+
+
+def straight_through(soft: Array, *, axes: tuple[int]) -> Array:
+    """One-hot at the first largest value, with the gradient of ``soft``."""
+    (axis,) = axes
+    hard = jax.nn.one_hot(soft.argmax(axis), soft.shape[axis], dtype=soft.dtype, axis=axis)
+    return hard + (soft - lax.stop_gradient(soft))
 
 
 def dropout(x: Array, rate: Array, key: Array) -> Array:

@@ -139,7 +139,8 @@ def take(x: Array, positions: Any, axis: int) -> Array:
 
 
 def _positions(sliding: Sliding) -> Array:
-    windows, offsets = jnp.indices((sliding.windows, sliding.size), sparse=True)
+    windows = lax.broadcasted_iota(int, (sliding.windows, 1), 0)
+    offsets = lax.broadcasted_iota(int, (1, sliding.size), 1)
     return windows * sliding.stride + offsets * sliding.dilation
 
 

@@ -53,7 +53,17 @@ CLASSES = [
     ),
 ]
 
+
+def _focal(torch, x, targets, alpha):
+    """torchvision's formula."""
+    targets, alpha = targets.detach().T, alpha.detach()
+    right = x.sigmoid() * targets + (1 - x.sigmoid()) * (1 - targets)
+    entropy = torch.nn.functional.binary_cross_entropy_with_logits(x, targets, reduction="none")
+    return (alpha * targets + (1 - alpha) * (1 - targets)) * entropy * (1 - right) ** 2
+
+
 BINARY = [
+    Recipe(losses.sigmoid_focal_loss, X, PROBABILITIES, alpha=Input("c", probability)).like(_focal),
     Recipe(losses.binary_cross_entropy, Input("n c", probability), PROBABILITIES, weight=WEIGHT),
     Recipe(losses.binary_cross_entropy_with_logits, X, PROBABILITIES, pos_weight=WEIGHT),
     Recipe(losses.multilabel_soft_margin_loss, X, PROBABILITIES, "c", weight=WEIGHT),

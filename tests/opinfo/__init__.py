@@ -10,6 +10,7 @@ from tests.opinfo import (  # noqa: F401
     contraction,
     creation,
     fused,
+    fourier,
     lookup,
     losses,
     normalising,

@@ -1,6 +1,7 @@
 """Losses for yes-or-no targets."""
 
-from jax import Array
+import jax.numpy as jnp
+from jax import Array, lax
 
 from named_axis.kernels import boundaries
 from named_axis.kernels.activations import log1p_exp
@@ -17,6 +18,16 @@ def cross_entropy_with_logits(
 ) -> Array:
     positive = targets if pos_weight is None else targets * pos_weight
     return weighted(weight, weighted(positive, log1p_exp(-x)) + weighted(1 - targets, log1p_exp(x)))
+
+
+def focal(x: Array, targets: Array, alpha: Array | None, gamma: Array) -> Array:
+    # Not 1 minus the probability of being right, which rounds to 0 long before this does.
+    wrong = targets * lax.logistic(-x) + (1 - targets) * lax.logistic(x)
+    # Below this the loss is as good as 0, and a derivative of the power could overflow.
+    settled = wrong < jnp.finfo(x.dtype).tiny ** 0.5
+    focus = jnp.where(settled, 0, jnp.where(settled, 1, wrong) ** gamma)
+    balance = None if alpha is None else alpha * targets + (1 - alpha) * (1 - targets)
+    return focus * cross_entropy_with_logits(x, targets, balance)
 
 
 def soft_margin(x: Array, targets: Array) -> Array:

@@ -1,0 +1,39 @@
+"""Discrete Fourier transforms along named axes, with their frequencies and windows."""
+
+from ._frequencies import fftfreq, rfftfreq
+from ._windows import bartlett_window, blackman_window, hamming_window, hann_window, kaiser_window
+
+# BEGIN GENERATED: `make generate` writes this from the op registry.
+# isort: off
+from ._short_time import stft
+from ._short_time import istft
+from ._transforms import fft
+from ._transforms import ifft
+from ._transforms import rfft
+from ._transforms import irfft
+from ._transforms import hfft
+from ._transforms import ihfft
+from ._transforms import fftshift
+from ._transforms import ifftshift
+# isort: on
+
+__all__ = [
+    "bartlett_window",
+    "blackman_window",
+    "fft",
+    "fftfreq",
+    "fftshift",
+    "hamming_window",
+    "hann_window",
+    "hfft",
+    "ifft",
+    "ifftshift",
+    "ihfft",
+    "irfft",
+    "istft",
+    "kaiser_window",
+    "rfft",
+    "rfftfreq",
+    "stft",
+]
+# END GENERATED
