@@ -10,6 +10,7 @@ from named_axis.checks import require_choice
 from named_axis.core import Kernel, along, relabel, shape_of
 from named_axis.errors import AxisError
 from named_axis.kernels import fourier as kernels
+from named_axis.meshes import split_over
 from named_axis.ops.geometry import PerAxis, per_axis
 from named_axis.ops.keywords import REQUIRED, axes_or_axis
 from named_axis.registry import register
@@ -68,7 +69,16 @@ def _transform(
         raise AxisError(f"{op} of {shape} needs one or more axes to transform, but got none.")
     require_choice(op, "norm", norm, kernels.NORMS)
     lengths = _lengths(op, shape, renaming, n, from_half)
-    result = along(op, kernel, tuple(renaming), x, lengths=lengths, norm=norm)
+    result = along(
+        op,
+        kernels.shard_by_shard,
+        tuple(renaming),
+        x,
+        transform=kernel,
+        split=tuple(split_over(x._array)),
+        lengths=lengths,
+        norm=norm,
+    )
     return _renamed(result, renaming)
 
 

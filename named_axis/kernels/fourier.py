@@ -1,7 +1,13 @@
 """Discrete Fourier transforms. ``lengths`` are the signal's, along each of ``axes``."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.sharding import PartitionSpec
 
 from named_axis.kernels.precision import widen
 from named_axis.kernels.reductions import AxisNumbers
@@ -47,6 +53,28 @@ def hfft(x: Array, *, axes: AxisNumbers, lengths: Lengths, norm: str) -> Array:
 
 def ihfft(x: Array, *, axes: AxisNumbers, lengths: Lengths, norm: str) -> Array:
     return rfft(x, axes=axes, lengths=lengths, norm=_OTHER_DIRECTION[norm]).conj()
+
+
+def shard_by_shard(
+    x: Array,
+    *,
+    transform: Callable[..., Array],
+    split: tuple[tuple[str, ...], ...],
+    axes: AxisNumbers,
+    **static: Any,
+) -> Array:
+    """Transform each device's rows where they lie, for XLA would gather them all first.
+
+    ``split`` has, for each axis of ``x``, the mesh axes that it is split over.
+    """
+    local = partial(transform, axes=axes, **static)
+    kept = [None if axis in axes else over or None for axis, over in enumerate(split)]
+    if not any(kept):
+        return local(x)
+    spec = PartitionSpec(*kept)
+    mesh_axes = frozenset(jax.sharding.get_abstract_mesh().auto_axes)
+    result: Array = jax.shard_map(local, in_specs=spec, out_specs=spec, axis_names=mesh_axes)(x)
+    return result
 
 
 def fftshift(x: Array, *, axes: AxisNumbers) -> Array:

@@ -133,7 +133,7 @@ def test_a_recorded_signal_may_have_any_length():
         return fft.stft(x, "t", 4, 2, window=fft.hann_window("t", 4), pad_mode="constant").abs()
 
     network = na.record(power, rand(t=8), dynamic="t")
-    assert_close(network(rand(t=13)), power(rand(t=13)))
+    assert_close(network.run(rand(t=13)).output, power(rand(t=13)))
 
 
 X, Z = na.ones({"a": 4, "b": 1}), na.ones({"frame": 3, "freq": 3}, dtype=complex)

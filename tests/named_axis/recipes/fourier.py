@@ -5,11 +5,11 @@ from tests.calls import Input, Recipe, complex_valued, positive
 from tests.named_axis.recipes.common import BA, CUBE, X
 
 Z, Z_CUBE = Input("batch a", complex_valued), Input("a batch b", complex_valued)
-WINDOW = Input("time=4", positive)
+WINDOW = Input("time=8", positive)
 
 
 def _stft(torch, x, window):
-    return torch.stft(x, 4, 2, window=window, return_complex=True)
+    return torch.stft(x, 8, 4, window=window, return_complex=True)
 
 
 RECIPES = [
@@ -29,17 +29,17 @@ RECIPES = [
     Recipe(na.fft.ifftshift, Input("batch a=5"), "a").like(
         lambda torch, x: torch.fft.ifftshift(x, 1)
     ),
-    Recipe(na.fft.stft, Input("batch time"), "time", 4, 2, window=WINDOW).like(
+    Recipe(na.fft.stft, Input("batch time=12"), "time", 8, 4, window=WINDOW).like(
         _stft, "batch freq frame"
     ),
     Recipe(
         na.fft.istft,
-        Input("batch k=3 step", complex_valued),
+        Input("batch k=5 step", complex_valued),
         "time",
+        8,
         4,
-        2,
         window=WINDOW,
         frame="step",
         freq="k",
-    ).like(lambda torch, z, window: torch.istft(z, 4, 2, window=window), "batch time"),
+    ).like(lambda torch, z, window: torch.istft(z, 8, 4, window=window), "batch time"),
 ]
