@@ -130,12 +130,40 @@ from named_axis.ops.distances import pairwise_distance
 from named_axis.ops.distances import cdist
 from named_axis.ops.dropout import dropout
 from named_axis.ops.einsum import einsum
+from named_axis.ops.elementary import tan
+from named_axis.ops.elementary import asin
+from named_axis.ops.elementary import acos
+from named_axis.ops.elementary import atan
+from named_axis.ops.elementary import atan2
+from named_axis.ops.elementary import sinh
+from named_axis.ops.elementary import cosh
+from named_axis.ops.elementary import asinh
+from named_axis.ops.elementary import acosh
+from named_axis.ops.elementary import atanh
+from named_axis.ops.elementary import exp2
+from named_axis.ops.elementary import log2
+from named_axis.ops.elementary import log10
+from named_axis.ops.elementary import logaddexp
+from named_axis.ops.elementary import hypot
+from named_axis.ops.elementary import reciprocal
+from named_axis.ops.elementary import rsqrt
+from named_axis.ops.elementary import trunc
+from named_axis.ops.elementary import fmod
+from named_axis.ops.elementary import lerp
+from named_axis.ops.elementary import copysign
+from named_axis.ops.elementary import signbit
+from named_axis.ops.elementary import nextafter
+from named_axis.ops.elementary import nan_to_num
+from named_axis.ops.elementary import isinf
+from named_axis.ops.elementary import isclose
 from named_axis.ops.grouped import grouped_contract
 from named_axis.ops.linear import linear
 from named_axis.ops.lookup import select
 from named_axis.ops.lookup import isel
 from named_axis.ops.lookup import gather
 from named_axis.ops.lookup import scatter_add
+from named_axis.ops.mapping import map
+from named_axis.ops.mapping import apply_where
 from named_axis.ops.masks import gt
 from named_axis.ops.masks import ge
 from named_axis.ops.masks import lt
@@ -144,6 +172,7 @@ from named_axis.ops.masks import eq
 from named_axis.ops.masks import ne
 from named_axis.ops.masks import logical_and
 from named_axis.ops.masks import logical_or
+from named_axis.ops.masks import logical_xor
 from named_axis.ops.masks import logical_not
 from named_axis.ops.masks import isnan
 from named_axis.ops.masks import isfinite
@@ -262,6 +291,8 @@ __all__ = [
     "Shape",
     "Tensor",
     "abs",
+    "acos",
+    "acosh",
     "adaptive_avg_pool",
     "adaptive_avg_pool1d",
     "adaptive_avg_pool2d",
@@ -277,11 +308,17 @@ __all__ = [
     "amin",
     "angle",
     "any",
+    "apply_where",
     "arange",
     "argmax",
     "argmin",
     "argsort",
     "associative_scan",
+    "asin",
+    "asinh",
+    "atan",
+    "atan2",
+    "atanh",
     "attention",
     "avg_pool",
     "batch_norm",
@@ -307,7 +344,9 @@ __all__ = [
     "conv",
     "conv2d",
     "conv_transpose",
+    "copysign",
     "cos",
+    "cosh",
     "cosine_similarity",
     "count_nonzero",
     "cummax",
@@ -326,12 +365,14 @@ __all__ = [
     "erf",
     "erf_derivative",
     "exp",
+    "exp2",
     "expand",
     "expm1",
     "exponential",
     "eye",
     "flip",
     "floor",
+    "fmod",
     "fold",
     "from_dlpack",
     "from_list",
@@ -362,12 +403,20 @@ __all__ = [
     "isel",
     "isfinite",
     "isin",
+    "hypot",
+    "imag",
+    "interpolate",
+    "inverse_sqrt",
+    "isclose",
+    "isfinite",
+    "isinf",
     "isnan",
     "jacobian",
     "jvp",
     "layer_norm",
     "le",
     "leaky_relu",
+    "lerp",
     "lift",
     "linear",
     "linspace",
@@ -376,14 +425,19 @@ __all__ = [
     "load_sharded",
     "log",
     "log1p",
+    "log2",
+    "log10",
     "log_sigmoid",
     "log_softmax",
     "logcumsumexp",
+    "logaddexp",
     "logical_and",
     "logical_not",
     "logical_or",
+    "logical_xor",
     "logsumexp",
     "lt",
+    "map",
     "masked_fill",
     "masked_mean",
     "masked_softmax",
@@ -410,6 +464,11 @@ __all__ = [
     "ne",
     "neg",
     "nonzero",
+    "nan_to_num",
+    "narrow",
+    "ne",
+    "neg",
+    "nextafter",
     "norm",
     "normal",
     "normalize",
@@ -431,6 +490,7 @@ __all__ = [
     "quantile",
     "randint",
     "real",
+    "reciprocal",
     "record",
     "recurrence",
     "relu",
@@ -444,6 +504,7 @@ __all__ = [
     "roll",
     "rope",
     "round",
+    "rsqrt",
     "save",
     "save_sharded",
     "scale",
@@ -459,8 +520,10 @@ __all__ = [
     "sigmoid",
     "sign",
     "sign_straight_through",
+    "signbit",
     "silu",
     "sin",
+    "sinh",
     "slice_scatter",
     "softmax",
     "softmin",
@@ -478,6 +541,7 @@ __all__ = [
     "sub",
     "sum",
     "symbol",
+    "tan",
     "tanh",
     "tanhshrink",
     "tensordot",
@@ -491,6 +555,7 @@ __all__ = [
     "tril",
     "triu",
     "truncated_normal",
+    "trunc",
     "unfold",
     "unfold2d",
     "uniform",
@@ -513,6 +578,7 @@ if _typing.TYPE_CHECKING:
     import named_axis.fft as fft
     import named_axis.losses as losses
     import named_axis.nn as nn
+    import named_axis.special as special
     import named_axis.testing as testing
     import named_axis.typing as typing
 
@@ -521,6 +587,7 @@ if _typing.TYPE_CHECKING:
         "fft",
         "losses",
         "nn",
+        "special",
         "testing",
         "typing",
     ]

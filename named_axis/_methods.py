@@ -9,9 +9,11 @@ from named_axis.ops import convolution as _convolution
 from named_axis.ops import cumulative as _cumulative
 from named_axis.ops import distances as _distances
 from named_axis.ops import dropout as _dropout
+from named_axis.ops import elementary as _elementary
 from named_axis.ops import grouped as _grouped
 from named_axis.ops import linear as _linear
 from named_axis.ops import lookup as _lookup
+from named_axis.ops import mapping as _mapping
 from named_axis.ops import masks as _masks
 from named_axis.ops import matrices as _matrices
 from named_axis.ops import normalising as _normalising
@@ -118,6 +120,33 @@ class Methods(TensorBase):
 
     dropout = _dropout.dropout
 
+    tan = _elementary.tan
+    asin = _elementary.asin
+    acos = _elementary.acos
+    atan = _elementary.atan
+    atan2 = _elementary.atan2
+    sinh = _elementary.sinh
+    cosh = _elementary.cosh
+    asinh = _elementary.asinh
+    acosh = _elementary.acosh
+    atanh = _elementary.atanh
+    exp2 = _elementary.exp2
+    log2 = _elementary.log2
+    log10 = _elementary.log10
+    logaddexp = _elementary.logaddexp
+    hypot = _elementary.hypot
+    reciprocal = _elementary.reciprocal
+    rsqrt = _elementary.rsqrt
+    trunc = _elementary.trunc
+    fmod = _elementary.fmod
+    lerp = _elementary.lerp
+    copysign = _elementary.copysign
+    signbit = _elementary.signbit
+    nextafter = _elementary.nextafter
+    nan_to_num = _elementary.nan_to_num
+    isinf = _elementary.isinf
+    isclose = _elementary.isclose
+
     grouped_contract = _grouped.grouped_contract
 
     linear = _linear.linear
@@ -127,6 +156,8 @@ class Methods(TensorBase):
     gather = _lookup.gather
     scatter_add = _lookup.scatter_add
 
+    map = _mapping.map
+
     gt = _masks.gt
     ge = _masks.ge
     lt = _masks.lt
@@ -135,6 +166,7 @@ class Methods(TensorBase):
     ne = _masks.ne
     logical_and = _masks.logical_and
     logical_or = _masks.logical_or
+    logical_xor = _masks.logical_xor
     logical_not = _masks.logical_not
     isnan = _masks.isnan
     isfinite = _masks.isfinite

@@ -12,6 +12,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 NAMESPACES = (
     "fft",
     "losses",
+    "special",
 )
 """The modules of ``na`` that hold ops. Each is imported on first use, and its ops register then."""
 

@@ -7,6 +7,7 @@ import ast
 import importlib
 import inspect
 import pkgutil
+import re
 import sys
 from contextlib import contextmanager
 from itertools import groupby
@@ -42,6 +43,11 @@ def with_generated(source, lines):
     return head + "\n".join([f"{BEGIN}: {NOTICE}", *lines, tail])
 
 
+def natural_order(name):
+    """A sort key that puts ``log2`` before ``log10``, as ruff wants."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(4), name)
+
+
 def exports(path, namespace, ops):
     """A namespace's source, with an import of each op and an ``__all__`` of everything public."""
     source = path.read_text(encoding="utf-8")
@@ -60,7 +66,7 @@ def exports(path, namespace, ops):
                 module = module.removeprefix(f"named_axis.{namespace}")
             if module:
                 imports += [f"from {module} import {name}" for name in op.names]
-    public = sorted(name for name in names if not name.startswith("_"))
+    public = sorted((name for name in names if not name.startswith("_")), key=natural_order)
     lines = ["# isort: off", *imports, "# isort: on", ""] if imports else []
     lines += ["__all__ = [", *(f'    "{name}",' for name in public), "]"]
     if not namespace:

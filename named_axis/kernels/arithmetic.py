@@ -76,10 +76,21 @@ def _power(base: Array, exponent: Array) -> Array:
 power = numeric(_power)
 
 
+def _turning_rule(t: Array, y: Array, z: Array) -> Array:
+    turn = gate(z != 0, t, 1 / jnp.where(z == 0, 1, z)).imag
+    return 1j * y * turn.astype(y.dtype)
+
+
+@derivative(_turning_rule)
+def _direction(z: Array) -> Array:
+    """``z / |z|``. JAX takes it for a constant, as it is for real numbers."""
+    return jnp.sign(z)
+
+
 def sign(x: Array) -> Array:
     """-1, 0 or 1. A real NaN gives 0, as in PyTorch."""
     if jnp.iscomplexobj(x):
-        return jnp.sign(x)
+        return _direction(x)
     return x if x.dtype == bool else (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype)
 
 

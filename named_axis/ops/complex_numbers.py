@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import jax.numpy as jnp
 
 from named_axis.checks import require_given, require_real
 from named_axis.core import Kernel, Operand, Tensor, elementwise
 from named_axis.kernels import complex_numbers as kernels
 from named_axis.registry import register
+
+
+def on_reals(op: str, kernel: Kernel, **operands: Any) -> Tensor:
+    """``elementwise``, for a kernel that takes no complex numbers."""
+    require_given(op, **operands)
+    require_real(op, *operands.values())
+    return elementwise(op, kernel, *operands.values())
 
 
 @register(method=False)
@@ -34,12 +43,6 @@ def angle(x: Tensor) -> Tensor:
     return elementwise("angle", kernels.angle, x)
 
 
-def _from_reals(op: str, kernel: Kernel, **parts: Operand) -> Tensor:
-    require_given(op, **parts)
-    require_real(op, *parts.values())
-    return elementwise(op, kernel, *parts.values())  # type: ignore[arg-type]
-
-
 @register(method=False)
 def complex(re: Operand, im: Operand) -> Tensor:
     """The complex numbers ``re + im * 1j``.
@@ -56,7 +59,7 @@ def complex(re: Operand, im: Operand) -> Tensor:
         >>> na.complex(Tensor([1.0, 2.0], "i"), 3).to_list()
         [(1+3j), (2+3j)]
     """
-    return _from_reals("complex", kernels.from_parts, re=re, im=im)
+    return on_reals("complex", kernels.from_parts, re=re, im=im)
 
 
 @register(method=False)
@@ -75,4 +78,4 @@ def polar(abs: Operand, angle: Operand) -> Tensor:
         >>> na.polar(2, Tensor([0.0], "i")).to_list()
         [(2+0j)]
     """
-    return _from_reals("polar", kernels.from_polar, abs=abs, angle=angle)
+    return on_reals("polar", kernels.from_polar, abs=abs, angle=angle)

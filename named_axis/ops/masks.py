@@ -188,6 +188,24 @@ def logical_or(x: Tensor, rhs: Operand) -> Tensor:
 
 
 @register(differentiable=False)
+def logical_xor(x: Tensor, rhs: Operand) -> Tensor:
+    """True where just one of ``x`` and ``rhs`` is non-zero.
+
+    Args:
+        x: Any axes.
+        rhs: A number, or a Tensor aligned with ``x``.
+
+    Returns:
+        Bools, with the axes of the operand that has the most.
+
+    Example:
+        >>> Tensor([0, 2, 2], "i").logical_xor(Tensor([0, 0, 1], "i")).to_list()
+        [False, True, False]
+    """
+    return elementwise("logical_xor", jnp.logical_xor, x, rhs)
+
+
+@register(differentiable=False)
 def logical_not(x: Tensor) -> Tensor:
     """True where ``x`` is zero."""
     return elementwise("logical_not", jnp.logical_not, x)

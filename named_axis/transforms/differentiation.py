@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from named_axis import meshes
+from named_axis.checks import require_real
 from named_axis.core import shape_of
 from named_axis.errors import AxisError
 from named_axis.tensor import Tensor
@@ -68,6 +69,7 @@ def value_and_grad(
                 f"grad needs f to return a single value, but it returned the shape {shape}. "
                 "Reduce it with sum() or mean(), or use jacobian()."
             )
+        require_real("grad", loss)
         value = loss.array if isinstance(loss, Tensor) else loss
         return value, result
 

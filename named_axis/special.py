@@ -1,0 +1,254 @@
+"""Special functions, element by element. Integers give floats."""
+
+from __future__ import annotations
+
+from named_axis.checks import as_int, require_probability, require_real
+from named_axis.core import Operand, Tensor, elementwise
+from named_axis.kernels import special as kernels
+from named_axis.ops.complex_numbers import on_reals
+from named_axis.registry import register
+
+
+@register(namespace="special")
+def lgamma(x: Tensor) -> Tensor:
+    """The logarithm of the magnitude of the gamma function."""
+    return on_reals("lgamma", kernels.lgamma, x=x)
+
+
+@register(namespace="special")
+def digamma(x: Tensor) -> Tensor:
+    """The derivative of ``lgamma``: ``-inf`` at 0, and NaN at the negative integers."""
+    return on_reals("digamma", kernels.digamma, x=x)
+
+
+@register(namespace="special")
+def polygamma(n: int, x: Tensor) -> Tensor:
+    """The ``n``-th derivative of ``digamma``.
+
+    Args:
+        n: A Python int, at least 0.
+        x: Any axes.
+
+    Returns:
+        The axes of ``x``. For an ``n`` of 1 or more, it is infinite at 0 and the negative integers.
+
+    Example:
+        >>> na.special.polygamma(1, Tensor([1.0], "i"))  # pi ** 2 / 6
+        Tensor(i=1; float32) [1.6449]
+    """
+    require_real("polygamma", x)
+    return elementwise("polygamma", kernels.polygamma, x, n=as_int("polygamma", "n", n, at_least=0))
+
+
+@register(namespace="special")
+def gammainc(a: Operand, x: Operand) -> Tensor:
+    """The regularised lower incomplete gamma function: the gamma distribution's CDF at ``x``.
+
+    Args:
+        a: The shape, at least 0: a Tensor with any axes, or a number if ``x`` is a Tensor.
+        x: At least 0: a number, or a Tensor aligned with ``a``.
+
+    Returns:
+        The axes of the operand that has the most. Both get a gradient, but that with respect to
+        ``a`` cannot be differentiated again.
+
+    Example:
+        >>> na.special.gammainc(1, Tensor([0.0, 1.0], "i"))
+        Tensor(i=2; float32) [0.    , 0.6321]
+    """
+    return on_reals("gammainc", kernels.gammainc, a=a, x=x)
+
+
+@register(namespace="special")
+def gammaincc(a: Operand, x: Operand) -> Tensor:
+    """``1 - gammainc(a, x)``, accurate in the tail.
+
+    Args:
+        a: The shape, at least 0: a Tensor with any axes, or a number if ``x`` is a Tensor.
+        x: At least 0: a number, or a Tensor aligned with ``a``.
+
+    Returns:
+        The axes of the operand that has the most. Both get a gradient, but that with respect to
+        ``a`` cannot be differentiated again.
+
+    Example:
+        >>> na.special.gammaincc(1, Tensor([0.0, 1.0], "i"))
+        Tensor(i=2; float32) [1.    , 0.3679]
+    """
+    return on_reals("gammaincc", kernels.gammaincc, a=a, x=x)
+
+
+@register(namespace="special")
+def zeta(x: Operand, q: Operand) -> Tensor:
+    """The Hurwitz zeta function: the sum of ``(k + q) ** -x`` over ``k`` = 0, 1, 2 and so on.
+
+    Args:
+        x: Above 1: a Tensor with any axes, or a number if ``q`` is a Tensor.
+        q: Above 0: a number, or a Tensor aligned with ``x``. 1 gives Riemann's function.
+
+    Returns:
+        The axes of the operand that has the most. Outside those ranges it is infinite at the poles,
+        and NaN elsewhere.
+
+    Example:
+        >>> na.special.zeta(Tensor([2.0, 4.0], "i"), 1)
+        Tensor(i=2; float32) [1.6449, 1.0823]
+    """
+    return on_reals("zeta", kernels.zeta, x=x, q=q)
+
+
+@register(namespace="special")
+def erfc(x: Tensor) -> Tensor:
+    """``1 - erf(x)``, accurate for large ``x``."""
+    return on_reals("erfc", kernels.erfc, x=x)
+
+
+@register(namespace="special")
+def erfcx(x: Tensor) -> Tensor:
+    """``exp(x * x) * erfc(x)``, which does not underflow for large ``x``."""
+    return on_reals("erfcx", kernels.erfcx, x=x)
+
+
+@register(namespace="special")
+def erfinv(x: Tensor) -> Tensor:
+    """The inverse of ``erf``: infinite at -1 and 1, and NaN beyond them."""
+    return on_reals("erfinv", kernels.erfinv, x=x)
+
+
+@register(namespace="special")
+def ndtr(x: Tensor) -> Tensor:
+    """The CDF of the standard normal distribution."""
+    return on_reals("ndtr", kernels.ndtr, x=x)
+
+
+@register(namespace="special")
+def ndtri(x: Tensor) -> Tensor:
+    """The inverse of ``ndtr``: infinite at 0 and 1, and NaN beyond them."""
+    return on_reals("ndtri", kernels.ndtri, x=x)
+
+
+@register(namespace="special")
+def log_ndtr(x: Tensor) -> Tensor:
+    """``ln(ndtr(x))``, accurate far below 0."""
+    return on_reals("log_ndtr", kernels.log_ndtr, x=x)
+
+
+@register(namespace="special")
+def logit(x: Tensor, *, eps: Operand | None = None) -> Tensor:
+    """``ln(x / (1 - x))``, the inverse of ``sigmoid``.
+
+    Args:
+        x: Probabilities, with any axes.
+        eps: If given, ``x`` is first clamped to ``[eps, 1 - eps]``, and gets no gradient outside.
+
+    Returns:
+        The axes of ``x``. Without ``eps`` it is infinite at 0 and 1, and NaN beyond them.
+
+    Example:
+        >>> na.special.logit(Tensor([0.0, 0.5], "i"), eps=0.1)
+        Tensor(i=2; float32) [-2.1972,  0.    ]
+    """
+    require_real("logit", x, eps)
+    if eps is not None:
+        require_probability("logit", eps=eps)
+    return elementwise("logit", kernels.logit, x, eps)
+
+
+@register(namespace="special")
+def xlogy(x: Operand, y: Operand) -> Tensor:
+    """``x * ln(y)``, and 0 where ``x`` is 0, unless ``y`` is NaN.
+
+    Args:
+        x: A Tensor with any axes, or a number if ``y`` is a Tensor.
+        y: A number, or a Tensor aligned with ``x``.
+
+    Returns:
+        The axes of the operand that has the most. Where ``x`` is 0, ``y`` gets a gradient of 0.
+
+    Example:
+        >>> p = Tensor([0.0, 0.5], "i")
+        >>> na.special.xlogy(p, p)
+        Tensor(i=2; float32) [ 0.    , -0.3466]
+    """
+    return on_reals("xlogy", kernels.xlogy, x=x, y=y)
+
+
+@register(namespace="special")
+def xlog1py(x: Operand, y: Operand) -> Tensor:
+    """``x * log1p(y)``, and 0 where ``x`` is 0, unless ``y`` is NaN.
+
+    Args:
+        x: A Tensor with any axes, or a number if ``y`` is a Tensor.
+        y: A number, or a Tensor aligned with ``x``.
+
+    Returns:
+        The axes of the operand that has the most. Where ``x`` is 0, ``y`` gets a gradient of 0.
+
+    Example:
+        >>> na.special.xlog1py(Tensor([0.0, 1.0], "i"), -1).to_list()
+        [0.0, -inf]
+    """
+    return on_reals("xlog1py", kernels.xlog1py, x=x, y=y)
+
+
+@register(namespace="special")
+def entr(x: Tensor) -> Tensor:
+    """``-x * ln(x)``, a term of the entropy: 0 at 0, and ``-inf`` below it."""
+    return on_reals("entr", kernels.entr, x=x)
+
+
+@register(namespace="special")
+def sinc(x: Tensor) -> Tensor:
+    """``sin(pi * x) / (pi * x)``, and 1 at 0."""
+    return elementwise("sinc", kernels.sinc, x)
+
+
+@register(namespace="special")
+def i0(x: Tensor) -> Tensor:
+    """The modified Bessel function of the first kind, of order 0."""
+    return on_reals("i0", kernels.i0, x=x)
+
+
+@register(namespace="special")
+def i0e(x: Tensor) -> Tensor:
+    """``exp(-|x|) * i0(x)``, which does not overflow."""
+    return on_reals("i0e", kernels.i0e, x=x)
+
+
+@register(namespace="special")
+def i1(x: Tensor) -> Tensor:
+    """The modified Bessel function of the first kind, of order 1."""
+    return on_reals("i1", kernels.i1, x=x)
+
+
+@register(namespace="special")
+def i1e(x: Tensor) -> Tensor:
+    """``exp(-|x|) * i1(x)``, which does not overflow."""
+    return on_reals("i1e", kernels.i1e, x=x)
+
+
+# BEGIN GENERATED: `make generate` writes this from the op registry.
+__all__ = [
+    "digamma",
+    "entr",
+    "erfc",
+    "erfcx",
+    "erfinv",
+    "gammainc",
+    "gammaincc",
+    "i0",
+    "i0e",
+    "i1",
+    "i1e",
+    "lgamma",
+    "log_ndtr",
+    "logit",
+    "ndtr",
+    "ndtri",
+    "polygamma",
+    "sinc",
+    "xlog1py",
+    "xlogy",
+    "zeta",
+]
+# END GENERATED
