@@ -3,6 +3,7 @@
 Each is traced in bfloat16 with its gradient, from abstract values. Nothing is compiled or run.
 """
 
+import math
 import re
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -126,7 +127,11 @@ def limits_of(recipe):
 
 
 _OVER_TIME = Limits(steps=2 * TIME)
+_UNTIL_CONVERGED = Limits(steps=math.inf)
+"""JAX sums a series, for all the elements at once, until the last has converged."""
 OWN_LIMITS = {
+    na.special.gammainc: _UNTIL_CONVERGED,
+    na.special.gammaincc: _UNTIL_CONVERGED,
     na.cdist: Limits(scratch=FUSED, products=EXACT),
     na.attention: Limits(scratch=HELD),
     na.recurrence: _OVER_TIME,
