@@ -10,6 +10,7 @@ from named_axis.ops import cumulative as _cumulative
 from named_axis.ops import distances as _distances
 from named_axis.ops import dropout as _dropout
 from named_axis.ops import elementary as _elementary
+from named_axis.ops import fixed_rank_pooling as _fixed_rank_pooling
 from named_axis.ops import grouped as _grouped
 from named_axis.ops import linear as _linear
 from named_axis.ops import lookup as _lookup
@@ -146,6 +147,15 @@ class Methods(TensorBase):
     nan_to_num = _elementary.nan_to_num
     isinf = _elementary.isinf
     isclose = _elementary.isclose
+    adaptive_avg_pool1d = _fixed_rank_pooling.adaptive_avg_pool1d
+    adaptive_max_pool1d = _fixed_rank_pooling.adaptive_max_pool1d
+    max_unpool1d = _fixed_rank_pooling.max_unpool1d
+    adaptive_avg_pool2d = _fixed_rank_pooling.adaptive_avg_pool2d
+    adaptive_max_pool2d = _fixed_rank_pooling.adaptive_max_pool2d
+    max_unpool2d = _fixed_rank_pooling.max_unpool2d
+    adaptive_avg_pool3d = _fixed_rank_pooling.adaptive_avg_pool3d
+    adaptive_max_pool3d = _fixed_rank_pooling.adaptive_max_pool3d
+    max_unpool3d = _fixed_rank_pooling.max_unpool3d
 
     grouped_contract = _grouped.grouped_contract
 
@@ -210,15 +220,6 @@ class Methods(TensorBase):
     adaptive_avg_pool = _pooling.adaptive_avg_pool
     adaptive_max_pool = _pooling.adaptive_max_pool
     max_unpool = _pooling.max_unpool
-    adaptive_avg_pool1d = _pooling.adaptive_avg_pool1d
-    adaptive_max_pool1d = _pooling.adaptive_max_pool1d
-    max_unpool1d = _pooling.max_unpool1d
-    adaptive_avg_pool2d = _pooling.adaptive_avg_pool2d
-    adaptive_max_pool2d = _pooling.adaptive_max_pool2d
-    max_unpool2d = _pooling.max_unpool2d
-    adaptive_avg_pool3d = _pooling.adaptive_avg_pool3d
-    adaptive_max_pool3d = _pooling.adaptive_max_pool3d
-    max_unpool3d = _pooling.max_unpool3d
 
     sum = _reductions.sum
     mean = _reductions.mean
