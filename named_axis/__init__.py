@@ -165,6 +165,8 @@ from named_axis.ops.fixed_rank_pooling import max_unpool2d
 from named_axis.ops.fixed_rank_pooling import adaptive_avg_pool3d
 from named_axis.ops.fixed_rank_pooling import adaptive_max_pool3d
 from named_axis.ops.fixed_rank_pooling import max_unpool3d
+from named_axis.ops.grids import grid_sample
+from named_axis.ops.grids import affine_grid
 from named_axis.ops.grouped import grouped_contract
 from named_axis.ops.linear import linear
 from named_axis.ops.lookup import select
@@ -200,6 +202,7 @@ from named_axis.ops.normalising import layer_norm
 from named_axis.ops.normalising import rms_norm
 from named_axis.ops.normalising import batch_norm
 from named_axis.ops.normalising import normalize
+from named_axis.ops.normalising import local_response_norm
 from named_axis.ops.ordering import max
 from named_axis.ops.ordering import min
 from named_axis.ops.ordering import amax
@@ -218,8 +221,11 @@ from named_axis.ops.pieces import stack
 from named_axis.ops.pieces import concat
 from named_axis.ops.pieces import unstack
 from named_axis.ops.pieces import chunk
+from named_axis.ops.pixels import pixel_shuffle
+from named_axis.ops.pixels import pixel_unshuffle
 from named_axis.ops.pooling import max_pool
 from named_axis.ops.pooling import avg_pool
+from named_axis.ops.pooling import lp_pool
 from named_axis.ops.pooling import adaptive_avg_pool
 from named_axis.ops.pooling import adaptive_max_pool
 from named_axis.ops.pooling import max_unpool
@@ -302,6 +308,7 @@ __all__ = [
     "adaptive_max_pool2d",
     "adaptive_max_pool3d",
     "add",
+    "affine_grid",
     "all",
     "allclose",
     "amax",
@@ -387,6 +394,7 @@ __all__ = [
     "gelu_exact",
     "glu",
     "grad",
+    "grid_sample",
     "grouped_contract",
     "gt",
     "gumbel",
@@ -419,6 +427,7 @@ __all__ = [
     "ln",
     "load",
     "load_sharded",
+    "local_response_norm",
     "log",
     "log1p",
     "log2",
@@ -432,6 +441,7 @@ __all__ = [
     "logical_or",
     "logical_xor",
     "logsumexp",
+    "lp_pool",
     "lt",
     "map",
     "masked_fill",
@@ -475,6 +485,8 @@ __all__ = [
     "permutation",
     "permute",
     "permute_like",
+    "pixel_shuffle",
+    "pixel_unshuffle",
     "polar",
     "pow",
     "prefix_causal_mask",

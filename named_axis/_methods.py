@@ -11,6 +11,7 @@ from named_axis.ops import distances as _distances
 from named_axis.ops import dropout as _dropout
 from named_axis.ops import elementary as _elementary
 from named_axis.ops import fixed_rank_pooling as _fixed_rank_pooling
+from named_axis.ops import grids as _grids
 from named_axis.ops import grouped as _grouped
 from named_axis.ops import linear as _linear
 from named_axis.ops import lookup as _lookup
@@ -20,6 +21,7 @@ from named_axis.ops import matrices as _matrices
 from named_axis.ops import normalising as _normalising
 from named_axis.ops import ordering as _ordering
 from named_axis.ops import pieces as _pieces
+from named_axis.ops import pixels as _pixels
 from named_axis.ops import pooling as _pooling
 from named_axis.ops import reductions as _reductions
 from named_axis.ops import repeats as _repeats
@@ -157,6 +159,8 @@ class Methods(TensorBase):
     adaptive_max_pool3d = _fixed_rank_pooling.adaptive_max_pool3d
     max_unpool3d = _fixed_rank_pooling.max_unpool3d
 
+    grid_sample = _grids.grid_sample
+
     grouped_contract = _grouped.grouped_contract
 
     linear = _linear.linear
@@ -196,6 +200,7 @@ class Methods(TensorBase):
     rms_norm = _normalising.rms_norm
     batch_norm = _normalising.batch_norm
     normalize = _normalising.normalize
+    local_response_norm = _normalising.local_response_norm
 
     max = _ordering.max
     min = _ordering.min
@@ -215,8 +220,12 @@ class Methods(TensorBase):
     unstack = _pieces.unstack
     chunk = _pieces.chunk
 
+    pixel_shuffle = _pixels.pixel_shuffle
+    pixel_unshuffle = _pixels.pixel_unshuffle
+
     max_pool = _pooling.max_pool
     avg_pool = _pooling.avg_pool
+    lp_pool = _pooling.lp_pool
     adaptive_avg_pool = _pooling.adaptive_avg_pool
     adaptive_max_pool = _pooling.adaptive_max_pool
     max_unpool = _pooling.max_unpool

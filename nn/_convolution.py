@@ -12,7 +12,7 @@ from jax.typing import DTypeLike
 import named_axis as na
 from named_axis import AxisError, Tensor
 from named_axis.checks import as_flag, as_int, require_choice
-from named_axis.ops.geometry import PerAxis, padding_widths, per_axis
+from named_axis.ops.geometry import PerAxis, as_padding, padding_widths, per_axis
 from named_axis.typing import Initializer, ShapeLike
 
 from ._layer import Layer
@@ -90,7 +90,8 @@ class Conv(_Convolution):
         out_shape: The output's channel axis, which takes its place. It may have the same name.
         kernel: The spatial axes, each with the kernel's extent along it.
         stride: An int, a tuple in the order of ``kernel``, or a mapping from names.
-        padding: What to add at both ends, given as ``stride`` is; or ``"same"`` or ``"valid"``.
+        padding: What to add at both ends, given as ``stride`` is; or ``"valid"``; or
+            ``"same"``, which turns an extent ``n`` into ``ceil(n / stride)``.
         dilation: The spacing of the kernel's taps, given as ``stride`` is.
         groups: The number of runs of channels that are convolved apart.
         bias: Whether to add a learned bias.
@@ -144,10 +145,17 @@ class Conv(_Convolution):
         )
         require_choice(self._op, "padding_mode", padding_mode, _PADDING_MODES)
         self.padding_mode = padding_mode
+        self.padding = as_padding(self._op, padding, tuple(self.kernel))
+
+    def _padded(self, x: Tensor) -> Tensor:
         axes = tuple(self.kernel)
-        extents = tuple(self.kernel.values())
-        self._widths = padding_widths(self._op, padding, axes, extents, self.stride, self.dilation)
-        self.padding = padding if isinstance(padding, str) else tuple(n for n, _ in self._widths)
+        sizes = tuple(self.kernel.values())
+        widths = padding_widths(
+            self._op, self.padding, x.shape, axes, sizes, self.stride, self.dilation
+        )
+        for axis, (before, after) in zip(axes, widths, strict=True):
+            x = x.pad(axis, before, after, mode=self.padding_mode)  # type: ignore[arg-type]
+        return x
 
     def __call__(self, x: Tensor) -> Tensor:
         """Convolve.
@@ -160,8 +168,7 @@ class Conv(_Convolution):
         """
         x = self.read_input(x, self.in_shape)
         if self.padding_mode != "zeros":
-            for axis, widths in zip(self.kernel, self._widths, strict=True):
-                x = x.pad(axis, *widths, mode=self.padding_mode)  # type: ignore[arg-type]
+            x = self._padded(x)
         return x.conv(
             self.read_weight(self.weight),
             tuple(self.kernel),

@@ -65,10 +65,15 @@ def bins(extent: int, count: int) -> tuple[NDArray[Any], NDArray[Any]]:
     return edges[:-1] // count, -(-edges[1:] // count)
 
 
-def nearest(extent: int, count: int, exact: bool) -> NDArray[Any]:
+def _step(extent: int, count: int, factor: float | None, real: type[np.floating[Any]]) -> Any:
+    """How many inputs apart the outputs are: by the scale ``factor``, or else by the extents."""
+    return real(extent) / real(count) if factor is None else real(1 / factor)
+
+
+def nearest(extent: int, count: int, exact: bool, factor: float | None) -> NDArray[Any]:
     """The input that each output copies. PyTorch works it out in float32."""
     centres = np.arange(count, dtype=np.float32) + (0.5 if exact else 0)
-    found: NDArray[Any] = (centres * (np.float32(extent) / np.float32(count))).astype(int)
+    found: NDArray[Any] = (centres * _step(extent, count, factor, np.float32)).astype(int)
     return found.clip(max=extent - 1)
 
 
@@ -101,7 +106,13 @@ def _antialiased(
 
 
 def resampling(
-    extent: int, count: int, mode: str, align_corners: bool, antialias: bool, dtype: DType
+    extent: int,
+    count: int,
+    mode: str,
+    align_corners: bool,
+    antialias: bool,
+    dtype: DType,
+    factor: float | None = None,
 ) -> Band:
     """The band from ``extent`` to ``count`` positions.
 
@@ -116,7 +127,7 @@ def resampling(
     if align_corners:
         scale = real(extent - 1) / real(count - 1) if count > 1 else real(0)
     else:
-        scale = real(extent) / real(count)
+        scale = _step(extent, count, factor, real)
     if antialias and mode == "linear":
         return _antialiased(extent, count, scale, 1, _triangle)
     if antialias:

@@ -1,12 +1,16 @@
 """Normalisation."""
 
+import math
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from named_axis.kernels.derivatives import derivative
+from named_axis.kernels.pooling import window_sums
 from named_axis.kernels.precision import cast_all, floating, widen
 from named_axis.kernels.reductions import AxisNumbers, norm
+from named_axis.kernels.windows import Sliding
 
 
 def _affine(y: Array, weight: Array | None, bias: Array | None) -> Array:
@@ -76,3 +80,17 @@ def normalize(x: Array, p: Array, eps: Array, *, axes: AxisNumbers, special: flo
     """``x`` over its p-norm, which is floored at ``eps``."""
     length = jnp.expand_dims(norm(x, p, axes=axes, special=special), axes)
     return x / jnp.where(length < eps, eps, length)
+
+
+def local_response_norm(
+    x: Array, alpha: Array, beta: Array, k: Array, *, axes: AxisNumbers, sizes: tuple[int, ...]
+) -> Array:
+    """``x`` over a power of the mean square of the window around it."""
+    dtype, (x,) = widen(x)
+    alpha, beta, k = cast_all(x.dtype, alpha, beta, k)
+    slidings = tuple(
+        Sliding(axis, size, stride=1, dilation=1, before=size // 2, windows=x.shape[axis])
+        for axis, size in zip(axes, sizes, strict=True)
+    )
+    mean_square = window_sums(jnp.square(x), slidings) / math.prod(sizes)
+    return (x * (k + alpha * mean_square) ** -beta).astype(dtype)

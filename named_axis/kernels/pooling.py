@@ -276,7 +276,9 @@ def _unrolled_sum(x: Array, slidings: Slidings) -> Array:
     )
 
 
-def _window_sums(x: Array, slidings: Slidings) -> Array:
+def window_sums(x: Array, slidings: Slidings) -> Array:
+    """The sum of each window, in which padding is 0."""
+
     def reference(x: Array) -> Array:
         for sliding in slidings:
             x = _reduce_window(x, x.dtype.type(0), lax.add, sliding)
@@ -298,9 +300,21 @@ def avg_pool(x: Array, divisor: Array | None, *, slidings: Slidings, count_paddi
     for s in slidings:
         margin = s.before if count_padding else 0
         starts = s.starts(x.ndim)
-        stops = jnp.minimum(starts + s.size, x.shape[s.axis] + margin)
-        counts *= stops - jnp.maximum(starts, -margin)
-    return _window_sums(x, slidings) / (counts.astype(x.dtype) if divisor is None else divisor)
+        first_tap = jnp.maximum(-((starts + margin) // s.dilation), 0)
+        last_tap = jnp.minimum((x.shape[s.axis] + margin - 1 - starts) // s.dilation, s.size - 1)
+        counts *= last_tap + 1 - first_tap
+    return window_sums(x, slidings) / (counts.astype(x.dtype) if divisor is None else divisor)
+
+
+@floating
+def lp_pool(x: Array, p: Array, *, slidings: Slidings, is_square: bool) -> Array:
+    """The ``p``-th root of each window's sum of powers. ``is_square`` says that ``p`` is 2."""
+    powers = jnp.square(x) if is_square else x**p
+    means = avg_pool(powers, None, slidings=slidings, count_padding=True)
+    is_zero = means == 0
+    sums = jnp.where(is_zero, 1, means * math.prod(s.size for s in slidings))
+    roots = jnp.sqrt(sums) if is_square else sums ** (1 / p)
+    return jnp.where(is_zero, jnp.where(p > 0, 0, jnp.inf).astype(x.dtype), roots)
 
 
 def _binned_max(x: Array, axis: int, count: int, skip: bool) -> tuple[Array, Array]:

@@ -16,6 +16,9 @@ from named_axis.kernels.precision import floating, numeric
 from named_axis.kernels.reductions import AxisNumbers
 from named_axis.kernels.windows import take
 
+Factors = tuple[float | None, ...]
+"""For each axis, the scale factor that sets its coordinates, or None if the extents do."""
+
 
 def _blend(x: Array, band: Band, axis: int) -> Array:
     """Apply a band along one axis."""
@@ -157,15 +160,23 @@ def blend(
     mode: str,
     align_corners: bool = False,
     antialias: bool = False,
+    factors: Factors = (),
 ) -> Array:
     """Resample in the mode ``linear``, ``cubic`` or ``area``."""
-    changing = {axis: n for axis, n in zip(axes, counts, strict=True) if x.shape[axis] != n}
+    scaled = dict(zip(axes, factors, strict=False))
+    changing = {
+        axis: n
+        for axis, n in zip(axes, counts, strict=True)
+        if x.shape[axis] != n or scaled.get(axis) is not None
+    }
     if not changing:
         return x
 
     def by_bands(apply: Callable[..., Array], x: Array, **options: int) -> Array:
         each = [
-            bands.resampling(x.shape[axis], n, mode, align_corners, antialias, x.real.dtype)
+            bands.resampling(
+                x.shape[axis], n, mode, align_corners, antialias, x.real.dtype, scaled.get(axis)
+            )
             for axis, n in changing.items()
         ]
         return apply(x, tuple(changing), each, **options)
@@ -183,20 +194,23 @@ def blend(
     )
 
 
-def _nearest_along(x: Array, axis: int, count: int, exact: bool) -> Array:
+def _nearest_along(x: Array, axis: int, count: int, exact: bool, factor: float | None) -> Array:
     extent = x.shape[axis]
     return lowering.choose(
         lowering.NEAREST_AS_REPEAT.offer(
-            lambda x: jnp.repeat(x, count // extent, axis), valid=count % extent == 0
+            lambda x: jnp.repeat(x, count // extent, axis),
+            valid=factor is None and count % extent == 0,
         ),
-        reference=lambda x: take(x, bands.nearest(extent, count, exact), axis),
+        reference=lambda x: take(x, bands.nearest(extent, count, exact, factor), axis),
         operands=(x,),
     )
 
 
 @numeric
-def nearest(x: Array, *, axes: AxisNumbers, counts: tuple[int, ...], exact: bool) -> Array:
+def nearest(
+    x: Array, *, axes: AxisNumbers, counts: tuple[int, ...], exact: bool, factors: Factors
+) -> Array:
     """Resample by copying: the input under each output's start, or with ``exact`` its centre."""
-    for axis, count in zip(axes, counts, strict=True):
-        x = _nearest_along(x, axis, count, exact)
+    for axis, count, factor in zip(axes, counts, factors, strict=True):
+        x = _nearest_along(x, axis, count, exact, factor)
     return x

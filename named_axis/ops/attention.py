@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict, Unpack, overl
 
 from named_axis.axes import (
     CACHE_SIZE,
+    Axes,
     Names,
     Shape,
     Signature,
@@ -39,6 +40,7 @@ from named_axis.core import Operand, Tensor, apply_many, operand_shape, shape_of
 from named_axis.errors import AxisError, warn
 from named_axis.kernels import attention as kernels
 from named_axis.kernels.contraction import Groups
+from named_axis.ops.attention_axes import MergedAxes
 from named_axis.registry import register
 
 _OP = "attention"
@@ -149,8 +151,8 @@ def attention(
     v: Tensor,
     *,
     feature: str,
-    query_axis: str,
-    key_axis: str,
+    query_axis: Axes,
+    key_axis: Axes,
     need_weights: Literal[False] = False,
     **options: Unpack[_Options],
 ) -> Tensor: ...
@@ -161,8 +163,8 @@ def attention(
     v: Tensor,
     *,
     feature: str,
-    query_axis: str,
-    key_axis: str,
+    query_axis: Axes,
+    key_axis: Axes,
     need_weights: Literal[True],
     **options: Unpack[_Options],
 ) -> tuple[Tensor, Tensor]: ...
@@ -173,8 +175,8 @@ def attention(
     v: Tensor,
     *,
     feature: str,
-    query_axis: str,
-    key_axis: str,
+    query_axis: Axes,
+    key_axis: Axes,
     mask: Tensor | None = None,
     bias: Tensor | None = None,
     causal: bool = False,
@@ -199,8 +201,10 @@ def attention(
         v: The values: every axis of ``k`` but ``feature``, and any of their own, which may include
             ``feature``.
         feature: The axis over which ``q`` and ``k`` are multiplied.
-        query_axis: The axis of ``q`` that runs over the queries.
-        key_axis: The axis of ``k`` and ``v`` that runs over the keys.
+        query_axis: The axis of ``q`` that runs over the queries. Several, such as
+            ``("y", "x")``, count as one, row-major in that order. An operand that has only some of
+            them is repeated along the rest.
+        key_axis: The axis or axes of ``k`` and ``v`` that run over the keys.
         mask: True where a query may see a key. It has any of the axes of the scores, which are
             those of ``q`` and ``k`` but ``feature``.
         bias: Added to the scaled scores, with any of their axes.
@@ -237,6 +241,13 @@ def attention(
         >>> na.attention(x * 0, x, x, **axes, segments=Tensor([0, 1], "time")).to_list()
         [[2.0], [6.0]]
     """
+    merged = None
+    if not (isinstance(query_axis, str) and isinstance(key_axis, str)):
+        merged = MergedAxes(q, k, v, feature, query_axis, key_axis)
+        q, k, v = merged.queries(q), merged.keys(k), merged.keys(v)
+        mask, bias, offset = merged.scores(mask), merged.scores(bias), merged.scores(offset)
+        segments = merged.segments(segments)
+        query_axis, key_axis = merged.query_axis, merged.key_axis
     signatures = tuple(signature_of(_OP, x) for x in (q, k, v))
     plan = _plan(signatures, *(as_name(_OP, name) for name in (feature, query_axis, key_axis)))
     causal = as_flag(_OP, "causal", causal)
@@ -290,6 +301,8 @@ def attention(
         inner_heads=plan.inner_heads,
         need_weights=need_weights,
     )
+    if merged is not None:
+        results = merged.result(results[0]), *map(merged.weights, results[1:])
     y = guarded(results[0], mask)
     return (y, guarded(results[1], mask)) if need_weights else y
 

@@ -164,8 +164,9 @@ def conv(
         channel: The channel axis of ``x``. By default it is ``in_axis``.
         stride: The step from one window to the next. An int for all the spatial axes, a sequence in
             their order, or a mapping by name.
-        padding: How many zeros to add at each end, in the forms of ``stride``. ``"valid"`` is none,
-            and at stride 1 ``"same"`` keeps the extents, with an odd zero going at the end.
+        padding: How many zeros to add at each end, in the forms of ``stride``. ``"valid"`` is none.
+            ``"same"`` turns an extent ``n`` into ``ceil(n / stride)``, with an odd zero going at
+            the end, as in JAX.
         dilation: The step from one tap of the kernel to the next, in the forms of ``stride``.
         groups: Split the channels into this many groups, each convolved apart. The weight's
             ``in_axis`` is then as long as one group.
@@ -223,8 +224,9 @@ def conv2d(
         bias: Added to the result: a Tensor along ``out_axis``, or None.
         stride: The step from one window to the next. An int for all the spatial axes, a sequence in
             their order, or a mapping by name.
-        padding: How many zeros to add at each end, in the forms of ``stride``. ``"valid"`` is none,
-            and at stride 1 ``"same"`` keeps the extents, with an odd zero going at the end.
+        padding: How many zeros to add at each end, in the forms of ``stride``. ``"valid"`` is none.
+            ``"same"`` turns an extent ``n`` into ``ceil(n / stride)``, with an odd zero going at
+            the end, as in JAX.
         groups: Split the channels into this many groups, each convolved apart. The weight's
             ``in_axis`` is then as long as one group.
         channel: The channel axis of ``x``. By default it is ``in_axis``.

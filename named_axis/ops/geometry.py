@@ -53,29 +53,50 @@ def per_axis(
     return tuple(as_int(op, name, each, at_least) for each in value)
 
 
-def _spans(sizes: Sequence[int], dilations: Sequence[int]) -> list[int]:
-    return [(size - 1) * gap + 1 for size, gap in zip(sizes, dilations, strict=True)]
+def spans(sizes: Sequence[int], dilations: Sequence[int]) -> tuple[int, ...]:
+    """How far each window reaches, from its first tap to its last."""
+    return tuple((size - 1) * gap + 1 for size, gap in zip(sizes, dilations, strict=True))
+
+
+def as_padding(op: str, padding: PerAxis | str, axes: Names) -> tuple[int, ...] | str:
+    """``"same"``, ``"valid"``, or a width for each of ``axes``."""
+    if not isinstance(padding, str):
+        return per_axis(op, "padding", padding, axes, at_least=0, default=0)
+    if padding not in ("same", "valid"):
+        raise ValueError(f"{op} got the padding {padding!r}. It needs ints, 'valid' or 'same'.")
+    return padding
+
+
+def _same_widths(op: str, name: str, extent: int, span: int, stride: int) -> tuple[int, int]:
+    """The least padding that gives ``ceil(extent / stride)`` windows, an odd one at the end."""
+    shortfall = -extent % stride
+    if is_symbolic(shortfall):
+        raise AxisError(
+            f"{op} cannot pad the free axis {name!r} as 'same' at stride {stride}, because the "
+            "padding depends on its extent. Give the padding as ints."
+        )
+    total = max(span - stride + shortfall, 0)
+    return total // 2, total - total // 2
 
 
 def padding_widths(
     op: str,
     padding: PerAxis | str,
+    shape: Shape,
     axes: Names,
     sizes: Sequence[int],
     strides: Sequence[int],
     dilations: Sequence[int],
 ) -> tuple[tuple[int, int], ...]:
-    """The padding before and after each axis. ``"same"`` puts an odd one out at the end."""
+    """The padding before and after each of ``axes``, for an input of ``shape``."""
+    positions(op, shape, axes)
+    padding = as_padding(op, padding, axes)
     if not isinstance(padding, str):
-        widths = per_axis(op, "padding", padding, axes, at_least=0, default=0)
-        return tuple((width, width) for width in widths)
+        return tuple((width, width) for width in padding)
     if padding == "valid":
         return ((0, 0),) * len(axes)
-    if padding == "same" and set(strides) == {1}:
-        return tuple(((span - 1) // 2, span // 2) for span in _spans(sizes, dilations))
-    raise ValueError(
-        f"{op} got the padding {padding!r}. It needs ints, 'valid', or at stride 1, 'same'."
-    )
+    each = zip(axes, spans(sizes, dilations), strides, strict=True)
+    return tuple(_same_widths(op, name, shape[name], span, step) for name, span, step in each)
 
 
 def slide(
@@ -92,20 +113,20 @@ def slide(
     sizes = per_axis(op, "kernel", kernel, axes)
     strides = per_axis(op, "stride", sizes if stride is None else stride, axes, default=1)
     dilations = per_axis(op, "dilation", dilation, axes, default=1)
-    spans = _spans(sizes, dilations)
-    widths = padding_widths(op, padding, axes, sizes, strides, dilations)
+    reaches = spans(sizes, dilations)
+    widths = padding_widths(op, padding, shape, axes, sizes, strides, dilations)
     slidings = []
     for i, (name, axis) in enumerate(zip(axes, positions(op, shape, axes), strict=True)):
         step = strides[i]
         before, after = widths[i]
-        room = before + shape[name] + after - spans[i]
+        room = before + shape[name] + after - reaches[i]
         if ceil_mode:  # One more window, unless it would start in the padding.
             room = min(room + step - 1, shape[name] + before - 1)
         if not is_symbolic(room) and room < 0:
             padded = f", padded by {before}" if before else ""
             raise AxisError(
-                f"{op} cannot fit a window that spans {spans[i]} into {name!r} of {shape}{padded}. "
-                "Use a smaller window, or pad the axis."
+                f"{op} cannot fit a window that spans {reaches[i]} into {name!r} of "
+                f"{shape}{padded}. Use a smaller window, or pad the axis."
             )
         slidings.append(Sliding(axis, sizes[i], step, dilations[i], before, room // step + 1))
     return tuple(slidings)

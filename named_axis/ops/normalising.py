@@ -12,6 +12,7 @@ from named_axis.checks import (
 )
 from named_axis.core import Operand, Tensor, along, elementwise, operand_shape, shape_of
 from named_axis.kernels import normalising as kernels
+from named_axis.ops.geometry import PerAxis, per_axis, spatial_axes
 from named_axis.ops.keywords import REQUIRED, axes_or_axis
 from named_axis.ops.reductions import special_order
 from named_axis.registry import register
@@ -157,3 +158,35 @@ def normalize(x: Tensor, axis: Axes, p: float = 2, *, eps: float = 1e-12) -> Ten
     special = special_order("normalize", p)
     _require_eps("normalize", eps)
     return along("normalize", kernels.normalize, axis, x, float(p), eps, special=special)
+
+
+@register()
+def local_response_norm(
+    x: Tensor, axis: Axes, size: PerAxis, *, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
+) -> Tensor:
+    """Damp each value by its neighbours: ``x / (k + alpha * mean_square(window)) ** beta``.
+
+    A window starts ``size // 2`` before its value, and holds zeros beyond the ends.
+
+    Args:
+        x: ``axis``, and any others.
+        axis: The name or names along which the window runs: in PyTorch, the channels.
+        size: The size of the window. An int for all those axes, a sequence in their order, or a
+            mapping by name.
+        alpha: A scalar that scales the mean square.
+        beta: The exponent, a scalar.
+        k: A scalar that is added before the power.
+
+    Returns:
+        The axes of ``x``.
+
+    Example:
+        >>> Tensor([2.0, 2.0], "c").local_response_norm("c", 2, alpha=1, beta=1, k=0).to_list()
+        [1.0, 0.5]
+    """
+    op = "local_response_norm"
+    axes = spatial_axes(op, shape_of(op, x), axis)
+    sizes = per_axis(op, "size", size, axes)
+    require_scalars(op, alpha=alpha, beta=beta, k=k)
+    require_finite(op, alpha=alpha, beta=beta, k=k)
+    return along(op, kernels.local_response_norm, axes, x, alpha, beta, k, sizes=sizes)

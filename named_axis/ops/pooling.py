@@ -19,8 +19,10 @@ from named_axis.errors import AxisError
 from named_axis.kernels import pooling as kernels
 from named_axis.kernels import resampling
 from named_axis.kernels.windows import Slidings
-from named_axis.ops.geometry import PerAxis, per_axis, slide, spatial_axes
+from named_axis.ops import arithmetic
+from named_axis.ops.geometry import PerAxis, per_axis, slide, spans, spatial_axes
 from named_axis.ops.lookup import Positions, as_positions
+from named_axis.ops.reductions import special_order
 from named_axis.ops.structure import reshape
 from named_axis.registry import register
 
@@ -34,14 +36,19 @@ def _windows(
     padding: PerAxis,
     dilation: PerAxis,
     ceil_mode: bool,
+    *,
+    pads_span: bool = False,
 ) -> Slidings:
+    """The padding may be half the kernel, or with ``pads_span`` half of what its taps span."""
     shape = shape_of(op, x)
     axes = spatial_axes(op, shape, spatial)
     sizes = per_axis(op, "kernel", kernel, axes)
     strides = None if stride is None else per_axis(op, "stride", stride, axes, default=sizes)
     pads = per_axis(op, "padding", padding, axes, at_least=0, default=0)
-    if any(2 * pad > size for pad, size in zip(pads, sizes, strict=True)):
-        raise ValueError(f"{op} needs the padding {pads} to be at most half the kernel {sizes}.")
+    gaps = per_axis(op, "dilation", dilation, axes, default=1)
+    limits = spans(sizes, gaps) if pads_span else sizes
+    if any(2 * pad > limit for pad, limit in zip(pads, limits, strict=True)):
+        raise ValueError(f"{op} needs the padding {pads} to be at most half the kernel {limits}.")
     return slide(
         op, shape, axes, sizes, strides, pads, dilation, as_flag(op, "ceil_mode", ceil_mode)
     )
@@ -135,6 +142,7 @@ def avg_pool(
     stride: PerAxis | None = None,
     *,
     padding: PerAxis = 0,
+    dilation: PerAxis = 1,
     ceil_mode: bool = False,
     count_include_pad: bool = True,
     divisor_override: float | None = None,
@@ -149,22 +157,24 @@ def avg_pool(
         stride: The step from one window to the next, in the forms of ``kernel``. By default it is
             the kernel's size.
         padding: How many zeros to add at each end, in the forms of ``kernel``, and at most half of
-            it.
+            what a window spans.
+        dilation: The step from one tap of a window to the next, in the forms of ``kernel``.
         ceil_mode: Whether to keep a last window that runs over the end, unless it would start in
             the padding.
-        count_include_pad: Whether the padding counts towards a window's size in the mean.
+        count_include_pad: Whether the padding counts towards a window's size in the mean. If
+            not, a dilated window that reads only padding gives NaN.
         divisor_override: A non-zero scalar by which to divide each sum, in place of that size.
 
     Returns:
         The axes of ``x``. Without ``ceil_mode``, a spatial extent ``n`` becomes
-        ``(n + 2 * padding - kernel) // stride + 1``.
+        ``(n + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1``.
 
     Example:
         >>> Tensor([3.0, 6.0, 9.0], "t").avg_pool("t", 3, 1, padding=1).to_list()
         [3.0, 6.0, 5.0]
     """
     op = "avg_pool"
-    slidings = _windows(op, x, spatial, kernel, stride, padding, dilation=1, ceil_mode=ceil_mode)
+    slidings = _windows(op, x, spatial, kernel, stride, padding, dilation, ceil_mode, pads_span=True)
     if divisor_override is not None:
         require_scalars(op, divisor_override=divisor_override)
         require_non_zero(op, divisor_override=divisor_override)
@@ -172,6 +182,53 @@ def avg_pool(
     return apply(
         kernels.avg_pool, x.names, x, divisor_override, slidings=slidings, count_padding=counted
     )
+
+
+@register()
+def lp_pool(
+    x: Tensor,
+    spatial: Axes,
+    p: float,
+    kernel: PerAxis,
+    stride: PerAxis | None = None,
+    *,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """``sum(x ** p) ** (1 / p)`` over each window that slides along the spatial axes.
+
+    As in PyTorch, a finite ``p`` takes no absolute value, and a sum of 0 has a gradient of 0.
+
+    Args:
+        x: ``spatial``, and any other axes, which pass through.
+        spatial: The name or names of the axes to pool.
+        p: A Python number other than 0. ``inf`` gives the largest magnitude, and ``-inf`` the
+            smallest.
+        kernel: The size of a window. An int for all the spatial axes, a sequence in their order, or
+            a mapping by name.
+        stride: The step from one window to the next, in the forms of ``kernel``. By default it is
+            the kernel's size.
+        ceil_mode: Whether to keep a last window that runs over the end. Its sum is scaled up to
+            that of a whole window.
+
+    Returns:
+        The axes of ``x``. Without ``ceil_mode``, a spatial extent ``n`` becomes
+        ``(n - kernel) // stride + 1``.
+
+    Example:
+        >>> Tensor([3.0, -4.0, 0.0, 2.0], "t").lp_pool("t", 2, 2).to_list()
+        [5.0, 2.0]
+    """
+    op = "lp_pool"
+    slidings = _windows(op, x, spatial, kernel, stride, padding=0, dilation=1, ceil_mode=ceil_mode)
+    require_real(op, x)
+    is_square = special_order(op, p) == 2
+    if math.isinf(p):
+        sign = 1.0 if p > 0 else -1.0
+        ranks = arithmetic.abs(x) * sign
+        (best,) = apply_many(kernels.max_pool, [x.names], ranks, slidings=slidings, indices=False)
+        return best * sign
+    require_non_zero(op, p=p)
+    return apply(kernels.lp_pool, x.names, x, float(p), slidings=slidings, is_square=is_square)
 
 
 def _targets(op: str, x: Tensor, spatial: Axes, target: PerAxis) -> tuple[Names, tuple[int, ...]]:

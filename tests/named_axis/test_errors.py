@@ -127,7 +127,7 @@ STATIC = [
     (lambda x: convolve(x.unsqueeze("out"), WEIGHT), AxisError, "'out' twice"),
     (lambda x: convolve(x, WEIGHT, bias=z(out=3)), AxisError, "same extent"),
     (lambda x: convolve(x, WEIGHT, dilation=3), AxisError, "spans 4"),
-    (lambda x: convolve(x, WEIGHT, padding="same", stride=2), ValueError, "at stride 1"),
+    (lambda x: convolve(x, WEIGHT, padding="full"), ValueError, "'valid' or 'same'"),
     (lambda x: convolve(x, WEIGHT, padding=-1), ValueError, "at least 0"),
     (lambda x: convolve(x, WEIGHT, stride={"embd": 2}), AxisError, "Did you mean 'embed'"),
     (lambda x: convolve(x, WEIGHT, na.conv2d), AxisError, "2 spatial axes"),

@@ -27,7 +27,7 @@ CHECKS = {
     "named_axis.core": "shape_of",
     "named_axis.errors": "warn",
     "named_axis.ops.attention": "Segments Window warn_unless_on_keys",
-    "named_axis.ops.geometry": "PerAxis padding_widths per_axis",
+    "named_axis.ops.geometry": "PerAxis as_padding padding_widths per_axis",
     "named_axis.losses._reduction": "Reduction",
     "named_axis.losses._vocabularies": "cluster_edges",
 }

@@ -1,0 +1,158 @@
+"""Sampling at coordinates that are data, with PyTorch's conventions."""
+
+from functools import reduce
+from itertools import product
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from named_axis.kernels.precision import cast_all, invalid, result_dtype, widen, working_dtype
+
+_CUBIC = -0.75
+_REACH = 3
+"""From this far beyond an end, no tap of any mode reads inside."""
+
+
+class _Tap(NamedTuple):
+    """One neighbour of each point along one axis. Its index may be out of range."""
+
+    index: Array
+    weight: Array
+
+
+def _position(coordinate: Array, extent: int, align_corners: bool) -> Array:
+    """A coordinate in [-1, 1], in units of the axis."""
+    if align_corners:
+        return (coordinate + 1) * ((extent - 1) / 2)
+    return (coordinate + 1) * (extent / 2) - 0.5
+
+
+def _clamped(position: Array, low: int, high: int) -> Array:
+    """NaN stays, and the gradient is 0 at the bounds too."""
+    return jnp.where(position <= low, low, jnp.where(position >= high, high, position))
+
+
+def _reflected(position: Array, extent: int, align_corners: bool) -> Array:
+    """Fold a position back at the points that -1 and 1 stand for."""
+    low, span = (0.0, extent - 1) if align_corners else (-0.5, extent)
+    if span == 0:
+        return position * 0
+    offset = jnp.abs(position - low) % (2 * span)
+    return jnp.where(offset > span, 2 * span - offset, offset) + low
+
+
+def _padded(position: Array, extent: int, padding: str, align_corners: bool) -> Array:
+    """Where the padding sends a position. Only with ``zeros`` may that be out of range."""
+    if padding == "zeros":
+        return _clamped(position, -_REACH, extent + _REACH)
+    if padding == "reflection":
+        position = _reflected(position, extent, align_corners)
+    return _clamped(position, 0, extent - 1)
+
+
+def _cubic_weights(fraction: Array) -> list[Array]:
+    """Keys' kernel, at the four neighbours of a point that is ``fraction`` past the second."""
+
+    def near(distance: Array) -> Array:
+        return ((_CUBIC + 2) * distance - (_CUBIC + 3)) * distance * distance + 1
+
+    def far(distance: Array) -> Array:
+        return _CUBIC * (((distance - 5) * distance + 8) * distance - 4)
+
+    return [far(1 + fraction), near(fraction), near(1 - fraction), far(2 - fraction)]
+
+
+def _taps(position: Array, extent: int, mode: str, padding: str, align_corners: bool) -> list[_Tap]:
+    """``linear`` pads the position, and ``cubic`` pads each of its neighbours."""
+    if mode == "linear":
+        position = _padded(position, extent, padding, align_corners)
+        below = jnp.floor(position)
+        fraction = position - below
+        return [_Tap(below.astype(int), 1 - fraction), _Tap(below.astype(int) + 1, fraction)]
+    if padding != "reflection":  # So that an infinite coordinate has finite weights.
+        position = _clamped(position, -_REACH, extent + _REACH)
+    below = jnp.floor(position)
+    return [
+        _Tap(_padded(below + offset, extent, padding, align_corners).astype(int), weight)
+        for offset, weight in enumerate(_cubic_weights(position - below), -1)
+    ]
+
+
+def _read(x: Array, indices: list[Array], batch: int) -> Array:
+    """From ``(*batch, *sampled, *rest)`` to ``(*batch, *points, *rest)``, with 0 out of range."""
+
+    def read(x: Array, indices: list[Array]) -> Array:
+        return x.at[tuple(indices)].get(mode="fill", fill_value=0, wrap_negative_indices=False)
+
+    for _ in range(batch):
+        read = jax.vmap(read)
+    return read(x, indices)
+
+
+def grid_sample(
+    x: Array,
+    *coordinates: Array,
+    batch: int,
+    order: tuple[int, ...],
+    mode: str,
+    padding: str,
+    align_corners: bool,
+) -> Array:
+    """Sample ``(*batch, *sampled, *rest)`` at coordinates that broadcast to ``(*batch, *points)``.
+
+    The result is ``(*batch, *points, *rest)``, transposed by ``order``.
+    """
+    extents = x.shape[batch : batch + len(coordinates)]
+    rest = x.ndim - batch - len(coordinates)
+    dtype = result_dtype(x, inexact=True)
+    work = working_dtype(dtype)
+    real = jnp.finfo(work).dtype
+    positions = [
+        _position(coordinate, extent, align_corners)
+        for coordinate, extent in zip(
+            jnp.broadcast_arrays(*cast_all(real, *coordinates)), extents, strict=True
+        )
+    ]
+
+    def per_point(values: Array) -> Array:
+        return lax.expand_dims(values, range(values.ndim, values.ndim + rest))
+
+    pairs = list(zip(positions, extents, strict=True))
+    if mode == "nearest":
+        places = [jnp.round(_padded(*pair, padding, align_corners)) for pair in pairs]
+        y = _read(x, [place.astype(int) for place in places], batch)
+        is_nan = reduce(jnp.logical_or, map(jnp.isnan, places))
+        return jnp.where(per_point(is_nan), invalid(y.dtype), y).transpose(order)
+
+    x = x.astype(work)
+    terms = []
+    for corner in product(*(_taps(*pair, mode, padding, align_corners) for pair in pairs)):
+        weight = reduce(jnp.multiply, (tap.weight for tap in corner))
+        values = _read(x, [tap.index for tap in corner], batch)
+        terms.append(values * per_point(weight).astype(work))
+    return reduce(jnp.add, terms).astype(dtype).transpose(order)
+
+
+def affine_grid(theta: Array, *, extents: tuple[int, ...], align_corners: bool) -> list[Array]:
+    """For each axis, its coordinates ``(*batch, *extents)``, from ``(*batch, row, col)``.
+
+    Rows and columns run from the last axis to the first, and the last column is the shift.
+    """
+    dtype, (theta,) = widen(theta)
+    rank = len(extents)
+    batch = theta.ndim - 2
+    theta = lax.expand_dims(theta, range(batch, batch + rank))
+
+    def centres(axis: int) -> Array:
+        extent = extents[axis]
+        shape = [extent if i == batch + axis else 1 for i in range(batch + rank)]
+        steps = lax.broadcasted_iota(theta.dtype, shape, batch + axis)
+        return (2 * steps - (extent - 1)) / (max(extent - 1, 1) if align_corners else extent)
+
+    def coordinate(row: int) -> Array:
+        terms = (theta[..., row, col] * centres(rank - 1 - col) for col in range(rank))
+        return reduce(jnp.add, terms, theta[..., row, rank]).astype(dtype)
+
+    return [coordinate(row) for row in reversed(range(rank))]
