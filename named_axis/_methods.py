@@ -149,6 +149,7 @@ class Methods(TensorBase):
     nan_to_num = _elementary.nan_to_num
     isinf = _elementary.isinf
     isclose = _elementary.isclose
+
     adaptive_avg_pool1d = _fixed_rank_pooling.adaptive_avg_pool1d
     adaptive_max_pool1d = _fixed_rank_pooling.adaptive_max_pool1d
     max_unpool1d = _fixed_rank_pooling.max_unpool1d

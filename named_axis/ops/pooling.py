@@ -174,7 +174,9 @@ def avg_pool(
         [3.0, 6.0, 5.0]
     """
     op = "avg_pool"
-    slidings = _windows(op, x, spatial, kernel, stride, padding, dilation, ceil_mode, pads_span=True)
+    slidings = _windows(
+        op, x, spatial, kernel, stride, padding, dilation, ceil_mode, pads_span=True
+    )
     if divisor_override is not None:
         require_scalars(op, divisor_override=divisor_override)
         require_non_zero(op, divisor_override=divisor_override)

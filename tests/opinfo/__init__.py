@@ -17,5 +17,6 @@ from tests.opinfo import (  # noqa: F401
     rearranging,
     reductions,
     structure,
+    vision,
     windows,
 )

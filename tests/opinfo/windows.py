@@ -5,7 +5,7 @@ from functools import partial
 
 import named_axis as na
 from tests.opinfo.positional import at_least_1d, axes_of, renamed
-from tests.opinfo.registry import NotExpressible, translates
+from tests.opinfo.registry import translates
 
 
 def per_axis(value):
@@ -98,12 +98,12 @@ def interpolate(
     antialias=False,
 ):
     spatial = axes_of(x)[2:]
-    if size is None:
-        exact = [x.extent(name) * scale_factor for name in spatial]
-        size = [math.floor(extent) for extent in exact]
-        if size != exact and not (recompute_scale_factor or align_corners or mode == "area"):
-            raise NotExpressible("coordinates from a scale_factor that is not the extents' ratio")
     options = dict(align_corners=bool(align_corners), antialias=antialias)
+    if recompute_scale_factor:
+        size = [math.floor(x.extent(name) * scale_factor) for name in spatial]
+    if size is None:
+        factors = dict.fromkeys(spatial, scale_factor)
+        return x.interpolate(mode=mode, scale_factor=factors, **options)
     return x.interpolate(targets(spatial, size), mode, **options)
 
 
