@@ -1,4 +1,5 @@
 import difflib
+import gc
 import os
 
 import jax
@@ -31,6 +32,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    gc.set_threshold(100_000)  # Tracing makes so many objects that the default costs a tenth.
     if not config.getoption("--optimised"):
         os.environ.setdefault("XLA_FLAGS", UNOPTIMISED)
     if config.getoption("--four-devices"):
@@ -70,6 +72,10 @@ def pytest_collection_modifyitems(config, items):
         chosen = selection.quick(chosen, family)
     config.hook.pytest_deselected(items=list(set(items) - set(chosen)))
     items[:] = chosen
+
+
+def pytest_collection_finish():
+    gc.freeze()  # The modules and the tables of cases live to the end, so need no more visits.
 
 
 @pytest.fixture(params=["eager", "jit"])
