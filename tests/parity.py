@@ -186,6 +186,15 @@ def _with(values, positions, new):
     return values
 
 
+def _transposed(array, names, wanted):
+    return array.transpose([names.index(name) for name in wanted])
+
+
+def _on_host(x, names):
+    """The values in the order of ``names``. NumPy transposes them, which compiles nothing."""
+    return _transposed(np.asarray(x), x.names, names)
+
+
 def check(case, variant=lambda f: f):
     """Compare one case. ``variant`` wraps our side, as ``jax.jit`` would."""
     names = case.out_names()
@@ -208,23 +217,26 @@ def check(case, variant=lambda f: f):
                     f"The result has the axes {y.names}, but PyTorch's is said to have {wanted}. "
                     'Name its axes, as in .like(fn, "batch") or Case(..., out="batch").'
                 )
-            arrays = [y.to_array(*wanted) for y, wanted in zip(results, names, strict=True)]
-            return [arrays[j] for j in floats], arrays
+            return [results[j].array for j in floats], results
 
         varied = [tensors[i] for i in live]
         if not floats:
             return f(*varied)[1], [], []
         _, pullback, while_differentiating = jax.vjp(f, *varied, has_aux=True)
-        return f(*varied)[1], while_differentiating, pullback(cotangents)
+        stored = [
+            _transposed(cotangent, names[j], while_differentiating[j].names)
+            for j, cotangent in zip(floats, cotangents, strict=True)
+        ]
+        return f(*varied)[1], while_differentiating, pullback(stored)
 
     with jax.enable_x64() if case.dtype == "float64" else nullcontext():
         ours_in = _our_inputs(case), [_rounded(c, case.dtype) for c in cotangents]
         values, again, gradients = variant(ours)(*ours_in)
         pairs = zip(live if floats else [], gradients, strict=True)
-        gradients = [gradient.to_numpy(*case.inputs[i].names) for i, gradient in pairs]
+        gradients = [_on_host(gradient, case.inputs[i].names) for i, gradient in pairs]
     for results in (values, again) if floats else (values,):
         for j, (y, wanted) in enumerate(zip(results, expected, strict=True)):
-            _compare(f"result {j}", np.asarray(y), wanted, case.dtype)
+            _compare(f"result {j}", _on_host(y, names[j]), wanted, case.dtype)
     if floats:
         pairs = zip(floats, cotangents, strict=True)
         total = sum((expected[j] * _to_torch(c, case.dtype)).real.sum() for j, c in pairs)
