@@ -581,6 +581,7 @@ __all__ = [
 
 if _typing.TYPE_CHECKING:
     import named_axis.fft as fft
+    import named_axis.linalg as linalg
     import named_axis.losses as losses
     import named_axis.nn as nn
     import named_axis.special as special
@@ -590,6 +591,7 @@ if _typing.TYPE_CHECKING:
     # A checker hides what is not listed. At run time, `import *` must not import Flax.
     __all__ += [
         "fft",
+        "linalg",
         "losses",
         "nn",
         "special",

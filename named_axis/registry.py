@@ -11,6 +11,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 NAMESPACES = (
     "fft",
+    "linalg",
     "losses",
     "special",
 )

@@ -15,12 +15,13 @@ import numpy as np
 import pytest
 
 import named_axis as na
-from named_axis import losses, nn, semirings
+from named_axis import linalg, losses, nn, semirings
 from tests.calls import EXTENT, Input, Recipe, index
 from tests.helpers import rand
 from tests.losses import recipes as loss_recipes
 from tests.lowered import abstract, cost, with_gradient
 from tests.named_axis import recipes as op_recipes
+from tests.named_axis.recipes.linalg import NOT_ON_TPU
 from tests.nn import recipes as layer_recipes
 
 PLATFORMS = "cuda", "tpu"
@@ -39,6 +40,7 @@ class Limits(NamedTuple):
     scratch: int = 0
     """The elements of a block, where one may be larger than twice the operands and results."""
     products: frozenset[str] = frozenset({"bf16"})
+    platforms: tuple[str, ...] = PLATFORMS
 
 
 HELD = 2**27
@@ -49,8 +51,8 @@ EXACT = frozenset({"f32 HIGHEST"})
 
 def assert_within(limits, call, operands):
     traced = jax.jit(with_gradient(call)).trace(*operands)
-    costs = [cost(traced, platform) for platform in PLATFORMS]
-    for platform, found in zip(PLATFORMS, costs, strict=True):
+    costs = [cost(traced, platform) for platform in limits.platforms]
+    for platform, found in zip(limits.platforms, costs, strict=True):
         assert found.steps <= limits.steps, platform
         assert found.largest <= max(2 * found.interface, limits.scratch), platform
         assert found.products <= limits.products, platform
@@ -123,13 +125,26 @@ def limits_of(recipe):
         return Limits(products=frozenset({"f32"}))
     if semiring is not None:
         return Limits(scratch=FUSED)
+    if recipe.op in NOT_ON_TPU:
+        return Limits(products=frozenset({"complex<f32> HIGHEST"}), platforms=("cuda",))
     return OWN_LIMITS.get(subject(recipe), Limits())
 
 
 _OVER_TIME = Limits(steps=2 * TIME)
 _UNTIL_CONVERGED = Limits(steps=math.inf)
 """JAX sums a series, for all the elements at once, until the last has converged."""
+_FACTORISING = Limits(products=EXACT)
+# On a TPU, JAX's SVD iterates until it converges. On CUDA, it makes the full square factors.
+_ON_AN_SVD = Limits(steps=math.inf, scratch=2**18, products=EXACT | {"i32 HIGHEST"})
 OWN_LIMITS = {
+    **dict.fromkeys([linalg.solve, linalg.solve_triangular, linalg.cholesky_solve], _FACTORISING),
+    **dict.fromkeys([linalg.inv, linalg.cholesky, linalg.eigh, linalg.eigvalsh], _FACTORISING),
+    **dict.fromkeys([linalg.svd, linalg.svdvals, linalg.matrix_rank], _ON_AN_SVD),
+    **dict.fromkeys([linalg.pinv, linalg.lstsq], _ON_AN_SVD),
+    linalg.lu: _FACTORISING,
+    linalg.qr: Limits(products=frozenset({"f32"})),
+    linalg.matrix_power: Limits(products=frozenset({"f32"})),  # Each product compounds the error.
+    linalg.matrix_exp: Limits(scratch=2**22, products=EXACT),  # Its gradient keeps every square.
     na.special.gammainc: _UNTIL_CONVERGED,
     na.special.gammaincc: _UNTIL_CONVERGED,
     na.cdist: Limits(scratch=FUSED, products=EXACT),

@@ -11,7 +11,7 @@ from tests.helpers import ROOT
 RANKS = """
     kernels errors axes host functions meshes autograd core checks conversion numpy_functions
     registry semirings ops display trees _methods tensor creation fft random typing testing
-    transforms sharding storage recording _packages _moved __init__ special losses nn
+    transforms sharding storage recording _packages _moved __init__ linalg special losses nn
 """.split()  # noqa: SIM905
 
 

@@ -18,6 +18,7 @@ OPS = [
     op.function
     for op in registry.all_ops()
     if "axes" in inspect.signature(op.function).parameters and op.function is not na.merge
+    if op.namespace != "linalg"  # Its `axes` is always the pair (row, col).
 ]
 each_op = pytest.mark.parametrize("op", OPS, ids=lambda op: op.__name__)
 

@@ -11,6 +11,7 @@ from named_axis.testing import assert_close
 from tests.calls import BATCH, drawn_like, floats, of_floats
 from tests.losses import recipes as losses
 from tests.named_axis import recipes as ops
+from tests.named_axis.recipes.linalg import NOT_ON_TPU
 
 RECIPES = [*ops.RECIPES, *losses.RECIPES]
 
@@ -51,9 +52,14 @@ def test_exactly_the_ops_with_a_gradient_have_an_adjoint():
 @pytest.mark.parametrize("recipe", RECIPES, ids=repr)
 def test_it_lowers_for_cuda_and_tpu_with_its_gradient(recipe, tmp_path):
     network = na.record(lambda *xs: jax.tree.leaves(recipe(*xs)), *recipe.example())
-    network.save(tmp_path / "op", platforms=("cuda", "tpu"))
+    platforms = ("cuda", "tpu")
+    if recipe.op in NOT_ON_TPU:
+        with pytest.raises(NotImplementedError, match="'eig' not found for platform tpu"):
+            network.save(tmp_path / "op", platforms=platforms)
+        platforms = ("cuda",)
+    network.save(tmp_path / "op", platforms=platforms)
     saved = na.Network.load(tmp_path / "op")._program
-    assert saved.platforms == ("cuda", "tpu")
+    assert saved.platforms == platforms
     assert saved.gradient is not None
 
 

@@ -1,0 +1,67 @@
+"""Reading a Tensor as a batch of matrices."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from named_axis.axes import Axes, Names, Shape, View, as_names, minus, positions, view
+from named_axis.checks import concrete
+from named_axis.core import Tensor, shape_of
+from named_axis.errors import AxisError
+from named_axis.ops.structure import permute
+
+
+class Matrix(NamedTuple):
+    """The roles of an operand's axes."""
+
+    shape: Shape
+    batch: Names
+    row: str
+    col: str
+
+    @property
+    def names(self) -> Names:
+        """The axes as a kernel sees them."""
+        return (*self.batch, self.row, self.col)
+
+    @property
+    def view(self) -> View:
+        return view(self.shape, self.names)
+
+
+def as_matrix(op: str, a: Tensor, axes: Axes) -> Matrix:
+    """The roles that ``axes`` gives to the axes of ``a``."""
+    shape = shape_of(op, a)
+    names = as_names(op, axes)
+    if len(names) != 2:
+        raise AxisError(f"{op} needs two axes of {shape}, as (row, col), but got {names}.")
+    positions(op, shape, names)
+    return Matrix(shape, minus(shape, names), *names)
+
+
+def as_square(op: str, a: Tensor, axes: Axes) -> Matrix:
+    """As ``as_matrix``, for an op that needs as many rows as columns."""
+    matrix = as_matrix(op, a, axes)
+    if matrix.shape[matrix.row] != matrix.shape[matrix.col]:
+        raise AxisError(
+            f"{op} needs a square matrix, but {matrix.row!r} and {matrix.col!r} have different "
+            f"extents in {matrix.shape}."
+        )
+    return matrix
+
+
+def stored_as(x: Tensor, names: Names) -> Tensor:
+    """``x`` in this order, without a dispatch if it is so already."""
+    return x if x.names == names else permute(x, names)
+
+
+def require_none(op: str, failed: Tensor, fault: str, fix: str) -> None:
+    """Raise for the first matrix that a kernel has marked, if the marks can be read."""
+    marks = concrete(failed)
+    if marks is None or not marks.any():
+        return
+    first = dict(zip(failed.names, np.argwhere(marks)[0].tolist(), strict=True))
+    place = f" at {first}" if first else ""
+    raise np.linalg.LinAlgError(f"{op} got a matrix{place} that is {fault}. {fix}")
