@@ -61,7 +61,8 @@ def window(entry):
             require_float32(dtype)
             return f(n, not sym, **options)
 
-        return translates(f"signal.windows.{entry}")(port)
+        translates(f"signal.windows.{entry}")(port)
+        return f
 
     return register
 
