@@ -1,10 +1,13 @@
 """Flax NNX layers with named axes, and PyTorch's defaults, initialisation and parameter names."""
 
 from ._attention import MultiheadAttention
+from ._bags import EmbeddingBag
 from ._cache import KeyValueCache
+from ._cells import GRUCell, LSTMCell, RNNCell
 from ._convolution import Conv, ConvTranspose
 from ._dense import Bilinear, Embedding, Linear, PReLU
 from ._dropout import Dropout
+from ._encoder_decoder import Transformer, TransformerDecoder, TransformerEncoder
 from ._heads import AdaptiveLogSoftmaxWithLoss
 from ._layer import Layer
 from ._lora import LoRA
@@ -16,7 +19,8 @@ from ._stack import Stack
 from ._state import BatchStat, Buffer, Param
 from ._torch import load_torch_state_dict, torch_state_dict
 from ._torch_save import save_torch_state_dict
-from ._transformer import TransformerEncoderLayer
+from ._transformer import TransformerDecoderLayer, TransformerEncoderLayer
+from ._weight_norm import WeightNorm
 
 __all__ = [
     "GRU",
@@ -31,9 +35,12 @@ __all__ = [
     "ConvTranspose",
     "Dropout",
     "Embedding",
+    "EmbeddingBag",
+    "GRUCell",
     "GroupNorm",
     "InstanceNorm",
     "KeyValueCache",
+    "LSTMCell",
     "Layer",
     "LayerNorm",
     "Linear",
@@ -43,8 +50,14 @@ __all__ = [
     "PReLU",
     "Param",
     "RMSNorm",
+    "RNNCell",
     "Stack",
+    "Transformer",
+    "TransformerDecoder",
+    "TransformerDecoderLayer",
+    "TransformerEncoder",
     "TransformerEncoderLayer",
+    "WeightNorm",
     "decay_mask",
     "load_torch_state_dict",
     "muon_dimensions",

@@ -32,7 +32,7 @@ class Linear(Layer):
         weight_init: A JAX initialiser, which sees ``(inputs, outputs)``. By default, PyTorch's.
         bias_init: A JAX initialiser for the bias, which it sees as flat. By default, PyTorch's.
         dtype: The dtype to compute in. By default, inputs and weights promote as in any op.
-        param_dtype: The dtype to store the weights in.
+        param_dtype: The dtype to store the weights in, which may be complex.
         rngs: The source of the initial weights.
 
     Example:
@@ -40,6 +40,8 @@ class Linear(Layer):
         >>> layer(na.ones({"embed": 64, "batch": 8})).shape
         Shape(head=4, dim=16, batch=8)
     """
+
+    supports_complex = True
 
     def __init__(
         self,

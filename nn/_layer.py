@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any, overload
+from typing import Any, ClassVar, overload
 
 import jax
 import jax.numpy as jnp
@@ -43,6 +43,8 @@ class Module(nnx.Module):
 class Layer(Module):
     """The base of a layer with weights. Its errors name the subclass.
 
+    Its dtypes are floats, or also complex if the subclass sets ``supports_complex = True``.
+
     Args:
         dtype: The dtype to compute in. By default, inputs and weights promote as in any op.
         param_dtype: The dtype to store the weights in.
@@ -61,14 +63,23 @@ class Layer(Module):
         [2.0, 6.0]
     """
 
+    supports_complex: ClassVar[bool] = False
+
     def __init__(
         self, dtype: DTypeLike | None = None, param_dtype: DTypeLike = jnp.float32
     ) -> None:
         self.dtype = None if dtype is None else as_dtype(dtype)
         self.param_dtype = as_dtype(param_dtype)
+        kind = jnp.inexact if self.supports_complex else jnp.floating
+        wanted = "a float or complex type" if self.supports_complex else "a float type"
         for name, chosen in (("dtype", self.dtype), ("param_dtype", self.param_dtype)):
-            if chosen is not None and not jnp.issubdtype(chosen, jnp.floating):
-                raise TypeError(f"{self._op} needs {name} to be a float type, but got {chosen}.")
+            if chosen is not None and not jnp.issubdtype(chosen, kind):
+                raise TypeError(f"{self._op} needs {name} to be {wanted}, but got {chosen}.")
+        if self.param_dtype.kind == "c" and self.dtype is not None and self.dtype.kind != "c":
+            raise TypeError(
+                f"{self._op} cannot compute in {self.dtype} with weights of {self.param_dtype}: "
+                "that would drop their imaginary parts."
+            )
 
     def _work_out_shapes(self) -> None:
         """Set the attributes that follow from the layer's options.
@@ -142,7 +153,8 @@ class Layer(Module):
             init: A JAX initialiser, or None for ``default``. It sees ``(*kernel, inputs,
                 outputs)``, where each of the last two is the product of its axes.
             rngs: The source of the key. Needed only for random values.
-            default: A number, or a function of a shape and a key, such as ``na.normal``.
+            default: A number, or a function of a shape and a key, such as ``na.normal``. For a
+                complex weight, it draws the real and the imaginary parts.
             inputs: The axes that the layer sums over. None is for a bias or a scale, which
                 ``init`` sees as flat.
             kernel: The spatial axes of a convolution.
@@ -174,6 +186,9 @@ class Layer(Module):
         if init is None:
             if callable(default):
                 values = default(shape, self._key(rngs))
+                if self.param_dtype.kind == "c":
+                    imaginary = default(shape, self._key(rngs)).astype(self.param_dtype)
+                    values = values.astype(self.param_dtype) + imaginary * 1j
             else:
                 values = na.full(shape, default, dtype=self.param_dtype)
         elif inputs is None:

@@ -27,6 +27,7 @@ def _suffix(layer: int, reverse: bool) -> str:
 
 class _Recurrent(Layer):
     _gates: ClassVar[int]
+    proj_size: int
 
     def __init__(
         self,
@@ -64,15 +65,24 @@ class _Recurrent(Layer):
 
     def _work_out_shapes(self) -> None:
         op = self._op
+        self.proj_size = getattr(self, "proj_size", 0)
         self._directions = (False, True) if self.bidirectional else (False,)
         gate = {unused("gate", self.out_shape): self._gates} if self._gates > 1 else {}
         gates = joined(op, gate, self.out_shape)
-        output = dict(self.out_shape)
+        hidden = self._hidden_shape()
+        output = dict(hidden)
         if self.bidirectional:
             output[next(iter(output))] *= 2
         self._from_input = Projection.between(op, self.in_shape, gates)
         self._from_layer = Projection.between(op, Shape(output), gates)
-        self._from_hidden = Projection.between(op, self.out_shape, gates)
+        self._from_hidden = Projection.between(op, hidden, gates)
+
+    def _hidden_shape(self) -> Shape:
+        """The axes of ``h``, which an LSTM may project."""
+        if not self.proj_size:
+            return self.out_shape
+        name, _ = self._one_axis("out_shape, with a proj_size,", self.out_shape)
+        return Shape({name: self.proj_size})
 
     def _make_pass(
         self,
@@ -94,6 +104,10 @@ class _Recurrent(Layer):
         if self.bias:
             for name in ("bias_ih", "bias_hh"):
                 setattr(self, f"{name}_{suffix}", self._new_bias(bias_init, rngs, bound, gates))
+        if self.proj_size:
+            to_hidden = Projection.between(self._op, self.out_shape, self._hidden_shape())
+            weight = self._new_weight(weight_init, rngs, bound, to_hidden.outputs, to_hidden.inputs)
+            setattr(self, f"weight_hr_{suffix}", weight)
 
     def _run(self, cell: str, x: Tensor, state: Any, mask: Tensor | None) -> tuple[Tensor, Any]:
         """Every layer in every direction. An LSTM's state is a pair, and any other's a Tensor."""
@@ -124,18 +138,19 @@ class _Recurrent(Layer):
 
     def _state_of_each_pass(self, cell: str, state: Any, batch: Shape) -> list[Any]:
         passes = self.num_layers * len(self._directions)
-        whole = joined(self._op, {self.layer_axis: passes}, batch, self.out_shape)
 
-        def unstacked(part: Tensor) -> list[Tensor]:
+        def unstacked(part: Tensor, shape: Shape) -> list[Tensor]:
+            whole = joined(self._op, {self.layer_axis: passes}, batch, shape)
             require_within(self._op, "a state", shape_of(self._op, part), whole)
             return list(self._cast(part).broadcast_to(whole).unstack(self.layer_axis))
 
         if state is None:
             return [None] * passes
         if cell == "lstm":
-            hidden, memory = state
-            return list(zip(unstacked(hidden), unstacked(memory), strict=True))
-        return unstacked(state)
+            hidden = unstacked(state[0], self._hidden_shape())
+            memory = unstacked(state[1], self.out_shape)
+            return list(zip(hidden, memory, strict=True))
+        return unstacked(state, self.out_shape)
 
     def _run_pass(
         self, cell: Any, layer: int, reverse: bool, x: Tensor, state: Any, mask: Tensor | None
@@ -156,6 +171,7 @@ class _Recurrent(Layer):
             state=state,
             mask=mask,
             reverse=reverse,
+            weight_hr=self.read_weight(getattr(self, f"weight_hr_{suffix}", None)),
         )
 
 
@@ -302,6 +318,8 @@ class LSTM(_Recurrent):
             doubles in the output: forward, then backward.
         dropout: The rate of dropout between layers.
         bias: Whether to add learned biases.
+        proj_size: If not 0, each new ``h`` is projected to this extent, which the outputs then
+            have too. ``c`` keeps ``out_shape``, which has to be one axis.
         layer_axis: The axis of the state that has an entry for each layer and direction.
         weight_init: A JAX initialiser. It sees each gate of each weight as ``(inputs, outputs)``.
             By default, PyTorch's.
@@ -318,6 +336,41 @@ class LSTM(_Recurrent):
     """
 
     _gates = 4
+
+    def __init__(
+        self,
+        in_shape: ShapeLike,
+        out_shape: ShapeLike,
+        *,
+        axis: str,
+        num_layers: int = 1,
+        bidirectional: bool = False,
+        dropout: float = 0.0,
+        bias: bool = True,
+        proj_size: int = 0,
+        layer_axis: str = "layer",
+        weight_init: Initializer | None = None,
+        bias_init: Initializer | None = None,
+        dtype: DTypeLike | None = None,
+        param_dtype: DTypeLike = jnp.float32,
+        rngs: nnx.Rngs,
+    ) -> None:
+        self.proj_size = as_int(self._op, "proj_size", proj_size, at_least=0)
+        super().__init__(
+            in_shape,
+            out_shape,
+            axis=axis,
+            num_layers=num_layers,
+            bidirectional=bidirectional,
+            dropout=dropout,
+            bias=bias,
+            layer_axis=layer_axis,
+            weight_init=weight_init,
+            bias_init=bias_init,
+            dtype=dtype,
+            param_dtype=param_dtype,
+            rngs=rngs,
+        )
 
     def __call__(
         self, x: Tensor, state: tuple[Tensor, Tensor] | None = None, *, mask: Tensor | None = None

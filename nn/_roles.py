@@ -15,6 +15,7 @@ from named_axis.errors import warn
 from named_axis.trees.variables import TORCH_SHAPE_KEY, ndim_of, stacked_names, variable_names
 
 from ._attention import MultiheadAttention
+from ._cells import GRUCell, LSTMCell, RNNCell
 from ._convolution import Conv, ConvTranspose
 from ._dense import Bilinear, Embedding, Linear, PReLU
 from ._lora import LoRA
@@ -208,7 +209,12 @@ def _of_named_layer(op: str, layer: nnx.Module) -> list[tuple[_Variable, _Role]]
         return [
             matrix(weight, minus(_own_shape(weight), gates), layer.out_shape)
             for name, weight in vars(layer).items()
-            if name.startswith(("weight_ih_", "weight_hh_"))
+            if name.startswith(("weight_ih_", "weight_hh_", "weight_hr_"))
+        ]
+    if isinstance(layer, RNNCell | GRUCell | LSTMCell):
+        return [
+            matrix(layer.weight_ih, layer._from_input.inputs, layer.out_shape),
+            matrix(layer.weight_hh, layer._from_hidden.inputs, layer.out_shape),
         ]
     if isinstance(layer, Embedding):
         return [(layer.weight, _TABLE)]

@@ -23,7 +23,7 @@ from named_axis.storage.safetensors_io import StoredArray
 from named_axis.tensor import Tensor
 from named_axis.trees.leaves import step_of
 
-from ._torch_keys import COUNTER, Slot, slots_of
+from ._torch_keys import COUNTER, Slot, slot_key, slots_of
 from ._torch_rules import (
     Fuse,
     as_globs,
@@ -201,7 +201,8 @@ def _match(source: Source, slots: dict[str, Slot], rules: _Rules) -> _Match:
     origins: dict[str, str] = {}
     seen: list[str] = []
     for old in (*source.values, *source.aliases):
-        key = rules.rename(old)
+        renamed = rules.rename(old)
+        key = None if renamed is None else slot_key(renamed, slots)
         value = source.values[source.aliases.get(old, old)]
         spellings = (old,) if key is None else (old, key, whole_of.get(key, key))
         seen += spellings

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Collection, Iterator
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
@@ -17,9 +18,11 @@ from named_axis.trees.leaves import step_of
 from named_axis.trees.variables import variable_names
 
 from ._stack import Stack
+from ._weight_norm import WeightNorm
 
 COUNTER = "num_batches_tracked"
 
+_PARAMETRIZED = re.compile(r"(.+\.)?parametrizations\.(\w+)\.original([01])")
 _TRANSIENT = nnx.RngState, nnx.Cache, nnx.Intermediate, nnx.Perturbation
 
 Path = tuple[str, ...]
@@ -144,11 +147,24 @@ def slots_of(op: str, model: Any, stacks: Collection[str] | None = None) -> dict
     return dict(walk(model, (), (), False))
 
 
+def slot_key(key: str, slots: Collection[str]) -> str:
+    """``key``, or the model's spelling of it, since PyTorch has two for a ``weight_norm``."""
+    match = _PARAMETRIZED.fullmatch(key)
+    if match is None or key in slots:
+        return key
+    module, name, index = match.groups("")
+    spelt = f"{module}{name}_{'gv'[int(index)]}"
+    return spelt if spelt in slots else key
+
+
 def _children(node: Any) -> Iterator[tuple[Path, Any]]:
     for keys, child in jax.tree.leaves_with_path(node, is_leaf=lambda each: each is not node):
         steps = tuple(str(step_of(key)) for key in keys)
         if isinstance(node, nnx.Sequential) and steps == ("layers",):
             yield from _children(child)
+        elif isinstance(node, WeightNorm) and steps == ("layer",):  # PyTorch's has no wrapper.
+            for inner, each in _children(child):
+                yield ((f"{node.name}_v",) if inner == (node.name,) else inner), each
         elif child is not node:
             yield steps, child
 

@@ -111,10 +111,16 @@ class _Loop(NamedTuple):
     bias_ih: Array
     bias_hh: Array
     mask: Array | None
+    weight_hr: Array | None = None
+    """Projects each new hidden state."""
 
 
-def _update(cell: Cell, mask: Array | None, gates: Gates, state: State) -> State:
+def _update(
+    cell: Cell, mask: Array | None, gates: Gates, state: State, weight_hr: Array | None = None
+) -> State:
     new = cell.update(gates, state)
+    if weight_hr is not None:
+        new = wide_product(new[0], weight_hr.T), *new[1:]
     return new if mask is None else jax.tree.map(partial(jnp.where, mask), new, state)
 
 
@@ -130,7 +136,8 @@ def _plain_scan(cell: Cell, reverse: bool, loop: _Loop) -> tuple[Array, State]:
 
     def step(state: State, inputs: tuple[Array, Array | None]) -> tuple[State, Array]:
         from_input, mask = inputs
-        new = _update(cell, mask, _gates(cell, loop, weight_hh(), from_input, state), state)
+        gates = _gates(cell, loop, weight_hh(), from_input, state)
+        new = _update(cell, mask, gates, state, loop.weight_hr)
         return new, new[0]
 
     last, outputs = lax.scan(step, loop.state, (projected, loop.mask), reverse=reverse)
@@ -270,6 +277,7 @@ def recurrence(
     weight_hh: Array,
     bias_ih: Array | None,
     bias_hh: Array | None,
+    weight_hr: Array | None,
     mask: Array | None,
     *state: Array | None,
     cell: str,
@@ -285,6 +293,8 @@ def recurrence(
     features = x.shape[1 + layout.batch :]
     gates = weight_hh.shape[: weight_hh.ndim - layout.hidden]
     hidden = weight_hh.shape[len(gates) :]
+    memory = gates[1:]  # An LSTM's, which weight_hr leaves as wide as a gate.
+    widths = (hidden, memory)[: len(state)]
     dtype = result_dtype(x, weight_ih, *state, inexact=True)
     working = working_dtype(dtype)
     products = product_dtype(dtype) if weight_hh.dtype == dtype else working
@@ -298,18 +308,23 @@ def recurrence(
         x = jnp.where(mask, x, 0)
     loop = _Loop(
         x=x,
-        state=tuple(_folded(each, working, *batches, hidden) for each in state),
+        state=tuple(
+            _folded(each, working, *batches, width)
+            for each, width in zip(state, widths, strict=True)
+        ),
         weight_ih=_folded(weight_ih, products, gates, features),
         weight_hh=_folded(weight_hh, products, gates, hidden),
         bias_ih=_folded(bias_ih, working, gates),
         bias_hh=_folded(bias_hh, working, gates),
         mask=mask,
+        weight_hr=None if weight_hr is None else _folded(weight_hr, products, hidden, memory),
     )
 
     def run(loop: _Loop) -> tuple[Array, State]:
         return lowering.choose(
             lowering.RECURRENCE_BACKWARD.offer(
-                partial(_scan_with_own_backward, CELLS[cell], reverse), valid=time != (0,)
+                partial(_scan_with_own_backward, CELLS[cell], reverse),
+                valid=time != (0,) and weight_hr is None,
             ),
             reference=partial(_plain_scan, CELLS[cell], reverse),
             operands=(vary_alike(loop),),
@@ -321,4 +336,5 @@ def recurrence(
     if mask is not None:
         outputs = jnp.where(mask, outputs, 0)
     outputs = outputs.reshape((*time, *batch, *hidden)).transpose(layout.order)
-    return tuple(cast_all(dtype, outputs, *(each.reshape((*batch, *hidden)) for each in last)))
+    states = (each.reshape((*batch, *width)) for each, width in zip(last, widths, strict=True))
+    return tuple(cast_all(dtype, outputs, *states))

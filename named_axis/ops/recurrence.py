@@ -37,17 +37,19 @@ class _Plan(NamedTuple):
     names: Names
     views: tuple[View, View, View]
     """Of ``x`` and the two weights."""
+    projection: View
+    """Of ``weight_hr``."""
     gates: Shape
     """What a bias may have."""
     steps: Shape
     """What a mask may have."""
-    state: Shape
+    states: tuple[Shape, ...]
+    """The hidden state, and an LSTM's memory."""
     layout: kernels.Layout
 
 
 def _gate_axes(cell: str, weight: Shape, hidden: Names, fed_back: Names) -> Shape:
     """The axes that both weights map to: the gate axis, if the cell has one, then ``hidden``."""
-    require_paired(_OP, weight, hidden, weight, fed_back)
     gate = weight.without(*hidden, *fed_back)
     count = kernels.CELLS[cell].gate_count
     if list(gate.values()) != ([count] if count > 1 else []):
@@ -62,6 +64,7 @@ def _gate_axes(cell: str, weight: Shape, hidden: Names, fed_back: Names) -> Shap
 @lru_cache(CACHE_SIZE)
 def _plan(
     signatures: tuple[Signature, ...],
+    projection: Signature | None,
     cell: str,
     axis: str,
     feature_sides: tuple[Axes, Axes],
@@ -72,6 +75,9 @@ def _plan(
     hidden, fed_back = (as_names(_OP, side) for side in hidden_sides)
     positions(_OP, x, as_names(_OP, (axis, *feature)), weight_ih)
     require_paired(_OP, x, feature, weight_ih, fed_in)
+    to_hidden = weight_hh if projection is None else bind(_OP, projection)
+    require_paired(_OP, weight_hh, hidden, to_hidden, fed_back)
+    require_paired(_OP, to_hidden, hidden, weight_hh, fed_back)
     gates = _gate_axes(cell, weight_hh, hidden, fed_back)
     if weight_ih.without(*fed_in) != gates:
         raise AxisError(
@@ -85,10 +91,13 @@ def _plan(
         permutation(_OP, weight_ih, (*gates, *fed_in)),
         permutation(_OP, weight_hh, (*gates, *fed_back)),
     )
-    state = Shape({**x.pick(*batch), **gates.pick(*hidden)})
+    hr_view = None if projection is None else permutation(_OP, to_hidden, (*hidden, *fed_back))
+    state = Shape({**x.pick(*batch), **to_hidden.pick(*hidden)})
+    memory = Shape({**x.pick(*batch), **gates.pick(*hidden)})
+    states = (state, memory) if cell == "lstm" else (state,)
     order = tuple(map((axis, *state).index, names))
     layout = kernels.Layout(len(batch), len(hidden), order)
-    return _Plan(names, views, gates, x.pick(axis, *batch), state, layout)
+    return _Plan(names, views, hr_view, gates, x.pick(axis, *batch), states, layout)
 
 
 def _view_within(role: str, operand: Tensor | None, whole: Shape) -> View:
@@ -124,6 +133,7 @@ def recurrence(
     state: Tensor | tuple[Tensor, Tensor] | None = None,
     mask: Tensor | None = None,
     reverse: bool = False,
+    weight_hr: Tensor | None = None,
 ) -> tuple[Tensor, Any]:
     """Run one of PyTorch's recurrent cells along ``axis``: one layer, in one direction.
 
@@ -145,6 +155,8 @@ def recurrence(
         mask: Has any of ``axis`` and the batch axes. A step where it is false keeps the state
             and gives zeros.
         reverse: Whether to run from the last position to the first.
+        weight_hr: For an LSTM, projects each new ``h``, whose extents then differ from those of
+            ``c``. It has the hidden axes as outputs, and their names in ``weight_hh`` as inputs.
 
     Returns:
         The hidden state at each step, with the hidden axes in place of ``feature``; and the state
@@ -165,23 +177,29 @@ def recurrence(
             f"such as {{'hidden': 'hidden_in'}}, but got {hidden!r}."
         )
     signatures = tuple(signature_of(_OP, each) for each in (x, weight_ih, weight_hh))
-    plan = _plan(signatures, cell, as_name(_OP, axis), both_sides(feature), both_sides(hidden))
+    if weight_hr is not None and cell != "lstm":
+        raise ValueError(f"{_OP} takes weight_hr only with the cell 'lstm', but got {cell!r}.")
+    projection = None if weight_hr is None else signature_of(_OP, weight_hr)
+    axis = as_name(_OP, axis)
+    plan = _plan(signatures, projection, cell, axis, both_sides(feature), both_sides(hidden))
     states = _as_states(cell, state)
     views = (
         *plan.views,
         _view_within("a bias", bias_ih, plan.gates),
         _view_within("a bias", bias_hh, plan.gates),
+        plan.projection,
         _view_within("a mask", mask, plan.steps),
-        *(_view_within("a state", each, plan.state) for each in states),
+        *(_view_within("a state", *each) for each in zip(states, plan.states, strict=True)),
     )
     results = apply_many(
         kernels.recurrence,
-        [plan.names, *(tuple(plan.state) for _ in states)],
+        [plan.names, *map(tuple, plan.states)],
         guarded(x, mask),
         weight_ih,
         weight_hh,
         bias_ih,
         bias_hh,
+        weight_hr,
         as_mask(_OP, mask),
         *states,
         views=views,

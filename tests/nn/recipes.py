@@ -70,6 +70,29 @@ class StackOfLinears(nn.Stack):
         super().__init__(lambda rngs: nn.Linear(shape, shape, rngs=rngs), {"layer": 2}, rngs=rngs)
 
 
+class NormalisedLinear(nn.WeightNorm):
+    def __init__(self, in_shape, out_shape, rngs):
+        super().__init__(nn.Linear(in_shape, out_shape, rngs=rngs))
+
+
+class Encoder(nn.TransformerEncoder):
+    def __init__(self, shape, rngs):
+        layer = nn.TransformerEncoderLayer(shape, 2, 8, axis="t", dropout=0, bias=False, rngs=rngs)
+        super().__init__(layer, 1, norm=nn.RMSNorm(shape))
+
+
+class Decoder(nn.TransformerDecoder):
+    def __init__(self, shape, rngs):
+        layer = nn.TransformerDecoderLayer(shape, 2, 8, axis="t", dropout=0, bias=False, rngs=rngs)
+        super().__init__(layer, 1)
+
+
+class SmallTransformer(nn.Transformer):
+    def __init__(self, shape, rngs):
+        depths = {"num_encoder_layers": 1, "num_decoder_layers": 1}
+        super().__init__(shape, 2, 8, axis="t", dropout=0, bias=False, **depths, rngs=rngs)
+
+
 E, C, OUT, YX = {"e": 4}, {"c": 4}, {"o": 4}, {"y": 3, "x": 3}
 X, SEQUENCE, IMAGE = Input("batch e"), Input("t batch e"), Input("batch c y x")
 PADDING = Input("batch t", mask)
@@ -78,6 +101,8 @@ RECIPES = [
     _row(nn.Linear, E, {"e": 4, "h": 2})(SEQUENCE),
     _row(nn.Bilinear, E, C, OUT)(X, Input("c batch")),
     _row(nn.Embedding, {"v": 4}, E, padding_idx=1)(Input("batch t", index)),
+    _row(nn.EmbeddingBag, {"v": 4}, E, axis="t", padding_idx=1)(Input("batch t", index)),
+    _row(nn.EmbeddingBag, {"v": 4}, E, axis="t", mode="max")(Input("batch t", index)),
     _row(nn.PReLU, E)(X),
     _row(nn.Conv, C, OUT, YX, padding=1)(IMAGE),
     _row(nn.Conv, C, C, YX, groups=4, padding_mode="reflect", padding=1)(IMAGE),
@@ -95,12 +120,23 @@ RECIPES = [
     _row(nn.RNN, E, OUT, axis="t")(SEQUENCE),
     _row(nn.GRU, E, OUT, axis="t", bidirectional=True)(SEQUENCE),
     _row(nn.LSTM, E, OUT, axis="t")(SEQUENCE, mask=PADDING),
+    _row(nn.LSTM, E, OUT, axis="t", proj_size=2)(SEQUENCE, mask=PADDING),
+    _row(nn.RNNCell, E, OUT)(X, Input("batch o")),
+    _row(nn.GRUCell, E, OUT)(X),
+    _row(nn.LSTMCell, E, E)(X, (X, X)),
     _row(nn.MultiheadAttention, E, 2, axis="t", kv_heads=1)(SEQUENCE, mask=PADDING),
     _row(nn.TransformerEncoderLayer, E, 2, 8, axis="t", dropout=0)(SEQUENCE, causal=True),
+    _row(nn.TransformerDecoderLayer, E, 2, 8, axis="t", dropout=0, bias=False)(
+        SEQUENCE, SEQUENCE, causal=True, memory_mask=PADDING
+    ),
     _row(nn.AdaptiveLogSoftmaxWithLoss, E, {"v": 4}, [2], div_value=2)(
         X, Input("batch", index), reduction="none"
     ),
     _row(AdaptedLinear, E, {"e": 4, "h": 2})(SEQUENCE),
+    _row(NormalisedLinear, E, {"e": 4, "h": 2})(SEQUENCE),
+    _row(Encoder, E)(SEQUENCE),
+    _row(Decoder, E)(SEQUENCE, SEQUENCE),
+    _row(SmallTransformer, E)(SEQUENCE, SEQUENCE, causal=True),
     _row(NamedLinear)(SEQUENCE),
     _row(StackOfLinears, E)(SEQUENCE),
 ]

@@ -33,6 +33,11 @@ FANS = [
         partial(nn.LSTM, IN, OUT, axis="t"),
         {"weight_ih_l0": (32, 96), "weight_hh_l0": (96, 96)},
     ),
+    (partial(nn.LSTMCell, IN, OUT), {"weight_ih": (32, 96), "weight_hh": (96, 96)}),
+    (
+        partial(nn.Transformer, OUT, 3, 32, axis="t", num_encoder_layers=1, num_decoder_layers=1),
+        {"decoder.layers.0.multihead_attn.in_proj_weight": (96, 96)},
+    ),
     (partial(nn.RNN, IN, OUT, axis="t"), {"weight_ih_l0": (32, 96)}),
     (
         partial(nn.AdaptiveLogSoftmaxWithLoss, {"c": 32}, {"v": 99}, [95], head_bias=True),

@@ -1,7 +1,7 @@
 """Each layer against its ``torch.nn`` namesake, with the weights of the latter."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import jax
@@ -76,6 +76,56 @@ def _encoder(**options):
     )
 
 
+def _decoding(name, ours, theirs):
+    """Causal, with a padded memory that is longer than the target."""
+    padded = given([[True, True, False, True], [True, False, True, False], [True] * 4], "n s")
+    return Pair(
+        name,
+        ours,
+        theirs,
+        [normal("t n c=4"), normal("s=4 n c=4"), padded],
+        call=lambda layer, x, memory, keep: layer(
+            x, memory, causal=True, memory_axis="s", memory_mask=keep
+        ),
+        call_theirs=lambda layer, x, memory, keep: layer(
+            x, memory, torch.ones(3, 3).triu(1).bool(), memory_key_padding_mask=~keep
+        ),
+    )
+
+
+def _decoder(rngs):
+    layer = nn.TransformerDecoderLayer({"c": 4}, 2, 6, axis="t", dropout=0, rngs=rngs)
+    return nn.TransformerDecoder(layer, 2, norm=nn.LayerNorm({"c": 4}))
+
+
+def _bag(mode, *inputs, **options):
+    """The inputs are the indices, then any offsets, then any weights."""
+
+    def call(layer, indices, offsets=None, weights=None):
+        return layer(indices, offsets, per_sample_weights=weights)
+
+    return Pair(
+        f"EmbeddingBag {mode} {len(inputs)}",
+        partial(nn.EmbeddingBag, {"v": 5}, {"c": 3}, axis="t", mode=mode, **options),
+        partial(tnn.EmbeddingBag, 5, 3, mode=mode, **options),
+        list(inputs),
+        "n c",
+        call,
+        call,
+    )
+
+
+def _weight_norm(pair, axis=None, dim=0, name="weight"):
+    def theirs():
+        with pytest.warns(FutureWarning, match="deprecated"):
+            return tnn.utils.weight_norm(pair.theirs(), name, dim)
+
+    def ours(rngs):
+        return nn.WeightNorm(pair.ours(rngs=rngs), name=name, axis=axis)
+
+    return replace(pair, name=f"WeightNorm {dim} of {pair.name}", ours=ours, theirs=theirs)
+
+
 def _norm(name, theirs, **options):
     over = {"over": ("y", "x")} if name == "InstanceNorm" else {}
     ours = partial(getattr(nn, name), {"c": 3}, **over, **options)
@@ -93,6 +143,8 @@ def _conv(name, theirs, **options):
 
 
 KEEP = given([[True, True, False], [True, False, True], [True, True, True]], "n s")
+BAGS = given([[0, 1, 4], [1, 1, 1], [3, 3, 2]], "n t")
+RUNS = given([0, 1, 4, 1, 3, 3, 2], "t"), given([0, 3, 3, 4, 7], "n")
 PAIRS = [
     Pair(
         "Linear, one name",
@@ -172,6 +224,47 @@ PAIRS = [
     _recurrent("RNN", nonlinearity="relu", bidirectional=True, bias=False),
     _recurrent("GRU", 1, num_layers=2, bidirectional=True),
     _recurrent("LSTM", 2, num_layers=2, bidirectional=True),
+    Pair(
+        "LSTM, packed and projected",
+        partial(nn.LSTM, {"c": 3}, {"c": 3}, axis="t", proj_size=2),
+        partial(tnn.LSTM, 3, 3, proj_size=2),
+        [normal("t=4 n c")],
+        "t n c|layer n c|layer n c",
+        _masked,
+        _packed,
+    ),
+    Pair(
+        "RNNCell",
+        partial(nn.RNNCell, {"c": 3}, {"c": 3}, nonlinearity="relu", bias=False),
+        partial(tnn.RNNCell, 3, 3, nonlinearity="relu", bias=False),
+        [normal("n c"), normal("n c", 1)],
+    ),
+    Pair(
+        "GRUCell", partial(nn.GRUCell, {"c": 3}, {"c": 3}), partial(tnn.GRUCell, 3, 3), [normal("n c")]
+    ),
+    Pair(
+        "LSTMCell",
+        partial(nn.LSTMCell, {"c": 3}, {"h": 3}),
+        partial(tnn.LSTMCell, 3, 3),
+        [normal("n c"), normal("n h", 1), normal("n h", 2)],
+        "n h|n h",
+        *[lambda cell, x, *state: cell(x, state)] * 2,
+    ),
+    _decoding(
+        "TransformerDecoder",
+        _decoder,
+        lambda: tnn.TransformerDecoder(
+            tnn.TransformerDecoderLayer(4, 2, 6, dropout=0), 2, tnn.LayerNorm(4)
+        ),
+    ),
+    _bag("mean", BAGS, padding_idx=1),
+    _bag("max", BAGS, padding_idx=1),
+    _bag("mean", *RUNS),
+    _bag("max", *RUNS, padding_idx=1),
+    _bag("sum", *RUNS, normal("t=7"), padding_idx=1),
+    _weight_norm(_conv("ConvTranspose", tnn.ConvTranspose2d)),
+    _weight_norm(_conv("Conv", tnn.Conv2d), "y", 2),
+    _weight_norm(_recurrent("GRU"), (), None, "weight_hh_l0"),
     Pair(
         "LSTM, packed",
         partial(nn.LSTM, {"c": 3}, {"c": 3}, axis="t", bidirectional=True),
@@ -269,6 +362,15 @@ INITIALISED = [
     ),
     (partial(nn.PReLU, IN), partial(tnn.PReLU, 200)),
     (partial(nn.BatchNorm, IN), partial(tnn.BatchNorm1d, 200)),
+    (partial(nn.LSTMCell, IN, {"h": 100}), partial(tnn.LSTMCell, 200, 100)),
+    (
+        partial(nn.LSTM, IN, {"h": 100}, axis="t", proj_size=50),
+        partial(tnn.LSTM, 200, 100, proj_size=50),
+    ),
+    (
+        partial(nn.Transformer, IN, 4, 300, axis="t", num_encoder_layers=1, num_decoder_layers=1),
+        partial(tnn.Transformer, 200, 4, 1, 1, 300, batch_first=True),
+    ),
     (partial(nn.GRU, IN, {"h": 100}, axis="t"), partial(tnn.GRU, 200, 100)),
     (
         partial(nn.MultiheadAttention, IN, 4, axis="t", key_shape=OUT),

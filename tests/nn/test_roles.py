@@ -81,6 +81,19 @@ CASES = {
         lambda r: nn.LSTM(E, E, axis="t", num_layers=2, rngs=r),
         {f"weight_{kind}_l{layer}": ((2,), (1,)) for kind in ("ih", "hh") for layer in (0, 1)},
     ),
+    "projected LSTM": (
+        lambda r: nn.LSTM(E, E, axis="t", proj_size=2, rngs=r),
+        {"weight_ih_l0": ((2,), (1,)), "weight_hh_l0": ((2,), (1,)), "weight_hr_l0": MATRIX},
+    ),
+    "GRUCell": (
+        lambda r: nn.GRUCell(E, HEADS, rngs=r),
+        {"weight_ih": ((3,), (1, 2)), "weight_hh": ((3, 4), (1, 2))},
+    ),
+    "EmbeddingBag": (lambda r: nn.EmbeddingBag(E, HEADS, axis="t", rngs=r), {"weight": TABLE}),
+    "WeightNorm": (
+        lambda r: nn.WeightNorm(nn.Linear(E, HEADS, rngs=r)),
+        {"layer.weight": ((2,), (0, 1))},
+    ),
     "packed attention": (
         lambda r: nn.MultiheadAttention(E, 2, axis="t", rngs=r),
         {"in_proj_weight": ((3,), (1, 2)), "out_proj.weight": ((1, 2), (0,))},

@@ -23,6 +23,7 @@ X = rand(n=2, t=3, c=4)
         (lambda rngs: nn.MultiheadAttention(C, 2, axis="t", rngs=rngs), "head_dim"),
         (lambda rngs: nn.MultiheadAttention(C, 2, axis="t", rngs=rngs), "rope"),
         (lambda rngs: nn.GRU(C, C, axis="t", rngs=rngs), "_from_hidden"),
+        (lambda rngs: nn.LSTM(C, C, axis="t", rngs=rngs), "proj_size"),
     ],
 )
 def test_unpickling_works_out_what_a_pickle_lacks(make, attribute):
@@ -45,6 +46,7 @@ def test_an_input_may_have_the_names_that_a_layer_uses_inside():
         lambda x: bilinear(x, x),
         table.attend,
         nn.GRU(C, C, axis="t", rngs=rngs),
+        nn.GRUCell(C, C, rngs=rngs),
         nn.GroupNorm(C, 2, over="t"),
     ]
     for call in calls:
