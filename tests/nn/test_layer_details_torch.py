@@ -133,9 +133,7 @@ def test_weight_norm_goes_inside_a_stack_and_not_around_it():
 
     stack = nn.Stack(make, {"layer": 2}, rngs=nnx.Rngs(0))
     shapes = {key: value.shape for key, value in nn.torch_state_dict(stack).items()}
-    assert shapes == {
-        f"{i}.weight_{k}": (4, n) for i in range(2) for k, n in (("g", 1), ("v", 4))
-    }
+    assert shapes == {f"{i}.weight_{k}": (4, n) for i in range(2) for k, n in (("g", 1), ("v", 4))}
     x = rand(c=4)
     assert_close(stack(x), stack[1].layer(stack[0].layer(x)))
     with pytest.raises(AxisError, match="a stack of layers"):

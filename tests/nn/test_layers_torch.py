@@ -240,7 +240,10 @@ PAIRS = [
         [normal("n c"), normal("n c", 1)],
     ),
     Pair(
-        "GRUCell", partial(nn.GRUCell, {"c": 3}, {"c": 3}), partial(tnn.GRUCell, 3, 3), [normal("n c")]
+        "GRUCell",
+        partial(nn.GRUCell, {"c": 3}, {"c": 3}),
+        partial(tnn.GRUCell, 3, 3),
+        [normal("n c")],
     ),
     Pair(
         "LSTMCell",
