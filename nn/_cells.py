@@ -63,7 +63,7 @@ class _Cell(Layer):
         order = replaced(op, x.shape, tuple(self.in_shape), tuple(self.out_shape))
         whole = joined(op, x.shape.without(*self.in_shape), self.out_shape).pick(*order)
         if state is None:
-            return na.zeros(whole, dtype=self.dtype or self.param_dtype)
+            return na.zeros(whole, dtype=self.read_weight(self.weight_hh).dtype)
         require_within(op, "a state", shape_of(op, state), whole)
         return self._cast(state).broadcast_to(whole)
 
