@@ -23,6 +23,7 @@ optimised: $(VENV)/.has-test  ## The tests that need the machine code that users
 
 parity: $(VENV)/.has-test  ## Compare on all of PyTorch's OpInfo samples: make parity [ONLY="sum F.conv2d"]
 	$(BIN)/python -m tests.opinfo $(ONLY)
+	$(if $(ONLY),,$(BIN)/python -m tests.moduleinfo)
 
 models: $(VENV)/.has-test  ## Compare the examples with PyTorch, on downloaded weights
 	XLA_FLAGS= $(BIN)/pytest -q -s tests/models/check_*.py

@@ -39,7 +39,7 @@ def families():
 
 def may_hold(path, family):
     """Whether a file is worth importing, which takes longer than most tests."""
-    if "opinfo" in path.parts:
+    if "opinfo" in path.parts or "moduleinfo" in path.parts:
         return False
     if family == "all" or family in _words(path) or path.name in _BY_OP:
         return True
