@@ -60,7 +60,9 @@ class _TransformerLayer(Layer):
         wide = self._or_extent("hidden", hidden)
         shared: dict[str, Any] = dict(bias=bias, dtype=dtype, param_dtype=param_dtype, rngs=rngs)
         projecting: dict[str, Any] = dict(shared, weight_init=weight_init, bias_init=bias_init)
-        attending = dict(projecting, kv_heads=kv_heads, head_dim=head_dim, dropout=dropout)
+        attending: dict[str, Any] = dict(
+            projecting, kv_heads=kv_heads, head_dim=head_dim, dropout=dropout
+        )
         self.self_attn = MultiheadAttention(self.shape, heads, axis=axis, rope=rope, **attending)
         self.linear1 = Linear(self.shape, wide, **projecting)
         self.linear2 = Linear(wide, self.shape, **projecting)
