@@ -74,7 +74,7 @@ def _arrays(tensors):
 
 @partial(jax.jit, static_argnums=0)
 def _our_steps(forward, layer, inputs):
-    """What ``_their_step`` gives, in each mode. Parameters and state come as copies of the layer."""
+    """What ``_their_step`` gives, in each mode. Copies of the layer hold the last two."""
 
     def total(layer, varied):
         replacements = iter(varied)
