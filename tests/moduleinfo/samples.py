@@ -1,7 +1,7 @@
 """Drawing a module's samples, and comparing one: a step of training, and then one in eval mode."""
 
 import warnings
-from functools import lru_cache, partial
+from functools import lru_cache
 
 import jax
 import numpy as np
@@ -72,7 +72,6 @@ def _arrays(tensors):
     return [x.to_array(axes_of(x)) for x in tensors]
 
 
-@partial(jax.jit, static_argnums=0)
 def _our_steps(forward, layer, inputs):
     """What ``_their_step`` gives, in each mode. Copies of the layer hold the last two."""
 
@@ -96,6 +95,9 @@ def _our_steps(forward, layer, inputs):
     return steps
 
 
+_compiled_steps = jax.jit(_our_steps, static_argnums=0)
+
+
 def _assert_same(mode, ours, theirs, dtype):
     results, input_gradients, holder, layer = ours
     gradients = nn.torch_state_dict(holder)
@@ -111,8 +113,8 @@ def _assert_same(mode, ours, theirs, dtype):
             assert_matches(f"{mode}, {kind} {key}", np.asarray(found[kind][key]), value, dtype)
 
 
-def compare(entry, index):
-    """The outcome of one sample under jit, and the reason for it. Raises if it differs."""
+def compare(entry, index, always_jit=False):
+    """The outcome of one sample, and the reason for it. Raises if it differs."""
     translator, sample = TRANSLATORS[entry], samples_of(entry)[index]
     inputs = sample.forward_input.args, sample.forward_input.kwargs
     with warnings.catch_warnings(action="ignore"):
@@ -124,7 +126,8 @@ def compare(entry, index):
         # Abstract, since every weight is loaded, and drawing them would compile more programs.
         layer = nnx.eval_shape(lambda: translator.make(module, axes, **shared, rngs=nnx.Rngs(0)))
         nn.load_torch_state_dict(layer, module.state_dict())
-        steps = _our_steps(translator.forward, layer, jax.tree.map(_as_tensor, inputs))
+        run = _our_steps if translator.eager and not always_jit else _compiled_steps
+        steps = run(translator.forward, layer, jax.tree.map(_as_tensor, inputs))
         for mode, ours in zip(MODES, steps, strict=True):
             with warnings.catch_warnings(action="ignore"):
                 theirs = _their_step(getattr(module, mode)(), inputs, translator.dtype)

@@ -1,4 +1,4 @@
-"""A seeded share of PyTorch's ModuleInfo samples. ``make parity`` runs them all."""
+"""A seeded share of PyTorch's ModuleInfo samples, under jit. ``make parity`` runs them all."""
 
 import random
 
@@ -43,7 +43,8 @@ LAYERS = [
 def test_a_sample_matches(name):
     rng = random.Random(name)
     entry = rng.choice(entries_of(name))
-    assert compare(entry, rng.randrange(len(samples_of(entry))))[0] is Outcome.MATCHED
+    index = rng.randrange(len(samples_of(entry)))
+    assert compare(entry, index, always_jit=True)[0] is Outcome.MATCHED
 
 
 def test_every_layer_has_samples_or_a_reason():

@@ -28,7 +28,9 @@ class Translator:
     port: Callable
     forward: Callable
     dtype: str
-    """It is float64 where PyTorch's own float32 rounding exceeds the float32 tolerance."""
+    """Attention is compared in float64, as it is on OpInfo's samples."""
+    eager: bool
+    """Whether to leave out ``jit``, so that many samples share the programs of the same few ops."""
 
     def make(self, module, axes, **shared):
         return self.port(partial(self.layer, **shared), module, axes)
@@ -41,14 +43,14 @@ def _call(layer, *args, **kwargs):
     return layer(*args, *kwargs.values())
 
 
-def translates(entries, layer, forward=_call, dtype="float32"):
+def translates(entries, layer, forward=_call, dtype="float32", eager=False):
     """Register a port for some classes. ``Nd`` in a name stands for ``1d``, ``2d`` and ``3d``."""
 
     def register(port):
         for entry in entries.split():
             for rank in "123":
                 name = entry.replace("Nd", f"{rank}d")
-                TRANSLATORS[name] = Translator(layer, port, forward, dtype)
+                TRANSLATORS[name] = Translator(layer, port, forward, dtype, eager)
         return port
 
     return register
@@ -162,9 +164,9 @@ def _recur(layer, x, state=None):
     return layer(x, None if state is None else renamed(state, names))
 
 
-@translates("RNN", nn.RNN, _recur)
-@translates("GRU", nn.GRU, _recur)
-@translates("LSTM", nn.LSTM, _recur)
+@translates("RNN", nn.RNN, _recur, eager=True)
+@translates("GRU", nn.GRU, _recur, eager=True)
+@translates("LSTM", nn.LSTM, _recur, eager=True)
 def _recurrent(new, module, axes):
     options = _options(module, "num_layers", "bidirectional", "dropout", "bias")
     options |= _options(module, "proj_size") if module.proj_size else {}
@@ -225,7 +227,7 @@ def _attend(layer, q, k, v, key_padding_mask, attn_mask):
     return y, weights.mean("head")
 
 
-@translates("MultiheadAttention", AttentionWithExtraKeys, _attend, "float64")
+@translates("MultiheadAttention", AttentionWithExtraKeys, _attend, "float64", eager=True)
 def _attention(new, module, axes):
     return new(
         {LAST: module.embed_dim},
@@ -274,8 +276,8 @@ def _transform(model, source, target, src_mask, tgt_mask, **padding):
     )
 
 
-@translates("TransformerEncoderLayer", nn.TransformerEncoderLayer, _encode, "float64")
-@translates("TransformerDecoderLayer", nn.TransformerDecoderLayer, _decode, "float64")
+@translates("TransformerEncoderLayer", nn.TransformerEncoderLayer, _encode, "float64", eager=True)
+@translates("TransformerDecoderLayer", nn.TransformerDecoderLayer, _decode, "float64", eager=True)
 def _transformer_layer(new, module, axes):
     return new(
         {LAST: module.self_attn.embed_dim},
@@ -290,14 +292,14 @@ def _transformer_layer(new, module, axes):
     )
 
 
-@translates("TransformerEncoder", nn.TransformerEncoder, _encode, "float64")
+@translates("TransformerEncoder", nn.TransformerEncoder, _encode, "float64", eager=True)
 def _encoder(new, module, axes):
     new_layer = partial(nn.TransformerEncoderLayer, **new.keywords)
     layer = _transformer_layer(new_layer, module.layers[0], axes)
     return nn.TransformerEncoder(layer, module.num_layers)
 
 
-@translates("Transformer", nn.Transformer, _transform, "float64")
+@translates("Transformer", nn.Transformer, _transform, "float64", eager=True)
 def _transformer(new, module, axes):
     depths = {
         "num_encoder_layers": module.encoder.num_layers,
