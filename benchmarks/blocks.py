@@ -7,7 +7,7 @@ are timed forward and backward, except those that sample or decode.
 import argparse
 import statistics
 
-from benchmarks._blocks import dense, fourier, grouped, lookups, resampling, sequences
+from benchmarks._blocks import dense, fourier, grouped, lookups, resampling, segments, sequences
 from benchmarks._blocks.block import CONTENDERS, Block, close
 from benchmarks.harness import duration, ratio_quartiles, report, timed
 
@@ -17,6 +17,7 @@ BLOCKS = [
     *resampling.BLOCKS,
     *sequences.BLOCKS,
     *lookups.BLOCKS,
+    *segments.BLOCKS,
     *fourier.BLOCKS,
 ]
 PEERS = {"jax": "stock JAX", "torch": "PyTorch"}

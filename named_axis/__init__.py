@@ -7,8 +7,8 @@ from named_axis.axes import Axis, Dim, Shape
 from named_axis.creation import (
     arange,
     bincount,
-    from_dlpack,
     eye,
+    from_dlpack,
     from_list,
     from_slice,
     from_strided,

@@ -149,11 +149,13 @@ def read_dlpack(op: str, data: Any, copy: bool) -> Any:
             return np.from_dlpack(data)
     try:
         with jax.enable_x64():  # Or an int64 would wrap round unseen.
-            array = jax.block_until_ready(jnp.from_dlpack(data, copy=copy or None))
+            array = jnp.from_dlpack(data)
     except (BufferError, jax.errors.JaxRuntimeError) as error:
         if is_on_host and not copy:
             return read_dlpack(op, data, copy=True)
         raise BufferError(f"{op} cannot read this {type(data).__name__}: {error}") from None
-    if array.dtype == jax.dtypes.canonicalize_dtype(array.dtype):
-        return array
-    return np.asarray(array)
+    if array.dtype != jax.dtypes.canonicalize_dtype(array.dtype):
+        return np.asarray(array)
+    # Even with its own copy=True, JAX may share the memory.
+    with jax.ensure_compile_time_eval():
+        return jnp.copy(array).block_until_ready() if copy else array

@@ -2,7 +2,6 @@
 
 import named_axis as na
 from tests.opinfo.positional import (
-    as_sequence,
     at_least_1d,
     axes_at,
     axes_of,
@@ -101,18 +100,15 @@ def constant_pad(x, widths, value=0):
 
 @translates("F.pad.constant F.pad.reflect F.pad.replicate F.pad.replicate_negative F.pad.circular")
 def pad(x, widths, mode="constant", value=0):
-    for axis, before, after in zip(axes_of(x)[::-1], widths[::2], widths[1::2], strict=False):
-        x = x.pad(axis, before, after, mode=mode, value=value)
-    return x
+    axes = axes_of(x)[::-1][: len(widths) // 2]
+    return x.pad(axes, widths[::2], widths[1::2], mode=mode, value=value)
 
 
 @translates("roll")
 def roll(x, shifts, dims=None):
     if dims is None:
         return reshape_as(roll(flatten(x), shifts, 0), x)
-    for axis, shift in zip(axes_at(x, dims), as_sequence(shifts), strict=True):
-        x = x.roll(axis, shift)
-    return x
+    return x.roll(axes_at(x, dims), shifts)
 
 
 @translates("flip")
