@@ -35,7 +35,7 @@ plugins:
             filters: ["!^_", "^__call__$", "^__getitem__$"]
 nav:
   - index.md
-  - Guide: [tensors.md, transforms.md, ops.md, linalg.md, fourier.md, losses.md, semirings.md, exploring.md, recording.md]
+  - Guide: [tensors.md, transforms.md, ops.md, functions.md, linalg.md, fourier.md, losses.md, semirings.md, exploring.md, recording.md]
   - Models: [flax.md, language-models.md, porting.md, checkpoints.md, sharding.md]
   - PyTorch: [from-pytorch.md, departures.md]
   - Speed: [performance.md, devices.md]
@@ -48,6 +48,7 @@ nav:
       - reference/losses.md
       - reference/nn.md
       - reference/semirings.md
+      - reference/special.md
       - reference/testing.md
       - reference/typing.md
   - contributing.md

@@ -7,7 +7,16 @@ are timed forward and backward, except those that sample or decode.
 import argparse
 import statistics
 
-from benchmarks._blocks import dense, fourier, grouped, lookups, resampling, segments, sequences
+from benchmarks._blocks import (
+    dense,
+    elementary,
+    fourier,
+    grouped,
+    lookups,
+    resampling,
+    segments,
+    sequences,
+)
 from benchmarks._blocks.block import CONTENDERS, Block, close
 from benchmarks.harness import duration, ratio_quartiles, report, timed
 
@@ -18,6 +27,7 @@ BLOCKS = [
     *sequences.BLOCKS,
     *lookups.BLOCKS,
     *segments.BLOCKS,
+    *elementary.BLOCKS,
     *fourier.BLOCKS,
 ]
 PEERS = {"jax": "stock JAX", "torch": "PyTorch"}

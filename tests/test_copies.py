@@ -21,7 +21,7 @@ from tests.nn.recipes import RECIPES
 
 NAMESPACES = [na] + [
     importlib.import_module(f"named_axis.{name}")
-    for name in ("losses", "nn", "semirings", "testing", "typing")
+    for name in ("losses", "nn", "semirings", "special", "testing", "typing")
 ]
 X = rand(a=2, b=3)
 

@@ -29,12 +29,12 @@ def rsqrt(x: Array) -> Array:
     return lax.rsqrt(x)
 
 
-def _nearest_power_of_two(exponent: Array) -> tuple[Array, Array]:
-    """The nearest whole ``n`` for which ``2 ** n`` is a normal float, and exactly that float."""
+def _whole_power_of_two(exponent: Array) -> tuple[Array, Array]:
+    """The whole part ``n`` of an exponent, within the range of floats, and ``2 ** n`` exactly."""
     info = jnp.finfo(exponent.dtype)
-    n = jnp.clip(jnp.round(exponent), info.minexp, info.maxexp - 1)
-    biased = n.astype(f"int{info.bits}") + (info.maxexp - 1)
-    return n, lax.bitcast_convert_type(biased << info.nmant, exponent.dtype)
+    n = jnp.clip(exponent, info.minexp, info.maxexp - 1).astype(f"int{info.bits}")
+    bits = (n + (info.maxexp - 1)) << info.nmant
+    return n.astype(exponent.dtype), lax.bitcast_convert_type(bits, exponent.dtype)
 
 
 # JAX takes these two through base e, so that exp2(13) is not 8192, and floor(log2(8192)) is 12.
@@ -43,7 +43,7 @@ def _nearest_power_of_two(exponent: Array) -> tuple[Array, Array]:
 def exp2(x: Array) -> Array:
     if jnp.iscomplexobj(x):
         return jnp.exp2(x)
-    n, power = _nearest_power_of_two(x)
+    n, power = _whole_power_of_two(x)
     return jnp.exp2(x - n) * power
 
 
@@ -53,7 +53,7 @@ def log2(x: Array) -> Array:
     y = jnp.log2(x)
     if jnp.iscomplexobj(x):
         return y
-    n, power = _nearest_power_of_two(y)
+    n, power = _whole_power_of_two(jnp.round(y))
     return jnp.where(x == power, n, y)
 
 

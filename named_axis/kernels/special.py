@@ -38,7 +38,11 @@ def _cotangent_derivative(x: Array, n: int) -> Array:
     return _at(polynomial, 1 / jnp.tan(math.pi * (x - jnp.round(x))))
 
 
-@derivative(lambda t, y, x, n: t * _polygamma(x, n=n + 1))
+def _polygamma_rule(t: Array, y: Array, x: Array, *, n: int) -> Array:
+    return t * _polygamma(x, n=n + 1)
+
+
+@derivative(_polygamma_rule)
 def _polygamma(x: Array, *, n: int) -> Array:
     if n == 0:
         return jnp.where(x == 0, -1 / x, special.digamma(x))
@@ -166,7 +170,11 @@ def _zeta_by_exponent(t: Array, y: Array, x: Array, q: Array) -> Array:
     return t * slope
 
 
-@derivative(_zeta_by_exponent, lambda t, y, x, q: t * (-x * _zeta(x + 1, q)))
+def _zeta_by_offset(t: Array, y: Array, x: Array, q: Array) -> Array:
+    return t * (-x * _zeta(x + 1, q))
+
+
+@derivative(_zeta_by_exponent, _zeta_by_offset)
 def _zeta(x: Array, q: Array) -> Array:
     y = lax.zeta(x, q)
     at_pole = (x == 1) | ((q <= 0) & (q == jnp.floor(q)))

@@ -9,6 +9,7 @@ from tests.opinfo import (  # noqa: F401
     casts,
     contraction,
     creation,
+    elementary,
     fourier,
     fused,
     lookup,

@@ -20,8 +20,6 @@ SAME_NAME = """abs ceil cos erf exp expm1 floor log log1p neg sign sin sqrt squa
     masked_fill clamp"""
 COUNTERPARTS = {name: getattr(na, name) for name in SAME_NAME.split()} | {
     "true_divide div.no_rounding_mode": na.div,
-    "rsqrt": na.inverse_sqrt,
-    "reciprocal": lambda x: 1 / x,
     "positive": operator.pos,
     "max.binary": na.maximum,
     "min.binary": na.minimum,
