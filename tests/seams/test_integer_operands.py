@@ -57,7 +57,7 @@ DROP_BAD_WRITES = ("scatter", "bincount", "max_unpool", "_written")
 
 
 def _dtype_of(each):
-    return each.kind(np.random.default_rng(0), (1,)).dtype
+    return each.draw(np.random.default_rng(0)).dtype
 
 
 def _places(recipe, dtype):
