@@ -1,0 +1,66 @@
+"""Under a mask, a norm does what PyTorch's does with only the values that are kept."""
+
+import numpy as np
+import pytest
+import torch
+from flax import nnx
+
+import named_axis as na
+from named_axis import nn
+from tests.helpers import NAN, close, rand, t
+
+NAMES = "batch time c"
+VALUES = rand(batch=3, time=3, c=3).to_numpy()
+
+
+def padded(keep):
+    return t(np.where(keep[..., None], VALUES, NAN), NAMES, float).permute("c", "batch", "time")
+
+
+@nnx.jit
+def step(layer, x, mask):
+    def loss(layer, x):
+        y = layer(x, mask=mask)
+        return (y + 1).pow(3).sum(), y
+
+    return nnx.grad(loss, argnums=(0, 1), has_aux=True)(layer, x)
+
+
+@pytest.mark.parametrize("momentum", [0.3, None])
+def test_batch_norm_while_training_and_after(momentum):
+    ours = nn.BatchNorm({"c": 3}, momentum=momentum)
+    theirs = torch.nn.BatchNorm1d(3, momentum=momentum)
+    for lengths, training in [([3, 1, 0], True), ([2, 2, 3], True), ([1, 0, 2], False)]:
+        if not training:
+            ours.eval()
+        keep = np.arange(3) < np.array(lengths)[:, None]
+        (gradients, x_grad), y = step(ours, padded(keep), t(keep, "batch time"))
+        theirs.train(training).zero_grad()
+        kept = torch.tensor(VALUES[keep], requires_grad=True)
+        result = theirs(kept)
+        (result + 1).pow(3).sum().backward()
+        for found, wanted in ((y, result), (x_grad, kept.grad)):
+            expected = np.zeros_like(VALUES)
+            expected[keep] = wanted.detach().numpy()
+            close(found, expected, NAMES, atol=2e-5)
+        for name in ("weight", "bias"):
+            close(gradients[name].tensor, getattr(theirs, name).grad.numpy(), atol=2e-5)
+        for name in ("running_mean", "running_var", "num_batches_tracked"):
+            close(getattr(ours, name).tensor, getattr(theirs, name).numpy())
+
+
+def test_a_group_with_too_few_values_leaves_the_running_moments():
+    layer = nn.InstanceNorm({"c": 3}, over="time", affine=True, track_running_stats=True)
+    theirs = torch.nn.InstanceNorm1d(3, track_running_stats=True)
+    theirs(torch.tensor(VALUES[:1, :2]).transpose(1, 2))
+    for lengths in ([2, 1, 0], [0, 0, 0]):
+        keep = np.arange(3) < np.array(lengths)[:, None]
+        (gradients, x_grad), y = step(layer, padded(keep), t(keep, "batch time"))
+        assert all(each.isfinite().all() for each in (y, x_grad, gradients["weight"].tensor))
+        close(layer.running_mean.tensor, theirs.running_mean.numpy())
+        close(layer.running_var.tensor, theirs.running_var.numpy())
+
+
+def test_a_mask_with_another_axis_is_refused():
+    with pytest.raises(na.AxisError, match="BatchNorm got a mask of shape"):
+        nn.BatchNorm({"c": 3})(t(VALUES, NAMES), mask=t([True], "tme"))
