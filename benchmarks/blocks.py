@@ -8,6 +8,7 @@ import argparse
 import statistics
 
 from benchmarks._blocks import (
+    cumulative,
     dense,
     elementary,
     fourier,
@@ -22,6 +23,7 @@ from benchmarks.harness import duration, ratio_quartiles, report, timed
 
 BLOCKS = [
     *dense.BLOCKS,
+    *cumulative.BLOCKS,
     *grouped.BLOCKS,
     *resampling.BLOCKS,
     *sequences.BLOCKS,

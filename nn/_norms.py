@@ -377,7 +377,7 @@ class BatchNorm(_Norm):
 def _kept_moments(x: Tensor, over: Names, keep: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The mean, variance and count of what is kept. An empty group has the moments 0 and 1."""
     x = x.astype(_statistics_dtype(x.dtype))
-    count = na.ones_like(x).sum(over, mask=keep)
+    count = keep.broadcast_like(x).count_nonzero(over).astype(x.dtype)
     mean = na.where(count > 0, x.mean(over, mask=keep), 0)
     var = na.where(count > 0, (x - mean).square().mean(over, mask=keep), 1)
     return mean, var, count

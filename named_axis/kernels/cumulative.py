@@ -1,7 +1,7 @@
 """Running products and extremes, differences and integrals along one axis."""
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array, export, lax
 
 from named_axis.kernels.derivatives import derivative, gate
 from named_axis.kernels.masks import coordinates
@@ -44,7 +44,12 @@ def _logcumsumexp_rule(t: Array, y: Array, x: Array, *, axes: AxisNumbers) -> Ar
 @floating
 @derivative(_logcumsumexp_rule)
 def logcumsumexp(x: Array, *, axes: AxisNumbers) -> Array:
-    return lax.cumlogsumexp(x, axes[0])
+    (axis,) = axes
+    if export.is_symbolic_dim(x.shape[axis]):
+        return lax.cumlogsumexp(x, axis)
+    # JAX differentiates this form too. The windows of cumlogsumexp take many more logarithms.
+    totals: Array = lax.associative_scan(jnp.logaddexp, x, axis=axis)
+    return totals
 
 
 @numeric

@@ -219,6 +219,10 @@ def scan(
     return scanned
 
 
+def _moved(tree: Any, source: int, destination: int) -> Any:
+    return jax.tree.map(lambda array: jnp.moveaxis(array, source, destination), tree)
+
+
 def associative_scan(
     f: Callable[[Elements, Elements], Elements], axis: str, reverse: bool = False
 ) -> Callable[[Elements], Elements]:
@@ -252,12 +256,15 @@ def associative_scan(
 
     def scanned(xs: Elements) -> Elements:
         leaves, structure = jax.tree.flatten(sharded_by_name(xs, None), is_leaf=is_tensor)
-        for leaf in leaves:
-            positions(op, shape_of(op, leaf), (axis,))
+        stored = [positions(op, shape_of(op, leaf), (axis,))[0] for leaf in leaves]
         rows = with_leading_axis(Slices(op, leaves, axis, required=True).rows, whole=True)
-        ys = lax.associative_scan(jax.vmap(combine), jax.tree.unflatten(structure, rows), reverse)
+        # Where all the Tensors store the axis in one place, the moves cancel and copy nothing.
+        place = min(stored)
+        elements = _moved(jax.tree.unflatten(structure, rows), 0, place)
+        ys = lax.associative_scan(jax.vmap(combine, place, place), elements, reverse, place)
+        ys = stacked(op, _moved(ys, place, 0), axis)
         rule = "the results must match the inputs"
-        result: Elements = _matched(op, rule, stacked(op, ys, axis), xs, is_carry=False)
+        result: Elements = _matched(op, rule, ys, xs, is_carry=False)
         return result
 
     return scanned

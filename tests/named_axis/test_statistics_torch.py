@@ -157,6 +157,11 @@ def test_minus_infinity_adds_nothing_to_logcumsumexp():
     close(gradient, [0, 0, 4.5, 0, 0, 0, 0.5])
 
 
+def test_logcumsumexp_along_a_free_axis():
+    network = na.record(lambda x: x.logcumsumexp("i"), t([0.0, 0.0]), dynamic="i")
+    close(network.run(t([0.0, 0.0, 0.0])).output, np.log([1, 2, 3]))
+
+
 def test_a_quantile_beside_an_infinity_is_the_limit_and_a_traced_bad_q_gives_nan():
     q = t([0, 0.1, 0.5, 0.9, 1, -0.1, 1.1, NAN], "q")
     close(jax.jit(na.quantile)(t([INF, 2.0, -INF]), q), [-INF, -INF, 2, INF, INF, NAN, NAN, NAN])

@@ -21,7 +21,7 @@ def padded(keep):
 def step(layer, x, mask):
     def loss(layer, x):
         y = layer(x, mask=mask)
-        return (y + 1).pow(3).sum(), y
+        return (y + 1).pow(3).sum().scalar(), y
 
     return nnx.grad(loss, argnums=(0, 1), has_aux=True)(layer, x)
 

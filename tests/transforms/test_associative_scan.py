@@ -35,6 +35,13 @@ def test_a_pytree_with_the_axis_in_different_places(extent, reverse):
     close(ys["count"], np.arange(extent)[order].cumsum()[order])
 
 
+def test_an_axis_that_is_stored_last():
+    x = rand(i=3, j=3, t=3)
+    y = jax.jit(na.associative_scan(product, "t"))(x)
+    assert y.names == x.names
+    close(y, running_products(x.to_numpy("t", "i", "j")), "t i j", atol=1e-5)
+
+
 def test_under_vmap_and_in_both_modes():
     def total(x):
         return na.vmap(na.associative_scan(na.mul, "t"), "batch")(x).sum()
