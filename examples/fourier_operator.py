@@ -9,7 +9,7 @@ import optax
 import named_axis as na
 
 VISCOSITY, DRIFT, DURATION = 0.2, 1.0, 1.0
-LAYERS, BATCH, POINTS = 3, 16, 32
+LAYERS, BATCH, POINTS = 2, 16, 32
 SIZES = na.Shape(channel=12, out=12, k=10)
 
 
@@ -72,19 +72,19 @@ def gradients(params, before, after):
 
 def train(key, steps=500):
     """The weights after ``steps`` batches, each of them new."""
+    weights_key, data_key = jax.random.split(key)
     optimizer = optax.adam(optax.cosine_decay_schedule(2e-2, steps))
 
     @jax.jit
-    def step(params, state, key):
-        grads = gradients(params, *burgers(key, BATCH, POINTS))
+    def step(params, state, number):
+        grads = gradients(params, *burgers(jax.random.fold_in(data_key, number), BATCH, POINTS))
         updates, state = optimizer.update(grads, state)
         return optax.apply_updates(params, updates), state
 
-    first, *keys = jax.random.split(key, 1 + steps)
-    params = initialise(first)
+    params = initialise(weights_key)
     state = optimizer.init(params)
-    for key in keys:
-        params, state = step(params, state, key)
+    for number in range(steps):
+        params, state = step(params, state, number)
     return params
 
 
