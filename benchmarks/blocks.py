@@ -13,6 +13,7 @@ from benchmarks._blocks import (
     elementary,
     fourier,
     grouped,
+    linalg,
     lookups,
     resampling,
     segments,
@@ -30,6 +31,7 @@ BLOCKS = [
     *lookups.BLOCKS,
     *segments.BLOCKS,
     *elementary.BLOCKS,
+    *linalg.BLOCKS,
     *fourier.BLOCKS,
 ]
 PEERS = {"jax": "stock JAX", "torch": "PyTorch"}

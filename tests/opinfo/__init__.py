@@ -12,6 +12,7 @@ from tests.opinfo import (  # noqa: F401
     elementary,
     fourier,
     fused,
+    linalg,
     lookup,
     losses,
     masked,

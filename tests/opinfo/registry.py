@@ -35,6 +35,8 @@ class Translator:
     """Draw complex64 samples, as for an op that takes only those."""
     before: Callable = lambda x: x
     """What PyTorch's input goes through first, where the port does the same."""
+    after: Callable = lambda result: result
+    """Likewise for PyTorch's result: to leave a part out, or to remove a freedom of sign."""
 
 
 TRANSLATORS: dict[str, Translator] = {}

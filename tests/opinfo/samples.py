@@ -61,7 +61,7 @@ def as_case(entry, index):
         return [renamed(y, names_for(y.ndim)) for y in results]
 
     def reference(x, *args, **kwargs):
-        return op(translator.before(x), *args, **kwargs)
+        return translator.after(op(translator.before(x), *args, **kwargs))
 
     def theirs(*tensors):
         with warnings.catch_warnings(action="ignore"):

@@ -5,6 +5,7 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from named_axis.kernels.linalg.matrices import (
@@ -45,6 +46,9 @@ def eigvalsh(a: Array, *, upper: bool) -> Array:
 
 @floating
 def eig(a: Array) -> list[Array]:
+    if a.shape[-1] == 0:  # JAX's derivative looks for the largest element of each vector.
+        vectors = a.astype(np.promote_types(a.dtype, np.complex64))
+        return [diagonal(vectors), vectors]
     routine = partial(lax.linalg.eig, compute_left_eigenvectors=False, enable_eigvec_derivs=True)
     return _factorise(routine, a)
 
