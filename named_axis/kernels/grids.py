@@ -117,22 +117,23 @@ def grid_sample(
     ]
 
     def per_point(values: Array) -> Array:
-        return lax.expand_dims(values, range(values.ndim, values.ndim + rest))
+        return lax.expand_dims(values, range(values.ndim, values.ndim + rest)).transpose(order)
 
     pairs = list(zip(positions, extents, strict=True))
     if mode == "nearest":
         places = [jnp.round(_padded(*pair, padding, align_corners)) for pair in pairs]
-        y = _read(x, [place.astype(int) for place in places], batch)
+        y = _read(x, [place.astype(int) for place in places], batch).transpose(order)
         is_nan = reduce(jnp.logical_or, map(jnp.isnan, places))
-        return jnp.where(per_point(is_nan), invalid(y.dtype), y).transpose(order)
+        return jnp.where(per_point(is_nan), invalid(y.dtype), y)
 
     x = x.astype(work)
     terms = []
     for corner in product(*(_taps(*pair, mode, padding, align_corners) for pair in pairs)):
         weight = reduce(jnp.multiply, (tap.weight for tap in corner))
-        values = _read(x, [tap.index for tap in corner], batch)
+        # Blending in the result's order keeps XLA from fusing one transpose with the whole sum.
+        values = _read(x, [tap.index for tap in corner], batch).transpose(order)
         terms.append(values * per_point(weight).astype(work))
-    return reduce(jnp.add, terms).astype(dtype).transpose(order)
+    return reduce(jnp.add, terms).astype(dtype)
 
 
 def affine_grid(theta: Array, *, extents: tuple[int, ...], align_corners: bool) -> list[Array]:
