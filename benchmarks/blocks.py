@@ -18,6 +18,7 @@ from benchmarks._blocks import (
     resampling,
     segments,
     sequences,
+    vision,
 )
 from benchmarks._blocks.block import CONTENDERS, Block, close
 from benchmarks.harness import duration, ratio_quartiles, report, timed
@@ -33,6 +34,7 @@ BLOCKS = [
     *elementary.BLOCKS,
     *linalg.BLOCKS,
     *fourier.BLOCKS,
+    *vision.BLOCKS,
 ]
 PEERS = {"jax": "stock JAX", "torch": "PyTorch"}
 MEAN_TARGETS = {"jax": 0.65, "torch": 1.1}

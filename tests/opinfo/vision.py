@@ -4,7 +4,8 @@ from tests.opinfo.positional import axes_of, renamed
 from tests.opinfo.registry import NotExpressible, translates
 
 
-@translates("F.grid_sample")
+# In float32, PyTorch's cubic gradient by the grid is off by 4e-5 where it is exactly 0.
+@translates("F.grid_sample", in_float64=True)
 def grid_sample(x, grid, mode="bilinear", padding_mode="zeros", align_corners=False):
     batch, _, *spatial = axes_of(x)
     coordinates = renamed(grid, (batch, *spatial, "which")).unstack("which")
@@ -12,7 +13,8 @@ def grid_sample(x, grid, mode="bilinear", padding_mode="zeros", align_corners=Fa
     return x.grid_sample(grid, mode, padding_mode=padding_mode, align_corners=align_corners)
 
 
-@translates("grid_sampler_2d grid_sampler_3d")
+@translates("grid_sampler_2d", in_float64=True)
+@translates("grid_sampler_3d")
 def grid_sampler(x, grid, mode, padding_mode, align_corners):
     mode = ("linear", "nearest", "cubic")[mode]
     padding_mode = ("zeros", "border", "reflection")[padding_mode]
