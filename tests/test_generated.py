@@ -60,7 +60,7 @@ def relu(x):
 
 @pytest.mark.slow
 def test_generating_follows_renamed_ops_and_a_new_namespace(tmp_path):
-    for folder in ("named_axis", "losses", "tools", "docs/reference"):
+    for folder in ("named_axis", "losses", "tools", "docs"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
 
     def replace(name, old, new):

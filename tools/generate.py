@@ -1,6 +1,7 @@
 """Writes what editors and readers need to see of the op registry: ``make generate``.
 
 That is each namespace's exports, the methods of ``Tensor``, and the index of ops in the manual.
+It also writes the manual's tables of other libraries' functions, from ``counterparts``.
 """
 
 import ast
@@ -13,8 +14,11 @@ from contextlib import contextmanager
 from itertools import groupby
 from pathlib import Path
 
+from tools.counterparts.page import with_tables
+
 ROOT = Path(__file__).parent.parent
 METHODS = ROOT / "named_axis" / "_methods.py"
+COUNTERPARTS = ROOT / "docs" / "from-pytorch.md"
 BEGIN, END = "# BEGIN GENERATED", "# END GENERATED"
 NOTICE = "`make generate` writes this from the op registry."
 
@@ -157,6 +161,7 @@ def generated():
     files = {
         METHODS: methods(ops),
         ROOT / "docs" / "reference" / "ops.md": index(ops),
+        COUNTERPARTS: with_tables(COUNTERPARTS.read_text(encoding="utf-8")),
     }
     for namespace in ("", *library("registry").NAMESPACES):
         path = Path(library(namespace).__file__)
