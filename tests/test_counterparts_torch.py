@@ -26,13 +26,8 @@ def public(module, accepts):
 def standard_functions():
     names = {name for name in xp.__all__ if inspect.isfunction(getattr(xp, name))}
     names = {name for name in names if "array_api_strict" not in name}
-    names |= {f"linalg.{name}" for name in public(xp.linalg, of_module(xp.linalg))}
+    names |= {f"linalg.{name}" for name in [*xp.linalg.__all__, "eig", "eigvals"]}  # Unlisted.
     return names | {f"fft.{name}" for name in xp.fft.__all__}
-
-
-def of_module(module):
-    """For ``xp.linalg``, whose ``__all__`` lacks the latest functions."""
-    return lambda value: inspect.isfunction(value) and value.__module__ == module.__name__
 
 
 def functional_functions():
@@ -113,7 +108,7 @@ def their_results(call, rank):
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         results = eval(call, scope)
     leaves = jax.tree.leaves(tuple(results) if isinstance(results, tuple) else results)
-    return [y.numpy(force=True) if torch.is_tensor(y) else np.from_dlpack(y) for y in leaves]
+    return [np.asarray(y.detach() if torch.is_tensor(y) else y) for y in leaves]
 
 
 def our_results(call, rank):
@@ -132,7 +127,7 @@ def our_results(call, rank):
 def orders(ours, theirs):
     """The ways to lay out a result with the extents of theirs. Only a Tensor may be transposed."""
     if not isinstance(ours, na.Tensor):
-        return [tuple(range(ours.ndim))] if ours.shape == theirs.shape else []
+        return [tuple(range(theirs.ndim))] if np.shape(ours) == theirs.shape else []
     extents = tuple(ours.shape.values())
     every = itertools.permutations(range(ours.ndim))
     return [order for order in every if tuple(extents[i] for i in order) == theirs.shape]

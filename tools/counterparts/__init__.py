@@ -5,9 +5,9 @@
 variables of ``operands``.
 """
 
-from tools.counterparts import array_api, torch_nn
+from tools.counterparts import array_api, torch_nn, torch_ops
 
-TABLES = {"PyTorch": torch_nn.SECTIONS, "The standard": array_api.SECTIONS}
+TABLES = {"PyTorch": torch_nn.SECTIONS | torch_ops.SECTIONS, "The standard": array_api.SECTIONS}
 """The sections of the page, by the heading of their first column."""
 
 ROWS = [row for table in TABLES.values() for section in table.values() for row in section]

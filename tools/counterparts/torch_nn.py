@@ -311,7 +311,7 @@ LOSSES = [
         'reduction="mean")',
     ),
     Alike(
-        "nn.AdaptiveLogSoftmaxWithLoss(4, 5, [2])(x, labels).loss",
+        "nn.AdaptiveLogSoftmaxWithLoss(4, 5, [2])(x, labels)",
         'na.nn.AdaptiveLogSoftmaxWithLoss({"c": 4}, {"out": 5}, [2], rngs=rngs)(x, labels)',
     ),
     loss(
