@@ -3,10 +3,12 @@
 import functools
 import inspect
 import itertools
+import re
 import warnings
 
 import array_api_strict as xp
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
@@ -54,7 +56,7 @@ def test_every_name_has_a_spelling_or_a_reason(prefix):
     assert spelt | absent == LIVE[prefix]()
 
 
-@pytest.mark.parametrize(("prefix", "count"), [("xp.", 168), ("F.", 117), ("nn.", 144)])
+@pytest.mark.parametrize(("prefix", "count"), [("xp.", 168), ("F.", 117), ("nn.", 143)])
 def test_no_spelling_is_lost(prefix, count):
     assert len(listed(prefix, Spelt)) >= count
 
@@ -99,9 +101,14 @@ def arrays(rank):
     return found
 
 
+def used_by(call, rank):
+    words = re.findall(r"\w+", call.replace("pooled", "grid"))
+    return {variable: named for variable, named in arrays(rank).items() if variable in words}
+
+
 def their_results(call, rank):
-    convert = xp.asarray if call.startswith("xp.") else torch.tensor
-    scope = {variable: convert(values) for variable, (values, _) in arrays(rank).items()}
+    convert = xp.asarray if "xp." in call else torch.tensor
+    scope = {variable: convert(values) for variable, (values, _) in used_by(call, rank).items()}
     if "pooled" in call:
         scope["pooled"] = getattr(F, f"max_pool{rank}d")(scope["grid"], 2, return_indices=True)
     scope |= dict(torch=torch, F=F, nn=torch.nn, xp=xp, np=np)
@@ -112,8 +119,8 @@ def their_results(call, rank):
 
 
 def our_results(call, rank):
-    scope = {variable: na.Tensor(*named) for variable, named in arrays(rank).items()}
-    scope |= dict(na=na, nnx=nnx, np=np, rc=("row", "col"), spatial=spatial_axes(rank))
+    scope = {variable: na.Tensor(*named) for variable, named in used_by(call, rank).items()}
+    scope |= dict(na=na, nnx=nnx, jnp=jnp, np=np, rc=("row", "col"), spatial=spatial_axes(rank))
     if "pooled" in call:
         scope["pooled"] = scope["grid"].max_pool(scope["spatial"], 2, return_indices=True)
     if "key" in call or "rngs" in call:

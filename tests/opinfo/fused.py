@@ -142,3 +142,22 @@ def instance_norm(x, weight=None, bias=None, eps=1e-5, use_input_stats=True, **r
         return affine(x.layer_norm(axes_of(x)[2:], eps=eps), weight, bias)
     moments = running["running_mean"], running["running_var"]
     return x.batch_norm(*per_channel(x, weight, bias, *moments), eps)
+
+
+@translates("cov", constant=["fweights", "aweights"])
+def cov(x, correction=1, fweights=None, aweights=None):
+    x = x.squeeze("i") if x.shape.get("i") == 1 else x
+    ones = na.ones({"j": x.extent("j")})
+    counts, weights = (ones if w is None else w for w in (fweights, aweights))
+    total = (counts * weights).sum()
+    freedom = total - correction * (counts * weights.square()).sum() / total
+    centred = x - x.contract(counts * weights, "j") / total
+    other = centred.rename("i", "k") if x.ndim > 1 else centred
+    return (centred * counts * weights).contract(other, "j") / freedom.clamp(0)
+
+
+@translates("corrcoef", in_float64=True)  # Two observations give ±1, and a gradient of rounding.
+def corrcoef(x):
+    x = x.squeeze("i") if x.shape.get("i") == 1 else x
+    unit = (x - x.mean("j")).normalize("j")
+    return unit.contract(unit.rename("i", "k") if x.ndim > 1 else unit, "j")

@@ -35,7 +35,7 @@ for name, port in {
     "view": reshape,
 }.items():
     translates(f"{name}_copy")(port)
-translates("alias_copy contiguous")(na.Tensor.clone)
+translates("alias_copy contiguous resolve_conj resolve_neg")(na.Tensor.clone)
 translates("resize_")(reshape)
 translates("resize_as_")(reshape_as)
 translates("mT")(lambda x: transpose(x, -2, -1))

@@ -103,10 +103,13 @@ REDUCTIONS = [
     Same("xp.nonzero(m)", 'm.nonzero("hit")'),
     Same("xp.searchsorted(xp.sort(v), p)", 'v.sort("c").searchsorted(p.rename("c", "k"), "c")'),
     Same("xp.isin(i, labels)", "i.isin(labels)"),
-    Same("xp.sort(xp.unique_values(i))", 'i.unique(None, "value")'),
+    Same("np.sort(xp.unique_values(i))", 'i.unique(None, "value")'),
     Same("xp.unique_counts(i)", 'i.unique(None, "value", return_counts=True)'),
     Same("xp.unique_inverse(i)", 'i.unique(None, "value", return_inverse=True)'),
-    Same("xp.unique_all(i)", 'i.unique(None, "value", return_index=True, return_inverse=True, return_counts=True)'),
+    Same(
+        "xp.unique_all(i)",
+        'i.unique(None, "value", return_index=True, return_inverse=True, return_counts=True)',
+    ),
 ]
 
 LINEAR_ALGEBRA = [

@@ -208,9 +208,10 @@ NORMALISATION = [
         'na.nn.GroupNorm({"c": 4}, 2, over=spatial)(grid)',
     ),
     Same(
-        "F.local_response_norm(grid, 3); nn.LocalResponseNorm(3)(grid); nn.CrossMapLRN2d(3)(grid)",
+        "F.local_response_norm(grid, 3); nn.LocalResponseNorm(3)(grid)",
         'grid.local_response_norm("c", 3)',
     ),
+    Absent("nn.CrossMapLRN2d", "It is the same, but that the first channel stays in every window."),
 ]
 
 # 1.7581 is SELU's lower limit, negated.
@@ -260,7 +261,8 @@ SEQUENCES = [
     ),
     Alike(
         "nn.Transformer(4, 2, 1, 1, 8)(seq, seq)",
-        'na.nn.Transformer({"c": 4}, 2, 1, 1, 8, axis="time", rngs=rngs)(seq, seq)',
+        'na.nn.Transformer({"c": 4}, 2, 8, num_encoder_layers=1, num_decoder_layers=1, '
+        'axis="time", rngs=rngs)(seq, seq)',
     ),
     *(
         Alike(

@@ -26,6 +26,25 @@ DRAWS = [
 OTHERS = [
     Same("torch.Tensor.item(x.sum())", "x.sum().item()"),
     Same("torch.equal(x, y)", "x.shape == y.shape and (x == y).all().item()"),
+    Same("torch.allclose(x, y)", "x.allclose(y)"),
+    Same(
+        "torch.tril_indices(4, 4).unbind()",
+        'na.ones_like(a, dtype=bool).tril(rc).nonzero("entry")',
+    ),
+    Same(
+        "torch.triu_indices(4, 4).unbind()",
+        'na.ones_like(a, dtype=bool).triu(rc).nonzero("entry")',
+    ),
+    Same("torch.mode(i).values", 'i.one_hot("value", 4).sum("c").argmax("value")'),
+    Same(
+        "torch.nanquantile(b.log(), 0.3)",
+        'b.log().compress("row", ~b.log().isnan()).quantile(0.3, "row")',
+    ),
+    Same("torch.gradient(v)", 'na.lift(jnp.gradient, ["c"], "c")(v)'),
+    Same(
+        "torch.histogramdd(torch.stack([u, v], 1), [3, 3], range=[0, 1, 0, 1]).hist",
+        '(3 * u).astype(int).one_hot("u", 3).contract((3 * v).astype(int).one_hot("v", 3), "c")',
+    ),
     Same("torch.Tensor.half(x)", 'x.astype("float16")'),
     Same("torch.Tensor.bfloat16(x).float()", 'x.astype("bfloat16").astype("float32")'),
     Same('torch.Tensor.to(x, "cpu", torch.float16)', 'x.to("cpu").astype("float16")'),
