@@ -1,6 +1,7 @@
 """Train a small byte-level transformer on a text file, with named axes, jax.jit and optax."""
 
 import argparse
+import re
 import sys
 from functools import partial
 from pathlib import Path
@@ -102,9 +103,16 @@ def sample(params, prompt, key):
     return na.scan(extend, "step")(prompt, na.Tensor(jax.random.split(key, 400), "step"))[1]
 
 
+def documentation():
+    """The paragraphs of Python's help(), once each, without its tables, headings and code."""
+    text = re.sub('["*]', "", "\n\n".join(topics.values()))  # These mark code and emphasis.
+    blocks = dict.fromkeys(" ".join(block.split()) for block in text.split("\n\n"))
+    return "\n".join(block for block in blocks if re.fullmatch(r"[A-Z][^|>={}]{60,}\.", block))
+
+
 def read(path):
     try:
-        data = path.read_bytes() if path else "\n".join(topics.values()).encode()
+        data = path.read_bytes() if path else documentation().encode()
     except OSError as error:
         sys.exit(f"error: cannot read {path}: {error.strerror}")
     if data.startswith((b"\xff\xfe", b"\xfe\xff")):  # As Windows saves "Unicode" text.

@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from examples import train_transformer
 from tests.helpers import ROOT, python
 
 TRAIN = ROOT / "examples" / "train_transformer.py"
@@ -13,6 +14,19 @@ def test_the_transformer_learns(tmp_path):
     report = python(TRAIN, text, "--steps", 60).stdout
     ours, baseline = map(float, re.search(r"loss ([\d.]+).*baseline ([\d.]+)", report).groups())
     assert ours < baseline / 2
+
+
+def test_the_default_text_is_prose():
+    text = train_transformer.read(None).tobytes().decode()
+    assert len(text) > 100_000
+    assert not re.search(r"\||>>>|[-=]{4}|  ", text)
+    assert len(re.findall("[A-Za-z ,.]", text)) > 0.95 * len(text)
+
+
+def test_a_file_is_read_as_it_is(tmp_path):
+    table = b'+-----+\r\n| "a" |  *\n\n' * 50
+    (tmp_path / "table").write_bytes(table)
+    assert train_transformer.read(tmp_path / "table").tobytes() == table
 
 
 @pytest.mark.parametrize(("name", "cause"), [("missing", "No such file"), ("short", "too short")])
