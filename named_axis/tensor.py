@@ -20,7 +20,7 @@ from named_axis.axes import Axes, as_names, as_shape, distinct, minus, positions
 from named_axis.checks import require_real
 from named_axis.conversion import Placement, as_array, as_placement
 from named_axis.core import Kernel, Operand, apply, elementwise, is_foreign, relabel, shape_of
-from named_axis.display import card, plots, text, xarray_bridge
+from named_axis.display import card, completion, plots, text, xarray_bridge
 from named_axis.errors import AxisError
 from named_axis.host import snapshot
 from named_axis.kernels import arithmetic as arithmetic_kernels
@@ -503,3 +503,6 @@ class Tensor(Methods):
 
     def __ne__(self, rhs: Any) -> Tensor:  # type: ignore[override]
         return NotImplemented if is_foreign(rhs) else masks.ne(self, rhs)
+
+
+completion.install()

@@ -10,13 +10,16 @@ import jax
 import jax.numpy as jnp
 import jax.test_util
 import numpy as np
+from numpy.typing import NDArray
 
 from named_axis.axes import Axes, Dim, ShapeLike, as_names, minus
 from named_axis.core import Tensor, is_tensor, shape_of
-from named_axis.display.text import describe_axes
+from named_axis.display.summary import position_of
+from named_axis.display.text import describe_axes, labels_of
 from named_axis.errors import AxisError, did_you_mean
 from named_axis.host import require_unmasked
 from named_axis.trees.alignment import realign
+from named_axis.trees.holders import as_tensor, is_named
 
 __all__ = ["assert_axes", "assert_close", "check_grads"]
 
@@ -51,7 +54,8 @@ def assert_close(a: Any, b: Any, *, rtol: float | None = None, atol: float | Non
         atol: The absolute tolerance.
 
     Returns:
-        Nothing. A mismatch raises ``AssertionError``.
+        Nothing. A mismatch raises ``AssertionError``, which counts the values that differ, and
+        gives the first and the worst of them by named position.
 
     Example:
         >>> x = na.normal({"a": 2, "b": 2}, 1)
@@ -61,18 +65,53 @@ def assert_close(a: Any, b: Any, *, rtol: float | None = None, atol: float | Non
         b = realign("assert_close", "the two sides must match", b, a)
     except (AxisError, TypeError) as error:
         raise AssertionError(str(error)) from None
-    pairs = zip(jax.tree.leaves_with_path(a, is_tensor), jax.tree.leaves(b, is_tensor), strict=True)
-    for (path, left), right in pairs:
-        arrays = _host(left), _host(right)
+    for (path, left), right in zip(_leaves(a), (leaf for _, leaf in _leaves(b)), strict=True):
+        arrays = [_host(left), _host(right)]
         default_rtol, default_atol = max(_TOLERANCES.get(x.dtype.name, (0, 0)) for x in arrays)
-        axes = f"({describe_axes(left)})" if is_tensor(left) else ""
-        where = f"{jax.tree_util.keystr(path)} {axes}".strip()
-        chex.assert_trees_all_close(
-            *(x.astype(np.float32) if x.dtype == jnp.bfloat16 else x for x in arrays),
-            rtol=default_rtol if rtol is None else rtol,
-            atol=default_atol if atol is None else atol,
-            custom_message=f"At {where}" if where else None,
-        )
+        arrays = [x.astype(np.float32) if x.dtype == jnp.bfloat16 else x for x in arrays]
+        relative = default_rtol if rtol is None else rtol
+        absolute = default_atol if atol is None else atol
+        try:
+            chex.assert_trees_all_close(
+                *arrays, rtol=relative, atol=absolute, custom_message=f"At {path}" if path else None
+            )
+        except AssertionError:
+            if not is_tensor(left) or arrays[0].shape != arrays[1].shape:
+                raise
+            where = f"{path} ({describe_axes(left)})".strip()
+            report = _differences(labels_of(left), arrays[0], arrays[1], relative, absolute)
+            raise AssertionError(f"At {where}: {report}") from None
+
+
+def _leaves(tree: Any) -> list[tuple[str, Any]]:
+    """Each leaf with its path. A variable with named axes counts as its Tensor."""
+    return [
+        (jax.tree_util.keystr(path), as_tensor(leaf) if is_named(leaf) else leaf)
+        for path, leaf in jax.tree.leaves_with_path(tree, is_named)
+    ]
+
+
+def _differences(
+    names: list[str], a: NDArray[Any], b: NDArray[Any], rtol: float, atol: float
+) -> str:
+    """How many values are not close, and the first and the worst of them. A NaN is the worst."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        wrong = np.flatnonzero(~np.isclose(a, b, rtol, atol, equal_nan=True))
+        wide = np.complex128 if np.iscomplexobj(a) or np.iscomplexobj(b) else np.float64
+        gaps = np.abs(a.flat[wrong].astype(wide) - b.flat[wrong].astype(wide))
+
+    def line(label: str, which: int) -> str:
+        position = position_of(wrong[which], a)
+        # The data of random keys has one more axis than their names.
+        at = ", ".join(f"{name}={index}" for name, index in zip(names, position, strict=False))
+        place = f"{label} at {at}" if at else label
+        return f"  {place}: {a[position]!s} against {b[position]!s}, off by {gaps[which]:.3g}"
+
+    lines = [f"{wrong.size} of {a.size} values differ, with rtol={rtol} and atol={atol}."]
+    lines.append(line("first", 0))
+    if worst := int(gaps.argmax()):
+        lines.append(line("worst", worst))
+    return "\n".join(lines)
 
 
 def assert_axes(x: Tensor, shape: ShapeLike | Axes) -> None:

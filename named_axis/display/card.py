@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import html
 import math
+from collections.abc import Iterable
 from typing import Any, Literal
 
 import jax
@@ -13,8 +14,9 @@ from numpy.typing import NDArray
 from named_axis.checks import require_choice
 from named_axis.core import Tensor
 from named_axis.display.heat_map import INFINITY_COLOUR, NAN_COLOUR, HeatMap, heat_map
-from named_axis.display.summary import Summary, pooled, summarise
-from named_axis.display.text import axes_of, dtype_of, text, values_of
+from named_axis.display.images import Layout, black_and_white, colour_image, image_layout
+from named_axis.display.summary import Position, Summary, pooled, summarise
+from named_axis.display.text import axes_of, dtype_of, labels_of, text, values_of
 
 _THEMES = {
     "light": "color:#1f2328;background:#ffffff",
@@ -23,6 +25,8 @@ _THEMES = {
 _TABLE_ROWS = 16
 _TABLE_COLUMNS = 12
 _MOST_CELLS = 256  # Along each side of a heat map.
+_MOST_IMAGES = 8
+_MOST_IMAGE_BYTES = 2**16  # Of all the images of a card together.
 _LONGEST_NAME = 60
 
 # The size of a heat map on the page, in CSS pixels.
@@ -32,6 +36,11 @@ _LEAST_WIDTH = 120
 _LEAST_STRIP_HEIGHT = 28
 _LEAST_HEIGHT = 96
 _GREATEST_HEIGHT = 300
+
+# The size of a colour image on the page, likewise.
+_LONE_IMAGE_SIDE = 224
+_BATCH_IMAGE_SIDE = 80
+_LEAST_IMAGE_SIDE = 16
 
 # Translucent colours over the page's own suit any theme.
 _CARD = (
@@ -51,7 +60,7 @@ _RULER = "display:flex;justify-content:space-between;gap:8px;overflow:hidden;whi
 
 
 def to_html(x: Tensor, theme: Literal["light", "dark"] | None = None) -> str:
-    """The notebook card: shape, dtype, device, statistics, and a table or a heat map.
+    """The notebook card: shape, dtype, device, statistics, and a table, a heat map or images.
 
     Args:
         x: Any Tensor. One without values to read, such as a traced one, shows why.
@@ -75,7 +84,7 @@ def to_html(x: Tensor, theme: Literal["light", "dark"] | None = None) -> str:
     elif not values.size:
         body = _header(x) + _tag("div", _FAINT, "empty")
     else:
-        body = _header(x) + _values([name or "?" for name, _ in axes_of(x)], values)
+        body = _header(x) + _values(labels_of(x), values)
     colours = "" if theme is None else _THEMES[theme]
     return _tag("div", f"{_CARD};{colours}", body)
 
@@ -120,14 +129,37 @@ def _number(value: Any) -> str:
 
 
 def _values(names: list[str], values: NDArray[Any]) -> str:
-    statistics = _statistics(summarise(values), of_magnitudes=values.dtype.kind == "c")
+    summary = summarise(values)
+    statistics = _statistics(summary, of_magnitudes=values.dtype.kind == "c")
     if not values.ndim:
         return statistics + _tag("div", "font-size:18px", _number(values[()]))
+    statistics += _first_positions(names, summary)
     rows = math.prod(values.shape[:-1])
     columns = values.shape[-1]
     if rows <= _TABLE_ROWS and columns <= _TABLE_COLUMNS:
         return statistics + _table(names, values)
-    return statistics + _picture(names, values)
+    layout = image_layout(names, values)
+    if layout is not None:
+        return statistics + _images(names, values, layout, summary)
+    return statistics + _picture(names, values, _focus(values, summary))
+
+
+def _focus(values: NDArray[Any], summary: Summary) -> Position:
+    """The position that a picture has to include. A NaN comes first, as masks hold infinities."""
+    return summary.nans.first or summary.infinities.first or (0,) * values.ndim
+
+
+def _at(names: list[str], position: Position, axes: Iterable[int]) -> str:
+    return "at " + ", ".join(f"{_escaped(names[axis])}={position[axis]}" for axis in axes)
+
+
+def _first_positions(names: list[str], summary: Summary) -> str:
+    lines = [
+        _tag("div", "", f"first {kind} {_at(names, found.first, range(len(names)))}")
+        for kind, found in (("NaN", summary.nans), ("inf", summary.infinities))
+        if found.first
+    ]
+    return _tag("div", "margin:-4px 0 8px", *lines) if lines else ""
 
 
 def _statistics(summary: Summary, of_magnitudes: bool) -> str:
@@ -144,8 +176,8 @@ def _statistics(summary: Summary, of_magnitudes: bool) -> str:
     if summary.finite is not None:
         for name, value in zip(("min", "mean", "max"), summary.finite, strict=True):
             items.append(item(name, _number(value)))
-    items.append(count("NaN", summary.nans))
-    items.append(count("inf", summary.infinities))
+    items.append(count("NaN", summary.nans.total))
+    items.append(count("inf", summary.infinities.total))
     return _tag("div", f"{_ROW};margin:4px 0 8px", *items)
 
 
@@ -173,27 +205,74 @@ def _table(names: list[str], values: NDArray[Any]) -> str:
     return _tag("table", _TABLE, *rows)
 
 
-def _picture(names: list[str], values: NDArray[Any]) -> str:
-    """The last two axes that are longer than 1, at the first position of the others."""
+def _picture(names: list[str], values: NDArray[Any], focus: Position) -> str:
+    """The last two axes that are longer than 1, with the others at ``focus``."""
     long_axes = [axis for axis, extent in enumerate(values.shape) if extent > 1]
     shown = long_axes[-2:]
-    hidden = long_axes[:-2]
-    plane = values[tuple(slice(None) if axis in shown else 0 for axis in range(values.ndim))]
-    means, block = pooled(np.atleast_2d(plane), _MOST_CELLS)
+    means, block = pooled(np.atleast_2d(_slice(values, shown, focus)), _MOST_CELLS)
     picture = heat_map(means)
-
-    notes = []
-    if hidden:
-        notes.append("at " + ", ".join(f"{_escaped(names[axis])}=0" for axis in hidden))
-    if block != (1, 1):
-        sides = block[-len(shown) :]
-        notes.append(f"means of {'&times;'.join(map(str, sides))} values")
-    footer = [_legend(picture, means), *(_tag("span", _FAINT, note) for note in notes)]
-
     rulers = [_ruler(names[axis], values.shape[axis]) for axis in shown]
-    width, height = _size_on_page(means, is_strip=len(shown) == 1)
-    grid = _with_rulers(picture, rulers, width, height)
-    return grid + _tag("div", f"{_ROW};margin-top:4px", *footer)
+    image = _image("Heat map", picture.uri, *_size_on_page(means, is_strip=len(shown) == 1))
+    notes = _notes(names, focus, long_axes[:-2], block[-len(shown) :])
+    return _with_rulers(image, rulers) + _footer(_legend(picture, means), notes)
+
+
+def _images(names: list[str], values: NDArray[Any], layout: Layout, summary: Summary) -> str:
+    """One colour image, or a strip of those around the focus."""
+    batch = layout.batch
+    axes = [layout.vertical, layout.horizontal, layout.channel]
+    focus = _focus(values, summary)
+    positions = [focus] if batch is None else _neighbours(focus, batch, values.shape[batch])
+    rows, columns, channels = (values.shape[axis] for axis in axes)
+    limit = math.isqrt(_MOST_IMAGE_BYTES // (len(positions) * channels))
+    black, white = black_and_white(values, summary)
+    scale = (_LONE_IMAGE_SIDE if batch is None else _BATCH_IMAGE_SIDE) / max(rows, columns)
+    width, height = (max(round(n * scale), _LEAST_IMAGE_SIDE) for n in (columns, rows))
+
+    images = []
+    for position in positions:
+        planes = np.moveaxis(_slice(values, axes, position), -1, 0)
+        means, blocks = zip(*(pooled(plane, limit) for plane in planes), strict=True)
+        images.append(_image("Image", colour_image(np.dstack(means), black, white), width, height))
+
+    if batch is None:
+        body = _with_rulers(
+            images[0], [_ruler(names[axis], values.shape[axis]) for axis in axes[:2]]
+        )
+    else:
+        flagged = focus[batch] if summary.nans.total or summary.infinities.total else None
+        body = _strip(images, names[batch], positions[0][batch], flagged)
+    hidden = [axis for axis, extent in enumerate(values.shape) if extent > 1 and axis not in layout]
+    key = [f"{_escaped(names[layout.channel])} as {'RGBA'[:channels]},"]
+    key += [f" {_number(black)} to {_number(white)}"]
+    key += _marks(summary.nans.total > 0, summary.infinities.total > 0)
+    return body + _footer(_tag("span", "", *key), _notes(names, focus, hidden, blocks[0]))
+
+
+def _neighbours(focus: Position, axis: int, extent: int) -> list[Position]:
+    """A strip's worth of positions along ``axis``, with ``focus`` among them."""
+    start = min(focus[axis] - focus[axis] % _MOST_IMAGES, max(extent - _MOST_IMAGES, 0))
+    indices = range(start, extent)[:_MOST_IMAGES]
+    return [(*focus[:axis], index, *focus[axis + 1 :]) for index in indices]
+
+
+def _slice(values: NDArray[Any], axes: list[int], position: Position) -> NDArray[Any]:
+    """A view of ``axes``, in that order, with the others at ``position``."""
+    others = tuple(index for axis, index in enumerate(position) if axis not in axes)
+    view: NDArray[Any] = np.moveaxis(values, axes, range(-len(axes), 0))[others]
+    return view
+
+
+def _notes(names: list[str], focus: Position, hidden: list[int], block: Position) -> list[str]:
+    """Which slice a picture shows, and how many values make a pixel."""
+    notes = [_at(names, focus, hidden)] if hidden else []
+    if max(block) > 1:
+        notes.append(f"means of {'&times;'.join(map(str, block))} values")
+    return notes
+
+
+def _footer(legend: str, notes: list[str]) -> str:
+    return _tag("div", f"{_ROW};margin-top:4px", legend, *(_tag("span", _FAINT, n) for n in notes))
 
 
 def _size_on_page(cells: NDArray[Any], is_strip: bool) -> tuple[int, int]:
@@ -207,27 +286,45 @@ def _size_on_page(cells: NDArray[Any], is_strip: bool) -> tuple[int, int]:
     return width, max(min(height, _GREATEST_HEIGHT), _LEAST_HEIGHT)
 
 
-def _with_rulers(picture: HeatMap, rulers: list[str], width: int, height: int) -> str:
-    """The image, with the last ruler below it, and the other, if there is one, to its left."""
-    *vertical, horizontal = rulers
-    image = (
-        f'<img alt="Heat map" src="{picture.uri}" style="display:block;margin:0;max-width:none;'
+def _image(description: str, uri: str, width: int, height: int) -> str:
+    return (
+        f'<img alt="{description}" src="{uri}" style="display:block;margin:0;max-width:none;'
         f'width:{width}px;height:{height}px;image-rendering:pixelated;outline:1px solid #8885">'
     )
-    left = _tag("div", f"{_RULER};writing-mode:vertical-lr;height:{height}px", *vertical)
+
+
+def _with_rulers(image: str, rulers: list[str]) -> str:
+    """The image, with the last ruler below it, and the other, if there is one, to its left."""
+    *vertical, horizontal = rulers
+    # The image alone sets the length of a ruler, however long the name on it.
+    left = _tag("div", f"{_RULER};writing-mode:vertical-lr;contain:inline-size", *vertical)
     corner = _tag("div", "")
-    below = _tag("div", f"{_RULER};width:{width}px", horizontal)
+    below = _tag("div", f"{_RULER};contain:inline-size", horizontal)
     return _tag("div", _GRID, left, image, corner, below)
+
+
+def _strip(images: list[str], name: str, start: int, flagged: int | None) -> str:
+    """Images side by side, each over its position along the axis ``name``."""
+    figures = []
+    for index, image in enumerate(images, start):
+        label = _tag("div", _ALERT if index == flagged else _FAINT, str(index))
+        figures.append(_tag("div", "text-align:center", image, label))
+    title = _tag("div", "text-align:center", _tag("b", "", _escaped(name)))
+    strip = _tag("div", "display:flex;flex-wrap:wrap;gap:2px 6px", *figures)
+    return _tag("div", "width:fit-content", strip, title)
 
 
 def _legend(picture: HeatMap, cells: NDArray[Any]) -> str:
     gradient = _swatch(f"linear-gradient(90deg,{','.join(picture.colours)})", width=96)
-    parts = [_number(picture.low), gradient, _number(picture.high)]
-    if np.isnan(cells).any():
-        parts += [_swatch(NAN_COLOUR), "NaN"]
-    if np.isinf(cells).any():
-        parts += [_swatch(INFINITY_COLOUR), "inf"]
-    return _tag("span", "", *parts)
+    marks = _marks(bool(np.isnan(cells).any()), bool(np.isinf(cells).any()))
+    return _tag("span", "", _number(picture.low), gradient, _number(picture.high), *marks)
+
+
+def _marks(has_nan: bool, has_infinity: bool) -> list[str]:
+    marks = [_swatch(NAN_COLOUR), "NaN"] if has_nan else []
+    if has_infinity:
+        marks += [_swatch(INFINITY_COLOUR), "inf"]
+    return marks
 
 
 def _ruler(name: str, extent: int) -> str:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import base64
-import struct
-import zlib
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from named_axis.display.png import png_uri
 
 NAN_COLOUR = "#ff00ff"
 INFINITY_COLOUR = "#00e000"
@@ -34,16 +33,19 @@ def heat_map(plane: NDArray[Any]) -> HeatMap:
         colours = _BOTH_SIGNS
         high = max(-low, high)
         low = -high
-    shown = np.where(np.isfinite(plane), plane, low)
-    half_range = high / 2 - low / 2  # Halved, so as not to overflow.
-    fraction = (shown / 2 - low / 2) / (half_range or 1)
     levels = np.select(
         [np.isnan(plane), np.isinf(plane)],
         [_LEVELS, _LEVELS + 1],
-        np.rint(fraction * (_LEVELS - 1)),
+        np.rint(fractions(plane, low, high) * (_LEVELS - 1)),
     )
-    png = _png(levels.astype(np.uint8), _palette(colours))
-    return HeatMap(f"data:image/png;base64,{base64.b64encode(png).decode()}", colours, low, high)
+    return HeatMap(png_uri(levels.astype(np.uint8), _palette(colours)), colours, low, high)
+
+
+def fractions(values: NDArray[Any], low: float, high: float) -> NDArray[Any]:
+    """How far each finite value is from ``low`` to ``high``, and 0 for the rest."""
+    shown = np.where(np.isfinite(values), values, low)
+    half_range = high / 2 - low / 2  # Halved, so as not to overflow.
+    return (shown / 2 - low / 2) / (half_range or 1)
 
 
 def _palette(colours: tuple[str, ...]) -> bytes:
@@ -52,22 +54,3 @@ def _palette(colours: tuple[str, ...]) -> bytes:
     ramp = np.stack([np.interp(at, range(len(stops)), channel) for channel in stops.T], 1)
     special = bytes.fromhex(NAN_COLOUR[1:] + INFINITY_COLOUR[1:])
     return ramp.round().astype(np.uint8).tobytes() + special
-
-
-def _png(levels: NDArray[np.uint8], palette: bytes) -> bytes:
-    height, width = levels.shape
-    header = struct.pack(">IIBBBBB", width, height, 8, 3, 0, 0, 0)  # 8 bits, with a palette.
-    rows = zlib.compress(np.pad(levels, ((0, 0), (1, 0))).tobytes())  # A leading 0 means no filter.
-    chunks = [
-        _chunk(b"IHDR", header),
-        _chunk(b"PLTE", palette),
-        _chunk(b"IDAT", rows),
-        _chunk(b"IEND", b""),
-    ]
-    return b"\x89PNG\r\n\x1a\n" + b"".join(chunks)
-
-
-def _chunk(kind: bytes, data: bytes) -> bytes:
-    length = struct.pack(">I", len(data))
-    checksum = struct.pack(">I", zlib.crc32(kind + data))
-    return length + kind + data + checksum

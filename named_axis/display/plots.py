@@ -1,4 +1,4 @@
-"""Drawing a Tensor with matplotlib, which is imported only then."""
+"""Drawing a Tensor with matplotlib and xarray, which are imported only then."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from named_axis.axes import Names, Shape, as_names, minus, positions
 from named_axis.core import Tensor, shape_of
+from named_axis.display.images import black_and_white, named_plane
 from named_axis.display.optional import optional
-from named_axis.display.summary import as_real
+from named_axis.display.summary import as_real, summarise
 from named_axis.display.text import host_values
 from named_axis.errors import AxisError
 
@@ -28,23 +29,33 @@ def plot(
     y: str | None = None,
     *,
     ax: Any = None,
+    row: str | None = None,
+    col: str | None = None,
+    rgb: str | None = None,
     **options: Any,
 ) -> Any:
     """Draw one or two axes with matplotlib.
 
     With ``x`` alone it draws lines along that axis, one for each position of the other. Otherwise
-    two axes make a heat map.
+    two axes make a heat map. ``row``, ``col`` and ``rgb`` each take one more axis, and need xarray.
 
     Args:
-        tensor: One or two axes. Complex values are drawn as magnitudes.
+        tensor: One or two axes besides ``row``, ``col`` and ``rgb``. Complex values are drawn as
+            magnitudes.
         x: The axis to draw across, or a Tensor of coordinates along it. By default, the last axis
-            that is not ``y``.
+            that is not ``y``; a colour image goes by names such as ``height`` and ``width``.
         y: The vertical axis of a heat map.
-        ax: The matplotlib axes to draw on; by default, the current ones.
-        **options: For matplotlib's ``plot`` or ``imshow``.
+        ax: The matplotlib axes to draw on; by default, the current ones. Panels make their own.
+        row: An axis that gets a row of panels for each position.
+        col: An axis that gets a column of panels for each position.
+        rgb: An axis of red, green, blue and perhaps opacity, which makes a colour image. Integers
+            run from 0 to 255 and floats from 0 to 1, unless the values go beyond that.
+        **options: For matplotlib's ``plot`` or ``imshow``. With ``row``, ``col`` or ``rgb`` they
+            are for xarray's ``plot.line`` or ``plot.imshow``, as ``col_wrap`` and ``size`` are.
 
     Returns:
-        The matplotlib axes, labelled with the names.
+        The matplotlib axes, labelled with the names. With ``row`` or ``col``, xarray's
+        ``FacetGrid``, which has them as ``axs`` and the figure as ``fig``.
 
     Example:
         >>> from matplotlib.figure import Figure
@@ -53,6 +64,10 @@ def plot(
         (3, 'step')
     """
     shape = shape_of("plot", tensor)
+    roles = {"row": row, "col": col, "rgb": rgb}
+    given = {role: name for role, name in roles.items() if name is not None}
+    if given:
+        return _plot_with_xarray(tensor, x, y, given, ax, options)
     across = _horizontal_axis(shape, x, y)
     others = minus(shape, [across])
     values = _drawn(tensor, (*others, across))
@@ -75,7 +90,10 @@ def plot(
 def _horizontal_axis(shape: Shape, x: str | Tensor | None, y: str | None) -> str:
     """The axis to draw along x, after checking that ``x`` and ``y`` suit the shape."""
     if len(shape) not in (1, 2):
-        raise AxisError(f"plot draws one or two axes, but got {shape}. Index or reduce the others.")
+        raise AxisError(
+            f"plot draws one or two axes, but got {shape}. "
+            "Index or reduce the others, or give them as row=, col= or rgb=."
+        )
     if not isinstance(x, str | Tensor | None):
         raise TypeError(f"plot needs x to be an axis name or a Tensor, not {type(x).__name__}.")
     if isinstance(x, Tensor):
@@ -88,6 +106,80 @@ def _horizontal_axis(shape: Shape, x: str | Tensor | None, y: str | None) -> str
     if y is not None and len(shape) == 1:
         raise AxisError(f"plot got y={y!r} for {shape}. A single axis goes along x.")
     return minus(shape, given)[-1] if x is None else x
+
+
+def _plot_with_xarray(
+    tensor: Tensor,
+    x: str | Tensor | None,
+    y: str | None,
+    roles: dict[str, str],
+    ax: Any,
+    options: dict[str, Any],
+) -> Any:
+    """Panels or a colour image. ``roles`` has the axes given as ``row``, ``col`` and ``rgb``."""
+    shape = tensor.shape
+    named = [*roles.values(), *(name for name in (x, y) if isinstance(name, str))]
+    positions("plot", shape, as_names("plot", named))
+    panel = shape.pick(*minus(shape, roles.values()))
+    has_panels = "row" in roles or "col" in roles
+    if not tensor.size:
+        raise ValueError(f"plot has nothing to draw in {shape}.")
+    if has_panels and ax is not None:
+        raise ValueError("plot makes a new figure for row= and col=, so it cannot draw on ax=.")
+    if "rgb" in roles:
+        _require_colour_image(shape, panel, roles["rgb"], x)
+        if x is None and y is None and (plane := named_plane(panel)):
+            y = list(panel)[plane[0]]
+    if not panel:
+        raise AxisError(
+            f"plot needs an axis to draw in each panel, but {roles} take all of {shape}."
+        )
+    across = _horizontal_axis(panel, x, y)
+    others = minus(panel, [across])
+
+    optional("plot", "matplotlib")
+    coordinates = {_literal(name): np.arange(extent) for name, extent in shape.items()}
+    if isinstance(x, Tensor):
+        coordinates[_literal(across)] = _drawn(x, x.names)
+    values = _drawn(tensor, tensor.names)
+    array = optional("plot", "xarray").DataArray(values, coordinates, list(coordinates))
+    where = {role: _literal(name) for role, name in {**roles, "x": across}.items()}
+
+    only_x_is_given = x is not None and y is None
+    if "rgb" in roles or (others and not only_x_is_given):
+        defaults: dict[str, Any] = {"yincrease": options.get("origin") == "lower"}
+        if "rgb" in roles and not options.get("robust"):
+            defaults["vmin"], defaults["vmax"] = black_and_white(values, summarise(values))
+        drawn = array.plot.imshow(**where, y=_literal(others[0]), ax=ax, **{**defaults, **options})
+    else:
+        has_legend = bool(others) and shape[others[0]] <= _LONGEST_LEGEND
+        hue = _literal(others[0]) if others else None
+        drawn = array.plot.line(**where, hue=hue, **{"add_legend": has_legend, **options})
+
+    for each in drawn.axs.flat if has_panels else [drawn.axes]:
+        if each.images:
+            each.locator_params("y", integer=True)
+        if not isinstance(x, Tensor) and each.get_xscale() == "linear":
+            each.locator_params("x", integer=True)
+        if "rgb" in roles:
+            each.set_aspect("equal")
+    return drawn if has_panels else drawn.axes
+
+
+def _require_colour_image(shape: Shape, panel: Shape, rgb: str, x: str | Tensor | None) -> None:
+    if shape[rgb] not in (3, 4):
+        raise AxisError(f"plot needs rgb={rgb!r} to have 3 or 4 positions, but got {shape}.")
+    if len(panel) != 2:
+        raise AxisError(
+            f"plot needs two axes for a colour image, besides rgb, row and col, but has {panel}."
+        )
+    if isinstance(x, Tensor):
+        raise TypeError("plot needs x to be an axis name for a colour image, not a Tensor.")
+
+
+def _literal(name: str) -> str:
+    """A label in which matplotlib finds no formula."""
+    return name.replace("$", r"\$")
 
 
 def _draw_heat_map(ax: Any, values: NDArray[Any], vertical: str, options: dict[str, Any]) -> None:

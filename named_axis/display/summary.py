@@ -3,20 +3,31 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
 _CHUNK = 2**20
 
+Position = tuple[int, ...]
+
+
+class Occurrences(NamedTuple):
+    """How many values are of one kind, and where the first is in stored order."""
+
+    total: int = 0
+    first: Position | None = None
+
 
 class Summary(NamedTuple):
-    """The least, mean and greatest of the finite values, if there are any, and the other counts."""
+    """The least, mean and greatest of the finite values, if there are any, and the other values."""
 
     finite: tuple[Any, float, Any] | None
-    nans: int
-    infinities: int
+    nans: Occurrences
+    infinities: Occurrences
 
 
 def as_real(values: NDArray[Any]) -> NDArray[Any]:
@@ -26,23 +37,51 @@ def as_real(values: NDArray[Any]) -> NDArray[Any]:
     return values if values.dtype.kind in "iu" else values.astype(np.float64)
 
 
-def summarise(values: NDArray[Any]) -> Summary:
+def position_of(offset: int | np.integer[Any], values: NDArray[Any]) -> Position:
+    """The position of the value at ``offset`` in stored order."""
+    return tuple(map(int, np.unravel_index(offset, values.shape)))
+
+
+def _chunks(values: NDArray[Any]) -> Iterator[tuple[int, NDArray[Any]]]:
     flat = values.reshape(-1)
-    nans = 0
-    parts = []
     for start in range(0, flat.size, _CHUNK):
-        chunk = as_real(flat[start : start + _CHUNK])
-        nans += int(np.isnan(chunk).sum())
-        finite = chunk[np.isfinite(chunk)]
+        yield start, flat[start : start + _CHUNK]
+
+
+def non_finite(values: NDArray[Any]) -> tuple[Occurrences, Occurrences]:
+    """The NaNs and the infinities. A complex value that has both is a NaN."""
+    nans = infinities = Occurrences()
+    if not jnp.issubdtype(values.dtype, jnp.inexact):
+        return nans, infinities
+
+    def including(seen: Occurrences, found: NDArray[np.bool_], start: int) -> Occurrences:
+        if not found.any():
+            return seen
+        first = seen.first or position_of(start + found.argmax(), values)
+        return Occurrences(seen.total + int(np.count_nonzero(found)), first)
+
+    for start, chunk in _chunks(values):
+        finite = np.isfinite(chunk)
+        if not finite.all():
+            is_nan = np.isnan(chunk)
+            nans = including(nans, is_nan, start)
+            infinities = including(infinities, ~(finite | is_nan), start)
+    return nans, infinities
+
+
+def summarise(values: NDArray[Any]) -> Summary:
+    nans, infinities = non_finite(values)
+    count = values.size - nans.total - infinities.total
+    if not count:
+        return Summary(None, nans, infinities)
+    parts = []
+    for _, chunk in _chunks(values):
+        finite = as_real(chunk if count == values.size else chunk[np.isfinite(chunk)])
         if finite.size:
             # Dividing first keeps the sum of the largest floats finite.
-            parts.append((finite.min(), finite.max(), (finite / flat.size).sum(), finite.size))
-    if not parts:
-        return Summary(None, nans, flat.size - nans)
-    lows, highs, shares, counts = zip(*parts, strict=True)
-    mean = math.fsum(shares) * (flat.size / sum(counts))
-    infinities = flat.size - nans - sum(counts)
-    return Summary((min(lows), mean, max(highs)), nans, infinities)
+            parts.append((finite.min(), finite.max(), (finite / count).sum()))
+    lows, highs, shares = zip(*parts, strict=True)
+    return Summary((min(lows), math.fsum(shares), max(highs)), nans, infinities)
 
 
 def pooled(plane: NDArray[Any], limit: int) -> tuple[NDArray[Any], tuple[int, int]]:

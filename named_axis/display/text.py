@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from named_axis.core import Tensor, is_tensor, shape_of
+from named_axis.display.summary import non_finite
 
 
 def extents_of(x: Tensor) -> Any:
@@ -24,6 +25,14 @@ def axes_of(x: Tensor) -> list[tuple[str | None, Any]]:
         return [(name, None) for name in x.names]
     unnamed = [None] * (len(extents) - len(x.names))
     return list(zip([*unnamed, *x.names], extents, strict=True))
+
+
+def labels_of(x: Tensor) -> list[str]:
+    """A label for each axis of the leaf: its name, or ``?``."""
+    axes = axes_of(x)
+    if any(extent is None for _, extent in axes):
+        return ["?"] * len(extents_of(x) or ())
+    return [name or "?" for name, _ in axes]
 
 
 def describe_axes(x: Tensor) -> str:
@@ -64,22 +73,25 @@ def host_values(op: str, x: Tensor) -> NDArray[Any]:
     return values
 
 
-def header(x: Tensor) -> str:
+def header(x: Tensor, note: str = "") -> str:
     """The names, extents and dtype."""
     parts = [describe_axes(x), dtype_of(x)]
     if x._edge is not None:
         parts.append("requires grad")
-    return f"Tensor({'; '.join(filter(None, parts))})"
+    return f"Tensor({'; '.join(filter(None, [*parts, note]))})"
 
 
 def text(x: Tensor) -> str:
-    """The header, and a short view of the values."""
+    """The header with counts of any NaNs and infinities, and a short view of the values."""
     if dtype_of(x) is None:
         return f"{header(x)} {x._array!r}"
     values = values_of(x)
-    if not isinstance(values, str):
-        values = _short(values)
-    return header(x) + ("\n" if "\n" in values else " ") + values
+    if isinstance(values, str):
+        return f"{header(x)} {values}"
+    counts = zip(non_finite(values), ("NaN", "inf"), strict=True)
+    note = ", ".join(f"{found.total} {kind}" for found, kind in counts if found.total)
+    shown = _short(values)
+    return header(x, note) + ("\n" if "\n" in shown else " ") + shown
 
 
 def _short(values: NDArray[Any]) -> str:

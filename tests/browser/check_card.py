@@ -44,7 +44,17 @@ MEASURE = """<script>onload = () => {
 }</script>"""
 
 
+def rings(count, side):
+    """Images that are redder to the right and greener downwards, under blue rings."""
+    y, x = na.linspace("y", 0, 1, side), na.linspace("x", 0, 1, side * 4 // 3)
+    shape = {"batch": count, **y.shape, **x.shape}
+    radius = ((y - 0.5).broadcast_to(shape).square() + ((x - 0.5) * 4 / 3).square()).sqrt()
+    blue = (radius * na.linspace("batch", 12, 60, count)).cos() / 2 + 0.5
+    return na.stack([x.broadcast_to(shape), y.broadcast_to(shape), blue], "channel")
+
+
 def cards(theme):
+    batch = rings(20, 24).at[{"batch": 11, "y": 5, "x": 20, "channel": 1}].set(NAN)
     wave = na.linspace("time", 0, 12, 600).outer(na.linspace("pitch", 0.2, 2, 40)).sin()
     return [
         x.to_html(theme)
@@ -53,6 +63,10 @@ def cards(theme):
             rand(batch=2, head=2, dim=3).astype(jnp.bfloat16).with_grad(),
             wave.at[{"time": 9, "pitch": 30}].set(NAN).permute("pitch", "time"),
             rand(batch=4, query=24, key=24).causal_mask("query", "key").softmax("key"),
+            (rings(1, 300) * 255).astype(jnp.uint8),
+            batch,
+            rings(3, 24).rename("batch", MARKUP) * 4 - 2,
+            rand(layer=5, **{MARKUP: 20}, key=30).at[{"layer": 3, "key": 7}].set(-INF),
             na.arange(MARKUP, 5000),
             t([True, False], "$a$&amp;"),
             t([1 + 2j, -3j]),
@@ -66,7 +80,7 @@ def chromium(profile, *arguments):
         os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
     )
     assert program, "Install Chromium, or name it in the environment variable CHROMIUM."
-    flags = [*QUIET.split(), "--window-size=1100,1000"]
+    flags = [*QUIET.split(), "--window-size=1500,1750"]
     flags += ["--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={profile}"]
     flags += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
     run = subprocess.run([program, *flags, *arguments], capture_output=True, text=True, timeout=120)
@@ -88,6 +102,6 @@ def test_the_card_is_readable_and_names_stay_text(tmp_path, page, theme):
     assert found["title"] == "cards"
     assert MARKUP in found["text"]
     assert "$a$&amp;" in found["text"]
-    assert found["images"] == [200, 24, 250]
+    assert found["images"] == [200, 24, 134, *[32] * 11, 30, 250]
     assert found["contrast"] >= 4.5
     assert not found["overflows"]
