@@ -1,6 +1,7 @@
 """What names cost before XLA takes over: eager dispatch, and tracing."""
 
 import statistics
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +10,9 @@ from flax import nnx
 import named_axis as na
 from benchmarks import _functional
 from benchmarks._peers import haliax_side
-from benchmarks.harness import agree, compare, normal, report
-from named_axis import nn
+from benchmarks.harness import agree, compare, duration, normal, report, timed
+from named_axis import Tensor, nn
+from named_axis.typing import Float
 
 
 def eager():
@@ -55,6 +57,25 @@ def eager_layer():
     )
 
 
+def annotations():
+    """What ``na.checked`` adds to a function that does nothing. The target is 15 us an argument."""
+    plain, with_rest = Float[Tensor, "a b c"], Float[Tensor, "*rest c=32"]
+
+    def one(x: plain): ...
+    def three(x: plain, y: plain, z: plain): ...
+    def optional(x: with_rest | None): ...
+    def with_result(x: with_rest) -> with_rest:
+        return x
+
+    x = normal(0, a=8, b=16, c=32)
+    for f, count in {one: 1, three: 3, optional: 1, with_result: 1}.items():
+        calls = {"checked": na.checked(f), "bare": f}
+        times = timed({name: partial(call, *[x] * count) for name, call in calls.items()}, 15)
+        added = (statistics.median(times["checked"]) - statistics.median(times["bare"])) / count
+        print(f"na.checked, {f.__name__.replace('_', ' ')}: {duration(added)} an argument")
+        report("15 us", added / 15e-6, 1.0)
+
+
 def tracing():
     named = _functional.inputs(layers=12)
     plain = _functional.positional(named)
@@ -85,5 +106,6 @@ def stream():
 if __name__ == "__main__":
     eager()
     eager_layer()
+    annotations()
     tracing()
     stream()

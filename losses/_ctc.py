@@ -39,10 +39,14 @@ def _require_lists(targets: object, target_lengths: Lengths | None) -> None:
         raise AxisError(f"{_OP} got targets with no names. Use Tensor(targets, names).")
 
 
+def _is_list(labels: object) -> bool:
+    return isinstance(labels, Sized) and not isinstance(labels, Tensor)
+
+
 def _from_lists(targets: Sequence[Any], rows: Shape, label_axis: str) -> tuple[Tensor, Tensor]:
     """Ragged lists as padded labels, and their lengths."""
     lists = targets if rows else [targets]
-    if not isinstance(lists, Sized) or not all(isinstance(each, Sized) for each in lists):
+    if not isinstance(lists, Sized) or not all(map(_is_list, lists)):
         raise TypeError(
             f"{_OP} needs targets to be an int Tensor, or a list of labels for each of the rows "
             f"{rows}. Split concatenated targets by row."

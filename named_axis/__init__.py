@@ -3,6 +3,7 @@
 import typing as _typing
 
 from named_axis import _moved, _packages, semirings
+from named_axis.annotating.decorator import checked
 from named_axis.axes import Axis, Dim, Shape
 from named_axis.creation import (
     arange,
@@ -339,6 +340,7 @@ __all__ = [
     "cdist",
     "ceil",
     "celu",
+    "checked",
     "chunk",
     "clamp",
     "complex",

@@ -134,7 +134,15 @@ class Shape(Mapping[str, int]):
         return _trusted((name, self[name]) for name in minus(self, names))
 
     def __getitem__(self, name: str) -> int:
-        return self._extents[name]
+        try:
+            return self._extents[name]
+        except (KeyError, TypeError) as error:
+            if not isinstance(name, int | slice):
+                raise
+            raise type(error)(
+                f"The shape {self} is read by name, not by position. Use `x.shape[axis]`, or for "
+                "a tuple in stored order, `x.array.shape`."
+            ) from None
 
     def __contains__(self, name: object) -> bool:
         return name in self._extents
@@ -173,7 +181,7 @@ def as_name(op: str, name: object) -> str:
     A user's name never holds a space, so an op may use one that does for an axis of its own.
     """
     if not isinstance(name, str):
-        hint = " Pass dim.axis." if isinstance(name, Dim) else ""
+        hint = " Pass dim.axis." if isinstance(name, Dim) else _position_hint(name)
         raise TypeError(f"{op} needs an axis name, a string, but got {type(name).__name__}.{hint}")
     if not name:
         raise AxisError(f"{op} got an empty axis name. A name needs at least one character.")
@@ -186,6 +194,12 @@ def as_name(op: str, name: object) -> str:
     return str(name)
 
 
+def _position_hint(axis: object) -> str:
+    if type(axis) is not int:
+        return ""
+    return f" The axis that is stored at that position is `x.names[{axis}]`."
+
+
 def as_names(op: str, axes: Axes) -> Names:
     """One name or several, as a tuple of valid and distinct names."""
     if isinstance(axes, str):
@@ -193,6 +207,7 @@ def as_names(op: str, axes: Axes) -> Names:
     if isinstance(axes, set | frozenset) or not isinstance(axes, Iterable):
         raise TypeError(
             f"{op} needs an axis name or a sequence of names, but got {type(axes).__name__}."
+            + _position_hint(axes)
         )
     return distinct(op, tuple(as_name(op, name) for name in axes))
 

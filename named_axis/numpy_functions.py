@@ -82,7 +82,17 @@ def _array_function(
         return NotImplemented
     args, kwargs = _by_name(function.__name__, args, kwargs)
     # The method of a plain array runs NumPy's own code, as if nothing had stepped in.
-    return np.empty(0).__array_function__(function, (np.ndarray,), args, kwargs)
+    try:
+        return np.empty(0).__array_function__(function, (np.ndarray,), args, kwargs)
+    except TypeError as error:
+        name = function.__name__
+        if not str(error).startswith(f"{name}() got an unexpected keyword"):
+            raise
+        # NumPy has called the Tensor's method of that name as if it were an array's.
+        raise TypeError(
+            f"numpy.{name} cannot take a Tensor. Use its method {name}(), with axis names, or "
+            "give NumPy `x.to_numpy(*names)`."
+        ) from None
 
 
 class ArrayFunction:

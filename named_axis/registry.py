@@ -5,7 +5,9 @@ from __future__ import annotations
 import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
+
+from named_axis.habits import with_pointers
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -54,7 +56,7 @@ def register(
     constants: tuple[str, ...] = (),
     skips_nan: tuple[str, ...] = (),
 ) -> Callable[[Function], Function]:
-    """A decorator that lists a function as an op, and returns it unchanged.
+    """A decorator that lists a function as an op, and gives its refused calls a pointer.
 
     Args:
         namespace: Where users find it, if not in ``na`` itself: one of ``NAMESPACES``, or
@@ -73,6 +75,7 @@ def register(
         )
 
     def add(function: Function) -> Function:
+        function = cast(Function, with_pointers(function))
         is_method = method and not namespace
         op = Op(function, namespace, is_method, alias, differentiable, constants, skips_nan)
         _OPS[op.paths[0]] = op

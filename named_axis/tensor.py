@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from jax import lax
 from jax.typing import DTypeLike
 from numpy.typing import NDArray
 
-from named_axis import autograd, meshes
+from named_axis import autograd, habits, meshes
 from named_axis._methods import Methods
 from named_axis.axes import Axes, as_names, as_shape, distinct, minus, positions, union
 from named_axis.checks import require_real
@@ -222,6 +222,17 @@ class Tensor(Methods):
 
     def __iter__(self) -> NoReturn:
         raise TypeError("A Tensor has no first axis to iterate over. Use unstack(axis).")
+
+    if not TYPE_CHECKING:  # Or a checker would accept len(x), and any misspelt method.
+
+        def __len__(self) -> NoReturn:
+            raise TypeError("A Tensor has no first axis, and so no len(). Use `x.extent(axis)`.")
+
+        def __getattr__(self, name: str) -> Any:
+            if message := habits.missing_attribute(type(self), name):
+                # Without the object, Python adds no guess of its own.
+                raise AttributeError(message, name=name, obj=None)
+            return object.__getattribute__(self, name)  # Python's own error, or a property's.
 
     def __copy__(self) -> Tensor:
         return self._wrap(self._array, self._names, self._edge)

@@ -2,10 +2,11 @@
 
     python tests/typing/check.py PYTHON
 
-PYTHON is the interpreter of an environment that has the wheel and mypy.
+PYTHON is the interpreter of an environment that has the wheel, mypy and pyright.
 """
 
 import argparse
+import os
 import re
 import shutil
 import subprocess
@@ -28,12 +29,17 @@ def readme_example():
 
 
 def check(python):
-    """The exit status of mypy, or else of running the user's program."""
+    """The exit status of the first to fail: mypy, pyright, or the user's program."""
     with tempfile.TemporaryDirectory() as folder:
-        shutil.copy(HERE / "user_program.py", folder)
+        programs = ["user_program.py", "annotated_program.py"]
+        for program in programs:
+            shutil.copy(HERE / program, folder)
         Path(folder, "readme.py").write_text(readme_example(), encoding="utf-8")
-        mypy = [python, "-m", "mypy", "--strict", "--config-file=", "user_program.py", "readme.py"]
+        mypy = [python, "-m", "mypy", "--strict", "--config-file=", *programs, "readme.py"]
+        pyright = [python, "-m", "pyright", "--pythonpath", python, "annotated_program.py"]
+        offline = {**os.environ, "PYRIGHT_PYTHON_IGNORE_WARNINGS": "1"}
         status = subprocess.call(mypy, cwd=folder)
+        status = status or subprocess.call(pyright, cwd=folder, env=offline)
         return status or subprocess.call([python, "user_program.py"], cwd=folder)
 
 

@@ -1,0 +1,1 @@
+"""Annotations that name axes, and the decorator that checks them."""

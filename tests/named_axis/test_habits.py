@@ -1,0 +1,117 @@
+"""A habit from PyTorch, NumPy or xarray gets a pointer. test_habits_torch.py runs the tables'."""
+
+import copy
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import named_axis as na
+from named_axis import habits
+from tests.helpers import close, rand
+
+X = rand(a=2, b=3)
+
+
+def message_of(kind, call):
+    with pytest.raises(kind) as caught:
+        call()
+    assert caught.type is kind
+    return str(caught.value)
+
+
+def followed(message):
+    """What each spelling in a message gives."""
+    names = dict(x=X, axis="a", names=("a", "b"))
+    return [eval(code, names) for code in re.findall("`(.*?)`", message)]
+
+
+def test_a_habit_is_still_no_attribute():
+    assert not [name for name in habits.ATTRIBUTES if hasattr(X, name) or name in dir(X)]
+    assert not [name for name in habits.FUNCTIONS if hasattr(na, name)]
+
+
+def test_other_attributes_fail_as_python_has_them():
+    with pytest.raises(AttributeError, match=r"has no attribute 'sofmax'$") as caught:
+        X.sofmax("a")
+    assert caught.value.obj is X  # From which Python suggests softmax.
+    assert "'str' object" in message_of(AttributeError, lambda: jax.tree.map(str, X).dtype)
+    assert copy.deepcopy(X).shape == X.shape
+
+
+def test_a_method_that_works_in_place():
+    assert "Use x = x.add(...)" in message_of(AttributeError, lambda: X.add_(1))
+    assert "Use" not in message_of(AttributeError, lambda: X.nothing_)
+
+
+def test_len():
+    assert followed(message_of(TypeError, lambda: len(X))) == [2]
+
+
+def test_what_converted_without_len_still_does():
+    total = X.sum()
+    assert np.array([X, X]).shape == jnp.array([X, X]).shape == (2, 2, 3)
+    assert np.array([total, total]).shape == (2,)
+    assert jnp.asarray(X).shape == (2, 3)
+    assert total == total
+
+
+def test_a_shape_read_by_position():
+    assert followed(message_of(KeyError, lambda: X.shape[0])) == [2, (2, 3)]
+    with pytest.raises((KeyError, TypeError), match="read by name"):  # As a dict, by version.
+        X.shape[:-1]
+    assert X.shape.get(0) is None
+    assert message_of(KeyError, lambda: X.shape["c"]) == "'c'"
+
+
+@pytest.mark.parametrize("op", [na.sum, na.softmax, na.unstack, na.flip])
+def test_an_axis_given_by_position(op):
+    assert followed(message_of(TypeError, lambda: op(X, -1))) == ["b"]
+
+
+@pytest.mark.parametrize("f", [np.sum, np.mean, np.max, np.std, np.any])
+def test_numpys_reductions(f):
+    message = message_of(TypeError, lambda: f(X))
+    (array,) = followed(message)
+    np.testing.assert_array_equal(array, X.array)
+    assert f"its method {f.__name__}()" in message
+
+
+def attend(x, **options):
+    return na.attention(x, x, x, feature="b", query_axis="a", key_axis="a", **options)
+
+
+@pytest.mark.parametrize(
+    ("op", "theirs", "ours", "value"),
+    [
+        (na.sum, "dim", "axis", "a"),
+        (na.Tensor.softmax, "dim", "axis", "a"),
+        (na.flip, "dims", "axis", "a"),
+        (na.cumsum, "axes", "axis", "a"),
+        (na.var, "ddof", "correction", 0),
+        (na.std, "unbiased", "correction", 0),
+        (na.mean, "where", "mask", X > 0),
+        (na.norm, "ord", "p", 1),
+        (attend, "is_causal", "causal", True),
+        (attend, "attn_mask", "mask", True),
+    ],
+)
+def test_another_librarys_keyword(op, theirs, ours, value):
+    message = message_of(TypeError, lambda: op(X, **{theirs: value}))
+    assert f"Use {ours}= for {theirs}=." in message
+    assert isinstance(op(X, **{ours: value}), na.Tensor)
+
+
+def test_keepdim():
+    assert "Leave keepdim= out" in message_of(TypeError, lambda: X.mean("a", keepdim=True))
+    close(X - X.mean("a"), X.to_numpy() - X.to_numpy().mean(0, keepdims=True))
+
+
+def test_a_call_with_other_arguments_shows_ours():
+    assert message_of(TypeError, lambda: X.reshape(3, 2)).endswith("The call is reshape(x, shape).")
+
+
+def test_a_type_error_from_within_an_op_is_left_alone():
+    assert "The call is" not in message_of(TypeError, lambda: X.map(lambda: 0))
