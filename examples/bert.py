@@ -15,7 +15,8 @@ from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
 import named_axis as na
-from named_axis import nn
+from named_axis import Tensor, nn
+from named_axis.typing import Bool, Float, Int
 
 REPOSITORY = "sentence-transformers/all-MiniLM-L6-v2"
 LONGEST = 256  # Tokens. It is where sentence-transformers cuts this model's inputs.
@@ -37,6 +38,10 @@ FUSE = {
     "in_proj_bias": ("query.bias", "key.bias", "value.bias"),
 }
 UNUSED = ("pooler.*", "embeddings.position_ids")
+
+Tokens = Int[Tensor, "*batch time"]
+Features = Float[Tensor, "*batch time embed"]
+Mask = Bool[Tensor, "*batch time"]
 
 
 class Bert(nnx.Module):
@@ -62,7 +67,8 @@ class Bert(nnx.Module):
         self.norm = nn.LayerNorm(embed, eps=eps)
         self.layers = nn.Stack(layer, {"layer": config["num_hidden_layers"]}, rngs=rngs)
 
-    def __call__(self, tokens, mask, types=None):
+    @na.checked
+    def __call__(self, tokens: Tokens, mask: Mask | None, types: Tokens | None = None) -> Features:
         """``mask`` is false at padding. ``types`` is 1 in the second sentence of a pair."""
         length = tokens.extent("time")
         if length > (limit := self.positions.in_shape["position"]):
@@ -94,12 +100,13 @@ def tokenized(sentences):
     for number, row in enumerate(rows, 1):
         if row.overflowing:
             print(f"warning: sentence {number} is cut to {LONGEST} tokens", file=sys.stderr)
-    tokens = na.Tensor([row.ids for row in rows], ("batch", "time"))
-    return tokens, na.Tensor([row.attention_mask for row in rows], ("batch", "time"), bool)
+    tokens = Tensor([row.ids for row in rows], ("batch", "time"))
+    return tokens, Tensor([row.attention_mask for row in rows], ("batch", "time"), bool)
 
 
 @jax.jit
-def embed(model, tokens, mask):
+@na.checked
+def embed(model, tokens: Tokens, mask: Mask) -> Float[Tensor, "*batch embed"]:
     """A unit vector for each sentence: the direction of the mean of its tokens' features."""
     return model(tokens, mask).masked_mean(mask, "time").normalize("embed")
 

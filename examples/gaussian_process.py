@@ -11,6 +11,8 @@ import jax
 import optax
 
 import named_axis as na
+from named_axis import Tensor
+from named_axis.typing import Float
 
 PAIRS = "point", "other"
 
@@ -18,9 +20,9 @@ PAIRS = "point", "other"
 class Kernel(NamedTuple):
     """A squared-exponential covariance, and the standard deviation of the noise."""
 
-    length: na.Tensor
-    amplitude: na.Tensor
-    noise: na.Tensor
+    length: Tensor
+    amplitude: Tensor
+    noise: Tensor
 
 
 def covariance(kernel, x, other):
@@ -48,8 +50,14 @@ def log_likelihood(kernel, x, y):
     return (-0.5 * whiten(factor, y) ** 2 - scales.ln() - 0.5 * math.log(2 * math.pi)).sum()
 
 
-def predict(kernel, x, y, queries):
-    """The mean and the variance of the function at inputs along ``query`` and ``feature``."""
+@na.checked
+def predict(
+    kernel,
+    x: Float[Tensor, "point feature"],
+    y: Float[Tensor, "*outputs point"],
+    queries: Float[Tensor, "query feature"],
+) -> tuple[Float[Tensor, "*outputs query"], Float[Tensor, " query"]]:
+    """The mean and the variance of the function at the queries."""
     factor = factorise(kernel, x)
     weights = whiten(factor, covariance(kernel, x, queries))
     mean = weights.contract(whiten(factor, y), "other")
@@ -86,6 +94,6 @@ def noisy_sine(key, points=40, noise=0.2):
 if __name__ == "__main__":
     x, y = noisy_sine(jax.random.key(0))
     kernel = fit(x, y)
-    queries = na.Tensor([[0.0], [math.pi / 2], [8.0]], ("query", "feature"))
+    queries = Tensor([[0.0], [math.pi / 2], [8.0]], ("query", "feature"))
     mean, variance = predict(kernel, x, y, queries)
     print(kernel, mean, variance.sqrt(), sep="\n")

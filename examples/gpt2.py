@@ -13,7 +13,8 @@ from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
 import named_axis as na
-from named_axis import nn
+from named_axis import Tensor, nn
+from named_axis.typing import Float, Int
 
 REPOSITORY = "distilbert/distilgpt2"
 RENAME = {
@@ -26,6 +27,10 @@ RENAME = {
     "mlp.c_fc": "linear1",
     "mlp.c_proj": "linear2",
 }
+
+Tokens = Int[Tensor, "*batch time"]
+Features = Float[Tensor, "*batch time embed"]
+Logits = Float[Tensor, "*batch time vocab"]
 
 
 class GPT2(nnx.Module):
@@ -40,14 +45,16 @@ class GPT2(nnx.Module):
         )
         self.ln_f = nn.LayerNorm(embed)
 
-    def features(self, tokens, caches=None):
+    @na.checked
+    def features(self, tokens: Tokens, caches=None) -> Features:
         start = caches[0].length.tensor if caches else 0
         x = self.wte(tokens) + self.wpe(na.arange("time", tokens.extent("time")) + start)
         for layer, cache in zip(self.h, caches or [None] * len(self.h), strict=True):
             x = layer(x, causal=True, cache=cache)
         return self.ln_f(x)
 
-    def __call__(self, tokens):
+    @na.checked
+    def __call__(self, tokens: Tokens) -> Logits:
         return self.wte.attend(self.features(tokens))
 
 
@@ -64,7 +71,8 @@ def pretrained():
 
 
 @jax.jit(static_argnames="count")
-def generate(model, prompt, count):
+@na.checked
+def generate(model, prompt: Tokens, count) -> Int[Tensor, "*batch time=_"]:
     """The ``count`` tokens that follow ``prompt``, each the most likely one."""
     room = {**prompt.shape, "time": prompt.extent("time") + count}
     if room["time"] > (limit := model.wpe.in_shape["position"]):
@@ -93,6 +101,6 @@ if __name__ == "__main__":
     if not arguments.prompt or arguments.tokens < 1:
         parser.error("it needs a prompt, and at least one token to generate")
     tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-    prompt = na.Tensor(tokenizer.encode(arguments.prompt).ids, "time")
+    prompt = Tensor(tokenizer.encode(arguments.prompt).ids, "time")
     tokens = generate(pretrained(), prompt, arguments.tokens)
     print(arguments.prompt + tokenizer.decode(tokens.to_list()))

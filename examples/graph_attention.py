@@ -8,9 +8,15 @@ import jax
 import optax
 
 import named_axis as na
+from named_axis import Tensor
+from named_axis.typing import Float, Int
+
+Nodes = Float[Tensor, "node feature"]
+Edges = Int[Tensor, " edge"]
 
 
-def attend(layer, x, senders, receivers):
+@na.checked
+def attend(layer, x: Nodes, senders: Edges, receivers: Edges) -> Float[Tensor, "node head dim"]:
     """For each node and head, an average of its neighbours, weighted by a learned score."""
     nodes = x.extent("node")
     values = x.linear(layer["weight"], "feature")
@@ -21,7 +27,8 @@ def attend(layer, x, senders, receivers):
     return messages.scatter_add("edge", receivers, "node", nodes)
 
 
-def network(layers, x, senders, receivers):
+@na.checked
+def network(layers, x: Nodes, senders: Edges, receivers: Edges) -> Float[Tensor, "node class"]:
     """The logits of each node. The first layer joins its heads, and the second averages them."""
     hidden = attend(layers[0], x, senders, receivers).elu().merge(("head", "dim"), "feature")
     return attend(layers[1], hidden, senders, receivers).mean("head").rename("dim", "class")

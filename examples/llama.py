@@ -16,7 +16,8 @@ from huggingface_hub.errors import EntryNotFoundError
 from tokenizers import Tokenizer
 
 import named_axis as na
-from named_axis import nn
+from named_axis import Tensor, nn
+from named_axis.typing import Float, Int
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 RENAME = {
@@ -34,6 +35,10 @@ SUPPORTED = dict(
 CHAT = "<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n"
 AXES = dict(feature="dim", query_axis="time", key_axis="time")
 
+Tokens = Int[Tensor, "*batch time"]
+Features = Float[Tensor, "*batch time embed"]
+Logits = Float[Tensor, "*batch time vocab"]
+
 
 class Block(nnx.Module):
     def __init__(self, sizes, eps, base, rngs):
@@ -47,7 +52,10 @@ class Block(nnx.Module):
         self.down = linear(hidden, embed)
         self.base = base
 
-    def __call__(self, x, positions, cache=None, **visible):
+    @na.checked
+    def __call__(
+        self, x: Features, positions: Int[Tensor, "time ..."], cache=None, **visible
+    ) -> Features:
         h = self.attention_norm(x)
         q = self.q(h).rope(positions, "dim", base=self.base)
         k = self.k(h).rope(positions, "dim", base=self.base)
@@ -64,14 +72,16 @@ class Llama(nnx.Module):
         self.layers = nn.Stack(partial(Block, sizes, eps, base), sizes.pick("layer"), rngs=rngs)
         self.norm = nn.RMSNorm(sizes.pick("embed"), eps=eps)
 
-    def features(self, tokens, cache=None, **visible):
+    @na.checked
+    def features(self, tokens: Tokens, cache=None, **visible) -> Features:
         """``visible`` is ``mask=`` or ``segments=``, as ``na.attention`` takes them."""
         start = 0 if cache is None else cache.length.tensor
         positions = na.arange("time", tokens.extent("time")) + start
         x = self.layers(self.embedding(tokens), positions, cache, offset=start, **visible)
         return self.norm(x)
 
-    def __call__(self, tokens, **visible):
+    @na.checked
+    def __call__(self, tokens: Tokens, **visible) -> Logits:
         return self.embedding.attend(self.features(tokens, **visible))
 
 
@@ -126,9 +136,9 @@ def pretrained(source=REPOSITORY):
 def left_padded(rows):
     """Lists of tokens as one Tensor, and the mask of those that are real."""
     longest = max(map(len, rows))
-    tokens = na.Tensor([[0] * (longest - len(row)) + row for row in rows], ("batch", "time"))
+    tokens = Tensor([[0] * (longest - len(row)) + row for row in rows], ("batch", "time"))
     mask = [[i >= longest - len(row) for i in range(longest)] for row in rows]
-    return tokens, na.Tensor(mask, ("batch", "time"))
+    return tokens, Tensor(mask, ("batch", "time"))
 
 
 @jax.jit(static_argnames=("count", "temperature", "top_p"))

@@ -3,6 +3,8 @@
 import math
 
 import named_axis as na
+from named_axis import Tensor
+from named_axis.typing import Float
 
 RATE, N_FFT, HOP = 16_000, 400, 160
 
@@ -22,8 +24,9 @@ def mel_filters(count):
     return triangles * 2 / (high - low)
 
 
-def log_mel(audio, mels=80):
-    """Features over ``frame`` and ``mel``. Any other axes of ``audio`` pass through."""
+@na.checked
+def log_mel(audio: Float[Tensor, "*batch time"], mels=80) -> Float[Tensor, "*batch frame mel"]:
+    """The loudness of each band in each frame, scaled as Whisper takes it."""
     window = na.fft.hann_window("time", N_FFT)
     spectra = na.fft.stft(audio, "time", N_FFT, HOP, window=window)[{"frame": slice(None, -1)}]
     power = spectra.real.square() + spectra.imag.square()

@@ -5,14 +5,14 @@ Each channel has a small state, which every step decays, writes to and reads fro
     state[t] = exp(step[t] * rate) * state[t - 1] + step[t] * x[t] * write[t]
     y[t] = sum(state[t] * read[t]) + skip * x[t]
 
-``x`` and ``step`` lie over ``time`` and ``channel``, ``write`` and ``read`` over ``time`` and
-``state``, ``rate`` over ``channel`` and ``state``, and ``skip`` over ``channel``. Any other axis,
-such as a batch, passes through.
+Any other axis, such as a batch, passes through.
 """
 
 import jax
 
 import named_axis as na
+from named_axis import Tensor
+from named_axis.typing import Float
 
 
 def compose(earlier, later):
@@ -22,7 +22,15 @@ def compose(earlier, later):
     return decay * earlier_decay, decay * earlier_drive + drive
 
 
-def selective_scan(x, step, rate, write, read, skip):
+@na.checked
+def selective_scan(
+    x: Float[Tensor, "*batch time channel"],
+    step: Float[Tensor, "*batch time channel"],
+    rate: Float[Tensor, "channel state"],
+    write: Float[Tensor, "*batch time state"],
+    read: Float[Tensor, "*batch time state"],
+    skip: Float[Tensor, " channel"],
+) -> Float[Tensor, "*batch time channel"]:
     decay = step.outer(rate).exp()
     drive = (step * x).outer(write)
     _, states = na.associative_scan(compose, "time")((decay, drive))

@@ -13,7 +13,8 @@ import optax
 from tqdm import trange
 
 import named_axis as na
-from named_axis import losses
+from named_axis import Tensor, losses
+from named_axis.typing import Float, Int
 
 LAYERS, BATCH, CONTEXT = 2, 16, 64
 SIZES = na.Shape(vocab=256, time=CONTEXT, embed=128, head=4, dim=32, hidden=512)
@@ -43,7 +44,8 @@ def initialise(key):
     }
 
 
-def predict(params, tokens):
+@na.checked
+def predict(params, tokens: Int[Tensor, "*batch time"]) -> Float[Tensor, "*batch time vocab"]:
     """The logits of each next byte. Any axes of ``tokens`` besides time pass through."""
     x = params["tokens"].gather("vocab", tokens) + params["positions"]
     for layer in params["layers"]:
@@ -55,14 +57,15 @@ def predict(params, tokens):
     return x.layer_norm("embed") @ params["output"]
 
 
-def loss(params, windows):
+@na.checked
+def loss(params, windows: Int[Tensor, "batch time"]) -> Float[Tensor, ""]:
     logits = predict(params, windows[{"time": slice(None, -1)}])
     targets = windows[{"time": slice(1, None)}]
     return losses.cross_entropy(logits, targets, "vocab", reduction="mean")
 
 
 def windows_at(text, starts):
-    return na.Tensor(text[starts[:, None] + np.arange(CONTEXT + 1)], ("batch", "time"))
+    return Tensor(text[starts[:, None] + np.arange(CONTEXT + 1)], ("batch", "time"))
 
 
 def train(params, text, steps):
@@ -95,12 +98,13 @@ def evaluate(params, seen, held_out):
 
 
 @jax.jit
-def sample(params, prompt, key):
+@na.checked
+def sample(params, prompt: Int[Tensor, " time"], key) -> Int[Tensor, " step"]:
     def extend(window, key):
         token = na.categorical(key, predict(params, window)[{"time": -1}] / 0.7, "vocab")
         return window.roll("time", -1).at[{"time": -1}].set(token), token
 
-    return na.scan(extend, "step")(prompt, na.Tensor(jax.random.split(key, 400), "step"))[1]
+    return na.scan(extend, "step")(prompt, Tensor(jax.random.split(key, 400), "step"))[1]
 
 
 def documentation():
@@ -135,7 +139,7 @@ def main():
     params = train(initialise(jax.random.key(0)), seen, options.steps)
     ours, baseline = evaluate(params, seen, held_out)
     print(f"held-out loss {ours:.3f} nats a byte; unigram baseline {baseline:.3f}\n")
-    drawn = sample(params, na.Tensor(held_out[:CONTEXT], "time"), jax.random.key(1))
+    drawn = sample(params, Tensor(held_out[:CONTEXT], "time"), jax.random.key(1))
     sys.stdout.reconfigure(errors="replace")
     print(bytes(drawn.to_list()).decode(errors="replace"))
 

@@ -88,6 +88,17 @@ def described(error):
     return np.frombuffer(repr(error).encode(), np.uint8)
 
 
+def annotation(kind, value):
+    def use(hint):
+        @na.checked
+        def f(x: hint):
+            return x
+
+        return f(value)
+
+    return lambda: kind[na.Tensor, "a=2 *rest"], use
+
+
 # How to make each kind of object, and what to ask of it.
 INSTANCES = {
     "Tensor": (lambda: X, lambda x: x.softmax("a")),
@@ -109,6 +120,10 @@ INSTANCES = {
     "Network": (record, lambda network: network.run().of("twice")),
     "Run": (lambda: record().run(), lambda run: (run.output, run.of("twice"))),
     "Accuracy": (lambda: losses.Accuracy(t(1, ""), t(4, "")), lambda each: (each + each).accuracy),
+    "Float": annotation(na.typing.Float, X),
+    "Int": annotation(na.typing.Int, X.astype(int)),
+    "Bool": annotation(na.typing.Bool, X > 0),
+    "Shaped": annotation(na.typing.Shaped, X),
     "Param": (lambda: nn.Param(X), lambda variable: variable.tensor),
     "Buffer": (lambda: nn.Buffer(X), lambda variable: variable.tensor),
     "BatchStat": (lambda: nn.BatchStat(X), lambda variable: variable.tensor),
