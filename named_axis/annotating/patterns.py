@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 import jax.numpy as jnp
 
-from named_axis.axes import CACHE_SIZE, Shape, minus
-from named_axis.core import shape_of
+from named_axis.axes import CACHE_SIZE, Shape, Signature, bind, minus
+from named_axis.core import signature_of
 from named_axis.errors import AxisError, did_you_mean, quoted
 from named_axis.tensor import Tensor
 
@@ -64,7 +64,7 @@ class Pattern:
         if not isinstance(value, Tensor):
             hint = "Use its .tensor." if hasattr(type(value), "tensor") else ""
             raise Mismatch(place, self, value, hint)
-        shape = shape_of(place, value)
+        shape = _extents(place, signature_of(place, value))
         reason = (
             self._wrong_names(shape)
             or self._wrong_extent(shape, place, seen)
@@ -74,7 +74,7 @@ class Pattern:
         if reason:
             raise Mismatch(place, self, value, reason)
 
-    def _wrong_names(self, shape: Shape) -> str:
+    def _wrong_names(self, shape: dict[str, int]) -> str:
         missing = [name for name in self.axes if name not in shape]
         if missing:
             extra = minus(shape, self.axes)
@@ -85,7 +85,7 @@ class Pattern:
             return f'It also has {quoted(extra)}. To allow other axes, add "...".'
         return ""
 
-    def _wrong_extent(self, shape: Shape, place: str, seen: Seen) -> str:
+    def _wrong_extent(self, shape: dict[str, int], place: str, seen: Seen) -> str:
         for name, wanted in self.axes.items():
             if wanted == _FREE:
                 continue
@@ -95,10 +95,10 @@ class Pattern:
                 return conflict
         return ""
 
-    def _wrong_others(self, shape: Shape, place: str, seen: Seen) -> str:
+    def _wrong_others(self, shape: dict[str, int], place: str, seen: Seen) -> str:
         if self.others in (None, "..."):
             return ""
-        others = {name: shape[name] for name in shape if name not in self.axes}
+        others = {name: extent for name, extent in shape.items() if name not in self.axes}
         # With a space, which no name of an axis has.
         earlier, where = seen.setdefault(f"{self.others} ", (others, place))
         if others != earlier:
@@ -107,6 +107,12 @@ class Pattern:
             if conflict := _conflict(name, extent, place, seen):
                 return conflict
         return ""
+
+
+@lru_cache(CACHE_SIZE)
+def _extents(place: str, signature: Signature) -> dict[str, int]:
+    """A shape as a plain dict, which is quicker to read."""
+    return dict(bind(place, signature))
 
 
 def _conflict(name: str, extent: int, place: str, seen: Seen) -> str:
