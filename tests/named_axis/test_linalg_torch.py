@@ -144,6 +144,13 @@ CASES = [
         "n | n | n",
     ),
     Case(
+        "spectral norms of zero",
+        lambda a: [linalg.matrix_norm(a, AXES, ord=order) for order in (2, -2)],
+        lambda a: [torch.linalg.matrix_norm(a, order) for order in (2, -2)],
+        [given(np.zeros((2, 2)), MATRIX)],
+        "|",
+    ),
+    Case(
         "repeated and zero singular values",
         lambda a: (linalg.pinv(a, AXES), linalg.eigvalsh(a, AXES, "new").square().sum()),
         lambda a: (torch.linalg.pinv(a), torch.linalg.eigvalsh(a).square().sum()),

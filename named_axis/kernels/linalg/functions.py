@@ -11,6 +11,7 @@ from named_axis.kernels import reductions
 from named_axis.kernels.derivatives import derivative
 from named_axis.kernels.linalg.factorisations import svdvals
 from named_axis.kernels.linalg.matrices import MATRIX, diagonal, lu_solve, nan_where, product
+from named_axis.kernels.ordering import shared_extreme
 from named_axis.kernels.precision import floating, numeric
 
 CLOSED_FORM = (2, 3)
@@ -70,6 +71,8 @@ def matrix_norm(a: Array, *, order: float | str) -> Array:
     if isinstance(order, str):
         return _norm(a, 2, *MATRIX) if order == "fro" else svdvals(a).sum(-1)
     sizes = svdvals(a) if abs(order) == 2 else _norm(a, 1, -2 if abs(order) == 1 else -1)
+    if sizes.shape[-1]:  # Unlike a norm, an extreme passes a gradient to a singular value of 0.
+        return shared_extreme(sizes, axes=(sizes.ndim - 1,), largest=order > 0)
     return _norm(sizes, math.copysign(math.inf, order), -1)
 
 
