@@ -28,6 +28,11 @@ def after_filling(port, identity):
     return lambda x, *args, mask=None, **kwargs: port(filled(x, mask, identity), *args, **kwargs)
 
 
+def float_position_of(f):
+    """``torch.masked`` gives a position in the dtype of its input."""
+    return reductions.position_of(lambda x, axis: f(x, axis, False).astype(x.dtype))
+
+
 for name in ["sum", "mean", "logsumexp"]:
     translates(f"masked.{name}")(under_mask(reductions.reduction, getattr(na, name)))
 for name in ["var", "std"]:
@@ -36,8 +41,8 @@ for name, port, identity in [
     ("prod", reductions.reduction(na.prod), 1),
     ("amax", reductions.reduction(na.amax), -inf),
     ("amin", reductions.reduction(na.amin), inf),
-    ("argmax", reductions.position_of(lambda x, axis: x.argmax(axis, False)), -inf),
-    ("argmin", reductions.position_of(lambda x, axis: x.argmin(axis, False)), inf),
+    ("argmax", float_position_of(na.argmax), -inf),
+    ("argmin", float_position_of(na.argmin), inf),
     ("cumsum", reductions.cumsum, 0),
     ("cumprod", cumprod, 1),
     ("median", lambda x, dim=-1, keepdim=False: nanmedian(x, dim, keepdim)[0], nan),
