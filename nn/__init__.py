@@ -4,6 +4,7 @@ from ._attention import MultiheadAttention
 from ._bags import EmbeddingBag
 from ._cache import KeyValueCache
 from ._cells import GRUCell, LSTMCell, RNNCell
+from ._compare import compare
 from ._convolution import Conv, ConvTranspose
 from ._dense import Bilinear, Embedding, Linear, PReLU
 from ._dropout import Dropout
@@ -17,6 +18,7 @@ from ._recurrent import GRU, LSTM, RNN
 from ._roles import decay_mask, muon_dimensions
 from ._stack import Stack
 from ._state import BatchStat, Buffer, Param
+from ._summary import summary
 from ._torch import load_torch_state_dict, torch_state_dict
 from ._torch_save import save_torch_state_dict
 from ._transformer import TransformerDecoderLayer, TransformerEncoderLayer
@@ -58,9 +60,11 @@ __all__ = [
     "TransformerEncoder",
     "TransformerEncoderLayer",
     "WeightNorm",
+    "compare",
     "decay_mask",
     "load_torch_state_dict",
     "muon_dimensions",
     "save_torch_state_dict",
+    "summary",
     "torch_state_dict",
 ]

@@ -134,7 +134,7 @@ def slots_of(op: str, model: Any, stacks: Collection[str] | None = None) -> dict
             for layer in range(depth):
                 yield from walk(node, (*path, str(layer)), (*index, layer), True)
         else:
-            for steps, child in _children(node):
+            for steps, child in children(node):
                 yield from walk(child, (*path, *steps), index, False)
 
     def is_stack(node: Any, path: Path, depth: int) -> bool:
@@ -157,13 +157,14 @@ def slot_key(key: str, slots: Collection[str]) -> str:
     return spelt if spelt in slots else key
 
 
-def _children(node: Any) -> Iterator[tuple[Path, Any]]:
+def children(node: Any) -> Iterator[tuple[Path, Any]]:
+    """What a module or a container holds, each with the steps that PyTorch's keys take to it."""
     for keys, child in jax.tree.leaves_with_path(node, is_leaf=lambda each: each is not node):
         steps = tuple(str(step_of(key)) for key in keys)
         if isinstance(node, nnx.Sequential) and steps == ("layers",):
-            yield from _children(child)
+            yield from children(child)
         elif isinstance(node, WeightNorm) and steps == ("layer",):  # PyTorch's has no wrapper.
-            for inner, each in _children(child):
+            for inner, each in children(child):
                 yield ((f"{node.name}_v",) if inner == (node.name,) else inner), each
         elif child is not node:
             yield steps, child
@@ -195,7 +196,7 @@ def _looks_like_a_stack(op: str, node: Any, path: Path, depth: int) -> bool:
 
     It takes the outermost module, but not the whole model, nor one that holds just one other.
     """
-    stateful = {steps[-1]: child for steps, child in _children(node) if _variables(child)}
+    stateful = {steps[-1]: child for steps, child in children(node) if _variables(child)}
     if any(isinstance(child, nnx.Variable) for child in stateful.values()):
         return True
     if len(stateful) > 1 and set(stateful) == set(map(str, range(depth))):

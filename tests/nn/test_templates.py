@@ -13,7 +13,10 @@ import named_axis as na
 from named_axis import nn
 from tests.helpers import ROOT, rand
 
-NOT_LAYERS = ("__init__", "_roles", "_stack", "_state", "_torch")
+NOT_LAYERS = (
+    *("__init__", "_roles", "_stack", "_state", "_torch"),
+    *("_compare", "_differences", "_layouts", "_summary", "_table", "_watch"),
+)
 LAYER_FILES = sorted(
     path for path in (ROOT / "nn").glob("*.py") if not path.name.startswith(NOT_LAYERS)
 )

@@ -1,0 +1,85 @@
+"""Which module of a PyTorch model does the work of each module of its port."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from contextlib import suppress
+
+from ._watch import dotted
+
+Paths = dict[str, list[str]]
+"""All the paths of each module that was called, by its first."""
+
+
+def paired(
+    ours: Paths,
+    theirs: Paths,
+    weighted: set[str],
+    keys: dict[str, str],
+    rename: Callable[[str], str | None],
+) -> dict[str, str]:
+    """PyTorch's path for each of ours that has one.
+
+    A rename is about weights, and may move them between modules. So two modules are a pair if
+    they hold the same weights, whatever their names. Only those that hold none go by name.
+
+    Args:
+        ours: The port's modules.
+        theirs: PyTorch's.
+        weighted: The paths of the port's modules that hold weights.
+        keys: The port's key for each of PyTorch's.
+        rename: The function that gave those.
+    """
+    our_nests = _by_weights(ours, keys)
+    their_nests = _by_weights(theirs, {key: key for key in keys})
+    pairs = {"": ""}
+    for held, our_nest in our_nests.items():
+        if held:
+            pairs |= _in_nests(our_nest, their_nests.get(held, []), {k: keys[k] for k in held})
+
+    by_path = {alias: path for path in ours if path not in weighted for alias in ours[path]}
+    for path in their_nests.get(frozenset(), []):
+        for alias in theirs[path]:
+            with suppress(LookupError):  # A function may know only the keys that exist.
+                renamed = (rename(f"{alias}.weight") or "").rpartition(".")[0]
+                pairs.setdefault(by_path[renamed], path)
+    return pairs
+
+
+def holders(key: str) -> list[str]:
+    """The paths of the modules that a key lies in, other than the model."""
+    steps = key.split(".")
+    return [dotted(*steps[:end]) for end in range(1, len(steps))]
+
+
+def _by_weights(modules: Paths, keys: dict[str, str]) -> dict[frozenset[str], list[str]]:
+    """The modules that hold each set of PyTorch's keys, the innermost first."""
+    under = defaultdict(set)
+    for original, key in keys.items():
+        for path in holders(key):
+            under[path].add(original)
+    nests = defaultdict(list)
+    for path in sorted(filter(None, modules), key=lambda path: -path.count(".")):
+        nests[frozenset(key for alias in modules[path] for key in under[alias])].append(path)
+    return nests
+
+
+def _in_nests(ours: list[str], theirs: list[str], keys: dict[str, str]) -> dict[str, str]:
+    """Pair modules that wrap one another: where the keys inside are alike, then from within."""
+
+    def inside(path: str, keys: Collection[str]) -> list[str]:
+        return [key.removeprefix(f"{path}.") for key in keys]
+
+    pairs = {
+        our: their
+        for our in ours
+        for their in theirs
+        if inside(our, keys.values()) == inside(their, keys)
+    }
+    if pairs:  # What is left over inside such a pair has no counterpart.
+        our, their = next(iter(pairs.items()))
+        ours, theirs = ours[ours.index(our) :], theirs[theirs.index(their) :]
+    ours = [path for path in ours if path not in pairs]
+    theirs = [path for path in theirs if path not in pairs.values()]
+    return pairs | dict(zip(ours, theirs, strict=False))
