@@ -6,7 +6,7 @@ theme:
   palette:
     - { media: "(prefers-color-scheme: light)", scheme: default }
     - { media: "(prefers-color-scheme: dark)", scheme: slate }
-hooks: [docs/_home.py]
+hooks: [docs/_root_pages.py]
 exclude_docs: "*.py*"
 validation:
   omitted_files: warn
@@ -35,7 +35,10 @@ plugins:
             filters: ["!^_", "^__call__$", "^__getitem__$"]
 nav:
   - index.md
-  - Guide: [tensors.md, transforms.md, ops.md, functions.md, linalg.md, fourier.md, losses.md, semirings.md, exploring.md, recording.md]
+  - tutorial.md
+  - recipes.md
+  - Guide: [tensors.md, transforms.md, ops.md, functions.md, linalg.md, fourier.md, losses.md, semirings.md, recording.md]
+  - Finding mistakes: [checking.md, debugging.md, exploring.md]
   - Models: [flax.md, language-models.md, porting.md, checkpoints.md, sharding.md]
   - PyTorch: [from-pytorch.md, departures.md]
   - Speed: [performance.md, devices.md]
@@ -52,3 +55,4 @@ nav:
       - reference/testing.md
       - reference/typing.md
   - contributing.md
+  - CHANGELOG.md

@@ -60,6 +60,11 @@ class Lookup(NamedTuple):
     passed: tuple[int, ...]
     """Where the selection has the array's remaining axes."""
 
+    def dimension_numbers(self) -> tuple[tuple[int, ...], ...]:
+        """The fields of XLA's dimension numbers, which a gather and a scatter share."""
+        collapsed = tuple(sorted(self.indexed))
+        return self.passed, collapsed, self.indexed, self.batched, self.index_batched
+
 
 def stacked(indices: Sequence[Array]) -> Array:
     return jnp.stack(jnp.broadcast_arrays(*map(as_index, indices)), -1)
@@ -82,13 +87,7 @@ def gather(x: Array, index: Array, lookup: Lookup) -> Array:
         x = jnp.pad(x, widths)
     single = {*lookup.indexed, *lookup.batched}
     sizes = [1 if axis in single and n != 0 else n for axis, n in enumerate(x.shape)]
-    numbers = lax.GatherDimensionNumbers(
-        lookup.passed,
-        tuple(sorted(lookup.indexed)),
-        lookup.indexed,
-        lookup.batched,
-        lookup.index_batched,
-    )
+    numbers = lax.GatherDimensionNumbers(*lookup.dimension_numbers())
     # Clipping gives the NaN gradient of a bad index a place to land.
     return checked_read(lax.gather(x, index, numbers, sizes, mode="clip"), valid).astype(dtype)
 
@@ -161,13 +160,7 @@ _SCATTERS: dict[str, _Scatter] = {
 def scatter(x: Array, index: Array, values: Array, lookup: Lookup, how: str) -> Array:
     if x.size == 0:
         return x
-    numbers = lax.ScatterDimensionNumbers(
-        lookup.passed,
-        tuple(sorted(lookup.indexed)),
-        lookup.indexed,
-        lookup.batched,
-        lookup.index_batched,
-    )
+    numbers = lax.ScatterDimensionNumbers(*lookup.dimension_numbers())
     if how == "multiply":
         return _scatter_multiply(x, index, values, numbers=numbers)
     return _SCATTERS[how](x, index, values, numbers, mode="drop")
