@@ -29,4 +29,7 @@ def test_a_bare_checkout_finds_the_sub_packages():
 def test_public_names_are_documented(name):
     assert getattr(na, name).__doc__
     method = getattr(na.Tensor, name, None)
-    assert method is None or method is getattr(na, name) or name == "grad"
+    if name in ("grad", "real", "imag"):
+        assert isinstance(method, property)
+    else:
+        assert method is None or method is getattr(na, name)

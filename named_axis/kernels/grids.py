@@ -16,9 +16,9 @@ _REACH = 3
 
 
 class _Tap(NamedTuple):
-    """One neighbour of each point along one axis. Its index may be out of range."""
+    """One neighbour of each point along one axis. Its position may be out of range."""
 
-    index: Array
+    position: Array
     weight: Array
 
 
@@ -131,7 +131,7 @@ def grid_sample(
     for corner in product(*(_taps(*pair, mode, padding, align_corners) for pair in pairs)):
         weight = reduce(jnp.multiply, (tap.weight for tap in corner))
         # Blending in the result's order keeps XLA from fusing one transpose with the whole sum.
-        values = _read(x, [tap.index for tap in corner], batch).transpose(order)
+        values = _read(x, [tap.position for tap in corner], batch).transpose(order)
         terms.append(values * per_point(weight).astype(work))
     return reduce(jnp.add, terms).astype(dtype)
 

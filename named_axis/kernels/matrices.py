@@ -22,7 +22,8 @@ def triangle(x: Array, diagonal: Array, *, axes: tuple[int, int], upper: bool) -
 
 @numeric
 def trace(x: Array, *, axes: tuple[int, int], offset: int) -> Array:
-    return jnp.diagonal(x, offset, *axes).sum(-1)
+    diagonal: Array = jnp.diagonal(x, offset, *axes)
+    return diagonal.sum(-1)
 
 
 def diag_embed(x: Array, *, axis: int, offset: int) -> Array:

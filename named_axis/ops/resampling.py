@@ -27,7 +27,7 @@ def _scaled_shape(op: str, x: Tensor, scale_factor: Mapping[str, float]) -> dict
             f"{type(scale_factor).__name__}."
         )
     shape = shape_of(op, x)
-    target = {}
+    target: dict[str, int] = {}
     for name in spatial_axes(op, shape, scale_factor):
         factor = scale_factor[name]
         if isinstance(factor, bool) or not isinstance(factor, Real):
