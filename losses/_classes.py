@@ -8,9 +8,11 @@ from jax.typing import DTypeLike
 
 from named_axis.axes import Names, as_names, is_symbolic, positions, require_within
 from named_axis.checks import (
+    array_module,
     as_flag,
     as_int,
     comparable,
+    differs,
     require_choice,
     require_in_range,
     require_integers,
@@ -36,8 +38,9 @@ def require_labels(
     """Check the int labels that count: those neither ignored nor masked."""
     require_integers(op, **{f"targets without the axis {axis!r}": labels})
     if (values := kept(labels, mask, filler=0)) is not None:
-        counted = values if ignore_index is None else values[values != ignore_index]
-        require_in_range(op, "label", counted, classes, repr(axis))
+        if ignore_index is not None:
+            values = array_module(values).where(differs(values, ignore_index), values, 0)
+        require_in_range(op, "label", values, classes, repr(axis))
 
 
 def class_count(op: str, x: Operand, axis: str, at_least: int = 1) -> int:

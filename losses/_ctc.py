@@ -11,12 +11,16 @@ from jax.typing import DTypeLike
 
 from named_axis.axes import Names, Shape, as_names, minus, positions, require_within, view
 from named_axis.checks import (
+    array_module,
     as_flag,
     as_int,
-    concrete,
+    below,
+    differs,
     guarded,
+    readable,
     require_in_range,
     require_integers,
+    require_that,
     requirement,
 )
 from named_axis.core import Operand, apply, extent_of, operand_shape, shape_of
@@ -25,7 +29,7 @@ from named_axis.kernels.losses import ctc as kernels
 from named_axis.registry import register
 from named_axis.tensor import Tensor
 
-from ._reduction import Reduction, arranged, checked_dtype, checked_mask, kept
+from ._reduction import Reduction, arranged, as_operand, checked_dtype, checked_mask, kept
 
 _OP = "ctc_loss"
 Lengths = Operand | Sequence[int]
@@ -99,7 +103,7 @@ def _as_lengths(
     require_integers(_OP, **{name: operand})
     if (values := kept(operand, mask, filler=0)) is not None:
         require_length = requirement(f"from 0 to {longest}", lambda v: (v >= 0) & (v <= longest))
-        require_length(_OP, **{name: values})
+        require_length(_OP, **{name: as_operand(values, operand)})
     return operand
 
 
@@ -109,16 +113,16 @@ def _require_labels(
     """``order`` is the axes of the rows, and then that of the labels."""
     known = []
     for each in (targets, lengths, True if mask is None else mask):
-        if (values := concrete(each)) is None:
+        if (values := readable(each)) is None:
             return
         known.append(arranged(values, getattr(each, "names", ()), order))
-    labels, lengths, keep = np.broadcast_arrays(*known)
-    counted = labels[(np.arange(labels.shape[-1]) < lengths) & (keep != 0)]
+    labels, lengths, keep = known
+    places = arranged(np.arange(labels.shape[-1]), order[-1:], order)
+    counts = below(places, lengths) & (keep != 0)
+    counted = array_module(labels, counts).where(counts, labels, 0)
     require_in_range(_OP, "label", counted, classes, f"{classes} classes")
-    if (counted == blank).any():
-        raise ValueError(
-            f"{_OP} got the blank, {blank}, as a label. If it is padding, pass target_lengths."
-        )
+    message = f"{_OP} got the blank, {blank}, as a label. If it is padding, pass target_lengths."
+    require_that(~counts | differs(labels, blank), lambda: ValueError(message))
 
 
 @register(namespace="losses")

@@ -8,10 +8,17 @@ from typing import Any, Literal
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
-from numpy.typing import NDArray
 
 from named_axis.axes import Shape, as_name, positions, require_within, view, widest
-from named_axis.checks import as_dtype, as_mask, concrete, guarded, require_choice, requirement
+from named_axis.checks import (
+    array_module,
+    as_dtype,
+    as_mask,
+    guarded,
+    readable,
+    require_choice,
+    requirement,
+)
 from named_axis.core import Operand, apply, operand_shape, shape_of
 from named_axis.kernels.losses.reduction import Formula, Roles, evaluate
 from named_axis.ops.masks import where
@@ -100,7 +107,7 @@ class Loss:
         for name, operand in operands.items():
             require_within(self.op, name, operand_shape(self.op, operand), self.shape)
             if (values := kept(operand, self.mask, filler)) is not None:
-                require(self.op, **{name: values})
+                require(self.op, **{name: as_operand(values, operand)})
 
     def widened(self, x: Tensor) -> Tensor:
         """Floats in at least the dtype that was asked for, for a user's function to compute in."""
@@ -143,25 +150,28 @@ class Loss:
         return guarded(result, self.given_mask)
 
 
-def arranged(values: NDArray[Any], stored: Sequence[str], wanted: Sequence[str]) -> NDArray[Any]:
-    """Values with their axes in the order ``wanted``, the absent ones at extent 1.
-
-    Checks align in NumPy, because every JAX op that they ran would have to be compiled.
-    """
+def arranged(values: Any, stored: Sequence[str], wanted: Sequence[str]) -> Any:
+    """Readable values with their axes in the order ``wanted``, the absent ones at extent 1."""
     values = values.transpose([stored.index(name) for name in wanted if name in stored])
-    return np.expand_dims(values, [i for i, name in enumerate(wanted) if name not in stored])
+    absent = [i for i, name in enumerate(wanted) if name not in stored]
+    return array_module(values).expand_dims(values, absent)
 
 
-def kept(value: Any, mask: Any, filler: float) -> NDArray[Any] | None:
-    """The values to check, if they are concrete, with ``filler`` where ``mask`` leaves one out."""
-    values = concrete(value)
-    keep = concrete(True if mask is None else mask)
+def as_operand(values: Any, like: object) -> Any:
+    """What ``kept`` has made of an operand, as a check takes it: a traced array needs its names."""
+    return Tensor._wrap(values, like.names) if isinstance(like, Tensor) else values
+
+
+def kept(value: Any, mask: Any, filler: float) -> Any:
+    """The values to check, if they are readable, with ``filler`` where ``mask`` leaves one out."""
+    values = readable(value)
+    keep = readable(True if mask is None else mask)
     if values is None or keep is None:
         return None
     value_names = getattr(value, "names", ())
     mask_names = getattr(mask, "names", ())
     # A value counts if any of the elements that share it is kept.
     mask_only = tuple(i for i, name in enumerate(mask_names) if name not in value_names)
-    keep = np.asarray(keep.any(mask_only))
+    keep = keep.any(mask_only)
     shared = [name for name in mask_names if name in value_names]
-    return np.where(arranged(keep, shared, value_names), values, filler)
+    return array_module(values, keep).where(arranged(keep, shared, value_names), values, filler)

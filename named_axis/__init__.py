@@ -45,6 +45,7 @@ from named_axis.storage.checkpoint import load, save
 from named_axis.storage.sharded import load_sharded, save_sharded
 from named_axis.tensor import Tensor
 from named_axis.transforms.adjoints import derive
+from named_axis.transforms.checking import check_values
 from named_axis.transforms.control_flow import associative_scan, cond, scan, vmap, while_loop
 from named_axis.transforms.differentiation import grad, hessian, jacobian, jvp, value_and_grad, vjp
 from named_axis.transforms.lifting import lift
@@ -340,6 +341,7 @@ __all__ = [
     "cdist",
     "ceil",
     "celu",
+    "check_values",
     "checked",
     "chunk",
     "clamp",

@@ -1,10 +1,15 @@
-"""Checks of arguments and values. A value that is traced, or on another host, is let through."""
+"""Checks of arguments and values.
+
+A check of values reads them with ``readable`` and gives its verdict to ``require_that``. So it runs
+eagerly and under ``check_values``, and lets through what is otherwise traced, or on another host.
+"""
 
 from __future__ import annotations
 
 import math
 import operator
 from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 import jax
@@ -13,11 +18,12 @@ import numpy as np
 from jax.typing import DTypeLike
 from numpy.typing import NDArray
 
+from named_axis import deferred
 from named_axis.axes import is_symbolic
 from named_axis.core import Tensor, apply, elementwise, operand_shape
 from named_axis.errors import AxisError, did_you_mean, quoted
 from named_axis.host import require_unmasked
-from named_axis.kernels import integers, masks
+from named_axis.kernels import integers, masks, verdicts
 
 _T = TypeVar("_T")
 
@@ -39,23 +45,71 @@ def concrete(value: object) -> NDArray[Any] | None:
     return values.astype(np.float32) if values.dtype == jnp.bfloat16 else values
 
 
-def requirement(rule: str, holds: Callable[[Any], Any]) -> Callable[..., None]:
-    """A check, ``require(op, name=value)``, that every concrete value follows a rule."""
+def readable(value: object) -> Any:
+    """An operand's numbers for a check: NumPy's, or traced under ``check_values``, or else None."""
+    array = value._array if isinstance(value, Tensor) else value
+    if isinstance(array, jax.core.Tracer) and deferred.is_checking():
+        return verdicts.widened(array)
+    return concrete(value)
+
+
+def _is_traced(*values: object) -> bool:
+    return any(isinstance(value, jax.core.Tracer) for value in values)
+
+
+def array_module(*values: object) -> Any:
+    """What to compute with on readable values: NumPy where it can, since JAX would compile."""
+    return jnp if _is_traced(*values) else np
+
+
+def _as_jax(value: Any) -> jax.Array:
+    return jnp.asarray(comparable(value[()] if isinstance(value, np.ndarray) else value))
+
+
+def below(a: Any, b: Any) -> Any:
+    """``a < b`` for readable values or numbers, whatever their integer dtypes."""
+    return integers.less(_as_jax(a), _as_jax(b)) if _is_traced(a, b) else a < b
+
+
+def differs(a: Any, b: Any) -> Any:
+    """``a != b`` for readable values or numbers, whatever their integer dtypes."""
+    return integers.not_equal(_as_jax(a), _as_jax(b)) if _is_traced(a, b) else a != b
+
+
+def require_that(holds: Any, explain: deferred.Explain, *values: Any) -> None:
+    """Raise ``explain(*values)`` unless all of ``holds`` is true: now, or when the program has run.
+
+    ``values`` broadcast to ``holds``. ``explain`` gets their elements at the first that is false.
+    """
+    if _is_traced(holds):
+        if holds.size:
+            found = [verdicts.at_first_false(holds, _as_jax(value)) for value in values]
+            deferred.defer(holds.all(), explain, found)
+    elif holds is not True and holds is not np.True_ and not np.all(holds):
+        first = np.argmin(holds)
+        raise explain(*(str(np.broadcast_to(each, np.shape(holds)).flat[first]) for each in values))
+
+
+def requirement(rule: str, holds: Callable[[Any], Any], fix: str = "") -> Callable[..., None]:
+    """A check, ``require(op, name=value)``, that every readable value follows a rule."""
+
+    def require_one(op: str, name: str, value: object) -> None:
+        if value is None:
+            raise TypeError(f"{op} needs {name} to be a number, but got None.")
+        if not isinstance(value, np.ndarray):
+            operand_shape(op, value)
+        if (values := readable(value)) is not None:
+            require_that(holds(values), partial(explain, op, name), values)
+
+    def explain(op: str, name: str, found: object) -> ValueError:
+        return ValueError(f"{op} needs {name} to be {rule}, but got {found}.{fix}")
 
     def require(op: str, **arguments: object) -> None:
         for name, value in arguments.items():
-            if isinstance(value, int | float):
-                if not holds(value):
-                    raise ValueError(f"{op} needs {name} to be {rule}, but got {value}.")
-                continue
-            if value is None:
-                raise TypeError(f"{op} needs {name} to be a number, but got None.")
-            if not isinstance(value, np.ndarray):
-                operand_shape(op, value)
-            values = concrete(value)
-            if values is not None and not np.all(holds(values)):
-                found = "some of the values are not" if values.ndim else f"got {values}"
-                raise ValueError(f"{op} needs {name} to be {rule}, but {found}.")
+            if not isinstance(value, int | float):
+                require_one(op, name, value)
+            elif not holds(value):
+                raise explain(op, name, value)
 
     return require
 
@@ -65,9 +119,10 @@ require_finite = requirement("finite", lambda v: abs(v) < math.inf)
 require_positive = requirement("finite and positive", lambda v: (v > 0) & (v < math.inf))
 require_non_negative = requirement("finite and at least 0", lambda v: (v >= 0) & (v < math.inf))
 require_non_zero = requirement("finite and not 0", lambda v: (v != 0) & (abs(v) < math.inf))
-require_not_below_zero = requirement("at least 0", lambda v: np.logical_not(v < 0))
+require_not_below_zero = requirement("at least 0", lambda v: (v >= 0) | (v != v))
 require_probability = requirement("between 0 and 1", lambda v: (v >= 0) & (v <= 1))
-require_binary = requirement("bool, or 0 and 1", lambda v: (v == 0) | (v == 1))
+_binary = partial(requirement, "bool, or 0 and 1", lambda v: (v == 0) | (v == 1))
+require_binary = _binary()
 
 
 def require_given(op: str, **arguments: object) -> None:
@@ -88,10 +143,14 @@ def require_real(op: str, *operands: object) -> None:
 def require_ordered(op: str, **bounds: object) -> None:
     """Check that the first of two scalar bounds does not exceed the second."""
     low_name, high_name = bounds
-    low = concrete(bounds[low_name])
-    high = concrete(bounds[high_name])
-    if low is not None and high is not None and low.ndim == high.ndim == 0 and low > high:
-        raise ValueError(f"{op} needs {low_name} <= {high_name}, but got {low} and {high}.")
+    low = readable(bounds[low_name])
+    high = readable(bounds[high_name])
+    if low is None or high is None or low.ndim or high.ndim:
+        return
+    rule = f"{op} needs {low_name} <= {high_name}"
+    require_that(
+        ~below(high, low), lambda a, b: ValueError(f"{rule}, but got {a} and {b}."), low, high
+    )
 
 
 def require_choice(op: str, name: str, value: object, choices: Collection[str]) -> None:
@@ -146,16 +205,22 @@ def require_fits(op: str, x: object, *values: object, exactly: bool = False) -> 
 
 
 def require_storable(op: str, dtype: np.dtype[Any], value: object) -> None:
-    """Check that concrete values are within the range of ``dtype``, if that is an integer."""
+    """Check that readable values are within the range of ``dtype``, if that is an integer."""
     if not jnp.issubdtype(dtype, jnp.integer) or getattr(value, "dtype", object) == dtype:
         return
-    values = concrete(value)
+    values = readable(value)
     if values is None or not values.size or np.iscomplexobj(values):
+        return
+
+    def explain(found: object) -> ValueError:
+        return ValueError(f"{op} got {found}, which {dtype} cannot hold. Use astype().")
+
+    if _is_traced(values):
+        require_that(verdicts.fits(values, dtype), explain, values)
         return
     limits = jnp.iinfo(dtype)
     for extreme in (values.min(keepdims=True).item(), values.max(keepdims=True).item()):
-        if not limits.min - 1 < extreme < limits.max + 1:
-            raise ValueError(f"{op} got {extreme}, which {dtype} cannot hold. Use astype().")
+        require_that(limits.min - 1 < extreme < limits.max + 1, explain, extreme)
 
 
 def as_stored(op: str, dtype: np.dtype[Any], value: Any) -> Any:
@@ -164,16 +229,18 @@ def as_stored(op: str, dtype: np.dtype[Any], value: Any) -> Any:
     return integers.as_fill(value, dtype) if isinstance(value, jax.Array) else value
 
 
-def require_holds(op: str, dtype: DTypeLike, *values: int) -> None:
+def require_holds(op: str, dtype: DTypeLike, *values: Any) -> None:
     """Check that the ints which an op may make fit the dtype that it was asked for."""
     chosen = as_dtype(dtype)
+
+    def explain(found: object) -> ValueError:
+        return ValueError(f"{op} reaches {found}, which {chosen} cannot hold. Pass a wider dtype.")
+
     for value in values:
         if chosen.kind in "iu" and not is_symbolic(value):
             limits = np.iinfo(chosen)
-            if not limits.min <= value <= limits.max:
-                raise ValueError(
-                    f"{op} reaches {value}, which {chosen} cannot hold. Pass a wider dtype."
-                )
+            is_beyond = below(value, limits.min) | below(limits.max, value)
+            require_that(array_module(value).logical_not(is_beyond), explain, value)
 
 
 def as_dtype(dtype: DTypeLike) -> np.dtype[Any]:
@@ -191,20 +258,17 @@ def require_scalars(op: str, **arguments: object) -> None:
             )
 
 
-def as_mask(op: str, mask: Any, name: str = "mask") -> Any:
+def as_mask(op: str, mask: Any, name: str = "mask", fix: str = "") -> Any:
     """A mask of bools or of zeros and ones, as bools. None stays None.
 
-    A traced one cannot be checked here, so the op also has to use ``guarded``.
+    Only ``check_values`` checks a traced one, so the op also has to use ``guarded``.
     """
     if mask is None or isinstance(mask, bool):
         return mask
     operand_shape(op, mask)
     if getattr(mask, "dtype", None) == np.bool_:
         return mask
-    try:
-        require_binary(op, **{name: mask})
-    except ValueError as error:
-        raise ValueError(f"{error} To invert zeros and ones, use logical_not(), not ~.") from None
+    _binary(f" To invert zeros and ones, use logical_not(), not ~.{fix}")(op, **{name: mask})
     return elementwise(op, masks.is_true, mask) if isinstance(mask, Tensor) else mask != 0
 
 
@@ -248,14 +312,44 @@ def require_integers(op: str, **arguments: Any) -> None:
 
 def require_in_range(op: str, name: str, index: object, extent: int, of: str) -> None:
     """Check that ``0 <= index < extent``; ``of`` says what it is an index of."""
-    values = concrete(index)
+    values = readable(index)
     if values is None or not values.size or is_symbolic(extent):
         return
-    for extreme in (values.min(), values.max()):
-        if not 0 <= extreme < extent:
-            raise IndexError(
-                f"{op} got the {name} {extreme} for {of}. It must be at least 0 and below {extent}."
-            )
+
+    def explain(found: object) -> IndexError:
+        rule = f"It must be at least 0 and below {extent}."
+        return IndexError(f"{op} got the {name} {found} for {of}. {rule}")
+
+    lowest = values.min()
+    highest = values.max()
+    require_that(lowest >= 0, explain, lowest)
+    require_that(below(highest, extent), explain, highest)
+
+
+def window_start(op: str, verb: str, x: Tensor, axis: str, start: Any, length: int) -> Any:
+    """Where ``length`` positions that lie within ``axis`` begin. An int may count from the end."""
+    require_scalars(op, start=start)
+    require_integers(op, start=start)
+    extent = x.extent(axis)
+    is_int = isinstance(start, int | np.integer)
+    first = int(start) + extent if is_int and start < 0 else start
+    if is_symbolic(extent) or is_symbolic(length):
+        return first
+
+    def explain(given: object = None) -> IndexError:
+        where = "" if given is None else f" from {given}"
+        return IndexError(
+            f"{op} cannot {verb} {length} positions{where} along {axis!r} of {x.shape}: "
+            "the window must lie within the axis."
+        )
+
+    known = readable(first)
+    if known is None:
+        require_that(length <= extent, explain)
+    else:
+        is_inside = (known >= 0) & below(known, extent - length + 1)
+        require_that(is_inside, explain, start if is_int else known)
+    return first
 
 
 def as_key(op: str, key: object) -> jax.Array:

@@ -18,7 +18,9 @@ from named_axis.checks import (
     as_flag,
     as_int,
     as_key,
+    below,
     concrete,
+    readable,
     require_finite,
     require_holds,
     require_integers,
@@ -28,6 +30,7 @@ from named_axis.checks import (
     require_positive,
     require_probability,
     require_real,
+    require_that,
 )
 from named_axis.conversion import Placement
 from named_axis.core import Operand, along, apply, elementwise, extent_of, operand_shape, plan_of
@@ -233,8 +236,9 @@ def truncated_normal(
         each if isinstance(each, Tensor) else Tensor(each, (), chosen) for each in (lower, upper)
     ]
     low, high = broadcast_tensors(*bounds)
-    if (ordered := concrete(low < high)) is not None and not ordered.all():
-        raise ValueError(f"{op} needs lower < upper, or there is nothing to draw.")
+    if (ordered := readable(low < high)) is not None:
+        message = f"{op} needs lower < upper, or there is nothing to draw."
+        require_that(ordered, lambda: ValueError(message))
     drawn = apply(
         draws.truncated_normal,
         tuple(shape),
@@ -392,12 +396,12 @@ def randint(
     require_integers(op, low=low, high=high)
     minval = _broadcast(low, shape)
     maxval = _broadcast(high, shape)
-    known_low = concrete(minval)
-    known_high = concrete(maxval)
-    if known_low is not None and known_high is not None and np.any(known_low >= known_high):
-        raise ValueError(f"{op} needs low < high, or there is nothing to draw.")
+    known_low = readable(minval)
+    known_high = readable(maxval)
     if known_low is not None and known_high is not None and known_low.size and known_high.size:
-        require_holds(op, dtype, int(known_low.min()), int(known_high.max()) - 1)
+        message = f"{op} needs low < high, or there is nothing to draw."
+        require_that(below(known_low, known_high), lambda: ValueError(message))
+        require_holds(op, dtype, known_low.min(), known_high.max() - 1)
     array = jax.random.randint(as_key(op, key), tuple(shape.values()), minval, maxval, dtype)
     return Tensor(array, shape, device=device)
 
@@ -449,10 +453,10 @@ def categorical(
         top_k = as_int(op, "top_k", top_k, at_least=1)
     if top_p is not None:
         require_probability(op, top_p=top_p)
-    if (values := concrete(logits)) is not None:
-        peaks = values.astype(float).max(plan.axes[0], initial=-np.inf)
-        if not np.isfinite(peaks).all():
-            raise ValueError(f"{op} of {logits.shape} got NaN, +inf, or only -inf along {axis!r}.")
+    if (values := readable(logits)) is not None:
+        has_peak = (values < np.inf).all(plan.axes) & (values > -np.inf).any(plan.axes)
+        message = f"{op} of {logits.shape} got NaN, +inf, or only -inf along {axis!r}."
+        require_that(has_peak, lambda: ValueError(message))
 
     is_constant = isinstance(temperature, int | float)
     if is_constant and temperature == 0 and (top_p is None or concrete(top_p) is not None):

@@ -11,7 +11,7 @@ from jax.typing import DTypeLike
 import named_axis as na
 from named_axis import AxisError, Tensor
 from named_axis.axes import as_name, positions, require_within
-from named_axis.checks import concrete, require_choice, require_integers
+from named_axis.checks import readable, require_choice, require_integers, require_that
 from named_axis.core import shape_of
 from named_axis.typing import Initializer, ShapeLike
 
@@ -145,11 +145,12 @@ class EmbeddingBag(Embedding):
         offsets = offsets.astype(int)
         is_in_order = (offsets == offsets.sort(bag_axis)) & (offsets <= length)
         is_valid = is_in_order.all() & (offsets.select(bag_axis, 0) == 0)
-        if (known := concrete(is_valid)) is not None and not known:
-            raise ValueError(
+        if (known := readable(is_valid)) is not None:
+            message = (
                 f"{op} needs offsets that start at 0, never fall, and end within the {length} "
                 f"indices along {self.axis!r}."
             )
+            require_that(known, lambda: ValueError(message))
         begun = offsets.searchsorted(na.arange(self.axis, length), bag_axis, right=True)
         return _Runs(self.axis, begun - 1, bag_axis, count), is_valid
 

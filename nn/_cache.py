@@ -12,7 +12,7 @@ from jax.typing import DTypeLike
 import named_axis as na
 from named_axis import AxisError, Tensor
 from named_axis.axes import as_name, as_shape, positions
-from named_axis.checks import concrete
+from named_axis.checks import readable, require_that
 from named_axis.core import shape_of
 from named_axis.errors import warn
 from named_axis.typing import ShapeLike
@@ -97,13 +97,19 @@ class KeyValueCache(Module):
         if k.shape != v.shape:
             raise AxisError(f"{_OP} needs a value for each key, but got {v.shape} for {k.shape}.")
         count = k.extent(self.axis)
-        used = concrete(self.length.tensor)
-        if count + (0 if used is None else int(used)) > room[self.axis]:
+
+        def explain(used: object = None) -> IndexError:
             holds = "" if used is None else f" and holds {used}"
-            raise IndexError(
+            return IndexError(
                 f"{_OP} cannot add {count} positions to a cache that has room for "
                 f"{room[self.axis]}{holds}. Give init_cache a longer axis."
             )
+
+        used = readable(self.length.tensor)
+        if used is None:
+            require_that(count <= room[self.axis], explain)
+        else:
+            require_that(used <= room[self.axis] - count, explain, used)
 
 
 # For each cache, the arrays last appended from and the length that they left. A cache cannot hold

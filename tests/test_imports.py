@@ -9,7 +9,7 @@ from tests.helpers import ROOT
 
 # A module may import its own package and those before it.
 RANKS = """
-    kernels errors habits axes host functions meshes autograd core checks conversion
+    kernels errors habits axes host functions meshes autograd core deferred checks conversion
     numpy_functions registry semirings ops display trees _methods tensor creation fft random
     annotating typing testing transforms sharding storage recording _packages _moved __init__
     linalg special losses nn

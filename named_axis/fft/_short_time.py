@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from named_axis.axes import Shape, as_name, as_names, positions, replaced, require_within
-from named_axis.checks import as_flag, as_int, concrete, require_choice
+from named_axis.checks import as_flag, as_int, readable, require_choice, require_that
 from named_axis.core import extent_of, shape_of
 from named_axis.creation import ones
 from named_axis.errors import AxisError
@@ -129,12 +129,13 @@ def stft(
 
 
 def _require_overlap(op: str, overlap: Tensor, hop_length: int) -> None:
-    values = concrete(overlap)
-    if values is not None and np.any(np.abs(values) < _LEAST_OVERLAP):
-        raise ValueError(
-            f"{op} cannot recover samples at which every window is zero, as some are with "
-            f"hop_length={hop_length}. Use a shorter hop, center=True, or a window without zeros."
-        )
+    if (values := readable(overlap)) is None:
+        return
+    message = (
+        f"{op} cannot recover samples at which every window is zero, as some are with "
+        f"hop_length={hop_length}. Use a shorter hop, center=True, or a window without zeros."
+    )
+    require_that(~(abs(values) < _LEAST_OVERLAP), lambda: ValueError(message))
 
 
 @register(namespace="fft")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from named_axis.axes import Axes, Names, Shape, View, as_names, minus, positions, view
-from named_axis.checks import concrete
+from named_axis.checks import readable, require_that
 from named_axis.core import Tensor, shape_of
 from named_axis.errors import AxisError
 from named_axis.ops.structure import permute
@@ -59,9 +59,13 @@ def stored_as(x: Tensor, names: Names) -> Tensor:
 
 def require_none(op: str, failed: Tensor, fault: str, fix: str) -> None:
     """Raise for the first matrix that a kernel has marked, if the marks can be read."""
-    marks = concrete(failed)
-    if marks is None or not marks.any():
+    marks = readable(failed)
+    if marks is None:
         return
-    first = dict(zip(failed.names, np.argwhere(marks)[0].tolist(), strict=True))
-    place = f" at {first}" if first else ""
-    raise np.linalg.LinAlgError(f"{op} got a matrix{place} that is {fault}. {fix}")
+
+    def explain(*first: object) -> np.linalg.LinAlgError:
+        entries = (f"{name!r}: {i}" for name, i in zip(failed.names, first, strict=True))
+        place = f" at {{{', '.join(entries)}}}" if first else ""
+        return np.linalg.LinAlgError(f"{op} got a matrix{place} that is {fault}. {fix}")
+
+    require_that(~marks, explain, *np.indices(marks.shape, sparse=True))

@@ -35,6 +35,7 @@ from named_axis.checks import (
     require_positive,
     require_probability,
     require_scalars,
+    requirement,
 )
 from named_axis.core import Operand, Tensor, apply_many, operand_shape, shape_of, signature_of
 from named_axis.errors import AxisError, warn
@@ -333,8 +334,9 @@ def _window_size(size: Any, at_least: int) -> Any:
         )
     require_scalars(_OP, window=size)
     require_integers(_OP, window=size)
+    requirement(f"at least {at_least}", lambda v: v >= at_least)(_OP, window=size)
     value = concrete(size)
-    return size if value is None else min(as_int(_OP, "window", value.item(), at_least), _WIDEST)
+    return size if value is None else min(as_int(_OP, "window", value.item()), _WIDEST)
 
 
 def _width(left: Any, right: Any) -> int | None:
@@ -424,12 +426,7 @@ def with_mask(op: str, q: Tensor, mask: Any) -> tuple[Tensor, Any]:
 
     So it is refused, or if it is traced, the queries become NaN.
     """
-    try:
-        keep = as_mask(op, mask)
-    except ValueError as error:
-        if isinstance(error, AxisError):
-            raise
-        raise ValueError(f"{error} Pass an additive mask of 0 and -inf as bias=.") from None
+    keep = as_mask(op, mask, fix=" Pass an additive mask of 0 and -inf as bias=.")
     return guarded(q, mask), keep
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from named_axis.axes import (
     Axes,
     Shape,
@@ -16,7 +14,12 @@ from named_axis.axes import (
     union,
     view,
 )
-from named_axis.checks import concrete, require_integers, require_not_below_zero
+from named_axis.checks import (
+    readable,
+    require_integers,
+    require_not_below_zero,
+    require_that,
+)
 from named_axis.core import Tensor, apply, shape_of
 from named_axis.errors import AxisError
 from named_axis.kernels import grouped as kernels
@@ -32,12 +35,17 @@ def _require_sizes(sizes: Tensor, group: str, allowed: Shape, rows: Shape) -> No
     require_integers(_OP, sizes=sizes)
     require_not_below_zero(_OP, sizes=sizes)
     (limit,) = rows.values()
-    if (values := concrete(sizes)) is not None and not is_symbolic(limit):
-        total = values.sum(sizes.names.index(group), np.float64).max(initial=0)
-        if total > limit:
-            raise ValueError(
-                f"{_OP} got sizes that add up to {total:.0f}, but the rows are {rows}."
-            )
+    if (values := readable(sizes)) is None or is_symbolic(limit):
+        return
+
+    def explain(total: object) -> ValueError:
+        return ValueError(f"{_OP} got sizes that add up to {total}, but the rows are {rows}.")
+
+    along = sizes.names.index(group)
+    totals = values.sum(along)
+    rough = values.astype(float).sum(along)  # It shows a sum that has wrapped round.
+    require_that(totals <= limit, explain, totals)
+    require_that(rough <= 2 * limit, explain, rough)
 
 
 @register()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from named_axis.axes import Axes, as_name
-from named_axis.checks import as_flag, as_int, concrete, require_real
+from named_axis.checks import as_flag, as_int, readable, require_real, require_that
 from named_axis.core import Tensor, along, apply_many, extent_of, plan_of, reduce, shape_of
 from named_axis.errors import AxisError
 from named_axis.kernels import ordering as kernels
@@ -130,11 +130,12 @@ def _arg_extreme(op: str, x: Tensor, axis: str, skip: bool, largest: bool) -> Te
     skip = as_flag(op, "skip_nonfinite", skip)
     require_candidates(op, x, as_name(op, axis))
     index = reduce(op, kernels.arg_extreme, axis, x, largest=largest, skip=skip)
-    if skip and (found := concrete(index)) is not None and (found < 0).any():
-        raise ValueError(
+    if skip and (found := readable(index)) is not None:
+        message = (
             f"{op} of {x.shape} found a group with no finite value along {axis!r}. "
             "Pass skip_nonfinite=False to count infinities and NaN."
         )
+        require_that(found >= 0, lambda: ValueError(message))
     return index
 
 

@@ -24,12 +24,14 @@ from named_axis.axes import (
 )
 from named_axis.checks import (
     as_int,
-    concrete,
+    readable,
     require_choice,
     require_fits,
     require_integers,
     require_scalars,
     require_storable,
+    require_that,
+    window_start,
 )
 from named_axis.core import Operand, Tensor, along, apply, apply_many, extent_of, shape_of
 from named_axis.errors import AxisError, did_you_mean, quoted
@@ -64,18 +66,9 @@ def narrow(x: Tensor, axis: str, start: Operand, length: int) -> Tensor:
         >>> na.arange("time", 5).narrow("time", 1, 3).to_list()
         [1, 2, 3]
     """
-    extent = extent_of("narrow", x, axis)
+    extent_of("narrow", x, axis)
     length = as_int("narrow", "length", length, at_least=0)
-    require_scalars("narrow", start=start)
-    require_integers("narrow", start=start)
-    first = int(start) + extent if isinstance(start, int | np.integer) and start < 0 else start
-    known = concrete(first)
-    if not is_symbolic(extent) and not 0 <= (0 if known is None else known) <= extent - length:
-        where = "" if known is None else f" from {concrete(start)}"
-        raise IndexError(
-            f"narrow cannot take {length} positions{where} along {axis!r} of {x.shape}: "
-            "the window must lie within the axis."
-        )
+    first = window_start("narrow", "take", x, axis, start, length)
     return along("narrow", indexing.narrow, axis, x, first, length=length)
 
 
@@ -173,8 +166,9 @@ def _pad_one(
         require_fits("pad", x, value, exactly=True)
         require_storable("pad", x.dtype, value)
         return along("pad", kernels.pad_constant, axis, x, value, before=before, after=after)
-    if (known := concrete(value)) is not None and known != 0:
-        raise ValueError(f"pad takes a value only in the mode 'constant', not in {mode!r}.")
+    if (known := readable(value)) is not None:
+        message = f"pad takes a value only in the mode 'constant', not in {mode!r}."
+        require_that(known == 0, lambda: ValueError(message))
     most = _widest_padding(mode, extent)
     if most is not None and max(before, after) > most:
         raise AxisError(

@@ -12,10 +12,12 @@ from named_axis.checks import (
     as_mask,
     concrete,
     guarded,
+    readable,
     require_finite,
     require_given,
     require_non_negative,
     require_number,
+    require_that,
 )
 from named_axis.core import (
     Kernel,
@@ -329,8 +331,9 @@ def masked_mean(
     op = "masked_mean"
     require_within(op, "a mask", shape_of(op, mask), shape_of(op, x))
     keep = as_mask(op, mask)
-    if (kept := concrete(keep)) is not None and not kept.any():
-        raise ValueError(f"{op} of {x.shape} got a mask that keeps nothing, so there is no mean.")
+    if (kept := readable(keep)) is not None:
+        fault = "got a mask that keeps nothing, so there is no mean"
+        require_that(kept.any(), lambda: ValueError(f"{op} of {x.shape} {fault}."))
     return guarded(reduce(op, kernels.masked_mean, axes, guarded(x, mask), keep), mask)
 
 

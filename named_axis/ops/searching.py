@@ -30,6 +30,7 @@ from named_axis.checks import (
     as_mask,
     concrete,
     guarded,
+    readable,
     require_finite,
     require_fits,
     require_given,
@@ -37,6 +38,7 @@ from named_axis.checks import (
     require_real,
     require_scalars,
     require_storable,
+    require_that,
 )
 from named_axis.core import (
     Operand,
@@ -321,10 +323,11 @@ def _given_edges(op: str, x: Tensor, bins: Any, bucket: str, batch: Names) -> Te
     if extent_of(op, edges, bucket) < 2:
         raise AxisError(f"{op} needs at least two edges along {bucket!r}, but got {edges.shape}.")
     require_within(op, "edges", edges.shape.without(bucket), x.shape.pick(*batch))
-    if (known := concrete(edges)) is not None:
-        known = np.moveaxis(known, edges.names.index(bucket), 0)
-        if not np.all(known[:-1] <= known[1:]):
-            raise ValueError(f"{op} needs the edges to ascend along {bucket!r}. Use sort().")
+    if (known := readable(edges)) is not None:
+        before = (slice(None),) * edges.names.index(bucket)
+        ascends = known[*before, :-1] <= known[*before, 1:]
+        message = f"{op} needs the edges to ascend along {bucket!r}. Use sort()."
+        require_that(ascends, lambda: ValueError(message))
     return edges
 
 

@@ -15,6 +15,7 @@ from named_axis.checks import as_flag, as_int
 from named_axis.core import Operand, is_tensor, operand_shape, shape_of
 from named_axis.errors import AxisError
 from named_axis.tensor import Tensor
+from named_axis.transforms import functional_checks
 from named_axis.trees.alignment import realign
 from named_axis.trees.shardings import sharded_by_name, sharded_like, with_leading_axis
 from named_axis.trees.slices import Slices, stacked
@@ -121,11 +122,11 @@ def vmap(f: Callable[Params, Result], axis: str) -> Callable[Params, Result]:
         rows = with_leading_axis(slices.rows, whole=False)
         slices.share_beside(rows)
         try:
-            result, each, shared = jax.vmap(one, out_axes=(0, 0, None), axis_name=axis)(rows)
+            result, each, shared = functional_checks.vmap(one, rows, (0, 0, None), axis)
         except ValueError:
             if not shared:
                 raise
-            result, each, _ = jax.vmap(one, axis_name=axis)(rows)
+            result, each, _ = functional_checks.vmap(one, rows, 0, axis)
             fix = (
                 "An update differs from slice to slice, and its variable lacks that axis. Call "
                 "eval() first, give the variable the axis, or return it from the function"

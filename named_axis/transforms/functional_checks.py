@@ -1,0 +1,158 @@
+"""``checkify``, for the programs that it does not take as they are."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.experimental import checkify
+from jax.extend import core
+
+from named_axis import deferred
+
+_Replace = Callable[[Any], Any]
+
+# The primitives whose functions checkify looks into.
+_ENTERED = {
+    *("checkpoint", "closed_call", "cond", "custom_jvp_call", "custom_vjp_call", "eval_jaxpr"),
+    *("jit", "remat2", "scan", "shard_map", "while"),
+}
+
+
+def _inside(equation: Any) -> Iterator[Any]:
+    """The equations of the functions that an equation calls, at any depth."""
+    if equation.primitive.name in _ENTERED:
+        for jaxpr in core.jaxprs_in_params(equation.params):
+            yield from _within(jaxpr)
+
+
+def _within(jaxpr: Any) -> Iterator[Any]:
+    for equation in jaxpr.eqns:
+        yield equation
+        yield from _inside(equation)
+
+
+def _rewritten(value: Any, replace: _Replace) -> Any:
+    """A jaxpr, or any parameter, with ``replace(equation)`` for each equation. None drops it."""
+    if type(value) is tuple:
+        return tuple(_rewritten(each, replace) for each in value)
+    if not isinstance(value, core.Jaxpr | core.ClosedJaxpr):
+        return value
+    if not isinstance(value, core.Jaxpr):
+        return value.replace(jaxpr=_rewritten(value.jaxpr, replace))
+    equations = []
+    for equation in value.eqns:
+        if equation.primitive.name in _ENTERED:
+            params = {name: _rewritten(each, replace) for name, each in equation.params.items()}
+            equation = equation.replace(params=params)
+        equations.append(replace(equation))
+    return value.replace(eqns=[each for each in equations if each is not None])
+
+
+def _as_call(equation: Any, f: Callable[..., Any]) -> Any:
+    """An equation that calls ``f(*operands, **params)`` in the place of this one."""
+    function = jax.jit(partial(f, **equation.params))
+    (call,) = jax.make_jaxpr(function)(*(each.aval for each in equation.invars)).eqns
+    return equation.replace(primitive=call.primitive, params=call.params, effects=call.effects)
+
+
+def _is_check(equation: Any) -> bool:
+    return equation.primitive is deferred.REPORT or equation.primitive.name == "check"
+
+
+def _check(*leaves: Any, structure: Any) -> None:
+    checkify.check_error(jax.tree.unflatten(structure, leaves))
+
+
+def _is_mapped_loop(equation: Any) -> bool:
+    """Whether this is a while loop under ``vmap``, whose slices may stop at different times."""
+    if equation.primitive.name != "while":
+        return False
+    return bool(equation.params["cond_jaxpr"].out_avals[0].shape)
+
+
+def _until_all_stop(
+    *operands: Any, cond_jaxpr: Any, body_jaxpr: Any, cond_nconsts: int, body_nconsts: int
+) -> Any:
+    """A mapped loop as a plain one, in which a slice that has stopped keeps its state."""
+    cond = partial(core.jaxpr_as_fun(cond_jaxpr), *operands[:cond_nconsts])
+    body = partial(core.jaxpr_as_fun(body_jaxpr), *operands[cond_nconsts:][:body_nconsts])
+
+    def step(state: list[Any]) -> list[Any]:
+        (goes_on,) = cond(*state)
+        return [
+            lax.select(jnp.broadcast_to(_leading(goes_on, old.ndim), old.shape), new, old)
+            for new, old in zip(body(*state), state, strict=True)
+        ]
+
+    start = list(operands[cond_nconsts + body_nconsts :])
+    return lax.while_loop(lambda state: cond(*state)[0].any(), step, start)
+
+
+def _leading(x: jax.Array, ndim: int) -> jax.Array:
+    return lax.expand_dims(x, range(x.ndim, ndim))
+
+
+def _for_checkify(equation: Any) -> Any:
+    """A report as a check, and a mapped loop, which checkify refuses, as a plain one."""
+    if equation.primitive is deferred.REPORT:
+        return _as_call(equation, _check)
+    if not _is_mapped_loop(equation):
+        return equation
+    if any(map(_is_check, _inside(equation))):
+        raise NotImplementedError(
+            "check_values cannot check inside a while loop whose length varies under jax.vmap. "
+            "Map it with na.vmap."
+        )
+    return _as_call(equation, _until_all_stop)
+
+
+def _for_vmap(equation: Any) -> Any:
+    """checkify leaves a ``dce_sink`` in a while loop, which ``vmap`` fails on."""
+    return None if equation.primitive.name == "dce_sink" else equation
+
+
+def _traced(f: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], Any]]:
+    """The jaxpr of a call, and a function that evaluates such a jaxpr to the call's result."""
+    jaxpr, shapes = jax.make_jaxpr(lambda *args: f(*args), return_shape=True)(*args)
+
+    def evaluate(jaxpr: Any) -> Any:
+        leaves = core.jaxpr_as_fun(jaxpr)(*jax.tree.leaves(args))
+        return jax.tree.unflatten(jax.tree.structure(shapes), leaves)
+
+    return jaxpr, evaluate
+
+
+def with_error(f: Callable[..., Any], *args: Any) -> tuple[checkify.Error, Any]:
+    """The error that the checks in ``f(*args)`` report, and its result."""
+    jaxpr, evaluate = _traced(f, *args)
+    return checkify.checkify(partial(evaluate, _rewritten(jaxpr, _for_checkify)))()
+
+
+def vmap(f: Callable[[Any], Any], rows: Any, out_axes: Any, axis_name: str) -> Any:
+    """``jax.vmap(f)(rows)``. Under ``check_values``, each slice has an error of its own.
+
+    A mapped branch or loop also runs for the slices that do not take it, and drops what they give.
+    So it has to drop their errors too.
+    """
+    if not deferred.is_checking():
+        return jax.vmap(f, out_axes=out_axes, axis_name=axis_name)(rows)
+
+    def one(row: Any) -> Any:
+        jaxpr, evaluate = _traced(f, row)
+        if not any(map(_checks_conditionally, _within(jaxpr))):
+            return evaluate(jaxpr)
+        jaxpr, evaluate = _traced(partial(with_error, partial(evaluate, jaxpr)))
+        error, result = evaluate(_rewritten(jaxpr, _for_vmap))
+        deferred.report(error)
+        return result
+
+    return jax.vmap(one, out_axes=out_axes, axis_name=axis_name)(rows)
+
+
+def _checks_conditionally(equation: Any) -> bool:
+    return equation.primitive.name in ("cond", "while") and any(map(_is_check, _inside(equation)))
