@@ -95,10 +95,11 @@ def _payload(values: Sequence[jax.Array]) -> dict[str, jax.Array]:
     """
     rows = {}
     for kind, widest in _KINDS.items():
-        dtype = jax.dtypes.canonicalize_dtype(widest)
-        row = [value.real if _kind(value) == kind else 0 for value in values]
-        row += [0] * (_SLOTS - len(row))
-        rows[kind] = jnp.stack([jnp.asarray(each, dtype) for each in row])
+        row = jnp.zeros(max(len(values), _SLOTS), jax.dtypes.canonicalize_dtype(widest))
+        for slot, value in enumerate(values):
+            if _kind(value) == kind:
+                row = jnp.where(np.arange(row.size) == slot, value.real.astype(row.dtype), row)
+        rows[kind] = row
     return rows
 
 
@@ -110,8 +111,17 @@ def defer(holds: jax.Array, explain: Explain, values: Sequence[Any]) -> None:
     text = f"\x02{type(error).__name__}\x1f{error}\x1f{users_line()}\x03"
     escaped = text.replace("{", "{{").replace("}", "}}")
     template = _PLACEHOLDER.sub(lambda match: fields[int(match[1])], escaped)
-    checked = checkify.checkify(lambda: checkify.check(holds, template, **_payload(scalars)))
-    report(checked()[0])
+    report(_error(holds, template, scalars))
+
+
+def _error(holds: jax.Array, template: str, values: Sequence[jax.Array]) -> checkify.Error:
+    error, _ = checkify.checkify(lambda: checkify.check(holds, template, **_payload(values)))()
+    return error
+
+
+def no_error() -> checkify.Error:
+    """The error of a check that has passed."""
+    return _error(jnp.asarray(True), "", ())
 
 
 def throw(error: checkify.Error) -> None:

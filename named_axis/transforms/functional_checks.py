@@ -9,23 +9,25 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.custom_batching import sequential_vmap
 from jax.experimental import checkify
 from jax.extend import core
+from jax.sharding import PartitionSpec
 
 from named_axis import deferred
 
 _Replace = Callable[[Any], Any]
 
-# The primitives whose functions checkify looks into.
+# The primitives whose functions checkify looks into. A shard_map is hidden from it.
 _ENTERED = {
-    *("checkpoint", "closed_call", "cond", "custom_jvp_call", "custom_vjp_call", "eval_jaxpr"),
-    *("jit", "remat2", "scan", "shard_map", "while"),
+    *("closed_call", "cond", "custom_jvp_call", "custom_vjp_call", "eval_jaxpr"),
+    *("jit", "remat2", "scan", "while"),
 }
 
 
 def _inside(equation: Any) -> Iterator[Any]:
     """The equations of the functions that an equation calls, at any depth."""
-    if equation.primitive.name in _ENTERED:
+    if equation.primitive.name in (*_ENTERED, "shard_map"):
         for jaxpr in core.jaxprs_in_params(equation.params):
             yield from _within(jaxpr)
 
@@ -97,10 +99,40 @@ def _leading(x: jax.Array, ndim: int) -> jax.Array:
     return lax.expand_dims(x, range(x.ndim, ndim))
 
 
+def _by_shard(
+    *operands: Any, jaxpr: Any, out_specs: Any, newly_manual_axes: Any, **how: Any
+) -> Any:
+    """A ``shard_map``, and then a check of what its shards have found.
+
+    checkify's own rule leaves an error for each device, which no later check can be merged with.
+    """
+
+    axes = tuple(sorted(newly_manual_axes))
+
+    def body(*operands: Any) -> Any:
+        if any(map(_is_check, _within(jaxpr))):
+            # A loop carries the error, which has to vary from shard to shard before it starts.
+            deferred.report(lax.pcast(deferred.no_error(), axes, to="varying"))
+        return core.jaxpr_as_fun(core.ClosedJaxpr(jaxpr, ()))(*operands)
+
+    def shard(*operands: Any) -> tuple[Any, tuple[Any, ...]]:
+        error, results = with_error(body, *operands)
+        return jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], error), tuple(results)
+
+    specs = PartitionSpec(axes), tuple(out_specs)
+    sharded = jax.shard_map(shard, out_specs=specs, axis_names=newly_manual_axes, **how)
+    errors, results = sequential_vmap(sharded)(*operands)  # checkify does not look into this.
+    if jax.tree.leaves(errors):
+        checkify.check_error(with_error(jax.vmap(deferred.report), errors)[0])
+    return results
+
+
 def _for_checkify(equation: Any) -> Any:
     """A report as a check, and a mapped loop, which checkify refuses, as a plain one."""
     if equation.primitive is deferred.REPORT:
         return _as_call(equation, _check)
+    if equation.primitive.name == "shard_map":
+        return _as_call(equation, _by_shard)
     if not _is_mapped_loop(equation):
         return equation
     if any(map(_is_check, _inside(equation))):

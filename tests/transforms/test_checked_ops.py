@@ -11,6 +11,7 @@ from flax import nnx
 import named_axis as na
 from named_axis import Tensor, checks, deferred, losses, nn
 from named_axis.testing import assert_close
+from tests.calls import floats, of_floats
 from tests.losses import recipes as loss_recipes
 from tests.named_axis import recipes as op_recipes
 from tests.test_imports import sources
@@ -72,6 +73,20 @@ def test_an_op_agrees_with_its_eager_self(recipe, monkeypatch):
             assert_same(recipe, checked, *wrong)
 
 
+@pytest.mark.parametrize("name", ["resample_bilinear", "ctc_loss", "max_pool"])
+def test_a_mapped_gradient_is_unchanged(name):
+    """Between them, these kernels have derivative rules, scans and while loops."""
+    recipe = next(each for each in RECIPES if each.op.__name__ == name)
+
+    def gradient(*operands):
+        f = of_floats(recipe, operands)
+        return na.value_and_grad(lambda xs: f(*xs)[0].square().sum())(floats(operands))
+
+    pairs = [na.stack(pair, "pair") for pair in zip(*map(recipe.example, (0, 1)), strict=True)]
+    mapped = na.vmap(gradient, "pair")
+    assert_close(na.check_values(mapped)(*pairs), jax.jit(mapped)(*pairs))
+
+
 def ints(values, names="i", dtype=int):
     return Tensor(np.asarray(values, dtype), names)
 
@@ -88,7 +103,7 @@ BAG = nn.EmbeddingBag({"vocab": 3}, {"embed": 2}, axis="i", rngs=nnx.Rngs(0))
 
 def attend(**options):
     keys = SEQUENCE.rename("t", "s")
-    return na.attention(SEQUENCE, keys, keys, "t", "s", "d", **options)
+    return na.attention(SEQUENCE, keys, keys, feature="d", query_axis="t", key_axis="s", **options)
 
 
 def append(used):
@@ -102,7 +117,7 @@ def ctc(labels, length=2):
 
 
 def solve(scales):
-    return na.linalg.inv(SEQUENCE * scales, ("t", "d"))
+    return na.linalg.inv(SEQUENCE.expand({**scales.shape, "t": 3, "d": 3}) * scales, ("t", "d"))
 
 
 # A function of one operand, a value that it takes at the edge of its range, and one beyond that.
@@ -119,7 +134,7 @@ EDGES = {
         Tensor(127),
         Tensor(128),
     ),
-    "stored float": (lambda v: na.full({"i": 1}, v, dtype="u1"), Tensor(255.5), Tensor(256.0)),
+    "stored float": (lambda v: na.full_like(ROW, v, dtype="u1"), Tensor(255.5), Tensor(256.0)),
     "pad": (lambda v: ROW.pad("i", 1, 0, mode="reflect", value=v), Tensor(0), Tensor(1)),
     "argmax": (
         lambda v: v.argmax("i", skip_nonfinite=True),
