@@ -88,7 +88,16 @@ def _kind(value: jax.Array) -> str:
     return value.dtype.kind if value.dtype.kind in "iu" else "f"
 
 
-def _payload(values: Sequence[jax.Array]) -> dict[str, jax.Array]:
+def _by_shard(x: Any) -> Any:
+    """Inside ``shard_map``, ``x`` with the type of a value that varies over all the mesh axes."""
+    varying = jax.typeof(x).manual_axis_type.varying
+    axes = tuple(
+        each for each in jax.sharding.get_abstract_mesh().manual_axes if each not in varying
+    )
+    return lax.pcast(x, axes, to="varying") if axes else x
+
+
+def _payload(values: Sequence[jax.Array]) -> dict[str, Any]:
     """The values in a row for each kind of number.
 
     ``checkify`` tells which check failed first only among those whose payloads have one type.
@@ -99,7 +108,7 @@ def _payload(values: Sequence[jax.Array]) -> dict[str, jax.Array]:
         for slot, value in enumerate(values):
             if _kind(value) == kind:
                 row = jnp.where(np.arange(row.size) == slot, value.real.astype(row.dtype), row)
-        rows[kind] = row
+        rows[kind] = _by_shard(row)
     return rows
 
 
@@ -120,8 +129,9 @@ def _error(holds: jax.Array, template: str, values: Sequence[jax.Array]) -> chec
 
 
 def no_error() -> checkify.Error:
-    """The error of a check that has passed."""
-    return _error(jnp.asarray(True), "", ())
+    """The error of a check that has passed, with a type that any later one can take."""
+    error: checkify.Error = jax.tree.map(_by_shard, _error(jnp.asarray(True), "", ()))
+    return error
 
 
 def throw(error: checkify.Error) -> None:

@@ -107,19 +107,17 @@ def _by_shard(
     checkify's own rule leaves an error for each device, which no later check can be merged with.
     """
 
-    axes = tuple(sorted(newly_manual_axes))
-
     def body(*operands: Any) -> Any:
         if any(map(_is_check, _within(jaxpr))):
             # A loop carries the error, which has to vary from shard to shard before it starts.
-            deferred.report(lax.pcast(deferred.no_error(), axes, to="varying"))
+            deferred.report(deferred.no_error())
         return core.jaxpr_as_fun(core.ClosedJaxpr(jaxpr, ()))(*operands)
 
     def shard(*operands: Any) -> tuple[Any, tuple[Any, ...]]:
         error, results = with_error(body, *operands)
         return jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], error), tuple(results)
 
-    specs = PartitionSpec(axes), tuple(out_specs)
+    specs = PartitionSpec(tuple(sorted(newly_manual_axes))), tuple(out_specs)
     sharded = jax.shard_map(shard, out_specs=specs, axis_names=newly_manual_axes, **how)
     errors, results = sequential_vmap(sharded)(*operands)  # checkify does not look into this.
     if jax.tree.leaves(errors):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,7 +15,7 @@ from named_axis.trees.ties import Ties, find_ties, tied
 class _Static:
     """A leaf that is compiled in. It equals only what no function could tell from it."""
 
-    key: Hashable
+    key: tuple[type, Any]
     value: Any = field(compare=False)
 
     def get(self) -> Any:

@@ -17,8 +17,9 @@ def loss(x, labels, mask):
     return losses.cross_entropy(x, labels, "c", mask=mask, reduction="none")
 
 
-def by_shard(f):
-    return jax.shard_map(f, in_specs=PartitionSpec("data"), out_specs=PartitionSpec("data"))
+def by_shard(f, **options):
+    spec = PartitionSpec("data")
+    return jax.shard_map(f, in_specs=spec, out_specs=spec, **options)
 
 
 def scanned(*operands):
@@ -35,7 +36,7 @@ def between_checks(x, labels, mask):
         (loss, auto),
         (loss, explicit),
         (na.vmap(loss, "batch"), explicit),
-        (by_shard(loss), explicit),
+        (by_shard(loss, check_vma=False), explicit),
         (by_shard(scanned), explicit),
         (between_checks, explicit),
     ],
