@@ -15,6 +15,9 @@ from tests.opinfo.positional import as_sequence, names_for, renamed
 from tests.opinfo.registry import TRANSLATORS, Departure, NotExpressible
 from tests.parity import Case, Input, check
 
+TORCH_SEED = 1234
+"""PyTorch's own tests set this before they draw each sample."""
+
 
 class Outcome(StrEnum):
     MATCHED = "matched"
@@ -29,13 +32,24 @@ def _sample_dtype(entry):
     return torch.float32 if torch.float32 in OPS[entry].supported_dtypes("cpu") else torch.int64
 
 
+def _reseed(seed):
+    """On the CPU alone: ``torch.manual_seed`` formats the call stack for each absent device."""
+    for set_seed in (random.seed, np.random.seed, torch.default_generator.manual_seed):
+        set_seed(seed)
+
+
 @lru_cache(1)
 def samples_of(entry):
     """The same samples on every call: float32, complex64 on request, or else int64."""
-    for seed in (random.seed, np.random.seed, torch.manual_seed):
-        seed(0)
+    samples = []
     with warnings.catch_warnings(action="ignore"):
-        return list(OPS[entry].sample_inputs("cpu", _sample_dtype(entry)))
+        _reseed(0)
+        drawn = OPS[entry].sample_inputs("cpu", _sample_dtype(entry), set_seed=False)
+        _reseed(TORCH_SEED)
+        for sample in drawn:
+            samples.append(sample)
+            _reseed(TORCH_SEED)
+    return samples
 
 
 def as_case(entry, index):
