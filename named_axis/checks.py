@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 
 from named_axis import deferred
 from named_axis.axes import is_symbolic
-from named_axis.core import Tensor, apply, elementwise, operand_shape
+from named_axis.core import Tensor, apply, elementwise, extent_of, operand_shape
 from named_axis.errors import AxisError, did_you_mean, quoted
 from named_axis.host import require_unmasked
 from named_axis.kernels import integers, masks, verdicts
@@ -54,7 +54,7 @@ def readable(value: object) -> Any:
 
 
 def _is_traced(*values: object) -> bool:
-    return any(isinstance(value, jax.core.Tracer) for value in values)
+    return deferred.is_checking() and any(isinstance(each, jax.core.Tracer) for each in values)
 
 
 def array_module(*values: object) -> Any:
@@ -81,11 +81,13 @@ def require_that(holds: Any, explain: deferred.Explain, *values: Any) -> None:
 
     ``values`` broadcast to ``holds``. ``explain`` gets their elements at the first that is false.
     """
+    if holds is True or holds is np.True_:
+        return
     if _is_traced(holds):
         if holds.size:
             found = [verdicts.at_first_false(holds, _as_jax(value)) for value in values]
             deferred.defer(holds.all(), explain, found)
-    elif holds is not True and holds is not np.True_ and not np.all(holds):
+    elif not np.all(holds):
         first = np.argmin(holds)
         raise explain(*(str(np.broadcast_to(each, np.shape(holds)).flat[first]) for each in values))
 
@@ -328,9 +330,9 @@ def require_in_range(op: str, name: str, index: object, extent: int, of: str) ->
 
 def window_start(op: str, verb: str, x: Tensor, axis: str, start: Any, length: int) -> Any:
     """Where ``length`` positions that lie within ``axis`` begin. An int may count from the end."""
+    extent = extent_of(op, x, axis)
     require_scalars(op, start=start)
     require_integers(op, start=start)
-    extent = x.extent(axis)
     is_int = isinstance(start, int | np.integer)
     first = int(start) + extent if is_int and start < 0 else start
     if is_symbolic(extent) or is_symbolic(length):
@@ -343,7 +345,7 @@ def window_start(op: str, verb: str, x: Tensor, axis: str, start: Any, length: i
             "the window must lie within the axis."
         )
 
-    known = readable(first)
+    known = first if is_int else readable(first)
     if known is None:
         require_that(length <= extent, explain)
     else:

@@ -66,7 +66,6 @@ def narrow(x: Tensor, axis: str, start: Operand, length: int) -> Tensor:
         >>> na.arange("time", 5).narrow("time", 1, 3).to_list()
         [1, 2, 3]
     """
-    extent_of("narrow", x, axis)
     length = as_int("narrow", "length", length, at_least=0)
     first = window_start("narrow", "take", x, axis, start, length)
     return along("narrow", indexing.narrow, axis, x, first, length=length)

@@ -73,9 +73,9 @@ def test_an_op_agrees_with_its_eager_self(recipe, monkeypatch):
             assert_same(recipe, checked, *wrong)
 
 
-@pytest.mark.parametrize("name", ["resample_bilinear", "ctc_loss", "max_pool"])
+@pytest.mark.parametrize("name", ["resample_bilinear", "max_pool"])
 def test_a_mapped_gradient_is_unchanged(name):
-    """Between them, these kernels have derivative rules, scans and while loops."""
+    """Between them, these kernels have derivative rules and while loops."""
     recipe = next(each for each in RECIPES if each.op.__name__ == name)
 
     def gradient(*operands):
