@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from named_axis import deferred
 from named_axis.axes import is_symbolic
 from named_axis.core import Tensor, apply, elementwise, extent_of, operand_shape
-from named_axis.errors import AxisError, did_you_mean, quoted
+from named_axis.errors import AxisError, did_you_mean, quoted, warn
 from named_axis.host import require_unmasked
 from named_axis.kernels import integers, masks, verdicts
 
@@ -134,12 +134,27 @@ def require_given(op: str, **arguments: object) -> None:
             raise TypeError(f"{op} needs {name} to be a Tensor or a number, but got None.")
 
 
-def require_real(op: str, *operands: object) -> None:
-    """Check the operands of an op that is only for real numbers, as one that orders them is."""
+def _any_complex(operands: tuple[object, ...]) -> bool:
     for x in operands:
         dtype = getattr(x, "dtype", None)
         if isinstance(x, complex) or (isinstance(dtype, np.dtype) and dtype.kind == "c"):
-            raise TypeError(f"{op} has no meaning for complex numbers. Take abs() first.")
+            return True
+    return False
+
+
+def require_real(op: str, *operands: object) -> None:
+    """Check the operands of an op that is only for real numbers, as one that orders them is."""
+    if _any_complex(operands):
+        raise TypeError(f"{op} has no meaning for complex numbers. Take abs() first.")
+
+
+def warn_unless_real(op: str, *operands: object) -> None:
+    """As ``require_real``, for the ops that have always ordered complex numbers as NumPy does."""
+    if _any_complex(operands):
+        warn(
+            f"{op} orders complex numbers by their real parts first. Take abs() to order them by "
+            "magnitude, or .real if that is meant."
+        )
 
 
 def require_ordered(op: str, **bounds: object) -> None:

@@ -354,7 +354,11 @@ class MultiheadAttention(HeadProjections):
         """Keys or values with their positions along ``axis``, as a cache has them."""
         if key_axis in x.names:
             x = x.rename(key_axis, self.axis)
-        positions(self._op, x.shape, (self.axis,))
+        if self.axis not in x.names:
+            raise AxisError(
+                f"{self._op} found no axis {self.axis!r} in the keys or values, whose heads are "
+                f"{x.shape}. Name their positions with key_axis=, or a decoder's memory_axis=."
+            )
         return x
 
     def _over_room(

@@ -1,4 +1,7 @@
-"""Discrete Fourier transforms along named axes, with their frequencies and windows."""
+"""Discrete Fourier transforms along named axes, with their frequencies and windows.
+
+There is no ``fft2`` or ``fftn``: each transform takes any number of axes.
+"""
 
 from ._frequencies import fftfreq, rfftfreq
 from ._windows import bartlett_window, blackman_window, hamming_window, hann_window, kaiser_window

@@ -194,6 +194,10 @@ def istft(
             f"{op} with n_fft={n_fft} and return_complex={return_complex} needs one or more frames "
             f"of {' or '.join(map(str, allowed))} frequencies, but got {shape}."
         )
+    if not is_complex(x):
+        raise TypeError(
+            f"{op} needs complex spectra, but got {x.dtype}. Give magnitudes a phase with na.polar."
+        )
     inverse = ifft if return_complex else irfft
     frames = inverse(x, freq, n=n_fft, norm=_norm(op, normalized))
     if window is None:

@@ -24,6 +24,8 @@ Norm: TypeAlias = Literal["backward", "forward", "ortho"]
 def _by_old_name(op: str, n: Mapping[str, int], renaming: dict[str, str]) -> dict[str, int]:
     """``n`` may name an axis as the input does, or as the result does."""
     old_names = {new: old for old, new in renaming.items() if new not in renaming}
+    if isinstance(n, Shape):  # The whole signal's, which may have a batch too.
+        n = {name: n[name] for name in n if name in renaming or name in old_names} or n
     lengths = {old_names.get(name, name): length for name, length in n.items()}
     if len(lengths) < len(n):
         raise AxisError(f"{op} got n={dict(n)}, which has an axis under both of its names.")

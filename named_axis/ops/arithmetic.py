@@ -10,7 +10,14 @@ from typing import Literal
 import jax.numpy as jnp
 import numpy as np
 
-from named_axis.checks import as_int, require_choice, require_fits, require_number, require_ordered
+from named_axis.checks import (
+    as_int,
+    require_choice,
+    require_fits,
+    require_number,
+    require_ordered,
+    warn_unless_real,
+)
 from named_axis.core import Operand, Tensor, elementwise
 from named_axis.kernels import arithmetic as kernels
 from named_axis.kernels import boundaries
@@ -299,12 +306,14 @@ def clamp(x: Tensor, min: Operand | None = None, max: Operand | None = None) -> 
     if len(scalars) == 2:
         require_ordered("clamp", **scalars)
     require_fits("clamp", x, min, max)
+    warn_unless_real("clamp", x, min, max)
     return elementwise("clamp", boundaries.clamp, x, min, max)
 
 
 def _extremum(op: str, x: Tensor, rhs: Operand, ties: Ties, largest: bool) -> Tensor:
     require_choice(op, "ties", ties, _LEFT_SHARE)
     require_fits(op, x, rhs)
+    warn_unless_real(op, x, rhs)
     return elementwise(op, kernels.extremum, x, rhs, largest=largest, left_share=_LEFT_SHARE[ties])
 
 
@@ -363,4 +372,5 @@ def step(x: Tensor, threshold: Operand = 0) -> Tensor:
         >>> Tensor([-1.0, 0.0, 2.0], "i").step().to_list()
         [0.0, 1.0, 1.0]
     """
+    warn_unless_real("step", x, threshold)
     return compare("step", kernels.step, x, threshold)

@@ -140,9 +140,11 @@ def affine_grid(
     rank = len(spatial_axes(op, target, target))
     row, col = matrix
     if (own[row], own[col]) != (rank, rank + 1):
+        swapped = (own[col], own[row]) == (rank, rank + 1)
+        fix = f"Pass {(col, row)}." if swapped else "The shape lists only the axes to sample."
         raise AxisError(
             f"{op} needs {row!r} and {col!r} to have the extents {rank} and {rank + 1} for the "
-            f"shape {target}, but got {own}. The shape lists only the axes to sample."
+            f"shape {target}, but got {own}. {fix}"
         )
     batch = minus(own, matrix)
     coordinates = apply_many(

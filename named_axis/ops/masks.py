@@ -16,6 +16,7 @@ from named_axis.checks import (
     require_fits,
     require_in_range,
     require_integers,
+    warn_unless_real,
 )
 from named_axis.core import (
     Kernel,
@@ -58,6 +59,7 @@ def gt(x: Tensor, rhs: Operand) -> Tensor:
         >>> (Tensor([1.0, 2.0, float("nan")], "i") > 1).to_list()
         [False, True, False]
     """
+    warn_unless_real("gt", x, rhs)
     return compare("gt", integers.greater, x, rhs)
 
 
@@ -76,6 +78,7 @@ def ge(x: Tensor, rhs: Operand) -> Tensor:
         >>> Tensor([1, 2, 3], "i").ge(2).to_list()
         [False, True, True]
     """
+    warn_unless_real("ge", x, rhs)
     return compare("ge", integers.greater_equal, x, rhs)
 
 
@@ -94,6 +97,7 @@ def lt(x: Tensor, rhs: Operand) -> Tensor:
         >>> Tensor([1, 2, 3], "i").lt(2).to_list()
         [True, False, False]
     """
+    warn_unless_real("lt", x, rhs)
     return compare("lt", integers.less, x, rhs)
 
 
@@ -112,6 +116,7 @@ def le(x: Tensor, rhs: Operand) -> Tensor:
         >>> Tensor([1, 2, 3], "i").le(2).to_list()
         [True, True, False]
     """
+    warn_unless_real("le", x, rhs)
     return compare("le", integers.less_equal, x, rhs)
 
 

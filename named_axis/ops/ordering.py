@@ -3,7 +3,14 @@
 from __future__ import annotations
 
 from named_axis.axes import Axes, as_name
-from named_axis.checks import as_flag, as_int, readable, require_real, require_that
+from named_axis.checks import (
+    as_flag,
+    as_int,
+    readable,
+    require_real,
+    require_that,
+    warn_unless_real,
+)
 from named_axis.core import Tensor, along, apply_many, extent_of, plan_of, reduce, shape_of
 from named_axis.errors import AxisError
 from named_axis.kernels import ordering as kernels
@@ -23,6 +30,7 @@ def require_candidates(op: str, x: Tensor, axes: Axes | None) -> None:
 def _extreme(op: str, x: Tensor, axes: Axes | None, skip: bool, largest: bool) -> Tensor:
     skip = as_flag(op, "skip_nonfinite", skip)
     require_candidates(op, x, axes)
+    warn_unless_real(op, x)
     return reduce(op, kernels.extreme, axes, x, largest=largest, skip=skip, split=axes is None)
 
 
@@ -129,6 +137,7 @@ def amin(x: Tensor, axis: Axes | None = None) -> Tensor:
 def _arg_extreme(op: str, x: Tensor, axis: str, skip: bool, largest: bool) -> Tensor:
     skip = as_flag(op, "skip_nonfinite", skip)
     require_candidates(op, x, as_name(op, axis))
+    require_real(op, x)
     index = reduce(op, kernels.arg_extreme, axis, x, largest=largest, skip=skip)
     if skip and (found := readable(index)) is not None:
         message = (
@@ -197,6 +206,7 @@ def sort(x: Tensor, axis: str, descending: bool = False) -> Tensor:
         >>> Tensor([3, 1, 2], "i").sort("i").to_list()
         [1, 2, 3]
     """
+    warn_unless_real("sort", x)
     descending = as_flag("sort", "descending", descending)
     return along("sort", kernels.sort, as_name("sort", axis), x, descending=descending)
 
@@ -217,6 +227,7 @@ def argsort(x: Tensor, axis: str, descending: bool = False) -> Tensor:
         >>> Tensor([3, 1, 2], "i").argsort("i").to_list()
         [1, 2, 0]
     """
+    warn_unless_real("argsort", x)
     descending = as_flag("argsort", "descending", descending)
     return along("argsort", kernels.argsort, as_name("argsort", axis), x, descending=descending)
 

@@ -59,6 +59,8 @@ def quantile(
         [2.0, 8.0]
     """
     op = "quantile"
+    if isinstance(q, str):
+        raise TypeError(f"{op} takes q before the axis, as in x.quantile(0.5, {q!r}).")
     require_candidates(op, x, axis)
     require_real(op, x)
     require_real(op, q)

@@ -74,3 +74,29 @@ def test_a_key_in_another_arguments_place(run, draw):
 def test_a_dtype_is_no_device(run, dtype):
     with pytest.raises(TypeError, match="astype"):
         run(lambda x: x.to(dtype), INTS)
+
+
+@pytest.mark.parametrize(
+    ("ours", "expected"),
+    [
+        (lambda z: z > 0.5, lambda z: z > 0.5),
+        (lambda z: z <= 0.5, lambda z: z <= 0.5),
+        (lambda z: z.clamp(min=0.5), lambda z: np.maximum(z, 0.5)),
+        (lambda z: z.minimum(0.5), lambda z: np.minimum(z, 0.5)),
+        (lambda z: z.max("f"), np.max),
+        (lambda z: z.sort("f"), np.sort),
+        (lambda z: z.argsort("f"), np.argsort),
+    ],
+)
+def test_ordering_complex_numbers_warns_and_follows_numpy(ours, expected):
+    z = np.array([1, -3, 1j], np.complex64)
+    with pytest.warns(na.AxisWarning, match=r"Take abs\(\)"):
+        result = ours(na.Tensor(z, "f"))
+    np.testing.assert_array_equal(result.array, expected(z))
+
+
+def test_swapped_arguments_get_the_call_that_works():
+    with pytest.raises(TypeError, match=r"x.quantile\(0.5, 'i'\)"):
+        INTS.quantile("i", 0.5)
+    with pytest.raises(na.AxisError, match=r"Pass \('row', 'col'\)"):
+        na.affine_grid(na.ones({"row": 2, "col": 3}), ("col", "row"), {"y": 4, "x": 4})

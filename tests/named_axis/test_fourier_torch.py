@@ -170,6 +170,7 @@ def test_a_lost_sample_is_nan_under_jit():
         (lambda: fft.stft(X, "a", 8, center=False), na.AxisError, "too few"),
         (lambda: fft.stft(X, "a", 4, freq="b"), na.AxisError, "'b' twice"),
         (lambda: fft.stft(X * 1j, "a", 4, onesided=True), TypeError, "cannot be onesided"),
+        (lambda: fft.istft(Z.abs(), "t", 4), TypeError, "needs complex spectra"),
         (lambda: fft.istft(Z, "t", 8), na.AxisError, "5 or 8 frequencies"),
         (lambda: fft.istft(Z, "t", 4, return_complex=True), na.AxisError, "of 4 frequencies"),
         (lambda: fft.istft(Z, "t", 4, window=HANN * 1j), TypeError, "return_complex=True"),
