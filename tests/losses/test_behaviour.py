@@ -98,6 +98,7 @@ MASKED = {
     "binary_cross_entropy_with_logits": lambda x, p, **k: losses.binary_cross_entropy_with_logits(
         x, p, **k
     ),
+    "sigmoid_focal_loss": lambda x, p, **k: losses.sigmoid_focal_loss(x, p, **k),
     "soft_margin_loss": lambda x, s, **k: losses.soft_margin_loss(x, s, **k),
     "multilabel_soft_margin_loss": lambda x, p, **k: losses.multilabel_soft_margin_loss(
         x, p, "c", **k
