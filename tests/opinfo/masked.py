@@ -38,7 +38,6 @@ for name in ["sum", "mean", "logsumexp"]:
 for name in ["var", "std"]:
     translates(f"masked.{name}")(under_mask(reductions.spread, getattr(na, name)))
 for name, port, identity in [
-    ("prod", reductions.reduction(na.prod), 1),
     ("amax", reductions.reduction(na.amax), -inf),
     ("amin", reductions.reduction(na.amin), inf),
     ("argmax", float_position_of(na.argmax), -inf),
@@ -48,6 +47,14 @@ for name, port, identity in [
     ("median", lambda x, dim=-1, keepdim=False: nanmedian(x, dim, keepdim)[0], nan),
 ]:
     translates(f"masked.{name}")(after_filling(port, identity))
+
+
+def _has_no_nan(x, *args, **kwargs):
+    """At a NaN, our gradient is the product of the rest. PyTorch's divides by the NaN."""
+    return not x.isnan().any()
+
+
+translates("masked.prod", has_gradient=_has_no_nan)(after_filling(reductions.reduction(na.prod), 1))
 
 
 def normalised(f, x, dim, mask):

@@ -13,8 +13,8 @@ def grid_sample(x, grid, mode="bilinear", padding_mode="zeros", align_corners=Fa
     return x.grid_sample(grid, mode, padding_mode=padding_mode, align_corners=align_corners)
 
 
-@translates("grid_sampler_2d", in_float64=True)
-@translates("grid_sampler_3d")
+# In three dimensions, both libraries' float32 gradients by the grid are off by 2e-4.
+@translates("grid_sampler_2d grid_sampler_3d", in_float64=True)
 def grid_sampler(x, grid, mode, padding_mode, align_corners):
     mode = ("linear", "nearest", "cubic")[mode]
     padding_mode = ("zeros", "border", "reflection")[padding_mode]
