@@ -4,7 +4,7 @@ import importlib
 from pathlib import Path
 from types import ModuleType
 
-from named_axis.habits import missing_function
+from named_axis.habits import FUNCTIONS, refuse_name
 from named_axis.registry import NAMESPACES
 
 ON_USE = (*NAMESPACES, "nn", "testing", "typing")
@@ -20,5 +20,5 @@ def checkout_folders() -> list[str]:
 def import_on_use(name: str) -> ModuleType:
     """The package's ``__getattr__``, so that ``na.losses`` needs no import of its own."""
     if name not in ON_USE:
-        raise AttributeError(missing_function(name), name=name)
+        refuse_name("named_axis", FUNCTIONS, name)
     return importlib.import_module(f"named_axis.{name}")

@@ -27,6 +27,7 @@ from named_axis.conversion import Placement, as_array, as_placement, read_dlpack
 from named_axis.core import Operand, apply, shape_of
 from named_axis.display.optional import optional
 from named_axis.errors import AxisError
+from named_axis.habits import with_pointers
 from named_axis.host import snapshot
 from named_axis.kernels import indexing
 from named_axis.ops.lookup import Positions, as_positions
@@ -159,6 +160,7 @@ def _filled(
     return Tensor(jnp.full(tuple(shape.values()), fill, device=placement), shape)
 
 
+@with_pointers
 def full(
     shape: ShapeLike,
     value: Operand,
@@ -184,6 +186,7 @@ def full(
     return _filled("full", as_shape("full", shape), value, dtype, device)
 
 
+@with_pointers
 def zeros(
     shape: ShapeLike, *, dtype: DTypeLike | None = None, device: Placement | None = None
 ) -> Tensor:
@@ -204,6 +207,7 @@ def zeros(
     return _filled("zeros", as_shape("zeros", shape), 0.0, dtype, device)
 
 
+@with_pointers
 def ones(
     shape: ShapeLike, *, dtype: DTypeLike | None = None, device: Placement | None = None
 ) -> Tensor:

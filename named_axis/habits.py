@@ -5,7 +5,9 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn, TypeVar, cast
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def _by_habit(spellings: dict[str, str]) -> dict[str, str]:
@@ -92,6 +94,41 @@ FUNCTIONS = OPS | _by_habit(
     }
 )
 
+# A layer here serves any number of axes, so each stands for its 1d, 2d and 3d forms.
+_OF_ANY_RANK = {
+    "Conv": "nn.Conv",
+    "ConvTranspose": "nn.ConvTranspose",
+    "BatchNorm": "nn.BatchNorm",
+    "InstanceNorm": "nn.InstanceNorm",
+    "Dropout": "nn.Dropout",
+    "MaxPool": "na.max_pool",
+    "AvgPool": "na.avg_pool",
+    "AdaptiveMaxPool": "na.adaptive_max_pool",
+    "AdaptiveAvgPool": "na.adaptive_avg_pool",
+}
+
+LAYERS = {f"{kind}{n}d": ours for kind, ours in _OF_ANY_RANK.items() for n in "123"} | {
+    "Module": "nnx.Module",
+    "ModuleList": "nnx.List",
+    "ModuleDict": "nnx.Dict",
+    "Sequential": "nnx.Sequential",
+    "Parameter": "nn.Param",
+    "GELU": "na.gelu_exact",
+    "ReLU": "na.relu",
+    "LeakyReLU": "na.leaky_relu",
+    "SiLU": "na.silu",
+    "Sigmoid": "na.sigmoid",
+    "Tanh": "na.tanh",
+    "Softmax": "na.softmax",
+    "CrossEntropyLoss": "na.losses.cross_entropy",
+}
+
+FOURIER = {
+    f"{kind}{rank}": f"na.fft.{kind}"
+    for kind in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft")
+    for rank in "2n"
+}
+
 # What the spelling alone would leave out.
 _REMARKS = _by_habit(
     {
@@ -101,6 +138,10 @@ _REMARKS = _by_habit(
         "sel loc": "Axes have positions, but no coordinates.",
         "double": "It needs jax_enable_x64.",
         "contiguous": "There are no strides to put right.",
+        "Module": "It is Flax's, and has __call__ in place of forward.",
+        "ModuleList": "For layers that are alike, nn.Stack compiles faster.",
+        "GELU": "na.gelu is the tanh form.",
+        " ".join(FOURIER): "It takes any number of axes.",
     }
 )
 
@@ -125,18 +166,24 @@ def missing_attribute(cls: type, name: str) -> str | None:
     return None
 
 
-def missing_function(name: str) -> str:
-    """The message for a name that the package lacks."""
-    start = f"module 'named_axis' has no attribute {name!r}"
-    return f"{start}.{_pointer(name, FUNCTIONS)}" if name in FUNCTIONS else start
+def refuse_name(module: str, spellings: dict[str, str], name: str) -> NoReturn:
+    """Raise the error for a name that a module lacks."""
+    start = f"module {module!r} has no attribute {name!r}"
+    raise AttributeError(f"{start}.{_pointer(name, spellings)}" if name in spellings else start)
+
+
+def module_getattr(module: str, spellings: dict[str, str]) -> Callable[[str], NoReturn]:
+    """A ``__getattr__`` for a module. Hide it from type checkers, or they accept any name."""
+    return functools.partial(refuse_name, module, spellings)
 
 
 def _pointer(name: str, spellings: dict[str, str]) -> str:
     return f" Use `{spellings[name]}`. {_REMARKS.get(name, '')}".rstrip()
 
 
-def with_pointers(op: Callable[..., Any]) -> Callable[..., Any]:
-    """An op that says how it is called, when Python refuses its arguments."""
+def with_pointers(op: Function, alias: str | None = None) -> Function:
+    """An op that says how it is called when its arguments are refused, under its shortest name."""
+    name = min(op.__name__, alias or op.__name__, key=len)
 
     @functools.wraps(op)
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -144,21 +191,42 @@ def with_pointers(op: Callable[..., Any]) -> Callable[..., Any]:
             return op(*args, **kwargs)
         except TypeError as error:
             has_started = error.__traceback__ and error.__traceback__.tb_next
-            if has_started:
+            if not has_started:
+                problem = str(error).rstrip(".?").replace(op.__name__, name, 1)
+            elif other := _swapped_with_axis(op, args):
+                problem = f"{name} got axis and {other} the wrong way round"
+            else:
                 raise
-            raise TypeError(f"{str(error).rstrip('.?')}. {_usage(op, kwargs)}") from None
+            raise TypeError(f"{problem}. {_usage(op, name, args, kwargs)}") from None
 
-    return call
+    return cast(Function, call)
 
 
-def _usage(op: Callable[..., Any], keywords: dict[str, Any]) -> str:
+def _swapped_with_axis(op: Callable[..., Any], args: tuple[Any, ...]) -> str | None:
+    """The parameter for an int that got a name, if ``axis`` got an int, as in PyTorch's order."""
+    parameters = inspect.signature(op).parameters
+    given = dict(zip(parameters, args, strict=False))
+    if type(given.get("axis")) is not int:
+        return None
+    kinds = "int", "PerAxis"
+    for_ints = (name for name in given if str(parameters[name].annotation).startswith(kinds))
+    return next((name for name in for_ints if isinstance(given[name], str)), None)
+
+
+def _usage(
+    op: Callable[..., Any], name: str, args: tuple[Any, ...], keywords: dict[str, Any]
+) -> str:
     parameters = inspect.signature(op).parameters
     sentences = []
-    for keyword in keywords:
-        if keyword in ("keepdim", "keepdims") and keyword not in parameters:
+    if type(dict(zip(parameters, args, strict=False)).get("shape")) is int:
+        sentences.append("A shape has names and extents, such as {'row': 2, 'col': 3}.")
+    for keyword in (keyword for keyword in keywords if keyword not in parameters):
+        if keyword in ("keepdim", "keepdims"):
             sentences.append(f"Leave {keyword}= out: the result aligns by name without it.")
-        elif keyword not in parameters:
+        elif keyword == "approximate" and name.startswith("gelu"):
+            sentences.append("gelu is the tanh form, and gelu_exact is PyTorch's default.")
+        else:
             ours = [each for each in KEYWORDS.get(keyword, ()) if each in parameters]
             sentences += [f"Use {each}= for {keyword}=." for each in ours[:1]]
     bare = inspect.Signature([p.replace(annotation=p.empty) for p in parameters.values()])
-    return " ".join([*sentences, f"The call is {op.__name__}{bare}."])
+    return " ".join([*sentences, f"The call is {name}{bare}."])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from named_axis.habits import with_pointers
 
@@ -75,7 +75,7 @@ def register(
         )
 
     def add(function: Function) -> Function:
-        function = cast(Function, with_pointers(function))
+        function = with_pointers(function, alias)
         is_method = method and not namespace
         op = Op(function, namespace, is_method, alias, differentiable, constants, skips_nan)
         _OPS[op.paths[0]] = op

@@ -1,5 +1,9 @@
 """Flax NNX layers with named axes, and PyTorch's defaults, initialisation and parameter names."""
 
+import typing as _typing
+
+from named_axis import habits as _habits
+
 from ._attention import MultiheadAttention
 from ._bags import EmbeddingBag
 from ._cache import KeyValueCache
@@ -68,3 +72,6 @@ __all__ = [
     "summary",
     "torch_state_dict",
 ]
+
+if not _typing.TYPE_CHECKING:
+    __getattr__ = _habits.module_getattr(__name__, _habits.LAYERS)

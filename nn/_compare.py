@@ -21,8 +21,8 @@ from ._layer import Layer
 from ._layouts import Match, Value
 from ._stack import Stack, Unstacked
 from ._table import MODEL, table
-from ._torch_keys import Slot, slot_key, slots_of
-from ._torch_pairs import holders, paired
+from ._torch_keys import COUNTER, Slot, slot_key, slots_of
+from ._torch_pairs import holders, keys_by_value, owner, paired
 from ._torch_rules import renamer
 from ._torch_watch import to_host, torch_calls
 from ._watch import Arrays, Call, Watcher, arrays_in, modules_of, require_callable_module
@@ -75,7 +75,8 @@ def compare(
         theirs: A ``torch.nn.Module``.
         args: For ``ours``: a tuple of arguments, a mapping of keywords, or one Tensor.
         torch_args: The same for ``theirs``.
-        rename: What ``load_torch_state_dict`` takes to load ``theirs.state_dict()``.
+        rename: What ``load_torch_state_dict`` takes to load ``theirs.state_dict()``. Without it,
+            modules whose keys differ are paired only if no others hold the same values.
         rtol: By default 8 times the largest error that has passed so far, but for float32 at least
             1e-5 and at most 1e-3. So rounding may grow with depth, and a leap is a difference.
         atol: For values that should be zero, and are only rounding.
@@ -105,12 +106,14 @@ def compare(
     new_key = renamer(_OP, rename)
     slots = slots_of(_OP, ours, stacks=())
     _require_values(slots)
+    _require_own_tensors(args, torch_args)
 
     events = _events(ours, *_arguments(args))
     our_calls = _by_path(list(dict.fromkeys(events)))
     their_calls = _by_path(torch_calls(theirs, *_arguments(torch_args)))
     weights = theirs.state_dict()
     keys = _our_keys(weights, new_key, slots)
+    keys |= _keys_by_value(weights, keys, slots)
     weighted = {"", *(path for key in slots for path in holders(key))}
     pairs = paired(_paths(our_calls), _paths(their_calls), weighted, keys, new_key)
     findings = {
@@ -127,15 +130,17 @@ def compare(
     compared = {call: findings[call] for call in returned if call in findings}
     checked = {call.path for call, each in compared.items() if each.output_agrees is not None}
     checked |= {call.path for call in events if isinstance(call.module, Stack | Unstacked)}
+    keyless = {owner(key) for key in slots} - {owner(key) for key in keys.values()}
+    unpaired = [path for path in our_calls if path in keyless and path not in pairs]
     notes = [
         *_modes(ours, theirs),
         *_unchecked([path for path in our_calls if path in weighted - checked]),
         *_swaps(compared),
         *_other_eps(compared),
-        *_verdict(culprit, compared),
+        *_verdict(culprit, compared, unpaired),
     ]
-    if culprit is not None and isinstance(culprit.module, Layer):
-        notes += _wrong_weights(culprit.path, weights, keys, slots)
+    if culprit is not None:
+        notes += _wrong_weights(culprit, weights, keys, slots)
     rows = [_row(call, finding) for call, finding in compared.items()]
     lines = [_line(call, each, our_calls[call.path], culprit) for call, each in compared.items()]
     header = "Module", "PyTorch's axes", "Input", "Output", "Largest", ""
@@ -155,6 +160,24 @@ def _require_values(slots: dict[str, Slot]) -> None:
     for key, slot in slots.items():
         if isinstance(slot.variable.get_value(), jax.ShapeDtypeStruct):
             raise ValueError(f"{_OP} found no values at {key}. Load the weights first.")
+
+
+def _require_own_tensors(args: Any, torch_args: Any) -> None:
+    order = "The order is compare(ours, theirs, args, torch_args)."
+    if any(_is_torch_tensor(x) for _, x in arrays_in(args)):
+        raise TypeError(
+            f"{_OP} found a torch.Tensor in args, which are for our model. {order} "
+            "Convert with na.Tensor(x.numpy(), names)."
+        )
+    if any(isinstance(x, Tensor | jax.Array) for _, x in arrays_in(torch_args)):
+        raise TypeError(
+            f"{_OP} found a named Tensor or a JAX array in torch_args, which are for PyTorch's "
+            f"model. {order} Convert with torch.tensor(x.to_numpy(*names))."
+        )
+
+
+def _is_torch_tensor(x: Any) -> bool:
+    return hasattr(x, "detach") and not isinstance(x, Tensor)
 
 
 def _arguments(given: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -220,6 +243,21 @@ def _our_keys(
     return {old: key for old, key in renamed.items() if key in slots or modules & {*holders(key)}}
 
 
+def _keys_by_value(
+    weights: Mapping[str, Any], keys: dict[str, str], slots: dict[str, Slot]
+) -> dict[str, str]:
+    """More keys, from the values of the weights that their names have left unmatched."""
+    taken = set(keys.values())
+    ours = [key for key in slots if key not in taken and not key.endswith(COUNTER)]
+    if not ours:
+        return {}
+    theirs = [old for old in weights if keys.get(old) not in slots and not old.endswith(COUNTER)]
+    return keys_by_value(
+        ((key, slots[key].read(_OP, key)) for key in ours),
+        ((old, to_host(weights[old])) for old in theirs if _is_torch_tensor(weights[old])),
+    )
+
+
 # Reporting.
 
 
@@ -261,8 +299,12 @@ def _modes(ours: nnx.Module, theirs: Any) -> Iterator[str]:
 
 def _unchecked(paths: list[str]) -> Iterator[str]:
     if paths:
-        more = f" and {len(paths) - 4} more" if len(paths) > 4 else ""
-        yield f"Checked only as part of their callers: {', '.join(paths[:4])}{more}."
+        yield f"Checked only as part of their callers: {_some(paths)}."
+
+
+def _some(paths: list[str]) -> str:
+    more = f" and {len(paths) - 4} more" if len(paths) > 4 else ""
+    return ", ".join(paths[:4]) + more
 
 
 def _swaps(findings: dict[Call, Finding]) -> Iterator[str]:
@@ -289,10 +331,21 @@ def _other_eps(findings: dict[Call, Finding]) -> Iterator[str]:
             return
 
 
-def _verdict(culprit: Call | None, findings: dict[Call, Finding]) -> Iterator[str]:
-    if culprit is None:
-        yield "The models agree."
-        return
+def _verdict(
+    culprit: Call | None, findings: dict[Call, Finding], unpaired: list[str]
+) -> Iterator[str]:
+    if culprit is not None:
+        yield from _first_difference(culprit, findings)
+    else:
+        yield "No difference shows, but the check is partial." if unpaired else "The models agree."
+    if unpaired:
+        yield (
+            f"Modules with weights are unpaired: {_some(unpaired)}. A fault there may be missed, "
+            "or blamed on a caller. Pass the rename= that loaded the model."
+        )
+
+
+def _first_difference(culprit: Call, findings: dict[Call, Finding]) -> Iterator[str]:
     if findings[next(reversed(findings))].input_agrees is False:
         yield "The models' first arguments differ, or hold NaN."
     name = culprit.path or "the model's own code"
@@ -303,14 +356,18 @@ def _verdict(culprit: Call | None, findings: dict[Call, Finding]) -> Iterator[st
 
 
 def _wrong_weights(
-    path: str, weights: Mapping[str, Any], keys: dict[str, str], slots: dict[str, Slot]
+    call: Call, weights: Mapping[str, Any], keys: dict[str, str], slots: dict[str, Slot]
 ) -> Iterator[str]:
-    """A line for each weight of this layer that is not stored as PyTorch's is."""
+    """A line for each of the module's own weights that holds NaN, or is not stored as PyTorch's."""
     for old, key in keys.items():
-        if key not in slots or key.rpartition(".")[0] != path:
+        if key not in slots or owner(key) != call.path:
             continue
         ours = slots[key].read(_OP, key)
         theirs = to_host(weights[old]).astype(ours.dtype)
-        if ours.shape == theirs.shape and not np.array_equal(ours, theirs):
-            is_transposed = np.array_equal(ours, theirs.T)
+        models = {"our model": ours, "PyTorch's model": theirs}
+        if with_nan := [model for model, values in models.items() if np.isnan(values).any()]:
+            yield f"{key} holds NaN in {' and in '.join(with_nan)}."
+        is_comparable = isinstance(call.module, Layer) and ours.shape == theirs.shape
+        if is_comparable and not np.array_equal(ours, theirs, equal_nan=True):
+            is_transposed = np.array_equal(ours, theirs.T, equal_nan=True)
             yield f"{key} is {'the transpose of' if is_transposed else 'not'} PyTorch's {old}."

@@ -36,6 +36,7 @@ from ._torch_rules import (
 from ._torch_sources import Source, Weight, as_array, open_source
 
 _OP = "load_torch_state_dict"
+_MOST_KEYS = 8
 
 Parts = list[Weight]
 """What fills one slot: a weight, or several that are joined along their first dimension."""
@@ -103,7 +104,7 @@ def load_torch_state_dict(
     """Fill ``model`` from a state dict, a safetensors file or a folder of shards.
 
     Values take the dtype and the sharding of their variables. If anything does not fit, one error
-    lists it all, and the model is left as it was.
+    says what, and the model is left as it was.
 
     Args:
         model: The module to fill, in place. It may come from ``nnx.eval_shape``.
@@ -166,8 +167,8 @@ def _fill(
     missing = [part for key in absent for part in parts_of.get(key, [key])]
     missing = [key for key in missing if not matches(ignored, key)]
     if strict or (missing and unexpected and not weights):
-        problems += [f"{key}: missing from the source." for key in missing]
-        problems += [f"{key}: in the source, but not in the model." for key in unexpected]
+        problems += _listed(missing, "missing from the source")
+        problems += _listed(unexpected, "in the source, but not in the model")
     if not problems:
         problems += _left_abstract(model, {variable for variable, _ in filled})
     if problems:
@@ -177,6 +178,12 @@ def _fill(
     _assign([(slots[key], weights[key]) for key in filled.values()])
     _start_counters_and_streams(model, [slots[key] for key in counters])
     return IncompatibleKeys(missing, unexpected)
+
+
+def _listed(keys: list[str], problem: str) -> list[str]:
+    """The first keys and a count of the rest, so that the hint stays in view."""
+    more = [f"... and {len(keys) - _MOST_KEYS} more"] if len(keys) > _MOST_KEYS else []
+    return [f"{key}: {problem}." for key in (*keys[:_MOST_KEYS], *more)]
 
 
 def _left_abstract(model: nnx.Module, filled: set[int]) -> list[str]:
@@ -274,7 +281,7 @@ def _hint(missing: list[str], unexpected: list[str]) -> str:
         return f"\nKeys differ by the prefix {prefix!r}. Pass rename={ {'': prefix} }."
     if near := did_you_mean(unexpected[:20], missing):
         return f"\n{near.strip()} Use rename=, or ignore= for keys that do not matter."
-    return ""
+    return "\nIf these are the same weights, use rename=." if missing and unexpected else ""
 
 
 def _extra_prefix(longer: list[str], shorter: list[str]) -> str | None:

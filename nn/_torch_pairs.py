@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ._watch import dotted
 
 Paths = dict[str, list[str]]
 """All the paths of each module that was called, by its first."""
+
+Weights = Iterable[tuple[str, NDArray[Any]]]
 
 
 def paired(
@@ -42,7 +49,7 @@ def paired(
     for path in their_nests.get(frozenset(), []):
         for alias in theirs[path]:
             with suppress(LookupError):  # A function may know only the keys that exist.
-                renamed = (rename(f"{alias}.weight") or "").rpartition(".")[0]
+                renamed = owner(rename(f"{alias}.weight") or "")
                 pairs.setdefault(by_path[renamed], path)
     return pairs
 
@@ -51,6 +58,34 @@ def holders(key: str) -> list[str]:
     """The paths of the modules that a key lies in, other than the model."""
     steps = key.split(".")
     return [dotted(*steps[:end]) for end in range(1, len(steps))]
+
+
+def owner(key: str) -> str:
+    """The path of the innermost module that a key lies in."""
+    return key.rpartition(".")[0]
+
+
+def keys_by_value(ours: Weights, theirs: Weights) -> dict[str, str]:
+    """Our key for each of PyTorch's, where just one module on each side has those values."""
+    our_modules, their_modules = _by_values(ours), _by_values(theirs)
+    return {
+        dotted(their_paths[0], name): dotted(our_modules[values][0], name)
+        for values, their_paths in their_modules.items()
+        if len(their_paths) == len(our_modules[values]) == 1
+        for name, _ in values
+    }
+
+
+def _by_values(weights: Weights) -> dict[frozenset[tuple[str, bytes]], list[str]]:
+    """The modules that own each set of values. Order is ignored, so a transpose still counts."""
+    digests = defaultdict(set)
+    for key, array in weights:
+        values = np.sort(array.astype(np.promote_types(array.dtype, np.float32)), axis=None)
+        digests[owner(key)].add((key.rpartition(".")[2], hashlib.sha256(values.data).digest()))
+    modules = defaultdict(list)
+    for path, each in digests.items():
+        modules[frozenset(each)].append(path)
+    return modules
 
 
 def _by_weights(modules: Paths, keys: dict[str, str]) -> dict[frozenset[str], list[str]]:

@@ -68,8 +68,10 @@ def modules_of(node: Any, path: str = "") -> Iterator[tuple[str, nnx.Module]]:
 
 def require_callable_module(op: str, model: Any) -> None:
     if not isinstance(model, nnx.Module) or not callable(model):
+        has_forward = isinstance(model, nnx.Module) and hasattr(model, "forward")
+        hint = " Flax calls `__call__`, so give `forward` that name." if has_forward else ""
         raise TypeError(
-            f"{op} needs an nnx.Module that can be called, but got {type(model).__name__}."
+            f"{op} needs an nnx.Module that can be called, but got {type(model).__name__}.{hint}"
         )
 
 

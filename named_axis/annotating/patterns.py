@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Annotated, Any
 
+import jax
 import jax.numpy as jnp
 
 from named_axis.axes import CACHE_SIZE, Shape, Signature, bind, minus
@@ -36,7 +37,12 @@ def _described(value: object) -> str:
         return f"{value.shape} of {value.dtype}"
     if isinstance(value, tuple | list):
         return f"a {type(value).__name__} of {len(value)}"
-    return "None" if value is None else f"of type {type(value).__name__}"
+    if value is None:
+        return "None"
+    if isinstance(value, jax.Array):  # Its own class is private.
+        return "of type jax.Array"
+    kind = type(value)
+    return f"of type {kind.__module__}.{kind.__name__}".replace(" builtins.", " ")
 
 
 Seen = dict[str, tuple[Any, str]]

@@ -70,10 +70,15 @@ def black_and_white(values: NDArray[Any], summary: Summary) -> tuple[float, floa
     return float(low), float(high)
 
 
-def colour_image(image: NDArray[Any], black: float, white: float) -> str:
-    """Rows, columns and channels as a PNG. A pixel with a NaN or an infinity has its colour."""
-    pixels = np.rint(fractions(image, black, white).clip(0, 1) * 255).astype(np.uint8)
+def colours(image: NDArray[Any], black: float, white: float) -> NDArray[Any]:
+    """Channels, which come last, from 0 to 1. A pixel with a NaN or an infinity has its colour."""
+    pixels = fractions(image, black, white).clip(0, 1)
     for found, colour in ((np.isinf(image), INFINITY_COLOUR), (np.isnan(image), NAN_COLOUR)):
         opaque = bytes.fromhex(colour[1:] + "ff")
-        pixels[found.any(-1)] = list(opaque[: image.shape[-1]])
-    return png_uri(pixels)
+        pixels[found.any(-1)] = [level / 255 for level in opaque[: image.shape[-1]]]
+    return pixels
+
+
+def colour_image(image: NDArray[Any], black: float, white: float) -> str:
+    """Rows, columns and channels as a PNG."""
+    return png_uri(np.rint(colours(image, black, white) * 255).astype(np.uint8))

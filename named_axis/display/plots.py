@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 
 from named_axis.axes import Names, Shape, as_names, minus, positions
 from named_axis.core import Tensor, shape_of
-from named_axis.display.images import black_and_white, named_plane
+from named_axis.display.images import black_and_white, colours, named_plane
 from named_axis.display.optional import optional
 from named_axis.display.summary import as_real, summarise
 from named_axis.display.text import host_values
 from named_axis.errors import AxisError
 
 _LONGEST_LEGEND = 12
+_ROBUST_PERCENTILES = 2, 98  # As in xarray.
 
 
 def _drawn(x: Tensor, order: Names) -> NDArray[Any]:
@@ -50,6 +51,7 @@ def plot(
         col: An axis that gets a column of panels for each position.
         rgb: An axis of red, green, blue and perhaps opacity, which makes a colour image. Integers
             run from 0 to 255 and floats from 0 to 1, unless the values go beyond that.
+            A pixel with a NaN is magenta, and one with an infinity green.
         **options: For matplotlib's ``plot`` or ``imshow``. With ``row``, ``col`` or ``rgb`` they
             are for xarray's ``plot.line`` or ``plot.imshow``, as ``col_wrap`` and ``size`` are.
 
@@ -142,14 +144,14 @@ def _plot_with_xarray(
     if isinstance(x, Tensor):
         coordinates[_literal(across)] = _drawn(x, x.names)
     values = _drawn(tensor, tensor.names)
+    if "rgb" in roles:
+        values, options = _as_colours(values, tensor.names.index(roles["rgb"]), **options)
     array = optional("plot", "xarray").DataArray(values, coordinates, list(coordinates))
     where = {role: _literal(name) for role, name in {**roles, "x": across}.items()}
 
     only_x_is_given = x is not None and y is None
     if "rgb" in roles or (others and not only_x_is_given):
-        defaults: dict[str, Any] = {"yincrease": options.get("origin") == "lower"}
-        if "rgb" in roles and not options.get("robust"):
-            defaults["vmin"], defaults["vmax"] = black_and_white(values, summarise(values))
+        defaults = {"yincrease": options.get("origin") == "lower"}
         drawn = array.plot.imshow(**where, y=_literal(others[0]), ax=ax, **{**defaults, **options})
     else:
         has_legend = bool(others) and shape[others[0]] <= _LONGEST_LEGEND
@@ -164,6 +166,27 @@ def _plot_with_xarray(
         if "rgb" in roles:
             each.set_aspect("equal")
     return drawn if has_panels else drawn.axes
+
+
+def _as_colours(
+    values: NDArray[Any],
+    channel: int,
+    /,
+    vmin: float | None = None,
+    vmax: float | None = None,
+    robust: bool = False,
+    **options: Any,
+) -> tuple[NDArray[Any], dict[str, Any]]:
+    """The colours to draw, and the options with which xarray draws them as they are."""
+    black, white = black_and_white(values, summarise(values))
+    if robust and (finite := values[np.isfinite(values)]).size:
+        low, high = np.percentile(finite.astype(float), _ROBUST_PERCENTILES)
+        black, white = (low, high) if low < high else (black, white)
+    limits = black if vmin is None else vmin, white if vmax is None else vmax
+    pixels = colours(np.moveaxis(values, channel, -1), *limits)
+    # Without a norm, xarray stretches panels to the range of their values.
+    norm = optional("plot", "matplotlib.colors").Normalize(0, 1)
+    return np.moveaxis(pixels, -1, channel), {**options, "norm": norm}
 
 
 def _require_colour_image(shape: Shape, panel: Shape, rgb: str, x: str | Tensor | None) -> None:

@@ -3,6 +3,10 @@
 There is no ``fft2`` or ``fftn``: each transform takes any number of axes.
 """
 
+import typing as _typing
+
+from named_axis import habits as _habits
+
 from ._frequencies import fftfreq, rfftfreq
 from ._windows import bartlett_window, blackman_window, hamming_window, hann_window, kaiser_window
 
@@ -40,3 +44,6 @@ __all__ = [
     "stft",
 ]
 # END GENERATED
+
+if not _typing.TYPE_CHECKING:
+    __getattr__ = _habits.module_getattr(__name__, _habits.FOURIER)

@@ -180,9 +180,15 @@ def _lookup(op: str, region: Shape, indexed: Names, index: Shape) -> tuple[Shape
 def _entries(op: str, shape: Shape, index: Any) -> dict[str, Any]:
     """What an index asks of each axis that it names."""
     if index is not ... and not isinstance(index, Mapping):
+        is_mask = getattr(index, "dtype", None) == jnp.dtype(bool)
+        hint = (
+            " With a mask, `x.compress(axis, keep)` selects along an axis, and"
+            " `na.where(mask, x, other)` keeps the shape."
+        )
         raise TypeError(
             f"{op} of {shape} needs a mapping from names to indices, such as "
             f"{{{next(iter(shape), 'batch')!r}: 0}}, but got {type(index).__name__}."
+            f"{hint if is_mask else ''}"
         )
     entries = {} if index is ... else dict(zip(as_names(op, index), index.values(), strict=True))
     positions(op, shape, tuple(entries))

@@ -116,11 +116,11 @@ Json = Union[int, list["Json"]]
 @pytest.mark.parametrize(
     ("hint", "fits", "fails", "message"),
     [
-        (Row, [A2], jnp.zeros(2), "but is of type Array"),
+        (Row, [A2], jnp.zeros(2), "but is of type jax.Array"),
         (Row, [A2], None, "but is None"),
         (Row, [A2], nn.Param(A2), "Use its .tensor"),
         (Row | None, [A2, None], B2, "lacks 'a'"),
-        (Optional[Row], [A2, None], np.zeros(2), "or None, but is of type ndarray"),
+        (Optional[Row], [A2, None], np.zeros(2), "or None, but is of type numpy.ndarray"),
         (Row | float, [A2, 1, 1.5, jnp.ones(())], jnp.ones(2), "or float, but"),
         (Row | Int[Tensor, "b"], [A2, of(int, b=1)], B2, "lacks 'a', and has 'b'. Convert it"),
         (Row | Literal["mean"], [A2, "mean"], B2, "lacks 'a'"),

@@ -278,6 +278,40 @@ def test_a_plot_draws_colour(convert):
     np.testing.assert_allclose(drawn, values[[0, 0, 1]] / 255, atol=1e-6)
 
 
+def drawn_colours(x, **options):
+    """The colour on the canvas in the middle of each image, alone and then in panels."""
+    alone = x.plot(rgb="channel", ax=plt.figure().subplots(), **options)
+    grid = na.stack([x, x], "batch").plot(col="batch", rgb="channel", **options)
+    found = []
+    for ax in (alone, *grid.axs.flat):
+        ax.figure.canvas.draw()
+        across, up = ax.transData.transform((1, 1)).astype(int)
+        found.append(np.asarray(ax.figure.canvas.buffer_rgba())[-up, across, :3])
+    return np.array(found, int)
+
+
+@pytest.mark.usefixtures("_figures")
+@pytest.mark.parametrize(
+    ("rest", "middle", "options", "expected"),
+    [
+        (1.0, 1.0, {}, 255),
+        (0.0, 0.0, {}, 0),
+        (np.uint8(255), 255, {}, 255),
+        (0.6, 0.4, {}, 102),
+        (0.6, 0.4, dict(vmin=0, vmax=1), 102),
+        (0.6, 0.4, dict(vmax=0.5), 204),
+        (0.4, 0.6, dict(robust=True), 255),
+        (1.0, [1, NAN, 1], {}, (255, 0, 255)),
+        (1.0, [1, 1, -INF], {}, (0, 224, 0)),
+    ],
+)
+def test_colours_are_drawn_as_they_are(rest, middle, options, expected):
+    values = np.full((3, 3, 3), rest)
+    values[:, 1, 1] = middle
+    found = drawn_colours(na.Tensor(values, ("channel", "y", "x")), **options)
+    assert np.abs(found - expected).max() <= 1
+
+
 def test_a_colour_plot_is_upright_in_any_stored_order():
     ax = na.zeros(dict(width=2, rgb=3, height=2)).plot(rgb="rgb", ax=Figure().subplots())
     assert (ax.get_xlabel(), ax.get_ylabel()) == ("width", "height")

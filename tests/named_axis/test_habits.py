@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax import nnx
 
 import named_axis as na
-from named_axis import habits
+from named_axis import habits, losses, nn
 from tests.helpers import close, rand
 
 X = rand(a=2, b=3)
@@ -115,3 +116,60 @@ def test_a_call_with_other_arguments_shows_ours():
 
 def test_a_type_error_from_within_an_op_is_left_alone():
     assert "The call is" not in message_of(TypeError, lambda: X.map(lambda: 0))
+
+
+@pytest.mark.parametrize(("module", "table"), [(nn, habits.LAYERS), (na.fft, habits.FOURIER)])
+def test_pytorchs_layers_and_transforms(module, table):
+    for name in table:
+        message = message_of(AttributeError, lambda name=name: getattr(module, name))
+        (spelling,) = re.findall("`(.*?)`", message)
+        assert callable(eval(spelling, dict(na=na, nn=nn, nnx=nnx)))
+    with pytest.raises(AttributeError, match=r"has no attribute 'Liner'$") as caught:
+        module.Liner()
+    assert (caught.value.obj, caught.value.name) == (module, "Liner")
+
+
+@pytest.mark.parametrize("op", [na.chunk, na.top_k, na.tile])
+def test_a_count_before_the_axis(op):
+    message = message_of(TypeError, lambda: op(X, 3, "b"))
+    assert f"the wrong way round. The call is {op.__name__}(x, axis, " in message
+    assert "x.names[1]" in message_of(TypeError, lambda: op(X, 1, 3))
+
+
+def test_gelus_approximate():
+    assert "gelu_exact" in message_of(TypeError, lambda: X.gelu(approximate="none"))
+
+
+def test_an_op_with_two_names_complains_under_the_short_one():
+    message = message_of(TypeError, lambda: losses.cross_entropy(X, X))
+    assert message.startswith("cross_entropy() missing")
+    assert "categorical" not in message
+
+
+def test_a_mask_as_the_index():
+    message = message_of(TypeError, lambda: X[X > 0])
+    assert "x.compress(" in message
+    assert "na.where(" in message
+    assert "compress" not in message_of(TypeError, lambda: X[0])
+
+
+@pytest.mark.parametrize("make", [na.zeros, na.ones, na.full])
+def test_extents_without_names(make):
+    assert "{'row': 2, 'col': 3}" in message_of(TypeError, lambda: make(2, 3, 4))
+
+
+def test_a_module_with_forward():
+    class Ported(nnx.Module):
+        def forward(self, x):
+            return x
+
+    assert "`__call__`" in message_of(TypeError, lambda: nn.summary(Ported(), X))
+
+
+def test_a_load_without_rename_keeps_its_hint_in_view():
+    model = nnx.Sequential(*(nn.PReLU() for _ in range(30)))
+    source = {f"module.{i}.weight": np.ones(1) for i in range(30)}
+    lines = message_of(ValueError, lambda: nn.load_torch_state_dict(model, source)).splitlines()
+    assert len(lines) == 20
+    assert lines[9] == "  ... and 22 more: missing from the source."
+    assert lines[-1].endswith("Pass rename={'module.': ''}.")

@@ -201,6 +201,15 @@ def test_nan_is_a_difference_even_in_both(transformers, port):
     theirs.body.h[1].attn.k_proj.bias.data[0] = torch.nan
     report = nn.compare(*loaded(port, theirs, rename=RENAME), X, TORCH_X, rename=RENAME, rtol=9)
     assert report.first == "layers.1.k"
+    assert report.notes[1:] == ["layers.1.k.bias holds NaN in our model and in PyTorch's model."]
+
+
+def test_nan_in_one_models_weight(port, compare):
+    port.head.bias[0] = jnp.nan
+    assert compare().notes[1:] == [
+        "head.bias holds NaN in our model.",
+        "head.bias is not PyTorch's head.bias.",
+    ]
 
 
 def test_rename_may_be_a_function_that_knows_only_real_keys(transformers, port, compare):
@@ -210,8 +219,30 @@ def test_rename_may_be_a_function_that_knows_only_real_keys(transformers, port, 
     assert compare(rename=keys.__getitem__).rows == compare().rows
 
 
-def test_without_rename_it_says_what_it_could_not_pair(compare):
-    assert compare(rename=None).notes[0].startswith("Checked only as part of their callers: layers")
+def test_without_rename_it_says_what_it_could_not_pair(port, compare):
+    """Untrained norms all hold the same values."""
+    report = compare(rename=None)
+    assert report.notes[0].startswith("Checked only as part of their callers: layers")
+    assert report.first is None
+    assert "agree" not in str(report)
+    assert "unpaired: layers.0.norm, layers.1.norm, layers.2.norm. " in report.notes[-1]
+    port.layers.stacked.norm.eps = 0.1
+    assert "Pass the rename=" in compare(rename=None).notes[-1]
+
+
+@pytest.mark.parametrize("rename", [None, {"body.h": "layers"}])
+def test_without_rename_it_pairs_modules_by_their_values(transformers, port, rename):
+    theirs = copy.deepcopy(transformers[1])
+    for block in theirs.body.h:
+        block.ln.weight.data.uniform_(0.9, 1.1)
+    run = partial(nn.compare, *loaded(port, theirs, rename=RENAME), X, TORCH_X)
+    report = run(rename=rename)
+    assert report.notes == ["The models agree."]
+    assert report.rows == run(rename=RENAME).rows
+    port.layers.stacked.k.weight[1] = port.layers.stacked.k.weight[1][::-1]
+    assert run(rename=rename).first == "layers.1.k"
+    port.layers.stacked.norm.eps = 1e-6
+    assert run(rename=rename).first == "layers.0.norm"
 
 
 # Axis orders.
@@ -414,6 +445,28 @@ def test_both_models_are_left_as_they_were(fails):
     assert not hasattr(theirs, "last")
     hooks = [[*each._forward_hooks, *each._forward_pre_hooks] for each in theirs.modules()]
     assert hooks == [[], [own_hook.id], []]
+
+
+@pytest.mark.parametrize(
+    ("args", "torch_args", "cause"),
+    [
+        ((TORCH_X,), (X,), "a torch.Tensor in args"),
+        ({"x": TORCH_X}, {"x": TORCH_X}, "a torch.Tensor in args"),
+        (X, X, "a named Tensor or a JAX array in torch_args"),
+    ],
+)
+def test_arguments_for_the_other_model(transformers, args, torch_args, cause):
+    with pytest.raises(TypeError, match=cause):
+        nn.compare(*transformers, args, torch_args)
+
+
+def test_a_checked_port_tells_pytorchs_tensor_from_ours():
+    @na.checked
+    def call(x: na.typing.Float[Tensor, "batch time embed"]):
+        return x
+
+    with pytest.raises(na.AxisError, match=r"is of type torch\.Tensor"):
+        call(TORCH_X)
 
 
 def test_bad_arguments(transformers, compare):
