@@ -54,7 +54,7 @@ def test_it_lowers_for_cuda_and_tpu_with_its_gradient(recipe, tmp_path):
     network = na.record(lambda *xs: jax.tree.leaves(recipe(*xs)), *recipe.example())
     platforms = ("cuda", "tpu")
     if recipe.op in NOT_ON_TPU:
-        with pytest.raises(NotImplementedError, match="'eig' not found for platform tpu"):
+        with pytest.raises(NotImplementedError, match="'eig' not found for platform.*tpu"):
             network.save(tmp_path / "op", platforms=platforms)
         platforms = ("cuda",)
     network.save(tmp_path / "op", platforms=platforms)
