@@ -56,7 +56,10 @@ def test_it_lowers_for_cuda_and_tpu_with_its_gradient(recipe, tmp_path):
     if recipe.op in NOT_ON_TPU:
         with pytest.raises(NotImplementedError, match="'eig' not found for platform.*tpu"):
             network.save(tmp_path / "op", platforms=platforms)
-        platforms = ("cuda",)
+        # It lowers for CUDA, as test_accelerators.py shows, but to a call that JAX may not export.
+        with pytest.raises(ValueError, match="no compatibility guarantees"):
+            network.save(tmp_path / "op", platforms=("cuda",))
+        platforms = ("cpu",)
     network.save(tmp_path / "op", platforms=platforms)
     saved = na.Network.load(tmp_path / "op")._program
     assert saved.platforms == platforms
