@@ -147,7 +147,7 @@ _REMARKS = _by_habit(
 
 # A keyword, and those that take its place in the ops that have them.
 KEYWORDS = {
-    **dict.fromkeys(["dim", "dims", "axes"], ("axis", "axes")),
+    **dict.fromkeys(["dim", "dims", "axes", "axis"], ("axis", "axes")),
     **dict.fromkeys(["ddof", "unbiased"], ("correction",)),
     **dict.fromkeys(["where", "attn_mask"], ("mask",)),
     "is_causal": ("causal",),

@@ -1,4 +1,4 @@
-"""One sample each of a seeded share of the OpInfo entries. ``make parity`` runs them all."""
+"""One seeded sample of each OpInfo entry. ``make parity`` runs them all."""
 
 import random
 
@@ -7,13 +7,10 @@ import pytest
 from tests.opinfo.registry import TRANSLATORS
 from tests.opinfo.samples import Outcome, compare, samples_of
 
-SHARE = 0.5
-ENTRIES = [entry for entry in TRANSLATORS if random.Random(entry).random() < SHARE]
-
 pytestmark = pytest.mark.optimised
 
 
-@pytest.mark.parametrize("entry", ENTRIES)
+@pytest.mark.parametrize("entry", list(TRANSLATORS))
 def test_a_sample_matches(entry):
     indices = list(range(len(samples_of(entry))))
     random.Random(entry).shuffle(indices)
