@@ -21,11 +21,6 @@ from tests.named_axis.training import batch, bits, start, train
 
 FIRST = "named_axis-save-1"
 
-# When one read fails, Orbax closes its event loop, and a read that ends later finds it closed.
-pytestmark = pytest.mark.filterwarnings(
-    "ignore:(?s).*Event loop is closed:pytest.PytestUnraisableExceptionWarning"
-)
-
 
 @pytest.fixture
 def folder(tmp_path):

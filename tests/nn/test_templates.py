@@ -25,8 +25,8 @@ LAYER_FILES = sorted(
 CHECKS = {
     "named_axis.axes": """Names as_name as_names as_shape distinct minus positions replaced
         require_axes require_within union widest""",
-    "named_axis.checks": """as_dtype as_flag as_int as_key concrete require_choice require_finite
-        require_integers require_positive require_probability""",
+    "named_axis.checks": """as_dtype as_flag as_int as_key concrete readable require_choice
+        require_finite require_integers require_positive require_probability require_that""",
     "named_axis.core": "shape_of",
     "named_axis.errors": "warn",
     "named_axis.ops.attention": "Segments Window warn_unless_on_keys",

@@ -11,9 +11,10 @@ from jax import Array, lax
 from named_axis.kernels.linalg.matrices import (
     adjoint,
     diagonal,
-    hermitian,
     is_finite,
+    lower_hermitian,
     nan_where,
+    product,
     zero_unless_finite,
 )
 from named_axis.kernels.precision import floating, is_inexact
@@ -29,19 +30,36 @@ def _factorise(routine: Callable[[Array], Sequence[Array]], a: Array) -> list[Ar
 @floating
 def cholesky(a: Array, *, upper: bool) -> tuple[Array, Array]:
     """The factor, and which matrices are finite but not positive definite."""
-    a = hermitian(a, upper=upper)
+    a = lower_hermitian(a, upper=upper)
     lower = lax.linalg.cholesky(a, symmetrize_input=False)
     indefinite = jnp.isnan(diagonal(lower)).any(-1) & is_finite(a)
     return adjoint(lower) if upper else lower, indefinite
 
 
+def _eigh(a: Array) -> list[Array]:
+    return _factorise(partial(jnp.linalg.eigh, symmetrize_input=False), a)
+
+
 @floating
 def eigh(a: Array, *, upper: bool) -> list[Array]:
-    return _factorise(partial(jnp.linalg.eigh, symmetrize_input=False), hermitian(a, upper=upper))
+    return _eigh(lower_hermitian(a, upper=upper))
 
 
+@jax.custom_jvp
+def _eigvalsh(a: Array) -> Array:
+    return _eigh(a)[0]
+
+
+@_eigvalsh.defjvp
+def _eigvalsh_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """One product, where JAX's own rule takes two and keeps only their diagonal."""
+    values, vectors = _eigh(*primals)
+    return values, (jnp.conj(vectors) * product(tangents[0], vectors)).sum(-2).real
+
+
+@floating
 def eigvalsh(a: Array, *, upper: bool) -> Array:
-    return eigh(a, upper=upper)[0]
+    return _eigvalsh(lower_hermitian(a, upper=upper))
 
 
 @floating

@@ -1,4 +1,7 @@
-"""Linear systems. A kernel that can meet a singular matrix also returns which ones were."""
+"""Linear systems. A kernel that can meet a singular matrix also returns which ones were.
+
+Their NaN goes into the right-hand side, which is copied for LAPACK anyway.
+"""
 
 import math
 from collections.abc import Callable
@@ -38,7 +41,7 @@ def solve(a: Array, b: Array) -> tuple[Array, Array]:
     singular = has_zero_on_diagonal(factors)
 
     def substitute(_: object, b: Array, transposed: bool = False) -> Array:
-        return nan_where(singular, lu_solve(factors, order, b, transposed=transposed))
+        return lu_solve(factors, order, nan_where(singular, b), transposed=transposed)
 
     def solver(b: Array) -> Array:
         transposed = partial(substitute, transposed=True)
@@ -61,7 +64,7 @@ def solve_triangular(
         lax.linalg.triangular_solve, a, left_side=True, lower=not upper, unit_diagonal=unitriangular
     )
     singular = has_zero_on_diagonal(a) & (not unitriangular)
-    return nan_where(singular, _as_columns(solver, a, b)), singular
+    return _as_columns(lambda b: solver(nan_where(singular, b)), a, b), singular
 
 
 @derivative(lambda t, y, a: t)
@@ -80,7 +83,7 @@ def cholesky_solve(factor: Array, b: Array, *, upper: bool) -> tuple[Array, Arra
 
     def substitute(_: object, b: Array) -> Array:
         divide = partial(lax.linalg.triangular_solve, lower, left_side=True, lower=True)
-        return nan_where(singular, divide(divide(b), transpose_a=True, conjugate_a=True))
+        return divide(divide(nan_where(singular, b)), transpose_a=True, conjugate_a=True)
 
     def transposed(_: object, b: Array) -> Array:
         return jnp.conj(substitute(None, jnp.conj(b)))
