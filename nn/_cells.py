@@ -10,7 +10,7 @@ from jax.typing import DTypeLike
 
 import named_axis as na
 from named_axis import Shape, Tensor
-from named_axis.axes import replaced, require_within
+from named_axis.axes import require_within
 from named_axis.checks import as_flag, require_choice
 from named_axis.core import shape_of
 from named_axis.typing import Initializer, ShapeLike
@@ -56,23 +56,21 @@ class _Cell(Layer):
             self.bias_ih = self._new_bias(bias_init, rngs, bound, gates)
             self.bias_hh = self._new_bias(bias_init, rngs, bound, gates)
 
-    def _read_state(self, state: Tensor | None, x: Tensor) -> Tensor:
-        """A state with all the axes of the result, in their order."""
-        op = self._op
+    def _project_input(self, x: Tensor) -> list[Tensor]:
+        """The input's part of each gate."""
         x = self.read_input(x, self.in_shape)
-        order = replaced(op, x.shape, tuple(self.in_shape), tuple(self.out_shape))
-        whole = joined(op, x.shape.without(*self.in_shape), self.out_shape).pick(*order)
-        if state is None:
-            return na.zeros(whole, dtype=self.read_weight(self.weight_hh).dtype)
-        require_within(op, "a state", shape_of(op, state), whole)
-        return self._cast(state).broadcast_to(whole)
+        return self._project(x, self._from_input, self.weight_ih, self.bias_ih)
 
-    def _projections(self, x: Tensor, hidden: Tensor) -> list[tuple[Tensor, Tensor]]:
-        """For each gate, the projections of the input and of the hidden state."""
-        x = self.read_input(x, self.in_shape)
-        from_input = self._project(x, self._from_input, self.weight_ih, self.bias_ih)
-        from_hidden = self._project(hidden, self._from_hidden, self.weight_hh, self.bias_hh)
-        return list(zip(from_input, from_hidden, strict=True))
+    def _read_state(self, state: Tensor | None, gate: Tensor) -> Tensor:
+        """A state with the axes of a gate, in their order, and sharded as they are."""
+        if state is None:
+            state = na.zeros(self.out_shape, dtype=self.read_weight(self.weight_hh).dtype)
+        require_within(self._op, "a state", shape_of(self._op, state), gate.shape)
+        return self._cast(state).broadcast_like(gate)
+
+    def _project_hidden(self, hidden: Tensor) -> list[Tensor]:
+        """The hidden state's part of each gate."""
+        return self._project(hidden, self._from_hidden, self.weight_hh, self.bias_hh)
 
     def _project(
         self, x: Tensor, projection: Projection, weight: Param, bias: Param | None
@@ -147,7 +145,8 @@ class RNNCell(_Cell):
         Returns:
             The new state, with the axes of ``x``, and ``out_shape`` in place of ``in_shape``.
         """
-        ((from_input, from_hidden),) = self._projections(x, self._read_state(state, x))
+        (from_input,) = self._project_input(x)
+        (from_hidden,) = self._project_hidden(self._read_state(state, from_input))
         total = from_input + from_hidden
         return total.tanh() if self.nonlinearity == "tanh" else total.relu()
 
@@ -185,9 +184,11 @@ class GRUCell(_Cell):
         Returns:
             The new state, with the axes of ``x``, and ``out_shape`` in place of ``in_shape``.
         """
-        hidden = self._read_state(state, x)
-        *gates, (input_new, hidden_new) = self._projections(x, hidden)
-        reset_gate, update_gate = (na.add(*pair).sigmoid() for pair in gates)
+        input_reset, input_update, input_new = self._project_input(x)
+        hidden = self._read_state(state, input_new)
+        hidden_reset, hidden_update, hidden_new = self._project_hidden(hidden)
+        reset_gate = (input_reset + hidden_reset).sigmoid()
+        update_gate = (input_update + hidden_update).sigmoid()
         candidate = (input_new + reset_gate * hidden_new).tanh()
         return candidate + update_gate * (hidden - candidate)
 
@@ -229,9 +230,9 @@ class LSTMCell(_Cell):
         """
         if state is not None and not (isinstance(state, tuple | list) and len(state) == 2):
             raise TypeError(f"{self._op} needs its state as a pair of Tensors: (h, c).")
-        hidden, memory = (self._read_state(part, x) for part in state or (None, None))
-        input_gate, forget_gate, candidate, output_gate = (
-            na.add(*pair) for pair in self._projections(x, hidden)
-        )
+        from_input = self._project_input(x)
+        hidden, memory = (self._read_state(part, from_input[0]) for part in state or (None, None))
+        from_hidden = self._project_hidden(hidden)
+        input_gate, forget_gate, candidate, output_gate = map(na.add, from_input, from_hidden)
         memory = forget_gate.sigmoid() * memory + input_gate.sigmoid() * candidate.tanh()
         return output_gate.sigmoid() * memory.tanh(), memory

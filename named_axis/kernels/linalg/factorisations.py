@@ -11,8 +11,8 @@ from jax import Array, lax
 from named_axis.kernels.linalg.matrices import (
     adjoint,
     diagonal,
+    hermitian,
     is_finite,
-    lower_hermitian,
     nan_where,
     product,
     zero_unless_finite,
@@ -30,7 +30,7 @@ def _factorise(routine: Callable[[Array], Sequence[Array]], a: Array) -> list[Ar
 @floating
 def cholesky(a: Array, *, upper: bool) -> tuple[Array, Array]:
     """The factor, and which matrices are finite but not positive definite."""
-    a = lower_hermitian(a, upper=upper)
+    a = hermitian(a, upper=upper)
     lower = lax.linalg.cholesky(a, symmetrize_input=False)
     indefinite = jnp.isnan(diagonal(lower)).any(-1) & is_finite(a)
     return adjoint(lower) if upper else lower, indefinite
@@ -42,7 +42,7 @@ def _eigh(a: Array) -> list[Array]:
 
 @floating
 def eigh(a: Array, *, upper: bool) -> list[Array]:
-    return _eigh(lower_hermitian(a, upper=upper))
+    return _eigh(hermitian(a, upper=upper))
 
 
 @jax.custom_jvp
@@ -59,7 +59,7 @@ def _eigvalsh_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array,
 
 @floating
 def eigvalsh(a: Array, *, upper: bool) -> Array:
-    return _eigvalsh(lower_hermitian(a, upper=upper))
+    return _eigvalsh(hermitian(a, upper=upper))
 
 
 @floating

@@ -60,9 +60,7 @@ def zero_unless_finite(a: Array) -> Array:
 
 
 @derivative(lambda t, y, a, upper: (t + adjoint(t)) / 2)
-def lower_hermitian(a: Array, *, upper: bool) -> Array:
-    """The Hermitian matrix that has one triangle of ``a``, for a routine that reads the lower.
-
-    Only that triangle is filled in. The tangent is whole, and Hermitian as PyTorch's gradient is.
-    """
-    return jnp.tril(adjoint(a) if upper else a)
+def hermitian(a: Array, *, upper: bool) -> Array:
+    """The Hermitian matrix that has one triangle of ``a``. PyTorch's gradient is Hermitian too."""
+    rows, columns = (lax.broadcasted_iota(int, a.shape, a.ndim + axis) for axis in MATRIX)
+    return jnp.where(rows <= columns if upper else rows >= columns, a, adjoint(a))
