@@ -6,13 +6,15 @@ SOURCES := named_axis losses nn
 # The tests start many interpreters, and each would compile the sources anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test quick optimised parity models browser notebooks docs lint bench gpu generate
+.PHONY: demo test meshes quick optimised parity models browser notebooks docs lint bench gpu generate
 
 demo: $(VENV)/.has-examples  ## Train a small transformer: make demo [FILE=book.txt] [STEPS=2500]
 	@$(BIN)/python examples/train_transformer.py $(if $(FILE),"$(FILE)") $(if $(STEPS),--steps $(STEPS))
 
 test: lint  ## Lint, check types, and run the tests and the docs' examples
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadfile
+
+meshes: $(VENV)/.has-test  ## The tests of sharding, on four simulated devices
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --four-devices
 
 quick: $(VENV)/.has-test  ## A sample of the tests, or one family's: make quick [FAMILY=pooling]
