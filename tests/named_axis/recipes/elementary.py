@@ -55,7 +55,9 @@ ELEMENTARY = [
     *namesakes("log2 log10 reciprocal rsqrt", POSITIVE),
     *namesakes("acosh", ABOVE_ONE),
     *namesakes("atan2 logaddexp copysign isclose", X, ROW),
-    *namesakes("hypot fmod nextafter", X, POSITIVE_ROW),
+    *namesakes("hypot fmod", X, POSITIVE_ROW),
+    # The float after 0 is subnormal, and XLA's next op reads that as 0.
+    *namesakes("nextafter", POSITIVE, POSITIVE_ROW),
     *namesakes("lerp", X, ROW, Input("a", probability)),
     *namesakes("logical_xor", MASK, MASK_ROW),
 ]
