@@ -28,7 +28,8 @@ def det(a: Tensor, axes: Axes) -> Tensor:
         The other axes of ``a``.
 
     Example:
-        >>> na.linalg.det(Tensor([[1.0, 2.0], [3.0, 4.0]], ("i", "j")), ("i", "j")).item()
+        >>> a = Tensor([[1.0, 2.0], [3.0, 4.0]], ("i", "j"))
+        >>> round(na.linalg.det(a, ("i", "j")).item(), 5)
         -2.0
     """
     matrix = as_square("det", a, axes)
