@@ -29,6 +29,13 @@ def pytest_addoption(parser):
     parser.addoption(
         "--quick", metavar="FAMILY", help="run one family's tests, or with `all` a sample"
     )
+    parser.addoption(
+        "--rows-one-in",
+        type=int,
+        default=1,
+        metavar="N",
+        help="of the tests that are made for every op, run a fixed share of one in N",
+    )
 
 
 def pytest_configure(config):
@@ -70,6 +77,7 @@ def pytest_collection_modifyitems(config, items):
         chosen = [item for item in chosen if not item.get_closest_marker("four_devices")]
     if family:
         chosen = selection.quick(chosen, family)
+    chosen = selection.share_of_rows(chosen, config.getoption("--rows-one-in"))
     config.hook.pytest_deselected(items=list(set(items) - set(chosen)))
     items[:] = chosen
 

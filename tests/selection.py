@@ -1,6 +1,7 @@
-"""Which tests ``make quick`` runs."""
+"""Which tests run under ``--quick`` and ``--rows-one-in``."""
 
 import inspect
+import random
 import re
 import zlib
 from itertools import groupby
@@ -46,9 +47,13 @@ def may_hold(path, family):
     return "RECIPES" in path.read_text(encoding="utf-8")
 
 
+def _parameters(item):
+    return item.callspec.params if hasattr(item, "callspec") else {}
+
+
 def _modules(item):
     """The modules of the library that a test's parameters name, or have a function of."""
-    for value in item.callspec.params.values() if hasattr(item, "callspec") else ():
+    for value in _parameters(item).values():
         if isinstance(value, Recipe):
             value = value.op
         module = value.__module__ if inspect.isfunction(value) else value
@@ -73,3 +78,16 @@ def quick(items, family):
         shuffled = sorted(in_file, key=lambda item: zlib.crc32(item.nodeid.encode()))
         sample += shuffled[::_SAMPLE_ONE_IN]
     return sample
+
+
+def share_of_rows(items, one_in):
+    """Every test that takes no recipe, and in each file those of a fixed share of the recipes.
+
+    The share differs from file to file, so an op that one leaves out is likely to be in another.
+    """
+
+    def is_kept(item):
+        recipe = _parameters(item).get("recipe")
+        return recipe is None or random.Random(f"{item.path.name} {recipe}").randrange(one_in) == 0
+
+    return list(filter(is_kept, items))

@@ -1,4 +1,4 @@
-"""What ``make quick FAMILY=...`` runs."""
+"""What ``make quick FAMILY=...`` and ``--rows-one-in`` run."""
 
 import pytest
 
@@ -23,3 +23,16 @@ def test_a_family_has_the_tests_of_its_ops_and_of_no_others():
 @pytest.mark.slow
 def test_an_unknown_family_is_refused():
     assert "no family 'poolng'. Did you mean 'pooling'?" in collected("poolng").stderr
+
+
+@pytest.mark.slow
+def test_a_share_of_the_rows_keeps_every_other_test():
+    def tests(*options):
+        file = "tests/transforms/test_forward_mode.py"
+        report = python("-m", "pytest", "-q", "--collect-only", *options, file).stdout
+        return {line for line in report.splitlines() if "::" in line}
+
+    everything, share = tests(), tests("--rows-one-in", "4")
+    rows = {name for name in everything if "test_a_recipe_has_both_modes" in name}
+    assert share - rows == everything - rows != set()
+    assert 0.15 < len(share & rows) / len(rows) < 0.35
