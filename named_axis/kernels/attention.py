@@ -124,9 +124,9 @@ def _composed(
     rows: Rows, k: Array, v: Array, drop: Dropout | None, *, layout: _Layout, dtype: DType
 ) -> Array:
     """Attention with its products in ``dtype``, and all else in float32 or wider."""
-    rows, k, v = blocks.within_window(rows, k, v, layout.window)
+    rows, k, v = blocks.within_window(_scaled(rows, dtype), k, v, layout.window)
     k, v = cast_all(dtype, k, v)
-    return _attend(_scaled(rows, dtype), k, v, drop, layout)
+    return _attend(rows, k, v, drop, layout)
 
 
 def _with_weights(

@@ -93,6 +93,21 @@ def test_a_pair_is_the_window_of_jax():
     close(y, jax.nn.dot_product_attention(q.array, k.array, v.array, local_window_size=(2, 1)))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("queries", [1, 3])
+def test_a_step_of_decoding_takes_a_window_and_a_scale(queries, dtype, run):
+    shapes = dict(d=4, q=queries), dict(k=16, d=4), dict(k=16, e=4)
+    operands = [rand(seed, **shape).astype(dtype) for seed, shape in enumerate(shapes)]
+    y = run(partial(attend, causal=True, offset=10, window=4, scale=0.3), *operands)
+
+    q, k, v = (x.to_numpy().astype(np.float64) for x in operands)
+    for i, row in enumerate(y.to_numpy("q", "e").astype(np.float64)):
+        seen = slice(7 + i, 11 + i)
+        weights = np.exp(0.3 * k[seen] @ q[:, i])
+        expected = weights @ v[seen] / weights.sum()
+        np.testing.assert_allclose(row, expected, atol=8 * float(jnp.finfo(dtype).eps))
+
+
 def mean_of_seen(**options):
     return attend(
         na.zeros({"q": 4, "d": 1}), na.zeros({"k": 4, "d": 1}), t([2.0, 4, 6, 8], "k"), **options
