@@ -142,6 +142,8 @@ def read_dlpack(op: str, data: Any, copy: bool) -> Any:
     if not hasattr(data, "__dlpack__"):
         raise TypeError(f"{op} needs an array with __dlpack__, but got {type(data).__name__}.")
     require_unmasked(op, data)
+    if hasattr(data, "resolve_neg"):  # PyTorch exports a lazily negated view without its sign.
+        data = data.resolve_neg()
     is_on_host = data.__dlpack_device__()[0] == _DLPACK_CPU
     # JAX reads neither gaps between elements nor read-only memory, and NumPy has no bfloat16.
     if is_on_host and copy:

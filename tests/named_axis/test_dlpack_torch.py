@@ -35,6 +35,11 @@ def test_a_copy_outlives_a_write(dtype):
     close(x, np.ones(64))
 
 
+@pytest.mark.parametrize("copy", [True, False])
+def test_a_lazily_negated_view_keeps_its_sign(copy):
+    close(na.from_dlpack(torch.tensor([1 + 2j]).conj().imag, "i", copy=copy), [-2.0])
+
+
 def test_memory_is_shared_on_request():
     source = torch.ones(64)
     x = na.from_dlpack(source, "i", copy=False)
