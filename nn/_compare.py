@@ -310,10 +310,13 @@ def _some(paths: list[str]) -> str:
 def _swaps(findings: dict[Call, Finding]) -> Iterator[str]:
     """Values cannot tell whether PyTorch has transposed a square, or the port has by mistake."""
     for call, finding in findings.items():
-        if not (finding.input and finding.output and finding.output_agrees):
+        if not (finding.input and finding.output):
             continue
-        before, after = finding.input.layout, finding.output.layout
-        if before == after or sorted(before) != sorted(after) or not finding.input_agrees:
+        if not (finding.input_agrees and finding.output_agrees):
+            continue
+        before = [each for each in finding.input.layout if each in finding.output.layout]
+        after = [each for each in finding.output.layout if each in finding.input.layout]
+        if before == after or sorted(before) != sorted(after):
             continue
         if [[n for _, n in each] for each in before] == [[n for _, n in each] for each in after]:
             yield (
@@ -350,9 +353,18 @@ def _first_difference(culprit: Call, findings: dict[Call, Finding]) -> Iterator[
         yield "The models' first arguments differ, or hold NaN."
     name = culprit.path or "the model's own code"
     readers = (call for call, finding in findings.items() if finding.input_agrees is False)
-    reader = next((call for call in readers if call.caller is culprit), None)
+    reader = next((call for call in readers if culprit in _callers(call, findings)), None)
     where = f", before it calls {reader.path}" if reader else ""
     yield f"The first difference arises in {name}{where}."
+
+
+def _callers(call: Call, findings: dict[Call, Finding]) -> Iterator[Call]:
+    """Up to the nearest that is paired. A stack is not, since PyTorch calls no ``ModuleList``."""
+    while call.caller:
+        call = call.caller
+        yield call
+        if call in findings:
+            return
 
 
 def _wrong_weights(

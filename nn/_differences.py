@@ -127,6 +127,11 @@ def _judge_inputs(call: Call, finding: Finding, tolerance: Tolerance) -> None:
         finding.input_agrees = tolerance.accept(finding.input)
     data = {place: x for place, x in theirs.inputs.items() if others and not is_mask(x)}
     matches = [_among(value, data) for value in others if not is_mask(value.array)]
+    given = [value for value in call.inputs.values() if not is_mask(value.array)]
+    if len(given) == len(data):  # One of ours given twice agrees, but leaves one of theirs out.
+        for array in data.values():
+            fits = [match for value in given if (match := matched(value, array))]
+            matches.append(closest(fits) if fits else None)
     finding.other_input_differs = any(match and not tolerance.allows(match) for match in matches)
 
 

@@ -479,3 +479,45 @@ def test_bad_arguments(transformers, compare):
         nn.compare(nnx.eval_shape(linear), theirs, X, TORCH_X)
     with pytest.raises(ValueError, match="needs both models to return tensors"):
         nn.compare(Ours(lambda _, x: None), torch.nn.Identity(), X, TORCH_X)
+
+
+def test_one_input_given_twice_is_the_fault_of_the_caller():
+    def cross(self, x, memory):
+        return x + self.k(memory)
+
+    ours, theirs = loaded(
+        Ours(lambda self, x, memory: self.cross(x, x), cross=Ours(cross, k=linear())),
+        Theirs(
+            lambda self, x, memory: self.cross(x, memory),
+            cross=Theirs(cross, k=torch.nn.Linear(N, N)),
+        ),
+    )
+    assert nn.compare(ours, theirs, (X, X.exp()), (TORCH_X, TORCH_X.exp())).first == ""
+
+
+def test_a_fault_before_a_stack_names_its_first_layer():
+    square = partial(torch.nn.Linear, N, N)
+    stack = nn.Stack(lambda rngs: linear(), {"layer": 2}, rngs=nnx.Rngs(0))
+    ours, theirs = loaded(
+        Ours(lambda self, x: self.head(self.layers(x + 1)), layers=stack, head=linear()),
+        Theirs(
+            lambda self, x: self.head(self.layers[1](self.layers[0](x))),
+            layers=torch.nn.ModuleList([square(), square()]),
+            head=square(),
+        ),
+    )
+    assert nn.compare(ours, theirs, X, TORCH_X).notes == [
+        "The first difference arises in the model's own code, before it calls layers.0."
+    ]
+
+
+def test_a_swap_is_noted_in_a_model_that_adds_an_axis():
+    table = nn.Embedding({"vocab": N * N}, EMBED, rngs=nnx.Rngs(0))
+    swap = {"batch": "time", "time": "batch"}
+    ours, theirs = loaded(
+        Ours(lambda self, ids: self.table(ids).rename(swap), table=table),
+        Theirs(lambda self, ids: self.table(ids), table=torch.nn.Embedding(N * N, N)),
+    )
+    ids = np.arange(N * N).reshape(N, N)
+    report = nn.compare(ours, theirs, Tensor(ids, ("batch", "time")), torch.tensor(ids))
+    assert "turns (batch, time) into (time, batch, embed)" in report.notes[0]
