@@ -116,7 +116,10 @@ def _factor_rule(
     *,
     numbers: lax.ScatterDimensionNumbers,
 ) -> Array:
-    """The tangent of each factor times all the others, without dividing by zero."""
+    """The tangent of each factor times all the others, without dividing by zero.
+
+    Where factors are zero, its own derivative is exact too, but no higher one.
+    """
 
     def summed(values: Array) -> Array:
         return lax.scatter_add(jnp.zeros_like(x), index, values, numbers, mode="drop")
@@ -125,8 +128,17 @@ def _factor_rule(
     nonzero = jnp.where(is_zero, 1, factors)
     zero_count = summed(is_zero.astype(x.dtype))
     product = _scatter_multiply(x, index, nonzero, numbers=numbers)
-    through_a_zero = jnp.where(zero_count == 1, summed(jnp.where(is_zero, t, 0)), 0)
-    return product * jnp.where(zero_count == 0, summed(t / nonzero), through_a_zero)
+    zeros, zero_tangents = jnp.where(is_zero, factors, 0), jnp.where(is_zero, t, 0)
+    through_nonzero = summed(jnp.where(is_zero, 0, t) / nonzero)
+    through_zeros = summed(zero_tangents)
+    through_a_zero = jnp.where(zero_count == 1, through_zeros, 0)
+    tangent = product * jnp.where(zero_count == 0, through_nonzero, through_a_zero)
+
+    # The terms with just one zero among their other factors vanish, but their derivatives do not.
+    beside_one = summed(zeros) * through_nonzero
+    beside_two = summed(zeros) * through_zeros - summed(zeros * zero_tangents)
+    vanishing = jnp.where(zero_count == 1, beside_one, jnp.where(zero_count == 2, beside_two, 0))
+    return tangent + jnp.where(jnp.isfinite(product), product, 0) * vanishing
 
 
 def _target_rule(

@@ -246,3 +246,15 @@ ERRORS = [
 def test_an_error_names_its_cause(call, error, message):
     with pytest.raises(error, match=message):
         call(t([[1, 0, 2], [3, 0, 0]], "y x"))
+
+
+@pytest.mark.parametrize("factors", [[2.0, 3, 5], [0.0, 3, 5], [0.0, 3, 0], [0.0, 0, 0]], ids=str)
+def test_the_hessian_of_a_scattered_product(factors, run):
+    """PyTorch refuses two zeros. The entry at (i, j) is the third factor."""
+    index = t([0, 0, 0], "i")
+    expected = [[0 if i == j else factors[3 - i - j] for j in range(3)] for i in range(3)]
+    for product in (
+        lambda x: x.scatter_reduce("i", index, "n", 1, "prod").sum(),
+        lambda x: na.ones({"n": 1}).at[{"n": index}].multiply(x).sum(),
+    ):
+        close(run(na.hessian(product, rename={"i": "j"}), t(factors, "i")), expected)
