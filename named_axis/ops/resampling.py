@@ -48,8 +48,6 @@ def _sets_coordinates(factor: float, extent: int, count: int, mode: str, antiali
     """Whether PyTorch reads an axis by its scale factor, and not by the ratio of the extents."""
     if mode == "area" or extent * factor == count:
         return False
-    if mode == "nearest":
-        return count not in (extent, 2 * extent)
     return count != extent or not (mode == "linear" or antialias)
 
 

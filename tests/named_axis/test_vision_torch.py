@@ -1,10 +1,11 @@
 from dataclasses import replace
 
+import pytest
 import torch
 import torch.nn.functional as F
 
 import named_axis as na
-from tests.helpers import INF, NAN
+from tests.helpers import INF, NAN, close, t
 from tests.parity import Case, given, in_every_float, integers, normal, parity_tests, tied, uniform
 
 YX = ("y", "x")
@@ -120,7 +121,7 @@ CASES = [
     ),
     scaled(IMAGE, (1.7, 0.7), "bicubic", antialias=True),
     # The first factor leaves its extent as it is, and the second doubles its own.
-    *(scaled(IMAGE, (1.2, 2.1), mode) for mode in ("nearest", "bilinear", "bicubic")),
+    *(scaled(IMAGE, (1.2, 2.1), mode) for mode in ("bilinear", "bicubic")),
     Case(
         "attention over images",
         lambda q, k, v: na.attention(q, k, v, feature="d", query_axis=YX, key_axis=YX, causal=True),
@@ -141,3 +142,16 @@ CASES = [
 ]
 
 TestParity = parity_tests(CASES, eager_step=12)
+
+
+@pytest.mark.parametrize("factor", [1.15, 2.1])
+def test_nearest_reads_by_a_factor_that_keeps_or_doubles_the_extent(factor, run):
+    """PyTorch's gradient is that of a plain copy or doubling, so ours is held to its values."""
+    read = F.interpolate(torch.arange(5.0)[None, None], scale_factor=factor)[0, 0]
+
+    def resized(x):
+        return x.interpolate(scale_factor={"t": factor})
+
+    x = t([0.0, 1, 2, 3, 4], "t")
+    close(run(resized, x), read.numpy())
+    close(run(na.grad(lambda x: resized(x).sum()), x), read.long().bincount(minlength=5).numpy())
