@@ -7,7 +7,7 @@ from functools import partial
 import jax.numpy as jnp
 from jax import Array, lax
 
-from named_axis.kernels import lowering
+from named_axis.kernels import lowering, spatial_sharding
 from named_axis.kernels.dense_convolution import as_product, dense_conv
 from named_axis.kernels.depthwise_convolution import as_shifted_sum
 from named_axis.kernels.patch_convolution import embed_patches, has_disjoint_windows, paint_patches
@@ -171,7 +171,10 @@ def conv(
         kernel_dilation=tuple(s.dilation for s in slidings),
     )
     axes = (*(s.axis for s in slidings), channel)
-    return _convolve(x, weight, bias, axes, geometry, groups, slidings)
+    convolve = partial(
+        _convolve, bias=bias, axes=axes, geometry=geometry, groups=groups, slidings=slidings
+    )
+    return spatial_sharding.guarded(convolve, x, weight, axes[:-1])
 
 
 def conv_transpose(
@@ -198,4 +201,5 @@ def conv_transpose(
         kernel_dilation=tuple(s.dilation for s in slidings),
     )
     axes = (*(s.axis for s in slidings), channel)
-    return _convolve(x, weight, bias, axes, geometry, groups)
+    convolve = partial(_convolve, bias=bias, axes=axes, geometry=geometry, groups=groups)
+    return spatial_sharding.guarded(convolve, x, weight, axes[:-1])
