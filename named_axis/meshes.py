@@ -162,6 +162,14 @@ def sharded_like(array: Any, model: Any) -> Any:
     return _resharded(array, beside, jax.typeof(model).sharding.spec)
 
 
+def replicated_beside(array: Any, other: Any) -> Any:
+    """An array of floats that lies on no mesh, replicated on that of ``other``."""
+    is_float = isinstance(array, jax.Array) and jnp.issubdtype(array.dtype, jnp.inexact)
+    if is_float and jax.typeof(array).sharding.mesh.empty and explicit_mesh([other]) is not None:
+        return _resharded(array, other, PartitionSpec())
+    return array
+
+
 def sharded_by_name(array: Any, names: Names, others: Sequence[tuple[Names, Any]]) -> Any:
     """``array`` with its axes sharded as those of the result of an op on it and ``others``."""
     named = [(names, array), *others]

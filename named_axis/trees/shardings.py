@@ -54,8 +54,8 @@ def clear_of_leading_axis(trees: list[Any], rows: Any, skip: list[int]) -> list[
     def clear(leaf: Any) -> Any:
         if is_tensor(leaf):
             return leaf._wrap(clear(leaf.array), leaf.names) if leaf._edge is None else leaf
-        if meshes.explicit_mesh([leaf]) is None:
-            return leaf
+        if meshes.explicit_mesh([leaf]) is None:  # Its gradient will need the mesh too.
+            return meshes.replicated_beside(leaf, arrays[0])
         spec = PartitionSpec(*(minus(axes, taken) or None for axes in meshes.split_over(leaf)))
         sharding = jax.typeof(leaf).sharding.update(spec=spec)
         model = jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding)

@@ -221,6 +221,15 @@ def test_vmap_replicates_an_axis_that_asks_for_the_mapped_mesh_axis(mesh, run):
     same(result, na.Tensor(weight.to_numpy() @ x.to_numpy().T, ("member", "batch")))
 
 
+def test_per_example_gradients_of_weights_that_lie_on_no_mesh(run):
+    layer, x = nn.Linear({"e": 2}, {"o": 4}, rngs=nnx.Rngs(0)), rand(batch=4, e=2)
+    gradients = na.vmap(na.grad(lambda layer, x: layer(x).square().sum()), "batch")
+    with jax.set_mesh(mesh := explicit(data=4)):
+        result = run(gradients, layer, put(x, mesh, **BY_BATCH)).weight.tensor
+    assert split(result) == BY_BATCH
+    same(result, gradients(layer, x).weight.tensor)
+
+
 def test_vmap_replicates_the_weights_of_a_fully_sharded_layer():
     layer, x = nn.Linear({"e": 2}, {"o": 4}, rngs=nnx.Rngs(0)), rand(batch=4, e=2)
     mapped = na.vmap(lambda layer, x: layer(x), "batch")
