@@ -60,6 +60,14 @@ def test_the_mean_divides_by_the_weights(run):
     close(run(mean, LABELS, t([1.0, 3.0], "c")), 1.768483)
 
 
+def test_ctc_has_its_second_derivatives_where_paths_tie(run):
+    """Minus the covariance of what the paths emit, of which three here are equally likely."""
+    emissions = np.array([np.eye(3)[path].ravel() for path in ([2, 2], [0, 2], [2, 0])])
+    hessian = run(na.hessian(ctc([2]), rename={"t": "u", "c": "d"}), t(THIRDS, "t c"))
+    expected = -np.cov(emissions.T, bias=True).reshape(2, 3, 2, 3)
+    close(hessian.permute("t", "c", "u", "d"), expected)
+
+
 def test_ctc_sums_over_every_path():
     x, total = rand(t=4, c=3), 0
     for path in itertools.product(range(3), repeat=4):

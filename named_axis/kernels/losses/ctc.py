@@ -14,13 +14,12 @@ from named_axis.kernels.varying import vary_like
 _Pair = tuple[Array, Array]
 
 
-def _difference(a: Array, b: Array) -> Array:
-    return jnp.where(a == b, 0, a - b)  # Both may be -inf.
-
-
 @jax.custom_jvp
 def _log_add(a: Array, b: Array) -> Array:
-    return jnp.maximum(a, b) + jnp.log(1 + jnp.exp(-jnp.abs(_difference(a, b))))
+    # Both may be -inf. At a tie the maximum has the whole slope, which matters because a second
+    # derivative of a scan differentiates this code and not the rule.
+    gap = jnp.where(a == b, 0, jnp.abs(a - b))
+    return jnp.maximum(a, b) + jnp.log(1 + jnp.exp(-gap))
 
 
 @_log_add.defjvp
@@ -28,7 +27,8 @@ def _log_add_jvp(
     primals: tuple[Array, Array], tangents: tuple[Array, Array]
 ) -> tuple[Array, Array]:
     # One saved number a state, and only products in the backward scan.
-    share = lax.logistic(_difference(*primals))
+    a, b = primals
+    share = lax.logistic(jnp.where((a == b) & jnp.isinf(a), 0, a - b))
     return _log_add(*primals), tangents[1] + share * (tangents[0] - tangents[1])
 
 
