@@ -285,7 +285,8 @@ class BatchNorm(_Norm):
             x: Has ``shape``, and ``over`` if that was given.
             mask: True for the values to keep, with any of the axes of ``x``. The others give 0, and
                 add nothing to the moments or the gradients, even if they are NaN. A group with
-                fewer than two values kept does not move the running moments.
+                fewer than two values kept does not move the running moments. With
+                ``momentum=None``, all groups share one count: of the batches that moved any.
 
         Returns:
             The axes of ``x``.
@@ -318,14 +319,14 @@ class BatchNorm(_Norm):
         self._track_kept(mean.detach(), var.detach(), count)
         return x.batch_norm(weight, bias, mean, var, self.eps)
 
-    def _count_batch(self) -> Tensor | float | None:
+    def _count_batch(self, batches: Tensor | int = 1) -> Tensor | float | None:
         """Count a batch, and return its weight in the running moments, or None if they stay."""
         seen = self.num_batches_tracked
         if seen is None:
             return None
         if not self._counts_batches:
             return self.momentum
-        seen.tensor += 1
+        seen.tensor += batches
         return 1 / seen.tensor if self.momentum is None else self.momentum
 
     def _track(self, x: Tensor, over: Names) -> None:
@@ -348,9 +349,9 @@ class BatchNorm(_Norm):
     def _track_kept(self, mean: Tensor, var: Tensor, count: Tensor) -> None:
         if self.running_mean is None or self.running_var is None:
             return
-        if (rate := self._count_batch()) is None:
-            return
         enough = count > 1
+        if (rate := self._count_batch(enough.any().astype(jnp.int32))) is None:
+            return
         examples = minus(count.names, self.shape)
         unbiased_var = var * count / (count - 1)
         for running, new in ((self.running_mean, mean), (self.running_var, unbiased_var)):

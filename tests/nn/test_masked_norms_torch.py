@@ -61,6 +61,17 @@ def test_a_group_with_too_few_values_leaves_the_running_moments():
         close(layer.running_var.tensor, theirs.running_var.numpy())
 
 
+def test_a_batch_with_too_few_values_has_no_weight_in_the_average():
+    layer, theirs = nn.BatchNorm({"c": 3}, momentum=None), torch.nn.BatchNorm1d(3, momentum=None)
+    for lengths in ([0, 0, 0], [2, 2, 3], [1, 0, 0], [3, 1, 0]):
+        keep = np.arange(3) < np.array(lengths)[:, None]
+        step(layer, padded(keep), t(keep, "batch time"))
+        if keep.sum() > 1:
+            theirs(torch.tensor(VALUES[keep]))
+        for name in ("running_mean", "running_var", "num_batches_tracked"):
+            close(getattr(layer, name).tensor, getattr(theirs, name).numpy())
+
+
 def test_a_mask_with_another_axis_is_refused():
     with pytest.raises(na.AxisError, match="BatchNorm got a mask of shape"):
         nn.BatchNorm({"c": 3})(t(VALUES, NAMES), mask=t([True], "tme"))
