@@ -113,6 +113,8 @@ def _scaled(rows: Rows, dtype: DType) -> Rows:
     bias, scale, softcap = cast_all(wide, rows.bias, rows.scale, rows.softcap)
     if rows.scale is None:
         scale = 1 / jnp.sqrt(jnp.maximum(jnp.asarray(q.shape[-1], wide), 1))
+    if softcap is not None:  # Elsewhere 0 often means no cap, but here it would level the scores.
+        softcap = invalid_unless(softcap, softcap > 0)
     rows = rows._replace(bias=bias, softcap=softcap)
     if dtype == wide:
         return rows._replace(q=q * scale, scale=None)

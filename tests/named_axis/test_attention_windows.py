@@ -127,6 +127,15 @@ def test_a_window_may_be_traced_or_huge():
     close(mean_of_seen(window=(0, 2**40), offset=1), [6, 7, 8, 0])
 
 
+@pytest.mark.parametrize("form", ["whole", "tiles", "blocks"])
+def test_a_traced_softcap_that_is_not_positive_gives_nan(form):
+    with lowering.force(*FORMS[form], block=3):
+        traced = jax.jit(lambda softcap: mean_of_seen(causal=True, softcap=softcap))
+        close(traced(1.0), [2, 3, 4, 5])
+        for softcap in (0.0, -1.0):
+            close(traced(softcap), [NAN] * 4)
+
+
 def test_dropout_keeps_to_the_window():
     q, v = na.zeros({"q": 40, "d": 1}), t(np.eye(40), "k v", float)
     with lowering.force(lowering.ATTENTION_BLOCKS, block=16):
