@@ -39,6 +39,7 @@ from named_axis.host import snapshot
 from named_axis.kernels import draws, sampling, xorshift
 from named_axis.kernels.precision import result_dtype, working_dtype
 from named_axis.ops.keys import require_key_in_place
+from named_axis.ops.ordering import require_candidates
 from named_axis.ops.structure import broadcast_tensors
 from named_axis.tensor import Tensor
 
@@ -445,6 +446,7 @@ def categorical(
     op = "categorical"
     require_key_in_place(op, "key, logits, axis", key, logits=logits, axis=axis)
     plan = plan_of(op, (logits,), as_name(op, axis))
+    require_candidates(op, logits, axis)
     key = as_key(op, key)
     for name, option in (("temperature", temperature), ("top_p", top_p)):
         require_within(op, name, operand_shape(op, option), logits.shape.without(axis))

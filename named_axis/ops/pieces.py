@@ -168,6 +168,10 @@ def _pad_one(
     if (known := readable(value)) is not None:
         message = f"pad takes a value only in the mode 'constant', not in {mode!r}."
         require_that(known == 0, lambda: ValueError(message))
+    if mode == "circular" and cropped and cropped == extent and max(before, after) > 0:
+        raise AxisError(
+            f"pad by ({before}, {after}) leaves nothing of {axis!r} of {x.shape} to wrap."
+        )
     most = _widest_padding(mode, extent)
     if most is not None and max(before, after) > most:
         raise AxisError(

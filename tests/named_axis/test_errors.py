@@ -58,6 +58,7 @@ STATIC = [
     (lambda x: z(row=2, k=3).contract(z(m=3, col=2), "k"), AxisError, r"\(m=3.*\(row=2, k=3\)"),
     (lambda x: x @ x, AxisError, "they share 'batch', 'embed'"),
     (lambda x: x @ z(embd=3), AxisError, "share none. Did you mean"),
+    (lambda x: x.pad("embed", -3, 1, mode="circular"), AxisError, "leaves nothing of 'embed'"),
     (lambda x: x.split("embed", {"a": 2, "b": -1}), AxisError, "multiply to 3"),
     (lambda x: x.reshape({"a": -1, "b": -1}), AxisError, "one extent of -1"),
     (lambda x: x.permute("embed"), AxisError, "Add 'batch'"),

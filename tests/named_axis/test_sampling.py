@@ -43,3 +43,8 @@ def test_a_bad_row_or_a_bad_traced_option_gives_minus_one():
 def test_a_bad_option_is_refused(options, error, message):
     with pytest.raises(error, match=message):
         draw(logits=LOGITS[{"n": 0}], **options)
+
+
+def test_an_empty_axis_is_refused(run):
+    with pytest.raises(na.AxisError, match="'v' is empty"):
+        run(lambda logits: draw(logits=logits), na.zeros({"v": 0}))
