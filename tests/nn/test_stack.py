@@ -199,8 +199,13 @@ def test_a_plain_array_that_flax_takes_as_static_is_refused():
         def __init__(self, rngs):
             self.gain = jax.random.normal(rngs.params(), (3,))
 
-    with pytest.raises(TypeError, match="Static.gain"):
-        nn.Stack(Static, LAYERS, rngs=nnx.Rngs(0))
+    # Flax takes a traced array as static, except beside JAX 0.11.
+    if jax.jit(nnx.is_data)(jax.numpy.ones(3)):
+        gains = [layer.gain for layer in nn.Stack(Static, LAYERS, rngs=nnx.Rngs(0))]
+        assert len({tuple(gain.tolist()) for gain in gains}) == LAYERS["layer"]
+    else:
+        with pytest.raises(TypeError, match="Static.gain"):
+            nn.Stack(Static, LAYERS, rngs=nnx.Rngs(0))
 
 
 def test_a_stack_of_stacks():
