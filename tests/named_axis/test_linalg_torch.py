@@ -81,7 +81,7 @@ CASES = [
     complex_case(
         "wide lstsq",
         partial(linalg.lstsq, axes=AXES),
-        lambda a, b: torch.linalg.lstsq(a, b).solution,
+        lambda a, b: torch.linalg.lstsq(a, b, driver="gelsd").solution,
         [WIDE, SIDES],
         "col side",
     ),
@@ -168,7 +168,8 @@ CASES = [
         ),
         lambda a, atol: (
             torch.linalg.pinv(a),
-            torch.linalg.lstsq(a, a.sum(1)).solution,
+            # The default driver can give another rank from one call to the next.
+            torch.linalg.lstsq(a, a.sum(1), driver="gelsd").solution,
             torch.linalg.matrix_rank(a),
             torch.linalg.matrix_rank(a, atol=atol.item()),
             torch.linalg.matrix_rank(a, atol=atol.item(), rtol=0.1),

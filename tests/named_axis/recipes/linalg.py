@@ -78,7 +78,7 @@ RECIPES = [
         lambda torch, factor, b: torch.cholesky_solve(b, factor), SOLUTION
     ),
     Recipe(linalg.lstsq, TALL, SIDES, AXES).like(
-        lambda torch, a, b: torch.linalg.lstsq(a, b).solution, SOLUTION
+        lambda torch, a, b: torch.linalg.lstsq(a, b, driver="gelsd").solution, SOLUTION
     ),
     Recipe(linalg.inv, PIVOTED, AXES).like(lambda torch, a: torch.linalg.inv(a), INVERSE),
     Recipe(linalg.pinv, TALL, AXES).like(lambda torch, a: torch.linalg.pinv(a), INVERSE),
