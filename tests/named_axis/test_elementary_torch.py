@@ -20,7 +20,12 @@ COMPLEX = given([0, 1, -1, 1j, -2j, 3 - 4j, -0.5 + 0.25j])
 
 
 def theirs(name):
-    return getattr(torch, name, None) or getattr(torch.special, name)
+    function = getattr(torch, name, None) or getattr(torch.special, name)
+    if name in ("sinh", "cosh"):
+        # Their vector loop overflows at 89 in float32, and their scalar loop rightly does not.
+        # Which loop an entry falls in depends on the processor.
+        return lambda x: function(x.to(torch.promote_types(x.dtype, torch.float64))).to(x.dtype)
+    return function
 
 
 def ours(name):
