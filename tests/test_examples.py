@@ -8,6 +8,7 @@ from tests.helpers import ROOT, python
 TRAIN = ROOT / "examples" / "train_transformer.py"
 
 
+@pytest.mark.slow
 def test_the_transformer_learns(tmp_path):
     text = tmp_path / "text"
     text.write_bytes("the quick brown fox jumps över the lazy dog\r\n".encode() * 200)

@@ -106,6 +106,7 @@ def test_finetuning_learns_resumes_and_exports(folder, tmp_path):
     assert cross_entropy(after, labels) < cross_entropy(before, labels) / 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "cause"), [("missing", "No such file"), ("short", "too short"), ("wide", "--encoding")]
 )

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.helpers import python
 
 SESSION = """
@@ -42,6 +44,7 @@ ENDINGS = {
 }
 
 
+@pytest.mark.slow
 def test_ipython_completes_axis_names_in_an_index(tmp_path):
     found = json.loads(python("-c", SESSION, *ENDINGS, IPYTHONDIR=str(tmp_path)).stdout)
     assert found == {line: [line + end for end in ends] for line, ends in ENDINGS.items()}

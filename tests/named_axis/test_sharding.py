@@ -5,6 +5,7 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pytest
 
 from tests.helpers import python
 from tests.named_axis.training import batch, start, train
@@ -31,6 +32,7 @@ print(json.dumps(train(state, x)[1]))
 """
 
 
+@pytest.mark.slow
 def test_two_processes_train_with_the_losses_of_one():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
