@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from jax.typing import DTypeLike
 
-from named_axis.checks import require_given, require_non_negative, require_probability, requirement
-from named_axis.core import Operand, extent_of
+from named_axis.checks.arguments import require_given
+from named_axis.checks.values import require_non_negative, require_probability, requirement
+from named_axis.core.base import Operand, extent_of
+from named_axis.core.registry import register
 from named_axis.kernels.losses import binary as kernels
-from named_axis.registry import register
 from named_axis.tensor import Tensor
 
 from ._reduction import Loss, Reduction, require_sign

@@ -6,25 +6,27 @@ from typing import Literal
 
 from jax.typing import DTypeLike
 
-from named_axis.axes import Names, as_names, is_symbolic, positions, require_within
-from named_axis.checks import (
-    array_module,
+from named_axis.checks.arguments import (
     as_flag,
     as_int,
-    comparable,
-    differs,
     require_choice,
     require_in_range,
     require_integers,
-    require_not_below_zero,
-    require_probability,
     require_scalars,
 )
-from named_axis.core import Operand, extent_of, shape_of
-from named_axis.errors import AxisError
+from named_axis.checks.values import (
+    array_module,
+    comparable,
+    differs,
+    require_not_below_zero,
+    require_probability,
+)
+from named_axis.core.axes import Names, as_names, is_symbolic, positions, require_within
+from named_axis.core.base import Operand, extent_of, shape_of
+from named_axis.core.errors import AxisError
+from named_axis.core.registry import register
 from named_axis.kernels.losses import classes as kernels
 from named_axis.kernels.precision import working_dtype
-from named_axis.registry import register
 from named_axis.tensor import Tensor
 
 from ._reduction import Loss, Reduction, kept, mask_tensor

@@ -9,24 +9,21 @@ from typing import Any
 import numpy as np
 from jax.typing import DTypeLike
 
-from named_axis.axes import Names, Shape, as_names, minus, positions, require_within, view
-from named_axis.checks import (
+from named_axis.checks.arguments import as_flag, as_int, guarded, require_in_range, require_integers
+from named_axis.checks.values import (
     array_module,
-    as_flag,
-    as_int,
     below,
     differs,
-    guarded,
     readable,
-    require_in_range,
-    require_integers,
     require_that,
     requirement,
 )
-from named_axis.core import Operand, apply, extent_of, operand_shape, shape_of
-from named_axis.errors import AxisError
+from named_axis.core.apply import apply
+from named_axis.core.axes import Names, Shape, as_names, minus, positions, require_within, view
+from named_axis.core.base import Operand, extent_of, operand_shape, shape_of
+from named_axis.core.errors import AxisError
+from named_axis.core.registry import register
 from named_axis.kernels.losses import ctc as kernels
-from named_axis.registry import register
 from named_axis.tensor import Tensor
 
 from ._reduction import Reduction, arranged, as_operand, checked_dtype, checked_mask, kept

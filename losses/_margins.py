@@ -6,14 +6,15 @@ from collections.abc import Callable
 
 from jax.typing import DTypeLike
 
-from named_axis.axes import require_within
-from named_axis.checks import as_flag, require_binary, require_finite, require_integers, requirement
-from named_axis.core import Operand, extent_of, operand_shape, shape_of
+from named_axis.checks.arguments import as_flag, require_integers
+from named_axis.checks.values import require_binary, require_finite, requirement
+from named_axis.core.axes import require_within
+from named_axis.core.base import Operand, extent_of, operand_shape, shape_of
+from named_axis.core.registry import register
 from named_axis.kernels.losses import margins as kernels
 from named_axis.kernels.losses.reduction import Formula
-from named_axis.ops.distances import distance_order
-from named_axis.ops.masks import where
-from named_axis.registry import register
+from named_axis.ops.elementwise.masks import where
+from named_axis.ops.products.distances import distance_order
 from named_axis.tensor import Tensor
 
 from ._classes import class_count, require_labels

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 
 import jax
 
-from named_axis.axes import require_within
-from named_axis.checks import guarded, require_probability
-from named_axis.core import Operand, shape_of
+from named_axis.checks.arguments import guarded
+from named_axis.checks.values import require_probability
+from named_axis.core.axes import require_within
+from named_axis.core.base import Operand, shape_of
+from named_axis.core.registry import register
 from named_axis.kernels.precision import invalid
-from named_axis.ops.masks import where
-from named_axis.registry import register
+from named_axis.ops.elementwise.masks import where
 from named_axis.tensor import Tensor
 
 from ._classes import IGNORED, as_ignore_index, class_count, require_labels

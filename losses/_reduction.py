@@ -9,20 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from named_axis.axes import Shape, as_name, positions, require_within, view, widest
-from named_axis.checks import (
-    array_module,
-    as_dtype,
-    as_mask,
-    guarded,
-    readable,
-    require_choice,
-    requirement,
-)
-from named_axis.core import Operand, apply, operand_shape, shape_of
+from named_axis.checks.arguments import as_dtype, as_mask, guarded, require_choice
+from named_axis.checks.values import array_module, readable, requirement
+from named_axis.core.apply import apply
+from named_axis.core.axes import Shape, as_name, positions, require_within, view, widest
+from named_axis.core.base import Operand, operand_shape, shape_of
 from named_axis.kernels.losses.reduction import Formula, Roles, evaluate
-from named_axis.ops.masks import where
-from named_axis.ops.structure import broadcast_tensors
+from named_axis.ops.elementwise.masks import where
+from named_axis.ops.shape.structure import broadcast_tensors
 from named_axis.tensor import Tensor
 
 Reduction = Literal["none", "mean", "sum"]

@@ -4,15 +4,11 @@ from __future__ import annotations
 
 from jax.typing import DTypeLike
 
-from named_axis.checks import (
-    as_flag,
-    require_non_negative,
-    require_not_below_zero,
-    require_positive,
-)
-from named_axis.core import Operand
+from named_axis.checks.arguments import as_flag
+from named_axis.checks.values import require_non_negative, require_not_below_zero, require_positive
+from named_axis.core.base import Operand
+from named_axis.core.registry import register
 from named_axis.kernels.losses import regression as kernels
-from named_axis.registry import register
 from named_axis.tensor import Tensor
 
 from ._reduction import Loss, Reduction

@@ -7,15 +7,17 @@ from itertools import pairwise
 
 from jax.typing import DTypeLike
 
-from named_axis import meshes
-from named_axis.axes import Shape, as_names, minus, positions, require_within, union, view
-from named_axis.checks import as_int, comparable, guarded, require_positive
-from named_axis.core import Operand, apply, extent_of, operand_shape, shape_of
-from named_axis.errors import AxisError
+from named_axis.checks.arguments import as_int, guarded
+from named_axis.checks.values import comparable, require_positive
+from named_axis.core import meshes
+from named_axis.core.apply import apply
+from named_axis.core.axes import Shape, as_names, minus, positions, require_within, union, view
+from named_axis.core.base import Operand, extent_of, operand_shape, shape_of
+from named_axis.core.errors import AxisError
+from named_axis.core.registry import register
 from named_axis.kernels.losses import vocabularies as kernels
-from named_axis.ops.contraction import product_plan
-from named_axis.ops.masks import where
-from named_axis.registry import register
+from named_axis.ops.elementwise.masks import where
+from named_axis.ops.products.contraction import product_plan
 from named_axis.tensor import Tensor
 
 from ._classes import (

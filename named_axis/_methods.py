@@ -1,39 +1,39 @@
 """`make generate` writes this from the op registry."""
 
-from named_axis.core import TensorBase
-from named_axis.ops import activations as _activations
-from named_axis.ops import arithmetic as _arithmetic
-from named_axis.ops import complex_numbers as _complex_numbers
-from named_axis.ops import contraction as _contraction
-from named_axis.ops import convolution as _convolution
-from named_axis.ops import cumulative as _cumulative
-from named_axis.ops import distances as _distances
-from named_axis.ops import dropout as _dropout
-from named_axis.ops import elementary as _elementary
-from named_axis.ops import fixed_rank_pooling as _fixed_rank_pooling
-from named_axis.ops import grids as _grids
-from named_axis.ops import grouped as _grouped
-from named_axis.ops import linear as _linear
-from named_axis.ops import lookup as _lookup
-from named_axis.ops import mapping as _mapping
-from named_axis.ops import masks as _masks
-from named_axis.ops import matrices as _matrices
-from named_axis.ops import normalising as _normalising
-from named_axis.ops import ordering as _ordering
-from named_axis.ops import pieces as _pieces
-from named_axis.ops import pixels as _pixels
-from named_axis.ops import pooling as _pooling
-from named_axis.ops import reductions as _reductions
-from named_axis.ops import repeats as _repeats
-from named_axis.ops import resampling as _resampling
-from named_axis.ops import rotary as _rotary
-from named_axis.ops import searching as _searching
-from named_axis.ops import segments as _segments
-from named_axis.ops import slice_scatter as _slice_scatter
-from named_axis.ops import softmax as _softmax
-from named_axis.ops import statistics as _statistics
-from named_axis.ops import structure as _structure
-from named_axis.ops import windows as _windows
+from named_axis.core.base import TensorBase
+from named_axis.ops.elementwise import activations as _activations
+from named_axis.ops.elementwise import arithmetic as _arithmetic
+from named_axis.ops.elementwise import complex_numbers as _complex_numbers
+from named_axis.ops.elementwise import elementary as _elementary
+from named_axis.ops.elementwise import mapping as _mapping
+from named_axis.ops.elementwise import masks as _masks
+from named_axis.ops.indexing import lookup as _lookup
+from named_axis.ops.indexing import searching as _searching
+from named_axis.ops.indexing import segments as _segments
+from named_axis.ops.indexing import slice_scatter as _slice_scatter
+from named_axis.ops.products import contraction as _contraction
+from named_axis.ops.products import distances as _distances
+from named_axis.ops.products import grouped as _grouped
+from named_axis.ops.products import linear as _linear
+from named_axis.ops.products import rotary as _rotary
+from named_axis.ops.random import dropout as _dropout
+from named_axis.ops.reductions import cumulative as _cumulative
+from named_axis.ops.reductions import normalising as _normalising
+from named_axis.ops.reductions import ordering as _ordering
+from named_axis.ops.reductions import softmax as _softmax
+from named_axis.ops.reductions import statistics as _statistics
+from named_axis.ops.reductions import sums as _sums
+from named_axis.ops.shape import matrices as _matrices
+from named_axis.ops.shape import pieces as _pieces
+from named_axis.ops.shape import pixels as _pixels
+from named_axis.ops.shape import repeats as _repeats
+from named_axis.ops.shape import structure as _structure
+from named_axis.ops.windows import convolution as _convolution
+from named_axis.ops.windows import fixed_rank_pooling as _fixed_rank_pooling
+from named_axis.ops.windows import grids as _grids
+from named_axis.ops.windows import pooling as _pooling
+from named_axis.ops.windows import resampling as _resampling
+from named_axis.ops.windows import unfolding as _unfolding
 
 
 class Methods(TensorBase):
@@ -99,30 +99,6 @@ class Methods(TensorBase):
     conj = _complex_numbers.conj
     angle = _complex_numbers.angle
 
-    contract = _contraction.contract
-    contract_with_argmax = _contraction.contract_with_argmax
-    diagonal = _contraction.diagonal
-    outer = _contraction.outer
-    matmul = _contraction.matmul
-    tensordot = _contraction.tensordot
-
-    conv = _convolution.conv
-    conv2d = _convolution.conv2d
-    conv_transpose = _convolution.conv_transpose
-
-    cumprod = _cumulative.cumprod
-    cummax = _cumulative.cummax
-    cummin = _cumulative.cummin
-    logcumsumexp = _cumulative.logcumsumexp
-    diff = _cumulative.diff
-    trapezoid = _cumulative.trapezoid
-
-    cosine_similarity = _distances.cosine_similarity
-    pairwise_distance = _distances.pairwise_distance
-    cdist = _distances.cdist
-
-    dropout = _dropout.dropout
-
     tan = _elementary.tan
     asin = _elementary.asin
     acos = _elementary.acos
@@ -150,27 +126,6 @@ class Methods(TensorBase):
     isinf = _elementary.isinf
     isclose = _elementary.isclose
 
-    adaptive_avg_pool1d = _fixed_rank_pooling.adaptive_avg_pool1d
-    adaptive_max_pool1d = _fixed_rank_pooling.adaptive_max_pool1d
-    max_unpool1d = _fixed_rank_pooling.max_unpool1d
-    adaptive_avg_pool2d = _fixed_rank_pooling.adaptive_avg_pool2d
-    adaptive_max_pool2d = _fixed_rank_pooling.adaptive_max_pool2d
-    max_unpool2d = _fixed_rank_pooling.max_unpool2d
-    adaptive_avg_pool3d = _fixed_rank_pooling.adaptive_avg_pool3d
-    adaptive_max_pool3d = _fixed_rank_pooling.adaptive_max_pool3d
-    max_unpool3d = _fixed_rank_pooling.max_unpool3d
-
-    grid_sample = _grids.grid_sample
-
-    grouped_contract = _grouped.grouped_contract
-
-    linear = _linear.linear
-
-    select = _lookup.select
-    isel = _lookup.isel
-    gather = _lookup.gather
-    scatter_add = _lookup.scatter_add
-
     map = _mapping.map
 
     gt = _masks.gt
@@ -192,10 +147,48 @@ class Methods(TensorBase):
     causal_mask = _masks.causal_mask
     prefix_causal_mask = _masks.prefix_causal_mask
 
-    tril = _matrices.tril
-    triu = _matrices.triu
-    trace = _matrices.trace
-    diag_embed = _matrices.diag_embed
+    select = _lookup.select
+    isel = _lookup.isel
+    gather = _lookup.gather
+    scatter_add = _lookup.scatter_add
+
+    searchsorted = _searching.searchsorted
+    isin = _searching.isin
+    compress = _searching.compress
+    nonzero = _searching.nonzero
+    unique = _searching.unique
+    histogram = _searching.histogram
+
+    scatter_reduce = _segments.scatter_reduce
+    segment_softmax = _segments.segment_softmax
+
+    slice_scatter = _slice_scatter.slice_scatter
+
+    contract = _contraction.contract
+    contract_with_argmax = _contraction.contract_with_argmax
+    diagonal = _contraction.diagonal
+    outer = _contraction.outer
+    matmul = _contraction.matmul
+    tensordot = _contraction.tensordot
+
+    cosine_similarity = _distances.cosine_similarity
+    pairwise_distance = _distances.pairwise_distance
+    cdist = _distances.cdist
+
+    grouped_contract = _grouped.grouped_contract
+
+    linear = _linear.linear
+
+    rope = _rotary.rope
+
+    dropout = _dropout.dropout
+
+    cumprod = _cumulative.cumprod
+    cummax = _cumulative.cummax
+    cummin = _cumulative.cummin
+    logcumsumexp = _cumulative.logcumsumexp
+    diff = _cumulative.diff
+    trapezoid = _cumulative.trapezoid
 
     layer_norm = _normalising.layer_norm
     rms_norm = _normalising.rms_norm
@@ -213,6 +206,35 @@ class Methods(TensorBase):
     argsort = _ordering.argsort
     top_k = _ordering.top_k
 
+    softmax = _softmax.softmax
+    log_softmax = _softmax.log_softmax
+    softmin = _softmax.softmin
+    masked_softmax = _softmax.masked_softmax
+
+    median = _statistics.median
+    quantile = _statistics.quantile
+    count_nonzero = _statistics.count_nonzero
+    nansum = _statistics.nansum
+    nanmean = _statistics.nanmean
+
+    sum = _sums.sum
+    mean = _sums.mean
+    prod = _sums.prod
+    mean_square = _sums.mean_square
+    logsumexp = _sums.logsumexp
+    moments = _sums.moments
+    var = _sums.var
+    std = _sums.std
+    norm = _sums.norm
+    masked_mean = _sums.masked_mean
+    allclose = _sums.allclose
+    cumsum = _sums.cumsum
+
+    tril = _matrices.tril
+    triu = _matrices.triu
+    trace = _matrices.trace
+    diag_embed = _matrices.diag_embed
+
     narrow = _pieces.narrow
     pad_zeros = _pieces.pad_zeros
     pad = _pieces.pad
@@ -224,58 +246,8 @@ class Methods(TensorBase):
     pixel_shuffle = _pixels.pixel_shuffle
     pixel_unshuffle = _pixels.pixel_unshuffle
 
-    max_pool = _pooling.max_pool
-    avg_pool = _pooling.avg_pool
-    lp_pool = _pooling.lp_pool
-    adaptive_avg_pool = _pooling.adaptive_avg_pool
-    adaptive_max_pool = _pooling.adaptive_max_pool
-    max_unpool = _pooling.max_unpool
-
-    sum = _reductions.sum
-    mean = _reductions.mean
-    prod = _reductions.prod
-    mean_square = _reductions.mean_square
-    logsumexp = _reductions.logsumexp
-    moments = _reductions.moments
-    var = _reductions.var
-    std = _reductions.std
-    norm = _reductions.norm
-    masked_mean = _reductions.masked_mean
-    allclose = _reductions.allclose
-    cumsum = _reductions.cumsum
-
     tile = _repeats.tile
     repeat_interleave = _repeats.repeat_interleave
-
-    interpolate = _resampling.interpolate
-    upsample_nearest = _resampling.upsample_nearest
-    resample_bilinear = _resampling.resample_bilinear
-    resample_bicubic = _resampling.resample_bicubic
-
-    rope = _rotary.rope
-
-    searchsorted = _searching.searchsorted
-    isin = _searching.isin
-    compress = _searching.compress
-    nonzero = _searching.nonzero
-    unique = _searching.unique
-    histogram = _searching.histogram
-
-    scatter_reduce = _segments.scatter_reduce
-    segment_softmax = _segments.segment_softmax
-
-    slice_scatter = _slice_scatter.slice_scatter
-
-    softmax = _softmax.softmax
-    log_softmax = _softmax.log_softmax
-    softmin = _softmax.softmin
-    masked_softmax = _softmax.masked_softmax
-
-    median = _statistics.median
-    quantile = _statistics.quantile
-    count_nonzero = _statistics.count_nonzero
-    nansum = _statistics.nansum
-    nanmean = _statistics.nanmean
 
     rename = _structure.rename
     permute = _structure.permute
@@ -291,6 +263,34 @@ class Methods(TensorBase):
     broadcast_to = _structure.broadcast_to
     broadcast_like = _structure.broadcast_like
 
-    unfold = _windows.unfold
-    fold = _windows.fold
-    unfold2d = _windows.unfold2d
+    conv = _convolution.conv
+    conv2d = _convolution.conv2d
+    conv_transpose = _convolution.conv_transpose
+
+    adaptive_avg_pool1d = _fixed_rank_pooling.adaptive_avg_pool1d
+    adaptive_max_pool1d = _fixed_rank_pooling.adaptive_max_pool1d
+    max_unpool1d = _fixed_rank_pooling.max_unpool1d
+    adaptive_avg_pool2d = _fixed_rank_pooling.adaptive_avg_pool2d
+    adaptive_max_pool2d = _fixed_rank_pooling.adaptive_max_pool2d
+    max_unpool2d = _fixed_rank_pooling.max_unpool2d
+    adaptive_avg_pool3d = _fixed_rank_pooling.adaptive_avg_pool3d
+    adaptive_max_pool3d = _fixed_rank_pooling.adaptive_max_pool3d
+    max_unpool3d = _fixed_rank_pooling.max_unpool3d
+
+    grid_sample = _grids.grid_sample
+
+    max_pool = _pooling.max_pool
+    avg_pool = _pooling.avg_pool
+    lp_pool = _pooling.lp_pool
+    adaptive_avg_pool = _pooling.adaptive_avg_pool
+    adaptive_max_pool = _pooling.adaptive_max_pool
+    max_unpool = _pooling.max_unpool
+
+    interpolate = _resampling.interpolate
+    upsample_nearest = _resampling.upsample_nearest
+    resample_bilinear = _resampling.resample_bilinear
+    resample_bicubic = _resampling.resample_bicubic
+
+    unfold = _unfolding.unfold
+    fold = _unfolding.fold
+    unfold2d = _unfolding.unfold2d

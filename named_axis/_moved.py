@@ -10,12 +10,12 @@ _MOVED = {
     "checkpoint": "storage.checkpoint",
     "differentiation": "transforms.differentiation",
     "network": "recording.network",
-    "symbols": "ops.symbols",
+    "symbols": "ops.shape.symbols",
 }
 
 # Functions that have left a module which is still there: (old, new) and their names.
 _MOVED_FUNCTIONS = {
-    ("ops.pooling", "ops.fixed_rank_pooling"): [
+    ("ops.windows.pooling", "ops.windows.fixed_rank_pooling"): [
         f"{name}{rank}d"
         for name in ("adaptive_avg_pool", "adaptive_max_pool", "max_unpool")
         for rank in (1, 2, 3)

@@ -4,8 +4,8 @@ import importlib
 from pathlib import Path
 from types import ModuleType
 
-from named_axis.habits import FUNCTIONS, refuse_name
-from named_axis.registry import NAMESPACES
+from named_axis.core.hints import FUNCTIONS, refuse_name
+from named_axis.core.registry import NAMESPACES
 
 ON_USE = (*NAMESPACES, "nn", "testing", "typing")
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from named_axis.checks import as_int, require_probability, require_real
-from named_axis.core import Operand, Tensor, elementwise
-from named_axis.kernels import special as kernels
-from named_axis.ops.complex_numbers import on_reals
-from named_axis.registry import register
+from named_axis.checks.arguments import as_int, require_real
+from named_axis.checks.values import require_probability
+from named_axis.core.apply import elementwise
+from named_axis.core.base import Operand, Tensor
+from named_axis.core.registry import register
+from named_axis.kernels.elementwise import special as kernels
+from named_axis.ops.elementwise.complex_numbers import on_reals
 
 
 @register(namespace="special")

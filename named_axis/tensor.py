@@ -14,28 +14,24 @@ from jax import lax
 from jax.typing import DTypeLike
 from numpy.typing import NDArray
 
-from named_axis import autograd, habits, meshes
 from named_axis._methods import Methods
-from named_axis.axes import Axes, as_names, as_shape, distinct, minus, positions, union
-from named_axis.checks import require_real
-from named_axis.conversion import Placement, as_array, as_placement
-from named_axis.core import Kernel, Operand, apply, elementwise, is_foreign, relabel, shape_of
+from named_axis.checks.arguments import require_real
+from named_axis.checks.conversion import Placement, as_array, as_placement
+from named_axis.checks.numpy_functions import ArrayFunction
+from named_axis.core import autograd, hints, meshes
+from named_axis.core.apply import Kernel, apply, elementwise, relabel
+from named_axis.core.axes import Axes, as_names, as_shape, distinct, minus, positions, union
+from named_axis.core.base import Operand, is_foreign, shape_of
+from named_axis.core.errors import AxisError
+from named_axis.core.host import snapshot
+from named_axis.core.registry import register
 from named_axis.display import card, completion, plots, text, xarray_bridge
-from named_axis.errors import AxisError
-from named_axis.host import snapshot
-from named_axis.kernels import arithmetic as arithmetic_kernels
-from named_axis.kernels import structure as structure_kernels
-from named_axis.numpy_functions import ArrayFunction
-from named_axis.ops import (
-    arithmetic,
-    complex_numbers,
-    contraction,
-    lookup,
-    masks,
-    structure,
-    symbols,
-)
-from named_axis.registry import register
+from named_axis.kernels.elementwise import arithmetic as arithmetic_kernels
+from named_axis.kernels.shape import structure as structure_kernels
+from named_axis.ops.elementwise import arithmetic, complex_numbers, masks
+from named_axis.ops.indexing import lookup
+from named_axis.ops.products import contraction
+from named_axis.ops.shape import structure, symbols
 from named_axis.trees.alignment import realign
 
 _Operator = Callable[["Tensor", Operand], "Tensor"]
@@ -229,7 +225,7 @@ class Tensor(Methods):
             raise TypeError("A Tensor has no first axis, and so no len(). Use `x.extent(axis)`.")
 
         def __getattr__(self, name: str) -> Any:
-            if message := habits.missing_attribute(type(self), name):
+            if message := hints.missing_attribute(type(self), name):
                 # Without the object, Python adds no guess of its own.
                 raise AttributeError(message, name=name, obj=None)
             return object.__getattribute__(self, name)  # Python's own error, or a property's.

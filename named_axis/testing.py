@@ -12,12 +12,12 @@ import jax.test_util
 import numpy as np
 from numpy.typing import NDArray
 
-from named_axis.axes import Axes, Dim, ShapeLike, as_names, minus
-from named_axis.core import Tensor, is_tensor, shape_of
+from named_axis.core.axes import Axes, Dim, ShapeLike, as_names, minus
+from named_axis.core.base import Tensor, is_tensor, shape_of
+from named_axis.core.errors import AxisError, did_you_mean
+from named_axis.core.host import require_unmasked
 from named_axis.display.summary import position_of
 from named_axis.display.text import describe_axes, labels_of
-from named_axis.errors import AxisError, did_you_mean
-from named_axis.host import require_unmasked
 from named_axis.trees.alignment import realign
 from named_axis.trees.holders import as_tensor, is_named
 

@@ -16,9 +16,9 @@ Example:
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from named_axis.annotating.patterns import Annotation
-from named_axis.axes import Axes, ShapeLike
-from named_axis.core import Operand
+from named_axis.annotations.patterns import Annotation
+from named_axis.core.axes import Axes, ShapeLike
+from named_axis.core.base import Operand
 
 __all__ = ["Axes", "Bool", "Float", "Initializer", "Int", "Operand", "ShapeLike", "Shaped"]
 

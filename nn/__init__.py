@@ -2,31 +2,31 @@
 
 import typing as _typing
 
-from named_axis import habits as _habits
+from named_axis.core import hints as _hints
 
-from ._attention import MultiheadAttention
-from ._bags import EmbeddingBag
-from ._cache import KeyValueCache
-from ._cells import GRUCell, LSTMCell, RNNCell
-from ._compare import compare
-from ._convolution import Conv, ConvTranspose
-from ._dense import Bilinear, Embedding, Linear, PReLU
-from ._dropout import Dropout
-from ._encoder_decoder import Transformer, TransformerDecoder, TransformerEncoder
-from ._heads import AdaptiveLogSoftmaxWithLoss
-from ._layer import Layer
-from ._lora import LoRA
-from ._named import Named
-from ._norms import BatchNorm, GroupNorm, InstanceNorm, LayerNorm, RMSNorm
-from ._recurrent import GRU, LSTM, RNN
-from ._roles import decay_mask, muon_dimensions
-from ._stack import Stack
-from ._state import BatchStat, Buffer, Param
-from ._summary import summary
-from ._torch import load_torch_state_dict, torch_state_dict
-from ._torch_save import save_torch_state_dict
-from ._transformer import TransformerDecoderLayer, TransformerEncoderLayer
-from ._weight_norm import WeightNorm
+from .inspection.summary import summary
+from .layers.attention import MultiheadAttention
+from .layers.bags import EmbeddingBag
+from .layers.cells import GRUCell, LSTMCell, RNNCell
+from .layers.convolution import Conv, ConvTranspose
+from .layers.dense import Bilinear, Embedding, Linear, PReLU
+from .layers.dropout import Dropout
+from .layers.encoder_decoder import Transformer, TransformerDecoder, TransformerEncoder
+from .layers.heads import AdaptiveLogSoftmaxWithLoss
+from .layers.lora import LoRA
+from .layers.norms import BatchNorm, GroupNorm, InstanceNorm, LayerNorm, RMSNorm
+from .layers.recurrent import GRU, LSTM, RNN
+from .layers.roles import decay_mask, muon_dimensions
+from .layers.transformer import TransformerDecoderLayer, TransformerEncoderLayer
+from .layers.weight_norm import WeightNorm
+from .pytorch.compare import compare
+from .pytorch.load import load_torch_state_dict, torch_state_dict
+from .pytorch.save import save_torch_state_dict
+from .variables.cache import KeyValueCache
+from .variables.layer import Layer
+from .variables.named import Named
+from .variables.stack import Stack
+from .variables.state import BatchStat, Buffer, Param
 
 __all__ = [
     "GRU",
@@ -74,4 +74,4 @@ __all__ = [
 ]
 
 if not _typing.TYPE_CHECKING:
-    __getattr__ = _habits.module_getattr(__name__, _habits.LAYERS)
+    __getattr__ = _hints.module_getattr(__name__, _hints.LAYERS)

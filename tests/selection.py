@@ -6,7 +6,7 @@ import re
 import zlib
 from itertools import groupby
 
-from named_axis import registry
+from named_axis.core import registry
 from tests.calls import Recipe
 from tests.helpers import ROOT
 

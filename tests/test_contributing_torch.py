@@ -21,8 +21,8 @@ def test_the_walkthrough_adds_a_tested_op(tmp_path):
         path = tmp_path / name
         path.write_text(change(path.read_text(encoding="utf-8")), encoding="utf-8")
 
-    edit("named_axis/kernels/activations.py", lambda text: f"{text}\n\n{kernel}")
-    edit("named_axis/ops/activations.py", lambda text: f"{text}\n\n{function}")
+    edit("named_axis/kernels/elementwise/activations.py", lambda text: f"{text}\n\n{kernel}")
+    edit("named_axis/ops/elementwise/activations.py", lambda text: f"{text}\n\n{function}")
     start = "ACTIVATIONS = [\n"
     edit("tests/named_axis/recipes/elementwise.py", lambda text: text.replace(start, start + row))
 

@@ -6,7 +6,8 @@ import re
 import pytest
 
 import named_axis as na
-from named_axis import nn, registry, semirings, testing
+from named_axis import nn, semirings, testing
+from named_axis.core import registry
 
 NAMESPACES = {name: getattr(na, name) for name in registry.NAMESPACES}
 MODULES = {"na": na, **NAMESPACES, "nn": nn, "semirings": semirings, "testing": testing}

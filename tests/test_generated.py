@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import named_axis as na
-from named_axis import registry
+from named_axis.core import registry
 from tests.helpers import ROOT, python
 from tools import generate
 
@@ -31,7 +31,7 @@ def test_a_new_op_reaches_every_generated_file(monkeypatch):
         """Squash the values."""
         return limit * (x / limit).tanh()
 
-    soft_cap.__module__ = "named_axis.ops.activations"
+    soft_cap.__module__ = "named_axis.ops.elementwise.activations"
     registry.register()(soft_cap)
     mentions = {path.name for path, text in generate.generated().items() if "soft_cap" in text}
     assert mentions == {"__init__.py", "_methods.py", "ops.md"}
@@ -45,7 +45,7 @@ def test_an_unknown_namespace_is_refused():
 
 ONE_FILE = '''"""A namespace in one file."""
 
-from named_axis.registry import register
+from named_axis.core.registry import register
 
 
 @register(namespace="extras")
@@ -67,9 +67,9 @@ def test_generating_follows_renamed_ops_and_a_new_namespace(tmp_path):
         path = tmp_path / name
         path.write_text(path.read_text(encoding="utf-8").replace(old, new), encoding="utf-8")
 
-    replace("named_axis/ops/activations.py", "def mish(", "def swish(")
+    replace("named_axis/ops/elementwise/activations.py", "def mish(", "def swish(")
     replace("losses/_ctc.py", "def ctc_loss(", "def path_loss(")
-    replace("named_axis/registry.py", "NAMESPACES = (", 'NAMESPACES = ("extras", ')
+    replace("named_axis/core/registry.py", "NAMESPACES = (", 'NAMESPACES = ("extras", ')
     (tmp_path / "named_axis/extras.py").write_text(ONE_FILE, encoding="utf-8")
     there = {"cwd": tmp_path, "PYTHONPATH": str(tmp_path)}
     python("-m", "tools.generate", **there)

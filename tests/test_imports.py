@@ -7,13 +7,22 @@ import pytest
 
 from tests.helpers import ROOT
 
-# A module may import its own package and those before it.
-RANKS = """
-    kernels errors habits axes host functions meshes autograd core deferred checks conversion
-    numpy_functions registry semirings ops display trees _methods tensor creation fft random
-    annotating typing testing transforms sharding storage recording _packages _moved __init__
-    linalg special losses nn
-""".split()  # noqa: SIM905
+# A module may import from its own line and those before it, as long as that makes no cycle.
+RANKS = [
+    "kernels",
+    "core",
+    "checks",
+    "ops",
+    "display trees",
+    "_methods tensor",
+    "creation annotations semirings special typing testing linalg fft",
+    "transforms sharding",
+    "storage recording",
+    "_packages _moved __init__",
+    "losses",
+    "nn",
+]
+TUNED_FORMS = ("kernels.cpu.", "kernels.gpu.")
 
 
 def sources():
@@ -57,8 +66,9 @@ def imported_by(module, modules):
 
 def rank(module):
     package = module.split(".")[0]
-    assert package in RANKS, f"Give {package} a place in RANKS."
-    return RANKS.index(package)
+    lines = [line for line, packages in enumerate(RANKS) if package in packages.split()]
+    assert lines, f"Give {package} a place in RANKS."
+    return lines[0]
 
 
 def check(modules):
@@ -79,11 +89,11 @@ def test_imports_run_one_way():
     [
         ("losses._ctc", "from named_axis.nn import Linear"),
         ("losses._ctc", "from named_axis import nn"),
-        ("kernels.softmax", "from named_axis.tensor import Tensor"),
-        ("kernels.softmax", "import named_axis.axes"),
-        ("kernels.softmax", "from ..errors import AxisError"),
-        ("ops.softmax", "def f():\n    import named_axis"),
-        ("kernels.precision", "from named_axis.kernels import softmax"),
+        ("kernels.reductions.softmax", "from named_axis.tensor import Tensor"),
+        ("kernels.reductions.softmax", "import named_axis.core.axes"),
+        ("kernels.reductions.softmax", "from ...core.errors import AxisError"),
+        ("ops.reductions.softmax", "def f():\n    import named_axis"),
+        ("kernels.precision", "from named_axis.kernels.reductions import softmax"),
         ("unranked", ""),
     ],
 )

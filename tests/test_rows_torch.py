@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import named_axis as na
-from named_axis import registry
+from named_axis.core import registry
 from tests import parity
 from tests.calls import Input, Recipe
 from tests.helpers import ROOT

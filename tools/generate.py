@@ -30,10 +30,12 @@ def library(name):
 
 def registered():
     """Every op, even one in a file that nothing imports yet, by module and in order of source."""
-    registry = library("registry")
+    registry = library("core.registry")
     for name in ("ops", *registry.NAMESPACES):
-        for module in pkgutil.iter_modules(getattr(library(name), "__path__", [])):
-            library(f"{name}.{module.name}")
+        for module in pkgutil.walk_packages(
+            getattr(library(name), "__path__", []), f"named_axis.{name}."
+        ):
+            importlib.import_module(module.name)
     return sorted(registry.all_ops(), key=lambda op: (op.namespace, module_of(op)))
 
 
@@ -103,7 +105,7 @@ def methods(ops):
     lines = [
         f'"""{NOTICE}"""',
         "",
-        "from named_axis.core import TensorBase",
+        "from named_axis.core.base import TensorBase",
         *imports,
         "",
         "",
@@ -163,7 +165,7 @@ def generated():
         ROOT / "docs" / "reference" / "ops.md": index(ops),
         COUNTERPARTS: with_tables(COUNTERPARTS.read_text(encoding="utf-8")),
     }
-    for namespace in ("", *library("registry").NAMESPACES):
+    for namespace in ("", *library("core.registry").NAMESPACES):
         path = Path(library(namespace).__file__)
         files[path] = exports(path, namespace, ops)
     return files

@@ -11,8 +11,8 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from named_axis.checks import require_choice
-from named_axis.core import Tensor
+from named_axis.checks.arguments import require_choice
+from named_axis.core.base import Tensor
 from named_axis.display.heat_map import INFINITY_COLOUR, NAN_COLOUR, HeatMap, heat_map
 from named_axis.display.images import Layout, black_and_white, colour_image, image_layout
 from named_axis.display.summary import Position, Summary, pooled, summarise

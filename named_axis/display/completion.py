@@ -12,7 +12,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from named_axis.core import Tensor
+from named_axis.core.base import Tensor
 
 _INDEX = re.compile(
     r"""(?<![\w.]) (?P<variable>\w+(?:\.\w+)*?) (?:\.at)? \[\s*\{

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from named_axis.axes import Names, Shape, as_names, minus, positions
-from named_axis.core import Tensor, shape_of
+from named_axis.core.axes import Names, Shape, as_names, minus, positions
+from named_axis.core.base import Tensor, shape_of
+from named_axis.core.errors import AxisError
 from named_axis.display.images import black_and_white, colours, named_plane
 from named_axis.display.optional import optional
 from named_axis.display.summary import as_real, summarise
 from named_axis.display.text import host_values
-from named_axis.errors import AxisError
 
 _LONGEST_LEGEND = 12
 _ROBUST_PERCENTILES = 2, 98  # As in xarray.

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from named_axis.core import Tensor, is_tensor, shape_of
+from named_axis.core.base import Tensor, is_tensor, shape_of
 from named_axis.display.summary import non_finite
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 from treescope import ndarray_adapters, rendering_parts, type_registries
 
-from named_axis.core import Tensor
+from named_axis.core.base import Tensor
 from named_axis.display.text import axes_of, header, text
 
 

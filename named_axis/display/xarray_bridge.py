@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from named_axis.core import Tensor
+from named_axis.core.base import Tensor
 from named_axis.display.optional import optional
 from named_axis.display.text import host_values
 

@@ -5,7 +5,7 @@ There is no ``fft2`` or ``fftn``: each transform takes any number of axes.
 
 import typing as _typing
 
-from named_axis import habits as _habits
+from named_axis.core import hints as _hints
 
 from ._frequencies import fftfreq, rfftfreq
 from ._windows import bartlett_window, blackman_window, hamming_window, hann_window, kaiser_window
@@ -46,4 +46,4 @@ __all__ = [
 # END GENERATED
 
 if not _typing.TYPE_CHECKING:
-    __getattr__ = _habits.module_getattr(__name__, _habits.FOURIER)
+    __getattr__ = _hints.module_getattr(__name__, _hints.FOURIER)

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from named_axis.axes import Axes, Shape, as_name, as_names, distinct, is_symbolic, positions
-from named_axis.checks import as_dtype, as_int
-from named_axis.errors import AxisError
+from named_axis.checks.arguments import as_dtype, as_int
+from named_axis.core.axes import Axes, Shape, as_name, as_names, distinct, is_symbolic, positions
+from named_axis.core.errors import AxisError
 from named_axis.tensor import Tensor
 
 

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from jax.typing import DTypeLike
 
-from named_axis.axes import as_name
-from named_axis.checks import require_non_zero, require_scalars
-from named_axis.conversion import Placement
-from named_axis.core import Operand
-from named_axis.creation import finished
+from named_axis.checks.arguments import require_scalars
+from named_axis.checks.conversion import Placement
+from named_axis.checks.values import require_non_zero
+from named_axis.core.axes import as_name
+from named_axis.core.base import Operand
+from named_axis.creation.constants import finished
 from named_axis.kernels.precision import working_dtype
 from named_axis.tensor import Tensor
 

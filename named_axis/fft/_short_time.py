@@ -6,15 +6,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from named_axis.axes import Shape, as_name, as_names, positions, replaced, require_within
-from named_axis.checks import as_flag, as_int, readable, require_choice, require_that
-from named_axis.core import extent_of, shape_of
-from named_axis.creation import ones
-from named_axis.errors import AxisError
+from named_axis.checks.arguments import as_flag, as_int, require_choice
+from named_axis.checks.values import readable, require_that
+from named_axis.core.axes import Shape, as_name, as_names, positions, replaced, require_within
+from named_axis.core.base import extent_of, shape_of
+from named_axis.core.errors import AxisError
+from named_axis.core.registry import register
+from named_axis.creation.constants import ones
 from named_axis.kernels.precision import result_dtype, working_dtype
-from named_axis.kernels.structure import PAD_MODES
-from named_axis.ops.pieces import PadMode
-from named_axis.registry import register
+from named_axis.kernels.shape.structure import PAD_MODES
+from named_axis.ops.shape.pieces import PadMode
 from named_axis.tensor import Tensor
 
 from ._arguments import as_length, is_complex

@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Literal, TypeAlias
 
-from named_axis.axes import Axes, Shape
-from named_axis.checks import require_choice
-from named_axis.core import Kernel, along, relabel, shape_of
-from named_axis.errors import AxisError
+from named_axis.checks.arguments import require_choice
+from named_axis.core.apply import Kernel, along, relabel
+from named_axis.core.axes import Axes, Shape
+from named_axis.core.base import shape_of
+from named_axis.core.errors import AxisError
+from named_axis.core.meshes import split_over
+from named_axis.core.registry import register
 from named_axis.kernels import fourier as kernels
-from named_axis.meshes import split_over
-from named_axis.ops.geometry import PerAxis, per_axis
 from named_axis.ops.keywords import REQUIRED, axes_or_axis
-from named_axis.registry import register
+from named_axis.ops.windows.geometry import PerAxis, per_axis
 from named_axis.tensor import Tensor
 
 from ._arguments import as_length, as_renaming, is_complex

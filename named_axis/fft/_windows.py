@@ -10,9 +10,10 @@ import numpy as np
 from jax.typing import DTypeLike
 from numpy.typing import NDArray
 
-from named_axis.axes import as_name
-from named_axis.checks import as_flag, concrete, require_finite, require_non_negative
-from named_axis.conversion import Placement
+from named_axis.checks.arguments import as_flag
+from named_axis.checks.conversion import Placement
+from named_axis.checks.values import concrete, require_finite, require_non_negative
+from named_axis.core.axes import as_name
 from named_axis.tensor import Tensor
 
 from ._arguments import as_float_dtype, as_length

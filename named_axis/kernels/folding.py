@@ -13,12 +13,13 @@ import jax
 from jax import Array
 from jax.custom_batching import custom_vmap
 
-from named_axis.kernels import lowering
+from named_axis.kernels.shards import may_be_sharded, most_shards
+from named_axis.kernels.sizes import known_above
 
 
 def over_rows(f: Callable[..., Array], rank: int, *arrays: Array) -> Array:
     """``f``, which takes and returns rows, on arrays whose first ``rank`` axes are the rows."""
-    if rank > 1 and lowering.may_be_sharded(arrays):
+    if rank > 1 and may_be_sharded(arrays):
         return jax.vmap(partial(over_rows, f, rank - 1))(*arrays)
     rows = arrays[0].shape[:rank]
     result = f(*(array.reshape(math.prod(rows), *array.shape[rank:]) for array in arrays))
@@ -35,7 +36,7 @@ def over_matrices(
     """
     rows = a.ndim - batch - inner
     columns = b.ndim - batch - inner
-    if max(batch, rows, columns) <= 1 or not lowering.may_be_sharded((a, b)):
+    if max(batch, rows, columns) <= 1 or not may_be_sharded((a, b)):
         return f(a, b, batch)
     in_axes: tuple[int | None, int | None]
     if batch > 1:
@@ -45,7 +46,7 @@ def over_matrices(
         in_axes, out_axis, extent = (batch, None), batch, a.shape[batch]
     else:
         in_axes, out_axis, extent = (None, batch + inner), batch + rows, b.shape[batch + inner]
-    with copies(copies.value * extent if lowering.known_above(extent, 1) else copies.value):
+    with copies(copies.value * extent if known_above(extent, 1) else copies.value):
         rest = partial(over_matrices, f, batch=batch, inner=inner)
         return jax.vmap(rest, in_axes, out_axis)(a, b)
 
@@ -71,7 +72,7 @@ def shards(x: Array, axis: int) -> int:
     A step of a loop that takes a piece of every part keeps every device busy with its own data.
     """
     extent = x.shape[axis]
-    return math.gcd(extent, lowering.most_shards(x)) if lowering.known_above(extent, 0) else 1
+    return math.gcd(extent, most_shards(x)) if known_above(extent, 0) else 1
 
 
 def parted(x: Array, axis: int, parts: int) -> Array:

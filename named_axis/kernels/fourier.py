@@ -10,7 +10,7 @@ from jax import Array
 from jax.sharding import PartitionSpec
 
 from named_axis.kernels.precision import widen
-from named_axis.kernels.reductions import AxisNumbers
+from named_axis.kernels.reductions.sums import AxisNumbers
 
 Lengths = tuple[int, ...]
 

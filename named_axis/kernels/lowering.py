@@ -14,67 +14,19 @@ of preference, and says only where each is correct::
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import jax
-from jax import export, lax
+from jax import lax
+
+from named_axis.kernels.shards import may_be_sharded
+from named_axis.kernels.sizes import known_above
+from named_axis.kernels.tuning import _OTHER_PLATFORMS, ACCELERATORS, _forced, _platforms
 
 Result = TypeVar("Result")
-
-portable = jax.make_user_context(False)
-"""True while a network is recorded: ``jax.export`` refuses calls that XLA may change or remove."""
-
-
-known_whole = jax.make_user_context(False)
-"""True while a kernel is traced for operands that are known not to be sharded."""
-
-
-def most_shards(arrays: Any) -> int:
-    """Into how many pieces, at most, any array of a pytree is split over devices."""
-    if known_whole.value:
-        return 1
-    return max(map(_most_shards, jax.tree.leaves(arrays)), default=1)
-
-
-def _most_shards(array: Any) -> int:
-    if not isinstance(array, jax.core.Tracer):
-        is_split = isinstance(array, jax.Array) and not array.sharding.is_fully_replicated
-        return array.sharding.num_devices if is_split else 1
-    sharding = jax.typeof(array).sharding
-    mesh = jax.sharding.get_abstract_mesh() if sharding.mesh.empty else sharding.mesh
-    if mesh.empty:  # The in_shardings of jit, and a constraint further on, leave no mark on a type.
-        return jax.device_count()
-    # A type shows the Explicit axes that split it, but not the Auto ones. Manual ones split none.
-    splitting = (*jax.tree.leaves(tuple(sharding.spec)), *mesh.auto_axes)
-    return math.prod(mesh.shape[axis] for axis in splitting)
-
-
-def may_be_sharded(arrays: Any) -> bool:
-    """False only if every array of a pytree is known to be whole on each of its devices."""
-    return most_shards(arrays) > 1
-
-
-def known_above(size: int, limit: int) -> bool:
-    """Whether ``size > limit``. A size that ``jax.export`` leaves free counts as small."""
-    return not export.is_symbolic_dim(size) and size > limit
-
-
-def is_static(*sizes: int) -> bool:
-    """Whether ``jax.export`` leaves none of the sizes free."""
-    return not any(map(export.is_symbolic_dim, sizes))
-
-
-ACCELERATORS = "accelerators"
-"""As a form's platform: every one but the CPU."""
-
-_OTHER_PLATFORMS = "default"
-
-_platforms = jax.make_user_context(("cpu", "cuda", "tpu", _OTHER_PLATFORMS))
-"""The platforms that may run what is being traced. Within a platform's form, there are fewer."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -107,25 +59,6 @@ class Offer(NamedTuple, Generic[Result]):
     run: Callable[..., Result]
     valid: bool
     sizes: dict[str, Any]
-
-
-class _Forced(NamedTuple):
-    forms: frozenset[Form]
-    block: int | None
-
-
-_forced = jax.make_user_context(None)
-
-
-@contextmanager
-def force(*forms: Form, block: int | None = None) -> Iterator[None]:
-    """Use these forms wherever they are valid, and no others. With none, use the references.
-
-    This is for tests, and ignores platform, size and sharding. ``block`` replaces the table's, so
-    that a loop takes several steps at a small size. ``jit`` traces afresh within it.
-    """
-    with _forced(_Forced(frozenset(forms), block)):
-        yield
 
 
 def choose(

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from named_axis.axes import Axes, Names, as_name, distinct
-from named_axis.checks import as_flag
-from named_axis.core import Tensor, apply, apply_many
+from named_axis.checks.arguments import as_flag
+from named_axis.core.apply import apply, apply_many
+from named_axis.core.axes import Axes, Names, as_name, distinct
+from named_axis.core.base import Tensor
+from named_axis.core.registry import register
 from named_axis.kernels.linalg import factorisations as kernels
 from named_axis.linalg._matrix import Matrix, as_matrix, as_square, require_none, stored_as
-from named_axis.registry import register
 
 
 def _factor_names(op: str, matrix: Matrix, *factors: Names) -> list[Names]:

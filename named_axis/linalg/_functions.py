@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 
-from named_axis.axes import Axes, as_name, positions, union, view
-from named_axis.checks import as_int
-from named_axis.core import Tensor, apply, apply_many, relabel, shape_of
-from named_axis.errors import AxisError, quoted
+from named_axis.checks.arguments import as_int
+from named_axis.core.apply import apply, apply_many, relabel
+from named_axis.core.axes import Axes, as_name, positions, union, view
+from named_axis.core.base import Tensor, shape_of
+from named_axis.core.errors import AxisError, quoted
+from named_axis.core.registry import register
 from named_axis.kernels.linalg import functions as kernels
 from named_axis.linalg._matrix import as_matrix, as_square, stored_as
 from named_axis.linalg._systems import inverse
-from named_axis.registry import register
 
 _ORDERS = ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from named_axis.axes import Axes, Names, Shape, View, as_names, minus, positions, view
-from named_axis.checks import readable, require_that
-from named_axis.core import Tensor, shape_of
-from named_axis.errors import AxisError
-from named_axis.ops.structure import permute
+from named_axis.checks.values import readable, require_that
+from named_axis.core.axes import Axes, Names, Shape, View, as_names, minus, positions, view
+from named_axis.core.base import Tensor, shape_of
+from named_axis.core.errors import AxisError
+from named_axis.ops.shape.structure import permute
 
 
 class Matrix(NamedTuple):

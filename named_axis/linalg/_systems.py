@@ -4,13 +4,25 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from named_axis.axes import Axes, Names, Shape, View, minus, positions, require_within, union, view
-from named_axis.checks import as_flag, require_non_negative
-from named_axis.core import Kernel, Operand, Tensor, apply, apply_many, operand_shape, shape_of
-from named_axis.errors import AxisError
+from named_axis.checks.arguments import as_flag
+from named_axis.checks.values import require_non_negative
+from named_axis.core.apply import Kernel, apply, apply_many
+from named_axis.core.axes import (
+    Axes,
+    Names,
+    Shape,
+    View,
+    minus,
+    positions,
+    require_within,
+    union,
+    view,
+)
+from named_axis.core.base import Operand, Tensor, operand_shape, shape_of
+from named_axis.core.errors import AxisError
+from named_axis.core.registry import register
 from named_axis.kernels.linalg import systems as kernels
 from named_axis.linalg._matrix import Matrix, as_matrix, as_square, require_none, stored_as
-from named_axis.registry import register
 
 
 class System(NamedTuple):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, TypeVar
 
-from named_axis.axes import Axes
+from named_axis.core.axes import Axes
 
 Given = TypeVar("Given")
 

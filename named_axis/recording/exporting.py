@@ -13,8 +13,8 @@ import jax.numpy as jnp
 from jax import export
 from jax.extend.core import primitives
 
-from named_axis.errors import warn
-from named_axis.kernels.lowering import portable
+from named_axis.core.errors import warn
+from named_axis.kernels.tuning import exporting
 from named_axis.recording import bytecode
 from named_axis.recording.array_types import ArrayType
 from named_axis.recording.derivatives import FlatFunction, cotangent_spec, pullback, with_gradient
@@ -34,7 +34,7 @@ class Settings(NamedTuple):
 
     @contextmanager
     def restored(self) -> Iterator[None]:
-        with portable(True), jax.enable_x64(self.x64), jax.sharding.use_abstract_mesh(self.mesh):
+        with exporting(True), jax.enable_x64(self.x64), jax.sharding.use_abstract_mesh(self.mesh):
             yield
 
 

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import export
 
-from named_axis.axes import minus
-from named_axis.errors import AxisError, did_you_mean, quoted
-from named_axis.kernels.lowering import may_be_sharded
+from named_axis.core.axes import minus
+from named_axis.core.errors import AxisError, did_you_mean, quoted
+from named_axis.kernels.shards import may_be_sharded
 from named_axis.recording.interface import Port
 from named_axis.storage.checkpoint_format import is_dtype_name
 from named_axis.storage.host_arrays import device_array, overflows

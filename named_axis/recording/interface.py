@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 
-from named_axis.axes import Names, as_names
+from named_axis.core.axes import Names, as_names
 from named_axis.recording.array_types import ArrayType
 from named_axis.recording.program import Program
 from named_axis.storage.checkpoint_format import Step, dict_key, is_step, steps

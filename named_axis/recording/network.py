@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from named_axis.axes import minus
-from named_axis.checks import as_flag
-from named_axis.core import is_tensor
-from named_axis.errors import did_you_mean, quoted
+from named_axis.checks.arguments import as_flag
+from named_axis.core.axes import minus
+from named_axis.core.base import is_tensor
+from named_axis.core.errors import did_you_mean, quoted
 from named_axis.recording import network_format
 from named_axis.recording.exporting import Traced
 from named_axis.recording.inputs import fitted, require_devices, require_same_free_extents

@@ -9,8 +9,8 @@ from typing import Any
 from jax.extend import core
 from jax.extend.core import primitives
 
-from named_axis.axes import Names
-from named_axis.ops.symbols import SYMBOL_PREFIX
+from named_axis.core.axes import Names
+from named_axis.ops.shape.symbols import SYMBOL_PREFIX
 from named_axis.recording.jaxprs import called_by, parameters
 
 Found = dict[str, tuple[Any, Names]]

@@ -12,9 +12,9 @@ import numpy as np
 from jax import export
 from jax.extend.core import InconclusiveDimensionOperation
 
-from named_axis.axes import Axes, Names, as_names, minus
-from named_axis.errors import AxisError, did_you_mean, quoted
-from named_axis.kernels.lowering import portable
+from named_axis.core.axes import Axes, Names, as_names, minus
+from named_axis.core.errors import AxisError, did_you_mean, quoted
+from named_axis.kernels.tuning import exporting
 from named_axis.recording import symbols
 from named_axis.recording.exporting import Settings, Traced
 from named_axis.recording.interface import Interface, Port, by_name, label, outline, variables_for
@@ -160,7 +160,7 @@ def _trace(f: Callable[..., Any], inputs: _Flat, specs: Sequence[Any]) -> tuple[
         returned.append(outputs)
         return [jnp.asarray(leaf.value) for leaf in outputs.leaves]
 
-    with portable(True):
+    with exporting(True):
         return jax.make_jaxpr(on_arrays)(*specs), returned[0]
 
 

@@ -11,8 +11,8 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from named_axis.axes import Names, as_name, minus
-from named_axis.errors import AxisError, did_you_mean, quoted
+from named_axis.core.axes import Names, as_name, minus
+from named_axis.core.errors import AxisError, did_you_mean, quoted
 from named_axis.sharding.placement import moved
 from named_axis.trees.leaves import NamedLeaf, flatten_named
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar, overload
 
 import jax
 
-from named_axis.checks import as_flag
+from named_axis.checks.arguments import as_flag
 from named_axis.storage.checkpoint_format import (
     Entry,
     Step,

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from named_axis.axes import Names, as_names
+from named_axis.core.axes import Names, as_names
 from named_axis.storage.host_arrays import is_numeric, plain_array
 from named_axis.storage.safetensors_io import Contents
 from named_axis.trees.leaves import NamedLeaf, step_of

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from named_axis.axes import minus
-from named_axis.errors import AxisError, did_you_mean
+from named_axis.core.axes import minus
+from named_axis.core.errors import AxisError, did_you_mean
 from named_axis.storage.checkpoint_format import Entry
 from named_axis.trees.leaves import NamedLeaf
 

@@ -12,7 +12,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from numpy.typing import NDArray
 
-from named_axis.checks import as_flag
+from named_axis.checks.arguments import as_flag
 from named_axis.storage import sharded_arrays, sharded_folder
 from named_axis.storage.checkpoint_format import describe_all, encode_entry, require_values
 from named_axis.storage.files import PathLike, expanded

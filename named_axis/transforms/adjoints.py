@@ -10,8 +10,8 @@ from typing import Any, cast
 import jax
 import jax.numpy as jnp
 
-from named_axis import registry
-from named_axis.core import is_tensor
+from named_axis.core import registry
+from named_axis.core.base import is_tensor
 from named_axis.tensor import Tensor
 from named_axis.trees.alignment import realign
 

@@ -9,7 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 import jax
 from jax import lax
 
-from named_axis import deferred
+from named_axis.checks import deferred
 from named_axis.transforms.functional_checks import with_error
 from named_axis.trees.captured import Captured, as_pytree
 from named_axis.trees.packing import Packed

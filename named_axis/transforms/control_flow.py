@@ -10,10 +10,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from named_axis.axes import as_name, positions
-from named_axis.checks import as_flag, as_int
-from named_axis.core import Operand, is_tensor, operand_shape, shape_of
-from named_axis.errors import AxisError
+from named_axis.checks.arguments import as_flag, as_int
+from named_axis.core.axes import as_name, positions
+from named_axis.core.base import Operand, is_tensor, operand_shape, shape_of
+from named_axis.core.errors import AxisError
 from named_axis.tensor import Tensor
 from named_axis.transforms import functional_checks
 from named_axis.trees.alignment import realign

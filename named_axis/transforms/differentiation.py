@@ -10,10 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from named_axis import meshes
-from named_axis.checks import require_real
-from named_axis.core import shape_of
-from named_axis.errors import AxisError
+from named_axis.checks.arguments import require_real
+from named_axis.core import meshes
+from named_axis.core.base import shape_of
+from named_axis.core.errors import AxisError
 from named_axis.tensor import Tensor
 from named_axis.transforms.jacobians import Mode, named_jacobian, require_float_inputs
 from named_axis.trees.alignment import realign

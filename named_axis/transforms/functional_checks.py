@@ -14,7 +14,7 @@ from jax.experimental import checkify
 from jax.extend import core
 from jax.sharding import PartitionSpec
 
-from named_axis import deferred
+from named_axis.checks import deferred
 
 _Replace = Callable[[Any], Any]
 

@@ -9,9 +9,9 @@ from typing import Any, Literal, TypeAlias
 import jax
 import jax.numpy as jnp
 
-from named_axis.axes import Names, as_name, minus
-from named_axis.checks import require_choice
-from named_axis.errors import AxisError, did_you_mean, quoted
+from named_axis.checks.arguments import require_choice
+from named_axis.core.axes import Names, as_name, minus
+from named_axis.core.errors import AxisError, did_you_mean, quoted
 from named_axis.tensor import Tensor
 from named_axis.trees.holders import as_tensor, is_named, with_names
 from named_axis.trees.leaves import flatten_named

@@ -11,7 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from named_axis.axes import (
+from named_axis.core.apply import apply_many, apply_uncached
+from named_axis.core.axes import (
     Axes,
     Names,
     Shape,
@@ -22,9 +23,9 @@ from named_axis.axes import (
     view,
     widest,
 )
-from named_axis.core import Operand, apply_many, apply_uncached, is_tensor, operand_shape
-from named_axis.errors import AxisError
-from named_axis.functions import belongs_to_jax, from_state, to_state
+from named_axis.core.base import Operand, is_tensor, operand_shape
+from named_axis.core.errors import AxisError
+from named_axis.core.functions import belongs_to_jax, from_state, to_state
 from named_axis.tensor import Tensor
 
 Result = TypeVar("Result", covariant=True)

@@ -7,11 +7,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from named_axis.axes import Names, minus
-from named_axis.core import Tensor, apply, is_tensor
+from named_axis.core.apply import apply
+from named_axis.core.axes import Names, minus
+from named_axis.core.base import Tensor, is_tensor
+from named_axis.core.errors import AxisError, did_you_mean
 from named_axis.display.text import describe_axes
-from named_axis.errors import AxisError, did_you_mean
-from named_axis.kernels import structure as kernels
+from named_axis.kernels.shape import structure as kernels
 from named_axis.trees.holders import as_tensor, is_named, with_array
 from named_axis.trees.variables import is_variable
 

@@ -14,7 +14,7 @@ from typing import Any
 import jax
 from jax.tree_util import Partial
 
-from named_axis.axes import CACHE_SIZE
+from named_axis.core.axes import CACHE_SIZE
 
 
 def _is_flax(value: object) -> bool:

@@ -6,8 +6,8 @@ from typing import Any
 
 import jax
 
-from named_axis.axes import Names
-from named_axis.core import Tensor, is_tensor
+from named_axis.core.axes import Names
+from named_axis.core.base import Tensor, is_tensor
 from named_axis.trees.variables import AXIS_KEYS, NAMES_KEY, ndim_of, trailing_names, variable_names
 
 

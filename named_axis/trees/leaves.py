@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 import jax
 from jax.tree_util import DictKey, FlattenedIndexKey, GetAttrKey, SequenceKey
 
-from named_axis.axes import Names
-from named_axis.core import is_tensor
+from named_axis.core.axes import Names
+from named_axis.core.base import is_tensor
 from named_axis.trees.variables import (
     is_optimizer_variable,
     is_variable,

@@ -7,9 +7,9 @@ from typing import Any
 import jax
 from jax.sharding import PartitionSpec
 
-from named_axis import meshes
-from named_axis.axes import minus
-from named_axis.core import is_tensor
+from named_axis.core import meshes
+from named_axis.core.axes import minus
+from named_axis.core.base import is_tensor
 
 
 def sharded_like(tree: Any, like: Any) -> Any:

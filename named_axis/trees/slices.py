@@ -7,9 +7,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from named_axis.axes import Shape, listed, minus
-from named_axis.core import is_tensor
-from named_axis.errors import AxisError, did_you_mean
+from named_axis.core.axes import Shape, listed, minus
+from named_axis.core.base import is_tensor
+from named_axis.core.errors import AxisError, did_you_mean
 from named_axis.trees.alignment import realign
 from named_axis.trees.shardings import clear_of_leading_axis
 from named_axis.trees.ties import find_ties, tied

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import jax
 import numpy as np
 
-from named_axis.errors import warn
+from named_axis.core.errors import warn
 from named_axis.trees.leaves import is_holder
 from named_axis.trees.variables import is_variable, try_write
 

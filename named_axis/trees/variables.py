@@ -9,7 +9,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from named_axis.axes import Names
+from named_axis.core.axes import Names
 
 NAMES_KEY = "axis_names"
 """The metadata under which ``nn.Param`` keeps its names. Flax copies it to optimizer moments."""

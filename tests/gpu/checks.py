@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import named_axis as na
-from named_axis.kernels import lowering
+from named_axis.kernels import tuning
 from named_axis.testing import assert_close
 from tests.calls import floats, of_floats
 from tests.gpu.table import Row, summary
@@ -42,7 +42,7 @@ def _on_the_cpu(f, operands):
 
 
 def _as_on_a_gpu(small):
-    return lowering.force() if small else nullcontext()
+    return tuning.force() if small else nullcontext()
 
 
 def _check_recipe(recipe, small):

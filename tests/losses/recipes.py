@@ -1,7 +1,8 @@
 """A call of every loss and metric, and one more for each form of target that it takes."""
 
 import named_axis as na
-from named_axis import losses, registry
+from named_axis import losses
+from named_axis.core import registry
 from tests.calls import Input, Recipe, index, mask, positive, probability, sign
 
 LOSSES = {

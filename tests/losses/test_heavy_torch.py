@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from named_axis import losses
-from named_axis.kernels import lowering
+from named_axis.kernels import lowering, tuning
 from tests.parity import (
     Case,
     constant,
@@ -21,7 +21,7 @@ from tests.parity import (
 @pytest.fixture(autouse=True)
 def _small_chunks():
     """Chunks of 128 classes, so that 300 take three, the last overlapping."""
-    with lowering.force(lowering.VOCABULARY_CHUNKS, block=1):
+    with tuning.force(lowering.VOCABULARY_CHUNKS, block=1):
         yield
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import named_axis as na
 from named_axis import losses, semirings
-from named_axis.kernels import lowering
+from named_axis.kernels import lowering, tuning
 from named_axis.testing import assert_close
 from tests.helpers import rand
 from tests.meshes.helpers import auto, collectives, explicit, gathers, put
@@ -120,9 +120,9 @@ def test_a_loop_over_a_long_batch_gathers_nothing_and_holds_few_terms(make_mesh,
 def test_a_step_that_takes_rows_from_every_shard_gives_the_values_of_no_loop(f, form):
     a, b = rand(batch=4 * 5, k=3), rand(1, k=3, n=6)
     step = jax.jit(na.value_and_grad(lambda a, b: (f(a, b) * a.sum("k")).mean(), (0, 1)))
-    with lowering.force():
+    with tuning.force():
         expected = step(a, b)
-    with lowering.force(form, block=48 if form is lowering.TILES else 144):
+    with tuning.force(form, block=48 if form is lowering.TILES else 144):
         actual = step(put(a, auto(all=4), batch="all"), b)
     assert_close(jax.device_get(actual), expected, rtol=1e-5, atol=1e-5)
 
@@ -151,7 +151,7 @@ def test_linear_cross_entropy_gathers_nothing_and_holds_few_logits(make_mesh, ro
         return x, weight, labels(vocab, **shape), rand(2, vocab=vocab)
 
     mesh = make_mesh(all=4)
-    with lowering.force(lowering.VOCABULARY_CHUNKS, block=1):  # The last chunk overlaps.
+    with tuning.force(lowering.VOCABULARY_CHUNKS, block=1):  # The last chunk overlaps.
         sharded_step(cross_entropy, operands(8, 4 * 70), mesh, axis)
     extent, vocab = 128, 4 * 8191
     compiled = sharded_step(cross_entropy, operands(extent, vocab), mesh, axis, compare=False)

@@ -5,7 +5,7 @@ import pytest
 from jax.sharding import PartitionSpec as P
 
 import named_axis as na
-from named_axis.kernels import lowering
+from named_axis.kernels import lowering, tuning
 from named_axis.testing import assert_close
 from tests.helpers import rand
 from tests.meshes.helpers import auto
@@ -80,5 +80,5 @@ def test_both_modes_give_what_one_device_does(f, shapes, forms):
 
         return jax.jit(run)(x, weights)
 
-    with lowering.force(*forms, block=2):
+    with tuning.force(*forms, block=2):
         assert_close(both_modes(split), both_modes(whole), rtol=1e-4, atol=1e-4)

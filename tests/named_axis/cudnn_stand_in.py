@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax._src.cudnn import fused_attention_stablehlo as fused
 from jax.interpreters import mlir
 
-from named_axis.kernels import cudnn
+from named_axis.kernels.gpu import cudnn
 
 _ON_A_GPU = cudnn._has_a_capable_gpu()
 

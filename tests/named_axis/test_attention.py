@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import named_axis as na
-from named_axis.kernels import lowering
+from named_axis.kernels import lowering, tuning
 from tests.helpers import NAN, close, python, rand, t, temporary_bytes
 from tests.lowered import abstract, cost, with_gradient
 from tests.named_axis import cudnn_stand_in
@@ -76,7 +76,7 @@ def assert_as_in_float32(f, xs, passes=("forward", "backward")):
     """By cuDNN, which rounds the weights to bfloat16. It returns both results."""
     assert cudnn_calls(f, *xs) == set(passes)
     expected = jax.jit(f)(*(x.astype(float) for x in xs))
-    with lowering.force(lowering.CUDNN_ATTENTION):
+    with tuning.force(lowering.CUDNN_ATTENTION):
         found = jax.jit(f)(*xs)
     found = jax.tree.map(lambda x: x.astype(float), found)
     for ours, theirs in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):

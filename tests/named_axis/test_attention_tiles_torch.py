@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import named_axis as na
-from named_axis.kernels import lowering
+from named_axis.kernels import lowering, tuning
 from tests.helpers import NAN, rand, t
 
 AXES = dict(feature="d", query_axis="q", key_axis="k")
@@ -15,7 +15,7 @@ SCORES = ("n", "h", "g", "q", "k")
 
 
 def in_tiles(block, f, *operands):
-    with lowering.force(lowering.ATTENTION_TILES, block=block):
+    with tuning.force(lowering.ATTENTION_TILES, block=block):
         return jax.jit(f)(*operands)
 
 

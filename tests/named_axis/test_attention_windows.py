@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import named_axis as na
-from named_axis.kernels import lowering
+from named_axis.kernels import lowering, tuning
 from tests.helpers import NAN, close, rand, t
 from tests.lowered import abstract, cost, with_gradient
 
@@ -69,7 +69,7 @@ def test_values_and_gradients_match_a_loop(form, queries, window, causal, offset
         y = attend(*qkv, bias=bias, softcap=softcap, offset=offset, **hidden)
         return (y * cotangent).sum(), y
 
-    with lowering.force(*FORMS[form], block=3):
+    with tuning.force(*FORMS[form], block=3):
         both = jax.jit(na.value_and_grad(loss, has_aux=True))
         (_, y), grads = both(operands, t(offset, "n") if isinstance(offset, list) else offset)
 
@@ -129,7 +129,7 @@ def test_a_window_may_be_traced_or_huge():
 
 @pytest.mark.parametrize("form", ["whole", "tiles", "blocks"])
 def test_a_traced_softcap_that_is_not_positive_gives_nan(form):
-    with lowering.force(*FORMS[form], block=3):
+    with tuning.force(*FORMS[form], block=3):
         traced = jax.jit(lambda softcap: mean_of_seen(causal=True, softcap=softcap))
         close(traced(1.0), [2, 3, 4, 5])
         for softcap in (0.0, -1.0):
@@ -138,7 +138,7 @@ def test_a_traced_softcap_that_is_not_positive_gives_nan(form):
 
 def test_dropout_keeps_to_the_window():
     q, v = na.zeros({"q": 40, "d": 1}), t(np.eye(40), "k v", float)
-    with lowering.force(lowering.ATTENTION_BLOCKS, block=16):
+    with tuning.force(lowering.ATTENTION_BLOCKS, block=16):
         y = attend(
             q, q.rename("q", "k"), v, causal=True, window=8, dropout=0.5, key=jax.random.key(0)
         )

@@ -6,7 +6,8 @@ import jax
 import pytest
 
 import named_axis as na
-from named_axis import registry, semirings
+from named_axis import semirings
+from named_axis.core import registry
 
 X = na.ones({"a": 2, "b": 3, "c": 4})
 

@@ -14,7 +14,8 @@ from flax import nnx
 from flax.core import FrozenDict
 
 import named_axis as na
-from named_axis import core
+from named_axis.core.apply import apply
+from named_axis.core.base import plan_of
 from tests.helpers import INF, close, t
 
 X = t([[1.0, 2.0], [3.0, 4.0]], "batch i")
@@ -88,7 +89,7 @@ def test_equal_static_values_of_different_types_get_their_own_programs(run, wrap
         return jnp.full_like(x, len(repr(k)))
 
     for k in map(wrap, [100000, 1e5, 1, True, 1.0, np.float32(1), 0.0, -0.0]):
-        result = run(lambda x, k=k: core.apply(kernel, (), x, k=k), na.Tensor(0))
+        result = run(lambda x, k=k: apply(kernel, (), x, k=k), na.Tensor(0))
         assert result.item() == len(repr(k))
 
 
@@ -155,7 +156,7 @@ def test_a_semiring_of_bools_does_not_answer_for_an_equal_one_of_ints():
 
 def test_equal_mappings_of_axes_keep_their_orders():
     for order in (("batch", "i"), ("i", "batch")):
-        plan = core.plan_of("op", [X], FrozenDict(dict.fromkeys(order)))
+        plan = plan_of("op", [X], FrozenDict(dict.fromkeys(order)))
         assert plan.axes == tuple(map(X.names.index, order))
 
 

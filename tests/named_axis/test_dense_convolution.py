@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import named_axis as na
-from named_axis.kernels import lowering
+from named_axis.kernels import lowering, tuning
 from named_axis.testing import assert_close
 from tests.helpers import NAN, rand, temporary_bytes
 
@@ -67,7 +67,7 @@ def test_a_rewritten_convolution_agrees_with_xlas(op, image, kernel, options):
         return y.sin().sum(), y
 
     def run(*forms):
-        with lowering.force(*forms, block=8):
+        with tuning.force(*forms, block=8):
             return jax.jit(na.grad(loss, (0, 1), has_aux=True))(rand(**image), rand(1, **kernel))
 
     assert_close(run(*REWRITES), run(), rtol=1e-4, atol=1e-4)

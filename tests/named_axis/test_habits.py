@@ -10,7 +10,8 @@ import pytest
 from flax import nnx
 
 import named_axis as na
-from named_axis import habits, losses, nn
+from named_axis import losses, nn
+from named_axis.core import hints
 from tests.helpers import close, rand
 
 X = rand(a=2, b=3)
@@ -30,8 +31,8 @@ def followed(message):
 
 
 def test_a_habit_is_still_no_attribute():
-    assert not [name for name in habits.ATTRIBUTES if hasattr(X, name) or name in dir(X)]
-    assert not [name for name in habits.FUNCTIONS if hasattr(na, name)]
+    assert not [name for name in hints.ATTRIBUTES if hasattr(X, name) or name in dir(X)]
+    assert not [name for name in hints.FUNCTIONS if hasattr(na, name)]
 
 
 def test_other_attributes_fail_as_python_has_them():
@@ -118,7 +119,7 @@ def test_a_type_error_from_within_an_op_is_left_alone():
     assert "The call is" not in message_of(TypeError, lambda: X.map(lambda: 0))
 
 
-@pytest.mark.parametrize(("module", "table"), [(nn, habits.LAYERS), (na.fft, habits.FOURIER)])
+@pytest.mark.parametrize(("module", "table"), [(nn, hints.LAYERS), (na.fft, hints.FOURIER)])
 def test_pytorchs_layers_and_transforms(module, table):
     for name in table:
         message = message_of(AttributeError, lambda name=name: getattr(module, name))

@@ -9,7 +9,7 @@ import torch
 import xarray as xr
 
 import named_axis as na
-from named_axis import habits
+from named_axis.core import hints
 
 X = np.array([[0.9, -0.2], [-0.2, 0.5]], np.float32)
 Y = np.array([[0.1, 0.7], [-0.4, 0.3]], np.float32)
@@ -119,7 +119,7 @@ PROPERTIES = {
 
 def spelling(habit):
     with pytest.raises(AttributeError) as caught:
-        getattr(OURS["x"] if habit in habits.ATTRIBUTES else na, habit)
+        getattr(OURS["x"] if habit in hints.ATTRIBUTES else na, habit)
     return re.search("Use `(.*?)`", str(caught.value))[1]
 
 
@@ -148,4 +148,4 @@ def test_cuda_asks_for_that_platform():
 
 def test_every_spelling_is_run():
     run = set(map(spelling, [*HABITS, *PROPERTIES, "cuda"]))
-    assert set(map(spelling, [*habits.ATTRIBUTES, *habits.FUNCTIONS])) == run
+    assert set(map(spelling, [*hints.ATTRIBUTES, *hints.FUNCTIONS])) == run

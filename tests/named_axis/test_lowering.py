@@ -1,6 +1,5 @@
 """Each tuned form, forced at a small size, gives the value and gradient of its reference."""
 
-import ast
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -12,12 +11,12 @@ import pytest
 
 import named_axis as na
 from named_axis import losses
-from named_axis.kernels import lowering
-from named_axis.kernels.contraction import loop_constant
+from named_axis.kernels import lowering, tuning
 from named_axis.kernels.lowering import Form
+from named_axis.kernels.products.contraction import loop_constant
 from named_axis.semirings import BOOLEAN, LOG, MAX_MIN, MAX_PLUS, MIN_PLUS
 from named_axis.testing import assert_close
-from tests.helpers import INF, NAN, ROOT, rand, temporary_bytes
+from tests.helpers import INF, NAN, rand, temporary_bytes
 from tests.named_axis import cudnn_stand_in
 
 FORMS = {name: form for name, form in vars(lowering).items() if isinstance(form, Form)}
@@ -303,7 +302,7 @@ def value_and_gradient(case, forms):
         return sum((x.sum() for x in weighted), 0.0), value
 
     def run(operands):
-        with lowering.force(*(FORMS[name] for name in forms), block=case.block):
+        with tuning.force(*(FORMS[name] for name in forms), block=case.block):
             gradient, value = jax.grad(loss, has_aux=True)(operands)
             # Undifferentiated, a kernel with a derivative rule may take another path.
             return case.call(*operands), value, gradient
@@ -323,23 +322,9 @@ def test_a_form_agrees_with_the_reference(case, monkeypatch):
     assert_close(tuned(operands), reference(operands), rtol=case.tolerance, atol=case.tolerance)
 
 
-def test_every_form_has_a_case():
-    assert {case.form for case in CASES} == set(FORMS)
-
-
-def test_only_these_forms_reach_an_accelerator():
-    """Whoever adds one has a reason that does not come from timing a CPU."""
-    algorithms = """
-        LOG_AS_PRODUCT BOOLEAN_AS_PRODUCT CDIST_PRODUCT AREA_AS_MEAN NEAREST_AS_REPEAT XLA_TOP_K
-    """
-    outermost = {case.form for case in CASES if not case.within}
-    assert {name for name in outermost if FORMS[name].platform is None} == set(algorithms.split())
-    assert {FORMS[name].platform for case in CASES for name in case.within} == {"cpu"}
-
-
 def test_xlas_max_pool_gives_the_gradient_to_the_first_nan():
     x = na.Tensor([1, NAN, 5, NAN, -INF, -INF, -INF, -INF], "t")
-    with lowering.force(lowering.XLA_MAX_POOL):
+    with tuning.force(lowering.XLA_MAX_POOL):
         gradient = na.grad(lambda x: x.max_pool("t", 4).sum())(x)
     assert gradient.to_list() == [0, 1, 0, 0, 1, 0, 0, 0]
 
@@ -361,88 +346,6 @@ def test_a_scan_over_layers_keeps_no_copy_of_its_weights():
 
     weights = jnp.zeros((20, 256, 256))
     assert temporary_bytes(jax.grad(layers), weights, rand(n=2, t=4, e=256)) < weights.nbytes / 2
-
-
-def test_no_other_file_asks_for_the_platform_or_counts_devices():
-    questions = {"platform_dependent", "default_backend", "device_count", "local_device_count"}
-    asking = set()
-    for folder in ("named_axis", "losses", "nn"):
-        for path in (ROOT / folder).rglob("*.py"):
-            nodes = list(ast.walk(ast.parse(path.read_text(encoding="utf-8"))))
-            attributes = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
-            imported = {node.name for node in nodes if isinstance(node, ast.alias)}
-            if questions & (attributes | imported):
-                asking.add(path.relative_to(ROOT).as_posix())
-    assert asking == {"named_axis/kernels/lowering.py"}
-
-
-# The switch itself. Here a form is a function that tells which it is.
-
-
-def chosen(*forms, operand=np.int32(0), valid=True, **sizes):
-    """The place of the chosen form, counted from 1, plus its block. The reference is 0."""
-
-    def tell(place, x, block=0):
-        return x + place + block
-
-    offers = [
-        form.offer(partial(tell, place), valid=valid, **sizes)
-        for place, form in enumerate(forms, 1)
-    ]
-    return lowering.choose(*offers, reference=partial(tell, 0), operands=(operand,))
-
-
-def test_the_first_form_that_is_valid_and_pays_is_chosen():
-    large, medium = Form(when=lambda n: n > 100), Form(when=lambda n: n > 10)
-    assert [chosen(large, medium, n=n) for n in (1000, 50, 5)] == [1, 2, 0]
-    assert chosen(large, medium, n=1000, valid=False) == 0
-
-
-def test_a_form_reaches_only_its_platform():
-    here = jax.default_backend().replace("gpu", "cuda")
-    elsewhere = "tpu" if here == "cpu" else "cpu"
-    assert chosen(Form(platform=elsewhere)) == 0
-    assert chosen(Form(platform=elsewhere), Form(platform=here), Form()) == 2
-    assert chosen(Form(), Form(platform=here)) == 1
-    assert chosen(Form(platform=lowering.ACCELERATORS)) == (here != "cpu")
-
-
-def test_a_choice_within_a_form_traces_no_other_platform():
-    traced = []
-
-    def inner(outer, x):
-        def note(name):
-            return lambda x: traced.append((outer, name)) or x
-
-        offer = Form(platform="cpu").offer(note("tuned"))
-        return lowering.choose(offer, reference=note("reference"), operands=(x,))
-
-    offer = Form(platform="cpu").offer(partial(inner, "tuned"))
-    reference = partial(inner, "reference")
-    jax.eval_shape(lambda x: lowering.choose(offer, reference=reference, operands=(x,)), 0)
-    assert sorted(traced) == [("reference", "reference"), ("tuned", "tuned")]
-
-
-@pytest.mark.parametrize(("devices", "place"), [(1, 1), (2, 2)])
-def test_axes_are_folded_only_where_none_can_be_sharded(monkeypatch, devices, place):
-    monkeypatch.setattr(jax, "device_count", lambda: devices)
-    forms = Form(unsharded=True), Form()
-    assert jax.jit(lambda x: chosen(*forms, operand=x))(0) == place
-    assert chosen(*forms) == 1
-
-
-def test_force_overrides_the_table_but_not_validity():
-    usual, never = Form(), Form(platform="tpu", when=lambda: False, block=10)
-    compiled = jax.jit(lambda: chosen(usual, never))
-    assert compiled() == 1
-    with lowering.force():
-        assert compiled() == 0
-    with lowering.force(never):
-        assert compiled() == 12
-        assert chosen(usual, never, valid=False) == 0
-    with lowering.force(never, block=20):
-        assert compiled() == 22
-    assert compiled() == 1
 
 
 def test_a_large_max_plus_is_not_compiled_for_one_core():

@@ -7,7 +7,7 @@ import torch
 from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 import named_axis as na
-from named_axis.kernels import lowering
+from named_axis.kernels import lowering, tuning
 from tests.helpers import INF, rand
 
 KEY = jax.random.key(0)
@@ -36,7 +36,7 @@ def test_top_p(top_k, forms):
     for temperature in (0.5, 3.0):
         for top_p in (0.0, 0.3, 0.5, 0.8, 0.9, 1.0):
             options = dict(temperature=temperature, top_k=top_k, top_p=top_p)
-            with lowering.force(*forms):
+            with tuning.force(*forms):
                 drawn = na.categorical(KEY, na.Tensor(logits, ("n", "v")), "v", **options)
             expected = jax.random.categorical(KEY, warped(logits, **options))
             np.testing.assert_array_equal(drawn.to_numpy(), expected, str(options))

@@ -13,24 +13,25 @@ import named_axis as na
 from named_axis import nn
 from tests.helpers import ROOT, rand
 
-NOT_LAYERS = (
-    *("__init__", "_roles", "_stack", "_state", "_torch"),
-    *("_compare", "_differences", "_layouts", "_summary", "_table", "_watch"),
-)
-LAYER_FILES = sorted(
-    path for path in (ROOT / "nn").glob("*.py") if not path.name.startswith(NOT_LAYERS)
-)
+NOT_LAYERS = ("__init__", "roles", "stack", "state")
+LAYER_FILES = [
+    path
+    for folder in ("layers", "variables")
+    for path in sorted((ROOT / "nn" / folder).glob("*.py"))
+    if path.stem not in NOT_LAYERS
+]
 
 # Besides what is public: these read arguments or raise errors or warn, and compute no Tensor.
 CHECKS = {
-    "named_axis.axes": """Names as_name as_names as_shape distinct minus positions replaced
+    "named_axis.core.axes": """Names as_name as_names as_shape distinct minus positions replaced
         require_axes require_within union widest""",
-    "named_axis.checks": """as_dtype as_flag as_int as_key concrete readable require_choice
-        require_finite require_integers require_positive require_probability require_that""",
-    "named_axis.core": "shape_of",
-    "named_axis.errors": "warn",
-    "named_axis.ops.attention": "Segments Window warn_unless_on_keys",
-    "named_axis.ops.geometry": "PerAxis as_padding padding_widths per_axis",
+    "named_axis.checks.arguments": "as_dtype as_flag as_int as_key require_choice require_integers",
+    "named_axis.checks.values": """concrete readable require_finite require_positive
+        require_probability require_that""",
+    "named_axis.core.base": "shape_of",
+    "named_axis.core.errors": "warn",
+    "named_axis.ops.products.attention": "Segments Window warn_unless_on_keys",
+    "named_axis.ops.windows.geometry": "PerAxis as_padding padding_widths per_axis",
     "named_axis.losses._reduction": "Reduction",
     "named_axis.losses._vocabularies": "cluster_edges",
 }
@@ -48,7 +49,7 @@ def private_uses(source):
             yield from (each.name for each in node.names if each.name.startswith("named_axis."))
         elif isinstance(node, ast.ImportFrom):
             names = {each.name for each in node.names}
-            if node.level == 1:
+            if node.level == 2 and node.module.startswith(("layers.", "variables.")):
                 yield from (name for name in names if name.startswith("_"))
             elif node.level or node.module.startswith("named_axis"):
                 yield from names - ALLOWED.get(node.module, set())

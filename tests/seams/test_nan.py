@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import named_axis as na
-from named_axis import losses, registry, semirings
+from named_axis import losses, semirings
+from named_axis.core import registry
 from tests.calls import Input, Recipe, floats, is_complex
 from tests.seams.enlarged import RECIPES, THRESHOLD, enlarged
 

@@ -9,8 +9,8 @@ import pytest
 from jax import lax
 
 import named_axis as na
-from named_axis.kernels import lowering
-from named_axis.kernels.backward import with_backward, with_transpose
+from named_axis.kernels import lowering, tuning
+from named_axis.kernels.autodiff.backward import with_backward, with_transpose
 from named_axis.testing import assert_close
 from tests.calls import floats
 from tests.helpers import ROOT, rand
@@ -104,7 +104,7 @@ def test_a_kernel_compiles_its_own_backward_pass(form):
     """The primitive stands for the whole tangent, and reverse mode leaves nothing of it."""
     case = ONE_CASE_EACH[form]
     loss, operands = loss_and_operands(case)
-    with lowering.force(FORMS[form], block=case.block):
+    with tuning.force(FORMS[form], block=case.block):
         forward = jax.make_jaxpr(lambda *xs: jax.jvp(loss, xs, xs))(*operands)
         reverse = jax.make_jaxpr(jax.grad(loss))(*operands)
         jax.jit(lambda *xs: na.jvp(loss, xs, xs)).lower(*operands)
@@ -120,9 +120,9 @@ def test_a_kernel_compiles_its_own_backward_pass(form):
 def test_the_named_jvp_transposes_a_backward_pass_that_works_in_place():
     case = ONE_CASE_EACH["RECURRENCE_BACKWARD"]
     loss, operands = loss_and_operands(case)
-    with lowering.force():
+    with tuning.force():
         expected = jax.jit(lambda *xs: jax.jvp(loss, xs, xs))(*operands)
-    with lowering.force(FORMS[case.form]):
+    with tuning.force(FORMS[case.form]):
         actual = jax.jit(lambda *xs: na.jvp(loss, xs, xs))(*operands)
     np.testing.assert_allclose(actual, expected, rtol=1e-4)
 
@@ -145,7 +145,7 @@ def test_a_map_that_tests_its_values_is_transposed_and_differentiated_in_any_ord
                 jax.jacrev(jax.grad(loss))(x),
             )
 
-        with lowering.force(*form):
+        with tuning.force(*form):
             return jax.tree.leaves(jax.jit(each)(rand(h=3, w=4).array))
 
     for ours, expected in zip(results([lowering.RESAMPLE_AS_PRODUCT]), results([]), strict=True):
@@ -165,7 +165,7 @@ def test_the_chunks_are_mapped_over_an_operand_that_only_one_result_needs(mapped
         ).square()
 
     def gradient(*forms):
-        with lowering.force(*forms):
+        with tuning.force(*forms):
             each = na.vmap(jax.jit(loss), "copy")
             return jax.jit(na.grad(lambda x: each(x, several).sum()))(x)
 
@@ -180,4 +180,7 @@ def test_only_the_boundary_rules_are_a_custom_vjp():
         if "defvjp" in path.read_text(encoding="utf-8")
     }
     # A network is no op: its file holds a backward pass, and no forward mode.
-    assert users == {"named_axis/kernels/boundaries.py", "named_axis/recording/derivatives.py"}
+    assert users == {
+        "named_axis/kernels/autodiff/boundaries.py",
+        "named_axis/recording/derivatives.py",
+    }

@@ -9,7 +9,9 @@ import pytest
 from flax import nnx
 
 import named_axis as na
-from named_axis import Tensor, checks, deferred, losses, nn
+from named_axis import Tensor, losses, nn
+from named_axis.checks import deferred
+from named_axis.checks.values import concrete
 from named_axis.testing import assert_close
 from tests.calls import floats, of_floats
 from tests.losses import recipes as loss_recipes
@@ -205,7 +207,7 @@ def test_a_check_that_reads_only_concrete_values_is_not_added_by_accident():
         for node in ast.walk(ast.parse(source)):
             if isinstance(node, ast.FunctionDef):
                 names = {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
-                if checks.concrete.__name__ in names:
+                if concrete.__name__ in names:
                     found.add(node.name)
     assert found == {
         *("_as_coefficient", "_check_bias", "_true_positions", "_window_size", "categorical"),

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import named_axis as na
-from named_axis.kernels import lowering
+from named_axis.kernels import tuning
 from tests.calls import floats, is_complex, of_floats
 from tests.helpers import rand
 from tests.losses.recipes import RECIPES as LOSS_RECIPES
@@ -66,5 +66,5 @@ def test_a_recipe_has_both_modes(recipe):
 )
 def test_a_tuned_form_has_both_modes(case):
     operands = [case.prepare(rand(seed, **shape)) for seed, shape in enumerate(case.shapes)]
-    with lowering.force(*(FORMS[name] for name in (*case.within, case.form)), block=case.block):
+    with tuning.force(*(FORMS[name] for name in (*case.within, case.form)), block=case.block):
         check_modes_agree(case.call, operands, case.tolerance)

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import expm
 
-from named_axis.kernels import reductions
-from named_axis.kernels.derivatives import derivative
+from named_axis.kernels.autodiff.derivatives import derivative
 from named_axis.kernels.linalg.factorisations import svdvals
 from named_axis.kernels.linalg.matrices import MATRIX, diagonal, lu_solve, nan_where, product
-from named_axis.kernels.ordering import shared_extreme
 from named_axis.kernels.precision import floating, numeric
+from named_axis.kernels.reductions import sums
+from named_axis.kernels.reductions.ordering import shared_extreme
 
 CLOSED_FORM = (2, 3)
 """The sizes at which JAX's determinant is a polynomial, whose derivatives are right everywhere."""
@@ -63,7 +63,7 @@ def slogdet(a: Array) -> tuple[Array, Array]:
 
 def _norm(x: Array, p: float, *axes: int) -> Array:
     positions = tuple(x.ndim + axis for axis in axes)
-    return reductions.norm(x, jnp.asarray(p, x.dtype), axes=positions, special=p)
+    return sums.norm(x, jnp.asarray(p, x.dtype), axes=positions, special=p)
 
 
 @floating

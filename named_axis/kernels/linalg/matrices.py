@@ -5,7 +5,7 @@ from functools import partial
 import jax.numpy as jnp
 from jax import Array, lax
 
-from named_axis.kernels.derivatives import derivative
+from named_axis.kernels.autodiff.derivatives import derivative
 
 MATRIX = (-2, -1)
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from named_axis.kernels import extrema
-from named_axis.kernels.derivatives import derivative
+from named_axis.kernels.autodiff.derivatives import derivative
 from named_axis.kernels.linalg.matrices import (
     adjoint,
     has_zero_on_diagonal,

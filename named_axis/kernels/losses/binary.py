@@ -3,10 +3,10 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from named_axis.kernels import boundaries
-from named_axis.kernels.activations import log1p_exp
+from named_axis.kernels.autodiff import boundaries
+from named_axis.kernels.elementwise.activations import log1p_exp
 from named_axis.kernels.losses.reduction import by_sign, weighted
-from named_axis.kernels.reductions import AxisNumbers
+from named_axis.kernels.reductions.sums import AxisNumbers
 
 
 def cross_entropy(x: Array, targets: Array, weight: Array | None) -> Array:

@@ -14,12 +14,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from named_axis.kernels.backward import with_backward
-from named_axis.kernels.contraction import wide_product
+from named_axis.kernels.autodiff.backward import with_backward
 from named_axis.kernels.folding import parted
 from named_axis.kernels.losses.reduction import weighted
-from named_axis.kernels.lowering import known_above
 from named_axis.kernels.precision import DType, working_dtype
+from named_axis.kernels.products.contraction import wide_product
+from named_axis.kernels.sizes import known_above
 from named_axis.kernels.varying import vary_like
 
 _NARROWEST_CHUNK = 128

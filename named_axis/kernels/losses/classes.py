@@ -3,12 +3,12 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from named_axis.kernels.derivatives import derivative
+from named_axis.kernels.autodiff.derivatives import derivative
+from named_axis.kernels.elementwise.masks import coordinates, invalid_unless
 from named_axis.kernels.integers import as_index, in_range, not_equal
 from named_axis.kernels.losses.reduction import weighted
-from named_axis.kernels.masks import coordinates, invalid_unless
-from named_axis.kernels.reductions import AxisNumbers
-from named_axis.kernels.softmax import log_softmax
+from named_axis.kernels.reductions.softmax import log_softmax
+from named_axis.kernels.reductions.sums import AxisNumbers
 
 
 def pick(x: Array, labels: Array, axes: AxisNumbers) -> Array:

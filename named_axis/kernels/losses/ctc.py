@@ -4,10 +4,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from named_axis.kernels.elementwise.masks import invalid_unless
 from named_axis.kernels.folding import over_rows
 from named_axis.kernels.integers import as_index
 from named_axis.kernels.losses.reduction import loss_dtypes, reduced
-from named_axis.kernels.masks import invalid_unless
 from named_axis.kernels.precision import DType
 from named_axis.kernels.varying import vary_like
 

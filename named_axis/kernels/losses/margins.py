@@ -3,14 +3,15 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from named_axis.kernels.activations import relu
-from named_axis.kernels.arithmetic import extremum
-from named_axis.kernels.distances import pairwise_distance
+from named_axis.kernels.elementwise.activations import relu
+from named_axis.kernels.elementwise.arithmetic import extremum
+from named_axis.kernels.elementwise.masks import coordinates, invalid_unless
 from named_axis.kernels.integers import as_index, in_range
 from named_axis.kernels.losses.classes import pick, with_rank
 from named_axis.kernels.losses.reduction import by_sign, weighted
-from named_axis.kernels.masks import coordinates, invalid_unless
-from named_axis.kernels.reductions import AxisNumbers
+from named_axis.kernels.products.distances import pairwise_distance
+from named_axis.kernels.reductions.sums import AxisNumbers
+from named_axis.kernels.tuning import barrier
 
 _COSINE_EPS = 1e-12  # PyTorch adds it to each squared length.
 
@@ -34,7 +35,7 @@ def cosine_embedding(
         # Dividing by a large entry first keeps the squares finite. Given a constant, XLA would
         # move the division after the squaring, so a barrier hides it.
         scale = jnp.abs(lax.stop_gradient(y)).max(axes, keepdims=True, initial=1)
-        y = lax.optimization_barrier(y / scale)
+        y = barrier(y / scale)
         return y / jnp.sqrt((y * y).sum(axes, keepdims=True) + _COSINE_EPS / scale**2)
 
     cosine = (direction(x) * direction(rhs)).sum(axes, keepdims=True)

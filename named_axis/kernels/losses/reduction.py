@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from named_axis.kernels.masks import invalid_unless
+from named_axis.kernels.elementwise.masks import invalid_unless
 from named_axis.kernels.precision import DType, cast_all, result_dtype, working_dtype
-from named_axis.kernels.reductions import AxisNumbers
+from named_axis.kernels.reductions.sums import AxisNumbers
 
 # A formula takes aligned arrays and returns the losses, with any reduced axes removed. It may
 # return a pair instead: the losses, and how much each counts in the denominator of a mean.

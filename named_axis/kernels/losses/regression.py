@@ -5,9 +5,9 @@ import math
 import jax.numpy as jnp
 from jax import Array
 
-from named_axis.kernels.arithmetic import absolute, div
-from named_axis.kernels.distances import floor_value
+from named_axis.kernels.elementwise.arithmetic import absolute, div
 from named_axis.kernels.losses.reduction import weighted
+from named_axis.kernels.products.distances import floor_value
 
 
 def power_error(

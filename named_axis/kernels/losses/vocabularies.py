@@ -8,16 +8,18 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from named_axis.kernels import lowering
-from named_axis.kernels.contraction import Groups, wide_product
+from named_axis.kernels.elementwise.masks import invalid_unless
 from named_axis.kernels.folding import over_rows, parted, shards
 from named_axis.kernels.integers import in_range
 from named_axis.kernels.losses import chunks
 from named_axis.kernels.losses.chunks import Head, Losses
 from named_axis.kernels.losses.classes import counted_labels, pick, smoothed
 from named_axis.kernels.losses.reduction import as_constants, loss_dtypes, reduced, weighted
-from named_axis.kernels.masks import invalid_unless
 from named_axis.kernels.precision import DType, product_dtype, result_dtype, working_dtype
-from named_axis.kernels.softmax import log_softmax
+from named_axis.kernels.products.contraction import Groups, wide_product
+from named_axis.kernels.reductions.softmax import log_softmax
+from named_axis.kernels.shards import may_be_sharded
+from named_axis.kernels.sizes import known_above
 
 
 def _factor_dtype(work: DType, *operands: Array | None) -> DType:
@@ -76,7 +78,7 @@ def _by_shards(head: Head, *, parts: tuple[int, ...] | None) -> Losses:
     split = [axis for axis, count in enumerate(row_parts) if count > 1]
     if not split:
         return _negative_log_likelihood(head, parts=class_parts)
-    if not lowering.known_above(head.labels.size // math.prod(row_parts), head.x.shape[-1]):
+    if not known_above(head.labels.size // math.prod(row_parts), head.x.shape[-1]):
         return _from_all_logits(head)  # A shard's logits are no larger than the weight.
     axis = split[0]
     count, row_parts[axis] = row_parts[axis], 1
@@ -124,7 +126,7 @@ def linear_cross_entropy(
         bias = jnp.broadcast_to(bias, (*heads, classes))
 
     rows = shape
-    if len(shape) == len(heads) or not lowering.may_be_sharded((x, weight)):
+    if len(shape) == len(heads) or not may_be_sharded((x, weight)):
         rows = (*heads, math.prod(shape[len(heads) :]))
     head = Head(x.reshape(*rows, width), weight, bias, labels.reshape(rows), smoothing_weight)
     function = partial(_by_shards, parts=parts)

@@ -1,6 +1,6 @@
 """The inputs and reasons that many rows share."""
 
-from named_axis import registry
+from named_axis.core import registry
 from tests.calls import Input, Recipe, mask, positive
 
 # By path, because an op in a namespace may have the name of one outside it.

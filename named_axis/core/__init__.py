@@ -1,0 +1,1 @@
+"""Axis names, the base of ``Tensor``, and ``apply``, which runs a kernel."""

@@ -1,0 +1,1 @@
+"""Making Tensors: constants, data from other libraries, and random draws."""

@@ -1,0 +1,477 @@
+"""Making Tensors. Each function takes ``dtype=`` and ``device=``."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike, DTypeLike
+
+from named_axis.checks.arguments import (
+    as_dtype,
+    as_flag,
+    as_int,
+    as_stored,
+    require_given,
+    require_holds,
+    require_in_range,
+    require_integers,
+    require_scalars,
+)
+from named_axis.checks.conversion import Placement, as_array, as_placement, read_dlpack
+from named_axis.core.apply import apply
+from named_axis.core.axes import Axes, Shape, ShapeLike, as_name, as_names, as_shape
+from named_axis.core.base import Operand, shape_of
+from named_axis.core.errors import AxisError
+from named_axis.core.hints import with_pointers
+from named_axis.core.host import snapshot
+from named_axis.display.optional import optional
+from named_axis.kernels.indexing import lookup
+from named_axis.ops.indexing.lookup import Positions, as_positions
+from named_axis.ops.shape.matrices import as_row_and_col
+from named_axis.tensor import Tensor
+
+
+def from_slice(
+    values: Any,
+    shape: ShapeLike,
+    *,
+    dtype: DTypeLike | None = None,
+    device: Placement | None = None,
+) -> Tensor:
+    """Fill a shape, row-major, from a flat sequence.
+
+    Args:
+        values: A flat list or array, with one value for each element.
+        shape: The names and extents: a mapping, or an iterable of ``Dim``.
+        dtype: The type of the elements; by default, that of ``values``.
+        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+
+    Returns:
+        A Tensor with the axes of ``shape``, in its order.
+
+    Example:
+        >>> na.from_slice([1, 2, 3, 4], {"row": 2, "col": 2}).to_list()
+        [[1, 2], [3, 4]]
+    """
+    shape = as_shape("from_slice", shape)
+    array = as_array("from_slice", values, dtype, None)
+    size = math.prod(shape.values())
+    if array.shape != (size,):
+        raise AxisError(
+            f"from_slice needs a flat sequence of {size} values to fill {shape}, "
+            f"but got the shape {array.shape}."
+        )
+    return Tensor(array.reshape(tuple(shape.values())), shape, device=device)
+
+
+def from_list(
+    nested: Any, names: Axes, *, dtype: DTypeLike | None = None, device: Placement | None = None
+) -> Tensor:
+    """A Tensor from nested lists, outermost name first: the reverse of ``to_list``.
+
+    Args:
+        nested: Lists of numbers, of one length at each depth.
+        names: A name for each depth.
+        dtype: The type of the elements; by default, that of the numbers.
+        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+
+    Returns:
+        A Tensor with the axes ``names``, in that order.
+
+    Example:
+        >>> na.from_list([[1, 2, 3], [4, 5, 6]], ("row", "col")).shape
+        Shape(row=2, col=3)
+    """
+    order = as_names("from_list", names)
+    array = as_array("from_list", nested, dtype, device, order)
+    return Tensor(array, names if isinstance(names, Mapping) else order)
+
+
+def from_strided(
+    buffer: Any,
+    shape: ShapeLike,
+    strides: Sequence[int],
+    offset: int = 0,
+    *,
+    dtype: DTypeLike | None = None,
+    device: Placement | None = None,
+) -> Tensor:
+    """Copy out of a flat buffer. Strides are in elements, and may be zero or negative.
+
+    Args:
+        buffer: A flat list or array.
+        shape: The names and extents: a mapping, or an iterable of ``Dim``.
+        strides: For each axis of ``shape``, how far apart two neighbours lie in the buffer.
+        offset: Where the first element lies. Reading outside the buffer is an ``IndexError``.
+        dtype: The type of the elements; by default, that of ``buffer``.
+        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+
+    Returns:
+        A Tensor with the axes of ``shape``, in its order.
+
+    Example:
+        >>> na.from_strided([1, 2, 3, 4, 5, 6], {"row": 2, "col": 3}, (1, 2)).to_list()
+        [[1, 3, 5], [2, 4, 6]]
+    """
+    op = "from_strided"
+    shape = as_shape(op, shape)
+    array = as_array(op, buffer, dtype, None)
+    if array.ndim != 1 or len(strides) != len(shape):
+        raise AxisError(
+            f"{op} needs a flat buffer and a stride for each axis of {shape}, but got a buffer of "
+            f"shape {array.shape} and {len(strides)} strides."
+        )
+    steps = [as_int(op, "a stride", stride) for stride in strides]
+    offset = as_int(op, "offset", offset)
+    extents = tuple(shape.values())
+    reaches = [step * (extent - 1) for step, extent in zip(steps, extents, strict=True)]
+    first = offset + sum(min(reach, 0) for reach in reaches)
+    last = offset + sum(max(reach, 0) for reach in reaches)
+    if all(extents) and not 0 <= first <= last < array.size:
+        raise IndexError(
+            f"{op} would read positions {first} to {last} for {shape}, "
+            f"but the buffer has {array.size} elements."
+        )
+    grids = np.indices(extents, sparse=True)
+    where = offset + sum(step * grid for step, grid in zip(steps, grids, strict=True))
+    return Tensor(array[where], shape, device=device)
+
+
+def finished(x: Tensor, shape: Shape, dtype: DTypeLike, device: Placement | None) -> Tensor:
+    """A computed Tensor in the order, dtype and place that were asked for, with its gradient."""
+    x = x.permute(tuple(shape))
+    if x.dtype != dtype or jax.typeof(x._array).weak_type:
+        x = x.astype(dtype)
+    return x if device is None else x.to(device)
+
+
+def _filled(
+    op: str, shape: Shape, value: Any, dtype: DTypeLike | None, device: Placement | None
+) -> Tensor:
+    require_scalars(op, value=value)
+    if isinstance(value, Tensor):
+        return finished(value.expand(shape), shape, dtype or value.dtype, device)
+    fill = as_array(op, value, dtype, None)
+    placement = None if device is None else as_placement(device)
+    return Tensor(jnp.full(tuple(shape.values()), fill, device=placement), shape)
+
+
+@with_pointers
+def full(
+    shape: ShapeLike,
+    value: Operand,
+    *,
+    dtype: DTypeLike | None = None,
+    device: Placement | None = None,
+) -> Tensor:
+    """One value everywhere.
+
+    Args:
+        shape: The names and extents: a mapping, or an iterable of ``Dim``.
+        value: A number, or a Tensor without axes, which then gets a gradient.
+        dtype: The type of the elements; by default, that of ``value``.
+        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+
+    Returns:
+        A Tensor with the axes of ``shape``, in its order.
+
+    Example:
+        >>> na.full({"i": 3}, 7).to_list()
+        [7, 7, 7]
+    """
+    return _filled("full", as_shape("full", shape), value, dtype, device)
+
+
+@with_pointers
+def zeros(
+    shape: ShapeLike, *, dtype: DTypeLike | None = None, device: Placement | None = None
+) -> Tensor:
+    """All zeros.
+
+    Args:
+        shape: The names and extents: a mapping, or an iterable of ``Dim``.
+        dtype: The type of the elements; by default, JAX's float.
+        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+
+    Returns:
+        A Tensor with the axes of ``shape``, in its order.
+
+    Example:
+        >>> na.zeros({"row": 1, "col": 2}).to_list()
+        [[0.0, 0.0]]
+    """
+    return _filled("zeros", as_shape("zeros", shape), 0.0, dtype, device)
+
+
+@with_pointers
+def ones(
+    shape: ShapeLike, *, dtype: DTypeLike | None = None, device: Placement | None = None
+) -> Tensor:
+    """All ones.
+
+    Args:
+        shape: The names and extents: a mapping, or an iterable of ``Dim``.
+        dtype: The type of the elements; by default, JAX's float.
+        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+
+    Returns:
+        A Tensor with the axes of ``shape``, in its order.
+
+    Example:
+        >>> na.ones({"row": 1, "col": 2}).to_list()
+        [[1.0, 1.0]]
+    """
+    return _filled("ones", as_shape("ones", shape), 1.0, dtype, device)
+
+
+def _like(
+    op: str, x: Tensor, value: ArrayLike, dtype: DTypeLike | None, device: Placement | None
+) -> Tensor:
+    shape = shape_of(op, x)
+    placement = None if device is None else as_placement(device)
+    return Tensor(jnp.full_like(x._array, value, dtype, device=placement), shape)
+
+
+def zeros_like(
+    x: Tensor, *, dtype: DTypeLike | None = None, device: Placement | None = None
+) -> Tensor:
+    """Zeros with the shape, dtype and placement of ``x``.
+
+    Args:
+        x: Any axes. Its values are not read.
+        dtype: The type of the elements; by default, that of ``x``.
+        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+
+    Returns:
+        The axes of ``x``, in its order. No gradient flows to ``x``.
+
+    Example:
+        >>> na.zeros_like(Tensor([4, 5], "i")).to_list()
+        [0, 0]
+    """
+    return _like("zeros_like", x, 0, dtype, device)
+
+
+def ones_like(
+    x: Tensor, *, dtype: DTypeLike | None = None, device: Placement | None = None
+) -> Tensor:
+    """Ones with the shape, dtype and placement of ``x``.
+
+    Args:
+        x: Any axes. Its values are not read.
+        dtype: The type of the elements; by default, that of ``x``.
+        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+
+    Returns:
+        The axes of ``x``, in its order. No gradient flows to ``x``.
+
+    Example:
+        >>> na.ones_like(Tensor([4, 5], "i")).to_list()
+        [1, 1]
+    """
+    return _like("ones_like", x, 1, dtype, device)
+
+
+def full_like(
+    x: Tensor, value: Operand, *, dtype: DTypeLike | None = None, device: Placement | None = None
+) -> Tensor:
+    """One value everywhere, with the shape, dtype and placement of ``x``.
+
+    Args:
+        x: Any axes. Its values are not read.
+        value: A number, or a Tensor without axes, which then gets a gradient.
+        dtype: The type of the elements; by default, that of ``x``.
+        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+
+    Returns:
+        The axes of ``x``, in its order. No gradient flows to ``x``.
+
+    Example:
+        >>> na.full_like(Tensor([4.0, 5.0], "i"), 7).to_list()
+        [7.0, 7.0]
+    """
+    op = "full_like"
+    shape = shape_of(op, x)
+    require_given(op, value=value)
+    require_scalars(op, value=value)
+    dtype = x.dtype if dtype is None else as_dtype(dtype)
+    stored = as_stored(op, dtype, value)
+    if isinstance(stored, Tensor):
+        return finished(stored.broadcast_like(x), shape, dtype, device)
+    return _like(op, x, as_array(op, stored, dtype, None), dtype, device)
+
+
+def arange(
+    axis: str, n: int, *, dtype: DTypeLike | None = None, device: Placement | None = None
+) -> Tensor:
+    """``0, 1, ..., n - 1`` along an axis.
+
+    Args:
+        axis: The name of the new axis.
+        n: Its extent: a static int, 0 or more.
+        dtype: The type of the elements; by default, JAX's int.
+        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+
+    Returns:
+        A Tensor with the one axis, of extent ``n``.
+
+    Example:
+        >>> na.arange("time", 3)
+        Tensor(time=3; int32) [0, 1, 2]
+    """
+    n = as_int("arange", "n", n, at_least=0)
+    if dtype is not None:
+        require_holds("arange", dtype, n - 1 if n != 0 else 0)
+    array = jnp.arange(n, dtype=dtype)
+    return Tensor(array, as_name("arange", axis), device=device)
+
+
+def linspace(
+    axis: str,
+    start: ArrayLike,
+    stop: ArrayLike,
+    n: int,
+    *,
+    dtype: DTypeLike | None = None,
+    device: Placement | None = None,
+) -> Tensor:
+    """``n`` evenly spaced values from ``start`` to ``stop``, both included.
+
+    Args:
+        axis: The name of the new axis.
+        start: The first value, a scalar.
+        stop: The last value, a scalar.
+        n: How many values: a static int, 0 or more.
+        dtype: The type of the elements; by default, JAX's float.
+        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+
+    Returns:
+        A Tensor with the one axis, of extent ``n``.
+
+    Example:
+        >>> na.linspace("x", 0, 1, 3).to_list()
+        [0.0, 0.5, 1.0]
+    """
+    require_scalars("linspace", start=start, stop=stop)
+    ends = [snapshot(end) if isinstance(end, np.ndarray) else end for end in (start, stop)]
+    array: jax.Array = jnp.linspace(ends[0], ends[1], as_int("linspace", "n", n, at_least=0))
+    return Tensor(array, as_name("linspace", axis), dtype, device=device)
+
+
+def eye(
+    shape: ShapeLike,
+    *,
+    offset: int = 0,
+    dtype: DTypeLike | None = None,
+    device: Placement | None = None,
+) -> Tensor:
+    """The identity matrix: 1 where ``col - row == offset``, and 0 elsewhere.
+
+    Args:
+        shape: Two axes, the rows and then the columns. Their extents may differ.
+        offset: A static int: 0 is the main diagonal, and 1 the next above it.
+        dtype: The type of the elements; by default, JAX's float.
+        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+
+    Returns:
+        A Tensor with the axes of ``shape``, in its order.
+
+    Example:
+        >>> na.eye({"row": 2, "col": 3}).to_list()
+        [[1.0, 0.0, 0.0], [0.0, 1.0, 0.0]]
+    """
+    shape = as_shape("eye", shape)
+    row, col = as_row_and_col("eye", shape)
+    array = jnp.eye(shape[row], shape[col], as_int("eye", "offset", offset), dtype)
+    return Tensor(array, shape, device=device)
+
+
+def bincount(index: Positions, bucket: str, bucket_count: int) -> Tensor:
+    """How often each bucket appears in a list, or anywhere in an int Tensor.
+
+    Args:
+        index: A list of ints, or an int Tensor with any axes. Each is at least 0 and below
+            ``bucket_count``.
+        bucket: The name of the new axis.
+        bucket_count: Its extent, a static int.
+
+    Returns:
+        The counts, as ints along ``bucket``.
+
+    Example:
+        >>> na.bincount([2, 0, 2], "bin", 4).to_list()
+        [1, 0, 2, 0]
+    """
+    op = "bincount"
+    bucket = as_name(op, bucket)
+    count = as_int(op, "bucket_count", bucket_count, at_least=0)
+    if isinstance(index, Tensor):
+        labels = index
+    else:
+        labels = Tensor._wrap(as_positions(op, index, count), (as_name(op, bucket),))
+    require_integers(op, index=labels)
+    require_in_range(op, "index", labels, count, repr(bucket))
+    return apply(lookup.bincount, (bucket,), labels, buckets=count)
+
+
+def from_dlpack(
+    data: Any,
+    names: Axes = (),
+    *,
+    copy: bool = True,
+    dtype: DTypeLike | None = None,
+    device: Placement | None = None,
+) -> Tensor:
+    """Name the axes of another library's array, such as PyTorch's, on any device.
+
+    The other way is that library's own function, as in ``torch.from_dlpack(x)``. An array on an
+    accelerator stays there, unless it has 64 bits and JAX does not: that goes through the host.
+
+    Args:
+        data: Anything with a ``__dlpack__`` method. Detach a PyTorch tensor that has a gradient.
+        names: A name for each axis, outermost first.
+        copy: False shares the memory where JAX can. Nothing may write to it afterwards.
+        dtype: The type of the elements; by default, that of ``data``.
+        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+
+    Returns:
+        A Tensor with the axes ``names``, in that order.
+
+    Example:
+        >>> import numpy
+        >>> na.from_dlpack(numpy.ones((2, 3)), ("row", "col")).shape
+        Shape(row=2, col=3)
+    """
+    array = read_dlpack("from_dlpack", data, as_flag("from_dlpack", "copy", copy))
+    return Tensor(array, names, dtype, device=device)
+
+
+def from_xarray(
+    data: Any, *, dtype: DTypeLike | None = None, device: Placement | None = None
+) -> Tensor:
+    """The values of an ``xarray.DataArray``, named by its dimensions. Coordinates are not kept.
+
+    Args:
+        data: A DataArray whose dimensions are valid axis names.
+        dtype: The type of the elements; by default, that of ``data``.
+        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+
+    Returns:
+        A Tensor with the dimensions of ``data``, in their order.
+
+    Example:
+        >>> import xarray
+        >>> na.from_xarray(xarray.DataArray([[1, 2, 3]], dims=("lat", "lon"))).shape
+        Shape(lat=1, lon=3)
+    """
+    if not isinstance(data, optional("from_xarray", "xarray").DataArray):
+        raise TypeError(
+            f"from_xarray needs a DataArray, but got {type(data).__name__}. "
+            "From a Dataset, take one variable."
+        )
+    return Tensor(data.values, data.dims, dtype, device=device)

@@ -1,0 +1,512 @@
+"""Random draws. They fill a shape row-major, so they are among the ops that see axis order."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike, DTypeLike
+
+from named_axis.checks.arguments import (
+    Key,
+    as_dtype,
+    as_flag,
+    as_int,
+    as_key,
+    require_holds,
+    require_integers,
+    require_ordered,
+    require_real,
+)
+from named_axis.checks.conversion import Placement
+from named_axis.checks.values import (
+    below,
+    concrete,
+    readable,
+    require_finite,
+    require_non_negative,
+    require_number,
+    require_positive,
+    require_probability,
+    require_that,
+)
+from named_axis.core.apply import along, apply, elementwise
+from named_axis.core.axes import Shape, ShapeLike, as_name, as_shape, require_within, view
+from named_axis.core.base import Operand, extent_of, operand_shape, plan_of
+from named_axis.core.host import snapshot
+from named_axis.creation.constants import finished
+from named_axis.kernels.precision import result_dtype, working_dtype
+from named_axis.kernels.random import draws, sampling, xorshift
+from named_axis.ops.random.keys import require_key_in_place
+from named_axis.ops.reductions.ordering import require_candidates
+from named_axis.ops.shape.structure import broadcast_tensors
+from named_axis.tensor import Tensor
+
+Seed: TypeAlias = int | np.integer[Any]
+_Stream: TypeAlias = Callable[[int, int], Any]
+
+
+def _seed_or_key(op: str, seed: Seed | Key | None, key: Key | None) -> int | jax.Array:
+    """The one source of randomness that was given: an int for the xorshift stream, or a key."""
+    if seed is None and key is None:
+        raise TypeError(f"{op} needs a JAX random key, such as key=jax.random.key(0), or a seed.")
+    if seed is not None and key is not None:
+        raise TypeError(f"{op} got both a seed and a key. Pass only one of them.")
+    if isinstance(seed, Mapping):
+        raise TypeError(f"{op} got a shape as its seed. The order is {op}(shape, seed).")
+    if isinstance(seed, bool) or not isinstance(seed, int | np.integer):
+        return as_key(op, seed if key is None else key)
+    if not 0 <= int(seed) < 2**64:
+        raise ValueError(f"{op} needs an int seed from 0 to 2**64 - 1, but got {seed}.")
+    return int(seed)
+
+
+def _target(op: str, shape: ShapeLike, **parameters: Operand) -> Shape:
+    target = as_shape(op, shape)
+    for name, parameter in parameters.items():
+        require_within(op, name, operand_shape(op, parameter), target)
+    return target
+
+
+def _float_dtype(op: str, dtype: DTypeLike | None, *, complex_ok: bool = False) -> np.dtype[Any]:
+    chosen = as_dtype(float if dtype is None else dtype)
+    if not jnp.issubdtype(chosen, jnp.inexact if complex_ok else jnp.floating):
+        hint = (
+            "For complex numbers, use normal()" if chosen.kind == "c" else "For ints, use randint()"
+        )
+        raise TypeError(f"{op} draws floats, but got the dtype {chosen}. {hint}.")
+    return chosen
+
+
+def _from_key(sample: Callable[..., Any], key: jax.Array, shape: Shape, dtype: DTypeLike) -> Tensor:
+    return Tensor(draws.filling(sample, key, shape.values(), dtype), shape)
+
+
+def _as_float32(bound: Operand) -> Any:
+    """A Python number as a float32, the dtype of the stream. Anything else has a dtype already."""
+    return np.float32(bound) if isinstance(bound, int | float) else bound
+
+
+def _from_stream(stream: _Stream, seed: int, shape: Shape, shift: Any, scale: Any) -> Tensor:
+    values = stream(seed, math.prod(shape.values())).reshape(tuple(shape.values()))
+    if all(isinstance(each, int | float | np.number) for each in (shift, scale)):
+        # On the host, where no compiler can fuse the two roundings into one.
+        return Tensor(np.float32(shift) + values * np.float32(scale), shape)
+    return Tensor(values, shape).mul(scale).add(shift)
+
+
+def uniform(
+    shape: ShapeLike,
+    seed: Seed | Key | None = None,
+    low: Operand = 0,
+    high: Operand = 1,
+    *,
+    key: Key | None = None,
+    dtype: DTypeLike | None = None,
+    device: Placement | None = None,
+) -> Tensor:
+    """Uniform draws from ``[low, high)``.
+
+    The stream of an int seed is the same on every machine, but weak: seeds 0 and 1 coincide, and
+    for a seed below 1024 the first draw is ``low``. Use keys for training.
+
+    Args:
+        shape: The names and extents: a mapping, or an iterable of ``Dim``.
+        seed: A JAX random key, or an int from 0 to ``2**64 - 1`` for the xorshift stream.
+        low: The lower bound: a number, or a Tensor with some of the axes of ``shape``.
+        high: The upper bound, likewise. It is never drawn.
+        key: A JAX random key, in place of ``seed``. Giving both is a ``TypeError``.
+        dtype: A float dtype; by default, JAX's float.
+        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+
+    Returns:
+        A Tensor with the axes of ``shape``, in its order. Gradients flow to the bounds.
+
+    Example:
+        >>> na.uniform({"batch": 2, "embed": 3}, key=jax.random.key(0), low=-1).shape
+        Shape(batch=2, embed=3)
+        >>> (na.uniform({"i": 3}, 42) * 2**24).to_list()
+        [0.0, 10488490.0, 9114425.0]
+    """
+    op = "uniform"
+    require_key_in_place(op, "shape, key", seed if key is None else key, shape=shape)
+    source = _seed_or_key(op, seed, key)
+    shape = _target(op, shape, low=low, high=high)
+    chosen = _float_dtype(op, dtype)
+    require_finite(op, low=low, high=high)
+    require_ordered(op, low=low, high=high)
+    if isinstance(source, int):
+        start = _as_float32(low)
+        width = _as_float32(high) - start
+        drawn = _from_stream(xorshift.uniform, source, shape, start, width)
+        if chosen.itemsize < 4:  # Rounding must not reach the open end.
+            drawn = elementwise(op, draws.below, drawn.astype(chosen), low, high)
+    else:
+        unit = _from_key(jax.random.uniform, source, shape, chosen)
+        drawn = elementwise(op, draws.between, unit, low, high)
+    return finished(drawn, shape, chosen, device)
+
+
+def normal(
+    shape: ShapeLike,
+    seed: Seed | Key | None = None,
+    mean: Operand = 0,
+    std: Operand = 1,
+    *,
+    key: Key | None = None,
+    dtype: DTypeLike | None = None,
+    device: Placement | None = None,
+) -> Tensor:
+    """Normal draws: ``mean + std * z``, where ``z`` is standard normal.
+
+    Args:
+        shape: The names and extents: a mapping, or an iterable of ``Dim``.
+        seed: A JAX random key, or an int for Box-Muller on the stream of ``uniform``. For an
+            int below 1024, the first two standard draws are exactly 0. Use keys for training.
+        mean: A number, or a Tensor with some of the axes of ``shape``.
+        std: The standard deviation, likewise: 0 or more.
+        key: A JAX random key, in place of ``seed``. Giving both is a ``TypeError``.
+        dtype: A float or complex dtype; by default, JAX's float. The two parts of a complex ``z``
+            each have the variance 1/2. An int seed's draws have the precision of float32.
+        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+
+    Returns:
+        A Tensor with the axes of ``shape``, in its order. Gradients flow to ``mean`` and ``std``.
+
+    Example:
+        >>> x = na.normal({"i": 1000}, key=jax.random.key(0), mean=5, std=0.1)
+        >>> round(x.mean().item(), 1)
+        5.0
+    """
+    op = "normal"
+    require_key_in_place(op, "shape, key", seed if key is None else key, shape=shape)
+    source = _seed_or_key(op, seed, key)
+    shape = _target(op, shape, mean=mean, std=std)
+    chosen = _float_dtype(op, dtype, complex_ok=True)
+    require_finite(op, mean=mean)
+    require_non_negative(op, std=std)
+    if not isinstance(source, int):
+        drawn = _from_key(jax.random.normal, source, shape, chosen) * std + mean
+    elif chosen.kind == "c":
+        values = xorshift.complex_normal(source, math.prod(shape.values()))
+        drawn = Tensor(values.reshape(tuple(shape.values())), shape, chosen) * std + mean
+    else:
+        drawn = _from_stream(xorshift.normal, source, shape, mean, std)
+    return finished(drawn, shape, chosen, device)
+
+
+def truncated_normal(
+    key: Key,
+    shape: ShapeLike,
+    lower: Operand,
+    upper: Operand,
+    *,
+    dtype: DTypeLike | None = None,
+    device: Placement | None = None,
+) -> Tensor:
+    """Standard normal draws, given that they lie between ``lower`` and ``upper``.
+
+    It inverts the distribution function, so in float32 an interval that lies wholly beyond about
+    4 standard deviations has few distinct values.
+
+    Args:
+        key: A JAX random key.
+        shape: The names and extents: a mapping, or an iterable of ``Dim``.
+        lower: A number, or a Tensor with some of the axes of ``shape``. It may be ``-inf``.
+        upper: Likewise, and above ``lower``. It may be ``inf``.
+        dtype: A float dtype; by default, JAX's float.
+        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+
+    Returns:
+        A Tensor with the axes of ``shape``, in its order. Gradients flow to the bounds. Under
+        ``jit``, it is NaN where they are out of order.
+
+    Example:
+        >>> x = na.truncated_normal(jax.random.key(0), {"i": 1000}, -2, 2)
+        >>> x.abs().amax().item() < 2
+        True
+    """
+    op = "truncated_normal"
+    usage = "key, shape, lower, upper"
+    require_key_in_place(op, usage, key, shape=shape, lower=lower, upper=upper)
+    shape = _target(op, shape, lower=lower, upper=upper)
+    chosen = _float_dtype(op, dtype)
+    require_number(op, lower=lower, upper=upper)
+    bounds = [
+        each if isinstance(each, Tensor) else Tensor(each, (), chosen) for each in (lower, upper)
+    ]
+    low, high = broadcast_tensors(*bounds)
+    if (ordered := readable(low < high)) is not None:
+        message = f"{op} needs lower < upper, or there is nothing to draw."
+        require_that(ordered, lambda: ValueError(message))
+    drawn = apply(
+        draws.truncated_normal,
+        tuple(shape),
+        low,
+        high,
+        as_key(op, key),
+        views=(view(low.names, shape), view(high.names, shape)),
+        shape=tuple(shape.values()),
+        dtype=chosen,
+    )
+    return finished(drawn, shape, chosen, device)
+
+
+def gumbel(
+    key: Key, shape: ShapeLike, *, dtype: DTypeLike | None = None, device: Placement | None = None
+) -> Tensor:
+    """Standard Gumbel draws: ``-ln(-ln(u))``, where ``u`` is uniform.
+
+    Args:
+        key: A JAX random key.
+        shape: The names and extents: a mapping, or an iterable of ``Dim``.
+        dtype: A float dtype; by default, JAX's float.
+        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+
+    Returns:
+        A Tensor with the axes of ``shape``, in its order.
+
+    Example:
+        >>> round(na.gumbel(jax.random.key(0), {"i": 10_000}).mean().item(), 1)
+        0.6
+    """
+    op = "gumbel"
+    require_key_in_place(op, "key, shape", key, shape=shape)
+    shape = as_shape(op, shape)
+    chosen = _float_dtype(op, dtype)
+    drawn = _from_key(jax.random.gumbel, as_key(op, key), shape, working_dtype(chosen))
+    return finished(drawn, shape, chosen, device)
+
+
+def exponential(
+    key: Key,
+    shape: ShapeLike,
+    *,
+    rate: Operand = 1,
+    dtype: DTypeLike | None = None,
+    device: Placement | None = None,
+) -> Tensor:
+    """Exponential draws, with the density ``rate * exp(-rate * x)``.
+
+    Args:
+        key: A JAX random key.
+        shape: The names and extents: a mapping, or an iterable of ``Dim``.
+        rate: Positive: a number, or a Tensor with some of the axes of ``shape``.
+        dtype: A float dtype; by default, JAX's float.
+        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+
+    Returns:
+        A Tensor with the axes of ``shape``, in its order. Gradients flow to ``rate``.
+
+    Example:
+        >>> round(na.exponential(jax.random.key(0), {"i": 10_000}, rate=2).mean().item(), 1)
+        0.5
+    """
+    op = "exponential"
+    require_key_in_place(op, "key, shape", key, shape=shape)
+    shape = _target(op, shape, rate=rate)
+    chosen = _float_dtype(op, dtype)
+    require_positive(op, rate=rate)
+    unit = _from_key(jax.random.exponential, as_key(op, key), shape, working_dtype(chosen))
+    return finished(unit / rate, shape, chosen, device)
+
+
+def permutation(key: Key, axis: str, n: int, *, device: Placement | None = None) -> Tensor:
+    """``0, 1, ..., n - 1`` in a random order. To shuffle a Tensor, index it with the result.
+
+    Args:
+        key: A JAX random key.
+        axis: The name of the new axis.
+        n: Its extent: a static int, 0 or more.
+        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+
+    Returns:
+        Ints along ``axis``.
+
+    Example:
+        >>> sorted(na.permutation(jax.random.key(0), "example", 4).to_list())
+        [0, 1, 2, 3]
+    """
+    op = "permutation"
+    require_key_in_place(op, "key, axis, n", key, axis=axis, n=n)
+    order = jax.random.permutation(as_key(op, key), as_int(op, "n", n, at_least=0))
+    return Tensor(order, as_name(op, axis), device=device)
+
+
+def bernoulli(key: Key, p: Operand, shape: ShapeLike | None = None) -> Tensor:
+    """Bools that are true with probability ``p``.
+
+    Args:
+        key: A JAX random key.
+        p: From 0 to 1: a number, or a Tensor with some of the axes of ``shape``.
+        shape: The names and extents; by default, those of ``p``.
+
+    Returns:
+        Bools with the axes of ``shape``, in its order.
+
+    Example:
+        >>> na.bernoulli(jax.random.key(0), Tensor([0.0, 1.0], "i")).to_list()
+        [False, True]
+    """
+    op = "bernoulli"
+    require_key_in_place(op, "key, p, shape", key, p=p, shape=shape)
+    if isinstance(p, Mapping):
+        raise TypeError(f"{op} got a shape as its p. The order is {op}(key, p, shape).")
+    target = _target(op, operand_shape(op, p) if shape is None else shape, p=p)
+    require_probability(op, p=p)
+    return Tensor(draws.filling(jax.random.uniform, as_key(op, key), target.values()), target) < p
+
+
+def _broadcast(bound: Operand, shape: Shape) -> ArrayLike:
+    if isinstance(bound, Tensor):
+        return bound.broadcast_to(shape).array
+    return snapshot(bound) if isinstance(bound, np.ndarray) else bound
+
+
+def randint(
+    key: Key,
+    shape: ShapeLike,
+    low: Operand,
+    high: Operand,
+    *,
+    dtype: DTypeLike = int,
+    device: Placement | None = None,
+) -> Tensor:
+    """Uniform integers from ``low`` up to, but not including, ``high``.
+
+    Args:
+        key: A JAX random key.
+        shape: The names and extents: a mapping, or an iterable of ``Dim``.
+        low: The lower bound: an int, or an int Tensor with some of the axes of ``shape``.
+        high: The upper bound, likewise. It has to exceed ``low``.
+        dtype: An integer dtype.
+        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+
+    Returns:
+        A Tensor with the axes of ``shape``, in its order.
+
+    Example:
+        >>> rolls = na.randint(jax.random.key(0), {"roll": 100}, 1, 7)
+        >>> rolls.amin().item(), rolls.amax().item()
+        (1, 6)
+    """
+    op = "randint"
+    require_key_in_place(op, "key, shape, low, high", key, shape=shape, low=low, high=high)
+    shape = _target(op, shape, low=low, high=high)
+    require_integers(op, low=low, high=high)
+    minval = _broadcast(low, shape)
+    maxval = _broadcast(high, shape)
+    known_low = readable(minval)
+    known_high = readable(maxval)
+    if known_low is not None and known_high is not None and known_low.size and known_high.size:
+        message = f"{op} needs low < high, or there is nothing to draw."
+        require_that(below(known_low, known_high), lambda: ValueError(message))
+        require_holds(op, dtype, known_low.min(), known_high.max() - 1)
+    array = jax.random.randint(as_key(op, key), tuple(shape.values()), minval, maxval, dtype)
+    return Tensor(array, shape, device=device)
+
+
+def categorical(
+    key: Key,
+    logits: Tensor,
+    axis: str,
+    *,
+    temperature: Operand = 1,
+    top_k: int | None = None,
+    top_p: Operand | None = None,
+) -> Tensor:
+    """Draw a position along ``axis`` with the probabilities ``softmax(logits / temperature)``.
+
+    The temperature, ``top_k`` and ``top_p`` apply in that order, as in ``transformers``.
+
+    Args:
+        key: A JAX random key.
+        logits: Unnormalised log-probabilities. A position at ``-inf`` is never drawn.
+        axis: The axis of the choices.
+        temperature: At least 0: a number, or a Tensor with any of the other axes. It may be
+            traced. At 0, the result is the position of the first largest logit.
+        top_k: Draw only from this many of the largest logits, and any that tie with the last.
+        top_p: Draw only from the fewest likeliest positions whose probabilities add up to this
+            much, and at least one. Of those that tie, the last are kept. From 0 to 1: a number, or
+            a Tensor with any of the other axes. It may be traced.
+
+    Returns:
+        Ints with the other axes of ``logits``: an independent draw for each row. A row that
+        holds NaN, ``inf``, or nothing but ``-inf`` is an error, or under ``jit`` gives -1. So does
+        a ``temperature`` or a ``top_p`` that is out of range.
+
+    Example:
+        >>> key, logits = jax.random.key(0), Tensor([1.0, 2.0, 0.0], "vocab")
+        >>> na.categorical(key, logits * 50, "vocab").item()
+        1
+        >>> na.categorical(key, logits, "vocab", temperature=0.7, top_p=0.5).item()
+        1
+    """
+    op = "categorical"
+    require_key_in_place(op, "key, logits, axis", key, logits=logits, axis=axis)
+    plan = plan_of(op, (logits,), as_name(op, axis))
+    require_candidates(op, logits, axis)
+    key = as_key(op, key)
+    for name, option in (("temperature", temperature), ("top_p", top_p)):
+        require_within(op, name, operand_shape(op, option), logits.shape.without(axis))
+    require_non_negative(op, temperature=temperature)
+    if top_k is not None:
+        top_k = as_int(op, "top_k", top_k, at_least=1)
+    if top_p is not None:
+        require_probability(op, top_p=top_p)
+    if (values := readable(logits)) is not None:
+        has_peak = (values < np.inf).all(plan.axes) & (values > -np.inf).any(plan.axes)
+        message = f"{op} of {logits.shape} got NaN, +inf, or only -inf along {axis!r}."
+        require_that(has_peak, lambda: ValueError(message))
+
+    is_constant = isinstance(temperature, int | float)
+    if is_constant and temperature == 0 and (top_p is None or concrete(top_p) is not None):
+        return apply(sampling.greedy, plan.others, logits, axis=plan.axes[0])
+    operands = (
+        logits,
+        None if is_constant and temperature == 1 else temperature,
+        None if top_p is None else 1 - top_p,  # Before it is rounded, as in transformers.
+    )
+    views = plan_of(op, operands).views
+    return apply(
+        sampling.categorical, plan.others, *operands, key, views=views, axis=plan.axes[0], k=top_k
+    )
+
+
+def gumbel_softmax(
+    key: Key, logits: Tensor, axis: str, *, tau: Operand = 1, hard: bool = False
+) -> Tensor:
+    """A differentiable draw of one choice: ``softmax((logits + gumbel) / tau)``.
+
+    Args:
+        key: A JAX random key.
+        logits: Unnormalised log-probabilities. A position at ``-inf`` gets 0.
+        axis: The axis of the choices.
+        tau: The temperature, which is positive: a number, or a Tensor with any of the other axes.
+            The lower it is, the nearer the result is to one-hot.
+        hard: Give 1 at the largest value and 0 elsewhere, but keep the gradient of the softmax.
+
+    Returns:
+        The axes of ``logits``. It sums to 1 along ``axis``.
+
+    Example:
+        >>> logits = Tensor([0.0, 50.0, 0.0], "choice")
+        >>> na.gumbel_softmax(jax.random.key(0), logits, "choice", hard=True).to_list()
+        [0.0, 1.0, 0.0]
+    """
+    op = "gumbel_softmax"
+    require_key_in_place(op, "key, logits, axis", key, logits=logits, axis=axis)
+    extent_of(op, logits, axis)
+    require_real(op, logits)
+    require_within(op, "tau", operand_shape(op, tau), logits.shape.without(axis))
+    require_positive(op, tau=tau)
+    dtype = result_dtype(logits._array, inexact=True)
+    noise = _from_key(jax.random.gumbel, as_key(op, key), logits.shape, working_dtype(dtype))
+    drawn = ((logits.astype(noise.dtype) + noise) / tau).softmax(axis)
+    if as_flag(op, "hard", hard):
+        drawn = along(op, draws.straight_through, axis, drawn)
+    return drawn.astype(dtype)

@@ -1,0 +1,1 @@
+"""Derivative rules, and the ``custom_vjp`` boundaries."""

@@ -1,0 +1,251 @@
+"""Attention for the CPU: a loop over heads and queries, whose scores stay in the cache.
+
+A tile is some queries of some heads, with all the keys that those queries may see. The backward
+pass computes each tile's scores again, from the peak and the total that the softmax found.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from named_axis.kernels.autodiff.backward import with_backward
+from named_axis.kernels.products.attention_scores import Rows, scores_from
+from named_axis.kernels.varying import vary_like
+
+Carry = TypeVar("Carry")
+
+_FEWEST_QUERIES = 128
+"""With fewer in a tile, its time would go on reading the keys and adding to their gradients."""
+
+
+class Span(NamedTuple):
+    """Queries that share a loop, and the keys that they may see."""
+
+    queries: range
+    keys: range
+    window: int | None = None
+    """The most keys that one query sees, if those of the next query start one key later."""
+
+
+class _Box(NamedTuple):
+    """Part of an array. Along an axis of extent 1, which broadcasts, it is all of the array."""
+
+    starts: tuple[Array | int, ...]
+    sizes: tuple[int, ...]
+
+    def _starts_in(self, x: Array) -> list[Array]:
+        axes = zip(self.starts, self.sizes, x.shape, strict=True)
+        return [jnp.int32(0 if extent <= size else start) for start, size, extent in axes]
+
+    def read(self, x: Array) -> Array:
+        sizes = tuple(map(min, self.sizes, x.shape))
+        return lax.dynamic_slice(x, self._starts_in(x), sizes, allow_negative_indices=False)
+
+    def write(self, x: Array, part: Array) -> Array:
+        """``x`` with ``part`` in the box. ``part`` may have its axes folded."""
+        part = part.reshape(tuple(map(min, self.sizes, x.shape)))
+        return lax.dynamic_update_slice(x, part, self._starts_in(x), allow_negative_indices=False)
+
+    def add(self, x: Array, part: Array) -> Array:
+        held = self.read(x)
+        return self.write(x, held + part.reshape(held.shape))
+
+
+class _Tile(NamedTuple):
+    scores: _Box
+    """Its place among all the scores, ``(*batch, *group, query, key)``."""
+    batch: int
+    """The number of batch axes."""
+    repeats: Array | None
+    """How many of its first queries were in the tile before. A last tile overlaps, to be full."""
+
+    def per_query(self, x: Array) -> _Box:
+        """Its part of an array that is ``(*batch, *group, query, any)``."""
+        starts, sizes = self.scores
+        return _Box((*starts[:-1], 0), (*sizes[:-1], x.shape[-1]))
+
+    def per_key(self, x: Array) -> _Box:
+        """Its part of an array that is ``(*batch, key, any)``."""
+        starts, sizes = self.scores
+        return _Box(
+            (*starts[: self.batch], starts[-1], 0), (*sizes[: self.batch], sizes[-1], x.shape[-1])
+        )
+
+    def key_positions(self) -> Array:
+        return self.scores.starts[-1] + jnp.arange(self.scores.sizes[-1])
+
+    def _stack(self) -> tuple[int, ...]:
+        count = math.prod(self.scores.sizes[: self.batch])
+        return () if count == 1 else (count,)
+
+    def folded(self, part: Array) -> Array:
+        """A part with the scores' axes as a matrix or a stack of them, with groups among the rows.
+
+        The whole step works on these, as XLA does not vectorise a loop with a reshape within it.
+        """
+        part = jnp.broadcast_to(part, (*self.scores.sizes[:-1], part.shape[-1]))
+        return part.reshape(*self._stack(), -1, part.shape[-1])
+
+    def read_queries(self, x: Array) -> Array:
+        return self.folded(self.per_query(x).read(x))
+
+    def read_keys(self, x: Array) -> Array:
+        return self.per_key(x).read(x).reshape(*self._stack(), -1, x.shape[-1])
+
+    def read_rows(self, rows: Rows) -> Rows:
+        others = {name: self.folded(self.scores.read(x)) for name, x in rows.beside_q().items()}
+        return rows._replace(q=self.read_queries(rows.q), **others)
+
+
+class _Operands(NamedTuple):
+    rows: Rows
+    k: Array
+    """As ``(*batch, key, feature)``."""
+    v: Array
+    """As ``(*batch, key, value)``."""
+
+
+def _tile_sizes(heads: Sequence[int], span: Span, block: int) -> tuple[int, ...]:
+    """The extents of a tile of about ``block`` scores. Those of ``heads`` are divided exactly."""
+    keys = len(span.keys)
+    most_queries = block // keys
+    if span.window is not None:  # Each query more is a key more that the others do not see.
+        most_queries = min(block // span.window, span.window // 4)
+    most_queries = max(most_queries, min(_FEWEST_QUERIES, block))
+    pieces = math.ceil(len(span.queries) / most_queries)
+    queries = math.ceil(len(span.queries) / pieces)
+    if span.window is not None:
+        keys = min(keys, queries + span.window - 1)
+    sizes = [queries, keys]
+    for extent in reversed(heads):
+        room = min(max(block // math.prod(sizes), 1), extent)
+        sizes.insert(0, next(size for size in range(room, 0, -1) if extent % size == 0))
+    return tuple(sizes)
+
+
+def _over_tiles(
+    step: Callable[[_Tile, Carry], Carry], carry: Carry, operands: _Operands, span: Span, block: int
+) -> Carry:
+    heads = operands.rows.q.shape[:-2]
+    first_visible = None if span.window is None else operands.rows.first_visible
+    alike = list(heads)
+    if first_visible is not None:  # Heads whose windows start at different keys share no tile.
+        alike = [n if own == 1 else 1 for n, own in zip(heads, first_visible.shape, strict=False)]
+    sizes = _tile_sizes(alike, span, block)
+    *head_sizes, queries, keys = sizes
+    counts = [extent // size for extent, size in zip(heads, head_sizes, strict=True)]
+    counts.append(math.ceil(len(span.queries) / queries))
+
+    def numbered_step(number: Array, carry: Carry) -> Carry:
+        places = [
+            lax.rem(lax.div(number, math.prod(counts[axis + 1 :])), count) * sizes[axis]
+            for axis, count in enumerate(counts)
+        ]
+        first_new = span.queries.start + places[-1]
+        first = jnp.minimum(first_new, span.queries.stop - queries)
+        repeats = first_new - first if len(span.queries) % queries else None
+        first_key: Array | int = span.keys.start
+        if first_visible is not None:
+            corner = _Box((*places[:-1], first, 0), (1,) * len(sizes)).read(first_visible)
+            first_key = jnp.clip(corner.squeeze(), span.keys.start, span.keys.stop - keys)
+        scores = _Box((*places[:-1], first, first_key), sizes)
+        return step(_Tile(scores, operands.k.ndim - 2, repeats), carry)
+
+    result: Carry = lax.fori_loop(0, math.prod(counts), numbered_step, carry)
+    return result
+
+
+def _dot(a: Array, b: Array, a_axis: int, b_axis: int) -> Array:
+    """The product of two matrices, or stacks of them, over one of the last two axes of each."""
+    stack = tuple(range(a.ndim - 2))
+    return lax.dot_general(a, b, (((a.ndim + a_axis,), (b.ndim + b_axis,)), (stack, stack)))
+
+
+class _Results(NamedTuple):
+    y: Array
+    peak: Array
+    """Of each query's scores. Added to the log of the total, a large one would round that away."""
+    total: Array
+
+
+def _forward(spans: Sequence[Span], block: int, operands: _Operands) -> tuple[Array, _Results]:
+    def step(tile: _Tile, results: _Results) -> _Results:
+        rows = tile.read_rows(operands.rows)
+        products = _dot(rows.q, tile.read_keys(operands.k), -1, -1)
+        scores = scores_from(products, rows, tile.key_positions())
+        peak = lax.stop_gradient(scores).max(-1, keepdims=True)
+        peak = jnp.where(peak == -jnp.inf, 0, peak)
+        weights = jnp.exp(scores - peak)
+        total = weights.sum(-1, keepdims=True)
+        total = jnp.where(total == 0, 1, total)
+        y = weights @ tile.read_keys(operands.v) * (1 / total)
+        parts = zip(results, (y, peak, total), strict=True)
+        return _Results(*(tile.per_query(x).write(x, part) for x, part in parts))
+
+    queries = operands.rows.q.shape[:-1]
+    widths = operands.v.shape[-1], 1, 1
+    results = _Results(*(jnp.zeros((*queries, width), operands.v.dtype) for width in widths))
+    results = vary_like(results, operands)
+    for span in spans:
+        results = _over_tiles(step, results, operands, span, block)
+    return results.y, results
+
+
+class _Grads(NamedTuple):
+    q: Array
+    k: Array
+    v: Array
+    terms: dict[str, Array]
+    """Of the bias and the soft cap, where there are any."""
+
+
+def _backward(
+    spans: Sequence[Span], block: int, operands: _Operands, saved: _Results, y_grad: Array
+) -> _Operands:
+    y_grad *= 1 / saved.total  # In place of the weights, which are many more.
+    mean_grad = (y_grad * saved.y).sum(-1, keepdims=True)
+    terms = {name: x for name, x in operands.rows.beside_q().items() if name in ("bias", "softcap")}
+
+    def step(tile: _Tile, grads: _Grads) -> _Grads:
+        rows = tile.read_rows(operands.rows)
+        k = tile.read_keys(operands.k)
+        v = tile.read_keys(operands.v)
+        cotangent = tile.read_queries(y_grad)
+        mean = tile.read_queries(mean_grad)
+        if tile.repeats is not None:
+            is_new = tile.folded(jnp.arange(tile.scores.sizes[-2])[:, None] >= tile.repeats)
+            cotangent = jnp.where(is_new, cotangent, 0)
+            mean = jnp.where(is_new, mean, 0)
+
+        def to_scores(products: Array, parts: dict[str, Array]) -> Array:
+            folded = jax.tree.map(tile.folded, parts)
+            return scores_from(products, rows._replace(**folded), tile.key_positions())
+
+        parts = jax.tree.map(tile.scores.read, terms)
+        scores, pullback = jax.vjp(to_scores, _dot(rows.q, k, -1, -1), parts)
+        weights = jnp.exp(scores - tile.read_queries(saved.peak))
+        products_grad, parts_grad = pullback(weights * (_dot(cotangent, v, -1, -1) - mean))
+        return _Grads(
+            q=tile.per_query(grads.q).add(grads.q, products_grad @ k),
+            k=tile.per_key(grads.k).add(grads.k, _dot(products_grad, rows.q, -2, -2)),
+            v=tile.per_key(grads.v).add(grads.v, _dot(weights, cotangent, -2, -2)),
+            terms=jax.tree.map(tile.scores.add, grads.terms, parts_grad),
+        )
+
+    grads = _Grads(operands.rows.q, operands.k, operands.v, terms)
+    grads = vary_like(jax.tree.map(jnp.zeros_like, grads), operands)
+    for span in spans:
+        grads = _over_tiles(step, grads, operands, span, block)
+    return _Operands(Rows(grads.q, **grads.terms), grads.k, grads.v)
+
+
+def in_tiles(rows: Rows, k: Array, v: Array, *, spans: Sequence[Span], block: int) -> Array:
+    """Attention in tiles of about ``block`` scores. The scale has to be in the queries."""
+    operands = _Operands(rows, k.mT, v.reshape(*v.shape[: k.ndim - 1], -1))
+    y = with_backward(partial(_forward, spans, block), partial(_backward, spans, block), operands)
+    return jnp.reshape(y, (*rows.q.shape[:-1], *v.shape[k.ndim - 1 :]))

@@ -1,0 +1,1 @@
+"""Plain kernels that act on each element."""

@@ -1,0 +1,1 @@
+"""Plain kernels that read, write or search by index."""

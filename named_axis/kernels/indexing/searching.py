@@ -1,0 +1,163 @@
+"""Finding values. The axes that a kernel does not search are batched, and broadcast.
+
+A list of positions has a fixed size, and is filled up with -1.
+"""
+
+import math
+from functools import partial
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from named_axis.kernels.elementwise.masks import invalid_unless
+from named_axis.kernels.integers import as_fill, as_index
+from named_axis.kernels.precision import cast_all, result_dtype, widen, working_dtype
+from named_axis.kernels.varying import vary_alike, vary_like
+
+
+def _merged(x: Array, count: int) -> Array:
+    """``x`` with its last ``count`` axes as one."""
+    first = x.ndim - count
+    return x.reshape(*x.shape[:first], math.prod(x.shape[first:]))
+
+
+def searchsorted(x: Array, values: Array, *, right: bool) -> Array:
+    def search(row: Array, value: Array) -> Array:
+        return jnp.searchsorted(row, value, side="right" if right else "left")
+
+    x, values = cast_all(result_dtype(x, values), *lax.stop_gradient((x, values)))
+    x = lax.expand_dims(x, range(values.ndim + 1 - x.ndim))
+    found: Array = jnp.vectorize(search, signature="(n),()->()")(x, values)
+    return vary_like(found.astype(int), x)
+
+
+def isin(x: Array, values: Array) -> Array:
+    """By bisection. ``jnp.isin`` compares every pair, and flattens ``x``, which may be sharded."""
+    if values.size == 0:
+        return jnp.zeros_like(x, bool)
+    x, values = cast_all(result_dtype(x, values), *lax.stop_gradient((x, values)))
+    ordered = jnp.sort(values.ravel())
+    return x == ordered.at[searchsorted(ordered, x, right=False)].get(mode="clip")
+
+
+def _true_positions(mask: Array, size: int) -> Array:
+    def of_row(row: Array) -> Array:
+        slots = jnp.where(row, jnp.cumsum(row, dtype=int) - 1, size)
+        return jnp.full(size, -1, int).at[slots].set(jnp.arange(row.size), mode="drop")
+
+    found: Array = jnp.vectorize(of_row, signature="(n)->(k)")(mask)
+    return found
+
+
+def _take(x: Array, positions: Array, fill: Array, axis: int) -> Array:
+    """The values at some positions along an axis, and ``fill`` for each -1."""
+    dtype = x.dtype
+    if x.shape[axis] == 0:
+        x = jnp.pad(x, [(0, int(each == axis)) for each in range(x.ndim)])
+    x = x.astype(working_dtype(dtype))  # The gradient is a sum.
+    taken = jnp.take_along_axis(x, jnp.maximum(positions, 0), axis, mode="promise_in_bounds")
+    return jnp.where(positions >= 0, taken, as_fill(fill, dtype).astype(x.dtype)).astype(dtype)
+
+
+def compress(x: Array, mask: Array, fill: Array, *, axes: tuple[int], size: int) -> Array:
+    (axis,) = axes
+    positions = _true_positions(jnp.moveaxis(mask, axis, -1), size)
+    return _take(x, jnp.moveaxis(positions, -1, axis), fill, axis)
+
+
+def repeat(x: Array, counts: Array, *, axes: tuple[int], size: int) -> Array:
+    """Each position as often as its count says, then zeros. A negative count is invalid."""
+    (axis,) = axes
+    counts = as_index(jnp.moveaxis(counts, axis, -1))
+
+    def of_row(row: Array) -> Array:
+        # A slot reads the position after those whose runs have ended.
+        ends = jnp.cumsum(jnp.clip(row, 0, size))
+        ended = jnp.cumsum(jnp.zeros(size, int).at[ends].add(1, mode="drop"))
+        return jnp.where(ended < row.size, ended, -1)
+
+    positions = jnp.vectorize(of_row, signature="(n)->(k)")(counts)
+    valid = jnp.expand_dims((counts >= 0).all(-1), axis)
+    x = invalid_unless(x, valid)
+    y = _take(x, jnp.moveaxis(positions, -1, axis), jnp.zeros((), x.dtype), axis)
+    return invalid_unless(y, valid)
+
+
+def nonzero(x: Array, *, searched: int, size: int) -> list[Array]:
+    """The coordinates, along each of the last ``searched`` axes, of the values that are not 0."""
+    flat = _true_positions(_merged(x.astype(bool), searched), size)
+    coordinates = []
+    for axis in range(x.ndim - searched, x.ndim):
+        stride = math.prod(x.shape[axis + 1 :])
+        coordinates.append(jnp.where(flat < 0, -1, flat // stride % x.shape[axis]))
+    return coordinates
+
+
+def _distinct_rows(rows: Array, size: int) -> tuple[Array, Array, Array]:
+    """Where each distinct row first is, which of them each row is, and how often each occurs."""
+    if len(rows) == 0:
+        return jnp.full(size, -1, int), jnp.zeros(0, int), jnp.zeros(size, int)
+    if rows.size == 0:  # Rows without elements are all equal.
+        rows = jnp.zeros((len(rows), 1))
+    _, first, inverse, counts = jnp.unique(
+        rows, True, True, True, axis=0, size=size, equal_nan=False
+    )
+    return jnp.where(counts > 0, first, -1), inverse.ravel(), counts
+
+
+def unique(x: Array, fill: Array, *, searched: int, within: int, size: int) -> list[Array]:
+    """Values, first positions, inverse and counts. The axes are batch, searched, then within."""
+    batch = x.ndim - searched - within
+    rows = jnp.moveaxis(_merged(jnp.moveaxis(_merged(x, within), -1, batch), searched), -1, -2)
+    search = jnp.vectorize(partial(_distinct_rows, size=size), signature="(n,m)->(k),(n),(k)")
+    first, inverse, counts = vary_like(search(lax.stop_gradient(rows)), x)
+    values = _take(rows, first[..., None], fill, batch)
+    return [
+        values.reshape(*first.shape, *x.shape[batch + searched :]),
+        first,
+        inverse.reshape(x.shape[: batch + searched]),
+        counts,
+    ]
+
+
+def even_edges(
+    x: Array, low: Array | None, high: Array | None, *, searched: int, bins: int
+) -> Array:
+    """The edges of equal bins. Without bounds, they span the last ``searched`` axes of ``x``."""
+    _, (x, low, high) = widen(_merged(x, searched), low, high)
+    if low is None or high is None:
+        if x.shape[-1] == 0:
+            x = jnp.broadcast_to(jnp.arange(2, dtype=x.dtype), (*x.shape[:-1], 2))
+        has_nan = jnp.isnan(x).any(-1, keepdims=True)
+        low = jnp.where(has_nan, jnp.nan, x.min(-1, keepdims=True))
+        high = jnp.where(has_nan, jnp.nan, x.max(-1, keepdims=True))
+    margin = jnp.where(low == high, 0.5, 0).astype(x.dtype)
+    low = low - margin
+    high = high + margin
+    steps = lax.expand_dims(jnp.arange(bins + 1), range(low.ndim - 1))
+    edges = low + (high - low) * steps.astype(x.dtype) / bins
+    return lax.stop_gradient(jnp.where(steps == bins, high, edges))
+
+
+def histogram(
+    x: Array, weight: Array | None, edges: Array, *, searched: int, density: bool
+) -> Array:
+    """Count over the last ``searched`` axes. A NaN in ``x`` or an edge reaches every bin."""
+    _, (x, weight) = widen(lax.stop_gradient(x), weight)
+    _, (x, weight, edges) = widen(x, weight, lax.stop_gradient(edges))
+    bins = edges.shape[-1] - 1
+    # Counted in ints, because a float32 stops growing at 2 ** 24.
+    amounts = jnp.broadcast_to(1 if weight is None else weight, x.shape)
+
+    def of_row(row: Array, amounts: Array, edges: Array) -> Array:
+        slots = searchsorted(edges[:-1], row, right=True) - 1
+        slots = jnp.where((row >= edges[0]) & (row <= edges[-1]), slots, bins)
+        totals = jnp.zeros(bins, amounts.dtype).at[slots].add(amounts, mode="drop")
+        totals = totals.astype(row.dtype)
+        if density:
+            totals = totals / totals.sum() / jnp.diff(edges)
+        return invalid_unless(totals, ~jnp.isnan(row).any() & (edges[:-1] <= edges[1:]).all())
+
+    operands = vary_alike((_merged(x, searched), _merged(amounts, searched), edges))
+    counts: Array = jnp.vectorize(of_row, signature="(n),(n),(e)->(b)")(*operands)
+    return counts

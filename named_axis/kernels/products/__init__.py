@@ -1,0 +1,1 @@
+"""Plain kernels that sum products: contraction, attention and recurrence."""

@@ -1,0 +1,16 @@
+"""The affine map."""
+
+from jax import Array
+
+from named_axis.kernels.elementwise.arithmetic import add
+from named_axis.kernels.products.contraction import Groups, contract
+
+
+def linear(
+    x: Array, weight: Array, bias: Array | None, *, groups: Groups, order: tuple[int, ...]
+) -> Array:
+    """``x . weight + bias`` as ``(*rows, *columns)``, then permuted by ``order``."""
+    y = contract(x, weight, groups=groups)
+    if bias is not None:
+        y = add(y, bias)
+    return y.transpose(order)

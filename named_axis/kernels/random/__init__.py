@@ -1,0 +1,1 @@
+"""Plain kernels that draw random numbers."""

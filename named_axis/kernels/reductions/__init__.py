@@ -1,0 +1,1 @@
+"""Plain kernels that reduce, scan, sort or normalise along axes."""

@@ -1,0 +1,66 @@
+"""Running products and extremes, differences and integrals along one axis."""
+
+import jax.numpy as jnp
+from jax import Array, export, lax
+
+from named_axis.kernels.autodiff.derivatives import derivative, gate
+from named_axis.kernels.elementwise.masks import coordinates
+from named_axis.kernels.precision import floating, numeric
+from named_axis.kernels.reductions.sums import AxisNumbers
+
+
+@numeric
+def cumprod(x: Array, *, axes: AxisNumbers) -> Array:
+    # Narrow integers accumulate as they do in a product.
+    return jnp.cumprod(x, axes[0], dtype=jnp.prod(x, ()).dtype)
+
+
+def running_extreme(x: Array, *, axes: AxisNumbers, largest: bool) -> tuple[Array, Array]:
+    """The running maximum or minimum, and where it last occurred. NaN beats every number."""
+    (axis,) = axes
+    key = x.astype(jnp.uint8) if x.dtype == jnp.bool_ else lax.stop_gradient(x)
+    best = lax.cummax(key, axis) if largest else lax.cummin(key, axis)
+    leads = (key == best) | jnp.isnan(key)
+    index = lax.cummax(jnp.where(leads, coordinates(x.shape, axis), 0), axis)
+    return jnp.take_along_axis(x, index, axis, mode="promise_in_bounds"), index
+
+
+def _decayed_sum(earlier: tuple[Array, Array], later: tuple[Array, Array]) -> tuple[Array, Array]:
+    """Compose two steps of ``total = decay * total + term``, each given as ``(decay, term)``."""
+    return earlier[0] * later[0], earlier[1] * later[0] + later[1]
+
+
+def _logcumsumexp_rule(t: Array, y: Array, x: Array, *, axes: AxisNumbers) -> Array:
+    """Each total splits between the one before it and the new value. JAX's is NaN at ``-inf``."""
+    (axis,) = axes
+    shift = [(1, -1, 0) if each == axis else (0, 0, 0) for each in range(y.ndim)]
+    previous = lax.pad(y, jnp.array(-jnp.inf, y.dtype), shift)
+    total = jnp.where(y == -jnp.inf, 0, y)
+    steps = jnp.exp(previous - total), gate(x != -jnp.inf, t, jnp.exp(x - total))
+    tangent: Array = lax.associative_scan(_decayed_sum, steps, axis=axis)[1]
+    return tangent
+
+
+@floating
+@derivative(_logcumsumexp_rule)
+def logcumsumexp(x: Array, *, axes: AxisNumbers) -> Array:
+    (axis,) = axes
+    if export.is_symbolic_dim(x.shape[axis]):
+        return lax.cumlogsumexp(x, axis)
+    # JAX differentiates this form too. The windows of cumlogsumexp take many more logarithms.
+    totals: Array = lax.associative_scan(jnp.logaddexp, x, axis=axis)
+    return totals
+
+
+@numeric
+def diff(x: Array, *, axes: AxisNumbers, n: int) -> Array:
+    return jnp.diff(x, n, axes[0])
+
+
+@floating
+def trapezoid(x: Array, dx: Array, points: Array | None, *, axes: AxisNumbers) -> Array:
+    (axis,) = axes
+    widths = dx if points is None else jnp.diff(points, axis=axis)
+    before = (slice(None),) * axis
+    heights = x[*before, :-1] + x[*before, 1:]
+    return (heights * widths).sum(axis) / 2

@@ -1,0 +1,130 @@
+"""Extremes and sorting. Ties go to the first position."""
+
+from functools import partial
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from named_axis.kernels import lowering
+from named_axis.kernels.autodiff.derivatives import derivative, gate
+from named_axis.kernels.cpu import ranking
+from named_axis.kernels.precision import highest, is_inexact, lowest, numeric
+from named_axis.kernels.reductions.sums import AxisNumbers, count, flat_coordinates, with_nans
+from named_axis.kernels.sizes import known_above
+from named_axis.kernels.varying import vary_like
+
+
+def candidates(x: Array, largest: bool, skip: bool) -> Array:
+    """``x``, but with ``skip`` its infinities and NaN lose to every finite value."""
+    if not (skip and is_inexact(x.dtype)):
+        return x
+    return jnp.where(jnp.isfinite(x), x, lowest(x.dtype) if largest else highest(x.dtype))
+
+
+def extreme_rule(
+    t: Array, y: Array, x: Array, *, axes: AxisNumbers, skip: bool, split: bool
+) -> Array:
+    """The tangent of ``y``, one of the values: that of its first tie, or with ``split`` of all."""
+    y = jnp.expand_dims(y, axes)
+    wins = x == y if skip else (x == y) | (jnp.isnan(x) & jnp.isnan(y))
+    if split:
+        ties = jnp.maximum(wins.sum(axes), 1).astype(jnp.promote_types(t.dtype, jnp.float32))
+        return (jnp.where(wins, t, 0).astype(ties.dtype).sum(axes) / ties).astype(t.dtype)
+    flat = flat_coordinates(x.shape, axes)
+    first = jnp.where(wins, flat, count(x, axes)).min(axes, keepdims=True)
+    return jnp.where(flat == first, t, 0).sum(axes)
+
+
+@derivative(lambda t, y, x, largest, **static: extreme_rule(t, y, x, **static))
+def extreme(x: Array, *, axes: AxisNumbers, largest: bool, skip: bool, split: bool) -> Array:
+    """The maximum or minimum; ``split`` shares the gradient among ties."""
+    eligible = candidates(x, largest, skip)
+    best = eligible.max(axes) if largest else eligible.min(axes)
+    if not is_inexact(x.dtype):
+        return best
+    return jnp.where(jnp.isinf(best), jnp.nan, best) if skip else with_nans(best, x, axes)
+
+
+def _shared_extreme_rule(
+    t: Array, y: Array, x: Array, *, axes: AxisNumbers, largest: bool
+) -> Array:
+    y = jnp.expand_dims(y, axes)
+    wins = x == y
+    share = jnp.where(jnp.isnan(y), jnp.nan, 1 / wins.sum(axes, x.dtype, keepdims=True))
+    return gate(wins | jnp.isnan(y), t, share).sum(axes)
+
+
+@numeric
+@derivative(_shared_extreme_rule)
+def shared_extreme(x: Array, *, axes: AxisNumbers, largest: bool) -> Array:
+    """The maximum or minimum, or NaN if there is one. Ties share the gradient."""
+    return extreme(x, axes=axes, largest=largest, skip=False, split=True)
+
+
+def arg_extreme(x: Array, *, axes: AxisNumbers, largest: bool, skip: bool) -> Array:
+    """Where the first maximum or minimum is; -1 if ``skip`` leaves no value."""
+    (axis,) = axes
+    eligible = candidates(x, largest, skip)
+    best = eligible.argmax(axis) if largest else eligible.argmin(axis)
+    return jnp.where(jnp.isfinite(x).any(axis), best, -1) if skip else best
+
+
+def argsort(x: Array, *, axes: AxisNumbers, descending: bool) -> Array:
+    (axis,) = axes
+
+    def reference(x: Array) -> Array:
+        # Within shard_map, JAX gives the order the type of a constant.
+        return vary_like(jnp.argsort(x, axis, stable=True, descending=descending), x)
+
+    return lowering.choose(
+        lowering.COUNTING_RANKS.offer(
+            partial(ranking.argsort_by_counting, axis=axis, descending=descending),
+            valid=ranking.has_keys(x, axis),
+            extent=x.shape[axis],
+        ),
+        lowering.PACKED_SORT.offer(
+            partial(ranking.packed_argsort, axis=axis, descending=descending),
+            valid=ranking.has_keys(x, axis),
+            extent=x.shape[axis],
+        ),
+        reference=reference,
+        operands=(lax.stop_gradient(x),),
+    )
+
+
+def sort(x: Array, *, axes: AxisNumbers, descending: bool) -> Array:
+    order = argsort(x, axes=axes, descending=descending)
+    return jnp.take_along_axis(x, order, axes[0], mode="promise_in_bounds")
+
+
+def top_k(x: Array, *, axes: AxisNumbers, k: int, largest: bool) -> tuple[Array, Array]:
+    """The ``k`` largest or smallest values in order, and where they are."""
+    (axis,) = axes
+
+    def by_sorting(key: Array) -> Array:
+        order = argsort(key, axes=axes, descending=largest)
+        return lax.slice_in_dim(order, 0, k, axis=axis).astype(jnp.int32)
+
+    def by_selecting(key: Array) -> Array:
+        if is_inexact(key.dtype):
+            # lax.top_k tells -0 from 0 and -NaN from NaN. Here zeros tie and any NaN is largest.
+            key = jnp.where(key == 0, 0, key if largest else -key)
+            key = jnp.where(jnp.isnan(key), jnp.nan if largest else -jnp.nan, key)
+        elif not largest:
+            key = ~key
+        _, order = lax.top_k(jnp.moveaxis(key, axis, -1), k)
+        return jnp.moveaxis(order, -1, axis)
+
+    options: dict[str, Any] = dict(axis=axis, k=k, largest=largest)
+    is_ranked = is_inexact(x.dtype) and ranking.has_keys(x, axis) and known_above(k, 0)
+    order = lowering.choose(
+        lowering.REPEATED_MAXIMUM.offer(
+            partial(ranking.top_k_by_maxima, **options), valid=is_ranked, k=k
+        ),
+        lowering.TOP_K_OF_RUNS.offer(partial(ranking.top_k_of_runs, **options), valid=is_ranked),
+        lowering.XLA_TOP_K.offer(by_selecting),
+        reference=by_sorting,
+        operands=(lax.stop_gradient(x),),
+    )
+    return jnp.take_along_axis(x, order, axis, mode="promise_in_bounds"), order

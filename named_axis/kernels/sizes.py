@@ -1,0 +1,13 @@
+"""Comparing sizes that ``jax.export`` may have left symbolic."""
+
+from jax import export
+
+
+def known_above(size: int, limit: int) -> bool:
+    """Whether ``size > limit``. A size that ``jax.export`` leaves free counts as small."""
+    return not export.is_symbolic_dim(size) and size > limit
+
+
+def is_static(*sizes: int) -> bool:
+    """Whether ``jax.export`` leaves none of the sizes free."""
+    return not any(map(export.is_symbolic_dim, sizes))

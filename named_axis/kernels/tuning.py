@@ -1,0 +1,231 @@
+"""The one mechanism that chooses between a plain kernel and its tuned forms.
+
+A plain kernel is marked ``@tunable``, and knows of no other form. A tuned form computes the same
+thing. It lives in ``cpu/`` or ``gpu/``, and attaches itself with its condition and its reason::
+
+    @cdist.form("cpu", when=has_many_pairs, unsharded=True)
+    def by_rows(a, b, *, p):
+        '''Blocks of rows stay in the cache.'''
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial, update_wrapper
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
+
+import jax
+from jax import lax
+
+from named_axis.kernels.shards import may_be_sharded
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+ACCELERATORS = "accelerators"
+"""As a form's platform: every one but the CPU."""
+
+_OTHER_PLATFORMS = "default"
+
+_platforms = jax.make_user_context(("cpu", "cuda", "tpu", _OTHER_PLATFORMS))
+"""The platforms that may run what is being traced. Within a platform's form, there are fewer."""
+
+exporting = jax.make_user_context(False)
+"""True while a network is recorded: ``jax.export`` refuses calls that XLA may change or remove."""
+
+is_portable = jax.make_user_context(False)
+"""True within ``portable``."""
+
+
+class _Forced(NamedTuple):
+    forms: frozenset[Callable[..., Any]]
+    block: int | None
+
+
+_forced = jax.make_user_context(None)
+
+
+@contextmanager
+def force(*forms: Callable[..., Any], block: int | None = None) -> Iterator[None]:
+    """Use these forms wherever they are valid, and no others.
+
+    This is for tests, and ignores platform, size and sharding. ``block`` replaces the forms' own,
+    so that a loop takes several steps at a small size. ``jit`` traces afresh within it.
+    """
+    with _forced(_Forced(frozenset(forms), block)):
+        yield
+
+
+@contextmanager
+def portable() -> Iterator[None]:
+    """Trace every op as its plain kernel, which is made of JAX's ordinary primitives.
+
+    Use it with tools that read jaxprs, and to tell whether a tuned form is at fault. Results are
+    the same up to rounding, but an op may take more time and memory.
+
+    Example:
+        >>> image, weight = na.ones({"c": 2, "t": 8}), na.ones({"o": 3, "c": 2, "t": 3})
+        >>> with na.portable():
+        ...     program = jax.make_jaxpr(lambda x: x.conv(weight, "t", "c", "o"))(image)
+        >>> "conv_general_dilated" in str(program), "platform_index" in str(program)
+        (True, False)
+    """
+    with force(), is_portable(True):
+        yield
+
+
+def barrier(x: Result) -> Result:
+    """``lax.optimization_barrier`` for a plain kernel: ``portable`` leaves it out."""
+    result: Result = x if is_portable.value else lax.optimization_barrier(x)
+    return result
+
+
+def _always(*operands: Any, **static: Any) -> bool:
+    return True
+
+
+@dataclass(frozen=True)
+class Form:
+    """A tuned form. ``Tunable.form`` explains the fields."""
+
+    function: Callable[..., Any]
+    platform: str
+    when: Callable[..., bool]
+    valid: Callable[..., bool]
+    unsharded: bool
+    block: int | None
+    priority: int
+
+    def reaches(self, platform: str) -> bool:
+        return platform != "cpu" if self.platform == ACCELERATORS else platform == self.platform
+
+    def bound(self, static: Mapping[str, Any], block: int | None = None) -> Callable[..., Any]:
+        """The form as a function of the operands alone."""
+        if self.block is None:
+            return partial(self.function, **static)
+        return partial(self.function, block=block or self.block, **static)
+
+
+FORMS: list[Form] = []
+"""Every form of every kernel."""
+
+
+class Tunable(Generic[Arguments, Result]):
+    """A plain kernel to which tuned forms can attach.
+
+    Positional arguments are operands: arrays, None or pytrees of them. Keywords are static.
+    """
+
+    __name__: str
+
+    def __init__(self, plain: Callable[Arguments, Result], saves_operands: bool = False) -> None:
+        update_wrapper(self, plain)
+        self.plain = plain
+        self.saves_operands = saves_operands
+        self.forms: list[Form] = []
+
+    def form(
+        self,
+        platform: str,
+        *,
+        when: Callable[..., bool] = _always,
+        valid: Callable[..., bool] = _always,
+        unsharded: bool = False,
+        block: int | None = None,
+        priority: int = 0,
+    ) -> Callable[[Function], Function]:
+        """A decorator that attaches a form, whose docstring says why it is faster.
+
+        Args:
+            platform: ``"cpu"``, ``"cuda"``, ``"tpu"`` or ``ACCELERATORS``.
+            when: Whether it is faster in this call. It gets the kernel's arguments, and may read
+                their shapes and dtypes, and JAX's version.
+            valid: Whether it is correct in this call. It gets the kernel's arguments too.
+            unsharded: Whether it folds or loops over axes, which would gather a sharded one.
+            block: How much one step of its loop takes on. The form gets this as ``block=``.
+            priority: The highest is tried first. Equal ones are tried in the order of attachment.
+        """
+        if platform not in ("cpu", "cuda", "tpu", ACCELERATORS):
+            raise ValueError(f"A form cannot be for the platform {platform!r}.")
+
+        def attach(function: Function) -> Function:
+            form = Form(function, platform, when, valid, unsharded, block, priority)
+            self.forms = sorted([*self.forms, form], key=lambda form: -form.priority)
+            FORMS.append(form)
+            return function
+
+        return attach
+
+    def __call__(self, *operands: Arguments.args, **static: Arguments.kwargs) -> Result:
+        branches = self._branches(operands, static)
+        if len(branches) == 1:
+            (run,) = branches.values()
+        else:
+            run = partial(_by_platform, branches)
+            if self.saves_operands:
+                run = jax.checkpoint(run, prevent_cse=False)
+        return run(*operands)
+
+    def _branches(
+        self, operands: tuple[Any, ...], static: dict[str, Any]
+    ) -> dict[tuple[str, ...], Callable[..., Result]]:
+        """What each group of platforms runs: its first form that applies, or the plain kernel."""
+        remaining = _platforms.value
+        plain: Callable[..., Result] = self.plain
+        if (forced := _forced.value) is not None:
+            for form in self.forms:
+                if form.function in forced.forms and form.valid(*operands, **static):
+                    return {remaining: form.bound(static, forced.block)}
+            return {remaining: partial(plain, **static)}
+
+        branches = {}
+        for form in self.forms:
+            platforms = tuple(filter(form.reaches, remaining))
+            if not platforms or (form.unsharded and may_be_sharded(operands)):
+                continue
+            if form.valid(*operands, **static) and form.when(*operands, **static):
+                branches[platforms] = form.bound(static)
+                remaining = tuple(name for name in remaining if name not in platforms)
+        if remaining:
+            branches[remaining] = partial(plain, **static)
+        return branches
+
+
+def tunable(plain: Callable[Arguments, Result]) -> Tunable[Arguments, Result]:
+    """Let tuned forms attach to a plain kernel."""
+    return Tunable(plain)
+
+
+def tunable_product(plain: Callable[Arguments, Result]) -> Tunable[Arguments, Result]:
+    """As ``tunable``, for a kernel whose only residuals are its operands.
+
+    JAX would otherwise save copies of them from within the platform switch, and in a scan stack a
+    copy of the weights.
+    """
+    return Tunable(plain, saves_operands=True)
+
+
+def _by_platform(
+    branches: Mapping[tuple[str, ...], Callable[..., Result]], *operands: Any
+) -> Result:
+    """Trace every branch, and keep the one whose platform is compiled for.
+
+    A choice within a branch knows its platforms, and traces no other's.
+    """
+
+    def on(platforms: tuple[str, ...]) -> Callable[..., Result]:
+        def run(*operands: Any) -> Result:
+            with _platforms(platforms):
+                return branches[platforms](*operands)
+
+        return run
+
+    *named, last = sorted(branches, key=lambda platforms: _OTHER_PLATFORMS in platforms)
+    by_name: dict[str, Callable[..., Result]] = {}
+    for platforms in named:
+        by_name |= dict.fromkeys(platforms, on(platforms))
+    result: Result = lax.platform_dependent(*operands, default=on(last), **by_name)
+    return result

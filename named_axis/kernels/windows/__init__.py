@@ -1,0 +1,1 @@
+"""Plain kernels that slide a window or resample: convolution, pooling and resizing."""

@@ -1,0 +1,498 @@
+"""Reading and writing by index: ``x[...]``, ``x.at[...]``, and the gathers and scatters."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from types import EllipsisType
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from named_axis.checks.arguments import (
+    as_int,
+    require_fits,
+    require_in_range,
+    require_integers,
+    require_storable,
+)
+from named_axis.checks.values import concrete
+from named_axis.core.apply import Kernel, apply
+from named_axis.core.axes import (
+    Names,
+    Shape,
+    View,
+    as_name,
+    as_names,
+    is_symbolic,
+    minus,
+    positions,
+    replaced,
+    require_within,
+    union,
+    view,
+)
+from named_axis.core.base import Operand, Tensor, extent_of, operand_shape, shape_of
+from named_axis.core.errors import AxisError
+from named_axis.core.host import require_unmasked, snapshot
+from named_axis.core.registry import register
+from named_axis.kernels.indexing import lookup as kernels
+from named_axis.kernels.indexing.lookup import Lookup, Window
+
+Positions: TypeAlias = Tensor | Sequence[int] | np.ndarray[Any, Any] | jax.Array
+Index: TypeAlias = Mapping[str, int | slice | Positions] | EllipsisType
+
+
+class _Selection(NamedTuple):
+    """An index resolved against a shape."""
+
+    shape: Shape
+    operands: tuple[Any, ...]
+    views: tuple[View, ...]
+    window: Window
+    lookup: Lookup | None
+
+
+def _is_listed(index: object) -> bool:
+    if isinstance(index, np.ndarray | jax.Array):
+        return index.ndim > 0
+    return isinstance(index, list | tuple | range)
+
+
+def _is_mask(index: Any) -> bool:
+    if isinstance(index, list | tuple):
+        return bool(index) and all(isinstance(each, bool) or _is_mask(each) for each in index)
+    return bool(getattr(index, "dtype", None) == np.bool_)
+
+
+def _true_positions(op: str, mask: Any, shape: Shape, axis: str) -> np.ndarray[Any, Any]:
+    """Where a mask along one axis is true."""
+    if isinstance(mask, Tensor) and mask.names != (axis,):
+        raise TypeError(
+            f"{op} of {shape} needs integers for {axis!r}, or bools with that axis alone, but got "
+            f"bools of {mask.shape}. To replace values under any mask, use masked_fill()."
+        )
+    if isinstance(mask, list | tuple):
+        traced = any(isinstance(each, jax.core.Tracer) for each in mask)
+        values = None if traced else np.asarray(mask)
+    else:
+        values = concrete(mask)
+    if values is None:
+        raise TypeError(
+            f"{op} got a traced mask for {axis!r}, but the number of true entries decides a shape. "
+            "Under jit, use compress() with size=, or keep the shape with masked_fill()."
+        )
+    if values.shape != (shape[axis],):
+        raise AxisError(
+            f"{op} needs a mask with an entry for each position along {axis!r} of {shape}, but got "
+            f"one of shape {values.shape}."
+        )
+    return np.flatnonzero(values)
+
+
+def _refuse_mask(op: str, index: object, axis: str) -> None:
+    if _is_mask(index):
+        raise TypeError(
+            f"{op} needs index to hold integers, but got bools. To keep the true entries, write "
+            f"x[{{{axis!r}: mask}}]."
+        )
+
+
+def as_positions(op: str, index: Any, extent: int) -> Any:
+    """A flat list of positions in ``range(extent)``, as an array."""
+    for part in index if isinstance(index, list | tuple) else [index]:
+        require_unmasked(op, part)
+    array = index if isinstance(index, jax.Array) else snapshot(np.asarray(index))
+    if array.ndim != 1:
+        raise AxisError(
+            f"{op} got an index of shape {array.shape} with no names. Only a flat list can do "
+            "without: name its axes with Tensor(index, names)."
+        )
+    if array.size == 0:
+        return array.astype(int)
+    if not jnp.issubdtype(array.dtype, jnp.integer):
+        raise TypeError(
+            f"{op} needs index to hold integers, but got {array.dtype}. "
+            "Convert it with astype(int)."
+        )
+    require_in_range(op, "index", array, extent, f"an axis of extent {extent}")
+    return array
+
+
+class _Bounds(NamedTuple):
+    """The box around an int or a slice, along one axis."""
+
+    start: int
+    span: int
+    step: int | None
+    """None for an int, which drops the axis."""
+
+
+def _bounds(op: str, shape: Shape, name: str, entry: Any) -> _Bounds:
+    extent = shape[name]
+    if not isinstance(entry, slice):
+        position = as_int(op, f"the index of {name!r}", entry)
+        if not -extent <= position < extent:
+            raise IndexError(f"{op} got the index {position}, which is beyond {name!r} of {shape}.")
+        return _Bounds(position + extent if position < 0 else position, span=1, step=None)
+    if any(isinstance(end, jax.core.Tracer) for end in (entry.start, entry.stop, entry.step)):
+        raise TypeError(f"{op} got a traced slice of {name!r}. Use narrow(): its start may be.")
+    if is_symbolic(extent):
+        return _free_bounds(op, name, extent, entry)
+    chosen = range(*entry.indices(extent))
+    if not chosen:
+        return _Bounds(start=0, span=0, step=1)
+    low, high = sorted((chosen[0], chosen[-1]))
+    return _Bounds(low, span=high - low + 1, step=chosen.step)
+
+
+def _free_bounds(op: str, name: str, extent: Any, entry: slice) -> _Bounds:
+    """The bounds of a slice of an axis whose extent is only known when a network runs."""
+    if entry.step not in (None, 1):
+        raise AxisError(f"{op} cannot step through {name!r}, which is dynamic. Use a step of 1.")
+
+    def clipped(end: Any, default: Any) -> Any:
+        if end is None:
+            return default
+        return jax.core.max_dim(extent + end, 0) if end < 0 else jax.core.min_dim(end, extent)
+
+    start = clipped(entry.start, 0)
+    stop = clipped(entry.stop, extent)
+    return _Bounds(start, span=jax.core.max_dim(stop - start, 0), step=1)
+
+
+def _lookup(op: str, region: Shape, indexed: Names, index: Shape) -> tuple[Shape, Names, Lookup]:
+    """The selection's shape, the order to put index arrays in, and how they address ``region``."""
+    rest = region.without(*indexed)
+    extents = union(op, rest, index)
+    names = replaced(op, region, indexed, minus(index, rest))
+    order = tuple(name for name in names if name in index)
+    shared = tuple(name for name in rest if name in index)
+    lookup = Lookup(
+        indexed=positions(op, region, indexed),
+        batched=positions(op, region, shared),
+        index_batched=tuple(map(order.index, shared)),
+        passed=tuple(map(names.index, minus(rest, index))),
+    )
+    return extents.pick(*names), order, lookup
+
+
+def _entries(op: str, shape: Shape, index: Any) -> dict[str, Any]:
+    """What an index asks of each axis that it names."""
+    if index is not ... and not isinstance(index, Mapping):
+        is_mask = getattr(index, "dtype", None) == jnp.dtype(bool)
+        hint = (
+            " With a mask, `x.compress(axis, keep)` selects along an axis, and"
+            " `na.where(mask, x, other)` keeps the shape."
+        )
+        raise TypeError(
+            f"{op} of {shape} needs a mapping from names to indices, such as "
+            f"{{{next(iter(shape), 'batch')!r}: 0}}, but got {type(index).__name__}."
+            f"{hint if is_mask else ''}"
+        )
+    entries = {} if index is ... else dict(zip(as_names(op, index), index.values(), strict=True))
+    positions(op, shape, tuple(entries))
+    for entry in entries.values():
+        require_unmasked(op, entry)
+    return entries
+
+
+def _resolve(op: str, x: Tensor, index: Any) -> _Selection:
+    shape = shape_of(op, x)
+    entries = _entries(op, shape, index)
+    extents = dict(shape)
+    boxes = {}
+    lookups = {}
+    for name in (name for name in shape if name in entries):
+        entry = entries[name]
+        if _is_mask(entry):
+            entry = _true_positions(op, entry, shape, name)
+        if _is_listed(entry):
+            entry = x._wrap(as_positions(op, entry, shape[name]), (name,))
+        elif is_symbolic(shape[name]) and not isinstance(entry, Tensor | jax.Array | slice):
+            # Its range is unknown, so it goes the way of a traced index, which is never clamped.
+            position = as_int(op, f"the index of {name!r}", entry)
+            entry = jnp.asarray(position + shape[name] if position < 0 else position)
+        if isinstance(entry, Tensor | jax.Array):
+            require_integers(op, index=entry)
+            require_in_range(op, "index", entry, shape[name], f"{name!r} of {shape}")
+            lookups[name] = entry
+        elif entry != slice(None):
+            box = boxes[name] = _bounds(op, shape, name, entry)
+            if box.step is None:
+                del extents[name]
+            else:
+                extents[name] = -(-box.span // abs(box.step))
+    starts, spans, steps = zip(*boxes.values(), strict=True) if boxes else ((), (), ())
+    window = Window(positions(op, shape, tuple(boxes)), spans, steps)
+    if not lookups:
+        return _Selection(Shape(extents), starts, (), window, None)
+    shapes = [operand_shape(op, each) for each in lookups.values()]
+    selected, order, lookup = _lookup(op, Shape(extents), tuple(lookups), union(op, *shapes))
+    views = (*[None] * len(starts), *(view(each, order) for each in shapes))
+    return _Selection(selected, (*starts, *lookups.values()), views, window, lookup)
+
+
+def read(op: str, x: Tensor, index: Index) -> Tensor:
+    """``x[index]``."""
+    shape, operands, views, window, lookup = _resolve(op, x, index)
+    return apply(
+        kernels.read, tuple(shape), x, *operands, views=(None, *views), window=window, lookup=lookup
+    )
+
+
+class Update:
+    """``x.at[index]``. Each method returns a new Tensor with the names, order and dtype of ``x``.
+
+    A value may have any of the axes of ``x[index]``. Under ``jit``, a bad index writes nothing.
+    """
+
+    __slots__ = ("_index", "_x")
+
+    def __init__(self, x: Tensor, index: Index) -> None:
+        self._x = x
+        self._index = index
+
+    def _write(self, how: str, value: Operand) -> Tensor:
+        op = f"at[].{how}"
+        x = self._x
+        shape, operands, views, window, lookup = _resolve(op, x, self._index)
+        given = operand_shape(op, value)
+        require_within(op, "a value", given, shape)
+        require_fits(op, x, value, exactly=True)
+        if how not in ("add", "multiply"):  # Adding -1 to a uint8 is right.
+            require_storable(op, x.dtype, value)
+        return apply(
+            kernels.write,
+            x.names,
+            x,
+            value,
+            *operands,
+            views=(None, view(given, shape), *views),
+            window=window,
+            lookup=lookup,
+            how=how,
+            selection=tuple(shape.values()),
+        )
+
+    def set(self, value: Operand) -> Tensor:
+        """Replace the selected values.
+
+        Args:
+            value: A number, or a Tensor with any of the axes of ``x[index]``.
+
+        Returns:
+            A new Tensor with the axes and dtype of ``x``. Which write wins at a repeated index is
+            up to the device.
+
+        Example:
+            >>> Tensor([1, 2, 3], "i").at[{"i": 0}].set(9).to_list()
+            [9, 2, 3]
+        """
+        return self._write("set", value)
+
+    def add(self, value: Operand) -> Tensor:
+        """Add to the selected values, once for each time that an index appears.
+
+        Args:
+            value: A number, or a Tensor with any of the axes of ``x[index]``.
+
+        Returns:
+            A new Tensor with the axes and dtype of ``x``.
+
+        Example:
+            >>> Tensor([1, 2, 3], "i").at[{"i": [0, 0, 2]}].add(10).to_list()
+            [21, 2, 13]
+        """
+        return self._write("add", value)
+
+    def multiply(self, value: Operand) -> Tensor:
+        """Multiply the selected values, once for each time that an index appears.
+
+        Args:
+            value: A number, or a Tensor with any of the axes of ``x[index]``.
+
+        Returns:
+            A new Tensor with the axes and dtype of ``x``.
+
+        Example:
+            >>> Tensor([1, 2, 3], "i").at[{"i": slice(1, None)}].multiply(10).to_list()
+            [1, 20, 30]
+        """
+        return self._write("multiply", value)
+
+    def min(self, value: Operand) -> Tensor:
+        """Lower to ``value`` the selected values that are above it.
+
+        Args:
+            value: A number, or a Tensor with any of the axes of ``x[index]``.
+
+        Returns:
+            A new Tensor with the axes and dtype of ``x``.
+
+        Example:
+            >>> Tensor([1, 5, 9], "i").at[{"i": slice(2)}].min(3).to_list()
+            [1, 3, 9]
+        """
+        return self._write("min", value)
+
+    def max(self, value: Operand) -> Tensor:
+        """Raise to ``value`` the selected values that are below it.
+
+        Args:
+            value: A number, or a Tensor with any of the axes of ``x[index]``.
+
+        Returns:
+            A new Tensor with the axes and dtype of ``x``.
+
+        Example:
+            >>> Tensor([1, 5, 2], "i").at[{"i": slice(2)}].max(3).to_list()
+            [3, 5, 2]
+        """
+        return self._write("max", value)
+
+
+class At:
+    """``x.at``."""
+
+    __slots__ = ("_x",)
+
+    def __init__(self, x: Tensor) -> None:
+        self._x = x
+
+    def __getitem__(self, index: Index) -> Update:
+        return Update(self._x, index)
+
+
+@register()
+def select(x: Tensor, axis: str, i: Operand) -> Tensor:
+    """Keep one position of an axis, and remove the axis.
+
+    Args:
+        x: ``axis``, and any others.
+        axis: The axis to remove.
+        i: The position, which may be traced. A negative Python int counts from the end.
+
+    Returns:
+        The axes of ``x``, without ``axis``.
+
+    Example:
+        >>> Tensor([[1, 2], [3, 4]], ("row", "col")).select("col", -1).to_list()
+        [2, 4]
+    """
+    operand_shape("select", i)
+    _refuse_mask("select", i, axis)
+    return read("select", x, {as_name("select", axis): i})  # type: ignore[dict-item]
+
+
+@register()
+def isel(x: Tensor, /, **index: int | slice | Positions) -> Tensor:
+    """Index with keywords, as xarray does: ``x.isel(time=0)`` is ``x[{"time": 0}]``.
+
+    Args:
+        x: The axes to index, and any others.
+        **index: For each of those, an int, a slice, a list of ints, an int Tensor, or bools.
+
+    Returns:
+        The other axes as they are. An int removes its axis, a slice or a list keeps it, and a
+        Tensor puts its own axes in its place.
+
+    Example:
+        >>> Tensor([[1, 2, 3], [4, 5, 6]], ("y", "x")).isel(y=-1, x=slice(2)).to_list()
+        [4, 5]
+    """
+    return read("isel", x, index)
+
+
+@register()
+def gather(x: Tensor, axis: str, index: Positions, output: str | None = None) -> Tensor:
+    """Look up a list or a Tensor of positions along an axis.
+
+    Args:
+        x: ``axis``, and any others.
+        axis: The axis to look along.
+        index: A flat list of ints, or an int Tensor, of which the axes that ``x`` also keeps are
+            batched. A position out of range is an error, or under ``jit`` gives NaN (for integers,
+            the lowest).
+        output: The name of the axis along which a list is laid, by default ``axis`` again.
+
+    Returns:
+        The axes of ``x``, with ``axis`` replaced by ``output``, or by the axes of an index Tensor
+        that are not batched.
+
+    Example:
+        >>> x = Tensor([[1, 2, 3], [4, 5, 6]], ("batch", "vocab"))
+        >>> x.gather("vocab", Tensor([2, 0], "batch")).to_list()
+        [3, 4]
+        >>> x.gather("vocab", [2, 2, 0], "pick").to_list()
+        [[3, 3, 1], [6, 6, 4]]
+    """
+    extent = extent_of("gather", x, axis)
+    _refuse_mask("gather", index, axis)
+    if _is_listed(index):
+        output = axis if output is None else as_name("gather", output)
+        replaced("gather", x.shape, (axis,), (output,))
+        index = x._wrap(as_positions("gather", index, extent), (as_name("gather", output),))
+    elif output is not None:
+        raise TypeError("gather takes output only with a list. An index Tensor has its own names.")
+    return read("gather", x, {axis: index})
+
+
+def _bucket_shape(op: str, index: object, shape: Shape, axis: str) -> Shape:
+    """The shape of an index, which has to hold ints over ``axis`` and other axes of ``shape``."""
+    given = shape_of(op, index)
+    positions(op, given, (axis,), shape)
+    require_within(op, "an index", given, shape)
+    require_integers(op, index=index)
+    return given
+
+
+def over_buckets(
+    op: str,
+    kernel: Kernel,
+    x: Tensor,
+    axis: str,
+    index: Positions,
+    bucket: str,
+    count: int,
+    **static: Any,
+) -> Tensor:
+    """Apply a kernel that sends each position of ``axis`` to one of ``count`` buckets."""
+    extent_of(op, x, axis)
+    bucket = as_name(op, bucket)
+    if _is_listed(index):
+        index = x._wrap(as_positions(op, index, count), (as_name(op, axis),))
+    given = _bucket_shape(op, index, x.shape, axis)
+    require_in_range(op, "index", index, count, repr(bucket))
+    names = replaced(op, x.shape, (axis,), (bucket,))
+    buckets = Shape({name: count if name == bucket else x.shape[name] for name in names})
+    _, order, lookup = _lookup(op, buckets, (bucket,), given)
+    views = (None, view(given, order))
+    shape = tuple(buckets.values())
+    return apply(kernel, names, x, index, views=views, lookup=lookup, shape=shape, **static)
+
+
+@register()
+def scatter_add(x: Tensor, axis: str, index: Positions, bucket: str, bucket_count: int) -> Tensor:
+    """Sum the positions of an axis into buckets, which is the transpose of ``gather``.
+
+    The formula is ``y[b] = sum(x[i] for i if index[i] == b)``.
+
+    Args:
+        x: ``axis``, and any others.
+        axis: The axis whose positions are summed.
+        index: The bucket of each position: a flat list, or an int Tensor over ``axis`` and any
+            other axes of ``x``. One out of range is an error, or under ``jit`` is dropped.
+        bucket: The name of the axis of buckets.
+        bucket_count: Its extent.
+
+    Returns:
+        The axes of ``x``, with ``bucket`` in place of ``axis``. An empty bucket is 0.
+
+    Example:
+        >>> Tensor([1, 2, 4], "i").scatter_add("i", [2, 0, 2], "bin", 3).to_list()
+        [2, 0, 5]
+    """
+    count = as_int("scatter_add", "bucket_count", bucket_count, at_least=0)
+    return over_buckets("scatter_add", kernels.scatter_add, x, axis, index, bucket, count)

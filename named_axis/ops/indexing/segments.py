@@ -1,0 +1,79 @@
+"""Reducing and normalising within groups that an index gives, as over the edges of a graph."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from named_axis.checks.arguments import as_int, require_choice, require_real
+from named_axis.core.base import Tensor
+from named_axis.core.registry import register
+from named_axis.kernels.indexing import lookup
+from named_axis.kernels.indexing import segments as kernels
+from named_axis.ops.indexing.lookup import Positions, over_buckets
+
+Reduce = Literal["sum", "mean", "prod", "amax", "amin"]
+
+_KERNELS = {"sum": lookup.scatter_add, "mean": kernels.mean, "prod": kernels.product}
+_EXTREMES = {"amax": "max", "amin": "min"}
+
+
+@register()
+def scatter_reduce(
+    x: Tensor, axis: str, index: Positions, bucket: str, bucket_count: int, reduce: Reduce
+) -> Tensor:
+    """Reduce the positions of an axis into buckets.
+
+    The formula is ``y[b] = reduce(x[i] for i if index[i] == b)``. To reduce into values that are
+    there already, use ``x.at[...]``.
+
+    Args:
+        x: ``axis``, and any others.
+        axis: The axis whose positions are reduced.
+        index: The bucket of each position: a flat list, or an int Tensor over ``axis`` and any
+            other axes of ``x``. One out of range is an error, or under ``jit`` is dropped.
+        bucket: The name of the axis of buckets.
+        bucket_count: Its extent.
+        reduce: ``"sum"``, ``"mean"``, ``"prod"``, ``"amax"`` or ``"amin"``. The mean of integers is
+            a float. Ties for an extreme share its gradient.
+
+    Returns:
+        The axes of ``x``, with ``bucket`` in place of ``axis``. An empty bucket is 0.
+
+    Example:
+        >>> Tensor([1.0, 2.0, 4.0], "i").scatter_reduce("i", [2, 0, 2], "bin", 3, "mean").to_list()
+        [2.0, 0.0, 2.5]
+    """
+    op = "scatter_reduce"
+    require_choice(op, "reduce", reduce, (*_KERNELS, *_EXTREMES))
+    count = as_int(op, "bucket_count", bucket_count, at_least=0)
+    if reduce in _KERNELS:
+        return over_buckets(op, _KERNELS[reduce], x, axis, index, bucket, count)
+    require_real(op, x)
+    return over_buckets(op, kernels.extreme, x, axis, index, bucket, count, how=_EXTREMES[reduce])
+
+
+@register()
+def segment_softmax(x: Tensor, axis: str, index: Positions, count: int) -> Tensor:
+    """The softmax among the positions of an axis that have the same index.
+
+    The formula is ``y[i] = exp(x[i]) / sum(exp(x[j]) for j if index[j] == index[i])``.
+
+    Args:
+        x: ``axis``, and any others.
+        axis: The axis whose positions are grouped.
+        index: The segment of each position, in any order: a flat list, or an int Tensor over
+            ``axis`` and any other axes of ``x``. One out of range is an error, or under ``jit``
+            gives NaN at that position alone.
+        count: How many segments there are. Some may be empty.
+
+    Returns:
+        The axes of ``x``. Each segment sums to 1.
+
+    Example:
+        >>> Tensor([3.0, 7.0, 3.0], "edge").segment_softmax("edge", [0, 1, 0], 2).to_list()
+        [0.5, 1.0, 0.5]
+    """
+    op = "segment_softmax"
+    require_real(op, x)
+    count = as_int(op, "count", count, at_least=0)
+    return over_buckets(op, kernels.softmax, x, axis, index, axis, count)

@@ -1,0 +1,55 @@
+"""The extent of a result that depends on values: read from them eagerly, or given as ``size=``."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+from numpy.typing import NDArray
+
+from named_axis.checks.conversion import as_array
+from named_axis.checks.values import concrete
+from named_axis.core.axes import Names, positions, require_within
+from named_axis.core.base import Tensor, shape_of
+from named_axis.core.errors import AxisError, quoted
+
+
+def along_axis(op: str, role: str, values: Any, x: Tensor, axis: str) -> Tensor:
+    """An operand with an entry for each position of ``axis``, and perhaps other axes of ``x``."""
+    shape = shape_of(op, x)
+    positions(op, shape, (axis,))
+    operand = listed_along(op, role, values, x, axis)
+    given = shape_of(op, operand)
+    positions(op, given, (axis,), shape)
+    require_within(op, role, given, shape)
+    return operand
+
+
+def listed_along(op: str, role: str, values: Any, like: Tensor, axis: str) -> Tensor:
+    """A Tensor as it is, or a flat list laid along ``axis``."""
+    if isinstance(values, Tensor):
+        return values
+    with jax.ensure_compile_time_eval():  # So that a list can be read under jit too.
+        array = as_array(op, values, None, None)
+    if array.ndim != 1:
+        raise AxisError(
+            f"{op} got {role} of shape {array.shape} with no names. Only a flat list can do "
+            "without: name its axes with Tensor(data, names)."
+        )
+    return like._wrap(array, (axis,))
+
+
+def deciding_values(op: str, values: Tensor, batch: Names, fix: str = "") -> NDArray[Any]:
+    """The values from which an op that got no ``size`` works it out."""
+    if batch:
+        raise AxisError(
+            f"{op} may find another number of entries at each position of {quoted(batch)}. "
+            f"Pass size=, to cut or fill each to that extent.{fix}"
+        )
+    known = concrete(values)
+    if known is None:
+        raise TypeError(
+            f"{op} cannot read its operand here, as under jit or vmap, but the values decide the "
+            "extent of its result. Pass size=, to cut or fill the result to that extent."
+        )
+    return known

@@ -1,0 +1,1 @@
+"""Ops that sum products: contraction, attention and recurrence."""

@@ -1,0 +1,98 @@
+"""The softmaxes. Given several axes, they normalise over all of them together."""
+
+from __future__ import annotations
+
+from named_axis.checks.arguments import as_mask, guarded
+from named_axis.core.apply import along
+from named_axis.core.axes import Axes
+from named_axis.core.base import Operand, Tensor
+from named_axis.core.registry import register
+from named_axis.kernels.reductions import softmax as kernels
+from named_axis.ops.reductions.sums import masked
+
+
+@register()
+def softmax(x: Tensor, axis: Axes, *, mask: Operand | None = None) -> Tensor:
+    """``exp(x) / sum(exp(x))`` along an axis, without overflow.
+
+    Args:
+        x: ``axis``, and any others.
+        axis: The axis to normalise over, or several to normalise over together.
+        mask: True for the values to keep, with any of the axes of ``x``. The others give 0,
+            also in a group with none kept, and add nothing to the gradient, even if they are NaN.
+
+    Returns:
+        The axes of ``x``. A group that is all ``-inf`` gives NaN.
+
+    Example:
+        >>> Tensor([3.0, 3.0], "i").softmax("i").to_list()
+        [0.5, 0.5]
+    """
+    if mask is not None:
+        return masked(along, "softmax", kernels.masked_softmax, axis, x, mask)
+    return along("softmax", kernels.softmax, axis, x)
+
+
+@register()
+def log_softmax(x: Tensor, axis: Axes, *, mask: Operand | None = None) -> Tensor:
+    """The logarithm of ``softmax``, accurate however large the values or their differences.
+
+    The formula is ``x - logsumexp(x)``.
+
+    Args:
+        x: ``axis``, and any others.
+        axis: The axis to normalise over, or several to normalise over together.
+        mask: True for the values to keep, with any of the axes of ``x``. The others give ``-inf``,
+            also in a group with none kept, and add nothing to the gradient, even if they are NaN.
+
+    Returns:
+        The axes of ``x``.
+
+    Example:
+        >>> Tensor([0.0, 1000.0], "i").log_softmax("i").to_list()
+        [-1000.0, 0.0]
+    """
+    if mask is not None:
+        return masked(along, "log_softmax", kernels.masked_log_softmax, axis, x, mask)
+    return along("log_softmax", kernels.log_softmax, axis, x)
+
+
+@register()
+def softmin(x: Tensor, axis: Axes) -> Tensor:
+    """``softmax(-x)``, which gives the smallest value the most weight.
+
+    Args:
+        x: ``axis``, and any others.
+        axis: The axis to normalise over, or several to normalise over together.
+
+    Returns:
+        The axes of ``x``.
+
+    Example:
+        >>> Tensor([0.0, 1000.0], "i").softmin("i").to_list()
+        [1.0, 0.0]
+    """
+    return along("softmin", kernels.softmin, axis, x)
+
+
+@register()
+def masked_softmax(x: Tensor, axis: Axes, mask: Operand) -> Tensor:
+    """The softmax of the values that ``mask`` keeps, and 0 for the rest.
+
+    Args:
+        x: ``axis``, and any others.
+        axis: The axis to normalise over, or several to normalise over together.
+        mask: True for the values to keep, aligned with ``x``. The others get no gradient, and count
+            for nothing even if they are NaN.
+
+    Returns:
+        The axes of the operand that has the most. A group with nothing kept is all 0.
+
+    Example:
+        >>> x = Tensor([3.0, float("nan"), 3.0], "i")
+        >>> x.masked_softmax("i", Tensor([True, False, True], "i")).to_list()
+        [0.5, 0.0, 0.5]
+    """
+    op = "masked_softmax"
+    weights = along(op, kernels.masked_softmax, axis, guarded(x, mask), as_mask(op, mask))
+    return guarded(weights, mask)

@@ -1,0 +1,372 @@
+"""Sums, moments and norms over named axes. ``axes=None`` means all of them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from named_axis.checks.arguments import as_flag, as_mask, guarded, require_given
+from named_axis.checks.values import (
+    concrete,
+    readable,
+    require_finite,
+    require_non_negative,
+    require_number,
+    require_that,
+)
+from named_axis.core.apply import Kernel, along, apply_many, reduce
+from named_axis.core.axes import Axes, as_name, require_within
+from named_axis.core.base import Operand, Tensor, operand_shape, plan_of, shape_of
+from named_axis.core.registry import register
+from named_axis.kernels.reductions import sums as kernels
+from named_axis.ops.keywords import axes_or_axis
+
+
+def masked(
+    run: Callable[..., Tensor],
+    op: str,
+    kernel: Kernel,
+    axes: Axes | None,
+    x: Tensor,
+    mask: Operand,
+    /,
+    *others: Any,
+    **static: Any,
+) -> Tensor:
+    """``run``, which is ``reduce`` or ``along``, for a kernel that takes a mask after ``x``."""
+    require_within(op, "a mask", operand_shape(op, mask), shape_of(op, x))
+    result = run(op, kernel, axes, guarded(x, mask), as_mask(op, mask), *others, **static)
+    return guarded(result, mask)
+
+
+@register()
+def sum(
+    x: Tensor, axes: Axes | None = None, *, axis: Axes | None = None, mask: Operand | None = None
+) -> Tensor:
+    """The sum of the values along ``axes``, by default of all of them.
+
+    Args:
+        x: Any axes.
+        axes: The name or names to reduce. None is every axis.
+        axis: Another spelling of ``axes``.
+        mask: True for the values to keep, with any of the axes of ``x``. The others add nothing to
+            the result or the gradient, even if they are NaN. A group with none kept gives 0.
+
+    Returns:
+        The axes of ``x``, without ``axes``. Bools and narrow integers are widened first.
+
+    Example:
+        >>> Tensor([[1, 2], [3, 4]], ("row", "col")).sum("row").to_list()
+        [4, 6]
+    """
+    axes = axes_or_axis("sum", axes, axis)
+    if mask is not None:
+        return masked(reduce, "sum", kernels.masked_total, axes, x, mask)
+    return reduce("sum", kernels.total, axes, x)
+
+
+@register()
+def mean(
+    x: Tensor, axes: Axes | None = None, *, axis: Axes | None = None, mask: Operand | None = None
+) -> Tensor:
+    """The arithmetic mean of the values along ``axes``, by default of all of them.
+
+    Args:
+        x: Any axes.
+        axes: The name or names to reduce. None is every axis.
+        axis: Another spelling of ``axes``.
+        mask: True for the values to keep, with any of the axes of ``x``. The others add nothing to
+            the result or the gradient, even if they are NaN. A group with none kept gives NaN.
+
+    Returns:
+        The axes of ``x``, without ``axes``. Integers give a float.
+
+    Example:
+        >>> Tensor([[1, 2], [3, 4]], ("row", "col")).mean(axis="col").to_list()
+        [1.5, 3.5]
+    """
+    axes = axes_or_axis("mean", axes, axis)
+    if mask is not None:
+        return masked(reduce, "mean", kernels.masked_mean, axes, x, mask)
+    return reduce("mean", kernels.mean, axes, x)
+
+
+@register()
+def prod(x: Tensor, axes: Axes | None = None, *, axis: Axes | None = None) -> Tensor:
+    """The product of the values along ``axes``, by default of all of them.
+
+    Args:
+        x: Any axes.
+        axes: The name or names to reduce. None is every axis.
+        axis: Another spelling of ``axes``.
+
+    Returns:
+        The axes of ``x``, without ``axes``. The gradient is exact where a factor is 0.
+
+    Example:
+        >>> Tensor([2, 3, 4], "i").prod("i").item()
+        24
+    """
+    axes = axes_or_axis("prod", axes, axis)
+    return reduce("prod", kernels.product, axes, x)
+
+
+@register()
+def mean_square(x: Tensor, axes: Axes | None = None, *, axis: Axes | None = None) -> Tensor:
+    """The mean of the squared magnitudes along ``axes``: ``mean(abs(x) ** 2)``.
+
+    Args:
+        x: Any axes.
+        axes: The name or names to reduce. None is every axis.
+        axis: Another spelling of ``axes``.
+
+    Returns:
+        The axes of ``x``, without ``axes``.
+
+    Example:
+        >>> Tensor([1.0, -3.0], "i").mean_square("i").item()
+        5.0
+    """
+    axes = axes_or_axis("mean_square", axes, axis)
+    return reduce("mean_square", kernels.mean_square, axes, x)
+
+
+@register()
+def logsumexp(
+    x: Tensor, axes: Axes | None = None, *, axis: Axes | None = None, mask: Operand | None = None
+) -> Tensor:
+    """``ln(sum(exp(x)))`` along ``axes``, without overflow.
+
+    Args:
+        x: Any axes.
+        axes: The name or names to reduce. None is every axis.
+        axis: Another spelling of ``axes``.
+        mask: True for the values to keep, with any of the axes of ``x``. The others add nothing to
+            the result or the gradient, even if they are NaN. A group with none kept gives ``-inf``.
+
+    Returns:
+        The axes of ``x``, without ``axes``. A group that is all ``-inf`` gives ``-inf``, and a
+        gradient of 0.
+
+    Example:
+        >>> Tensor([1000.0, 1000.0], "i").logsumexp("i").item()
+        1000.693...
+    """
+    axes = axes_or_axis("logsumexp", axes, axis)
+    if mask is not None:
+        return masked(reduce, "logsumexp", kernels.masked_logsumexp, axes, x, mask)
+    return reduce("logsumexp", kernels.logsumexp, axes, x)
+
+
+@register()
+def moments(
+    x: Tensor, axes: Axes | None = None, *, axis: Axes | None = None
+) -> tuple[Tensor, Tensor]:
+    """The mean and the population variance along ``axes``.
+
+    The variance is ``mean((x - mean(x)) ** 2)``.
+
+    Args:
+        x: Any axes.
+        axes: The name or names to reduce. None is every axis.
+        axis: Another spelling of ``axes``.
+
+    Returns:
+        The mean and the variance, each with the axes of ``x`` but ``axes``.
+
+    Example:
+        >>> [m.item() for m in Tensor([1.0, 5.0], "i").moments("i")]
+        [3.0, 4.0]
+    """
+    axes = axes_or_axis("moments", axes, axis)
+    plan = plan_of("moments", (x,), axes)
+    average, variance = apply_many(kernels.moments, [plan.others] * 2, x, axes=plan.axes)
+    return average, variance
+
+
+@register()
+def var(
+    x: Tensor,
+    axes: Axes | None = None,
+    correction: float = 1,
+    *,
+    axis: Axes | None = None,
+    mask: Operand | None = None,
+) -> Tensor:
+    """The variance along ``axes``, unbiased by default.
+
+    The formula is ``sum((x - mean(x)) ** 2) / max(n - correction, 0)``.
+
+    Args:
+        x: Any axes.
+        axes: The name or names to reduce. None is every axis.
+        correction: Subtracted from the count ``n``. 1 makes the variance unbiased, and 0 gives that
+            of the population.
+        axis: Another spelling of ``axes``.
+        mask: True for the values to keep, with any of the axes of ``x``. The others add nothing to
+            the result or the gradient, even if they are NaN. ``n`` counts those that are kept.
+
+    Returns:
+        The axes of ``x``, without ``axes``.
+
+    Example:
+        >>> Tensor([1.0, 5.0], "i").var("i").item()
+        8.0
+    """
+    axes = axes_or_axis("var", axes, axis)
+    require_finite("var", correction=correction)
+    if mask is not None:
+        return masked(
+            reduce, "var", kernels.masked_variance, axes, x, mask, correction, as_root=False
+        )
+    return reduce("var", kernels.variance, axes, x, correction)
+
+
+@register()
+def std(
+    x: Tensor,
+    axes: Axes | None = None,
+    correction: float = 1,
+    *,
+    axis: Axes | None = None,
+    mask: Operand | None = None,
+) -> Tensor:
+    """The standard deviation along ``axes``, which is the square root of ``var``.
+
+    The formula is ``sqrt(sum((x - mean(x)) ** 2) / max(n - correction, 0))``.
+
+    Args:
+        x: Any axes.
+        axes: The name or names to reduce. None is every axis.
+        correction: Subtracted from the count ``n``. 1 makes the variance unbiased, and 0 gives that
+            of the population.
+        axis: Another spelling of ``axes``.
+        mask: True for the values to keep, with any of the axes of ``x``. The others add nothing to
+            the result or the gradient, even if they are NaN. ``n`` counts those that are kept.
+
+    Returns:
+        The axes of ``x``, without ``axes``. Where it is 0, so is its gradient.
+
+    Example:
+        >>> Tensor([1.0, 5.0], "i").std("i", correction=0).item()
+        2.0
+    """
+    axes = axes_or_axis("std", axes, axis)
+    require_finite("std", correction=correction)
+    if mask is not None:
+        return masked(
+            reduce, "std", kernels.masked_variance, axes, x, mask, correction, as_root=True
+        )
+    return reduce("std", kernels.deviation, axes, x, correction)
+
+
+def special_order(op: str, p: Any) -> float | None:
+    """``p`` if its norm has a formula of its own, which is then compiled in."""
+    if isinstance(p, str):
+        raise TypeError(f"{op} needs p to be a number, but got {p!r}. The Frobenius norm is p=2.")
+    require_number(op, p=p)
+    if isinstance(p, Tensor) or (value := concrete(p)) is None:
+        raise TypeError(f"{op} needs p to be a Python number. Make it a static argument of jit.")
+    return float(value) if value in (0, 1, 2, math.inf, -math.inf) else None
+
+
+@register()
+def norm(x: Tensor, axes: Axes | None = None, p: float = 2, *, axis: Axes | None = None) -> Tensor:
+    """The vector p-norm along ``axes``: ``sum(abs(x) ** p) ** (1 / p)``.
+
+    Args:
+        x: Any axes.
+        axes: The name or names to reduce. None is every axis.
+        p: A Python number. 0 counts the non-zero values, and ``inf`` and ``-inf`` give the largest
+            and the smallest magnitude.
+        axis: Another spelling of ``axes``.
+
+    Returns:
+        The axes of ``x``, without ``axes``. Where it is 0, so is its gradient; for ``p=inf``, ties
+        share the gradient.
+
+    Example:
+        >>> Tensor([3.0, -4.0], "i").norm("i").item()
+        5.0
+    """
+    axes = axes_or_axis("norm", axes, axis)
+    special = special_order("norm", p)
+    return reduce("norm", kernels.norm, axes, x, float(p), special=special)
+
+
+@register()
+def masked_mean(
+    x: Tensor, mask: Operand, axes: Axes | None = None, *, axis: Axes | None = None
+) -> Tensor:
+    """The mean along ``axes`` of the values that ``mask`` keeps.
+
+    Args:
+        x: Any axes.
+        mask: True for the values to keep, with any of the axes of ``x``. The others count for
+            nothing, even if they are NaN. A mask that keeps nothing at all is an error.
+        axes: The name or names to reduce. None is every axis.
+        axis: Another spelling of ``axes``.
+
+    Returns:
+        The axes of ``x``, without ``axes``. A group that the mask empties gives NaN.
+
+    Example:
+        >>> Tensor([1.0, 9.0, 3.0], "i").masked_mean(Tensor([1, 0, 1], "i")).item()
+        2.0
+    """
+    axes = axes_or_axis("masked_mean", axes, axis)
+    op = "masked_mean"
+    require_within(op, "a mask", shape_of(op, mask), shape_of(op, x))
+    keep = as_mask(op, mask)
+    if (kept := readable(keep)) is not None:
+        fault = "got a mask that keeps nothing, so there is no mean"
+        require_that(kept.any(), lambda: ValueError(f"{op} of {x.shape} {fault}."))
+    return guarded(reduce(op, kernels.masked_mean, axes, guarded(x, mask), keep), mask)
+
+
+@register(differentiable=False)
+def allclose(
+    x: Tensor, rhs: Operand, *, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    """Whether ``abs(x - rhs) <= atol + rtol * abs(rhs)`` everywhere. A NaN makes it false.
+
+    Args:
+        x: Any axes.
+        rhs: A number, or a Tensor aligned with ``x``. An infinity is close only to itself.
+        rtol: The tolerance, relative to ``rhs``.
+        atol: The absolute tolerance.
+        equal_nan: Whether NaN is close to NaN.
+
+    Returns:
+        A bool with no axes, which ``if`` and ``assert`` accept outside ``jit``.
+
+    Example:
+        >>> x = Tensor([[1.0, 2.0], [3.0, 4.0]], ("row", "col"))
+        >>> bool(x.allclose(x.permute("col", "row") + 1e-6))
+        True
+    """
+    op = "allclose"
+    shape_of(op, x)
+    require_given(op, rhs=rhs)
+    require_non_negative(op, rtol=rtol, atol=atol)
+    equal_nan = as_flag(op, "equal_nan", equal_nan)
+    return reduce(op, kernels.allclose, None, x, rhs, rtol, atol, equal_nan=equal_nan)
+
+
+@register()
+def cumsum(x: Tensor, axis: str) -> Tensor:
+    """The running sum along an axis: ``y[i] = x[0] + ... + x[i]``.
+
+    Args:
+        x: ``axis``, and any others.
+        axis: The axis to sum along.
+
+    Returns:
+        The axes of ``x``.
+
+    Example:
+        >>> Tensor([1, 2, 3], "i").cumsum("i").to_list()
+        [1, 3, 6]
+    """
+    return along("cumsum", kernels.cumsum, as_name("cumsum", axis), x)

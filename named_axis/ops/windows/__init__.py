@@ -1,0 +1,1 @@
+"""Ops that slide a window or resample: convolution, pooling and resizing."""

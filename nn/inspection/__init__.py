@@ -1,0 +1,1 @@
+"""Observing the calls of a model's modules."""

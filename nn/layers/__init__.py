@@ -1,0 +1,1 @@
+"""The layers, written with public ops only."""

@@ -1,0 +1,410 @@
+"""Multi-head attention."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Literal, TypeAlias, TypedDict, Unpack, overload
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import DTypeLike
+
+import named_axis as na
+from named_axis import AxisError, Shape, Tensor
+from named_axis.checks.arguments import as_flag, as_int
+from named_axis.core.axes import as_name, as_shape, minus, positions
+from named_axis.ops.products.attention import Segments, Window, warn_unless_on_keys
+from named_axis.typing import Initializer, Operand, ShapeLike
+
+from ..layers.dense import Linear
+from ..layers.dropout import Dropout, dropout_key
+from ..layers.projections import HeadProjections, Parts
+from ..variables.cache import KeyValueCache, append_memory
+from ..variables.shapes import joined, size
+
+_Parts = Parts  # The name that older pickles have.
+
+Rope: TypeAlias = Callable[[Tensor, Operand, str], Tensor]
+Memory: TypeAlias = tuple[Tensor, Tensor]
+Positions: TypeAlias = Operand | tuple[Operand, Operand]
+
+
+class _Options(TypedDict, total=False):
+    key_axis: str | None
+    mask: Tensor | None
+    causal: bool
+    bias: Tensor | None
+    offset: Operand | None
+    cache: KeyValueCache | None
+    window: Window | None
+    segments: Segments | None
+    softcap: Operand | None
+    scale: Operand | None
+    positions: Positions | None
+
+
+class MultiheadAttention(HeadProjections):
+    """Attention along ``axis``, between embeddings of ``shape``.
+
+    Args:
+        shape: The axes of an embedding, in the queries and in the result.
+        heads: A count, for an axis named ``head``, or a shape with one axis.
+        axis: The axis of the positions.
+        kv_heads: With fewer than ``heads``, runs of query heads share their keys and values.
+        head_dim: The size of a head. By default, the heads divide the size of ``shape``.
+        rope: Whether queries and keys get rotary positions. For other options than the defaults,
+            pass a function such as ``partial(na.rope, base=1e6)``.
+        key_shape: The axes of an embedding in the keys, if not ``shape``: PyTorch's ``kdim``.
+        value_shape: Likewise for the values: PyTorch's ``vdim``.
+        dropout: The rate at which attention weights are dropped while training.
+        bias: Whether the projections add learned biases.
+        weight_init: A JAX initialiser. It sees each of the four projections as
+            ``(inputs, outputs)``, even where three are packed. By default, PyTorch's.
+        bias_init: A JAX initialiser for each bias, which it sees as flat. By default, zeros.
+        dtype: The dtype to compute in. By default, inputs and weights promote as in any op.
+        param_dtype: The dtype to store the weights in.
+        rngs: The source of the initial weights, and of the dropout's keys.
+
+    Example:
+        >>> layer = nn.MultiheadAttention({"embed": 64}, 4, axis="time", rngs=nnx.Rngs(0))
+        >>> layer(na.ones({"batch": 2, "time": 5, "embed": 64}), causal=True).shape
+        Shape(batch=2, time=5, embed=64)
+    """
+
+    def __init__(
+        self,
+        shape: ShapeLike,
+        heads: int | ShapeLike,
+        *,
+        axis: str,
+        kv_heads: int | None = None,
+        head_dim: int | None = None,
+        rope: bool | Rope = False,
+        key_shape: ShapeLike | None = None,
+        value_shape: ShapeLike | None = None,
+        dropout: float = 0.0,
+        bias: bool = True,
+        weight_init: Initializer | None = None,
+        bias_init: Initializer | None = None,
+        dtype: DTypeLike | None = None,
+        param_dtype: DTypeLike = jnp.float32,
+        rngs: nnx.Rngs,
+    ) -> None:
+        super().__init__(dtype, param_dtype)
+        op = self._op
+        self.shape = self.read_shape(shape)
+        self.axis = as_name(op, axis)
+        self.key_shape = self.shape if key_shape is None else self.read_shape(key_shape)
+        self.value_shape = self.shape if value_shape is None else self.read_shape(value_shape)
+        for embedding in (self.shape, self.key_shape, self.value_shape):
+            joined(op, embedding, {self.axis: 1})
+        head, self.heads = self._one_axis("heads", self._or_extent("head", heads))
+        self.kv_heads = as_int(op, "kv_heads", self.heads if kv_heads is None else kv_heads, 1)
+        if (head_dim is None and size(self.shape) % self.heads) or self.heads % self.kv_heads:
+            raise AxisError(
+                f"{op} needs {self.heads} heads to divide the size of {self.shape}, and "
+                f"{self.kv_heads} kv_heads to divide the heads."
+            )
+        if head_dim is not None:
+            self.head_dim = as_int(op, "head_dim", head_dim, 1)
+        self.rope = rope if callable(rope) else as_flag(op, "rope", rope)
+        self._parts = Parts(head, f"{head}_group", f"{head}_dim")
+        self._work_out_shapes()
+
+        self._make_weights(weight_init, rngs)
+        self.in_proj_bias = nnx.data(None)
+        if as_flag(op, "bias", bias):
+            self._make_biases(bias_init, rngs)
+        self.out_proj = Linear(
+            self._projections[0].outputs,
+            self.shape,
+            bias=bias,
+            weight_init=weight_init,
+            bias_init=jax.nn.initializers.zeros if bias_init is None else bias_init,
+            dtype=dtype,
+            param_dtype=param_dtype,
+            rngs=rngs,
+        )
+        self.dropout = Dropout(dropout, rngs=rngs)
+
+    def _work_out_shapes(self) -> None:
+        self.head_dim = getattr(self, "head_dim", size(self.shape) // self.heads)
+        self.rope = getattr(self, "rope", False)
+        super()._work_out_shapes()
+
+    def init_cache(self, shape: ShapeLike) -> KeyValueCache:
+        """An empty cache, for decoding a step at a time.
+
+        Args:
+            shape: The inputs' other axes. The extent of ``axis`` is the room to reserve.
+
+        Returns:
+            A cache to pass to each call, which appends to it.
+
+        Example:
+            >>> layer = nn.MultiheadAttention({"embed": 8}, 2, axis="time", rngs=nnx.Rngs(0))
+            >>> layer.init_cache({"batch": 3, "time": 100}).keys.tensor.shape
+            Shape(batch=3, head=2, time=100, head_dim=4)
+        """
+        op = f"{self._op}.init_cache"
+        given = as_shape(op, shape)
+        positions(op, given, (self.axis,))
+        batch = given.pick(*minus(given, (self.axis, *self.shape)))
+        local = self._local_names((*batch, self.axis))
+        stored = {
+            **batch,
+            local[self._parts.head]: self.kv_heads,
+            self.axis: given[self.axis],
+            local[self._parts.dim]: self.head_dim,
+        }
+        return KeyValueCache(Shape(stored), self.axis, self.dtype or self.param_dtype)
+
+    def project_memory(
+        self, k: Tensor, v: Tensor | None = None, *, key_axis: str | None = None
+    ) -> Memory:
+        """Project an encoder's output once, for all the steps of decoding.
+
+        Args:
+            k: Has ``key_shape``, and ``axis`` or ``key_axis``.
+            v: Has ``value_shape``, and the positions of ``k``. By default it is ``k``.
+            key_axis: The axis of the positions, if not ``axis``.
+
+        Returns:
+            The keys and the values of each head, along ``axis``. Pass the pair to a call as ``k``.
+
+        Example:
+            >>> layer = nn.MultiheadAttention({"embed": 8}, 2, axis="time", rngs=nnx.Rngs(0))
+            >>> memory = layer.project_memory(na.ones({"time": 50, "embed": 8}))
+            >>> layer(na.ones({"time": 1, "embed": 8}), memory).shape
+            Shape(time=1, embed=8)
+        """
+        key_axis = self.axis if key_axis is None else as_name(self._op, key_axis)
+        local = self._local_names((self.axis,))
+        last = local[self._parts.head], self.axis, local[self._parts.dim]  # As in a cache.
+
+        def stored(x: Tensor) -> Tensor:
+            x = self._along_axis(x, key_axis)
+            return x.permute((*minus(x.names, last), *last))
+
+        keys, values = self._project_memory(k, k if v is None else v)
+        return stored(keys), stored(values)
+
+    @overload
+    def __call__(
+        self,
+        q: Tensor,
+        k: Tensor | Memory | None = None,
+        v: Tensor | None = None,
+        *,
+        need_weights: Literal[False] = False,
+        **options: Unpack[_Options],
+    ) -> Tensor: ...
+    @overload
+    def __call__(
+        self,
+        q: Tensor,
+        k: Tensor | Memory | None = None,
+        v: Tensor | None = None,
+        *,
+        need_weights: Literal[True],
+        **options: Unpack[_Options],
+    ) -> tuple[Tensor, Tensor]: ...
+    def __call__(
+        self,
+        q: Tensor,
+        k: Tensor | Memory | None = None,
+        v: Tensor | None = None,
+        *,
+        key_axis: str | None = None,
+        mask: Tensor | None = None,
+        causal: bool = False,
+        bias: Tensor | None = None,
+        offset: Operand | None = None,
+        cache: KeyValueCache | None = None,
+        window: Window | None = None,
+        segments: Segments | None = None,
+        softcap: Operand | None = None,
+        scale: Operand | None = None,
+        positions: Positions | None = None,
+        need_weights: bool = False,
+    ) -> Tensor | tuple[Tensor, Tensor]:
+        """Attend from ``q`` to ``k``.
+
+        Args:
+            q: Has ``axis`` and ``shape``. Its other axes are batch axes.
+            k: Has ``key_shape``, and ``axis`` or ``key_axis``. By default it is ``q``. Or it is
+                the pair from ``project_memory``.
+            v: Has ``value_shape``, and the positions of ``k``. By default it is ``k``.
+            key_axis: A name of its own for the keys' axis, for a mask or a bias that has both.
+                Without it, ``axis`` on those means the keys.
+            mask: True keeps a key. It has any of the batch axes, the heads, queries and keys.
+            causal: Whether a query sees only the keys up to its own position.
+            bias: Added to the scores. It has the axes that a mask may have.
+            offset: For ``causal`` and ``window``: query ``i`` is at key ``i + offset``.
+            cache: From ``init_cache``. The call appends to it, and the queries follow the positions
+                in it and see them too. The keys of a mask or a bias then span its whole room.
+            window: As in ``na.attention``: with ``causal``, the last so many keys; or
+                ``(left, right)``.
+            segments: For packed sequences, ints along ``axis``: a query sees only the keys with
+                its number. Or a pair, for the queries and the keys, as a cache needs.
+            softcap: The scores become ``softcap * tanh(scores / softcap)``, before bias and mask.
+            scale: Multiplies the scores. By default, one over the root of the size of a head.
+            positions: For ``rope``: along ``axis`` and any batch axes, as for a left-padded batch.
+                By default they count on from the cache's length, or from 0. Those of the queries
+                follow ``offset``. If the keys' differ from the queries', pass a pair.
+            need_weights: Whether to give the attention weights too. It needs a ``key_axis``.
+
+        Returns:
+            The axes of ``q``. With ``need_weights``, a pair of that and the weights, which have the
+            batch axes, the heads, ``axis`` and ``key_axis``. PyTorch's are their mean over heads.
+        """
+        key_axis = self.axis if key_axis is None else as_name(self._op, key_axis)
+        if cache is not None and offset is not None:
+            raise ValueError(f"{self._op} takes its offset from the cache. Leave offset= out.")
+        memory = None
+        if isinstance(k, tuple):
+            if len(k) != 2 or v is not None or cache is not None:
+                raise ValueError(
+                    f"{self._op} takes the pair from project_memory alone, with no v or cache."
+                )
+            q, k, v, local = self._split_beside_memory(q, *k)
+        else:
+            k = q if k is None else k
+            v = k if v is None else v
+            memory = None if k is q else (k, v)
+            q, k, v, local = self._split_heads(q, k, v)
+        k = self._along_axis(k, key_axis)
+        v = self._along_axis(v, key_axis)
+        feature = local[self._parts.dim]
+        q, k = self._rotated(q, k, feature, positions, key_axis, offset, cache)
+        if cache is not None:
+            mask = self._over_room("mask", mask, k, key_axis, cache)
+            bias = self._over_room("bias", bias, k, key_axis, cache)
+        mask = self._by_group(mask, local)
+        if isinstance(segments, tuple) and len(segments) == 2:
+            segments = segments[0], _renamed(segments[1], self.axis, key_axis)
+        attend = partial(
+            self._attend,
+            feature=feature,
+            key_axis=key_axis,
+            bias=self._by_group(bias, local),
+            causal=causal,
+            window=window,
+            segments=segments,
+            softcap=softcap,
+            scale=scale,
+            need_weights=need_weights,
+        )
+        if cache is None:
+            return self._results(attend(q, k, v, mask=mask, offset=offset), local)
+
+        start = cache.length.tensor
+        if memory is None:
+            k, v = cache.append(k, v)
+        else:
+            k, v = append_memory(self._op, cache, k, v, memory)
+        room = k.extent(self.axis)
+        q = na.where(cache.length.tensor <= room, q, jnp.nan)  # A traced overflow cannot raise.
+        try:
+            if not causal:
+                mask = _restricted(mask, na.arange(key_axis, room) < cache.length.tensor)
+            y = attend(q, k, v, mask=mask, offset=start if causal or window is not None else None)
+        except Exception:
+            cache.length.tensor = start  # A refused call adds nothing to the cache.
+            raise
+        return self._results(y, local)
+
+    def _rotated(
+        self,
+        q: Tensor,
+        k: Tensor,
+        feature: str,
+        given: Positions | None,
+        key_axis: str,
+        offset: Operand | None,
+        cache: KeyValueCache | None,
+    ) -> tuple[Tensor, Tensor]:
+        """The queries and the new keys at their positions, which follow those in the cache."""
+        if self.rope is False:
+            if given is not None:
+                raise ValueError(f"{self._op} got positions, but was not made with rope=True.")
+            return q, k
+        of_queries: Operand
+        of_keys: Operand
+        if given is None:
+            of_queries, of_keys = (na.arange(self.axis, x.extent(self.axis)) for x in (q, k))
+            if cache is not None:
+                of_queries += cache.length.tensor
+                of_keys += cache.length.tensor
+            elif offset is not None:
+                shifts = offset.shape if isinstance(offset, Tensor) else {}
+                of_queries = of_queries.expand({**shifts, **of_queries.shape}) + offset
+        elif isinstance(given, tuple):
+            if len(given) != 2:
+                raise ValueError(f"{self._op} needs a Tensor of positions, or a pair of them.")
+            of_queries, of_keys = given[0], _renamed(given[1], key_axis, self.axis)
+        else:
+            of_queries = of_keys = given
+        rope = na.rope if self.rope is True else self.rope
+        return rope(q, of_queries, feature), rope(k, of_keys, feature)
+
+    def _along_axis(self, x: Tensor, key_axis: str) -> Tensor:
+        """Keys or values with their positions along ``axis``, as a cache has them."""
+        if key_axis in x.names:
+            x = x.rename(key_axis, self.axis)
+        if self.axis not in x.names:
+            raise AxisError(
+                f"{self._op} found no axis {self.axis!r} in the keys or values, whose heads are "
+                f"{x.shape}. Name their positions with key_axis=, or a decoder's memory_axis=."
+            )
+        return x
+
+    def _over_room(
+        self, role: str, x: Tensor | None, k: Tensor, key_axis: str, cache: KeyValueCache
+    ) -> Tensor | None:
+        """Give ``attention``'s warning, which it cannot give once ``k`` has joined a cache."""
+        count = k.extent(self.axis)
+        if x is None or not warn_unless_on_keys(self._op, role, x, self.axis, key_axis, count):
+            return x
+        return x.expand({key_axis: cache.keys.tensor.extent(self.axis)})
+
+    def _attend(
+        self, q: Tensor, k: Tensor, v: Tensor, *, key_axis: str, **options: Any
+    ) -> Tensor | tuple[Tensor, Tensor]:
+        key = dropout_key(self.dropout)
+        result: Tensor | tuple[Tensor, Tensor] = na.attention(
+            q,
+            k.rename(self.axis, key_axis),
+            v.rename(self.axis, key_axis),
+            query_axis=self.axis,
+            key_axis=key_axis,
+            dropout=0.0 if key is None else self.dropout.rate,
+            key=key,
+            **options,
+        )
+        return result
+
+    def _results(
+        self, attended: Tensor | tuple[Tensor, Tensor], local: dict[str, str]
+    ) -> Tensor | tuple[Tensor, Tensor]:
+        if isinstance(attended, Tensor):
+            return self._merge_heads(attended, local)
+        y, weights = attended
+        return self._merge_heads(y, local), self._by_head(weights, local)
+
+
+def _renamed(x: Any, old: str, new: str) -> Any:
+    """``x`` with the axis renamed, if it is a Tensor that has it."""
+    return x.rename(old, new) if isinstance(x, Tensor) and old in x.names else x
+
+
+def _restricted(mask: Tensor | None, keep: Tensor) -> Tensor:
+    """``mask`` where ``keep`` holds, and false elsewhere, over the axes of either."""
+    if mask is None:
+        return keep
+    if isinstance(mask, Tensor):
+        keep, mask = na.broadcast_tensors(keep, mask)
+        return na.where(keep, mask, na.zeros_like(mask))
+    return na.where(keep, mask, False)

@@ -1,0 +1,191 @@
+"""The weights of multi-head attention: from embeddings to heads, and back."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+from flax import nnx
+
+from named_axis import Shape, Tensor
+from named_axis.core.axes import minus, positions, require_axes
+from named_axis.core.base import shape_of
+from named_axis.typing import Initializer
+
+from ..layers.dense import Linear
+from ..variables.initialisers import NO_AXES
+from ..variables.layer import Layer
+from ..variables.shapes import Projection, each_unused, joined, size, unused
+from ..variables.state import Param
+
+_ROLES = ("q", "k", "v")
+
+
+class Parts(NamedTuple):
+    """The names that an embedding is split into."""
+
+    head: str
+    group: str
+    """The query heads that share one key head."""
+    dim: str
+
+
+class HeadProjections(Layer):
+    """The base of ``MultiheadAttention``, whose constructor sets these attributes."""
+
+    shape: Shape
+    key_shape: Shape
+    value_shape: Shape
+    axis: str
+    heads: int
+    kv_heads: int
+    head_dim: int
+    in_proj_bias: Param | None
+    out_proj: Linear
+    _parts: Parts
+
+    def _work_out_shapes(self) -> None:
+        op = self._op
+        head, group, dim = self._parts
+        width = self.head_dim
+        keys = Shape({head: self.kv_heads, dim: width})
+        queries = keys
+        if self.kv_heads < self.heads:
+            queries = Shape({head: self.kv_heads, group: self.heads // self.kv_heads, dim: width})
+        self._role_axis = unused("qkv", self._parts)
+        self._packed = Projection.between(op, self.shape, joined(op, {self._role_axis: 3}, queries))
+        self._projections = (
+            Projection.between(op, self.shape, queries),
+            Projection.between(op, self.key_shape, keys),
+            Projection.between(op, self.value_shape, keys),
+        )
+        self._output = Projection.between(op, queries, self.shape)
+
+    def _make_weights(self, init: Initializer | None, rngs: nnx.Rngs) -> None:
+        """One weight for the three projections if their extents agree, as in PyTorch."""
+
+        def weight(projection: Projection, blocks: Shape = NO_AXES) -> Param:
+            outputs = projection.outputs
+            bound = math.sqrt(6 / (size(outputs) + size(projection.inputs)))
+            return self._new_weight(init, rngs, bound, outputs, projection.inputs, blocks=blocks)
+
+        extents = {tuple(projection.weight.values()) for projection in self._projections}
+        self.in_proj_weight: Param | None = nnx.data(None)
+        if self.kv_heads == self.heads and len(extents) == 1:
+            self.in_proj_weight = weight(self._packed, self._packed.outputs.pick(self._role_axis))
+            return
+        for role, projection in zip(_ROLES, self._projections, strict=True):
+            setattr(self, f"{role}_proj_weight", weight(projection))
+
+    def _make_biases(self, init: Initializer | None, rngs: nnx.Rngs) -> None:
+        """One bias for the three projections if they have as many heads."""
+
+        def bias(shape: Shape) -> Param:
+            return self._param(self.initial_value(shape, init, rngs, default=0), shape)
+
+        if self.kv_heads == self.heads:
+            self.in_proj_bias = bias(self._packed.outputs)
+            return
+        for role, projection in zip(_ROLES, self._projections, strict=True):
+            setattr(self, f"{role}_proj_bias", bias(projection.outputs))
+
+    def _local_names(self, taken: Iterable[str]) -> dict[str, str]:
+        """A name for each axis that the projections make, apart from those of their operands."""
+        summed = [name for each in (self._packed, *self._projections) for name in each.inputs]
+        return each_unused((*self._parts, self._role_axis), {*taken, *summed})
+
+    def _split_heads(
+        self, q: Tensor, k: Tensor, v: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor, dict[str, str]]:
+        """The projected queries, keys and values, and the names that their new axes were given."""
+        is_self_attention = q is k is v
+        q = self.read_input(q, self.shape)
+        k = self.read_input(k, self.key_shape)
+        v = self.read_input(v, self.value_shape)
+        positions(self._op, q.shape, (self.axis,))
+        other_axes = (
+            *minus(q.names, self.shape),
+            *minus(k.names, self.key_shape),
+            *minus(v.names, self.value_shape),
+        )
+        local = self._local_names(other_axes)
+        if is_self_attention and self.in_proj_weight is not None:  # One product serves all three.
+            weight = self.read_weight(self.in_proj_weight, self._packed.weight)
+            bias = self.read_weight(self.in_proj_bias, self._packed.outputs)
+            q, k, v = _project(q, self._packed, weight, bias, local).unstack(local[self._role_axis])
+        else:
+            q, k, v = (self._project_one(index, x, local) for index, x in enumerate((q, k, v)))
+        return q, k, v, local
+
+    def _project_memory(self, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
+        """The projected keys and values, whose new axes have the same names for any queries."""
+        local = self._local_names((self.axis,))
+        return (
+            self._project_one(1, self.read_input(k, self.key_shape), local),
+            self._project_one(2, self.read_input(v, self.value_shape), local),
+        )
+
+    def _split_beside_memory(
+        self, q: Tensor, k: Tensor, v: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor, dict[str, str]]:
+        """As ``_split_heads``, for keys and values from ``_project_memory``."""
+        q = self.read_input(q, self.shape)
+        positions(self._op, q.shape, (self.axis,))
+        stored = self._local_names((self.axis,))
+        outputs = self._projections[1].outputs
+        heads = Shape({stored[name]: extent for name, extent in outputs.items()})
+        for x in (k, v):
+            require_axes(f"{self._op} with a projected memory", shape_of(self._op, x), heads)
+        other_axes = (*minus(q.names, self.shape), *minus(k.names, heads), *minus(v.names, heads))
+        local = self._local_names(other_axes)
+        names = {stored[name]: local[name] for name in outputs}
+        return self._project_one(0, q, local), k.rename(names), v.rename(names), local
+
+    def _project_one(self, index: int, x: Tensor, local: dict[str, str]) -> Tensor:
+        """Apply the projection of ``_ROLES[index]``, whether its weights are packed or not."""
+        role = _ROLES[index]
+        projection = self._projections[index]
+        if self.in_proj_weight is None:
+            weight = self.read_weight(getattr(self, f"{role}_proj_weight"), projection.weight)
+        else:
+            weights = self.read_weight(self.in_proj_weight, self._packed.weight)
+            weight = weights.select(self._role_axis, index)
+            projection = replace(projection, inputs=self._packed.inputs, weight=weight.shape)
+        if self.in_proj_bias is None:
+            bias = self.read_weight(getattr(self, f"{role}_proj_bias", None), projection.outputs)
+        else:
+            biases = self.read_weight(self.in_proj_bias, self._packed.outputs)
+            bias = biases.select(self._role_axis, index)
+        return _project(x, projection, weight, bias, local)
+
+    def _by_group(self, x: Tensor | None, local: dict[str, str]) -> Tensor | None:
+        """A mask or a bias for each head, split as the query heads are."""
+        head = local[self._parts.head]
+        if self.kv_heads == self.heads or not isinstance(x, Tensor) or head not in x.names:
+            return x
+        group = local[self._parts.group]
+        return x.split(head, {head: self.kv_heads, group: self.heads // self.kv_heads})
+
+    def _by_head(self, x: Tensor, local: dict[str, str]) -> Tensor:
+        """The inverse of ``_by_group``."""
+        head = local[self._parts.head]
+        return x if self.kv_heads == self.heads else x.merge((head, local[self._parts.group]), head)
+
+    def _merge_heads(self, y: Tensor, local: dict[str, str]) -> Tensor:
+        """The output projection, over the heads under their local names."""
+        weight = self.read_weight(self.out_proj.weight, self._output.weight)
+        bias = self.read_weight(self.out_proj.bias, self.shape)
+        summed = {local[name]: stored for name, stored in self._output.summed.items()}
+        return y.linear(weight, summed, bias)
+
+
+def _project(
+    x: Tensor, projection: Projection, weight: Tensor, bias: Tensor | None, local: dict[str, str]
+) -> Tensor:
+    """``linear``, with the outputs under their ``local`` names."""
+    outputs = {name: local[name] for name in projection.outputs}
+    if bias is not None:
+        bias = bias.rename(outputs)
+    return x.linear(weight.rename(outputs), projection.summed, bias)

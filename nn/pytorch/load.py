@@ -1,0 +1,340 @@
+"""Moving weights between a model and a PyTorch state dict, without importing PyTorch."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from numpy.typing import NDArray
+
+from named_axis.checks.arguments import as_flag
+from named_axis.core.errors import did_you_mean
+from named_axis.sharding.placement import placed, sharding_of
+from named_axis.storage.files import PathLike
+from named_axis.storage.host_arrays import aligned_empty, may_overflow, overflows
+from named_axis.storage.safetensors_io import StoredArray
+from named_axis.tensor import Tensor
+from named_axis.trees.leaves import step_of
+
+from ..pytorch.keys import COUNTER, Slot, slot_key, slots_of
+from ..pytorch.rules import (
+    Fuse,
+    as_globs,
+    as_stacks,
+    fused_parts,
+    matches,
+    renamer,
+    unused_transposes,
+)
+from ..pytorch.sources import Source, Weight, as_array, open_source
+
+_OP = "load_torch_state_dict"
+_MOST_KEYS = 8
+
+Parts = list[Weight]
+"""What fills one slot: a weight, or several that are joined along their first dimension."""
+
+
+class IncompatibleKeys(NamedTuple):
+    """What a load with ``strict=False`` passed over."""
+
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
+class _Rules(NamedTuple):
+    """What the caller asked to have done to the source's keys."""
+
+    rename: Callable[[str], str | None]
+    transpose: list[str]
+    ignore: list[str]
+    fuse: Fuse | None
+
+
+class _Match(NamedTuple):
+    """The source's values under the model's keys, the keys that the model lacks, and any faults."""
+
+    weights: dict[str, Parts]
+    unexpected: list[str]
+    problems: list[str]
+    parts_of: dict[str, list[str]]
+
+
+def torch_state_dict(
+    model: nnx.Module, *, stacks: str | Iterable[str] | None = None
+) -> dict[str, NDArray[Any]]:
+    """Copy a model's weights and statistics out, with PyTorch's keys and flat shapes.
+
+    Args:
+        model: A module whose attributes have the names that PyTorch's model gives them.
+        stacks: Globs for the keys of the modules that ``nnx.vmap`` made, whose layers get the keys
+            of a ``ModuleList``. ``""`` is the whole model. By default they are guessed.
+
+    Returns:
+        A NumPy array for each key. A tied weight is there under each of its keys.
+
+    Example:
+        >>> layer = nn.Linear({"embed": 64}, {"head": 4, "dim": 8}, rngs=nnx.Rngs(0))
+        >>> {key: value.shape for key, value in nn.torch_state_dict(layer).items()}
+        {'bias': (32,), 'weight': (32, 64)}
+    """
+    op = "torch_state_dict"
+    slots = slots_of(op, model, as_stacks(op, stacks))
+    return {key: slot.read(op, key).copy() for key, slot in slots.items()}
+
+
+def load_torch_state_dict(
+    model: nnx.Module,
+    source: Mapping[str, Any] | PathLike,
+    *,
+    rename: Mapping[str, str] | Callable[[str], str | None] | None = None,
+    transpose: str | Iterable[str] = (),
+    ignore: str | Iterable[str] = (),
+    stacks: str | Iterable[str] | None = None,
+    strict: bool = True,
+    fuse: Mapping[str, Sequence[str]] | None = None,
+) -> IncompatibleKeys:
+    """Fill ``model`` from a state dict, a safetensors file or a folder of shards.
+
+    Values take the dtype and the sharding of their variables. If anything does not fit, one error
+    says what, and the model is left as it was.
+
+    Args:
+        model: The module to fill, in place. It may come from ``nnx.eval_shape``.
+        source: A mapping of keys to PyTorch tensors or arrays, or the path of a safetensors file,
+            of an index of shards, or of a folder with either.
+        rename: A mapping that replaces whole parts of the source's keys, as in
+            ``{"module.": "", "ln_1": "norm1"}``, or a function from a key to the model's key, or
+            to None to leave it out.
+        transpose: Globs for the matrices that are stored as ``(in, out)``. They are matched against
+            keys both before and after renaming.
+        ignore: Globs, matched likewise, for the keys to leave out.
+        stacks: Globs for the keys of the modules that ``nnx.vmap`` made, whose layers take the keys
+            of a ``ModuleList``. ``""`` is the whole model. By default they are guessed.
+        strict: If false, missing and unexpected keys are passed over.
+        fuse: Weights that the source has in parts, as in ``{"in_proj_weight": ("query.weight",
+            "key.weight", "value.weight")}``. All are endings of keys, after renaming. The parts are
+            joined along their first dimension, after transposing.
+
+    Returns:
+        The ``missing_keys`` and ``unexpected_keys`` that were passed over, as a named tuple.
+
+    Example:
+        >>> layer = nn.Linear({"in": 2}, {"out": 1}, bias=False, rngs=nnx.Rngs(0))
+        >>> nn.load_torch_state_dict(layer, {"fc.weight": [[3.0, 4.0]]}, rename={"fc.": ""})
+        IncompatibleKeys(missing_keys=[], unexpected_keys=[])
+        >>> layer.weight.tensor.to_list()
+        [[3.0, 4.0]]
+    """
+    slots = slots_of(_OP, model, as_stacks(_OP, stacks))
+    strict = as_flag(_OP, "strict", strict)
+    transposes = as_globs(_OP, "transpose", transpose)
+    rules = _Rules(renamer(_OP, rename), transposes, as_globs(_OP, "ignore", ignore), fuse)
+    with open_source(_OP, source) as given:
+        match = _match(given, slots, rules)
+        if stacks is None and match.unexpected:  # The whole model may be a stack.
+            stacked_slots = slots_of(_OP, model, [""])
+            stacked_match = _match(given, stacked_slots, rules)
+            if len(stacked_match.weights) > len(match.weights):
+                slots, match = stacked_slots, stacked_match
+        return _fill(model, slots, match, rules.ignore, strict)
+
+
+def _fill(
+    model: nnx.Module, slots: dict[str, Slot], match: _Match, ignored: list[str], strict: bool
+) -> IncompatibleKeys:
+    """Check everything, and only then change the model."""
+    weights, unexpected, problems, parts_of = match
+    filled: dict[tuple[int, tuple[int, ...]], str] = {}
+    for key, parts in weights.items():
+        first = filled.setdefault(slots[key].identity, key)
+        if problem := _misfit(slots[key], parts):
+            problems.append(f"{key}: {problem}")
+        elif first != key and not _are_equal(parts, weights[first]):
+            problems.append(f"{key}: tied to {first} in the model, but the source's two differ.")
+
+    unfilled = [key for key, slot in slots.items() if slot.identity not in filled]
+    counters = [key for key in unfilled if key.endswith(COUNTER)]
+    absent = [key for key in unfilled if key not in counters and not matches(ignored, key)]
+    # A fused weight is missing under the keys of its parts, which are what the source should have.
+    missing = [part for key in absent for part in parts_of.get(key, [key])]
+    missing = [key for key in missing if not matches(ignored, key)]
+    if strict or (missing and unexpected and not weights):
+        problems += _listed(missing, "missing from the source")
+        problems += _listed(unexpected, "in the source, but not in the model")
+    if not problems:
+        problems += _left_abstract(model, {variable for variable, _ in filled})
+    if problems:
+        listed = "".join(f"\n  {problem}" for problem in problems)
+        raise ValueError(f"{_OP} left the model as it was:{listed}{_hint(missing, unexpected)}")
+
+    _assign([(slots[key], weights[key]) for key in filled.values()])
+    _start_counters_and_streams(model, [slots[key] for key in counters])
+    return IncompatibleKeys(missing, unexpected)
+
+
+def _listed(keys: list[str], problem: str) -> list[str]:
+    """The first keys and a count of the rest, so that the hint stays in view."""
+    more = [f"... and {len(keys) - _MOST_KEYS} more"] if len(keys) > _MOST_KEYS else []
+    return [f"{key}: {problem}." for key in (*keys[:_MOST_KEYS], *more)]
+
+
+def _left_abstract(model: nnx.Module, filled: set[int]) -> list[str]:
+    """What ``nnx.eval_shape`` has left without values, and the load would too."""
+    holders = jax.tree.leaves_with_path(model, lambda x: isinstance(x, nnx.Variable | Tensor))
+    return [
+        f"{key}: it has no values after eval_shape, and gets none. Build the model for real."
+        for path, holder in holders
+        if not (key := ".".join(str(step_of(step)) for step in path)).endswith(COUNTER)
+        and id(holder) not in filled
+        and not isinstance(holder, nnx.RngState)
+        and any(isinstance(leaf, jax.ShapeDtypeStruct) for leaf in jax.tree.leaves(holder))
+    ]
+
+
+def _match(source: Source, slots: dict[str, Slot], rules: _Rules) -> _Match:
+    parts_of = fused_parts(_OP, rules.fuse, slots)
+    whole_of = {part: key for key, parts in parts_of.items() for part in parts}
+    found = {}
+    unexpected = []
+    problems = []
+    origins: dict[str, str] = {}
+    seen: list[str] = []
+    for old in (*source.values, *source.aliases):
+        renamed = rules.rename(old)
+        key = None if renamed is None else slot_key(renamed, slots)
+        value = source.values[source.aliases.get(old, old)]
+        spellings = (old,) if key is None else (old, key, whole_of.get(key, key))
+        seen += spellings
+        if key is None or matches(rules.ignore, *spellings):
+            continue
+        if key in origins:
+            problems.append(f"{key}: both {origins[key]} and {old} are renamed to it.")
+        elif key in slots or key in whole_of:
+            array = as_array(_OP, old, value)
+            transposed = len(array.shape) == 2 and matches(rules.transpose, *spellings)
+            found[key] = Weight(array, transposed)
+        elif isinstance(value, Mapping):
+            as_array(_OP, old, value)  # A whole training checkpoint: this says what to pass.
+        elif old not in source.aliases and not key.endswith(COUNTER):
+            unexpected.append(key)
+        origins[key] = old
+    problems += unused_transposes(rules.transpose, seen)
+
+    weights = {key: [weight] for key, weight in found.items() if key not in whole_of}
+    for key, parts in parts_of.items():
+        present = [part for part in parts if part in found]
+        if present and key in weights:
+            problems.append(f"{key}: the source has both it and its part {present[0]}.")
+        elif present == parts:
+            weights[key] = [found[part] for part in parts]
+        elif present:
+            absent = ", ".join(part for part in parts if part not in found)
+            problems.append(f"{key}: fuse needs all its parts, and the source lacks {absent}.")
+    return _Match(weights, unexpected, problems, parts_of)
+
+
+def _misfit(slot: Slot, parts: Parts) -> str | None:
+    if problem := slot.misfit([part.shape for part in parts]):
+        return f"the source has {problem}"
+    return next(filter(None, (_dtype_misfit(slot, part) for part in parts)), None)
+
+
+def _dtype_misfit(slot: Slot, weight: Weight) -> str | None:
+    dtype = weight.array.dtype
+    for kind in (jnp.inexact, jnp.complexfloating):
+        if jnp.issubdtype(dtype, kind) and not jnp.issubdtype(slot.dtype, kind):
+            return f"the source has {dtype}, which the model's {slot.dtype} cannot hold."
+    if may_overflow(dtype, slot.dtype) and overflows(weight.read(), slot.dtype):
+        if jnp.issubdtype(slot.dtype, jnp.inexact):
+            return f"the source has values too large for the model's {slot.dtype}."
+        return f"the source has integers that do not fit in the model's {slot.dtype}."
+    return None
+
+
+def _are_equal(first: Parts, second: Parts) -> bool:
+    return len(first) == len(second) and all(map(_is_equal, first, second))
+
+
+def _is_equal(first: Weight, second: Weight) -> bool:
+    if first.array is second.array and first.transposed == second.transposed:
+        return True
+    if first.shape != second.shape:
+        return False
+    a, b = first.read(), second.read()
+    # array_equal(equal_nan=True) would copy both arrays.
+    return bool(((a == b) | ((a != a) & (b != b))).all())
+
+
+def _hint(missing: list[str], unexpected: list[str]) -> str:
+    """A prefix that one side has and the other lacks, or else a near miss."""
+    if prefix := _extra_prefix(unexpected, missing):
+        return f"\nKeys differ by the prefix {prefix!r}. Pass rename={ {prefix: ''} }."
+    if prefix := _extra_prefix(missing, unexpected):
+        return f"\nKeys differ by the prefix {prefix!r}. Pass rename={ {'': prefix} }."
+    if near := did_you_mean(unexpected[:20], missing):
+        return f"\n{near.strip()} Use rename=, or ignore= for keys that do not matter."
+    return "\nIf these are the same weights, use rename=." if missing and unexpected else ""
+
+
+def _extra_prefix(longer: list[str], shorter: list[str]) -> str | None:
+    """The prefix that most often turns one of the shorter keys into one of the longer."""
+    endings = set(shorter)
+    prefixes = Counter(
+        key[: dot.end()]
+        for key in longer
+        for dot in re.finditer(r"\.", key)
+        if key[dot.end() :] in endings
+    )
+    return prefixes.most_common(1)[0][0] if prefixes else None
+
+
+def _assign(updates: list[tuple[Slot, Parts]]) -> None:
+    """Set every variable, once all the new values are on their devices."""
+    by_variable: dict[int, list[tuple[Slot, Parts]]] = {}
+    for slot, parts in updates:
+        by_variable.setdefault(id(slot.variable), []).append((slot, parts))
+    values = []
+    for layers in by_variable.values():
+        variable = layers[0][0].variable
+        value = placed(_new_value(layers), sharding_of(variable.get_value()))
+        # Waiting frees the host's copy before the next is read.
+        values.append((variable, jax.block_until_ready(value)))
+    for variable, value in values:
+        variable.set_value(value)
+
+
+def _new_value(layers: list[tuple[Slot, Parts]]) -> NDArray[Any]:
+    """The whole of one variable, in memory that nothing else refers to."""
+    slot, (weight, *others) = layers[0]
+    is_ready = not slot.layer and not weight.transposed and weight.array.dtype == slot.dtype
+    if is_ready and not others and isinstance(weight.array, StoredArray):
+        return weight.read().reshape(slot.shape)
+    old = slot.variable.get_value()
+    value = aligned_empty(old.shape, slot.dtype)
+    if slot.layer:  # The layers that the source lacks keep their values.
+        value[...] = 0 if isinstance(old, jax.ShapeDtypeStruct) else np.asarray(old)
+    for slot, parts in layers:
+        rest = slot.view(value).reshape(-1)
+        for part in parts:
+            place, rest = np.split(rest, [math.prod(part.shape)])
+            place.reshape(part.shape)[...] = part.read()
+    return value
+
+
+def _start_counters_and_streams(model: nnx.Module, counters: list[Slot]) -> None:
+    """Give values to what ``nnx.eval_shape`` has left without any, and no state dict need hold."""
+    streams = [node for _, node in nnx.iter_graph(model) if isinstance(node, nnx.RngState)]
+    for seed, variable in enumerate([*streams, *(slot.variable for slot in counters)]):
+        if isinstance(old := variable.get_value(), jax.ShapeDtypeStruct):
+            if isinstance(variable, nnx.RngKey):
+                variable.set_value(jax.random.split(jax.random.key(seed), old.shape))
+            else:
+                variable.set_value(jnp.zeros(old.shape, old.dtype))

@@ -1,0 +1,143 @@
+"""The keys and values that an attention layer has seen, for decoding a step at a time."""
+
+from __future__ import annotations
+
+import weakref
+
+import jax.numpy as jnp
+from flax import nnx
+from jax import Array
+from jax.typing import DTypeLike
+
+import named_axis as na
+from named_axis import AxisError, Tensor
+from named_axis.checks.values import readable, require_that
+from named_axis.core.axes import as_name, as_shape, positions
+from named_axis.core.base import shape_of
+from named_axis.core.errors import warn
+from named_axis.typing import ShapeLike
+
+from ..variables.layer import Module
+from ..variables.state import Variable
+
+_OP = "KeyValueCache"
+
+
+class Cached(Variable, nnx.Cache[Array]):
+    """One array of a ``KeyValueCache``."""
+
+
+class Length(Cached):
+    """The positions in use. In a loop over another axis of the keys, each slice starts from it."""
+
+    describes_siblings = True
+
+
+class KeyValueCache(Module):
+    """Room for past keys and values, and the ``length`` in use. A layer's ``init_cache`` makes one.
+
+    A call that is given the cache appends to it. It is a pytree, so it can be a loop's carry.
+    A function under plain ``jax.jit`` appends to a copy, and has to return the cache.
+
+    Args:
+        shape: The axes of the keys, and of the values. The extent of ``axis`` is the room. With
+            the axis of a ``Stack``, each layer gets its own slice, and there is still one length.
+        axis: The axis to append along.
+        dtype: The dtype to store them in.
+
+    Example:
+        >>> cache = nn.KeyValueCache({"time": 100, "dim": 8}, "time")
+        >>> cache.length.tensor.item()
+        0
+    """
+
+    def __init__(self, shape: ShapeLike, axis: str, dtype: DTypeLike = jnp.float32) -> None:
+        shape = as_shape(_OP, shape)
+        self.axis = as_name(_OP, axis)
+        positions(_OP, shape, (self.axis,))
+        self.keys = Cached(na.zeros(shape, dtype=dtype))
+        self.values = Cached(na.zeros(shape, dtype=dtype))
+        self.length = Length(na.zeros({}, dtype=jnp.int32))
+
+    def append(self, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
+        """Store new keys and values after those in use.
+
+        Past the room, an eager call raises. A traced one stores nothing, but still adds to
+        ``length``, so that the caller can tell.
+
+        Args:
+            k: The axes of the cache, with any extent along ``axis``.
+            v: The shape of ``k``.
+
+        Returns:
+            The keys and the values of the whole room. The first ``length`` are in use.
+
+        Example:
+            >>> cache = nn.KeyValueCache({"time": 3}, "time")
+            >>> new = Tensor([7.0, 8.0], "time")
+            >>> keys, values = cache.append(new, -new)
+            >>> keys.to_list(), cache.length.tensor.item()
+            ([7.0, 8.0, 0.0], 2)
+        """
+        self._require_room(k, v)
+        start = self.length.tensor
+        self.keys.tensor = self.keys.tensor.slice_scatter(k, self.axis, start)
+        self.values.tensor = self.values.tensor.slice_scatter(v, self.axis, start)
+        self.length.tensor = start + k.extent(self.axis)
+        return self.keys.tensor, self.values.tensor
+
+    def _require_room(self, k: Tensor, v: Tensor) -> None:
+        room = self.keys.tensor.shape
+        for new in (k, v):
+            if shape_of(_OP, new).without(self.axis) != room.without(self.axis):
+                raise AxisError(
+                    f"{_OP} cannot add keys or values of shape {new.shape} to a cache of {room}. "
+                    "Give init_cache, or the cache's shape, the other axes of the input."
+                )
+        if k.shape != v.shape:
+            raise AxisError(f"{_OP} needs a value for each key, but got {v.shape} for {k.shape}.")
+        count = k.extent(self.axis)
+
+        def explain(used: object = None) -> IndexError:
+            holds = "" if used is None else f" and holds {used}"
+            return IndexError(
+                f"{_OP} cannot add {count} positions to a cache that has room for "
+                f"{room[self.axis]}{holds}. Give init_cache a longer axis."
+            )
+
+        used = readable(self.length.tensor)
+        if used is None:
+            require_that(count <= room[self.axis], explain)
+        else:
+            require_that(used <= room[self.axis] - count, explain, used)
+
+
+# For each cache, the arrays last appended from and the length that they left. A cache cannot hold
+# these itself, because its attributes are part of its structure as a pytree.
+_LAST: weakref.WeakKeyDictionary[KeyValueCache, list[weakref.ref[object]]]
+_LAST = weakref.WeakKeyDictionary()
+
+
+def append_memory(
+    op: str, cache: KeyValueCache, k: Tensor, v: Tensor, memory: tuple[Tensor, Tensor]
+) -> tuple[Tensor, Tensor]:
+    """Append the projections of ``memory``, with a warning if the last append had the same arrays.
+
+    It goes by identity, since equal values can be meant. So it sees a repeat within one trace, but
+    none between the calls of a compiled function, or between the steps of a compiled loop.
+    """
+
+    def sources() -> list[object]:
+        return [x if x.requires_grad else x.array for x in (*memory, cache.length.tensor)]
+
+    last = _LAST.get(cache)
+    is_repeat = last and all(seen() is each for seen, each in zip(last, sources(), strict=True))
+    if is_repeat and k.size:
+        warn(
+            f"{op} got the keys and values that it has just appended to this cache, and appends "
+            "them again. To attend to a fixed memory, leave cache= out. To append it twice, pass "
+            "memory.clone()."
+        )
+    room = cache.append(k, v)
+    _LAST[cache] = [weakref.ref(each) for each in sources()]
+    return room

@@ -1,0 +1,295 @@
+"""The base of the layers: reading their sizes, making weights, and checking inputs."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, ClassVar, overload
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import DTypeLike
+
+import named_axis as na
+from named_axis import AxisError, Shape, Tensor
+from named_axis.checks.arguments import as_dtype, as_key
+from named_axis.core.axes import as_names, as_shape, distinct, positions, require_axes
+from named_axis.core.base import shape_of
+from named_axis.typing import Axes, Initializer, ShapeLike
+
+from ..variables.initialisers import NO_AXES, matrix, vector
+from ..variables.shapes import as_inputs, joined, size
+from ..variables.state import Param, Variable
+
+
+class _ConstructorSignature:
+    """Shows ``help()`` a class's arguments, which Flax's metaclass hides behind ``*args``."""
+
+    def __get__(self, instance: object, owner: Any) -> inspect.Signature:
+        if instance is not None:  # An instance keeps the signature of its __call__.
+            raise AttributeError("__signature__")
+        _, *parameters = inspect.signature(owner.__init__).parameters.values()
+        return inspect.Signature(parameters)
+
+
+class Module(nnx.Module):
+    """A Flax module whose signature is that of its constructor."""
+
+    __signature__ = _ConstructorSignature()
+
+
+class Layer(Module):
+    """The base of a layer with weights. Its errors name the subclass.
+
+    Its dtypes are floats, or also complex if the subclass sets ``supports_complex = True``.
+
+    Args:
+        dtype: The dtype to compute in. By default, inputs and weights promote as in any op.
+        param_dtype: The dtype to store the weights in.
+
+    Example:
+        >>> class Scale(nn.Layer):
+        ...     def __init__(self, shape, *, weight_init=None, dtype=None, rngs=None):
+        ...         super().__init__(dtype)
+        ...         self.shape = self.read_shape(shape)
+        ...         gain = self.initial_value(self.shape, weight_init, rngs, default=2)
+        ...         self.weight = nn.Param(gain)
+        ...
+        ...     def __call__(self, x):
+        ...         return self.read_input(x, self.shape) * self.read_weight(self.weight)
+        >>> Scale({"embed": 2})(Tensor([1.0, 3.0], "embed")).to_list()
+        [2.0, 6.0]
+    """
+
+    supports_complex: ClassVar[bool] = False
+
+    def __init__(
+        self, dtype: DTypeLike | None = None, param_dtype: DTypeLike = jnp.float32
+    ) -> None:
+        self.dtype = None if dtype is None else as_dtype(dtype)
+        self.param_dtype = as_dtype(param_dtype)
+        kind = jnp.inexact if self.supports_complex else jnp.floating
+        wanted = "a float or complex type" if self.supports_complex else "a float type"
+        for name, chosen in (("dtype", self.dtype), ("param_dtype", self.param_dtype)):
+            if chosen is not None and not jnp.issubdtype(chosen, kind):
+                raise TypeError(f"{self._op} needs {name} to be {wanted}, but got {chosen}.")
+        if self.param_dtype.kind == "c" and self.dtype is not None and self.dtype.kind != "c":
+            raise TypeError(
+                f"{self._op} cannot compute in {self.dtype} with weights of {self.param_dtype}: "
+                "that would drop their imaginary parts."
+            )
+
+    def _work_out_shapes(self) -> None:
+        """Set the attributes that follow from the layer's options.
+
+        A constructor calls this, and so does unpickling, because an older pickle may lack them.
+        """
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        self._work_out_shapes()
+
+    @property
+    def _op(self) -> str:
+        return type(self).__name__
+
+    # Reading sizes.
+
+    def read_shape(self, shape: ShapeLike) -> Shape:
+        """Check a shape that the constructor was given.
+
+        Args:
+            shape: Names with extents, none of which is 0.
+
+        Returns:
+            A ``Shape``, in the same order.
+        """
+        sizes = as_shape(self._op, shape)
+        if 0 in sizes.values():
+            raise AxisError(f"{self._op} got the shape {sizes}, but no axis of it may be empty.")
+        return sizes
+
+    def _or_extent(self, name: str, shape: Any) -> Shape:
+        """A shape, or just the extent of an axis that is then called ``name``."""
+        return self.read_shape(shape if isinstance(shape, Iterable) else {name: shape})
+
+    def _one_axis(self, role: str, shape: ShapeLike) -> tuple[str, int]:
+        sizes = self.read_shape(shape)
+        if len(sizes) != 1:
+            raise AxisError(f"{self._op} needs {role} to have one axis, but got {sizes}.")
+        return next(iter(sizes.items()))
+
+    # Making weights.
+
+    def weight_inputs(self, in_shape: Shape, out_shape: Shape) -> Shape:
+        """The input axes as a weight names them, so that none has the name of an output.
+
+        Args:
+            in_shape: The axes that the layer sums over.
+            out_shape: The axes that it makes.
+
+        Returns:
+            ``in_shape``, with ``_in`` after each name that ``out_shape`` has too.
+        """
+        return as_inputs(in_shape, out_shape)
+
+    def initial_value(
+        self,
+        shape: ShapeLike,
+        init: Initializer | None,
+        rngs: nnx.Rngs | None,
+        *,
+        default: float | Callable[[Shape, jax.Array], Tensor],
+        inputs: Axes | None = None,
+        kernel: Axes = (),
+        blocks: Axes = (),
+    ) -> Tensor:
+        """The first value of a weight, from an initialiser that reads the right fans.
+
+        Args:
+            shape: All the axes of the weight. The outputs are those that no other argument names.
+            init: A JAX initialiser, or None for ``default``. It sees ``(*kernel, inputs,
+                outputs)``, where each of the last two is the product of its axes.
+            rngs: The source of the key. Needed only for random values.
+            default: A number, or a function of a shape and a key, such as ``na.normal``. For a
+                complex weight, it draws the real and the imaginary parts.
+            inputs: The axes that the layer sums over. None is for a bias or a scale, which
+                ``init`` sees as flat.
+            kernel: The spatial axes of a convolution.
+            blocks: The axes along which several maps are packed, such as gates or groups.
+                ``init`` draws each map apart.
+
+        Returns:
+            The axes of ``shape``, in its order, and in ``param_dtype``.
+
+        Example:
+            >>> he_normal = jax.nn.initializers.he_normal()
+            >>> weight = nn.Layer().initial_value(
+            ...     {"out": 500, "a": 5, "b": 10}, he_normal, nnx.Rngs(0),
+            ...     default=na.normal, inputs=("a", "b"),
+            ... )
+            >>> round(weight.var().item() * 5 * 10, 1)
+            2.0
+        """
+        op = self._op
+        shape = self.read_shape(shape)
+        summed = () if inputs is None else as_names(op, inputs)
+        kernel = as_names(op, kernel)
+        blocks = as_names(op, blocks)
+        if inputs is None and (kernel or blocks):
+            raise TypeError(f"{op} needs inputs= for a weight that has kernel= or blocks=.")
+        not_outputs = distinct(op, (*summed, *kernel, *blocks))
+        positions(op, shape, not_outputs)
+
+        if init is None:
+            if callable(default):
+                values = default(shape, self._key(rngs))
+                if self.param_dtype.kind == "c":
+                    imaginary = default(shape, self._key(rngs)).astype(self.param_dtype)
+                    values = values.astype(self.param_dtype) + imaginary * 1j
+            else:
+                values = na.full(shape, default, dtype=self.param_dtype)
+        elif inputs is None:
+            key = None if rngs is None else self._key(rngs)
+            values = vector(op, init, key, self.param_dtype, shape)
+        else:
+            values = matrix(
+                op,
+                init,
+                self._key(rngs),
+                self.param_dtype,
+                inputs=shape.pick(*summed),
+                outputs=shape.without(*not_outputs),
+                kernel=shape.pick(*kernel),
+                blocks=shape.pick(*blocks),
+            )
+        return values.permute(shape).astype(self.param_dtype)
+
+    def _key(self, rngs: nnx.Rngs | None) -> Any:
+        if not isinstance(rngs, nnx.Rngs):
+            raise TypeError(f"{self._op} needs rngs=nnx.Rngs(seed), but got {type(rngs).__name__}.")
+        return as_key(self._op, rngs.params())
+
+    def _param(self, values: Tensor, *dims: Shape) -> Param:
+        """A variable for ``values``. In a PyTorch state dict, each of ``dims`` is one dimension."""
+        return Param(values, torch_shape=tuple(map(size, dims)))
+
+    def _new_weight(
+        self,
+        init: Initializer | None,
+        rngs: nnx.Rngs,
+        bound: float,
+        outputs: Shape,
+        *inputs: Shape,
+        blocks: Shape = NO_AXES,
+    ) -> Param:
+        """A weight ``(*outputs, *inputs)``, by default uniform within ``bound``.
+
+        ``blocks`` is the part of ``outputs`` along which several maps are packed.
+        """
+        summed = joined(self._op, *inputs)
+        shape = joined(self._op, outputs, summed)
+        uniform = partial(na.uniform, low=-bound, high=bound)
+        values = self.initial_value(
+            shape, init, rngs, default=uniform, inputs=summed, blocks=blocks
+        )
+        return self._param(values, outputs, *inputs)
+
+    def _new_bias(
+        self, init: Initializer | None, rngs: nnx.Rngs, bound: float, shape: Shape
+    ) -> Param:
+        """A bias, by default uniform within ``bound``."""
+        uniform = partial(na.uniform, low=-bound, high=bound)
+        return self._param(self.initial_value(shape, init, rngs, default=uniform), shape)
+
+    # Reading weights and inputs, in the dtype to compute in.
+
+    def _cast(self, x: Tensor) -> Tensor:
+        return x if self.dtype is None or x.dtype == self.dtype else x.astype(self.dtype)
+
+    @overload
+    def read_weight(self, variable: Variable, shape: Shape | None = None) -> Tensor: ...
+    @overload
+    def read_weight(self, variable: None, shape: Shape | None = None) -> None: ...
+    def read_weight(self, variable: Variable | None, shape: Shape | None = None) -> Tensor | None:
+        """The value of a weight, in the dtype to compute in.
+
+        Args:
+            variable: An ``nn.Param`` or another named variable, or None for one that is left out.
+            shape: The axes that it must have. A user may have assigned one in any order.
+
+        Returns:
+            Its Tensor, in the order of ``shape`` if that is given. None for None.
+        """
+        if variable is None:
+            return None
+        weight = self._cast(variable.tensor)
+        if shape is None:
+            return weight
+        names = tuple(shape)
+        if weight.names == names and list(weight.array.shape) == [shape[name] for name in names]:
+            return weight
+        if weight.shape != shape:
+            is_stack = set(shape) < set(weight.names)
+            fix = (
+                " Call a stack of layers through na.vmap, na.scan or nn.Stack." if is_stack else ""
+            )
+            raise AxisError(
+                f"{self._op} needs a weight of shape {shape}, but it holds {weight.shape}.{fix}"
+            )
+        return weight.permute(shape)
+
+    def read_input(self, x: Tensor, shape: Shape) -> Tensor:
+        """Check an input, and convert it to the dtype to compute in.
+
+        Args:
+            x: Has ``shape``, and any other axes.
+            shape: The axes that the layer acts on.
+
+        Returns:
+            The axes of ``x``.
+        """
+        require_axes(self._op, shape_of(self._op, x), shape)
+        return self._cast(x)

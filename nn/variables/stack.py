@@ -1,0 +1,256 @@
+"""Layers of one kind, stored along a named axis and run in turn."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from flax.errors import TraceContextError
+
+import named_axis as na
+from named_axis import AxisError, Tensor
+from named_axis.checks.arguments import as_flag, as_int, as_key
+from named_axis.core.axes import as_shape
+from named_axis.trees.alignment import realign
+from named_axis.trees.leaves import is_holder
+from named_axis.trees.slices import Slices
+from named_axis.trees.updates import Updates, Variables
+from named_axis.typing import ShapeLike
+
+from ..variables.cache import KeyValueCache
+from ..variables.layer import Module
+
+_OP = "Stack"
+
+Block = TypeVar("Block")
+Carry = TypeVar("Carry")
+
+
+class Stack(Module, Generic[Block]):
+    """Layers that are made alike and run in turn. One is compiled, however many there are.
+
+    ``stacked`` is a module like one layer, whose variables have the axis. Change it to change all
+    layers, as in ``stack.stacked.linear1 = nn.LoRA(stack.stacked.linear1, 8, rngs=rngs)``. In a
+    PyTorch state dict, the layers have the keys of a ``ModuleList``.
+
+    Args:
+        make: Builds one layer from an ``nnx.Rngs``. It is called once, under ``na.vmap``.
+        shape: One axis, whose extent is the number of layers.
+        remat: Whether the backward pass computes each layer again from its input, to save memory.
+            One of ``jax.checkpoint_policies`` says what to keep besides.
+        unroll: How many layers each iteration of the compiled loop holds; True for all.
+        rngs: Each layer gets streams of its own, split from these.
+
+    Example:
+        >>> def make(rngs):
+        ...     return nn.Linear({"embed": 4}, {"embed": 4}, rngs=rngs)
+        >>> stack = nn.Stack(make, {"layer": 30}, rngs=nnx.Rngs(0))
+        >>> stack.stacked.bias.tensor.shape, stack[0].bias.tensor.shape
+        (Shape(layer=30, embed=4), Shape(embed=4))
+        >>> stack(na.ones({"batch": 2, "embed": 4})).shape
+        Shape(batch=2, embed=4)
+    """
+
+    def __init__(
+        self,
+        make: Callable[[nnx.Rngs], Block],
+        shape: ShapeLike,
+        *,
+        remat: bool | Callable[..., bool] = False,
+        unroll: int | bool = 1,
+        rngs: nnx.Rngs,
+    ) -> None:
+        self.shape = as_shape(_OP, shape)
+        if len(self.shape) != 1 or 0 in self.shape.values():
+            raise AxisError(f"{_OP} needs one axis with at least one layer, but got {self.shape}.")
+        (self.axis,) = self.shape
+        self.remat = remat if callable(remat) else as_flag(_OP, "remat", remat)
+        self.unroll = unroll if isinstance(unroll, bool) else as_int(_OP, "unroll", unroll, 1)
+        if isinstance(make, nnx.Module) or not callable(make):
+            raise TypeError(
+                f"{_OP} needs a function that makes one layer from rngs, but got "
+                f"{type(make).__name__}. Write lambda rngs: Block(..., rngs=rngs)."
+            )
+        if not isinstance(rngs, nnx.Rngs):
+            raise TypeError(f"{_OP} needs rngs=nnx.Rngs(seed), but got {type(rngs).__name__}.")
+        keys = {
+            name: Tensor(jax.random.split(as_key(_OP, stream()), len(self)), self.axis)
+            for name, stream in rngs.items()
+        }
+        make_all = na.vmap(partial(_made, make), self.axis)
+        self.stacked: Block = nnx.data(make_all(keys, _indices(self.axis, len(self))))
+
+    def __call__(self, x: Carry, *args: Any, **kwargs: Any) -> Carry:
+        """Run ``x = layer(x, *args, **kwargs)`` for each layer.
+
+        What a layer writes to its variables, or to those of an argument, is kept. What it sows
+        under ``nnx.capture`` gains the axis. Outside ``jit``, each call compiles the loop.
+
+        Args:
+            x: A Tensor, or any pytree. A layer has to return the same named shapes and dtypes.
+            *args: A Tensor, a variable or a cache that has the axis is sliced, also within a
+                pytree. Any other is passed whole.
+            **kwargs: Likewise.
+
+        Returns:
+            What the last layer returns, in the axis order of ``x``.
+        """
+
+        def step(x: Carry, sliced: Any) -> tuple[Carry, None]:
+            index, layer, args, kwargs = sliced
+            layer = _with_plain_arrays_at(layer, index.array)
+            return call(layer, x, args, kwargs), None
+
+        call = partial(_call, self.axis, _caches(args, kwargs))
+        loop = na.scan(step, self.axis, unroll=self.unroll, remat=self.remat)
+        x, _ = loop(x, (_indices(self.axis, len(self)), self.stacked, args, kwargs))
+        return x
+
+    def __len__(self) -> int:
+        return self.shape[self.axis]
+
+    def __getitem__(self, index: int) -> Block:
+        """A copy of one layer. Writing to it does not change the stack."""
+        index = as_int(_OP, "an index", index)
+        if not -len(self) <= index < len(self):
+            raise IndexError(f"{_OP} has {len(self)} layers, so it has none at {index}.")
+        slices = Slices(_OP, (_indices(self.axis, len(self)), self.stacked), self.axis, True)
+        _, sliced = slices.one(_rows_at(slices, index))
+        layer: Block = _with_plain_arrays_at(sliced, index)
+        return layer
+
+    def __iter__(self) -> Iterator[Block]:
+        return (self[index] for index in range(len(self)))
+
+    def init_cache(self, shape: ShapeLike) -> Any:
+        """One cache for all layers, where a layer has an ``init_cache``.
+
+        Args:
+            shape: What one layer's ``init_cache`` takes.
+
+        Returns:
+            A cache that has the axis of the stack too.
+
+        Example:
+            >>> def make(rngs):
+            ...     return nn.MultiheadAttention({"embed": 8}, 2, axis="time", rngs=rngs)
+            >>> stack = nn.Stack(make, {"layer": 3}, rngs=nnx.Rngs(0))
+            >>> stack.init_cache({"time": 100}).keys.tensor.shape
+            Shape(layer=3, head=2, time=100, head_dim=4)
+        """
+        return _cache(self.stacked, {**self.shape, **as_shape(f"{_OP}.init_cache", shape)})
+
+    def unstack(self) -> Unstacked:
+        """Copies of the layers, for fast decoding on the CPU.
+
+        There, the loop copies each layer's weights out of the stack, which for a few tokens takes
+        longer than computing with them. Separate layers need no copy, but each is compiled. Call
+        this once, outside ``jit``.
+
+        Returns:
+            An ``nnx.List`` that takes the same calls as the stack, and has the same state dict.
+
+        Example:
+            >>> stack = nn.Stack(lambda rngs: nn.PReLU(init=0.5), {"layer": 3}, rngs=nnx.Rngs(0))
+            >>> stack.unstack()(Tensor([-8.0, 8.0], "i")).to_list()
+            [-1.0, 8.0]
+        """
+        return Unstacked(list(self), self.axis)
+
+
+class Unstacked(nnx.List[Any]):
+    """The layers of a ``Stack``, each with variables of its own."""
+
+    def __init__(self, layers: list[Any], axis: str) -> None:
+        super().__init__(layers)
+        self.axis = axis
+
+    def __call__(self, x: Carry, *args: Any, **kwargs: Any) -> Carry:
+        slices = Slices(_OP, (_indices(self.axis, len(self)), args, kwargs), self.axis, True)
+        shared: Updates = {}
+        each = []
+        for index, layer in enumerate(self):
+            sliced = slices.one(_rows_at(slices, index), shared)
+            variables = Variables(sliced)
+            _, own_args, own_kwargs = sliced
+            y = _call(self.axis, _caches(args, kwargs), layer, x, own_args, own_kwargs)
+            x = realign(_OP, "a layer's input and output must match", y, x)
+            shared |= variables.updates(slices.shared)
+            each.append(variables.updates(slices.mapped))
+        slices.write(jax.tree.map(lambda *rows: jnp.stack(rows), *each), shared)
+        return x
+
+    def init_cache(self, shape: ShapeLike) -> Any:
+        return _cache(self[0], {self.axis: len(self), **as_shape(f"{_OP}.init_cache", shape)})
+
+
+def _caches(*trees: Any) -> list[KeyValueCache]:
+    leaves = jax.tree.leaves(trees, lambda node: isinstance(node, KeyValueCache))
+    return [leaf for leaf in leaves if isinstance(leaf, KeyValueCache)]
+
+
+def _call(axis: str, given: list[KeyValueCache], layer: Any, x: Any, args: Any, kwargs: Any) -> Any:
+    """Call one layer. It may read a cache that all layers share, but not append to it."""
+    caches = _caches(args, kwargs)
+    lengths = [cache.length.get_raw_value() for cache in caches]
+    y = layer(x, *args, **kwargs)
+    for whole, cache, length in zip(given, caches, lengths, strict=True):
+        shape = whole.keys.tensor.shape
+        if axis not in shape and cache.length.get_raw_value() is not length:
+            raise AxisError(
+                f"{_OP} got a cache of {shape}, to which every layer would append. Give it the "
+                f"axis {axis!r}, so that each has its own keys and values."
+            )
+    return y
+
+
+def _made(make: Callable[[nnx.Rngs], Block], keys: dict[str, Tensor], index: Tensor) -> Block:
+    try:
+        layer = make(nnx.Rngs(**{name: key.array for name, key in keys.items()}))
+    except TraceContextError as error:
+        error.add_note(f"{_OP} needs make to use the rngs that it is given, and no outer state.")
+        raise
+    if not isinstance(layer, nnx.Module) or not callable(layer):
+        raise TypeError(
+            f"{_OP} needs make to return an nnx.Module that can be called, but got "
+            f"{type(layer).__name__}."
+        )
+    leaves = set(map(id, jax.tree.leaves(layer)))
+    for _, module in nnx.iter_modules(layer):
+        for name, value in vars(module).items():
+            if isinstance(value, jax.core.Tracer) and id(value) not in leaves:
+                raise TypeError(
+                    f"{_OP} cannot stack the plain array {type(module).__name__}.{name}, which "
+                    "Flax takes as static. Make it a Tensor, or wrap it in nnx.data()."
+                )
+    return layer
+
+
+def _indices(axis: str, depth: int) -> Tensor:
+    """Among sliced arguments, this holds the others to the depth, and serves if none is sliced."""
+    return na.arange(axis, depth)
+
+
+def _rows_at(slices: Slices, index: int) -> list[Any]:
+    rows: list[Any] = jax.tree.map(lambda array: array[index], slices.rows)
+    return rows
+
+
+def _with_plain_arrays_at(layer: Any, index: Any) -> Any:
+    """Slice the arrays outside Tensors and variables, which have no name for the axis."""
+    if all(map(is_holder, jax.tree.leaves(layer, is_holder))):
+        return layer
+    return jax.tree.map(lambda x: x if is_holder(x) else x[index], layer, is_leaf=is_holder)
+
+
+def _cache(layer: Any, shape: ShapeLike) -> Any:
+    if not hasattr(layer, "init_cache"):
+        raise TypeError(
+            f"{_OP}.init_cache needs layers with an init_cache, and {type(layer).__name__} has "
+            "none. Make an nn.KeyValueCache whose shape has the axis of the stack."
+        )
+    return layer.init_cache(shape)
