@@ -68,7 +68,7 @@ def _compiled(
     views: tuple[View, ...],
     static: tuple[tuple[str, Hashable], ...],
     types: tuple[Hashable, ...],
-    layout: meshes.Layout,
+    sharding: meshes.Sharding,
 ) -> Kernel:
     """A kernel under ``jit``: one dispatch when eager, and inlined into an outer ``jit``.
 
@@ -80,9 +80,9 @@ def _compiled(
         return kernel(*map(_viewed, arrays, views), *arrays[len(views) :], **dict(static))
 
     run.__name__ = kernel.__name__
-    on_mesh = layout.mesh is not None
+    on_mesh = sharding.mesh is not None
     # Without an active mesh, it is the operands that tell jit the devices, even if it reads none.
-    return jax.jit(meshes.laid_out(run, layout), inline=_INLINE, keep_unused=on_mesh)
+    return jax.jit(meshes.with_sharding(run, sharding), inline=_INLINE, keep_unused=on_mesh)
 
 
 def _has_floats(operands: Sequence[Any]) -> bool:
@@ -111,8 +111,8 @@ def _run(
         # Nearly every operand is a JAX array, and is spared the call.
         arrays.append(_argument(operand) if isinstance(array, _NUMPY) else array)
     types = _types(static.values()) if static else ()
-    layout = meshes.layout_of(operands, arrays, names)
-    compiled = _compiled(kernel, views, tuple(static.items()), types, layout)
+    sharding = meshes.sharding_of(operands, arrays, names)
+    compiled = _compiled(kernel, views, tuple(static.items()), types, sharding)
     try:
         result = compiled(*arrays)
     except OverflowError:
@@ -186,9 +186,9 @@ def apply_uncached(
     tensors = {i: x for i, x in enumerate(operands) if isinstance(x, Tensor)}
     tracked = {i: x._edge for i, x in tensors.items() if x._edge is not None}
     arrays = list(map(as_array, operands))
-    layout = meshes.layout_of(operands, arrays, names)
-    function = meshes.laid_out(run, layout)
-    if layout.mesh is not None:
+    sharding = meshes.sharding_of(operands, arrays, names)
+    function = meshes.with_sharding(run, sharding)
+    if sharding.mesh is not None:
         function = jax.jit(function, keep_unused=True)
     results, edges = autograd.run_tracked(function, arrays, tracked)
     wrap = next(iter(tensors.values()))._wrap

@@ -1,4 +1,4 @@
-"""The graph that eager ops on tracked Tensors leave behind, and the walk back through it."""
+"""The tape of eager autograd: the graph of ops on tracked Tensors, and its backward pass."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from named_axis.core.axes import CACHE_SIZE
 from named_axis.core.host import snapshot
 
 Pullback: TypeAlias = Callable[[dict[int, Any]], Sequence[Any]]
-"""From the gradients of the outputs that have one, by position, to those of the tracked inputs."""
+"""From the cotangents of the outputs that have one, by position, to those of the inputs."""
 
 _clock = itertools.count()
 _lock = threading.RLock()
@@ -104,7 +104,7 @@ def run_tracked(
 ) -> tuple[Sequence[Any], Sequence[Edge | None]]:
     """The results of a function that might not give the same again, and their edges.
 
-    So what its backward pass needs is kept, and not recomputed.
+    Its residuals are therefore saved, not recomputed.
     """
     if not edges:
         outputs = function(*arrays)

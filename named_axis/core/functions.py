@@ -1,4 +1,4 @@
-"""Functions that users hand over: whether one can change, and how to copy it."""
+"""Users' functions as cache keys and in pickles."""
 
 from __future__ import annotations
 

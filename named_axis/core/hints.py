@@ -1,4 +1,4 @@
-"""What to write here, for what users of PyTorch, NumPy and xarray type out of habit."""
+"""Hints in error messages: our spellings of PyTorch's, NumPy's and xarray's names."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ from typing import Any, NoReturn, TypeVar, cast
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def _by_habit(spellings: dict[str, str]) -> dict[str, str]:
-    return {habit: ours for habits, ours in spellings.items() for habit in habits.split()}
+def _by_name(spellings: dict[str, str]) -> dict[str, str]:
+    return {name: ours for names, ours in spellings.items() for name in names.split()}
 
 
 # Each is both a method and a function elsewhere, or could be taken for one.
-OPS = _by_habit(
+OPS = _by_name(
     {
         "T mT swapaxes swapdims t": "x.transpose(axis, other_axis)",
         "movedim moveaxis": "x.permute(axis, ...)",
@@ -54,7 +54,7 @@ OPS = _by_habit(
     }
 )
 
-ATTRIBUTES = OPS | _by_habit(
+ATTRIBUTES = OPS | _by_name(
     {
         "numpy values": "x.to_numpy(*names)",
         "data": "x.to_array(*names)",
@@ -84,7 +84,7 @@ ATTRIBUTES = OPS | _by_habit(
     }
 )
 
-FUNCTIONS = OPS | _by_habit(
+FUNCTIONS = OPS | _by_name(
     {
         "as_tensor array asarray from_numpy DataArray": "na.Tensor(data, names)",
         "randn": "na.normal(shape, key)",
@@ -130,7 +130,7 @@ FOURIER = {
 }
 
 # What the spelling alone would leave out.
-_REMARKS = _by_habit(
+_REMARKS = _by_name(
     {
         "T mT t movedim moveaxis": "Ops align by name, so the order seldom matters.",
         "view": "To regroup some axes by name, use split() and merge().",
@@ -156,10 +156,10 @@ KEYWORDS = {
 
 
 def missing_attribute(cls: type, name: str) -> str | None:
-    """The message for an attribute that a Tensor lacks, if it is a known habit."""
+    """The message for an attribute that a Tensor lacks, if another library has it."""
     start = f"{cls.__name__!r} object has no attribute {name!r}."
     if name in ATTRIBUTES:
-        return start + _pointer(name, ATTRIBUTES)
+        return start + _hint(name, ATTRIBUTES)
     pure = name.removesuffix("_")
     if pure != name and not name.startswith("_") and hasattr(cls, pure):
         return f"{start} A Tensor is immutable. Use x = x.{pure}(...)."
@@ -169,7 +169,7 @@ def missing_attribute(cls: type, name: str) -> str | None:
 def refuse_name(module: str, spellings: dict[str, str], name: str) -> NoReturn:
     """Raise the error for a name that a module lacks."""
     start = f"module {module!r} has no attribute {name!r}"
-    raise AttributeError(f"{start}.{_pointer(name, spellings)}" if name in spellings else start)
+    raise AttributeError(f"{start}.{_hint(name, spellings)}" if name in spellings else start)
 
 
 def module_getattr(module: str, spellings: dict[str, str]) -> Callable[[str], NoReturn]:
@@ -177,11 +177,11 @@ def module_getattr(module: str, spellings: dict[str, str]) -> Callable[[str], No
     return functools.partial(refuse_name, module, spellings)
 
 
-def _pointer(name: str, spellings: dict[str, str]) -> str:
+def _hint(name: str, spellings: dict[str, str]) -> str:
     return f" Use `{spellings[name]}`. {_REMARKS.get(name, '')}".rstrip()
 
 
-def with_pointers(op: Function, alias: str | None = None) -> Function:
+def with_hints(op: Function, alias: str | None = None) -> Function:
     """An op that says how it is called when its arguments are refused, under its shortest name."""
     name = min(op.__name__, alias or op.__name__, key=len)
 

@@ -1,4 +1,4 @@
-"""NumPy data on its way in: it may be masked, in another byte order, or written to afterwards."""
+"""NumPy inputs, which may be masked, in another byte order, or mutated after a call."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Running a kernel where its operands lie.
+"""Propagate the operands' sharding to a kernel's result.
 
 Along an Explicit mesh axis, JAX refuses whatever does not have one obvious sharding: a contraction,
 a sort, a gather. Names settle that. So a kernel runs with those mesh axes Auto, and then each axis
@@ -27,58 +27,62 @@ from jax.sharding import (
 from named_axis.core.axes import Names, minus
 from named_axis.kernels.shards import known_whole, may_be_sharded
 
-_Claims: TypeAlias = tuple[tuple[int, Names], ...]
-"""Positions in a result, each with the mesh axes that it asks for. The earliest is served first."""
+_MeshAxesByPosition: TypeAlias = tuple[tuple[int, Names], ...]
+"""Positions in a result, each with the mesh axes to shard it over, in order of priority."""
 
 
-class Layout(NamedTuple):
-    """What is known of where one call's operands lie. It holds no axis names, like a kernel."""
+class Sharding(NamedTuple):
+    """How the operands of one call are sharded. Like a kernel, it holds no axis names."""
 
-    whole: bool
-    """Whether no operand is split over devices. False also where that cannot be told."""
+    unsharded: bool
+    """Whether the operands are known to be unsharded."""
     mesh: AbstractMesh | None = None
     """The operands' mesh, if it has Explicit axes."""
-    claims: tuple[_Claims, ...] = ()
-    """Those of each result."""
+    mesh_axes: tuple[_MeshAxesByPosition, ...] = ()
+    """The mesh axes for each result."""
 
 
-_WHOLE = Layout(whole=True)
-_UNKNOWN = Layout(whole=False)
+_UNSHARDED = Sharding(unsharded=True)
+_UNKNOWN = Sharding(unsharded=False)
 
 
-def layout_of(operands: Sequence[Any], arrays: Sequence[Any], results: Sequence[Names]) -> Layout:
-    """The layout of a call, from its operands, their arrays, and the names of its results."""
-    layout = _WHOLE
+def sharding_of(
+    operands: Sequence[Any], arrays: Sequence[Any], results: Sequence[Names]
+) -> Sharding:
+    """The sharding of a call, from its operands, their arrays, and the names of its results."""
+    sharding = _UNSHARDED
     for array in arrays:
         # Every eager op comes through here, and jax.typeof takes eight times as long.
         if (aval := getattr(array, "aval", None)) is None:
             continue
         if not aval.sharding.mesh.empty:
-            return _layout_on_mesh(operands, arrays, results)
+            return _sharding_on_mesh(operands, arrays, results)
         if isinstance(array, Tracer):
-            layout = _UNKNOWN
-    return layout
+            sharding = _UNKNOWN
+    return sharding
 
 
-def _layout_on_mesh(
+def _sharding_on_mesh(
     operands: Sequence[Any], arrays: Sequence[Any], results: Sequence[Names]
-) -> Layout:
+) -> Sharding:
     named = [
         (getattr(operand, "names", ()), array)
         for operand, array in zip(operands, arrays, strict=True)
         if isinstance(array, jax.Array)
     ]
-    whole = not may_be_sharded([array for _, array in named])
+    unsharded = not may_be_sharded([array for _, array in named])
     mesh = explicit_mesh([array for _, array in named])
     # Only a cast or a copy takes an array whose axes do not match its names, and JAX shards those.
     if mesh is None or any(0 < len(names) != array.ndim for names, array in named):
-        return Layout(whole)
+        return Sharding(unsharded)
     splits = [_split_by_name(*pair) for pair in named]
-    return Layout(whole, mesh, tuple(_claims(names, splits) for names in results))
+    return Sharding(
+        unsharded, mesh, tuple(_mesh_axes_by_position(names, splits) for names in results)
+    )
 
 
 def explicit_mesh(arrays: Sequence[Any]) -> AbstractMesh | None:
-    """The first mesh with Explicit axes that one of the arrays lies on."""
+    """The first mesh with Explicit axes that one of the arrays is on."""
     array = _on_explicit_mesh(arrays)
     return None if array is None else jax.typeof(array).sharding.mesh
 
@@ -93,7 +97,7 @@ def _split_by_name(names: Names, array: Any) -> dict[str, Names]:
     return dict(zip(names, split_over(array)[array.ndim - len(names) :], strict=False))
 
 
-def _claims(names: Names, splits: list[dict[str, Names]]) -> _Claims:
+def _mesh_axes_by_position(names: Names, splits: list[dict[str, Names]]) -> _MeshAxesByPosition:
     """An operand with all of the result's axes comes first, and otherwise the leftmost does."""
     wanted: dict[int, Names] = {}
     for split in sorted(splits, key=lambda split: bool(minus(names, split))):
@@ -103,27 +107,29 @@ def _claims(names: Names, splits: list[dict[str, Names]]) -> _Claims:
     return tuple(wanted.items())
 
 
-def _spec(shape: tuple[int, ...], claims: _Claims, mesh: AbstractMesh) -> PartitionSpec:
-    """An axis gets what it asks for and is still free, if that divides its extent."""
+def _spec(
+    shape: tuple[int, ...], mesh_axes: _MeshAxesByPosition, mesh: AbstractMesh
+) -> PartitionSpec:
+    """Each axis gets those of its mesh axes that are still unused, if they divide its extent."""
     given: dict[int, Names] = {}
-    for position, wanted in claims:
+    for position, wanted in mesh_axes:
         free = minus(wanted, [axis for axes in given.values() for axis in axes])
         if free and shape[position] % math.prod(mesh.shape[axis] for axis in free) == 0:
             given[position] = free
     return PartitionSpec(*map(given.get, range(len(shape))))
 
 
-def laid_out(kernel: Callable[..., Any], layout: Layout) -> Callable[..., Any]:
-    """``kernel`` as it runs with this layout. On a mesh, it has to be called under ``jit``."""
+def with_sharding(kernel: Callable[..., Any], sharding: Sharding) -> Callable[..., Any]:
+    """``kernel`` as it runs with this sharding. On a mesh, it has to be called under ``jit``."""
 
     @wraps(kernel)
-    def informed(*arrays: Any) -> Any:
-        with known_whole(layout.whole):
+    def in_context(*arrays: Any) -> Any:
+        with known_whole(sharding.unsharded):
             return kernel(*arrays)
 
-    if (mesh := layout.mesh) is None:
-        return informed
-    traced_once = jax.jit(informed)
+    if (mesh := sharding.mesh) is None:
+        return in_context
+    traced_once = jax.jit(in_context)
     automatic = auto_axes(traced_once, axes=mesh.explicit_axes)
 
     @wraps(kernel)
@@ -131,8 +137,8 @@ def laid_out(kernel: Callable[..., Any], layout: Layout) -> Callable[..., Any]:
         with use_abstract_mesh(mesh):
             shapes = jax.eval_shape(lambda: automatic(*arrays, out_sharding=PartitionSpec()))
             leaves, structure = jax.tree.flatten(shapes)
-            pairs = zip(leaves, layout.claims, strict=True)
-            specs = [_spec(leaf.shape, claims, mesh) for leaf, claims in pairs]
+            pairs = zip(leaves, sharding.mesh_axes, strict=True)
+            specs = [_spec(leaf.shape, mesh_axes, mesh) for leaf, mesh_axes in pairs]
             return automatic(*arrays, out_sharding=jax.tree.unflatten(structure, specs))
 
     return on_mesh
@@ -149,7 +155,7 @@ def _resharded(array: Any, beside: Any, spec: PartitionSpec) -> Any:
 
 
 def _on_explicit_mesh(arrays: Sequence[Any]) -> Any:
-    """The first of the arrays that lies on a mesh with Explicit axes, or None."""
+    """The first of the arrays that is on a mesh with Explicit axes, or None."""
     typed = (array for array in arrays if isinstance(array, jax.Array))
     return next((array for array in typed if jax.typeof(array).sharding.mesh.explicit_axes), None)
 
@@ -163,7 +169,7 @@ def sharded_like(array: Any, model: Any) -> Any:
 
 
 def replicated_beside(array: Any, other: Any) -> Any:
-    """An array of floats that lies on no mesh, replicated on that of ``other``."""
+    """An array of floats that is on no mesh, replicated on that of ``other``."""
     is_float = isinstance(array, jax.Array) and jnp.issubdtype(array.dtype, jnp.inexact)
     if is_float and jax.typeof(array).sharding.mesh.empty and explicit_mesh([other]) is not None:
         return _resharded(array, other, PartitionSpec())
@@ -176,8 +182,10 @@ def sharded_by_name(array: Any, names: Names, others: Sequence[tuple[Names, Any]
     beside = _on_explicit_mesh([each for _, each in named])
     if beside is None or len(names) != array.ndim:
         return array
-    claims = _claims(names, [_split_by_name(*pair) for pair in named])
-    return _resharded(array, beside, _spec(array.shape, claims, jax.typeof(beside).sharding.mesh))
+    mesh_axes = _mesh_axes_by_position(names, [_split_by_name(*pair) for pair in named])
+    return _resharded(
+        array, beside, _spec(array.shape, mesh_axes, jax.typeof(beside).sharding.mesh)
+    )
 
 
 def with_leading_axis(arrays: Sequence[Any], *, whole: bool) -> list[Any]:

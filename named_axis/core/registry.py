@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from named_axis.core.hints import with_pointers
+from named_axis.core.hints import with_hints
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -75,7 +75,7 @@ def register(
         )
 
     def add(function: Function) -> Function:
-        function = with_pointers(function, alias)
+        function = with_hints(function, alias)
         is_method = method and not namespace
         op = Op(function, namespace, is_method, alias, differentiable, constants, skips_nan)
         _OPS[op.paths[0]] = op

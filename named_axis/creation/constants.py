@@ -27,7 +27,7 @@ from named_axis.core.apply import apply
 from named_axis.core.axes import Axes, Shape, ShapeLike, as_name, as_names, as_shape
 from named_axis.core.base import Operand, shape_of
 from named_axis.core.errors import AxisError
-from named_axis.core.hints import with_pointers
+from named_axis.core.hints import with_hints
 from named_axis.core.host import snapshot
 from named_axis.display.optional import optional
 from named_axis.kernels.indexing import lookup
@@ -161,7 +161,7 @@ def _filled(
     return Tensor(jnp.full(tuple(shape.values()), fill, device=placement), shape)
 
 
-@with_pointers
+@with_hints
 def full(
     shape: ShapeLike,
     value: Operand,
@@ -187,7 +187,7 @@ def full(
     return _filled("full", as_shape("full", shape), value, dtype, device)
 
 
-@with_pointers
+@with_hints
 def zeros(
     shape: ShapeLike, *, dtype: DTypeLike | None = None, device: Placement | None = None
 ) -> Tensor:
@@ -208,7 +208,7 @@ def zeros(
     return _filled("zeros", as_shape("zeros", shape), 0.0, dtype, device)
 
 
-@with_pointers
+@with_hints
 def ones(
     shape: ShapeLike, *, dtype: DTypeLike | None = None, device: Placement | None = None
 ) -> Tensor:

@@ -1,4 +1,4 @@
-"""What a check computes from traced values."""
+"""Predicates for runtime checks."""
 
 from typing import Any
 
