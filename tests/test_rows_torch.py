@@ -1,6 +1,6 @@
 """An op's test row carries its own comparison with PyTorch."""
 
-import json
+import pickle
 from functools import partial
 
 import jax
@@ -40,7 +40,7 @@ def test_a_wrong_op_is_caught():
 def test_every_op_is_compared():
     """The ops of the first release have tables of cases instead, in the other ``*_torch.py``."""
     compared = {recipe.op for recipe in RECIPES}
-    first = json.loads((ROOT / "tests/release/b1b4e49/signatures.json").read_bytes())
-    released = {path.removeprefix("na.") for path in first}
+    first = pickle.loads((ROOT / "tests/release/b1b4e49/references.pickle").read_bytes())
+    released = {"Tensor.astype", "Tensor.clone", *(path.removeprefix("na.") for path in first)}
     new = [op for op in registry.all_ops() if op.paths[0] not in released]
     assert [op.paths[0] for op in new if op.function not in compared] == []

@@ -1,11 +1,10 @@
-"""Freeze a release: ``python -m tests.release.freeze COMMIT SCRIPTS``.
+"""Freeze a release: ``python -m tests.release.freeze COMMIT MODEL``.
 
-SCRIPTS is a folder with a ``model.py`` and a ``programs.py``: start from the last release's, and
-add what is new. Use the oldest supported Python and JAX, so that every other can read the files.
+MODEL is a copy of the last release's ``model.py``, with what is new added. Use the oldest supported
+Python and JAX, so that every other can read the files.
 """
 
 import argparse
-import json
 import os
 import shutil
 import subprocess
@@ -13,17 +12,18 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.release.stored import digests
+from tests.release.stored import digest
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
+MANUAL = ("README.md", "docs", "examples")
 
 
 def _git(*arguments):
     return subprocess.check_output(["git", *arguments], cwd=ROOT)
 
 
-def freeze(commit, scripts):
+def freeze(commit, model):
     """Write what the code of ``commit`` makes to a new folder, and return that."""
     name = _git("rev-parse", "--verify", f"{commit}^{{commit}}").decode()[:7]
     folder = HERE / name
@@ -34,10 +34,9 @@ def freeze(commit, scripts):
         draft = Path(scratch, "draft")
         code.mkdir()
         draft.mkdir()
-        archive = _git("archive", name, "named_axis", "losses", "nn")
+        archive = _git("archive", name, "named_axis", "losses", "nn", *MANUAL)
         subprocess.run(["tar", "-x"], input=archive, cwd=code, check=True)
-        for file in ("model.py", "programs.py"):
-            shutil.copy(scripts / file, draft)
+        shutil.copy(model, draft / "model.py")
         environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(code), str(ROOT)])}
         command = [sys.executable, "-B", "-m", "tests.release.write", code, draft]
         subprocess.run(command, cwd=code, env=environment, check=True)
@@ -48,8 +47,8 @@ def freeze(commit, scripts):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("commit")
-    parser.add_argument("scripts", type=Path)
+    parser.add_argument("model", type=Path)
     options = parser.parse_args()
-    frozen = freeze(options.commit, options.scripts)
+    frozen = freeze(options.commit, options.model)
     print("Add this to DIGESTS in tests/release/test_releases.py:")
-    print(json.dumps({frozen.name: digests(frozen)}, indent=4))
+    print(f'"{frozen.name}": "{digest(frozen)}",')

@@ -1,4 +1,4 @@
-"""A release's folder: its scripts, its digests, and results in a form that NumPy alone reads."""
+"""A release's folder: its scripts, its digest, and results in a form that NumPy alone reads."""
 
 import hashlib
 import importlib.util
@@ -9,6 +9,18 @@ from flax import nnx
 
 import named_axis as na
 
+NAMESPACES = ("fft", "linalg", "losses", "nn", "semirings", "special", "testing", "typing")
+
+
+def public():
+    """Every public value, by a path such as ``na.relu`` or ``nn.Linear``."""
+    modules = {"na": na} | {name: getattr(na, name) for name in NAMESPACES}
+    return {
+        f"{prefix}.{name}": getattr(module, name)
+        for prefix, module in modules.items()
+        for name in sorted(module.__all__)
+    }
+
 
 def script(folder, name):
     spec = importlib.util.spec_from_file_location(name, folder / f"{name}.py")
@@ -17,9 +29,13 @@ def script(folder, name):
     return module
 
 
-def digests(folder):
-    files = sorted(path for path in folder.iterdir() if path.is_file())
-    return {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in files}
+def digest(folder):
+    """One hash of the names and contents of all the files."""
+    total = hashlib.sha256()
+    for name in sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*")):
+        if (folder / name).is_file() and "__pycache__" not in name:
+            total.update(name.encode() + hashlib.sha256((folder / name).read_bytes()).digest())
+    return total.hexdigest()
 
 
 def weights(model):

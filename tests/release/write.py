@@ -1,25 +1,77 @@
 """Writes a release's files. ``freeze`` runs it in a process that imports the release's code."""
 
-import json
+import doctest
+import inspect
 import pickle
+import re
+import shutil
 import sys
+import textwrap
 from pathlib import Path
 
+import jax
 import numpy as np
 from flax import nnx
 
 import named_axis as na
-from tests.release import signatures
-from tests.release.stored import arrays, script, weights
+from tests.release.stored import arrays, public, script, weights
+
+IMPORTS = """```python
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+import named_axis as na
+from named_axis import Tensor, losses, nn
+```
+"""
 
 
-def write_signatures(folder):
-    described = signatures.describe_all()
-    lines = [f"{json.dumps(path)}: {json.dumps(entry)}" for path, entry in described.items()]
-    (folder / "signatures.json").write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
-    start = signatures.roots()
-    public = {path: signatures.lookup(path, start) for path in signatures.public_paths()}
-    references = {path: value for path, value in public.items() if callable(value)}
+def documented():
+    """The public functions and classes, and the members of the classes, each once."""
+    found = {}
+    for path, value in public().items():
+        found.setdefault(id(value), (path, value))
+    for path, cls in public().items():
+        for name, member in inspect.getmembers(cls) if inspect.isclass(cls) else ():
+            function = getattr(member, "fget", getattr(member, "__func__", member))
+            if str(getattr(function, "__module__", "")).startswith("named_axis"):
+                found.setdefault(id(function), (f"{path}.{name}", function))
+    return dict(found.values())
+
+
+def reference_pages():
+    """The examples in the docstrings, as a page for each namespace."""
+    pages = {}
+    for path, value in documented().items():
+        block = ""
+        for example in doctest.DocTestParser().get_examples(value.__doc__ or ""):
+            block += ">>>" + textwrap.indent(example.source, "... ", lambda _: True)[3:]
+            block += example.want
+        if block:
+            name = f"reference-{path.partition('.')[0]}.md"
+            pages[name] = pages.get(name, IMPORTS) + f"\n## {path}\n\n```pycon\n{block}```\n"
+    return pages
+
+
+def write_manual(code, folder):
+    """The code of the README and the docs, without the prose, and the examples."""
+    pages = reference_pages()
+    for path in [code / "README.md", *(code / "docs").glob("*.md")]:
+        text = path.read_text(encoding="utf-8")
+        if blocks := re.findall(r"```(?:python|pycon)\n.*?```\n", text, re.S):
+            pages[path.name] = "\n".join(blocks)
+    shutil.copytree(code / "examples", folder / "manual")
+    for name, text in pages.items():
+        (folder / "manual" / name).write_text(text, encoding="utf-8")
+
+
+def write_references(folder):
+    references = {
+        path: value
+        for path, value in public().items()
+        if inspect.isclass(value) or inspect.isroutine(value)
+    }
     (folder / "references.pickle").write_bytes(pickle.dumps(references))
 
 
@@ -29,7 +81,10 @@ def write_model(folder):
     results = arrays("initial", weights(model))
     source.outputs(model, training=True)  # Moves the statistics, the random streams and the cache.
     source.step(model, optimizer)
-    na.save(folder / "checkpoint.safetensors", {"model": model, "optimizer": optimizer})
+    state = {"model": model, "optimizer": optimizer}
+    na.save(folder / "checkpoint.safetensors", state)
+    mesh = jax.make_mesh((2,), ("all",))
+    na.save_sharded(folder / "sharded", na.shard(state, mesh, {"embed": "all"}))
     (folder / "model.pickle").write_bytes(pickle.dumps(model))
     results |= arrays("saved", weights(model))
     for training in (False, True):
@@ -51,8 +106,10 @@ def require_only(code):
 
 if __name__ == "__main__":
     code, folder = map(Path, sys.argv[1:])
-    for program in script(folder, "programs").PROGRAMS:
-        program()
-    write_signatures(folder)
+    jax.config.update("jax_num_cpu_devices", 2)
+    write_manual(code, folder)
+    write_references(folder)
+    source = script(folder, "model")
+    source.check_values(pickle.loads(pickle.dumps(source.values())))
     write_model(folder)
     require_only(code)
