@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from jax.scipy import special
+
 from named_axis.checks.arguments import as_int, require_real
 from named_axis.checks.values import require_probability
 from named_axis.core.apply import elementwise
 from named_axis.core.base import Operand, Tensor
 from named_axis.core.registry import register
 from named_axis.kernels.elementwise import special as kernels
+from named_axis.kernels.precision import floating
 from named_axis.ops.elementwise.complex_numbers import on_reals
 
 
@@ -102,7 +105,7 @@ def zeta(x: Operand, q: Operand) -> Tensor:
 @register(namespace="special")
 def erfc(x: Tensor) -> Tensor:
     """``1 - erf(x)``, accurate for large ``x``."""
-    return on_reals("erfc", kernels.erfc, x=x)
+    return on_reals("erfc", floating(special.erfc), x=x)
 
 
 @register(namespace="special")
@@ -114,13 +117,13 @@ def erfcx(x: Tensor) -> Tensor:
 @register(namespace="special")
 def erfinv(x: Tensor) -> Tensor:
     """The inverse of ``erf``: infinite at -1 and 1, and NaN beyond them."""
-    return on_reals("erfinv", kernels.erfinv, x=x)
+    return on_reals("erfinv", floating(special.erfinv), x=x)
 
 
 @register(namespace="special")
 def ndtr(x: Tensor) -> Tensor:
     """The CDF of the standard normal distribution."""
-    return on_reals("ndtr", kernels.ndtr, x=x)
+    return on_reals("ndtr", floating(special.ndtr), x=x)
 
 
 @register(namespace="special")
@@ -132,7 +135,7 @@ def ndtri(x: Tensor) -> Tensor:
 @register(namespace="special")
 def log_ndtr(x: Tensor) -> Tensor:
     """``ln(ndtr(x))``, accurate far below 0."""
-    return on_reals("log_ndtr", kernels.log_ndtr, x=x)
+    return on_reals("log_ndtr", floating(special.log_ndtr), x=x)
 
 
 @register(namespace="special")
@@ -196,7 +199,7 @@ def xlog1py(x: Operand, y: Operand) -> Tensor:
 @register(namespace="special")
 def entr(x: Tensor) -> Tensor:
     """``-x * ln(x)``, a term of the entropy: 0 at 0, and ``-inf`` below it."""
-    return on_reals("entr", kernels.entr, x=x)
+    return on_reals("entr", floating(special.entr), x=x)
 
 
 @register(namespace="special")
@@ -214,19 +217,19 @@ def i0(x: Tensor) -> Tensor:
 @register(namespace="special")
 def i0e(x: Tensor) -> Tensor:
     """``exp(-|x|) * i0(x)``, which does not overflow."""
-    return on_reals("i0e", kernels.i0e, x=x)
+    return on_reals("i0e", floating(special.i0e), x=x)
 
 
 @register(namespace="special")
 def i1(x: Tensor) -> Tensor:
     """The modified Bessel function of the first kind, of order 1."""
-    return on_reals("i1", kernels.i1, x=x)
+    return on_reals("i1", floating(special.i1), x=x)
 
 
 @register(namespace="special")
 def i1e(x: Tensor) -> Tensor:
     """``exp(-|x|) * i1(x)``, which does not overflow."""
-    return on_reals("i1e", kernels.i1e, x=x)
+    return on_reals("i1e", floating(special.i1e), x=x)
 
 
 # BEGIN GENERATED: `make generate` writes this from the op registry.

@@ -27,6 +27,7 @@ from named_axis.core.host import snapshot
 from named_axis.core.registry import register
 from named_axis.display import card, completion, plots, text, xarray_bridge
 from named_axis.kernels.elementwise import arithmetic as arithmetic_kernels
+from named_axis.kernels.precision import numeric
 from named_axis.kernels.shape import structure as structure_kernels
 from named_axis.ops.elementwise import arithmetic, complex_numbers, masks
 from named_axis.ops.indexing import lookup
@@ -474,17 +475,17 @@ class Tensor(Methods):
 
     # Operators.
 
-    __add__, __radd__ = _operators("add", "add", arithmetic_kernels.add)
-    __sub__, __rsub__ = _operators("sub", "sub", arithmetic_kernels.sub)
-    __mul__, __rmul__ = _operators("mul", "mul", arithmetic_kernels.mul)
+    __add__, __radd__ = _operators("add", "add", numeric(jnp.add))
+    __sub__, __rsub__ = _operators("sub", "sub", numeric(jnp.subtract))
+    __mul__, __rmul__ = _operators("mul", "mul", numeric(jnp.multiply))
     __truediv__, __rtruediv__ = _operators("truediv", "div", arithmetic_kernels.div)
     __floordiv__, __rfloordiv__ = _operators("floordiv", "//", arithmetic_kernels.floor_divide)
-    __mod__, __rmod__ = _operators("mod", "%", arithmetic_kernels.remainder)
-    __and__, __rand__ = _operators("and", "&", arithmetic_kernels.bitwise_and)
-    __or__, __ror__ = _operators("or", "|", arithmetic_kernels.bitwise_or)
-    __xor__, __rxor__ = _operators("xor", "^", arithmetic_kernels.bitwise_xor)
-    __lshift__, __rlshift__ = _operators("lshift", "<<", arithmetic_kernels.left_shift)
-    __rshift__, __rrshift__ = _operators("rshift", ">>", arithmetic_kernels.right_shift)
+    __mod__, __rmod__ = _operators("mod", "%", numeric(jnp.remainder))
+    __and__, __rand__ = _operators("and", "&", numeric(jnp.bitwise_and))
+    __or__, __ror__ = _operators("or", "|", numeric(jnp.bitwise_or))
+    __xor__, __rxor__ = _operators("xor", "^", numeric(jnp.bitwise_xor))
+    __lshift__, __rlshift__ = _operators("lshift", "<<", numeric(jnp.left_shift))
+    __rshift__, __rrshift__ = _operators("rshift", ">>", numeric(jnp.right_shift))
     __pow__ = _operator("pow", arithmetic.pow)
     __rpow__ = _operator("rpow", _reflected("pow", arithmetic_kernels.power))
     __rmatmul__ = _operator("rmatmul", lambda x, lhs: contraction.matmul(lhs, x))
@@ -503,7 +504,7 @@ class Tensor(Methods):
         return self
 
     def __invert__(self) -> Tensor:
-        return elementwise("~", arithmetic_kernels.invert, self)
+        return elementwise("~", numeric(jnp.invert), self)
 
     def __eq__(self, rhs: Any) -> Tensor:  # type: ignore[override]
         return NotImplemented if is_foreign(rhs) else masks.eq(self, rhs)

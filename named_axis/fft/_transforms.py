@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Literal, TypeAlias
 
+import jax.numpy as jnp
+
 from named_axis.checks.arguments import require_choice
 from named_axis.core.apply import Kernel, along, relabel
 from named_axis.core.axes import Axes, Shape
@@ -306,7 +308,7 @@ def fftshift(x: Tensor, axes: Axes = REQUIRED, *, axis: Axes | None = None) -> T
         [-2, -1, 0, 1, 2]
     """
     op = "fftshift"
-    return _shift(op, kernels.fftshift, x, axes_or_axis(op, axes, axis))
+    return _shift(op, jnp.fft.fftshift, x, axes_or_axis(op, axes, axis))
 
 
 @register(namespace="fft")
@@ -326,4 +328,4 @@ def ifftshift(x: Tensor, axes: Axes = REQUIRED, *, axis: Axes | None = None) -> 
         [0, 1, 2, -2, -1]
     """
     op = "ifftshift"
-    return _shift(op, kernels.ifftshift, x, axes_or_axis(op, axes, axis))
+    return _shift(op, jnp.fft.ifftshift, x, axes_or_axis(op, axes, axis))

@@ -75,11 +75,3 @@ def shard_by_shard(
     mesh_axes = frozenset(jax.sharding.get_abstract_mesh().auto_axes)
     result: Array = jax.shard_map(local, in_specs=spec, out_specs=spec, axis_names=mesh_axes)(x)
     return result
-
-
-def fftshift(x: Array, *, axes: AxisNumbers) -> Array:
-    return jnp.fft.fftshift(x, axes)
-
-
-def ifftshift(x: Array, *, axes: AxisNumbers) -> Array:
-    return jnp.fft.ifftshift(x, axes)

@@ -1,7 +1,7 @@
 """The dtype rules: scalars never widen a result, and half precision computes in float32."""
 
 from collections.abc import Callable
-from functools import wraps
+from functools import cache, wraps
 from typing import Any, TypeVar, cast
 
 import jax
@@ -62,11 +62,21 @@ def _rounding_once(kernel: F, inexact: bool) -> F:
     return cast(F, rounded)
 
 
+def _cached(decorator: F) -> F:
+    """``functools.cache``, keeping the decorator's generic type."""
+    return cast(F, cache(decorator))
+
+
+@_cached
 def numeric(kernel: F) -> F:
-    """Give a kernel operands of one dtype, float32 or wider if a float, and round its result."""
+    """Give a kernel operands of one dtype, float32 or wider if a float, and round its result.
+
+    ``numeric(jnp.floor)`` is always the same object, so an op can pass it to ``apply``.
+    """
     return _rounding_once(kernel, inexact=False)
 
 
+@_cached
 def floating(kernel: F) -> F:
     """As ``numeric``, for a kernel that takes integers as floats."""
     return _rounding_once(kernel, inexact=True)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 
+import jax.numpy as jnp
+
 from named_axis.checks.arguments import as_int
 from named_axis.core.apply import apply, apply_many, relabel
 from named_axis.core.axes import Axes, as_name, positions, union, view
@@ -11,6 +13,7 @@ from named_axis.core.base import Tensor, shape_of
 from named_axis.core.errors import AxisError, quoted
 from named_axis.core.registry import register
 from named_axis.kernels.linalg import functions as kernels
+from named_axis.kernels.precision import numeric
 from named_axis.linalg._matrix import as_matrix, as_square, stored_as
 from named_axis.linalg._systems import inverse
 
@@ -105,7 +108,8 @@ def matrix_power(a: Tensor, axes: Axes, n: int) -> Tensor:
     matrix = as_square(op, a, axes)
     n = as_int(op, "n", n)
     base = relabel(inverse(op, a, matrix), a.names) if n < 0 else a
-    power = apply(kernels.matrix_power, matrix.names, base, views=(matrix.view,), n=abs(n))
+    kernel = numeric(jnp.linalg.matrix_power)
+    power = apply(kernel, matrix.names, base, views=(matrix.view,), n=abs(n))
     return stored_as(power, a.names)
 
 
@@ -154,4 +158,4 @@ def cross(a: Tensor, b: Tensor, axis: str) -> Tensor:
     if shape[axis] != 3:
         raise AxisError(f"cross needs {axis!r} to have the extent 3, but got {left} and {right}.")
     views = view(left, shape), view(right, shape)
-    return apply(kernels.cross, tuple(shape), a, b, views=views, axis=position)
+    return apply(numeric(jnp.cross), tuple(shape), a, b, views=views, axis=position)

@@ -18,8 +18,6 @@ _SATURATED = 1e3  # Beyond this exp(-x) is exactly 0, in float64 too.
 _SELU_ALPHA = 1.6732632423543772
 _SELU_SCALE = 1.0507009873554805
 
-sigmoid = floating(lax.logistic)
-
 
 @numeric
 def relu(x: Array) -> Array:

@@ -10,30 +10,6 @@ from named_axis.kernels.extrema import maximum, minimum
 from named_axis.kernels.integers import greater_equal
 from named_axis.kernels.precision import floating, is_inexact, numeric
 
-add = numeric(jnp.add)
-sub = numeric(jnp.subtract)
-mul = numeric(jnp.multiply)
-neg = numeric(jnp.negative)
-square = numeric(jnp.square)
-floor = numeric(jnp.floor)
-ceil = numeric(jnp.ceil)
-sqrt = floating(jnp.sqrt)
-exp = floating(jnp.exp)
-expm1 = floating(jnp.expm1)
-ln = floating(jnp.log)
-log1p = floating(jnp.log1p)
-sin = floating(jnp.sin)
-cos = floating(jnp.cos)
-tanh = floating(jnp.tanh)
-erf = floating(lax.erf)
-remainder = numeric(jnp.remainder)
-bitwise_and = numeric(jnp.bitwise_and)
-bitwise_or = numeric(jnp.bitwise_or)
-bitwise_xor = numeric(jnp.bitwise_xor)
-invert = numeric(jnp.invert)
-left_shift = numeric(jnp.left_shift)
-right_shift = numeric(jnp.right_shift)
-
 
 # JAX squares the divisor, which overflows long before the gradient does; so would XLA for y / b.
 @floating
@@ -47,11 +23,6 @@ def floor_divide(a: Array, b: Array) -> Array:
     if not is_inexact(a.dtype):
         return a // b
     return lax.stop_gradient(jnp.where(b == 0, a / b, a // b))
-
-
-@numeric
-def integer_power(x: Array, *, exponent: int) -> Array:
-    return lax.integer_pow(x, exponent)
 
 
 def _base_rule(t: Array, y: Array, base: Array, exponent: Array) -> Array:

@@ -6,21 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from named_axis.kernels.autodiff.derivatives import derivative, gate
-from named_axis.kernels.precision import cast_all, floating, is_inexact, numeric, result_dtype
-
-tan = floating(jnp.tan)
-asin = floating(jnp.arcsin)
-acos = floating(jnp.arccos)
-atan = floating(jnp.arctan)
-sinh = floating(jnp.sinh)
-cosh = floating(jnp.cosh)
-asinh = floating(jnp.arcsinh)
-acosh = floating(jnp.arccosh)
-atanh = floating(jnp.arctanh)
-log10 = floating(jnp.log10)
-reciprocal = floating(jnp.reciprocal)
-trunc = numeric(jnp.trunc)
-fmod = numeric(jnp.fmod)
+from named_axis.kernels.precision import cast_all, floating, is_inexact, result_dtype
 
 
 @floating

@@ -40,14 +40,6 @@ def invalid_unless_binary(x: Array, mask: Array) -> Array:
     return invalid_unless(x, ((mask == 0) | (mask == 1)).all())
 
 
-def any_true(x: Array, *, axes: tuple[int, ...]) -> Array:
-    return jnp.any(x, axes)
-
-
-def all_true(x: Array, *, axes: tuple[int, ...]) -> Array:
-    return jnp.all(x, axes)
-
-
 def where(condition: Array, a: Array, b: Array) -> Array:
     dtype = result_dtype(a, b)
     _, (a, b) = widen(as_fill(a, dtype), as_fill(b, dtype), inexact=False)

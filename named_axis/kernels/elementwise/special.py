@@ -11,15 +11,6 @@ from numpy.polynomial import Polynomial
 from named_axis.kernels.autodiff.derivatives import derivative, gate
 from named_axis.kernels.precision import floating
 
-erfc = floating(special.erfc)
-erfinv = floating(special.erfinv)
-entr = floating(special.entr)
-ndtr = floating(special.ndtr)
-log_ndtr = floating(special.log_ndtr)
-i0e = floating(special.i0e)
-i1 = floating(special.i1)
-i1e = floating(special.i1e)
-
 
 def _at(polynomial: Polynomial, x: Array) -> Array:
     """By Horner's rule. ``jnp.polyval`` is a loop."""

@@ -10,7 +10,7 @@ from jax.scipy.linalg import expm
 from named_axis.kernels.autodiff.derivatives import derivative
 from named_axis.kernels.linalg.factorisations import svdvals
 from named_axis.kernels.linalg.matrices import MATRIX, diagonal, lu_solve, nan_where, product
-from named_axis.kernels.precision import floating, numeric
+from named_axis.kernels.precision import floating
 from named_axis.kernels.reductions import sums
 from named_axis.kernels.reductions.ordering import shared_extreme
 
@@ -76,12 +76,6 @@ def matrix_norm(a: Array, *, order: float | str) -> Array:
     return _norm(sizes, math.copysign(math.inf, order), -1)
 
 
-@numeric
-def matrix_power(a: Array, *, n: int) -> Array:
-    power: Array = jnp.linalg.matrix_power(a, n)
-    return power
-
-
 @floating
 def matrix_exp(a: Array) -> Array:
     """JAX's approximant, scaled and squared here: its own halves once too few, and loses digits."""
@@ -104,8 +98,3 @@ def matrix_exp(a: Array) -> Array:
     root = expm(a / (1 << halvings).astype(a.dtype), max_squarings=0)
     result, _ = lax.scan(step, root, jnp.arange(MAX_SQUARINGS, dtype=halvings.dtype))
     return nan_where(too_large, result)
-
-
-@numeric
-def cross(a: Array, b: Array, *, axis: int) -> Array:
-    return jnp.cross(a, b, axis=axis)

@@ -1,8 +1,9 @@
 """The affine map."""
 
+import jax.numpy as jnp
 from jax import Array
 
-from named_axis.kernels.elementwise.arithmetic import add
+from named_axis.kernels.precision import numeric
 from named_axis.kernels.products.contraction import Groups, contract
 
 
@@ -12,5 +13,5 @@ def linear(
     """``x . weight + bias`` as ``(*rows, *columns)``, then permuted by ``order``."""
     y = contract(x, weight, groups=groups)
     if bias is not None:
-        y = add(y, bias)
+        y = numeric(jnp.add)(y, bias)
     return y.transpose(order)

@@ -11,10 +11,6 @@ from named_axis.kernels.reductions.ordering import argsort, extreme_rule
 from named_axis.kernels.reductions.sums import AxisNumbers, count
 
 
-def count_nonzero(x: Array, *, axes: AxisNumbers) -> Array:
-    return jnp.count_nonzero(x, axes)
-
-
 def nansum(x: Array, *, axes: AxisNumbers) -> Array:
     return sums.masked_total(x, ~jnp.isnan(x), axes=axes)
 

@@ -1,6 +1,8 @@
 """Sums, moments and norms."""
 
 import math
+from collections.abc import Callable
+from functools import cache
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -26,19 +28,20 @@ def flat_coordinates(shape: tuple[int, ...], axes: AxisNumbers) -> Array:
     return flat
 
 
+@cache
+def over_axes(reduction: Callable[..., Array]) -> Callable[..., Array]:
+    """One of JAX's reductions as a kernel, which takes ``axes`` where JAX takes ``axis``."""
+
+    def kernel(x: Array, *, axes: AxisNumbers) -> Array:
+        return reduction(x, axis=axes)
+
+    kernel.__name__ = reduction.__name__
+    return kernel
+
+
 @numeric
 def total(x: Array, *, axes: AxisNumbers) -> Array:
     return jnp.sum(x, axes)
-
-
-@floating
-def mean(x: Array, *, axes: AxisNumbers) -> Array:
-    return jnp.mean(x, axes)
-
-
-@numeric
-def product(x: Array, *, axes: AxisNumbers) -> Array:
-    return jnp.prod(x, axes)
 
 
 @numeric

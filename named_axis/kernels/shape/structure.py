@@ -23,10 +23,6 @@ def astype(x: Array, *, dtype: DType) -> Array:
     return x.astype(dtype)
 
 
-def reshape(x: Array, *, shape: tuple[int, ...]) -> Array:
-    return x.reshape(shape)
-
-
 def broadcast(x: Array, *_models: Array, shape: tuple[int, ...]) -> Array:
     """``_models`` are not read. They are operands so that the result is sharded as they are."""
     if not jnp.issubdtype(x.dtype, jnp.floating):
@@ -100,15 +96,3 @@ def stack(*arrays: Array, axis: int) -> Array:
 
 def concat(*arrays: Array, axis: int) -> Array:
     return jnp.concatenate(cast_all(result_dtype(*arrays), *arrays), axis)
-
-
-def split(x: Array, *, cuts: tuple[int, ...], axis: int) -> list[Array]:
-    return jnp.split(x, cuts, axis)
-
-
-def chunk(x: Array, *, sizes: tuple[int, ...], axis: int) -> list[Array]:
-    return list(lax.split(x, sizes, axis))
-
-
-def unstack(x: Array, *, axis: int) -> tuple[Array, ...]:
-    return jnp.unstack(x, axis=axis)

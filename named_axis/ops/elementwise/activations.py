@@ -5,6 +5,8 @@ A slope, bound or threshold may be a Tensor, and changing its value compiles not
 
 from __future__ import annotations
 
+from jax import lax
+
 from named_axis.checks.arguments import require_fits, require_given, require_ordered, require_real
 from named_axis.checks.values import (
     require_finite,
@@ -19,6 +21,7 @@ from named_axis.core.errors import AxisError
 from named_axis.core.registry import register
 from named_axis.kernels.autodiff import boundaries
 from named_axis.kernels.elementwise import activations as kernels
+from named_axis.kernels.precision import floating
 
 
 @register()
@@ -82,7 +85,7 @@ def prelu(x: Tensor, weight: Operand) -> Tensor:
 @register()
 def sigmoid(x: Tensor) -> Tensor:
     """``1 / (1 + exp(-x))``."""
-    return elementwise("sigmoid", kernels.sigmoid, x)
+    return elementwise("sigmoid", floating(lax.logistic), x)
 
 
 @register()

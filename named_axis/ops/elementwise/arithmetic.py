@@ -9,6 +9,7 @@ from typing import Literal
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from named_axis.checks.arguments import (
     as_int,
@@ -23,10 +24,17 @@ from named_axis.core.base import Operand, Tensor
 from named_axis.core.registry import register
 from named_axis.kernels.autodiff import boundaries
 from named_axis.kernels.elementwise import arithmetic as kernels
+from named_axis.kernels.precision import floating, numeric
 from named_axis.ops.elementwise.masks import compare
 
 Ties = Literal["split", "left"]
 _LEFT_SHARE = {"split": 0.5, "left": 1.0}
+
+# These are ufuncs, which hash in Python, so they are looked up once and not on each call.
+_add = numeric(jnp.add)
+_sub = numeric(jnp.subtract)
+_mul = numeric(jnp.multiply)
+_neg = numeric(jnp.negative)
 
 
 @register()
@@ -44,7 +52,7 @@ def add(x: Tensor, rhs: Operand) -> Tensor:
         >>> (Tensor([[1, 2], [3, 4]], ("row", "col")) + Tensor([10, 20], "row")).to_list()
         [[11, 12], [23, 24]]
     """
-    return elementwise("add", kernels.add, x, rhs)
+    return elementwise("add", _add, x, rhs)
 
 
 @register()
@@ -62,7 +70,7 @@ def sub(x: Tensor, rhs: Operand) -> Tensor:
         >>> Tensor([5, 7], "i").sub(Tensor([1, 2], "i")).to_list()
         [4, 5]
     """
-    return elementwise("sub", kernels.sub, x, rhs)
+    return elementwise("sub", _sub, x, rhs)
 
 
 @register()
@@ -80,7 +88,7 @@ def mul(x: Tensor, rhs: Operand) -> Tensor:
         >>> Tensor([5, 7], "i").mul(Tensor([1, 2], "i")).to_list()
         [5, 14]
     """
-    return elementwise("mul", kernels.mul, x, rhs)
+    return elementwise("mul", _mul, x, rhs)
 
 
 @register()
@@ -125,13 +133,13 @@ def pow(x: Tensor, exponent: Operand) -> Tensor:
         raise ValueError(
             f"pow cannot raise integers to the negative power {exponent}. Use astype(float) first."
         )
-    return elementwise("pow", kernels.integer_power, x, exponent=int(exponent))
+    return elementwise("pow", numeric(lax.integer_pow), x, y=int(exponent))
 
 
 @register()
 def neg(x: Tensor) -> Tensor:
     """``-x``."""
-    return elementwise("neg", kernels.neg, x)
+    return elementwise("neg", _neg, x)
 
 
 @register()
@@ -149,7 +157,7 @@ def scale(x: Tensor, factor: Operand) -> Tensor:
         >>> Tensor([1.0, 4.0], "i").scale(0.5).to_list()
         [0.5, 2.0]
     """
-    return elementwise("scale", kernels.mul, x, factor)
+    return elementwise("scale", _mul, x, factor)
 
 
 @register()
@@ -167,25 +175,25 @@ def sign(x: Tensor) -> Tensor:
 @register()
 def square(x: Tensor) -> Tensor:
     """``x * x``."""
-    return elementwise("square", kernels.square, x)
+    return elementwise("square", numeric(jnp.square), x)
 
 
 @register()
 def sqrt(x: Tensor) -> Tensor:
     """The square root: NaN below 0, and with an infinite gradient at 0."""
-    return elementwise("sqrt", kernels.sqrt, x)
+    return elementwise("sqrt", floating(jnp.sqrt), x)
 
 
 @register()
 def exp(x: Tensor) -> Tensor:
     """``e ** x``."""
-    return elementwise("exp", kernels.exp, x)
+    return elementwise("exp", floating(jnp.exp), x)
 
 
 @register()
 def expm1(x: Tensor) -> Tensor:
     """``exp(x) - 1``, accurate near 0."""
-    return elementwise("expm1", kernels.expm1, x)
+    return elementwise("expm1", floating(jnp.expm1), x)
 
 
 @register(alias="log")
@@ -194,7 +202,7 @@ def ln(x: Tensor) -> Tensor:
 
     ``ln`` and ``log`` are the same op.
     """
-    return elementwise("ln", kernels.ln, x)
+    return elementwise("ln", floating(jnp.log), x)
 
 
 log = ln
@@ -203,31 +211,31 @@ log = ln
 @register()
 def log1p(x: Tensor) -> Tensor:
     """``ln(1 + x)``, accurate near 0."""
-    return elementwise("log1p", kernels.log1p, x)
+    return elementwise("log1p", floating(jnp.log1p), x)
 
 
 @register()
 def sin(x: Tensor) -> Tensor:
     """The sine of an angle in radians."""
-    return elementwise("sin", kernels.sin, x)
+    return elementwise("sin", floating(jnp.sin), x)
 
 
 @register()
 def cos(x: Tensor) -> Tensor:
     """The cosine of an angle in radians."""
-    return elementwise("cos", kernels.cos, x)
+    return elementwise("cos", floating(jnp.cos), x)
 
 
 @register()
 def tanh(x: Tensor) -> Tensor:
     """The hyperbolic tangent."""
-    return elementwise("tanh", kernels.tanh, x)
+    return elementwise("tanh", floating(jnp.tanh), x)
 
 
 @register()
 def erf(x: Tensor) -> Tensor:
     """The error function."""
-    return elementwise("erf", kernels.erf, x)
+    return elementwise("erf", floating(lax.erf), x)
 
 
 @register()
@@ -239,13 +247,13 @@ def erf_derivative(x: Tensor) -> Tensor:
 @register()
 def floor(x: Tensor) -> Tensor:
     """Round down, keeping the dtype, with a gradient of 0."""
-    return elementwise("floor", kernels.floor, x)
+    return elementwise("floor", numeric(jnp.floor), x)
 
 
 @register()
 def ceil(x: Tensor) -> Tensor:
     """Round up, keeping the dtype, with a gradient of 0."""
-    return elementwise("ceil", kernels.ceil, x)
+    return elementwise("ceil", numeric(jnp.ceil), x)
 
 
 @register()

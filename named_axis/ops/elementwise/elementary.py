@@ -10,31 +10,32 @@ from named_axis.core.apply import elementwise
 from named_axis.core.base import Operand, Tensor
 from named_axis.core.registry import register
 from named_axis.kernels.elementwise import elementary as kernels
+from named_axis.kernels.precision import floating, numeric
 from named_axis.ops.elementwise.complex_numbers import on_reals
 
 
 @register()
 def tan(x: Tensor) -> Tensor:
     """The tangent of an angle in radians."""
-    return elementwise("tan", kernels.tan, x)
+    return elementwise("tan", floating(jnp.tan), x)
 
 
 @register()
 def asin(x: Tensor) -> Tensor:
     """The inverse sine, in radians: NaN outside ``[-1, 1]``."""
-    return elementwise("asin", kernels.asin, x)
+    return elementwise("asin", floating(jnp.arcsin), x)
 
 
 @register()
 def acos(x: Tensor) -> Tensor:
     """The inverse cosine, in radians: NaN outside ``[-1, 1]``."""
-    return elementwise("acos", kernels.acos, x)
+    return elementwise("acos", floating(jnp.arccos), x)
 
 
 @register()
 def atan(x: Tensor) -> Tensor:
     """The inverse tangent, in radians."""
-    return elementwise("atan", kernels.atan, x)
+    return elementwise("atan", floating(jnp.arctan), x)
 
 
 @register()
@@ -59,31 +60,31 @@ def atan2(x: Tensor, rhs: Operand) -> Tensor:
 @register()
 def sinh(x: Tensor) -> Tensor:
     """The hyperbolic sine."""
-    return elementwise("sinh", kernels.sinh, x)
+    return elementwise("sinh", floating(jnp.sinh), x)
 
 
 @register()
 def cosh(x: Tensor) -> Tensor:
     """The hyperbolic cosine."""
-    return elementwise("cosh", kernels.cosh, x)
+    return elementwise("cosh", floating(jnp.cosh), x)
 
 
 @register()
 def asinh(x: Tensor) -> Tensor:
     """The inverse hyperbolic sine."""
-    return elementwise("asinh", kernels.asinh, x)
+    return elementwise("asinh", floating(jnp.arcsinh), x)
 
 
 @register()
 def acosh(x: Tensor) -> Tensor:
     """The inverse hyperbolic cosine: NaN below 1."""
-    return elementwise("acosh", kernels.acosh, x)
+    return elementwise("acosh", floating(jnp.arccosh), x)
 
 
 @register()
 def atanh(x: Tensor) -> Tensor:
     """The inverse hyperbolic tangent: infinite at -1 and 1, and NaN beyond them."""
-    return elementwise("atanh", kernels.atanh, x)
+    return elementwise("atanh", floating(jnp.arctanh), x)
 
 
 @register()
@@ -101,7 +102,7 @@ def log2(x: Tensor) -> Tensor:
 @register()
 def log10(x: Tensor) -> Tensor:
     """The logarithm to base 10."""
-    return elementwise("log10", kernels.log10, x)
+    return elementwise("log10", floating(jnp.log10), x)
 
 
 @register()
@@ -143,7 +144,7 @@ def hypot(x: Tensor, rhs: Operand) -> Tensor:
 @register()
 def reciprocal(x: Tensor) -> Tensor:
     """``1 / x``."""
-    return elementwise("reciprocal", kernels.reciprocal, x)
+    return elementwise("reciprocal", floating(jnp.reciprocal), x)
 
 
 @register()
@@ -155,7 +156,7 @@ def rsqrt(x: Tensor) -> Tensor:
 @register()
 def trunc(x: Tensor) -> Tensor:
     """Round towards 0, keeping the dtype, with a gradient of 0."""
-    return on_reals("trunc", kernels.trunc, x=x)
+    return on_reals("trunc", numeric(jnp.trunc), x=x)
 
 
 @register()
@@ -173,7 +174,7 @@ def fmod(x: Tensor, rhs: Operand) -> Tensor:
         >>> Tensor([-7, 7], "i").fmod(3).to_list()
         [-1, 1]
     """
-    return on_reals("fmod", kernels.fmod, x=x, rhs=rhs)
+    return on_reals("fmod", numeric(jnp.fmod), x=x, rhs=rhs)
 
 
 @register()

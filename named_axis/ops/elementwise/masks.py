@@ -24,6 +24,7 @@ from named_axis.core.registry import register
 from named_axis.kernels import integers
 from named_axis.kernels.elementwise import masks as kernels
 from named_axis.kernels.precision import is_inexact
+from named_axis.kernels.reductions.sums import over_axes
 from named_axis.ops.keywords import axes_or_axis
 
 
@@ -235,7 +236,7 @@ def any(x: Tensor, axes: Axes | None = None, *, axis: Axes | None = None) -> Ten
         [True, False]
     """
     axes = axes_or_axis("any", axes, axis)
-    return reduce("any", kernels.any_true, axes, x)
+    return reduce("any", over_axes(jnp.any), axes, x)
 
 
 @register(differentiable=False)
@@ -255,7 +256,7 @@ def all(x: Tensor, axes: Axes | None = None, *, axis: Axes | None = None) -> Ten
         [False, True]
     """
     axes = axes_or_axis("all", axes, axis)
-    return reduce("all", kernels.all_true, axes, x)
+    return reduce("all", over_axes(jnp.all), axes, x)
 
 
 @register(method=False)

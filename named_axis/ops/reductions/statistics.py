@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import jax.numpy as jnp
+
 from named_axis.checks.arguments import require_choice, require_real
 from named_axis.checks.values import require_probability
 from named_axis.core.apply import apply, reduce
@@ -10,6 +12,7 @@ from named_axis.core.base import Operand, Tensor, operand_shape, plan_of
 from named_axis.core.errors import AxisError, quoted
 from named_axis.core.registry import register
 from named_axis.kernels.reductions import statistics as kernels
+from named_axis.kernels.reductions.sums import over_axes
 from named_axis.ops.reductions.ordering import require_candidates
 
 _INTERPOLATIONS = ("linear", "lower", "higher", "midpoint", "nearest")
@@ -98,7 +101,7 @@ def count_nonzero(x: Tensor, axis: Axes | None = None) -> Tensor:
         >>> Tensor([[0, 7], [3, 4]], ("row", "col")).count_nonzero("col").to_list()
         [1, 2]
     """
-    return reduce("count_nonzero", kernels.count_nonzero, axis, x)
+    return reduce("count_nonzero", over_axes(jnp.count_nonzero), axis, x)
 
 
 @register(skips_nan=("x",))

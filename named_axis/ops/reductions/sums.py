@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import jax.numpy as jnp
+
 from named_axis.checks.arguments import as_flag, as_mask, guarded, require_given
 from named_axis.checks.values import (
     concrete,
@@ -19,6 +21,7 @@ from named_axis.core.apply import Kernel, along, apply_many, reduce
 from named_axis.core.axes import Axes, as_name, require_within
 from named_axis.core.base import Operand, Tensor, operand_shape, plan_of, shape_of
 from named_axis.core.registry import register
+from named_axis.kernels.precision import floating, numeric
 from named_axis.kernels.reductions import sums as kernels
 from named_axis.ops.keywords import axes_or_axis
 
@@ -89,7 +92,7 @@ def mean(
     axes = axes_or_axis("mean", axes, axis)
     if mask is not None:
         return masked(reduce, "mean", kernels.masked_mean, axes, x, mask)
-    return reduce("mean", kernels.mean, axes, x)
+    return reduce("mean", floating(kernels.over_axes(jnp.mean)), axes, x)
 
 
 @register()
@@ -109,7 +112,7 @@ def prod(x: Tensor, axes: Axes | None = None, *, axis: Axes | None = None) -> Te
         24
     """
     axes = axes_or_axis("prod", axes, axis)
-    return reduce("prod", kernels.product, axes, x)
+    return reduce("prod", numeric(kernels.over_axes(jnp.prod)), axes, x)
 
 
 @register()

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from named_axis.checks.arguments import (
     as_int,
@@ -333,10 +334,11 @@ def unstack(x: Tensor, axis: str) -> tuple[Tensor, ...]:
     extent = extent_of("unstack", x, axis)
     position = x.names.index(axis)
     if extent <= _MOST_PIECES:
-        return apply_many(kernels.unstack, [minus(x.names, (axis,))] * extent, x, axis=position)
+        return apply_many(jnp.unstack, [minus(x.names, (axis,))] * extent, x, axis=position)
     length = max(_MOST_PIECES, math.ceil(extent / _MOST_PIECES))
     cuts = tuple(range(length, extent, length))
-    parts = apply_many(kernels.split, [x.names] * (len(cuts) + 1), x, cuts=cuts, axis=position)
+    names = [x.names] * (len(cuts) + 1)
+    parts = apply_many(jnp.split, names, x, indices_or_sections=cuts, axis=position)
     return tuple(row for part in parts for row in unstack(part, axis))
 
 
@@ -386,4 +388,4 @@ def chunk(x: Tensor, axis: str, count_or_sizes: int | Sequence[int]) -> tuple[Te
     if not sizes:
         return ()
     names = [x.names] * len(sizes)
-    return apply_many(kernels.chunk, names, x, sizes=tuple(sizes), axis=x.names.index(axis))
+    return apply_many(lax.split, names, x, sizes=tuple(sizes), axis=x.names.index(axis))
