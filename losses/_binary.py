@@ -30,6 +30,8 @@ def binary_cross_entropy(
 
     It is ``-weight * (targets * ln(x) + (1 - targets) * ln(1 - x))``, with no logarithm below -100.
 
+    The gradient with respect to ``x`` is ``weight * (x - targets) / max(x * (1 - x), 1e-12)``.
+
     Args:
         x: Probabilities, with any axes.
         targets: From 0 to 1. A number, or a Tensor with any axes of ``x``.
@@ -37,10 +39,6 @@ def binary_cross_entropy(
         reduction: ``"none"``, ``"mean"`` or ``"sum"``. The mean divides by the count.
         mask: True keeps a loss. It may have any axes of the unreduced result.
         dtype: The dtype of the result, such as float32 for half-precision inputs.
-
-    Returns:
-        The axes of ``x``, or a scalar if reduced. The gradient with respect to ``x`` is
-        ``weight * (x - targets) / max(x * (1 - x), 1e-12)``.
 
     Example:
         >>> losses.binary_cross_entropy(Tensor([0.0, 1.0], "i"), 1).to_list()
@@ -75,13 +73,6 @@ def binary_cross_entropy_with_logits(
         reduction: ``"none"``, ``"mean"`` or ``"sum"``. The mean divides by the count.
         mask: True keeps a loss. It may have any axes of the unreduced result.
         dtype: The dtype of the result, such as float32 for half-precision inputs.
-
-    Returns:
-        The axes of ``x``, or a scalar if reduced.
-
-    Example:
-        >>> f"{losses.binary_cross_entropy_with_logits(Tensor(0.0), 1, pos_weight=2):.4f}"
-        '1.3863'
     """
     loss = Loss("binary_cross_entropy_with_logits", {"x": x}, reduction, mask, dtype=dtype)
     loss.check(require_probability, targets=targets)
@@ -105,6 +96,8 @@ def sigmoid_focal_loss(
     It is multiplied by ``alpha * (1 - sigmoid(x)) ** gamma`` for a target of 1, and by
     ``(1 - alpha) * sigmoid(x) ** gamma`` for a target of 0, as in torchvision.
 
+    The gradient stays finite where the sigmoid saturates, even for a ``gamma`` below 1.
+
     Args:
         x: Logits, with any axes.
         targets: From 0 to 1. A number, or a Tensor with any axes of ``x``.
@@ -114,10 +107,6 @@ def sigmoid_focal_loss(
         reduction: ``"none"``, ``"mean"`` or ``"sum"``. The mean divides by the count.
         mask: True keeps a loss. It may have any axes of the unreduced result.
         dtype: The dtype of the result, such as float32 for half-precision inputs.
-
-    Returns:
-        The axes of ``x``, or a scalar if reduced. The gradient stays finite where the sigmoid
-        saturates, even for a ``gamma`` below 1.
 
     Example:
         >>> losses.sigmoid_focal_loss(Tensor([-200.0, 200.0], "i"), 1).to_list()
@@ -149,13 +138,6 @@ def soft_margin_loss(
         reduction: ``"none"``, ``"mean"`` or ``"sum"``.
         mask: True keeps a loss. It may have any axes of the unreduced result.
         dtype: The dtype of the result, such as float32 for half-precision inputs.
-
-    Returns:
-        The axes of ``x``, or a scalar if reduced.
-
-    Example:
-        >>> losses.soft_margin_loss(Tensor([0.0, 2.0], "i"), Tensor([1, -1], "i"))
-        Tensor(i=2; float32) [0.6931, 2.1269]
     """
     loss = Loss("soft_margin_loss", {"x": x}, reduction, mask, dtype=dtype)
     loss.check(require_sign, filler=1, targets=targets)

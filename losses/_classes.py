@@ -229,9 +229,6 @@ def kl_div_loss(
         batch_axis: The axis or axes that count the rows. Give it with ``"batchmean"`` only.
         dtype: The dtype of the result, such as float32 for half-precision inputs.
 
-    Returns:
-        The axes of ``x``, or a scalar if reduced.
-
     Example:
         >>> losses.kl_div_loss(Tensor([-0.5, -9.0], "i"), Tensor([1.0, 0.0], "i")).to_list()
         [0.5, 0.0]

@@ -26,14 +26,14 @@ from named_axis.core.registry import register
 from named_axis.kernels.losses import ctc as kernels
 from named_axis.tensor import Tensor
 
-from ._reduction import Reduction, arranged, as_operand, checked_dtype, checked_mask, kept
+from ._reduction import Reduction, align_values, as_operand, checked_dtype, checked_mask, kept
 
 _OP = "ctc_loss"
 Lengths = Operand | Sequence[int]
 
 
 def _require_lists(targets: object, target_lengths: Lengths | None) -> None:
-    """Check what targets that are not a Tensor come as, and come with."""
+    """Check targets that are given as lists, and the options that go with them."""
     if target_lengths is not None:
         raise TypeError(f"{_OP} takes the lengths of lists from the lists: drop target_lengths.")
     if hasattr(targets, "shape"):
@@ -112,9 +112,9 @@ def _require_labels(
     for each in (targets, lengths, True if mask is None else mask):
         if (values := readable(each)) is None:
             return
-        known.append(arranged(values, getattr(each, "names", ()), order))
+        known.append(align_values(values, getattr(each, "names", ()), order))
     labels, lengths, keep = known
-    places = arranged(np.arange(labels.shape[-1]), order[-1:], order)
+    places = align_values(np.arange(labels.shape[-1]), order[-1:], order)
     counts = below(places, lengths) & (keep != 0)
     counted = array_module(labels, counts).where(counts, labels, 0)
     require_in_range(_OP, "label", counted, classes, f"{classes} classes")

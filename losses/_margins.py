@@ -54,9 +54,6 @@ def margin_ranking_loss(
         mask: True keeps a loss. It may have any axes of the unreduced result.
         dtype: The dtype of the result, such as float32 for half-precision inputs.
 
-    Returns:
-        The axes of ``x`` and ``rhs``, or a scalar if reduced.
-
     Example:
         >>> x, rhs = Tensor([1.0, 3.0], "i"), Tensor([2.0, 2.0], "i")
         >>> losses.margin_ranking_loss(x, rhs, 1).to_list()
@@ -87,9 +84,6 @@ def hinge_embedding_loss(
         reduction: ``"none"``, ``"mean"`` or ``"sum"``.
         mask: True keeps a loss. It may have any axes of the unreduced result.
         dtype: The dtype of the result, such as float32 for half-precision inputs.
-
-    Returns:
-        The axes of ``x``, or a scalar if reduced.
 
     Example:
         >>> losses.hinge_embedding_loss(Tensor([0.25, 0.25], "i"), Tensor([1, -1], "i")).to_list()

@@ -48,29 +48,12 @@ class Accuracy:
     def accuracy(self) -> Tensor:
         """The share of the rows that were right, ``correct / total``.
 
-        Returns:
-            A float Tensor with no axes, which is NaN if there were no rows, or a bad label.
-
-        Example:
-            >>> float(losses.Accuracy(Tensor(3), Tensor(4)).accuracy)
-            0.75
+        It is a float Tensor with no axes, which is NaN if there were no rows, or a bad label.
         """
         return where(self.correct < 0, float("nan"), self.correct / self.total)
 
     def __add__(self, other: Accuracy) -> Accuracy:
-        """The counts of two batches together.
-
-        Args:
-            other: The counts of the other batch.
-
-        Returns:
-            The sum of each count.
-
-        Example:
-            >>> counts = losses.Accuracy(Tensor(3), Tensor(4))
-            >>> int((counts + counts).total)
-            8
-        """
+        """The counts of two batches together."""
         if not isinstance(other, Accuracy):
             return NotImplemented
         lower = self.correct.minimum(other.correct)

@@ -144,7 +144,7 @@ class Loss:
         return guarded(result, self.given_mask)
 
 
-def arranged(values: Any, stored: Sequence[str], wanted: Sequence[str]) -> Any:
+def align_values(values: Any, stored: Sequence[str], wanted: Sequence[str]) -> Any:
     """Readable values with their axes in the order ``wanted``, the absent ones at extent 1."""
     values = values.transpose([stored.index(name) for name in wanted if name in stored])
     absent = [i for i, name in enumerate(wanted) if name not in stored]
@@ -152,7 +152,7 @@ def arranged(values: Any, stored: Sequence[str], wanted: Sequence[str]) -> Any:
 
 
 def as_operand(values: Any, like: object) -> Any:
-    """What ``kept`` has made of an operand, as a check takes it: a traced array needs its names."""
+    """The result of ``kept``, ready for a value check: a traced array gets its names back."""
     return Tensor._wrap(values, like.names) if isinstance(like, Tensor) else values
 
 
@@ -168,4 +168,4 @@ def kept(value: Any, mask: Any, filler: float) -> Any:
     mask_only = tuple(i for i, name in enumerate(mask_names) if name not in value_names)
     keep = keep.any(mask_only)
     shared = [name for name in mask_names if name in value_names]
-    return array_module(values, keep).where(arranged(keep, shared, value_names), values, filler)
+    return array_module(values, keep).where(align_values(keep, shared, value_names), values, filler)

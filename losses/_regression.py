@@ -27,19 +27,11 @@ def squared_error(
     """The squared error, ``weight * (x - rhs) ** 2``.
 
     Args:
-        x: The predictions, with any axes.
         rhs: A number, or a Tensor aligned with ``x``. It gets a gradient too.
         weight: A number, or a Tensor with any axes of ``x`` and ``rhs``.
         reduction: ``"none"``, ``"mean"`` or ``"sum"``. The mean divides by the sum of the weights.
         mask: True keeps a loss. It may have any axes of the unreduced result.
         dtype: The dtype of the result, such as float32 for half-precision inputs.
-
-    Returns:
-        The axes of ``x`` and ``rhs``, or a scalar if reduced.
-
-    Example:
-        >>> losses.squared_error(Tensor([1.0, 4.0], "i"), Tensor([2.0, 2.0], "i")).to_list()
-        [1.0, 4.0]
     """
     loss = Loss("squared_error", {"x": x, "rhs": rhs}, reduction, mask, dtype=dtype)
     return loss.evaluate(kernels.power_error, {"weight": weight}, squared=True)
@@ -57,6 +49,8 @@ def absolute_error(
 ) -> Tensor:
     """The absolute error, ``weight * abs(x - rhs)``.
 
+    The gradient is zero where the two are equal.
+
     Args:
         x: The predictions, real or complex, with any axes.
         rhs: A number, or a Tensor aligned with ``x``. It gets a gradient too.
@@ -64,14 +58,6 @@ def absolute_error(
         reduction: ``"none"``, ``"mean"`` or ``"sum"``. The mean divides by the sum of the weights.
         mask: True keeps a loss. It may have any axes of the unreduced result.
         dtype: The dtype of the result, such as float32 for half-precision inputs.
-
-    Returns:
-        The axes of ``x`` and ``rhs``, or a scalar if reduced. The gradient is zero where
-        the two are equal.
-
-    Example:
-        >>> losses.absolute_error(Tensor([1.0, 4.0], "i"), 2).to_list()
-        [1.0, 2.0]
     """
     loss = Loss(
         "absolute_error", {"x": x, "rhs": rhs}, reduction, mask, complex_ok=True, dtype=dtype
@@ -96,7 +82,6 @@ def huber_loss(
     ``delta * (d - delta / 2)``.
 
     Args:
-        x: The predictions, with any axes.
         rhs: A number, or a Tensor aligned with ``x``. It gets a gradient too.
         delta: Where the loss turns linear. It must be positive.
         weight: A factor for each loss: a number, or a Tensor with any axes of ``x`` and ``rhs``.
@@ -104,13 +89,6 @@ def huber_loss(
             count, even with a ``weight``.
         mask: True keeps a loss. It may have any axes of the unreduced result.
         dtype: The dtype of the result, such as float32 for half-precision inputs.
-
-    Returns:
-        The axes of ``x`` and ``rhs``, or a scalar if reduced.
-
-    Example:
-        >>> losses.huber_loss(Tensor([0.5, 3.0], "i"), 0).to_list()
-        [0.125, 2.5]
     """
     require_positive("huber_loss", delta=delta)
     loss = Loss("huber_loss", {"x": x, "rhs": rhs}, reduction, mask, dtype=dtype)
@@ -133,19 +111,11 @@ def smooth_l1_loss(
     ``d - beta / 2``. That is ``huber_loss(delta=beta) / beta``.
 
     Args:
-        x: The predictions, with any axes.
         rhs: A number, or a Tensor aligned with ``x``. It gets a gradient too.
         beta: Where the loss turns linear, at least 0. At 0 the loss is ``absolute_error``.
         reduction: ``"none"``, ``"mean"`` or ``"sum"``.
         mask: True keeps a loss. It may have any axes of the unreduced result.
         dtype: The dtype of the result, such as float32 for half-precision inputs.
-
-    Returns:
-        The axes of ``x`` and ``rhs``, or a scalar if reduced.
-
-    Example:
-        >>> losses.smooth_l1_loss(Tensor([0.5, 3.0], "i"), 0, beta=2.0).to_list()
-        [0.0625, 2.0]
     """
     require_non_negative("smooth_l1_loss", beta=beta)
     loss = Loss("smooth_l1_loss", {"x": x, "rhs": rhs}, reduction, mask, dtype=dtype)
@@ -177,13 +147,6 @@ def poisson_nll_loss(
         reduction: ``"none"``, ``"mean"`` or ``"sum"``.
         mask: True keeps a loss. It may have any axes of the unreduced result.
         dtype: The dtype of the result, such as float32 for half-precision inputs.
-
-    Returns:
-        The axes of ``x``, or a scalar if reduced.
-
-    Example:
-        >>> losses.poisson_nll_loss(Tensor([0.0, 1.0], "i"), 2)
-        Tensor(i=2; float32) [1.    , 0.7183]
     """
     op = "poisson_nll_loss"
     require_positive(op, eps=eps)
@@ -222,13 +185,6 @@ def gaussian_nll_loss(
         reduction: ``"none"``, ``"mean"`` or ``"sum"``.
         mask: True keeps a loss. It may have any axes of the unreduced result.
         dtype: The dtype of the result, such as float32 for half-precision inputs.
-
-    Returns:
-        The axes of ``x`` and ``var``, or a scalar if reduced.
-
-    Example:
-        >>> losses.gaussian_nll_loss(Tensor([0.5, 3.0], "i"), 1, var=1.0).to_list()
-        [0.125, 2.0]
     """
     op = "gaussian_nll_loss"
     require_positive(op, eps=eps)

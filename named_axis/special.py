@@ -28,18 +28,9 @@ def digamma(x: Tensor) -> Tensor:
 
 @register(namespace="special")
 def polygamma(n: int, x: Tensor) -> Tensor:
-    """The ``n``-th derivative of ``digamma``.
+    """The ``n``-th derivative of ``digamma``, for a Python int ``n`` of at least 0.
 
-    Args:
-        n: A Python int, at least 0.
-        x: Any axes.
-
-    Returns:
-        The axes of ``x``. For an ``n`` of 1 or more, it is infinite at 0 and the negative integers.
-
-    Example:
-        >>> na.special.polygamma(1, Tensor([1.0], "i"))  # pi ** 2 / 6
-        Tensor(i=1; float32) [1.6449]
+    For an ``n`` of 1 or more, it is infinite at 0 and the negative integers.
     """
     require_real("polygamma", x)
     return elementwise("polygamma", kernels.polygamma, x, n=as_int("polygamma", "n", n, at_least=0))
@@ -49,17 +40,11 @@ def polygamma(n: int, x: Tensor) -> Tensor:
 def gammainc(a: Operand, x: Operand) -> Tensor:
     """The regularised lower incomplete gamma function: the gamma distribution's CDF at ``x``.
 
+    Both operands get a gradient, but that with respect to ``a`` cannot be differentiated again.
+
     Args:
         a: The shape, at least 0: a Tensor with any axes, or a number if ``x`` is a Tensor.
         x: At least 0: a number, or a Tensor aligned with ``a``.
-
-    Returns:
-        The axes of the operand that has the most. Both get a gradient, but that with respect to
-        ``a`` cannot be differentiated again.
-
-    Example:
-        >>> na.special.gammainc(1, Tensor([0.0, 1.0], "i"))
-        Tensor(i=2; float32) [0.    , 0.6321]
     """
     return on_reals("gammainc", kernels.gammainc, a=a, x=x)
 
@@ -68,17 +53,11 @@ def gammainc(a: Operand, x: Operand) -> Tensor:
 def gammaincc(a: Operand, x: Operand) -> Tensor:
     """``1 - gammainc(a, x)``, accurate in the tail.
 
+    Both operands get a gradient, but that with respect to ``a`` cannot be differentiated again.
+
     Args:
         a: The shape, at least 0: a Tensor with any axes, or a number if ``x`` is a Tensor.
         x: At least 0: a number, or a Tensor aligned with ``a``.
-
-    Returns:
-        The axes of the operand that has the most. Both get a gradient, but that with respect to
-        ``a`` cannot be differentiated again.
-
-    Example:
-        >>> na.special.gammaincc(1, Tensor([0.0, 1.0], "i"))
-        Tensor(i=2; float32) [1.    , 0.3679]
     """
     return on_reals("gammaincc", kernels.gammaincc, a=a, x=x)
 
@@ -87,17 +66,11 @@ def gammaincc(a: Operand, x: Operand) -> Tensor:
 def zeta(x: Operand, q: Operand) -> Tensor:
     """The Hurwitz zeta function: the sum of ``(k + q) ** -x`` over ``k`` = 0, 1, 2 and so on.
 
+    Outside those ranges it is infinite at the poles, and NaN elsewhere.
+
     Args:
         x: Above 1: a Tensor with any axes, or a number if ``q`` is a Tensor.
         q: Above 0: a number, or a Tensor aligned with ``x``. 1 gives Riemann's function.
-
-    Returns:
-        The axes of the operand that has the most. Outside those ranges it is infinite at the poles,
-        and NaN elsewhere.
-
-    Example:
-        >>> na.special.zeta(Tensor([2.0, 4.0], "i"), 1)
-        Tensor(i=2; float32) [1.6449, 1.0823]
     """
     return on_reals("zeta", kernels.zeta, x=x, q=q)
 
@@ -142,12 +115,11 @@ def log_ndtr(x: Tensor) -> Tensor:
 def logit(x: Tensor, *, eps: Operand | None = None) -> Tensor:
     """``ln(x / (1 - x))``, the inverse of ``sigmoid``.
 
+    Without ``eps`` it is infinite at 0 and 1, and NaN beyond them.
+
     Args:
         x: Probabilities, with any axes.
         eps: If given, ``x`` is first clamped to ``[eps, 1 - eps]``, and gets no gradient outside.
-
-    Returns:
-        The axes of ``x``. Without ``eps`` it is infinite at 0 and 1, and NaN beyond them.
 
     Example:
         >>> na.special.logit(Tensor([0.0, 0.5], "i"), eps=0.1)
@@ -163,17 +135,7 @@ def logit(x: Tensor, *, eps: Operand | None = None) -> Tensor:
 def xlogy(x: Operand, y: Operand) -> Tensor:
     """``x * ln(y)``, and 0 where ``x`` is 0, unless ``y`` is NaN.
 
-    Args:
-        x: A Tensor with any axes, or a number if ``y`` is a Tensor.
-        y: A number, or a Tensor aligned with ``x``.
-
-    Returns:
-        The axes of the operand that has the most. Where ``x`` is 0, ``y`` gets a gradient of 0.
-
-    Example:
-        >>> p = Tensor([0.0, 0.5], "i")
-        >>> na.special.xlogy(p, p)
-        Tensor(i=2; float32) [ 0.    , -0.3466]
+    One of the two may be a number. Where ``x`` is 0, ``y`` gets a gradient of 0.
     """
     return on_reals("xlogy", kernels.xlogy, x=x, y=y)
 
@@ -182,16 +144,7 @@ def xlogy(x: Operand, y: Operand) -> Tensor:
 def xlog1py(x: Operand, y: Operand) -> Tensor:
     """``x * log1p(y)``, and 0 where ``x`` is 0, unless ``y`` is NaN.
 
-    Args:
-        x: A Tensor with any axes, or a number if ``y`` is a Tensor.
-        y: A number, or a Tensor aligned with ``x``.
-
-    Returns:
-        The axes of the operand that has the most. Where ``x`` is 0, ``y`` gets a gradient of 0.
-
-    Example:
-        >>> na.special.xlog1py(Tensor([0.0, 1.0], "i"), -1).to_list()
-        [0.0, -inf]
+    One of the two may be a number. Where ``x`` is 0, ``y`` gets a gradient of 0.
     """
     return on_reals("xlog1py", kernels.xlog1py, x=x, y=y)
 

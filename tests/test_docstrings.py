@@ -1,4 +1,7 @@
-"""``help()`` is enough to work from, for every public callable. ``test_docs`` runs the examples."""
+"""Every public callable has a docstring that describes its options, and an op's has no filler.
+
+One line is enough for an op with no options. ``test_docs`` runs the examples.
+"""
 
 import inspect
 import re
@@ -16,6 +19,11 @@ MODULES = {"na": na, **NAMESPACES, "nn": nn, "semirings": semirings, "testing": 
 # Tensor, and the insides of Axes, ShapeLike, Operand and the like.
 UNREADABLE = re.compile(r"~\w|ForwardRef|TensorBase|collections\.abc\.|typing\.|(?<!jax\.)numpy\.")
 
+# An entry of Args or Returns that is true of nearly every op.
+FILLER = re.compile(
+    r"^ +(\*?\w+: Any axes|The axes of (``x``|the operand that has the most))\.$", re.MULTILINE
+)
+
 
 def is_ours(value):
     return getattr(value, "__module__", "").startswith("named_axis")
@@ -32,7 +40,7 @@ def methods(cls):
 
 
 def public_callables():
-    """Each function, class and method once, as its path, itself and the class that it is in."""
+    """Each function, class and method once, with its path."""
     exported = {
         f"{prefix}.{name}": getattr(module, name)
         for prefix, module in MODULES.items()
@@ -41,12 +49,12 @@ def public_callables():
     found = {}
     for path, value in exported.items():
         if is_ours(value) and (inspect.isclass(value) or inspect.isroutine(value)):
-            found.setdefault(value, (path, value, None))
-    classes = {path: value for path, value, _ in found.values() if inspect.isclass(value)}
+            found.setdefault(value, (path, value))
+    classes = {path: value for path, value in found.values() if inspect.isclass(value)}
     classes["x.at[]"] = type(na.zeros({"i": 1}).at[...])
     for path, cls in classes.items():
         for name, function in methods(cls):
-            found.setdefault(function, (f"{path}.{name}", function, cls))
+            found.setdefault(function, (f"{path}.{name}", function))
     return list(found.values())
 
 
@@ -63,12 +71,8 @@ def parameters_of(value):
     return [each for each in parameters if each.name not in ("self", "cls", "_cls")]
 
 
-def has_options(value, owner):
-    """Whether it takes anything beyond ``self``, or for a function, beyond one operand."""
-    parameters = parameters_of(value)
-    if inspect.isclass(value) or owner is not None or len(parameters) != 1:
-        return bool(parameters)
-    return parameters[0].kind in (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+def is_option(parameter):
+    return parameter.default is not parameter.empty or parameter.kind is parameter.KEYWORD_ONLY
 
 
 def section(documented, title):
@@ -78,36 +82,37 @@ def section(documented, title):
     return match[1] if match else ""
 
 
-def faults(value, owner=None):
-    """What is missing from the help of a function, a class, or a method of ``owner``."""
-    signature = signature_of(value)
-    if match := UNREADABLE.search(str(signature)):
+def faults(value):
+    """What is missing from the help of a function, a class or a method, and what is filler."""
+    if match := UNREADABLE.search(str(signature_of(value))):
         yield f"its signature shows {match[0]}"
     if not value.__doc__:
         yield "no docstring"
-    if not has_options(value, owner):
         return
-    names = [each.name for each in parameters_of(value)]
+    parameters = {each.name: each for each in parameters_of(value)}
     described = re.findall(r"^    \*{0,2}(\w+):\s+\S", section(value, "Args"), re.MULTILINE)
-    if sorted(described) != sorted(names):
-        yield f"Args has {described}, not {names}"
-    returns = not inspect.isclass(value) and signature.return_annotation not in (None, "None")
-    if returns and not section(value, "Returns"):
-        yield "no Returns"
-    if not any(">>> " in section(each, "Example") for each in (value, owner) if each is not None):
+    for name in described:
+        if name not in parameters:
+            yield f"Args has {name}, which is not a parameter"
+    quoted = re.findall(r"\w+", " ".join(re.findall(r"``(.+?)``", value.__doc__)))
+    for name, parameter in parameters.items():
+        if is_option(parameter) and name not in (*described, *quoted):
+            yield f"the option {name} is not described"
+    if inspect.isclass(value) and parameters and ">>> " not in section(value, "Example"):
         yield "no Example"
+    if registry.entry_of(value) and (match := FILLER.search(value.__doc__)):
+        yield f"{match[0].strip()!r} says nothing"
 
 
 @pytest.mark.parametrize(
-    ("value", "owner"),
-    [pytest.param(value, owner, id=path) for path, value, owner in public_callables()],
+    "value", [pytest.param(value, id=path) for path, value in public_callables()]
 )
-def test_help_is_enough(value, owner):
-    assert not list(faults(value, owner))
+def test_help_is_enough(value):
+    assert not list(faults(value))
 
 
 def test_every_kind_of_callable_is_found():
-    paths = {path for path, _, _ in public_callables()}
+    paths = {path for path, _ in public_callables()}
     expected = {"na.conv", "na.Tensor.astype", "x.at[].set", "losses.ctc_loss", "nn.Linear"}
     assert expected | {"nn.Linear.__call__", "testing.assert_close"} <= paths
 
@@ -115,14 +120,14 @@ def test_every_kind_of_callable_is_found():
 @pytest.mark.parametrize(
     ("old", "new", "fault"),
     [
-        ("lambd: ", "lambda: ", "Args has ['x', 'lambda'], not ['x', 'lambd']"),
-        ("Returns:", "Gives:", "no Returns"),
-        (">>> ", "", "no Example"),
+        ("decimals: ", "places: ", "Args has places, which is not a parameter"),
+        ("decimals: ", "", "the option decimals is not described"),
+        ("Example:", "    x: Any axes.\n\nExample:", "'x: Any axes.' says nothing"),
     ],
 )
-def test_a_gap_is_caught(monkeypatch, old, new, fault):
-    monkeypatch.setattr(na.hardshrink, "__doc__", na.hardshrink.__doc__.replace(old, new))
-    assert list(faults(na.hardshrink)) == [fault]
+def test_a_fault_is_caught(monkeypatch, old, new, fault):
+    monkeypatch.setattr(na.round, "__doc__", na.round.__doc__.replace(old, new))
+    assert fault in faults(na.round)
 
 
 def test_an_expanded_alias_is_caught(monkeypatch):

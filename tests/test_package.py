@@ -26,8 +26,7 @@ def test_a_bare_checkout_finds_the_sub_packages():
 
 
 @pytest.mark.parametrize("name", na.__all__)
-def test_public_names_are_documented(name):
-    assert getattr(na, name).__doc__
+def test_a_method_is_the_function_of_its_name(name):
     method = getattr(na.Tensor, name, None)
     if name in ("grad", "real", "imag"):
         assert isinstance(method, property)

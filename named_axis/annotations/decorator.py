@@ -1,4 +1,4 @@
-"""``checked``: holding a function to the axes in its annotations."""
+"""``checked``: checking a function's arguments and result against its annotations."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from contextlib import suppress
 from types import NoneType
 from typing import Any, TypeVar, cast
 
-from named_axis.annotations.patterns import Mismatch, Seen
+from named_axis.annotations.patterns import Bindings, Mismatch
 from named_axis.annotations.postponed import Scope, scope_of
 from named_axis.annotations.structures import Check, Either, Items, check_for
 from named_axis.core.errors import AxisError
@@ -54,14 +54,15 @@ def checked(f: Function) -> Function:
     title = getattr(source, "__qualname__", repr(f)).rpartition("<locals>.")[2]
     signature = inspect.signature(f)
     scope = scope_of(source)
-    with suppress(NameError):  # A malformed annotation fails now, but a name may yet be defined.
+    # A malformed annotation raises now, but an undefined name may be defined later.
+    with suppress(NameError):
         _checks(title, signature, scope)
 
     @functools.cache
     def checks() -> dict[str, Check]:
         return _checks(title, signature, scope)
 
-    def verify(values: Mapping[str, Any], seen: Seen) -> None:
+    def verify(values: Mapping[str, Any], seen: Bindings) -> None:
         try:
             for place, check in checks().items():
                 if place in values:
@@ -76,7 +77,7 @@ def checked(f: Function) -> Function:
         except TypeError as error:
             raise TypeError(f"{title}() {error}") from None
         bound.apply_defaults()
-        seen: Seen = {}
+        seen: Bindings = {}
         verify(bound.arguments, seen)
         result = f(*args, **kwargs)
         verify({_RESULT: result}, seen)

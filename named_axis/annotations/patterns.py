@@ -1,4 +1,4 @@
-"""What ``Float[Tensor, "batch embed"]`` asks of one Tensor, and whether a Tensor has it."""
+"""Parsing ``Float[Tensor, "batch embed"]``, and checking a Tensor by it."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def _described(value: object) -> str:
     return f"of type {kind.__module__}.{kind.__name__}".replace(" builtins.", " ")
 
 
-Seen = dict[str, tuple[Any, str]]
+Bindings = dict[str, tuple[Any, str]]
 """Within one call: the extent of each name and the shape of each ``*rest``, and where it was."""
 
 
@@ -63,10 +63,10 @@ class Pattern:
     def __repr__(self) -> str:
         return f'{self.kind}[Tensor, "{self.text}"]'
 
-    def claims(self, value: object) -> bool:
+    def applies_to(self, value: object) -> bool:
         return isinstance(value, Tensor)
 
-    def check(self, value: Any, place: str, seen: Seen) -> None:
+    def check(self, value: Any, place: str, seen: Bindings) -> None:
         if not isinstance(value, Tensor):
             hint = "Use its .tensor." if hasattr(type(value), "tensor") else ""
             raise Mismatch(place, self, value, hint)
@@ -91,7 +91,7 @@ class Pattern:
             return f'It also has {quoted(extra)}. To allow other axes, add "...".'
         return ""
 
-    def _wrong_extent(self, shape: dict[str, int], place: str, seen: Seen) -> str:
+    def _wrong_extent(self, shape: dict[str, int], place: str, seen: Bindings) -> str:
         for name, wanted in self.axes.items():
             if wanted == _FREE:
                 continue
@@ -101,7 +101,7 @@ class Pattern:
                 return conflict
         return ""
 
-    def _wrong_others(self, shape: dict[str, int], place: str, seen: Seen) -> str:
+    def _wrong_others(self, shape: dict[str, int], place: str, seen: Bindings) -> str:
         if self.others in (None, "..."):
             return ""
         others = {name: extent for name, extent in shape.items() if name not in self.axes}
@@ -121,7 +121,7 @@ def _extents(place: str, signature: Signature) -> dict[str, int]:
     return dict(bind(place, signature))
 
 
-def _conflict(name: str, extent: int, place: str, seen: Seen) -> str:
+def _conflict(name: str, extent: int, place: str, seen: Bindings) -> str:
     earlier, where = seen.setdefault(name, (extent, place))
     return "" if extent == earlier else f"{name!r} is {extent} here, but {earlier} in {where}."
 

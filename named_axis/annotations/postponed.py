@@ -23,7 +23,7 @@ class Scope(NamedTuple):
 
 
 def scope_of(function: Any) -> Scope:
-    """A function's globals, and what it names of the bodies that are defining it just now."""
+    """A function's globals, and the locals of enclosing frames that its annotations use."""
     module = getattr(function, "__globals__", {})
     path = getattr(function, "__qualname__", "")
     visible: dict[str, Any] = {}

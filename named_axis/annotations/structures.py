@@ -12,7 +12,7 @@ from typing import Annotated, Any, ForwardRef, Protocol, Union, cast, get_args, 
 import jax
 import numpy as np
 
-from named_axis.annotations.patterns import Mismatch, Pattern, Seen
+from named_axis.annotations.patterns import Bindings, Mismatch, Pattern
 from named_axis.annotations.postponed import Scope, Unknown, evaluate
 from named_axis.tensor import Tensor
 
@@ -24,10 +24,10 @@ _PROBE = object()
 class Check(Protocol):
     """What an annotation asks of a value. Its ``str`` says so in a message."""
 
-    def claims(self, value: object) -> bool:
-        """Whether a value is of the sort that it looks at: a Tensor, a sequence or a mapping."""
+    def applies_to(self, value: object) -> bool:
+        """Whether a value is of the kind that it checks: a Tensor, a sequence or a mapping."""
 
-    def check(self, value: Any, place: str, seen: Seen) -> None:
+    def check(self, value: Any, place: str, seen: Bindings) -> None:
         """Add a value's extents to those ``seen``, or raise ``Mismatch``."""
 
 
@@ -41,11 +41,11 @@ class _Fields:
     def __str__(self) -> str:
         return f"a tuple of {len(self.items)}"
 
-    def claims(self, value: object) -> bool:
+    def applies_to(self, value: object) -> bool:
         return isinstance(value, tuple | list)
 
-    def check(self, value: Any, place: str, seen: Seen) -> None:
-        if not self.claims(value) or len(value) != len(self.items):
+    def check(self, value: Any, place: str, seen: Bindings) -> None:
+        if not self.applies_to(value) or len(value) != len(self.items):
             raise Mismatch(place, self, value)
         for item, label, each in zip(self.items, self.labels, value, strict=True):
             if item:
@@ -62,14 +62,14 @@ class Items:
     def __str__(self) -> str:
         return f"a {'mapping' if self.kind is Mapping else 'collection'} of {self.item}"
 
-    def claims(self, value: object) -> bool:
+    def applies_to(self, value: object) -> bool:
         return isinstance(value, self.kind) and not isinstance(value, Tensor)
 
-    def check(self, value: Any, place: str, seen: Seen) -> None:
-        if not self.claims(value):
+    def check(self, value: Any, place: str, seen: Bindings) -> None:
+        if not self.applies_to(value):
             raise Mismatch(place, self, value)
         pairs = value.items() if self.kind is Mapping else enumerate(value)
-        if isinstance(value, Collection):  # To look into an iterator would use it up.
+        if isinstance(value, Collection):  # Checking an iterator would consume it.
             for key, each in pairs:
                 self.item.check(each, f"{place}[{key!r}]", seen)
 
@@ -86,13 +86,13 @@ class Either:
         names = ["None" if each is NoneType else _name(each) for each in self.others]
         return " or ".join([*map(str, self.checks), *names])
 
-    def claims(self, value: object) -> bool:
-        return any(check.claims(value) for check in self.checks)
+    def applies_to(self, value: object) -> bool:
+        return any(check.applies_to(value) for check in self.checks)
 
-    def check(self, value: Any, place: str, seen: Seen) -> None:
+    def check(self, value: Any, place: str, seen: Bindings) -> None:
         failures = []
         for check in self.checks:
-            if check.claims(value):
+            if check.applies_to(value):
                 trial = dict(seen)
                 try:
                     check.check(value, place, trial)
@@ -123,10 +123,10 @@ class _Recursion:
     def _check(self) -> Check:
         return cast(Check, check_for(self.hint, self.scope))
 
-    def claims(self, value: object) -> bool:
-        return self._check.claims(value)
+    def applies_to(self, value: object) -> bool:
+        return self._check.applies_to(value)
 
-    def check(self, value: Any, place: str, seen: Seen) -> None:
+    def check(self, value: Any, place: str, seen: Bindings) -> None:
         self._check.check(value, place, seen)
 
 

@@ -1,4 +1,7 @@
-"""Making Tensors. Each function takes ``dtype=`` and ``device=``."""
+"""Making Tensors. Each function takes ``dtype=`` and ``device=``.
+
+The result has the axes of ``shape`` or ``names``, in that order.
+"""
 
 from __future__ import annotations
 
@@ -51,9 +54,6 @@ def from_slice(
         dtype: The type of the elements; by default, that of ``values``.
         device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
 
-    Returns:
-        A Tensor with the axes of ``shape``, in its order.
-
     Example:
         >>> na.from_slice([1, 2, 3, 4], {"row": 2, "col": 2}).to_list()
         [[1, 2], [3, 4]]
@@ -79,13 +79,6 @@ def from_list(
         names: A name for each depth.
         dtype: The type of the elements; by default, that of the numbers.
         device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
-
-    Returns:
-        A Tensor with the axes ``names``, in that order.
-
-    Example:
-        >>> na.from_list([[1, 2, 3], [4, 5, 6]], ("row", "col")).shape
-        Shape(row=2, col=3)
     """
     order = as_names("from_list", names)
     array = as_array("from_list", nested, dtype, device, order)
@@ -110,9 +103,6 @@ def from_strided(
         offset: Where the first element lies. Reading outside the buffer is an ``IndexError``.
         dtype: The type of the elements; by default, that of ``buffer``.
         device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
-
-    Returns:
-        A Tensor with the axes of ``shape``, in its order.
 
     Example:
         >>> na.from_strided([1, 2, 3, 4, 5, 6], {"row": 2, "col": 3}, (1, 2)).to_list()
@@ -142,8 +132,8 @@ def from_strided(
     return Tensor(array[where], shape, device=device)
 
 
-def finished(x: Tensor, shape: Shape, dtype: DTypeLike, device: Placement | None) -> Tensor:
-    """A computed Tensor in the order, dtype and place that were asked for, with its gradient."""
+def finalise(x: Tensor, shape: Shape, dtype: DTypeLike, device: Placement | None) -> Tensor:
+    """``x`` in the requested axis order, dtype and placement. It keeps its gradient."""
     x = x.permute(tuple(shape))
     if x.dtype != dtype or jax.typeof(x._array).weak_type:
         x = x.astype(dtype)
@@ -155,7 +145,7 @@ def _filled(
 ) -> Tensor:
     require_scalars(op, value=value)
     if isinstance(value, Tensor):
-        return finished(value.expand(shape), shape, dtype or value.dtype, device)
+        return finalise(value.expand(shape), shape, dtype or value.dtype, device)
     fill = as_array(op, value, dtype, None)
     placement = None if device is None else as_placement(device)
     return Tensor(jnp.full(tuple(shape.values()), fill, device=placement), shape)
@@ -176,13 +166,6 @@ def full(
         value: A number, or a Tensor without axes, which then gets a gradient.
         dtype: The type of the elements; by default, that of ``value``.
         device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
-
-    Returns:
-        A Tensor with the axes of ``shape``, in its order.
-
-    Example:
-        >>> na.full({"i": 3}, 7).to_list()
-        [7, 7, 7]
     """
     return _filled("full", as_shape("full", shape), value, dtype, device)
 
@@ -197,13 +180,6 @@ def zeros(
         shape: The names and extents: a mapping, or an iterable of ``Dim``.
         dtype: The type of the elements; by default, JAX's float.
         device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
-
-    Returns:
-        A Tensor with the axes of ``shape``, in its order.
-
-    Example:
-        >>> na.zeros({"row": 1, "col": 2}).to_list()
-        [[0.0, 0.0]]
     """
     return _filled("zeros", as_shape("zeros", shape), 0.0, dtype, device)
 
@@ -218,13 +194,6 @@ def ones(
         shape: The names and extents: a mapping, or an iterable of ``Dim``.
         dtype: The type of the elements; by default, JAX's float.
         device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
-
-    Returns:
-        A Tensor with the axes of ``shape``, in its order.
-
-    Example:
-        >>> na.ones({"row": 1, "col": 2}).to_list()
-        [[1.0, 1.0]]
     """
     return _filled("ones", as_shape("ones", shape), 1.0, dtype, device)
 
@@ -243,16 +212,12 @@ def zeros_like(
     """Zeros with the shape, dtype and placement of ``x``.
 
     Args:
-        x: Any axes. Its values are not read.
+        x: Its values are not read.
         dtype: The type of the elements; by default, that of ``x``.
         device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
 
     Returns:
         The axes of ``x``, in its order. No gradient flows to ``x``.
-
-    Example:
-        >>> na.zeros_like(Tensor([4, 5], "i")).to_list()
-        [0, 0]
     """
     return _like("zeros_like", x, 0, dtype, device)
 
@@ -263,16 +228,12 @@ def ones_like(
     """Ones with the shape, dtype and placement of ``x``.
 
     Args:
-        x: Any axes. Its values are not read.
+        x: Its values are not read.
         dtype: The type of the elements; by default, that of ``x``.
         device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
 
     Returns:
         The axes of ``x``, in its order. No gradient flows to ``x``.
-
-    Example:
-        >>> na.ones_like(Tensor([4, 5], "i")).to_list()
-        [1, 1]
     """
     return _like("ones_like", x, 1, dtype, device)
 
@@ -283,17 +244,13 @@ def full_like(
     """One value everywhere, with the shape, dtype and placement of ``x``.
 
     Args:
-        x: Any axes. Its values are not read.
+        x: Its values are not read.
         value: A number, or a Tensor without axes, which then gets a gradient.
         dtype: The type of the elements; by default, that of ``x``.
         device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
 
     Returns:
         The axes of ``x``, in its order. No gradient flows to ``x``.
-
-    Example:
-        >>> na.full_like(Tensor([4.0, 5.0], "i"), 7).to_list()
-        [7.0, 7.0]
     """
     op = "full_like"
     shape = shape_of(op, x)
@@ -302,7 +259,7 @@ def full_like(
     dtype = x.dtype if dtype is None else as_dtype(dtype)
     stored = as_stored(op, dtype, value)
     if isinstance(stored, Tensor):
-        return finished(stored.broadcast_like(x), shape, dtype, device)
+        return finalise(stored.broadcast_like(x), shape, dtype, device)
     return _like(op, x, as_array(op, stored, dtype, None), dtype, device)
 
 
@@ -316,13 +273,6 @@ def arange(
         n: Its extent: a static int, 0 or more.
         dtype: The type of the elements; by default, JAX's int.
         device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
-
-    Returns:
-        A Tensor with the one axis, of extent ``n``.
-
-    Example:
-        >>> na.arange("time", 3)
-        Tensor(time=3; int32) [0, 1, 2]
     """
     n = as_int("arange", "n", n, at_least=0)
     if dtype is not None:
@@ -349,13 +299,6 @@ def linspace(
         n: How many values: a static int, 0 or more.
         dtype: The type of the elements; by default, JAX's float.
         device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
-
-    Returns:
-        A Tensor with the one axis, of extent ``n``.
-
-    Example:
-        >>> na.linspace("x", 0, 1, 3).to_list()
-        [0.0, 0.5, 1.0]
     """
     require_scalars("linspace", start=start, stop=stop)
     ends = [snapshot(end) if isinstance(end, np.ndarray) else end for end in (start, stop)]
@@ -377,9 +320,6 @@ def eye(
         offset: A static int: 0 is the main diagonal, and 1 the next above it.
         dtype: The type of the elements; by default, JAX's float.
         device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
-
-    Returns:
-        A Tensor with the axes of ``shape``, in its order.
 
     Example:
         >>> na.eye({"row": 2, "col": 3}).to_list()
@@ -438,9 +378,6 @@ def from_dlpack(
         copy: False shares the memory where JAX can. Nothing may write to it afterwards.
         dtype: The type of the elements; by default, that of ``data``.
         device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
-
-    Returns:
-        A Tensor with the axes ``names``, in that order.
 
     Example:
         >>> import numpy

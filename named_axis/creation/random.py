@@ -1,4 +1,4 @@
-"""Random draws. They fill a shape row-major, so they are among the ops that see axis order."""
+"""Random draws. They fill a shape row-major, so they depend on the order of its axes."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ from named_axis.core.apply import along, apply, elementwise
 from named_axis.core.axes import Shape, ShapeLike, as_name, as_shape, require_within, view
 from named_axis.core.base import Operand, extent_of, operand_shape, plan_of
 from named_axis.core.host import snapshot
-from named_axis.creation.constants import finished
+from named_axis.creation.constants import finalise
 from named_axis.kernels.precision import result_dtype, working_dtype
 from named_axis.kernels.random import draws, sampling, xorshift
 from named_axis.ops.random.keys import require_key_in_place
@@ -114,6 +114,8 @@ def uniform(
     The stream of an int seed is the same on every machine, but weak: seeds 0 and 1 coincide, and
     for a seed below 1024 the first draw is ``low``. Use keys for training.
 
+    Gradients flow to the bounds.
+
     Args:
         shape: The names and extents: a mapping, or an iterable of ``Dim``.
         seed: A JAX random key, or an int from 0 to ``2**64 - 1`` for the xorshift stream.
@@ -122,9 +124,6 @@ def uniform(
         key: A JAX random key, in place of ``seed``. Giving both is a ``TypeError``.
         dtype: A float dtype; by default, JAX's float.
         device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
-
-    Returns:
-        A Tensor with the axes of ``shape``, in its order. Gradients flow to the bounds.
 
     Example:
         >>> na.uniform({"batch": 2, "embed": 3}, key=jax.random.key(0), low=-1).shape
@@ -148,7 +147,7 @@ def uniform(
     else:
         unit = _from_key(jax.random.uniform, source, shape, chosen)
         drawn = elementwise(op, draws.between, unit, low, high)
-    return finished(drawn, shape, chosen, device)
+    return finalise(drawn, shape, chosen, device)
 
 
 def normal(
@@ -163,6 +162,8 @@ def normal(
 ) -> Tensor:
     """Normal draws: ``mean + std * z``, where ``z`` is standard normal.
 
+    Gradients flow to ``mean`` and ``std``.
+
     Args:
         shape: The names and extents: a mapping, or an iterable of ``Dim``.
         seed: A JAX random key, or an int for Box-Muller on the stream of ``uniform``. For an
@@ -173,14 +174,6 @@ def normal(
         dtype: A float or complex dtype; by default, JAX's float. The two parts of a complex ``z``
             each have the variance 1/2. An int seed's draws have the precision of float32.
         device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
-
-    Returns:
-        A Tensor with the axes of ``shape``, in its order. Gradients flow to ``mean`` and ``std``.
-
-    Example:
-        >>> x = na.normal({"i": 1000}, key=jax.random.key(0), mean=5, std=0.1)
-        >>> round(x.mean().item(), 1)
-        5.0
     """
     op = "normal"
     require_key_in_place(op, "shape, key", seed if key is None else key, shape=shape)
@@ -196,7 +189,7 @@ def normal(
         drawn = Tensor(values.reshape(tuple(shape.values())), shape, chosen) * std + mean
     else:
         drawn = _from_stream(xorshift.normal, source, shape, mean, std)
-    return finished(drawn, shape, chosen, device)
+    return finalise(drawn, shape, chosen, device)
 
 
 def truncated_normal(
@@ -213,22 +206,14 @@ def truncated_normal(
     It inverts the distribution function, so in float32 an interval that lies wholly beyond about
     4 standard deviations has few distinct values.
 
+    Gradients flow to the bounds. Under ``jit``, the result is NaN where they are out of order.
+
     Args:
-        key: A JAX random key.
         shape: The names and extents: a mapping, or an iterable of ``Dim``.
         lower: A number, or a Tensor with some of the axes of ``shape``. It may be ``-inf``.
         upper: Likewise, and above ``lower``. It may be ``inf``.
         dtype: A float dtype; by default, JAX's float.
         device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
-
-    Returns:
-        A Tensor with the axes of ``shape``, in its order. Gradients flow to the bounds. Under
-        ``jit``, it is NaN where they are out of order.
-
-    Example:
-        >>> x = na.truncated_normal(jax.random.key(0), {"i": 1000}, -2, 2)
-        >>> x.abs().amax().item() < 2
-        True
     """
     op = "truncated_normal"
     usage = "key, shape, lower, upper"
@@ -253,7 +238,7 @@ def truncated_normal(
         shape=tuple(shape.values()),
         dtype=chosen,
     )
-    return finished(drawn, shape, chosen, device)
+    return finalise(drawn, shape, chosen, device)
 
 
 def gumbel(
@@ -262,24 +247,16 @@ def gumbel(
     """Standard Gumbel draws: ``-ln(-ln(u))``, where ``u`` is uniform.
 
     Args:
-        key: A JAX random key.
         shape: The names and extents: a mapping, or an iterable of ``Dim``.
         dtype: A float dtype; by default, JAX's float.
         device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
-
-    Returns:
-        A Tensor with the axes of ``shape``, in its order.
-
-    Example:
-        >>> round(na.gumbel(jax.random.key(0), {"i": 10_000}).mean().item(), 1)
-        0.6
     """
     op = "gumbel"
     require_key_in_place(op, "key, shape", key, shape=shape)
     shape = as_shape(op, shape)
     chosen = _float_dtype(op, dtype)
     drawn = _from_key(jax.random.gumbel, as_key(op, key), shape, working_dtype(chosen))
-    return finished(drawn, shape, chosen, device)
+    return finalise(drawn, shape, chosen, device)
 
 
 def exponential(
@@ -292,19 +269,13 @@ def exponential(
 ) -> Tensor:
     """Exponential draws, with the density ``rate * exp(-rate * x)``.
 
+    Gradients flow to ``rate``.
+
     Args:
-        key: A JAX random key.
         shape: The names and extents: a mapping, or an iterable of ``Dim``.
         rate: Positive: a number, or a Tensor with some of the axes of ``shape``.
         dtype: A float dtype; by default, JAX's float.
         device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
-
-    Returns:
-        A Tensor with the axes of ``shape``, in its order. Gradients flow to ``rate``.
-
-    Example:
-        >>> round(na.exponential(jax.random.key(0), {"i": 10_000}, rate=2).mean().item(), 1)
-        0.5
     """
     op = "exponential"
     require_key_in_place(op, "key, shape", key, shape=shape)
@@ -312,24 +283,19 @@ def exponential(
     chosen = _float_dtype(op, dtype)
     require_positive(op, rate=rate)
     unit = _from_key(jax.random.exponential, as_key(op, key), shape, working_dtype(chosen))
-    return finished(unit / rate, shape, chosen, device)
+    return finalise(unit / rate, shape, chosen, device)
 
 
 def permutation(key: Key, axis: str, n: int, *, device: Placement | None = None) -> Tensor:
     """``0, 1, ..., n - 1`` in a random order. To shuffle a Tensor, index it with the result.
 
     Args:
-        key: A JAX random key.
         axis: The name of the new axis.
         n: Its extent: a static int, 0 or more.
         device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
 
     Returns:
         Ints along ``axis``.
-
-    Example:
-        >>> sorted(na.permutation(jax.random.key(0), "example", 4).to_list())
-        [0, 1, 2, 3]
     """
     op = "permutation"
     require_key_in_place(op, "key, axis, n", key, axis=axis, n=n)
@@ -341,7 +307,6 @@ def bernoulli(key: Key, p: Operand, shape: ShapeLike | None = None) -> Tensor:
     """Bools that are true with probability ``p``.
 
     Args:
-        key: A JAX random key.
         p: From 0 to 1: a number, or a Tensor with some of the axes of ``shape``.
         shape: The names and extents; by default, those of ``p``.
 
@@ -379,20 +344,11 @@ def randint(
     """Uniform integers from ``low`` up to, but not including, ``high``.
 
     Args:
-        key: A JAX random key.
         shape: The names and extents: a mapping, or an iterable of ``Dim``.
         low: The lower bound: an int, or an int Tensor with some of the axes of ``shape``.
         high: The upper bound, likewise. It has to exceed ``low``.
         dtype: An integer dtype.
         device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
-
-    Returns:
-        A Tensor with the axes of ``shape``, in its order.
-
-    Example:
-        >>> rolls = na.randint(jax.random.key(0), {"roll": 100}, 1, 7)
-        >>> rolls.amin().item(), rolls.amax().item()
-        (1, 6)
     """
     op = "randint"
     require_key_in_place(op, "key, shape, low, high", key, shape=shape, low=low, high=high)
@@ -424,7 +380,6 @@ def categorical(
     The temperature, ``top_k`` and ``top_p`` apply in that order, as in ``transformers``.
 
     Args:
-        key: A JAX random key.
         logits: Unnormalised log-probabilities. A position at ``-inf`` is never drawn.
         axis: The axis of the choices.
         temperature: At least 0: a number, or a Tensor with any of the other axes. It may be
@@ -482,16 +437,14 @@ def gumbel_softmax(
 ) -> Tensor:
     """A differentiable draw of one choice: ``softmax((logits + gumbel) / tau)``.
 
+    The result sums to 1 along ``axis``.
+
     Args:
-        key: A JAX random key.
         logits: Unnormalised log-probabilities. A position at ``-inf`` gets 0.
         axis: The axis of the choices.
         tau: The temperature, which is positive: a number, or a Tensor with any of the other axes.
             The lower it is, the nearer the result is to one-hot.
         hard: Give 1 at the largest value and 0 elsewhere, but keep the gradient of the softmax.
-
-    Returns:
-        The axes of ``logits``. It sums to 1 along ``axis``.
 
     Example:
         >>> logits = Tensor([0.0, 50.0, 0.0], "choice")

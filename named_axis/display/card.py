@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from named_axis.checks.arguments import require_choice
 from named_axis.core.base import Tensor
 from named_axis.display.heat_map import INFINITY_COLOUR, NAN_COLOUR, HeatMap, heat_map
-from named_axis.display.images import Layout, black_and_white, colour_image, image_layout
+from named_axis.display.images import ImageAxes, black_and_white, colour_image, image_axes
 from named_axis.display.summary import Position, Summary, pooled, summarise
 from named_axis.display.text import axes_of, dtype_of, labels_of, text, values_of
 
@@ -68,11 +68,6 @@ def to_html(x: Tensor, theme: Literal["light", "dark"] | None = None) -> str:
 
     Returns:
         One ``<div>`` that needs no script, style sheet or network.
-
-    Example:
-        >>> card = na.ones({"batch": 2}).to_html(theme="dark")
-        >>> "batch=<b>2</b>" in card
-        True
     """
     if theme is not None:
         require_choice("to_html", "theme", theme, _THEMES)
@@ -138,9 +133,9 @@ def _values(names: list[str], values: NDArray[Any]) -> str:
     columns = values.shape[-1]
     if rows <= _TABLE_ROWS and columns <= _TABLE_COLUMNS:
         return statistics + _table(names, values)
-    layout = image_layout(names, values)
-    if layout is not None:
-        return statistics + _images(names, values, layout, summary)
+    roles = image_axes(names, values)
+    if roles is not None:
+        return statistics + _images(names, values, roles, summary)
     return statistics + _picture(names, values, _focus(values, summary))
 
 
@@ -217,10 +212,10 @@ def _picture(names: list[str], values: NDArray[Any], focus: Position) -> str:
     return _with_rulers(image, rulers) + _footer(_legend(picture, means), notes)
 
 
-def _images(names: list[str], values: NDArray[Any], layout: Layout, summary: Summary) -> str:
+def _images(names: list[str], values: NDArray[Any], roles: ImageAxes, summary: Summary) -> str:
     """One colour image, or a strip of those around the focus."""
-    batch = layout.batch
-    axes = [layout.vertical, layout.horizontal, layout.channel]
+    batch = roles.batch
+    axes = [roles.vertical, roles.horizontal, roles.channel]
     focus = _focus(values, summary)
     positions = [focus] if batch is None else _neighbours(focus, batch, values.shape[batch])
     rows, columns, channels = (values.shape[axis] for axis in axes)
@@ -242,15 +237,15 @@ def _images(names: list[str], values: NDArray[Any], layout: Layout, summary: Sum
     else:
         flagged = focus[batch] if summary.nans.total or summary.infinities.total else None
         body = _strip(images, names[batch], positions[0][batch], flagged)
-    hidden = [axis for axis, extent in enumerate(values.shape) if extent > 1 and axis not in layout]
-    key = [f"{_escaped(names[layout.channel])} as {'RGBA'[:channels]},"]
+    hidden = [axis for axis, extent in enumerate(values.shape) if extent > 1 and axis not in roles]
+    key = [f"{_escaped(names[roles.channel])} as {'RGBA'[:channels]},"]
     key += [f" {_number(black)} to {_number(white)}"]
     key += _marks(summary.nans.total > 0, summary.infinities.total > 0)
     return body + _footer(_tag("span", "", *key), _notes(names, focus, hidden, blocks[0]))
 
 
 def _neighbours(focus: Position, axis: int, extent: int) -> list[Position]:
-    """A strip's worth of positions along ``axis``, with ``focus`` among them."""
+    """The positions along ``axis`` that fill one strip, with ``focus`` among them."""
     start = min(focus[axis] - focus[axis] % _MOST_IMAGES, max(extent - _MOST_IMAGES, 0))
     indices = range(start, extent)[:_MOST_IMAGES]
     return [(*focus[:axis], index, *focus[axis + 1 :]) for index in indices]

@@ -16,8 +16,8 @@ _CHANNELS = "channel", "channels", "rgb", "rgba", "color", "colour"
 _PLANES = ("y", "x"), ("height", "width"), ("h", "w"), ("row", "col"), ("row", "column")
 
 
-class Layout(NamedTuple):
-    """Where the axes of images are stored. A single image has no ``batch``."""
+class ImageAxes(NamedTuple):
+    """The positions of the axes of colour images. A single image has no ``batch``."""
 
     vertical: int
     horizontal: int
@@ -34,8 +34,8 @@ def named_plane(names: Iterable[str]) -> list[int] | None:
     return None
 
 
-def image_layout(names: list[str], values: NDArray[Any]) -> Layout | None:
-    """The layout, if the names say that these are colour images. An extent of 3 alone does not."""
+def image_axes(names: list[str], values: NDArray[Any]) -> ImageAxes | None:
+    """The image axes, if the names say that these are colour images. A size of 3 is not enough."""
     names = [name.lower() for name in names]
     plane = named_plane(names)
     channel = _channel_axis(names, values, _CHANNELS if plane is None else (*_CHANNELS, "c"))
@@ -47,7 +47,7 @@ def image_layout(names: list[str], values: NDArray[Any]) -> Layout | None:
     if len(plane) < 2:
         return None
     batch = next((axis for axis in others if axis not in plane), None)
-    return Layout(plane[0], plane[1], channel, batch)
+    return ImageAxes(plane[0], plane[1], channel, batch)
 
 
 def _channel_axis(names: list[str], values: NDArray[Any], known: tuple[str, ...]) -> int | None:

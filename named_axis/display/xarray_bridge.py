@@ -12,15 +12,7 @@ from named_axis.display.text import host_values
 def to_xarray(x: Tensor) -> Any:
     """A copy as an ``xarray.DataArray``, with the names as its dimensions.
 
-    Args:
-        x: Any axes. Its values have to be concrete.
-
-    Returns:
-        A DataArray without coordinates, in stored order.
-
-    Example:
-        >>> na.zeros({"lat": 2, "lon": 3}).to_xarray().dims
-        ('lat', 'lon')
+    The values have to be concrete. The result has no coordinates, and is in stored order.
     """
     xarray = optional("to_xarray", "xarray")
     return xarray.DataArray(host_values("to_xarray", x).copy(), dims=x.names)

@@ -13,7 +13,7 @@ from named_axis.checks.conversion import Placement
 from named_axis.checks.values import require_non_zero
 from named_axis.core.axes import as_name
 from named_axis.core.base import Operand
-from named_axis.creation.constants import finished
+from named_axis.creation.constants import finalise
 from named_axis.kernels.precision import working_dtype
 from named_axis.tensor import Tensor
 
@@ -33,7 +33,7 @@ def _frequencies(
     require_non_zero(op, d=d)
     chosen = as_float_dtype(op, dtype)
     cycles = Tensor(per_sample(as_length(op, "n", n)), as_name(op, axis), working_dtype(chosen))
-    return finished(cycles / d, cycles.shape, chosen, device)
+    return finalise(cycles / d, cycles.shape, chosen, device)
 
 
 def fftfreq(
@@ -52,9 +52,6 @@ def fftfreq(
         d: The spacing of its samples, a scalar. In seconds, it gives frequencies in hertz.
         dtype: A float dtype; by default, JAX's float.
         device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
-
-    Returns:
-        A Tensor with the one axis, of extent ``n``.
 
     Example:
         >>> na.fft.fftfreq("freq", 4, d=1 / 8).to_list()

@@ -21,8 +21,8 @@ from named_axis.tensor import Tensor
 from ._arguments import as_length, is_complex
 from ._transforms import Norm, fft, ifft, irfft, rfft
 
-_LEAST_OVERLAP = 1e-11
-"""Below this sum of squared windows, PyTorch too takes a sample to be lost."""
+_MIN_OVERLAP = 1e-11
+"""Below this sum of squared windows, a sample cannot be recovered, as in PyTorch."""
 
 
 def _hop(op: str, hop_length: int | None, n_fft: int) -> int:
@@ -55,7 +55,7 @@ def _full_window(op: str, window: Tensor, axis: str, n_fft: int, others: Shape) 
 
 
 def _windowed(frames: Tensor, window: Tensor) -> Tensor:
-    """Their product. A real one meets a complex one even under strict promotion."""
+    """Their product. One may be real and the other complex, even under strict promotion."""
     dtype = np.promote_types(frames.dtype, window.dtype)
     return frames.astype(dtype) * window.astype(dtype)
 
@@ -136,7 +136,7 @@ def _require_overlap(op: str, overlap: Tensor, hop_length: int) -> None:
         f"{op} cannot recover samples at which every window is zero, as some are with "
         f"hop_length={hop_length}. Use a shorter hop, center=True, or a window without zeros."
     )
-    require_that(~(abs(values) < _LEAST_OVERLAP), lambda: ValueError(message))
+    require_that(~(abs(values) < _MIN_OVERLAP), lambda: ValueError(message))
 
 
 @register(namespace="fft")

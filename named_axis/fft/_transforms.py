@@ -76,7 +76,7 @@ def _transform(
     lengths = _lengths(op, shape, renaming, n, from_half)
     result = along(
         op,
-        kernels.shard_by_shard,
+        kernels.per_shard,
         tuple(renaming),
         x,
         transform=kernel,
@@ -296,12 +296,8 @@ def fftshift(x: Tensor, axes: Axes = REQUIRED, *, axis: Axes | None = None) -> T
     """Move the zero frequency to the middle, so that frequencies ascend.
 
     Args:
-        x: ``axes``, and any others.
         axes: One name or several. A mapping from name to name also renames them.
         axis: The same as ``axes``.
-
-    Returns:
-        The axes of ``x``.
 
     Example:
         >>> na.fft.fftshift(Tensor([0, 1, 2, -2, -1], "freq"), "freq").to_list()
@@ -316,16 +312,8 @@ def ifftshift(x: Tensor, axes: Axes = REQUIRED, *, axis: Axes | None = None) -> 
     """The inverse of ``fftshift``: move the zero frequency back to the start.
 
     Args:
-        x: ``axes``, and any others.
         axes: One name or several. A mapping from name to name also renames them.
         axis: The same as ``axes``.
-
-    Returns:
-        The axes of ``x``.
-
-    Example:
-        >>> na.fft.ifftshift(Tensor([-2, -1, 0, 1, 2], "freq"), "freq").to_list()
-        [0, 1, 2, -2, -1]
     """
     op = "ifftshift"
     return _shift(op, jnp.fft.ifftshift, x, axes_or_axis(op, axes, axis))

@@ -65,9 +65,6 @@ def hann_window(
         dtype: A float dtype; by default, JAX's float.
         device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
 
-    Returns:
-        A Tensor with the one axis, of extent ``n``.
-
     Example:
         >>> na.fft.hann_window("time", 4).to_list()
         [0.0, 0.5, 1.0, 0.5]
@@ -98,9 +95,6 @@ def hamming_window(
         dtype: A float dtype; by default, JAX's float.
         device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
 
-    Returns:
-        A Tensor with the one axis, of extent ``n``.
-
     Example:
         >>> na.fft.hamming_window("time", 3, periodic=False)
         Tensor(time=3; float32) [0.08, 1.  , 0.08]
@@ -129,13 +123,6 @@ def blackman_window(
             and the window is symmetric, as for designing a filter.
         dtype: A float dtype; by default, JAX's float.
         device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
-
-    Returns:
-        A Tensor with the one axis, of extent ``n``.
-
-    Example:
-        >>> f"{na.fft.blackman_window('time', 100).mean():.2f}"
-        '0.42'
     """
     op = "blackman_window"
     return _window(op, np.blackman, axis, n, periodic, dtype, device)
@@ -158,9 +145,6 @@ def bartlett_window(
             and the window is symmetric, as for designing a filter.
         dtype: A float dtype; by default, JAX's float.
         device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
-
-    Returns:
-        A Tensor with the one axis, of extent ``n``.
 
     Example:
         >>> na.fft.bartlett_window("time", 5, periodic=False).to_list()
@@ -189,13 +173,6 @@ def kaiser_window(
         beta: At least 0, which is flat. A larger one has lower side lobes and a wider main lobe.
         dtype: A float dtype; by default, JAX's float.
         device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
-
-    Returns:
-        A Tensor with the one axis, of extent ``n``.
-
-    Example:
-        >>> na.fft.kaiser_window("time", 3, beta=0).to_list()
-        [1.0, 1.0, 1.0]
     """
     op = "kaiser_window"
     require_non_negative(op, beta=beta)

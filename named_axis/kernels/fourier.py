@@ -55,7 +55,7 @@ def ihfft(x: Array, *, axes: AxisNumbers, lengths: Lengths, norm: str) -> Array:
     return rfft(x, axes=axes, lengths=lengths, norm=_OTHER_DIRECTION[norm]).conj()
 
 
-def shard_by_shard(
+def per_shard(
     x: Array,
     *,
     transform: Callable[..., Array],
@@ -63,9 +63,9 @@ def shard_by_shard(
     axes: AxisNumbers,
     **static: Any,
 ) -> Array:
-    """Transform each device's rows where they lie, for XLA would gather them all first.
+    """Transform each shard on its own device. XLA would all-gather the operand first.
 
-    ``split`` has, for each axis of ``x``, the mesh axes that it is split over.
+    ``split`` has, for each axis of ``x``, the mesh axes that it is sharded over.
     """
     local = partial(transform, axes=axes, **static)
     kept = [None if axis in axes else over or None for axis, over in enumerate(split)]

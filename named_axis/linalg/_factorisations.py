@@ -8,7 +8,7 @@ from named_axis.core.axes import Axes, Names, as_name, distinct
 from named_axis.core.base import Tensor
 from named_axis.core.registry import register
 from named_axis.kernels.linalg import factorisations as kernels
-from named_axis.linalg._matrix import Matrix, as_matrix, as_square, require_none, stored_as
+from named_axis.linalg._matrix import Matrix, as_matrix, as_square, raise_if_failed, stored_as
 
 
 def _factor_names(op: str, matrix: Matrix, *factors: Names) -> list[Names]:
@@ -30,9 +30,6 @@ def cholesky(a: Tensor, axes: Axes, *, upper: bool = False) -> Tensor:
         axes: The names ``(row, col)``.
         upper: Whether to return the conjugate transpose, which is upper triangular.
 
-    Returns:
-        The axes of ``a``.
-
     Example:
         >>> na.linalg.cholesky(Tensor([[4.0, 2.0], [2.0, 2.0]], ("i", "j")), ("i", "j")).to_list()
         [[2.0, 0.0], [1.0, 1.0]]
@@ -43,7 +40,7 @@ def cholesky(a: Tensor, axes: Axes, *, upper: bool = False) -> Tensor:
     names = matrix.names, matrix.batch
     factor, failed = apply_many(kernels.cholesky, names, a, views=(matrix.view,), upper=upper)
     fix = "If rounding is the cause, add a little to its diagonal, or use float64."
-    require_none(op, failed, "not positive definite", fix)
+    raise_if_failed(op, failed, "not positive definite", fix)
     return stored_as(factor, a.names)
 
 
@@ -86,11 +83,6 @@ def eigvalsh(a: Tensor, axes: Axes, new: str, *, upper: bool = False) -> Tensor:
 
     Returns:
         The other axes of ``a``, then ``new``.
-
-    Example:
-        >>> a = Tensor([[3.0, 0.0], [0.0, 1.0]], ("i", "j"))
-        >>> na.linalg.eigvalsh(a, ("i", "j"), "mode").to_list()
-        [1.0, 3.0]
     """
     matrix = as_square("eigvalsh", a, axes)
     upper = as_flag("eigvalsh", "upper", upper)
@@ -138,11 +130,6 @@ def eigvals(a: Tensor, axes: Axes, new: str) -> Tensor:
 
     Returns:
         The other axes of ``a``, then ``new``.
-
-    Example:
-        >>> a = Tensor([[0.5, 7.0], [0.0, -2.0]], ("i", "j"))
-        >>> na.linalg.eigvals(a, ("i", "j"), "mode").abs().amax("mode").item()
-        2.0
     """
     matrix = as_square("eigvals", a, axes)
     (names,) = _factor_names("eigvals", matrix, (new,))
@@ -185,11 +172,6 @@ def svdvals(a: Tensor, axes: Axes, new: str) -> Tensor:
 
     Returns:
         The other axes of ``a``, then ``new``.
-
-    Example:
-        >>> a = Tensor([[1.0, 0.0], [0.0, -3.0]], ("i", "j"))
-        >>> na.linalg.svdvals(a, ("i", "j"), "rank").to_list()
-        [3.0, 1.0]
     """
     matrix = as_matrix("svdvals", a, axes)
     (names,) = _factor_names("svdvals", matrix, (new,))

@@ -27,14 +27,6 @@ def det(a: Tensor, axes: Axes) -> Tensor:
     Args:
         a: Square matrices.
         axes: The names ``(row, col)``.
-
-    Returns:
-        The other axes of ``a``.
-
-    Example:
-        >>> a = Tensor([[1.0, 2.0], [3.0, 4.0]], ("i", "j"))
-        >>> round(na.linalg.det(a, ("i", "j")).item(), 5)
-        -2.0
     """
     matrix = as_square("det", a, axes)
     return apply(kernels.det, matrix.batch, a, views=(matrix.view,))
@@ -121,9 +113,6 @@ def matrix_exp(a: Tensor, axes: Axes) -> Tensor:
         a: Square matrices. One whose 1-norm exceeds 6.5e7 gives NaN.
         axes: The names ``(row, col)``.
 
-    Returns:
-        The axes of ``a``.
-
     Example:
         >>> a = Tensor([[0.0, 2.0], [0.0, 0.0]], ("i", "j"))
         >>> na.linalg.matrix_exp(a, ("i", "j")).round().to_list()
@@ -138,16 +127,11 @@ def cross(a: Tensor, b: Tensor, axis: str) -> Tensor:
     """The cross product of vectors in three dimensions.
 
     Args:
-        a: ``axis``, and any others.
         b: ``axis``, and any others. Those that it shares with ``a`` are batched.
         axis: The axis along which the vectors run, of extent 3.
 
     Returns:
         The axes of ``a``, then those that only ``b`` has.
-
-    Example:
-        >>> na.linalg.cross(Tensor([1, 0, 0], "xyz"), Tensor([0, 1, 0], "xyz"), "xyz").to_list()
-        [0, 0, 1]
     """
     op = "cross"
     axis = as_name(op, axis)

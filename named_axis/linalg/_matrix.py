@@ -57,8 +57,8 @@ def stored_as(x: Tensor, names: Names) -> Tensor:
     return x if x.names == names else permute(x, names)
 
 
-def require_none(op: str, failed: Tensor, fault: str, fix: str) -> None:
-    """Raise for the first matrix that a kernel has marked, if the marks can be read."""
+def raise_if_failed(op: str, failed: Tensor, fault: str, fix: str) -> None:
+    """Raise for the first matrix that a kernel flagged, if the flags are concrete."""
     marks = readable(failed)
     if marks is None:
         return

@@ -22,7 +22,7 @@ from named_axis.core.base import Operand, Tensor, operand_shape, shape_of
 from named_axis.core.errors import AxisError
 from named_axis.core.registry import register
 from named_axis.kernels.linalg import systems as kernels
-from named_axis.linalg._matrix import Matrix, as_matrix, as_square, require_none, stored_as
+from named_axis.linalg._matrix import Matrix, as_matrix, as_square, raise_if_failed, stored_as
 
 
 class System(NamedTuple):
@@ -57,7 +57,7 @@ def _as_system(op: str, matrix: Matrix, b: Tensor) -> System:
 
 
 def _require_invertible(op: str, singular: Tensor) -> None:
-    require_none(op, singular, "singular", "For the least-squares answer, use lstsq or pinv.")
+    raise_if_failed(op, singular, "singular", "For the least-squares answer, use lstsq or pinv.")
 
 
 def _solve(op: str, kernel: Kernel, a: Tensor, b: Tensor, axes: Axes, **static: Any) -> Tensor:
@@ -200,12 +200,11 @@ def inv(a: Tensor, axes: Axes) -> Tensor:
 
     A singular matrix raises ``numpy.linalg.LinAlgError``, or under ``jit`` gives NaN.
 
+    The rows of the inverse lie along ``col``, and its columns along ``row``.
+
     Args:
         a: Square matrices.
         axes: The names ``(row, col)``.
-
-    Returns:
-        The axes of ``a``. The rows of the inverse lie along ``col``, and its columns along ``row``.
 
     Example:
         >>> a = Tensor([[1.0, 2.0], [0.0, 1.0]], ("i", "j"))
@@ -261,15 +260,11 @@ def matrix_rank(
 
     Returns:
         Ints, with the other axes of ``a``.
-
-    Example:
-        >>> na.linalg.matrix_rank(na.ones({"i": 3, "j": 2}), ("i", "j")).item()
-        1
     """
     op = "matrix_rank"
     matrix = as_matrix(op, a, axes)
     views = (matrix.view, *_tolerance_views(op, matrix, atol=atol, rtol=rtol))
     names = matrix.batch, matrix.batch
     rank, failed = apply_many(kernels.matrix_rank, names, a, atol, rtol, views=views)
-    require_none(op, failed, "not finite", "Replace its NaNs and infinities first.")
+    raise_if_failed(op, failed, "not finite", "Replace its NaNs and infinities first.")
     return rank

@@ -18,7 +18,7 @@ class _Required:
 
 
 REQUIRED: Any = _Required()
-"""The default of an argument that has to be given, where ``axis=`` makes Python ask for one."""
+"""The default of a required ``axes``, which needs one because ``axis=`` may replace it."""
 
 
 def axes_or_axis(op: str, axes: Given, axis: Axes | None) -> Given | Axes:

@@ -211,5 +211,5 @@ def test_a_check_that_reads_only_concrete_values_is_not_added_by_accident():
                     found.add(node.name)
     assert found == {
         *("_as_coefficient", "_check_bias", "_true_positions", "_window_size", "categorical"),
-        *("deciding_values", "guarded", "nonzero", "readable", "special_order"),
+        *("concrete_for_size", "guarded", "nonzero", "readable", "special_order"),
     }

@@ -26,7 +26,7 @@ def relu(x: Array) -> Array:
 
 @floating
 def leaky_relu(x: Array, slope: Array) -> Array:
-    # Zeroing what the slope must not meet keeps NaN out of the value and the gradients.
+    # Masking the product's operand avoids 0 * inf, and so NaN, in the value and the gradients.
     unscaled = (x > 0) | ((slope == 0) & jnp.isinf(x))
     return jnp.where(x > 0, x, slope * jnp.where(unscaled, 0, x))
 
@@ -104,7 +104,7 @@ def mish(x: Array) -> Array:
     return maximum(x, -_SATURATED) * jnp.tanh(log1p_exp(x))
 
 
-# JAX's slope is expm1(x) + 1, which has no digits left for a very negative x.
+# JAX's derivative is expm1(x) + 1, which loses all precision for a very negative x.
 @derivative(lambda t, y, x: t * jnp.exp(x))
 def _expm1(x: Array) -> Array:
     return jnp.expm1(x)

@@ -47,21 +47,21 @@ def _power(base: Array, exponent: Array) -> Array:
 power = numeric(_power)
 
 
-def _turning_rule(t: Array, y: Array, z: Array) -> Array:
+def _complex_sign_rule(t: Array, y: Array, z: Array) -> Array:
     turn = gate(z != 0, t, 1 / jnp.where(z == 0, 1, z)).imag
     return 1j * y * turn.astype(y.dtype)
 
 
-@derivative(_turning_rule)
-def _direction(z: Array) -> Array:
-    """``z / |z|``. JAX takes it for a constant, as it is for real numbers."""
+@derivative(_complex_sign_rule)
+def _complex_sign(z: Array) -> Array:
+    """``z / |z|``. JAX gives it a zero derivative, which is right only for real numbers."""
     return jnp.sign(z)
 
 
 def sign(x: Array) -> Array:
     """-1, 0 or 1. A real NaN gives 0, as in PyTorch."""
     if jnp.iscomplexobj(x):
-        return _direction(x)
+        return _complex_sign(x)
     return x if x.dtype == bool else (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype)
 
 
@@ -91,7 +91,7 @@ def inverse_sqrt(x: Array, epsilon: Array) -> Array:
     return lax.rsqrt(x + epsilon)
 
 
-def _share(t: Array, own: Array, other: Array, largest: bool, at_tie: float) -> Array:
+def _extremum_tangent(t: Array, own: Array, other: Array, largest: bool, at_tie: float) -> Array:
     """The part of the tangent that ``own`` gets: all if it wins, and ``at_tie`` of it at a tie."""
     loses = own < other if largest else own > other
     if not at_tie:
@@ -101,8 +101,8 @@ def _share(t: Array, own: Array, other: Array, largest: bool, at_tie: float) -> 
 
 @numeric
 @derivative(
-    lambda t, y, a, b, largest, left_share: _share(t, a, b, largest, left_share),
-    lambda t, y, a, b, largest, left_share: _share(t, b, a, largest, 1 - left_share),
+    lambda t, y, a, b, largest, left_share: _extremum_tangent(t, a, b, largest, left_share),
+    lambda t, y, a, b, largest, left_share: _extremum_tangent(t, b, a, largest, 1 - left_share),
 )
 def extremum(a: Array, b: Array, *, largest: bool, left_share: float) -> Array:
     """The larger or smaller operand. ``left_share`` is the gradient of ``a`` at a tie."""

@@ -23,7 +23,7 @@ def _whole_power_of_two(exponent: Array) -> tuple[Array, Array]:
     return n.astype(exponent.dtype), lax.bitcast_convert_type(bits, exponent.dtype)
 
 
-# JAX takes these two through base e, so that exp2(13) is not 8192, and floor(log2(8192)) is 12.
+# JAX computes these two in base e, so that exp2(13) is not 8192, and floor(log2(8192)) is 12.
 @floating
 @derivative(lambda t, y, x: t * (y * math.log(2)))
 def exp2(x: Array) -> Array:
@@ -58,25 +58,25 @@ def atan2(a: Array, b: Array) -> Array:
     return jnp.arctan2(a, b)
 
 
-def _hypot_share(t: Array, y: Array, own: Array) -> Array:
+def _hypot_tangent(t: Array, y: Array, own: Array) -> Array:
     return gate(y != 0, t, own / jnp.where(y == 0, 1, y))
 
 
 @floating
-@derivative(lambda t, y, a, b: _hypot_share(t, y, a), lambda t, y, a, b: _hypot_share(t, y, b))
+@derivative(lambda t, y, a, b: _hypot_tangent(t, y, a), lambda t, y, a, b: _hypot_tangent(t, y, b))
 def hypot(a: Array, b: Array) -> Array:
     return jnp.hypot(a, b)
 
 
-def _logaddexp_share(t: Array, own: Array, other: Array) -> Array:
-    """``-inf`` adds nothing, and gets no gradient. Equal infinities have no difference."""
+def _logaddexp_tangent(t: Array, own: Array, other: Array) -> Array:
+    """``-inf`` adds nothing, and gets no gradient. Equal infinities count as a tie."""
     both_infinite = jnp.isinf(own) & (own == other)
     return gate(own != -jnp.inf, t, lax.logistic(jnp.where(both_infinite, 0, own - other)))
 
 
 @floating
 @derivative(
-    lambda t, y, a, b: _logaddexp_share(t, a, b), lambda t, y, a, b: _logaddexp_share(t, b, a)
+    lambda t, y, a, b: _logaddexp_tangent(t, a, b), lambda t, y, a, b: _logaddexp_tangent(t, b, a)
 )
 def logaddexp(a: Array, b: Array) -> Array:
     return jnp.logaddexp(a, b)
@@ -84,7 +84,7 @@ def logaddexp(a: Array, b: Array) -> Array:
 
 @floating
 def lerp(start: Array, end: Array, weight: Array) -> Array:
-    """From the nearer end, so that weights of 0 and 1 give the ends exactly."""
+    """Interpolate from the nearer end, so that weights of 0 and 1 give the ends exactly."""
     near_start = jnp.abs(weight) < 0.5
     step = jnp.where(near_start, weight, weight - 1) * (end - start)
     return jnp.where(near_start, start, end) + step
@@ -102,7 +102,7 @@ def _nextafter(x: Array, towards: Array) -> Array:
 
 
 def nextafter(x: Array, towards: Array) -> Array:
-    """A step in the result's own dtype: one of float32 would be lost in rounding to bfloat16."""
+    """Step in the result's dtype: a float32 step would be lost in rounding to bfloat16."""
     return _nextafter(*cast_all(result_dtype(x, towards, inexact=True), x, towards))
 
 

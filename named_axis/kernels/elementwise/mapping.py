@@ -26,7 +26,7 @@ def mapped(*arrays: Array, f: Callable[..., Any]) -> tuple[Array]:
 
 
 def _require_works_on_scalars(f: Callable[..., Any], arrays: tuple[Array, ...]) -> None:
-    """One that keeps the shape but needs axes, as a softmax does, would go by stored order."""
+    """Reject an ``f`` that acts along axes, like a softmax: it would depend on stored order."""
     message = f"map needs an elementwise f, but this one does not map a scalar to one. {_ADVICE}"
     scalars = [jax.ShapeDtypeStruct((), a.dtype, weak_type=jax.typeof(a).weak_type) for a in arrays]
     try:

@@ -1,4 +1,4 @@
-"""Special functions: JAX's, mended at the poles and edges where they are not PyTorch's."""
+"""Special functions: JAX's, corrected at the poles and edges where they differ from PyTorch's."""
 
 import math
 
@@ -12,8 +12,8 @@ from named_axis.kernels.autodiff.derivatives import derivative, gate
 from named_axis.kernels.precision import floating
 
 
-def _at(polynomial: Polynomial, x: Array) -> Array:
-    """By Horner's rule. ``jnp.polyval`` is a loop."""
+def _horner(polynomial: Polynomial, x: Array) -> Array:
+    """Evaluate a polynomial, unrolled. ``jnp.polyval`` compiles to a loop."""
     *lower, highest = polynomial.coef.tolist()
     total = jnp.full_like(x, highest)
     for coefficient in reversed(lower):
@@ -26,7 +26,7 @@ def _cotangent_derivative(x: Array, n: int) -> Array:
     polynomial = Polynomial([0, math.pi])
     for _ in range(n):
         polynomial = polynomial.deriv() * Polynomial([-math.pi, 0, -math.pi])
-    return _at(polynomial, 1 / jnp.tan(math.pi * (x - jnp.round(x))))
+    return _horner(polynomial, 1 / jnp.tan(math.pi * (x - jnp.round(x))))
 
 
 def _polygamma_rule(t: Array, y: Array, x: Array, *, n: int) -> Array:
@@ -65,7 +65,7 @@ _ERFCX_TAIL = Polynomial([1, -1 / 2, 3 / 4, -15 / 8, 105 / 16, -945 / 32])
 def erfcx(x: Array) -> Array:
     # JAX gives 0 where erfc has underflowed and its series has not begun: 9.2 to 9.4 in float32.
     y = special.erfcx(x)
-    return jnp.where(y == 0, _at(_ERFCX_TAIL, 1 / (x * x)) / (x * math.sqrt(math.pi)), y)
+    return jnp.where(y == 0, _horner(_ERFCX_TAIL, 1 / (x * x)) / (x * math.sqrt(math.pi)), y)
 
 
 @floating
@@ -90,7 +90,7 @@ def sinc(x: Array) -> Array:
     is_small = jnp.abs(angle) < 0.1
     small = jnp.where(is_small, angle, 0)
     large = jnp.where(is_small, 1, angle)
-    return jnp.where(is_small, _at(_SINC_SERIES, small * small), jnp.sin(large) / large)
+    return jnp.where(is_small, _horner(_SINC_SERIES, small * small), jnp.sin(large) / large)
 
 
 @derivative(lambda t, y, p: t / jnp.where((p < 0) | (p > 1), jnp.nan, jnp.abs(p * (1 - p))))
@@ -106,19 +106,19 @@ def logit(p: Array, eps: Array | None) -> Array:
     return _logit(p)
 
 
-def _by_factor(t: Array, factor: Array, argument: Array, logarithm: Array) -> Array:
-    """A factor's share of the tangent of ``factor * logarithm``, the logarithm of ``argument``."""
+def _factor_tangent(t: Array, factor: Array, argument: Array, logarithm: Array) -> Array:
+    """The tangent of ``factor * logarithm`` from ``factor``. ``logarithm`` is of ``argument``."""
     return gate((factor != 0) | (argument > 0), t, logarithm)
 
 
-def _by_argument(t: Array, factor: Array, argument: Array) -> Array:
+def _argument_tangent(t: Array, factor: Array, argument: Array) -> Array:
     return t * (factor / jnp.where((factor == 0) & (argument == 0), 1, argument))
 
 
 @floating
 @derivative(
-    lambda t, result, x, y: _by_factor(t, x, y, jnp.log(y)),
-    lambda t, result, x, y: _by_argument(t, x, y),
+    lambda t, result, x, y: _factor_tangent(t, x, y, jnp.log(y)),
+    lambda t, result, x, y: _argument_tangent(t, x, y),
 )
 def xlogy(x: Array, y: Array) -> Array:
     result: Array = special.xlogy(x, y)
@@ -127,8 +127,8 @@ def xlogy(x: Array, y: Array) -> Array:
 
 @floating
 @derivative(
-    lambda t, result, x, y: _by_factor(t, x, 1 + y, jnp.log1p(y)),
-    lambda t, result, x, y: _by_argument(t, x, 1 + y),
+    lambda t, result, x, y: _factor_tangent(t, x, 1 + y, jnp.log1p(y)),
+    lambda t, result, x, y: _argument_tangent(t, x, 1 + y),
 )
 def xlog1py(x: Array, y: Array) -> Array:
     result: Array = special.xlog1py(x, y)

@@ -54,9 +54,9 @@ class Lookup(NamedTuple):
 
     indexed: tuple[int, ...]
     batched: tuple[int, ...]
-    """The array's axes that the index arrays have too ..."""
+    """The array's axes that the index arrays have too."""
     index_batched: tuple[int, ...]
-    """... and where the index arrays have them."""
+    """The positions of those axes in the index arrays."""
     passed: tuple[int, ...]
     """Where the selection has the array's remaining axes."""
 
@@ -88,7 +88,7 @@ def gather(x: Array, index: Array, lookup: Lookup) -> Array:
     single = {*lookup.indexed, *lookup.batched}
     sizes = [1 if axis in single and n != 0 else n for axis, n in enumerate(x.shape)]
     numbers = lax.GatherDimensionNumbers(*lookup.dimension_numbers())
-    # Clipping gives the NaN gradient of a bad index a place to land.
+    # With "clip", the NaN cotangent of a bad index reaches the gradient and is not dropped.
     return checked_read(lax.gather(x, index, numbers, sizes, mode="clip"), valid).astype(dtype)
 
 
@@ -218,7 +218,7 @@ def scatter_add(x: Array, index: Array, *, lookup: Lookup, shape: tuple[int, ...
 
 
 def bincount(index: Array, *, buckets: int) -> Array:
-    """How often each bucket is named. An index out of range is not counted."""
+    """How often each bucket occurs. An index out of range is not counted."""
     zeros = jnp.zeros(buckets, int)
     if buckets == 0:
         return zeros

@@ -30,7 +30,7 @@ def _det_from_lu(factors: Array, pivots: Array) -> Array:
 
 
 def _det_rule(t: Array, y: Array, a: Array) -> Array:
-    """Jacobi's formula. The adjugate is continuous, so a zero pivot may be moved by a rounding."""
+    """Jacobi's formula. The adjugate is continuous, so a zero pivot can be perturbed slightly."""
     factors, pivots, order = lax.linalg.lu(a)
     identity = jnp.broadcast_to(jnp.eye(a.shape[-1], dtype=bool), a.shape)
     scale = jnp.abs(lax.stop_gradient(diagonal(factors)))[..., None]
@@ -78,7 +78,10 @@ def matrix_norm(a: Array, *, order: float | str) -> Array:
 
 @floating
 def matrix_exp(a: Array) -> Array:
-    """JAX's approximant, scaled and squared here: its own halves once too few, and loses digits."""
+    """JAX's Pade approximant, scaled and squared here.
+
+    JAX's own scaling halves the matrix once too few, and loses precision.
+    """
     if 0 in a.shape[-2:]:
         return a
     norm = jnp.abs(lax.stop_gradient(a)).sum(-2).max(-1)

@@ -1,4 +1,4 @@
-"""What the kernels of linear algebra share."""
+"""Helpers for the linear algebra kernels."""
 
 from functools import partial
 
@@ -40,7 +40,7 @@ def lu_solve(factors: Array, order: Array, b: Array, *, transposed: bool = False
 
 
 def is_finite(a: Array) -> Array:
-    """For each matrix, whether all of its elements are."""
+    """For each matrix, whether all of its elements are finite."""
     return jnp.isfinite(a).all(MATRIX)
 
 
@@ -49,13 +49,13 @@ def _for_each_matrix(flags: Array, x: Array) -> Array:
 
 
 def nan_where(failed: Array, x: Array) -> Array:
-    """``x``, with NaN for each matrix that ``failed``. As a factor, it reaches the gradient too."""
+    """``x``, with NaN for each matrix that ``failed``. Multiplying makes its gradient NaN too."""
     return x * jnp.where(_for_each_matrix(failed, x), jnp.nan, 1).astype(x.dtype)
 
 
 @derivative(lambda t, y, a: t)
 def zero_unless_finite(a: Array) -> Array:
-    """Matrices that are safe to iterate on. Given an infinity, LAPACK's SVD may never return."""
+    """Zero each matrix that is not finite. Given an infinity, LAPACK's SVD may never return."""
     return jnp.where(_for_each_matrix(is_finite(a), a), a, 0)
 
 

@@ -36,7 +36,7 @@ def _as_columns(solver: Callable[[Array], Array], a: Array, b: Array) -> Array:
 
 @floating
 def solve(a: Array, b: Array) -> tuple[Array, Array]:
-    """As ``jnp.linalg.solve``, which does not show the pivots that tell a singular matrix."""
+    """As ``jnp.linalg.solve``, but it also reads from the pivots which matrices are singular."""
     factors, _, order = lax.linalg.lu(lax.stop_gradient(a))
     singular = has_zero_on_diagonal(factors)
 

@@ -45,12 +45,12 @@ def _negative_log_likelihood(
 
 
 def with_rank(labels: Array, ndim: int) -> Array:
-    """Aligned labels with ``ndim`` axes: a single label arrives with none."""
+    """Give a scalar label ``ndim`` axes of size 1. Aligned labels have them already."""
     return labels if labels.ndim else labels.reshape((1,) * ndim)
 
 
 def counted_labels(labels: Array, ignore_index: Array | None) -> tuple[Array, Array]:
-    """The labels, with 0 for those that are ignored, and which are not."""
+    """The labels, with 0 for those that are ignored, and a mask of those that count."""
     if ignore_index is None:
         return as_index(labels), jnp.ones(labels.shape, bool)
     counted = not_equal(labels, ignore_index)

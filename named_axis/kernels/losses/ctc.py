@@ -26,7 +26,7 @@ def _log_add(a: Array, b: Array) -> Array:
 def _log_add_jvp(
     primals: tuple[Array, Array], tangents: tuple[Array, Array]
 ) -> tuple[Array, Array]:
-    # One saved number a state, and only products in the backward scan.
+    # This saves one residual for each state, and leaves only products in the backward scan.
     a, b = primals
     share = lax.logistic(jnp.where((a == b) & jnp.isinf(a), 0, a - b))
     return _log_add(*primals), tangents[1] + share * (tangents[0] - tangents[1])
@@ -36,7 +36,7 @@ def _log_likelihood(at_blank: Array, at_labels: Array, labels: Array, lengths: A
     """The forward recursion. Emissions are ``(time, 1, row)`` and ``(time, label, row)``.
 
     State ``j`` of ``blanks`` has emitted ``j`` labels and then a blank; state ``j`` of ``emitted``
-    has just emitted label ``j``. Kept apart, each has only two ways in.
+    has just emitted label ``j``. Each state then has only two predecessors.
     """
     may_skip_blank = labels != jnp.roll(labels, 1, 0)
     never = vary_like(jnp.full((1, labels.shape[1]), -jnp.inf, at_blank.dtype), at_labels)
@@ -61,7 +61,7 @@ def _emissions(
     """From ``(row, class, time)``, the log-probabilities of the blank and of each label."""
     at_labels = jax.vmap(lambda row, ids: row.at[ids].get(mode="clip"))(log_probs, labels)
     at_blank = lax.dynamic_slice_in_dim(log_probs, blank, 1, 1)
-    # A bad row may have no path, and so no gradient to make NaN later on.
+    # An invalid row may have no path and so a zero cotangent. Make its gradient NaN here.
     at_blank = invalid_unless(at_blank, valid[:, None, None])
     # After its last frame a row emits blanks with certainty, which changes nothing.
     in_use = jnp.arange(log_probs.shape[-1])[:, None, None] < input_lengths[None, None]

@@ -49,14 +49,14 @@ def reduced(losses: Array, counts: Array | None, keep: Array | None, reduction: 
 
 
 def weighted(weight: Array | None, value: Array) -> Array:
-    """``weight * value``, where a weight of zero silences even an infinity."""
+    """``weight * value``, where a weight of zero gives zero even for an infinite value."""
     return value if weight is None else weight * jnp.where(weight == 0, 0, value)
 
 
 def by_sign(targets: Array, alike: Array, unlike: Array) -> Array:
     """A traced target that is neither 1 nor -1 gives NaN.
 
-    It takes the side of ``alike``, which has no hinge that could zero the gradient.
+    Such a target selects ``alike``, which has no hinge that could zero the gradient.
     """
     return invalid_unless(jnp.where(targets == -1, unlike, alike), jnp.abs(targets) == 1)
 

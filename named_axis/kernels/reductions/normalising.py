@@ -40,7 +40,7 @@ def _eps_rule(
 
 @derivative(_input_rule, _eps_rule, None, None)
 def _scaled(x: Array, eps: Array, mean: Array, scale: Array, *, axes: AxisNumbers) -> Array:
-    """The rules include the paths through the moments, and keep one array where JAX keeps two."""
+    """The rules differentiate through the moments, and save one residual where JAX saves two."""
     return (x - mean) * scale
 
 
@@ -67,7 +67,7 @@ def rms_norm(x: Array, weight: Array | None, eps: Array | None, *, axes: AxisNum
 def batch_norm(
     x: Array, gamma: Array | None, beta: Array | None, mean: Array, var: Array, eps: Array
 ) -> Array:
-    """Normalise by the given moments. ``gamma`` joins the scale, which is smaller than ``x``."""
+    """Normalise by given moments. ``gamma`` multiplies the scale, which is smaller than ``x``."""
     dtype, (x,) = widen(x)
     mean, var, eps = cast_all(x.dtype, mean, var, eps)
     centred = x - mean

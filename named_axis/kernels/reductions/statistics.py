@@ -1,4 +1,4 @@
-"""Medians, quantiles, and reductions that pass over NaN or zero."""
+"""Medians, quantiles, and reductions that skip NaN."""
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -47,11 +47,11 @@ def median(x: Array, *, axes: AxisNumbers) -> Array:
 
 @derivative(lambda t, y, x, axes: extreme_rule(t, y, x, axes=axes, skip=False, split=True))
 def shared_median(x: Array, *, axes: AxisNumbers) -> Array:
-    """The median, whose gradient the values equal to it share."""
+    """The median, with its gradient split evenly among ties."""
     return median(x, axes=axes)
 
 
-def _between(low: Array, high: Array, weight: Array) -> Array:
+def _interpolate(low: Array, high: Array, weight: Array) -> Array:
     """Linear interpolation that is exact between equal values, and infinite beside an infinity."""
     gap = high - low
     unbounded = jnp.where(weight == 0, low, (1 - weight) * low + weight * high)
@@ -82,5 +82,5 @@ def quantile(x: Array, q: Array, *, axes: AxisNumbers, interpolation: str) -> Ar
         result = ranked(jnp.round(rank))
     else:
         weight = rank - below if interpolation == "linear" else jnp.full_like(rank, 0.5)
-        result = _between(ranked(below), ranked(above), weight)
+        result = _interpolate(ranked(below), ranked(above), weight)
     return invalid_unless(result, valid).squeeze(-1)

@@ -16,7 +16,7 @@ AxisNumbers = tuple[int, ...]
 
 
 def count(x: Array, axes: AxisNumbers) -> int:
-    """How many elements a reduction over ``axes`` takes in."""
+    """How many elements a reduction over ``axes`` combines."""
     return math.prod(x.shape[axis] for axis in axes)
 
 
@@ -84,7 +84,7 @@ def allclose(
 
 
 def _squared_deviations(x: Array, axes: AxisNumbers) -> Array:
-    # Measured from one of the values, a constant group deviates by exactly zero.
+    # Shifting by one of the values makes the variance of a constant group exactly zero.
     first = x[tuple(slice(1 if axis in axes else None) for axis in range(x.ndim))]
     shifted = x - lax.stop_gradient(first)
     return jnp.sum(_squared(shifted - jnp.mean(shifted, axes, keepdims=True)), axes)
@@ -123,7 +123,7 @@ def _first_kept(x: Array, mask: Array, axes: AxisNumbers) -> Array:
 
 def _masked_variance(x: Array, mask: Array, correction: Array, axes: AxisNumbers) -> Array:
     counts = jnp.broadcast_to(mask, x.shape).sum(axes, x.real.dtype, keepdims=True)
-    # Measured from one of the values, a constant group deviates by exactly zero.
+    # Shifting by one of the values makes the variance of a constant group exactly zero.
     shifted = jnp.where(mask, x - _first_kept(lax.stop_gradient(x), mask, axes), 0)
     centre = shifted.sum(axes, keepdims=True) / counts.astype(x.dtype)
     squares = _squared(jnp.where(mask, shifted - centre, 0)).sum(axes)

@@ -1,4 +1,4 @@
-"""Moving elements about without changing them."""
+"""Broadcasting, padding, shifting and joining."""
 
 import jax
 import jax.numpy as jnp
@@ -23,8 +23,8 @@ def astype(x: Array, *, dtype: DType) -> Array:
     return x.astype(dtype)
 
 
-def broadcast(x: Array, *_models: Array, shape: tuple[int, ...]) -> Array:
-    """``_models`` are not read. They are operands so that the result is sharded as they are."""
+def broadcast(x: Array, *_like: Array, shape: tuple[int, ...]) -> Array:
+    """``_like`` are not read. They are operands so that the result is sharded as they are."""
     if not jnp.issubdtype(x.dtype, jnp.floating):
         return jnp.broadcast_to(x, shape)
     dtype, (x,) = widen(x)  # The gradient is a sum.

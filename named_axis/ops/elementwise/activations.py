@@ -26,12 +26,7 @@ from named_axis.kernels.precision import floating
 
 @register()
 def relu(x: Tensor) -> Tensor:
-    """``max(x, 0)``, with a gradient of 0 at 0.
-
-    Example:
-        >>> Tensor([-1.0, 2.0], "i").relu().to_list()
-        [0.0, 2.0]
-    """
+    """``max(x, 0)``, with a gradient of 0 at 0."""
     require_real("relu", x)
     return elementwise("relu", kernels.relu, x)
 
@@ -46,17 +41,11 @@ def relu6(x: Tensor) -> Tensor:
 def leaky_relu(x: Tensor, negative_slope: Operand = 0.01) -> Tensor:
     """``x`` above 0, else ``negative_slope * x``.
 
+    The gradient at 0 is the slope.
+
     Args:
-        x: Any axes.
         negative_slope: A non-negative number, or a Tensor aligned with ``x``. For a slope below 0,
             use ``prelu``.
-
-    Returns:
-        The axes of the operand that has the most. The gradient at 0 is the slope.
-
-    Example:
-        >>> Tensor([-2.0, 3.0], "i").leaky_relu(0.5).to_list()
-        [-1.0, 3.0]
     """
     require_non_negative("leaky_relu", negative_slope=negative_slope)
     return elementwise("leaky_relu", kernels.leaky_relu, x, negative_slope)
@@ -66,12 +55,10 @@ def leaky_relu(x: Tensor, negative_slope: Operand = 0.01) -> Tensor:
 def prelu(x: Tensor, weight: Operand) -> Tensor:
     """``x`` above 0, else ``weight * x``, for a learned slope of any sign.
 
-    Args:
-        x: Any axes.
-        weight: A number, or a Tensor with any of the axes of ``x``.
+    The gradient at 0 is the slope.
 
-    Returns:
-        The axes of ``x``. The gradient at 0 is the slope.
+    Args:
+        weight: A number, or a Tensor with any of the axes of ``x``.
 
     Example:
         >>> Tensor([-2.0, -2.0], "c").prelu(Tensor([0.5, -1.0], "c")).to_list()
@@ -111,17 +98,9 @@ def softplus(x: Tensor, beta: Operand = 1.0, threshold: Operand = 20.0) -> Tenso
     """A smooth ``relu``: ``ln(1 + exp(beta * x)) / beta``.
 
     Args:
-        x: Any axes.
         beta: How sharp the bend is. A positive number, or a Tensor aligned with ``x``.
         threshold: Where ``beta * x`` is above this, the result is just ``x``. A finite number, or a
             Tensor aligned with ``x``.
-
-    Returns:
-        The axes of the operand that has the most.
-
-    Example:
-        >>> Tensor([0.0, 30.0], "i").softplus().to_list()
-        [0.693..., 30.0]
     """
     require_positive("softplus", beta=beta)
     require_finite("softplus", threshold=threshold)
@@ -132,16 +111,10 @@ def softplus(x: Tensor, beta: Operand = 1.0, threshold: Operand = 20.0) -> Tenso
 def elu(x: Tensor, alpha: Operand = 1.0) -> Tensor:
     """``x`` above 0, else ``alpha * (exp(x) - 1)``.
 
+    The gradient at 0 is ``alpha``.
+
     Args:
-        x: Any axes.
         alpha: A non-zero number, or a Tensor aligned with ``x``.
-
-    Returns:
-        The axes of the operand that has the most. The gradient at 0 is ``alpha``.
-
-    Example:
-        >>> Tensor([-jnp.inf, 3.0], "i").elu(2.0).to_list()
-        [-2.0, 3.0]
     """
     require_non_zero("elu", alpha=alpha)
     return elementwise("elu", kernels.elu, x, alpha)
@@ -152,15 +125,7 @@ def celu(x: Tensor, alpha: Operand = 1.0) -> Tensor:
     """``x`` above 0, else ``alpha * (exp(x / alpha) - 1)``, which has no kink.
 
     Args:
-        x: Any axes.
         alpha: A non-zero number, or a Tensor aligned with ``x``.
-
-    Returns:
-        The axes of the operand that has the most.
-
-    Example:
-        >>> Tensor([-2.0, 3.0], "i").celu(2.0).to_list()
-        [-1.264..., 3.0]
     """
     require_non_zero("celu", alpha=alpha)
     return elementwise("celu", kernels.celu, x, alpha)
@@ -189,16 +154,8 @@ def hardtanh(x: Tensor, min_val: Operand = -1.0, max_val: Operand = 1.0) -> Tens
     """``x`` limited to ``[min_val, max_val]``, with a gradient of 0 at the bounds.
 
     Args:
-        x: Any axes.
         min_val: A finite number, or a Tensor aligned with ``x``.
         max_val: The same, and no less than ``min_val``.
-
-    Returns:
-        The axes of the operand that has the most.
-
-    Example:
-        >>> Tensor([-3.0, 0.5, 3.0], "i").hardtanh().to_list()
-        [-1.0, 0.5, 1.0]
     """
     require_finite("hardtanh", min_val=min_val, max_val=max_val)
     require_ordered("hardtanh", min_val=min_val, max_val=max_val)
@@ -222,13 +179,10 @@ def hardswish(x: Tensor) -> Tensor:
 def hardshrink(x: Tensor, lambd: Operand = 0.5) -> Tensor:
     """Zero the values in ``[-lambd, lambd]``, and keep the rest.
 
-    Args:
-        x: Any axes.
-        lambd: A non-negative number, or a Tensor aligned with ``x``.
+    The gradient is zero inside the interval, bounds included.
 
-    Returns:
-        The axes of the operand that has the most. The gradient is zero inside the interval, bounds
-        included.
+    Args:
+        lambd: A non-negative number, or a Tensor aligned with ``x``.
 
     Example:
         >>> Tensor([0.25, -0.5, 3.0], "i").hardshrink().to_list()
@@ -244,13 +198,10 @@ def softshrink(x: Tensor, lambd: Operand = 0.5) -> Tensor:
 
     The formula is ``sign(x) * max(abs(x) - lambd, 0)``.
 
-    Args:
-        x: Any axes.
-        lambd: A non-negative number, or a Tensor aligned with ``x``.
+    The gradient is zero in ``[-lambd, lambd]``, bounds included.
 
-    Returns:
-        The axes of the operand that has the most. The gradient is zero in ``[-lambd, lambd]``,
-        bounds included.
+    Args:
+        lambd: A non-negative number, or a Tensor aligned with ``x``.
 
     Example:
         >>> Tensor([-2.0, 0.25, 2.0], "i").softshrink().to_list()
@@ -264,13 +215,11 @@ def softshrink(x: Tensor, lambd: Operand = 0.5) -> Tensor:
 def threshold(x: Tensor, threshold: Operand, value: Operand) -> Tensor:
     """``value`` where ``x <= threshold``, and ``x`` elsewhere.
 
+    ``x`` gets no gradient where it is replaced.
+
     Args:
-        x: Any axes.
         threshold: A finite number, or a Tensor aligned with ``x``.
         value: A finite number, or a Tensor aligned with ``x``.
-
-    Returns:
-        The axes of the operand that has the most. ``x`` gets no gradient where it is replaced.
 
     Example:
         >>> Tensor([1.0, 2.0, 3.0], "i").threshold(2, -1).to_list()
@@ -304,7 +253,6 @@ def glu(x: Tensor, axis: str) -> Tensor:
     """The gated linear unit: the first half of an axis times the sigmoid of the second half.
 
     Args:
-        x: ``axis``, and any others.
         axis: The axis to halve. Its extent has to be even.
 
     Returns:

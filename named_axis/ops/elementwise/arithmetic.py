@@ -39,74 +39,25 @@ _neg = numeric(jnp.negative)
 
 @register()
 def add(x: Tensor, rhs: Operand) -> Tensor:
-    """The sum ``x + rhs``, element by element.
-
-    Args:
-        x: Any axes.
-        rhs: A number, or a Tensor aligned with ``x``.
-
-    Returns:
-        The axes of the operand that has the most.
-
-    Example:
-        >>> (Tensor([[1, 2], [3, 4]], ("row", "col")) + Tensor([10, 20], "row")).to_list()
-        [[11, 12], [23, 24]]
-    """
+    """The sum ``x + rhs``, element by element."""
     return elementwise("add", _add, x, rhs)
 
 
 @register()
 def sub(x: Tensor, rhs: Operand) -> Tensor:
-    """The difference ``x - rhs``, element by element.
-
-    Args:
-        x: Any axes.
-        rhs: A number, or a Tensor aligned with ``x``.
-
-    Returns:
-        The axes of the operand that has the most.
-
-    Example:
-        >>> Tensor([5, 7], "i").sub(Tensor([1, 2], "i")).to_list()
-        [4, 5]
-    """
+    """The difference ``x - rhs``, element by element."""
     return elementwise("sub", _sub, x, rhs)
 
 
 @register()
 def mul(x: Tensor, rhs: Operand) -> Tensor:
-    """The product ``x * rhs``, element by element.
-
-    Args:
-        x: Any axes.
-        rhs: A number, or a Tensor aligned with ``x``.
-
-    Returns:
-        The axes of the operand that has the most.
-
-    Example:
-        >>> Tensor([5, 7], "i").mul(Tensor([1, 2], "i")).to_list()
-        [5, 14]
-    """
+    """The product ``x * rhs``, element by element."""
     return elementwise("mul", _mul, x, rhs)
 
 
 @register()
 def div(x: Tensor, rhs: Operand) -> Tensor:
-    """The quotient ``x / rhs``, element by element.
-
-    Args:
-        x: Any axes.
-        rhs: A number, or a Tensor aligned with ``x``.
-
-    Returns:
-        The axes of the operand that has the most. Integers give a float, and dividing by zero gives
-        infinity or NaN.
-
-    Example:
-        >>> Tensor([1, 4], "i").div(2).to_list()
-        [0.5, 2.0]
-    """
+    """The quotient ``x / rhs``. Integers give a float, and dividing by 0 gives infinity or NaN."""
     return elementwise("div", kernels.div, x, rhs)
 
 
@@ -114,18 +65,12 @@ def div(x: Tensor, rhs: Operand) -> Tensor:
 def pow(x: Tensor, exponent: Operand) -> Tensor:
     """The power ``x ** exponent``, element by element.
 
+    At a base of 0, an exponent of 0 gives the base no gradient, and an exponent of 0 or more gets
+    none.
+
     Args:
-        x: Any axes.
         exponent: A number, or a Tensor aligned with ``x``. A Python int is compiled in, as repeated
             multiplication; a negative one needs ``x`` to hold floats.
-
-    Returns:
-        The axes of the operand that has the most. At a base of 0, an exponent of 0 gives the base
-        no gradient, and an exponent of 0 or more gets none.
-
-    Example:
-        >>> (Tensor([0.0, 3.0], "i") ** 2).to_list()
-        [0.0, 9.0]
     """
     if not isinstance(exponent, int | np.integer):
         return elementwise("pow", kernels.power, x, exponent)
@@ -144,19 +89,7 @@ def neg(x: Tensor) -> Tensor:
 
 @register()
 def scale(x: Tensor, factor: Operand) -> Tensor:
-    """The product ``x * factor``, element by element.
-
-    Args:
-        x: Any axes.
-        factor: A number, or a Tensor aligned with ``x``.
-
-    Returns:
-        The axes of the operand that has the most.
-
-    Example:
-        >>> Tensor([1.0, 4.0], "i").scale(0.5).to_list()
-        [0.5, 2.0]
-    """
+    """The product ``x * factor``, element by element."""
     return elementwise("scale", _mul, x, factor)
 
 
@@ -198,10 +131,7 @@ def expm1(x: Tensor) -> Tensor:
 
 @register(alias="log")
 def ln(x: Tensor) -> Tensor:
-    """The natural logarithm, which is ``-inf`` at 0 and NaN below it.
-
-    ``ln`` and ``log`` are the same op.
-    """
+    """The natural logarithm, also called ``log``: ``-inf`` at 0, and NaN below it."""
     return elementwise("ln", floating(jnp.log), x)
 
 
@@ -228,7 +158,7 @@ def cos(x: Tensor) -> Tensor:
 
 @register()
 def tanh(x: Tensor) -> Tensor:
-    """The hyperbolic tangent."""
+    """The hyperbolic tangent of each element."""
     return elementwise("tanh", floating(jnp.tanh), x)
 
 
@@ -261,7 +191,6 @@ def round(x: Tensor, *, decimals: int = 0) -> Tensor:
     """Round to the nearest, and a half to the even neighbour.
 
     Args:
-        x: Any axes.
         decimals: How many decimal places to keep. -1 rounds to tens.
 
     Returns:
@@ -276,19 +205,7 @@ def round(x: Tensor, *, decimals: int = 0) -> Tensor:
 
 @register()
 def inverse_sqrt(x: Tensor, epsilon: Operand = 0.0) -> Tensor:
-    """``1 / sqrt(x + epsilon)``, which is NaN where the sum is negative.
-
-    Args:
-        x: Any axes.
-        epsilon: A number, or a Tensor aligned with ``x``.
-
-    Returns:
-        The axes of the operand that has the most.
-
-    Example:
-        >>> Tensor([0.0, 12.0], "i").inverse_sqrt(4.0).round(decimals=4).to_list()
-        [0.5, 0.25]
-    """
+    """``1 / sqrt(x + epsilon)``, which is NaN where the sum is negative."""
     return elementwise("inverse_sqrt", kernels.inverse_sqrt, x, epsilon)
 
 
@@ -296,14 +213,12 @@ def inverse_sqrt(x: Tensor, epsilon: Operand = 0.0) -> Tensor:
 def clamp(x: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     """Limit the values to ``[min, max]``.
 
+    The gradient passes at the bounds too; NaN stays, and gets none. A bound that is a Tensor gets
+    the gradient wherever it replaces ``x``.
+
     Args:
-        x: Any axes.
         min: A number, a Tensor aligned with ``x``, or None for no lower bound.
         max: The same for the upper bound. If both are scalars, it has to be at least ``min``.
-
-    Returns:
-        The axes of the operand that has the most. The gradient passes at the bounds too; NaN stays,
-        and gets none. A bound that is a Tensor gets the gradient wherever it replaces ``x``.
 
     Example:
         >>> Tensor([-1.0, 0.5, 2.0], "i").clamp(0, 1).to_list()
@@ -331,17 +246,8 @@ def maximum(x: Tensor, rhs: Operand, ties: Ties = "split") -> Tensor:
     """The larger of ``x`` and ``rhs``, element by element, or NaN if either is.
 
     Args:
-        x: Any axes.
-        rhs: A number, or a Tensor aligned with ``x``.
         ties: Where the two are equal, ``"split"`` gives each half of the gradient, and ``"left"``
             gives ``x`` the whole.
-
-    Returns:
-        The axes of the operand that has the most.
-
-    Example:
-        >>> Tensor([-1.0, 2.0], "i").maximum(0).to_list()
-        [0.0, 2.0]
     """
     return _extremum("maximum", x, rhs, ties, largest=True)
 
@@ -351,17 +257,8 @@ def minimum(x: Tensor, rhs: Operand, ties: Ties = "split") -> Tensor:
     """The smaller of ``x`` and ``rhs``, element by element, or NaN if either is.
 
     Args:
-        x: Any axes.
-        rhs: A number, or a Tensor aligned with ``x``.
         ties: Where the two are equal, ``"split"`` gives each half of the gradient, and ``"left"``
             gives ``x`` the whole.
-
-    Returns:
-        The axes of the operand that has the most.
-
-    Example:
-        >>> Tensor([-1.0, 2.0], "i").minimum(0).to_list()
-        [-1.0, 0.0]
     """
     return _extremum("minimum", x, rhs, ties, largest=False)
 
@@ -370,12 +267,7 @@ def minimum(x: Tensor, rhs: Operand, ties: Ties = "split") -> Tensor:
 def step(x: Tensor, threshold: Operand = 0) -> Tensor:
     """1 where ``x >= threshold``, and 0 elsewhere.
 
-    Args:
-        x: Any axes.
-        threshold: A number, or a Tensor aligned with ``x``.
-
-    Returns:
-        The axes of the operand that has the most. It has the dtype of ``x``, and no gradient.
+    The result has the dtype of ``x``, and no gradient.
 
     Example:
         >>> Tensor([-1.0, 0.0, 2.0], "i").step().to_list()

@@ -46,37 +46,17 @@ def angle(x: Tensor) -> Tensor:
 
 @register(method=False)
 def complex(re: Operand, im: Operand) -> Tensor:
-    """The complex numbers ``re + im * 1j``.
+    """The complex numbers ``re + im * 1j``. One of the two may be a number.
 
-    Args:
-        re: The real parts: a Tensor with any axes, or a number if ``im`` is a Tensor.
-        im: The imaginary parts: a number, or a Tensor aligned with ``re``.
-
-    Returns:
-        The axes of the operand that has the most. float64 gives complex128, and any other dtype
-        complex64.
-
-    Example:
-        >>> na.complex(Tensor([1.0, 2.0], "i"), 3).to_list()
-        [(1+3j), (2+3j)]
+    float64 gives complex128, and any other dtype complex64.
     """
     return on_reals("complex", kernels.from_parts, re=re, im=im)
 
 
 @register(method=False)
 def polar(abs: Operand, angle: Operand) -> Tensor:
-    """The complex numbers ``abs * exp(angle * 1j)``.
+    """The complex numbers ``abs * exp(angle * 1j)``, for an ``angle`` in radians.
 
-    Args:
-        abs: The magnitudes: a Tensor with any axes, or a number if ``angle`` is a Tensor.
-        angle: The phases in radians: a number, or a Tensor aligned with ``abs``.
-
-    Returns:
-        The axes of the operand that has the most. float64 gives complex128, and any other dtype
-        complex64.
-
-    Example:
-        >>> na.polar(2, Tensor([0.0], "i")).to_list()
-        [(2+0j)]
+    One of the two may be a number. float64 gives complex128, and any other dtype complex64.
     """
     return on_reals("polar", kernels.from_polar, abs=abs, angle=angle)

@@ -42,17 +42,7 @@ def atan(x: Tensor) -> Tensor:
 def atan2(x: Tensor, rhs: Operand) -> Tensor:
     """The angle of the point ``(rhs, x)``: ``atan(x / rhs)``, in the right quadrant.
 
-    Args:
-        x: Any axes.
-        rhs: A number, or a Tensor aligned with ``x``.
-
-    Returns:
-        The axes of the operand that has the most. It is in radians, from ``-pi`` to ``pi``. The
-        gradient at the origin is 0.
-
-    Example:
-        >>> Tensor([0.0, 1.0], "i").atan2(-1).round(decimals=3)
-        Tensor(i=2; float32) [3.142, 2.356]
+    The result is in radians, from ``-pi`` to ``pi``. The gradient at the origin is 0.
     """
     return on_reals("atan2", kernels.atan2, x=x, rhs=rhs)
 
@@ -107,37 +97,13 @@ def log10(x: Tensor) -> Tensor:
 
 @register()
 def logaddexp(x: Tensor, rhs: Operand) -> Tensor:
-    """``ln(exp(x) + exp(rhs))``, without overflow.
-
-    Args:
-        x: Any axes.
-        rhs: A number, or a Tensor aligned with ``x``.
-
-    Returns:
-        The axes of the operand that has the most. An operand of ``-inf`` gets a gradient of 0.
-
-    Example:
-        >>> Tensor([1000.0, float("-inf")], "i").logaddexp(0).to_list()
-        [1000.0, 0.0]
-    """
+    """``ln(exp(x) + exp(rhs))``, without overflow. An operand of ``-inf`` gets a gradient of 0."""
     return on_reals("logaddexp", kernels.logaddexp, x=x, rhs=rhs)
 
 
 @register()
 def hypot(x: Tensor, rhs: Operand) -> Tensor:
-    """``sqrt(x * x + rhs * rhs)``, without overflow.
-
-    Args:
-        x: Any axes.
-        rhs: A number, or a Tensor aligned with ``x``.
-
-    Returns:
-        The axes of the operand that has the most. The gradient at the origin is 0.
-
-    Example:
-        >>> Tensor([3.0, 0.0], "i").hypot(4).to_list()
-        [5.0, 4.0]
-    """
+    """``sqrt(x * x + rhs * rhs)``, without overflow. The gradient at the origin is 0."""
     return on_reals("hypot", kernels.hypot, x=x, rhs=rhs)
 
 
@@ -163,16 +129,7 @@ def trunc(x: Tensor) -> Tensor:
 def fmod(x: Tensor, rhs: Operand) -> Tensor:
     """The remainder of ``x / rhs`` with the sign of ``x``, where ``%`` has that of ``rhs``.
 
-    Args:
-        x: Any axes.
-        rhs: A number, or a Tensor aligned with ``x``.
-
-    Returns:
-        The axes of the operand that has the most. Integers stay integers.
-
-    Example:
-        >>> Tensor([-7, 7], "i").fmod(3).to_list()
-        [-1, 1]
+    Integers stay integers.
     """
     return on_reals("fmod", numeric(jnp.fmod), x=x, rhs=rhs)
 
@@ -181,18 +138,7 @@ def fmod(x: Tensor, rhs: Operand) -> Tensor:
 def lerp(x: Tensor, end: Operand, weight: Operand) -> Tensor:
     """``x + weight * (end - x)``: the point that fraction of the way from ``x`` to ``end``.
 
-    Args:
-        x: Any axes.
-        end: A number, or a Tensor aligned with ``x``.
-        weight: The same. It may lie outside ``[0, 1]``.
-
-    Returns:
-        The axes of the operand that has the most. Weights of 0 and 1 give ``x`` and ``end``
-        exactly.
-
-    Example:
-        >>> Tensor([0.0, 4.0], "i").lerp(8, 0.25).to_list()
-        [2.0, 5.0]
+    ``weight`` may lie outside ``[0, 1]``. Weights of 0 and 1 give ``x`` and ``end`` exactly.
     """
     require_given("lerp", end=end, weight=weight)
     return elementwise("lerp", kernels.lerp, x, end, weight)
@@ -202,16 +148,7 @@ def lerp(x: Tensor, end: Operand, weight: Operand) -> Tensor:
 def copysign(x: Tensor, rhs: Operand) -> Tensor:
     """The magnitude of ``x`` with the sign of ``rhs``, in which -0.0 is negative.
 
-    Args:
-        x: Any axes.
-        rhs: A number, or a Tensor aligned with ``x``.
-
-    Returns:
-        The axes of the operand that has the most. ``rhs`` gets no gradient, nor does an ``x`` of 0.
-
-    Example:
-        >>> Tensor([1.0, -2.0], "i").copysign(-1).to_list()
-        [-1.0, -2.0]
+    ``rhs`` gets no gradient, nor does an ``x`` of 0.
     """
     return on_reals("copysign", kernels.copysign, x=x, rhs=rhs)
 
@@ -226,17 +163,7 @@ def signbit(x: Tensor) -> Tensor:
 def nextafter(x: Tensor, rhs: Operand) -> Tensor:
     """The float next to ``x`` in the direction of ``rhs``.
 
-    Args:
-        x: Any axes.
-        rhs: A number, or a Tensor aligned with ``x``.
-
-    Returns:
-        The axes of the operand that has the most. ``x`` gets the gradient, unless the two are
-        equal.
-
-    Example:
-        >>> (Tensor([1.0], "i").nextafter(2) - 1).to_list() == [2**-23]
-        True
+    ``x`` gets the gradient, unless the two are equal.
     """
     return on_reals("nextafter", kernels.nextafter, x=x, rhs=rhs)
 
@@ -247,15 +174,12 @@ def nan_to_num(
 ) -> Tensor:
     """Replace NaN and the infinities, in each part of a complex number.
 
+    The result has the dtype of ``x``, which gets no gradient where it is replaced.
+
     Args:
-        x: Any axes.
         nan: What replaces NaN: a number, or a Tensor aligned with ``x``.
         posinf: The same for ``inf``; by default, the largest number of the dtype.
         neginf: The same for ``-inf``; by default, the lowest.
-
-    Returns:
-        The axes of the operand that has the most. It has the dtype of ``x``, which gets no gradient
-        where it is replaced.
 
     Example:
         >>> Tensor([float("nan"), float("inf"), 2.0], "i").nan_to_num(posinf=9).to_list()
@@ -278,15 +202,12 @@ def isclose(
 ) -> Tensor:
     """True where ``|x - rhs| <= atol + rtol * |rhs|``.
 
+    An infinity is close only to itself.
+
     Args:
-        x: Any axes.
-        rhs: A number, or a Tensor aligned with ``x``.
         rtol: The relative tolerance, at least 0.
         atol: The absolute tolerance, at least 0.
         equal_nan: Whether NaN is close to NaN.
-
-    Returns:
-        Bools, with the axes of the operand that has the most. An infinity is close only to itself.
 
     Example:
         >>> Tensor([1.000001, 1.001], "i").isclose(1).to_list()

@@ -16,7 +16,7 @@ from named_axis.kernels.elementwise import mapping as kernels
 from named_axis.kernels.precision import is_inexact
 from named_axis.ops.elementwise.masks import where
 
-_STAND_IN = 0.5
+_SAFE_VALUE = 0.5
 """Logarithms, roots, quotients, ``asin``, ``atanh`` and ``logit`` are all smooth there."""
 
 
@@ -36,14 +36,12 @@ def map(x: Tensor, f: Callable[..., Any], *others: Operand) -> Tensor:
     ``f`` runs on every call, so it sees the current values of a closure. Only JAX's own functions
     are compiled once: to compile yours, put the call under ``jit``.
 
+    The dtype and the gradient are those of ``f``.
+
     Args:
-        x: Any axes.
         f: A function of an array for each operand, which returns one array of their shape. It has
             to work on scalars too: for one that acts along axes, there is ``lift``.
         *others: Numbers, or Tensors aligned with ``x``.
-
-    Returns:
-        The axes of the operand that has the most. The dtype and the gradient are those of ``f``.
 
     Example:
         >>> x = Tensor([[4, 6], [9, 10]], ("row", "col"))
@@ -65,6 +63,8 @@ def apply_where(
     ``where(cond, f(x), 0)`` has a NaN gradient wherever the slope of ``f`` is not finite, even on
     the side not taken. Here ``f`` never sees those values.
 
+    Where ``cond`` is false, ``xs`` get a gradient of exactly 0, even if they are NaN.
+
     Args:
         cond: Bools, or zeros and ones, with any axes.
         f: An elementwise function of Tensors, or one of JAX's own, such as ``jnp.log``.
@@ -72,10 +72,6 @@ def apply_where(
             gets 0.5 in place of their floats. Pass every Tensor that needs a gradient here: one
             that ``f`` closes over is safe only if ``f`` is smooth at 0.5.
         otherwise: A number, or a Tensor aligned with the other operands.
-
-    Returns:
-        The axes of the operand that has the most. Where ``cond`` is false, ``xs`` get a gradient
-        of exactly 0, even if they are NaN.
 
     Example:
         >>> safe_root = lambda x: na.apply_where(x > 0, na.sqrt, x).sum()
@@ -86,7 +82,7 @@ def apply_where(
     plan_of(op, (cond, *xs, otherwise))
     require_given(op, cond=cond, otherwise=otherwise)
     _require_call(op, f, xs)
-    safe: list[Any] = [where(cond, x, _STAND_IN) if _may_have_gradient(x) else x for x in xs]
+    safe: list[Any] = [where(cond, x, _SAFE_VALUE) if _may_have_gradient(x) else x for x in xs]
     result = map(safe[0], f, *safe[1:]) if belongs_to_jax(f) else f(*safe)
     return where(cond, result, otherwise)
 

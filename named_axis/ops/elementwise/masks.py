@@ -37,167 +37,59 @@ def compare(op: str, kernel: Kernel, x: Tensor, rhs: Operand) -> Tensor:
 
 @register(differentiable=False)
 def gt(x: Tensor, rhs: Operand) -> Tensor:
-    """True where ``x > rhs``.
-
-    Args:
-        x: Any axes.
-        rhs: A number, or a Tensor aligned with ``x``.
-
-    Returns:
-        Bools, with the axes of the operand that has the most. It is false beside a NaN.
-
-    Example:
-        >>> (Tensor([1.0, 2.0, float("nan")], "i") > 1).to_list()
-        [False, True, False]
-    """
+    """True where ``x > rhs``, and so false if either is NaN."""
     warn_unless_real("gt", x, rhs)
     return compare("gt", integers.greater, x, rhs)
 
 
 @register(differentiable=False)
 def ge(x: Tensor, rhs: Operand) -> Tensor:
-    """True where ``x >= rhs``.
-
-    Args:
-        x: Any axes.
-        rhs: A number, or a Tensor aligned with ``x``.
-
-    Returns:
-        Bools, with the axes of the operand that has the most. It is false beside a NaN.
-
-    Example:
-        >>> Tensor([1, 2, 3], "i").ge(2).to_list()
-        [False, True, True]
-    """
+    """True where ``x >= rhs``, and so false if either is NaN."""
     warn_unless_real("ge", x, rhs)
     return compare("ge", integers.greater_equal, x, rhs)
 
 
 @register(differentiable=False)
 def lt(x: Tensor, rhs: Operand) -> Tensor:
-    """True where ``x < rhs``.
-
-    Args:
-        x: Any axes.
-        rhs: A number, or a Tensor aligned with ``x``.
-
-    Returns:
-        Bools, with the axes of the operand that has the most. It is false beside a NaN.
-
-    Example:
-        >>> Tensor([1, 2, 3], "i").lt(2).to_list()
-        [True, False, False]
-    """
+    """True where ``x < rhs``, and so false if either is NaN."""
     warn_unless_real("lt", x, rhs)
     return compare("lt", integers.less, x, rhs)
 
 
 @register(differentiable=False)
 def le(x: Tensor, rhs: Operand) -> Tensor:
-    """True where ``x <= rhs``.
-
-    Args:
-        x: Any axes.
-        rhs: A number, or a Tensor aligned with ``x``.
-
-    Returns:
-        Bools, with the axes of the operand that has the most. It is false beside a NaN.
-
-    Example:
-        >>> Tensor([1, 2, 3], "i").le(2).to_list()
-        [True, True, False]
-    """
+    """True where ``x <= rhs``, and so false if either is NaN."""
     warn_unless_real("le", x, rhs)
     return compare("le", integers.less_equal, x, rhs)
 
 
 @register(differentiable=False)
 def eq(x: Tensor, rhs: Operand) -> Tensor:
-    """True where ``x == rhs``.
-
-    Args:
-        x: Any axes.
-        rhs: A number, or a Tensor aligned with ``x``.
-
-    Returns:
-        Bools, with the axes of the operand that has the most. It is false beside a NaN.
-
-    Example:
-        >>> Tensor([1, 2, 3], "i").eq(2).to_list()
-        [False, True, False]
-    """
+    """True where ``x == rhs``, and so false if either is NaN."""
     return compare("eq", integers.equal, x, rhs)
 
 
 @register(differentiable=False)
 def ne(x: Tensor, rhs: Operand) -> Tensor:
-    """True where ``x != rhs``.
-
-    Args:
-        x: Any axes.
-        rhs: A number, or a Tensor aligned with ``x``.
-
-    Returns:
-        Bools, with the axes of the operand that has the most. It is true beside a NaN.
-
-    Example:
-        >>> Tensor([1, 2, 3], "i").ne(2).to_list()
-        [True, False, True]
-    """
+    """True where ``x != rhs``, and so true if either is NaN."""
     return compare("ne", integers.not_equal, x, rhs)
 
 
 @register(differentiable=False)
 def logical_and(x: Tensor, rhs: Operand) -> Tensor:
-    """True where both ``x`` and ``rhs`` are non-zero.
-
-    Args:
-        x: Any axes.
-        rhs: A number, or a Tensor aligned with ``x``.
-
-    Returns:
-        Bools, with the axes of the operand that has the most.
-
-    Example:
-        >>> Tensor([0, 2, 2], "i").logical_and(Tensor([0, 0, 1], "i")).to_list()
-        [False, False, True]
-    """
+    """True where both ``x`` and ``rhs`` are non-zero."""
     return elementwise("logical_and", jnp.logical_and, x, rhs)
 
 
 @register(differentiable=False)
 def logical_or(x: Tensor, rhs: Operand) -> Tensor:
-    """True where either ``x`` or ``rhs`` is non-zero.
-
-    Args:
-        x: Any axes.
-        rhs: A number, or a Tensor aligned with ``x``.
-
-    Returns:
-        Bools, with the axes of the operand that has the most.
-
-    Example:
-        >>> Tensor([0, 2, 2], "i").logical_or(Tensor([0, 0, 1], "i")).to_list()
-        [False, True, True]
-    """
+    """True where either ``x`` or ``rhs`` is non-zero."""
     return elementwise("logical_or", jnp.logical_or, x, rhs)
 
 
 @register(differentiable=False)
 def logical_xor(x: Tensor, rhs: Operand) -> Tensor:
-    """True where just one of ``x`` and ``rhs`` is non-zero.
-
-    Args:
-        x: Any axes.
-        rhs: A number, or a Tensor aligned with ``x``.
-
-    Returns:
-        Bools, with the axes of the operand that has the most.
-
-    Example:
-        >>> Tensor([0, 2, 2], "i").logical_xor(Tensor([0, 0, 1], "i")).to_list()
-        [False, True, False]
-    """
+    """True where just one of ``x`` and ``rhs`` is non-zero."""
     return elementwise("logical_xor", jnp.logical_xor, x, rhs)
 
 
@@ -224,16 +116,11 @@ def any(x: Tensor, axes: Axes | None = None, *, axis: Axes | None = None) -> Ten
     """Whether any value along ``axes`` is non-zero.
 
     Args:
-        x: Any axes.
         axes: The name or names to reduce. None is every axis.
         axis: Another spelling of ``axes``.
 
     Returns:
         Bools, with the axes of ``x`` but ``axes``.
-
-    Example:
-        >>> Tensor([[0, 1], [0, 0]], ("row", "col")).any("col").to_list()
-        [True, False]
     """
     axes = axes_or_axis("any", axes, axis)
     return reduce("any", over_axes(jnp.any), axes, x)
@@ -244,16 +131,11 @@ def all(x: Tensor, axes: Axes | None = None, *, axis: Axes | None = None) -> Ten
     """Whether every value along ``axes`` is non-zero.
 
     Args:
-        x: Any axes.
         axes: The name or names to reduce. None is every axis.
         axis: Another spelling of ``axes``.
 
     Returns:
         Bools, with the axes of ``x`` but ``axes``.
-
-    Example:
-        >>> Tensor([[0, 1], [1, 1]], ("row", "col")).all("col").to_list()
-        [False, True]
     """
     axes = axes_or_axis("all", axes, axis)
     return reduce("all", over_axes(jnp.all), axes, x)
@@ -263,13 +145,12 @@ def all(x: Tensor, axes: Axes | None = None, *, axis: Axes | None = None) -> Ten
 def where(cond: Tensor, a: Operand, b: Operand) -> Tensor:
     """``a`` where ``cond`` holds, and ``b`` elsewhere.
 
+    The side not taken gets a gradient of 0.
+
     Args:
         cond: Bools, or zeros and ones, with any axes.
         a: A number, or a Tensor aligned with the other operands.
         b: The same.
-
-    Returns:
-        The axes of the operand that has the most. The side not taken gets a gradient of 0.
 
     Example:
         >>> x = Tensor([-1.0, 2.0], "i")
@@ -287,13 +168,10 @@ def where(cond: Tensor, a: Operand, b: Operand) -> Tensor:
 def masked_fill(x: Tensor, mask: Operand, value: Operand) -> Tensor:
     """``value`` where ``mask`` is true, and ``x`` elsewhere.
 
-    Args:
-        x: Any axes.
-        mask: Bools, or zeros and ones, aligned with ``x``. Here true means "replace".
-        value: A number, or a Tensor aligned with ``x``.
+    ``x`` gets no gradient where it is replaced.
 
-    Returns:
-        The axes of the operand that has the most. ``x`` gets no gradient where it is replaced.
+    Args:
+        mask: Bools, or zeros and ones, aligned with ``x``. Here true means "replace".
 
     Example:
         >>> x = Tensor([-1.0, 2.0], "i")

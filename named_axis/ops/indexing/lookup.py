@@ -139,7 +139,7 @@ def _bounds(op: str, shape: Shape, name: str, entry: Any) -> _Bounds:
     if any(isinstance(end, jax.core.Tracer) for end in (entry.start, entry.stop, entry.step)):
         raise TypeError(f"{op} got a traced slice of {name!r}. Use narrow(): its start may be.")
     if is_symbolic(extent):
-        return _free_bounds(op, name, extent, entry)
+        return _symbolic_bounds(op, name, extent, entry)
     chosen = range(*entry.indices(extent))
     if not chosen:
         return _Bounds(start=0, span=0, step=1)
@@ -147,8 +147,8 @@ def _bounds(op: str, shape: Shape, name: str, entry: Any) -> _Bounds:
     return _Bounds(low, span=high - low + 1, step=chosen.step)
 
 
-def _free_bounds(op: str, name: str, extent: Any, entry: slice) -> _Bounds:
-    """The bounds of a slice of an axis whose extent is only known when a network runs."""
+def _symbolic_bounds(op: str, name: str, extent: Any, entry: slice) -> _Bounds:
+    """The bounds of a slice of an axis whose size is symbolic."""
     if entry.step not in (None, 1):
         raise AxisError(f"{op} cannot step through {name!r}, which is dynamic. Use a step of 1.")
 
@@ -179,7 +179,7 @@ def _lookup(op: str, region: Shape, indexed: Names, index: Shape) -> tuple[Shape
 
 
 def _entries(op: str, shape: Shape, index: Any) -> dict[str, Any]:
-    """What an index asks of each axis that it names."""
+    """The index's entry for each axis that it names."""
     if index is not ... and not isinstance(index, Mapping):
         is_mask = getattr(index, "dtype", None) == jnp.dtype(bool)
         hint = (
@@ -211,7 +211,7 @@ def _resolve(op: str, x: Tensor, index: Any) -> _Selection:
         if _is_listed(entry):
             entry = x._wrap(as_positions(op, entry, shape[name]), (name,))
         elif is_symbolic(shape[name]) and not isinstance(entry, Tensor | jax.Array | slice):
-            # Its range is unknown, so it goes the way of a traced index, which is never clamped.
+            # Its range is unknown, so it is treated as a traced index, which is never clamped.
             position = as_int(op, f"the index of {name!r}", entry)
             entry = jnp.asarray(position + shape[name] if position < 0 else position)
         if isinstance(entry, Tensor | jax.Array):
@@ -277,29 +277,11 @@ class Update:
         )
 
     def set(self, value: Operand) -> Tensor:
-        """Replace the selected values.
-
-        Args:
-            value: A number, or a Tensor with any of the axes of ``x[index]``.
-
-        Returns:
-            A new Tensor with the axes and dtype of ``x``. Which write wins at a repeated index is
-            up to the device.
-
-        Example:
-            >>> Tensor([1, 2, 3], "i").at[{"i": 0}].set(9).to_list()
-            [9, 2, 3]
-        """
+        """Replace the selected values. Which write wins at a repeated index is up to the device."""
         return self._write("set", value)
 
     def add(self, value: Operand) -> Tensor:
         """Add to the selected values, once for each time that an index appears.
-
-        Args:
-            value: A number, or a Tensor with any of the axes of ``x[index]``.
-
-        Returns:
-            A new Tensor with the axes and dtype of ``x``.
 
         Example:
             >>> Tensor([1, 2, 3], "i").at[{"i": [0, 0, 2]}].add(10).to_list()
@@ -308,28 +290,11 @@ class Update:
         return self._write("add", value)
 
     def multiply(self, value: Operand) -> Tensor:
-        """Multiply the selected values, once for each time that an index appears.
-
-        Args:
-            value: A number, or a Tensor with any of the axes of ``x[index]``.
-
-        Returns:
-            A new Tensor with the axes and dtype of ``x``.
-
-        Example:
-            >>> Tensor([1, 2, 3], "i").at[{"i": slice(1, None)}].multiply(10).to_list()
-            [1, 20, 30]
-        """
+        """Multiply the selected values, once for each time that an index appears."""
         return self._write("multiply", value)
 
     def min(self, value: Operand) -> Tensor:
         """Lower to ``value`` the selected values that are above it.
-
-        Args:
-            value: A number, or a Tensor with any of the axes of ``x[index]``.
-
-        Returns:
-            A new Tensor with the axes and dtype of ``x``.
 
         Example:
             >>> Tensor([1, 5, 9], "i").at[{"i": slice(2)}].min(3).to_list()
@@ -339,12 +304,6 @@ class Update:
 
     def max(self, value: Operand) -> Tensor:
         """Raise to ``value`` the selected values that are below it.
-
-        Args:
-            value: A number, or a Tensor with any of the axes of ``x[index]``.
-
-        Returns:
-            A new Tensor with the axes and dtype of ``x``.
 
         Example:
             >>> Tensor([1, 5, 2], "i").at[{"i": slice(2)}].max(3).to_list()
@@ -370,12 +329,7 @@ def select(x: Tensor, axis: str, i: Operand) -> Tensor:
     """Keep one position of an axis, and remove the axis.
 
     Args:
-        x: ``axis``, and any others.
-        axis: The axis to remove.
         i: The position, which may be traced. A negative Python int counts from the end.
-
-    Returns:
-        The axes of ``x``, without ``axis``.
 
     Example:
         >>> Tensor([[1, 2], [3, 4]], ("row", "col")).select("col", -1).to_list()
@@ -391,7 +345,6 @@ def isel(x: Tensor, /, **index: int | slice | Positions) -> Tensor:
     """Index with keywords, as xarray does: ``x.isel(time=0)`` is ``x[{"time": 0}]``.
 
     Args:
-        x: The axes to index, and any others.
         **index: For each of those, an int, a slice, a list of ints, an int Tensor, or bools.
 
     Returns:
@@ -410,8 +363,6 @@ def gather(x: Tensor, axis: str, index: Positions, output: str | None = None) ->
     """Look up a list or a Tensor of positions along an axis.
 
     Args:
-        x: ``axis``, and any others.
-        axis: The axis to look along.
         index: A flat list of ints, or an int Tensor, of which the axes that ``x`` also keeps are
             batched. A position out of range is an error, or under ``jit`` gives NaN (for integers,
             the lowest).
@@ -480,7 +431,6 @@ def scatter_add(x: Tensor, axis: str, index: Positions, bucket: str, bucket_coun
     The formula is ``y[b] = sum(x[i] for i if index[i] == b)``.
 
     Args:
-        x: ``axis``, and any others.
         axis: The axis whose positions are summed.
         index: The bucket of each position: a flat list, or an int Tensor over ``axis`` and any
             other axes of ``x``. One out of range is an error, or under ``jit`` is dropped.

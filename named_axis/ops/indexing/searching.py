@@ -42,7 +42,7 @@ from named_axis.core.base import Operand, Tensor, extent_of, operand_shape, shap
 from named_axis.core.errors import AxisError
 from named_axis.core.registry import register
 from named_axis.kernels.indexing import searching as kernels
-from named_axis.ops.indexing.sizes import along_axis, deciding_values, listed_along
+from named_axis.ops.indexing.sizes import along_axis, concrete_for_size, listed_along
 from named_axis.ops.shape.structure import in_order
 
 Values: TypeAlias = Tensor | Sequence[float] | np.ndarray[Any, Any] | jax.Array
@@ -70,7 +70,6 @@ def searchsorted(x: Tensor, values: Operand, axis: str, *, right: bool = False) 
         x: ``axis``, ascending, and any others. The order is not checked.
         values: A number, or a Tensor, of which the axes that ``x`` also keeps are batched. NaN
             counts as the largest.
-        axis: The axis to search along.
         right: Whether a value goes after those that equal it, and not before.
 
     Returns:
@@ -100,12 +99,8 @@ def isin(x: Tensor, values: Values | float) -> Tensor:
     """Whether each element equals any of some values.
 
     Args:
-        x: Any axes.
         values: A number, a flat list, or a Tensor. All of it is one set, so its axes are not
             aligned with those of ``x``. NaN equals nothing.
-
-    Returns:
-        Bools, with the axes of ``x``.
 
     Example:
         >>> Tensor([5, 0, 2], "token").isin([0, 1, 2]).to_list()
@@ -127,17 +122,15 @@ def compress(
 ) -> Tensor:
     """Keep the positions of an axis where a mask is true, in their order.
 
+    The extent of ``axis`` is ``size``, or the number of true entries.
+
     Args:
-        x: ``axis``, and any others.
         axis: The axis to shorten.
         mask: Bools, or zeros and ones: a flat list, or a Tensor over ``axis`` and any other axes
             of ``x``.
         size: The extent of the result, which is cut or filled to it. It is needed if the mask is
             traced, or has other axes.
         fill_value: A scalar, for the positions after the last that is kept.
-
-    Returns:
-        The axes of ``x``. The extent of ``axis`` is ``size``, or the number of true entries.
 
     Example:
         >>> x = Tensor([3, -1, 4], "i")
@@ -150,7 +143,7 @@ def compress(
     keep = as_mask(op, mask)
     _require_fill(op, x, fill_value)
     if size is None:
-        size = int(np.count_nonzero(deciding_values(op, mask, minus(mask.names, (axis,)))))
+        size = int(np.count_nonzero(concrete_for_size(op, mask, minus(mask.names, (axis,)))))
     size = as_int(op, "size", size, at_least=0)
     kept = along(op, kernels.compress, axis, guarded(x, mask), keep, fill_value, size=size)
     return guarded(kept, mask)
@@ -163,7 +156,7 @@ def nonzero(
     """The positions of the elements that are not zero, as an index: ``x[x.nonzero("hit")]``.
 
     Args:
-        x: Any axes. NaN is not zero.
+        x: NaN is not zero.
         axis: The name of the new axis, along which the positions are listed.
         size: Its extent, to which the list is cut, or filled with -1. It is needed if ``x`` is
             traced, or has axes beyond ``over``.
@@ -185,7 +178,7 @@ def nonzero(
     if size is None:
         # Under an eager grad, floats are traced, but what is computed from them as bools is not.
         readable = x.astype(bool) if concrete(x) is None else x
-        size = int(np.count_nonzero(deciding_values(op, readable, batch)))
+        size = int(np.count_nonzero(concrete_for_size(op, readable, batch)))
     found = apply_many(
         kernels.nonzero,
         [names] * len(searched),
@@ -296,7 +289,7 @@ def unique(
     if size is None:
         values, first, inverse, counts = search(math.prod(shape[name] for name in searched))
         fix = " To compare whole slices, name those axes in within=."
-        found = {output: slice(np.count_nonzero(deciding_values(op, counts, batch, fix)))}
+        found = {output: slice(np.count_nonzero(concrete_for_size(op, counts, batch, fix)))}
         values, first, counts = values[found], first[found], counts[found]
     else:
         values, first, inverse, counts = search(as_int(op, "size", size, at_least=0))

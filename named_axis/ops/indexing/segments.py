@@ -27,7 +27,6 @@ def scatter_reduce(
     there already, use ``x.at[...]``.
 
     Args:
-        x: ``axis``, and any others.
         axis: The axis whose positions are reduced.
         index: The bucket of each position: a flat list, or an int Tensor over ``axis`` and any
             other axes of ``x``. One out of range is an error, or under ``jit`` is dropped.
@@ -58,16 +57,14 @@ def segment_softmax(x: Tensor, axis: str, index: Positions, count: int) -> Tenso
 
     The formula is ``y[i] = exp(x[i]) / sum(exp(x[j]) for j if index[j] == index[i])``.
 
+    Each segment sums to 1.
+
     Args:
-        x: ``axis``, and any others.
         axis: The axis whose positions are grouped.
         index: The segment of each position, in any order: a flat list, or an int Tensor over
             ``axis`` and any other axes of ``x``. One out of range is an error, or under ``jit``
             gives NaN at that position alone.
         count: How many segments there are. Some may be empty.
-
-    Returns:
-        The axes of ``x``. Each segment sums to 1.
 
     Example:
         >>> Tensor([3.0, 7.0, 3.0], "edge").segment_softmax("edge", [0, 1, 0], 2).to_list()

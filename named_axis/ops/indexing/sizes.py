@@ -39,8 +39,8 @@ def listed_along(op: str, role: str, values: Any, like: Tensor, axis: str) -> Te
     return like._wrap(array, (axis,))
 
 
-def deciding_values(op: str, values: Tensor, batch: Names, fix: str = "") -> NDArray[Any]:
-    """The values from which an op that got no ``size`` works it out."""
+def concrete_for_size(op: str, values: Tensor, batch: Names, fix: str = "") -> NDArray[Any]:
+    """The concrete values from which an op infers ``size``. Raises if traced or batched."""
     if batch:
         raise AxisError(
             f"{op} may find another number of entries at each position of {quoted(batch)}. "

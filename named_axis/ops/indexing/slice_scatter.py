@@ -15,9 +15,7 @@ def slice_scatter(x: Tensor, src: Tensor, axis: str, start: Operand = 0) -> Tens
     """Write ``src`` over the positions from ``start``: those that ``narrow`` would read.
 
     Args:
-        x: Has ``axis``.
         src: Has ``axis``, at most as long as in ``x``, and any of the other axes of ``x``.
-        axis: The axis to write along.
         start: An int, or an int scalar. A negative Python int counts from the end. A window that
             leaves the axis is an ``IndexError``, or writes nothing if ``start`` is traced.
 

@@ -67,7 +67,7 @@ class MergedAxes:
         return _merged(x, self._keys, self.key_axis)
 
     def scores(self, x: _T) -> _T:
-        """A mask, a bias or an offset. Names that play both parts mean the keys."""
+        """A mask, a bias or an offset. A name of both a query and a key axis means the keys."""
         return self.queries(self.keys(x))
 
     def segments(self, segments: _T) -> _T:

@@ -60,7 +60,7 @@ class Product(NamedTuple):
 def right_operand(b: Shape, batch: Names, summed: Names, columns: Names) -> tuple[View, bool]:
     """Its view for an ordinary product, and whether that has the summed axes last, as ``b`` does.
 
-    A transposed weight would be saved for the backward pass: in a scan, once more for each layer.
+    A transposed weight would be saved as a residual: in a scan, one more for each layer.
     """
     inner_last = bool(summed and columns) and tuple(b)[-1] in summed
     matrix = (*columns, *summed) if inner_last else (*summed, *columns)
@@ -194,8 +194,7 @@ def contract(
     Over ``k``, with ``b`` shared: ``y[b, i, j] = sum(x[b, i, k] * rhs[b, k, j] for k)``.
 
     Args:
-        x: ``axes``, and any others.
-        rhs: ``axes``, and any others. Those that it shares with ``x`` are batched.
+        rhs: The axes that it shares with ``x`` are batched.
         axes: The name or names to sum over.
         semiring: Other meanings for "sum" and "multiply", such as ``na.semirings.MAX_PLUS``.
         axis: Another spelling of ``axes``.
@@ -215,7 +214,7 @@ def contract(
 
 
 def _picks_a_term(semiring: Semiring) -> bool:
-    """Whether one plus one is one."""
+    """Whether the semiring's sum is idempotent, as a maximum is: one plus one is one."""
     if semiring.add in (jnp.maximum, jnp.minimum):
         return True
     with jax.ensure_compile_time_eval():
@@ -235,8 +234,7 @@ def contract_with_argmax(
     """``contract`` over a semiring whose sum picks a term, and where on each axis that term is.
 
     Args:
-        x: ``axes``, and any others.
-        rhs: ``axes``, and any others. Those that it shares with ``x`` are batched.
+        rhs: The axes that it shares with ``x`` are batched.
         axes: The name or names to sum over.
         semiring: One whose sum picks a term, such as ``na.semirings.MAX_PLUS``.
         axis: Another spelling of ``axes``.
@@ -271,7 +269,6 @@ def diagonal(x: Tensor, a: str, b: str, axis: str) -> Tensor:
     """The values at which two axes have the same position, whose sum is the trace.
 
     Args:
-        x: ``a``, ``b``, and any other axes.
         a: One of the two axes.
         b: The other, with the same extent.
         axis: The name of the diagonal.
@@ -297,8 +294,7 @@ def outer(x: Tensor, rhs: Tensor) -> Tensor:
     """The product of every pairing of the axes that two Tensors do not share.
 
     Args:
-        x: Any axes.
-        rhs: Any axes. Those that it shares with ``x`` still align.
+        rhs: The axes that it shares with ``x`` still align.
 
     Returns:
         The axes of ``x``, then those that only ``rhs`` has.
@@ -315,8 +311,7 @@ def matmul(x: Tensor, rhs: Tensor, axis: str | None = None) -> Tensor:
     """The matrix product ``x @ rhs``: ``contract`` over one axis, by default the only one shared.
 
     Args:
-        x: ``axis``, and any others.
-        rhs: ``axis``, and any others. Those that it shares with ``x`` are batched.
+        rhs: The axes that it shares with ``x`` are batched.
         axis: The axis to sum over. It is needed if the two share more than one.
 
     Returns:

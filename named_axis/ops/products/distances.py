@@ -32,7 +32,6 @@ def cosine_similarity(x: Tensor, rhs: Tensor, axis: Axes, eps: float = 1e-8) -> 
     The formula is ``sum(x * rhs) / (max(norm(x), eps) * max(norm(rhs), eps))``.
 
     Args:
-        x: ``axis``, and any others.
         rhs: ``axis``, and other axes aligned with those of ``x``.
         axis: The name or names along which the vectors run.
         eps: A positive floor for each length.
@@ -59,7 +58,6 @@ def pairwise_distance(
     For the distances between all pairs, use ``cdist``.
 
     Args:
-        x: ``axis``, and any others.
         rhs: ``axis``, and other axes aligned with those of ``x``.
         axis: The name or names along which the vectors run.
         p: The order of the norm: a positive Python number, which may be infinite.
@@ -87,9 +85,8 @@ def cdist(x: Tensor, rhs: Tensor, axis: str, p: float = 2, *, exact: bool = Fals
     which is fast but loses digits between near points.
 
     Args:
-        x: ``axis``, and any others.
-        rhs: ``axis``, and any others. Those that it shares with ``x`` are batched, so ``rename``
-            the points of one side.
+        rhs: The axes that it shares with ``x`` are batched, so ``rename`` the points of one
+            side.
         axis: The axis along which the vectors run.
         p: The order of the norm: a Python number from 0 to infinity.
         exact: Whether to take differences, however many vectors there are.

@@ -26,11 +26,11 @@ from named_axis.ops.reductions.sums import sum as total
 from named_axis.ops.shape.structure import in_order
 
 _OP = "einsum"
-_TYPICAL_EXTENT = 128  # What the planner assumes of a symbolic one.
+_TYPICAL_EXTENT = 128  # The size assumed for a symbolic axis.
 
 
 class _Plan(NamedTuple):
-    lone: tuple[Names, ...]
+    unshared: tuple[Names, ...]
     """For each operand, the names that it alone has, to sum over first."""
     steps: tuple[tuple[int, int, Names], ...]
     """Which two to contract, over what. The result joins the end of the list."""
@@ -56,8 +56,8 @@ def _plan(signatures: tuple[Signature, ...], out: Names) -> _Plan:
             f"has.{did_you_mean(missing, extents)}"
         )
     uses = Counter(name for names in (*shapes, out) for name in names)
-    lone = tuple(tuple(name for name in shape if uses[name] == 1) for shape in shapes)
-    terms = [minus(shape, names) for shape, names in zip(shapes, lone, strict=True)]
+    unshared = tuple(tuple(name for name in shape if uses[name] == 1) for shape in shapes)
+    terms = [minus(shape, names) for shape, names in zip(shapes, unshared, strict=True)]
 
     waiting = list(range(len(terms)))
     steps = []
@@ -74,7 +74,7 @@ def _plan(signatures: tuple[Signature, ...], out: Names) -> _Plan:
             left = len(terms) - 1
         waiting.append(left)
     made = (math.prod(extents[name] for name in names) for names in terms[len(shapes) :])
-    return _Plan(lone, tuple(steps), max(made, default=0))
+    return _Plan(unshared, tuple(steps), max(made, default=0))
 
 
 def _summed_out(x: Tensor, names: Names, semiring: Semiring) -> Tensor:
@@ -87,7 +87,7 @@ def _summed_out(x: Tensor, names: Names, semiring: Semiring) -> Tensor:
     return product(_OP, x, ones, names, semiring)
 
 
-def _alike(tensors: tuple[Tensor, ...], semiring: Semiring) -> list[Tensor]:
+def _promoted(tensors: tuple[Tensor, ...], semiring: Semiring) -> list[Tensor]:
     """The operands in one dtype, so that the order of the pairs cannot change the result."""
     if semiring == BOOLEAN:
         return [as_mask(_OP, x, "each operand") for x in tensors]
@@ -104,8 +104,7 @@ def einsum(
     """Multiply any number of Tensors, and sum over every name that is not in ``out``.
 
     Args:
-        *tensors: Any axes. A name may be in any number of them, and there may be any number of
-            names.
+        *tensors: A name may be in any number of them, and there may be any number of names.
         out: The names to keep.
         semiring: Other meanings for "sum" and "multiply". The operands are reordered, so its
             product has to be commutative.
@@ -137,8 +136,8 @@ def einsum(
     if semiring == STANDARD and sums and all(x.dtype == bool for x in tensors):
         warn_of_bool_sum(_OP, *tensors)
         semiring = BOOLEAN  # The same result, without a warning for each pair.
-    pairs = zip(_alike(tensors, semiring), plan.lone, strict=True)
-    values = dict(enumerate(_summed_out(x, lone, semiring) for x, lone in pairs))
+    pairs = zip(_promoted(tensors, semiring), plan.unshared, strict=True)
+    values = dict(enumerate(_summed_out(x, unshared, semiring) for x, unshared in pairs))
     for i, (left, right, summed) in enumerate(plan.steps, len(tensors)):
         values[i] = product(_OP, values.pop(left), values.pop(right), summed, semiring)
     result = in_order(_OP, values.popitem()[1], names)

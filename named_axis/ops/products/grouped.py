@@ -40,7 +40,7 @@ def _require_sizes(sizes: Tensor, group: str, allowed: Shape, rows: Shape) -> No
 
     along = sizes.names.index(group)
     totals = values.sum(along)
-    rough = values.astype(float).sum(along)  # It shows a sum that has wrapped round.
+    rough = values.astype(float).sum(along)  # This detects a sum that overflowed.
     require_that(totals <= limit, explain, totals)
     require_that(rough <= 2 * limit, explain, rough)
 

@@ -33,7 +33,7 @@ _OP = "linear"
 
 
 def both_sides(axis: Axes) -> tuple[Any, Any]:
-    """What an input calls some axes, and what its weight calls them, as cache keys."""
+    """The input's and the weight's names for the summed axes, as cache keys."""
     if isinstance(axis, Mapping) and any(isinstance(name, str) for name in axis.values()):
         return tuple(axis), tuple(axis.values())
     names = hashable(axis)

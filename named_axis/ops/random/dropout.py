@@ -19,12 +19,7 @@ def dropout(x: Tensor, rate: Operand, key: Any) -> Tensor:
     """Zero each value with probability ``rate``, and scale the rest by ``1 / (1 - rate)``.
 
     Args:
-        x: Any axes.
         rate: From 0 to 1: a number, or a Tensor with any of the axes of ``x``.
-        key: A JAX random key.
-
-    Returns:
-        The axes of ``x``.
 
     Example:
         >>> kept = na.ones({"i": 100}).dropout(0.5, jax.random.key(0))

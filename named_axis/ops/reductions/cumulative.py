@@ -15,16 +15,7 @@ from named_axis.kernels.reductions import cumulative as kernels
 def cumprod(x: Tensor, axis: str) -> Tensor:
     """The running product along an axis: ``y[i] = x[0] * ... * x[i]``.
 
-    Args:
-        x: ``axis``, and any others.
-        axis: The axis to multiply along.
-
-    Returns:
-        The axes of ``x``. The gradient is exact where a factor is 0.
-
-    Example:
-        >>> Tensor([2, 3, 4], "i").cumprod("i").to_list()
-        [2, 6, 24]
+    The gradient is exact where a factor is 0.
     """
     return along("cumprod", kernels.cumprod, as_name("cumprod", axis), x)
 
@@ -42,10 +33,6 @@ def _running_extreme(op: str, x: Tensor, axis: str, largest: bool) -> tuple[Tens
 def cummax(x: Tensor, axis: str) -> tuple[Tensor, Tensor]:
     """The largest value so far along an axis, and its position.
 
-    Args:
-        x: ``axis``, and any others.
-        axis: The axis to run along.
-
     Returns:
         The values and their positions, each with the axes of ``x``. The last of any ties wins, and
         gets the gradient. From a NaN onward, the values are NaN.
@@ -61,17 +48,9 @@ def cummax(x: Tensor, axis: str) -> tuple[Tensor, Tensor]:
 def cummin(x: Tensor, axis: str) -> tuple[Tensor, Tensor]:
     """The smallest value so far along an axis, and its position.
 
-    Args:
-        x: ``axis``, and any others.
-        axis: The axis to run along.
-
     Returns:
         The values and their positions, each with the axes of ``x``. The last of any ties wins, and
         gets the gradient. From a NaN onward, the values are NaN.
-
-    Example:
-        >>> [t.to_list() for t in Tensor([3, 1, 2, 1], "i").cummin("i")]
-        [[3, 1, 1, 1], [0, 1, 1, 3]]
     """
     return _running_extreme("cummin", x, axis, largest=False)
 
@@ -80,16 +59,8 @@ def cummin(x: Tensor, axis: str) -> tuple[Tensor, Tensor]:
 def logcumsumexp(x: Tensor, axis: str) -> Tensor:
     """``ln(cumsum(exp(x)))`` along an axis, without overflow.
 
-    Args:
-        x: ``axis``, and any others.
-        axis: The axis to sum along.
-
     Returns:
         Floats, with the axes of ``x``. A value of ``-inf`` adds nothing, and gets a gradient of 0.
-
-    Example:
-        >>> Tensor([0.0, 1000.0, 1000.0], "i").logcumsumexp("i").to_list()
-        [0.0, 1000.0, 1000.693...]
     """
     return along("logcumsumexp", kernels.logcumsumexp, as_name("logcumsumexp", axis), x)
 
@@ -99,8 +70,6 @@ def diff(x: Tensor, axis: str, n: int = 1) -> Tensor:
     """The differences of neighbours along an axis: ``y[i] = x[i + 1] - x[i]``.
 
     Args:
-        x: ``axis``, and any others.
-        axis: The axis to take differences along.
         n: How many times to take them: a static int, 0 or more.
 
     Returns:
@@ -121,8 +90,6 @@ def trapezoid(
     """The integral along an axis by the trapezoid rule: ``sum((x[i] + x[i + 1]) / 2 * dx)``.
 
     Args:
-        x: ``axis``, and any others.
-        axis: The axis to integrate along.
         dx: The even spacing of the samples: a number, or a Tensor with any of the other axes of
             ``x``. By default, 1.
         points: In place of ``dx``, where each sample was taken: a Tensor with ``axis``, and any of

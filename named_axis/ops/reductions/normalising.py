@@ -40,15 +40,11 @@ def layer_norm(
     variance.
 
     Args:
-        x: ``axes``, and any others.
         axes: The name or names over which the moments are taken.
         weight: The scale: a number, a Tensor with any of the axes of ``x``, or None for 1.
         bias: The shift, in the same forms, or None for 0.
         eps: A scalar that is added to the variance.
         axis: Another spelling of ``axes``.
-
-    Returns:
-        The axes of ``x``.
 
     Example:
         >>> Tensor([1.0, 5.0], "embed").layer_norm("embed", eps=0).to_list()
@@ -74,15 +70,11 @@ def rms_norm(
     The formula is ``x / sqrt(mean_square(x) + eps) * weight``.
 
     Args:
-        x: ``axes``, and any others.
         axes: The name or names over which the mean is taken.
         weight: The scale: a number, a Tensor with any of the axes of ``x``, or None for 1.
         eps: A scalar that is added to the mean square. None is the machine epsilon, which for half
             precision is float32's, as in PyTorch.
         axis: Another spelling of ``axes``.
-
-    Returns:
-        The axes of ``x``.
 
     Example:
         >>> Tensor([2.0, -2.0], "embed").rms_norm("embed", 3.0, eps=0).round(decimals=4).to_list()
@@ -110,15 +102,11 @@ def batch_norm(
     the batch's own ``moments``.
 
     Args:
-        x: Any axes.
         gamma: The scale: a number, a Tensor with any of the axes of ``x``, or None for 1.
         beta: The shift, in the same forms, or None for 0.
         mean: A number, or a Tensor with any of the axes of ``x``.
         var: The same, and not negative.
         eps: A non-negative scalar that is added to the variance. None means the default.
-
-    Returns:
-        The axes of ``x``.
 
     Example:
         >>> x = Tensor([1.0, 5.0], "batch")
@@ -139,13 +127,9 @@ def normalize(x: Tensor, axis: Axes, p: float = 2, *, eps: float = 1e-12) -> Ten
     """Scale vectors to unit length: ``x / max(norm(x, p), eps)``.
 
     Args:
-        x: ``axis``, and any others.
         axis: The name or names along which the vectors run.
         p: The order of the norm, a Python number.
         eps: A floor for the length.
-
-    Returns:
-        The axes of ``x``.
 
     Example:
         >>> Tensor([1.0, -3.0], "i").normalize("i", p=1).to_list()
@@ -165,16 +149,12 @@ def local_response_norm(
     A window starts ``size // 2`` before its value, and holds zeros beyond the ends.
 
     Args:
-        x: ``axis``, and any others.
         axis: The name or names along which the window runs: in PyTorch, the channels.
         size: The size of the window. An int for all those axes, a sequence in their order, or a
             mapping by name.
         alpha: A scalar that scales the mean square.
         beta: The exponent, a scalar.
         k: A scalar that is added before the power.
-
-    Returns:
-        The axes of ``x``.
 
     Example:
         >>> Tensor([2.0, 2.0], "c").local_response_norm("c", 2, alpha=1, beta=1, k=0).to_list()

@@ -37,17 +37,15 @@ def max(
 
     ``(ours - reference).abs().max()`` can be 0 for a model whose results are mostly NaN.
 
+    With ``skip_nonfinite``, a group that has no finite value gives NaN, and a gradient of 0. The
+    gradient goes to the first of any ties, row-major in the order of ``axes``, but with
+    ``axes=None`` they share it.
+
     Args:
-        x: Any axes.
         axes: The name or names to reduce. None is every axis.
         skip_nonfinite: Whether to pass over NaN and infinities. False is PyTorch's behaviour:
             infinities count, and NaN wins.
         axis: Another spelling of ``axes``.
-
-    Returns:
-        The axes of ``x``, without ``axes``. With ``skip_nonfinite``, a group that has no finite
-        value gives NaN, and a gradient of 0. The gradient goes to the first of any ties, row-major
-        in the order of ``axes``, but with ``axes=None`` they share it.
 
     Example:
         >>> Tensor([1.0, float("inf"), float("nan"), 2.0], "i").max("i").item()
@@ -63,17 +61,15 @@ def min(
 ) -> Tensor:
     """The smallest finite value: it skips NaN and infinity, so check results with ``amin``.
 
+    With ``skip_nonfinite``, a group that has no finite value gives NaN, and a gradient of 0. The
+    gradient goes to the first of any ties, row-major in the order of ``axes``, but with
+    ``axes=None`` they share it.
+
     Args:
-        x: Any axes.
         axes: The name or names to reduce. None is every axis.
         skip_nonfinite: Whether to pass over NaN and infinities. False is PyTorch's behaviour:
             infinities count, and NaN wins.
         axis: Another spelling of ``axes``.
-
-    Returns:
-        The axes of ``x``, without ``axes``. With ``skip_nonfinite``, a group that has no finite
-        value gives NaN, and a gradient of 0. The gradient goes to the first of any ties, row-major
-        in the order of ``axes``, but with ``axes=None`` they share it.
 
     Example:
         >>> Tensor([1.0, float("-inf"), float("nan"), 2.0], "i").min("i").item()
@@ -93,13 +89,11 @@ def _shared_extreme(op: str, x: Tensor, axis: Axes | None, largest: bool) -> Ten
 def amax(x: Tensor, axis: Axes | None = None) -> Tensor:
     """The largest value along ``axis``, or NaN if there is one.
 
-    Args:
-        x: Any axes.
-        axis: The name or names to reduce. None is every axis.
+    Infinities count. Ties share the gradient equally, and a group that holds NaN has a gradient of
+    NaN.
 
-    Returns:
-        The axes of ``x``, without ``axis``. Infinities count. Ties share the gradient equally, and
-        a group that holds NaN has a gradient of NaN.
+    Args:
+        axis: The name or names to reduce. None is every axis.
 
     Example:
         >>> x = Tensor([[1.0, 2.0], [1.0, float("nan")]], ("row", "col"))
@@ -113,18 +107,11 @@ def amax(x: Tensor, axis: Axes | None = None) -> Tensor:
 def amin(x: Tensor, axis: Axes | None = None) -> Tensor:
     """The smallest value along ``axis``, or NaN if there is one.
 
+    Infinities count. Ties share the gradient equally, and a group that holds NaN has a gradient of
+    NaN.
+
     Args:
-        x: Any axes.
         axis: The name or names to reduce. None is every axis.
-
-    Returns:
-        The axes of ``x``, without ``axis``. Infinities count. Ties share the gradient equally, and
-        a group that holds NaN has a gradient of NaN.
-
-    Example:
-        >>> x = Tensor([[1.0, 2.0], [1.0, float("nan")]], ("row", "col"))
-        >>> x.amin("col").to_list()
-        [1.0, nan]
     """
     return _shared_extreme("amin", x, axis, largest=False)
 
@@ -148,8 +135,6 @@ def argmax(x: Tensor, axis: str, skip_nonfinite: bool = True) -> Tensor:
     """The first position of the largest finite value: it skips NaN and infinity, hiding them.
 
     Args:
-        x: ``axis``, and any others.
-        axis: The axis to search along.
         skip_nonfinite: Whether to pass over NaN and infinities. False is PyTorch's behaviour:
             infinities count, and NaN wins.
 
@@ -169,18 +154,12 @@ def argmin(x: Tensor, axis: str, skip_nonfinite: bool = True) -> Tensor:
     """The first position of the smallest finite value: it skips NaN and infinity, hiding them.
 
     Args:
-        x: ``axis``, and any others.
-        axis: The axis to search along.
         skip_nonfinite: Whether to pass over NaN and infinities. False is PyTorch's behaviour:
             infinities count, and NaN wins.
 
     Returns:
         Integers, with the axes of ``x`` but ``axis``. With ``skip_nonfinite``, a group that has no
         finite value is an error, or under ``jit`` gives -1.
-
-    Example:
-        >>> Tensor([7.0, 1.0, 1.0], "i").argmin("i").item()
-        1
     """
     return _arg_extreme("argmin", x, axis, skip_nonfinite, largest=False)
 
@@ -190,16 +169,7 @@ def sort(x: Tensor, axis: str, descending: bool = False) -> Tensor:
     """The values in order along an axis, by a stable sort.
 
     Args:
-        x: ``axis``, and any others.
-        axis: The axis to sort along.
         descending: Whether the largest comes first. NaN counts as the largest.
-
-    Returns:
-        The axes of ``x``.
-
-    Example:
-        >>> Tensor([3, 1, 2], "i").sort("i").to_list()
-        [1, 2, 3]
     """
     warn_unless_real("sort", x)
     descending = as_flag("sort", "descending", descending)
@@ -211,8 +181,6 @@ def argsort(x: Tensor, axis: str, descending: bool = False) -> Tensor:
     """The positions that put an axis in order, by a stable sort.
 
     Args:
-        x: ``axis``, and any others.
-        axis: The axis to sort along.
         descending: Whether the largest comes first. NaN counts as the largest.
 
     Returns:
@@ -232,8 +200,6 @@ def top_k(x: Tensor, axis: str, k: int, largest: bool = True) -> tuple[Tensor, T
     """The ``k`` largest or smallest values along an axis, and their positions.
 
     Args:
-        x: ``axis``, and any others.
-        axis: The axis to search along.
         k: How many to take, at most the extent of ``axis``.
         largest: False takes the smallest. NaN counts as the largest.
 

@@ -15,18 +15,12 @@ from named_axis.ops.reductions.sums import masked
 def softmax(x: Tensor, axis: Axes, *, mask: Operand | None = None) -> Tensor:
     """``exp(x) / sum(exp(x))`` along an axis, without overflow.
 
+    A group that is all ``-inf`` gives NaN.
+
     Args:
-        x: ``axis``, and any others.
         axis: The axis to normalise over, or several to normalise over together.
         mask: True for the values to keep, with any of the axes of ``x``. The others give 0,
             also in a group with none kept, and add nothing to the gradient, even if they are NaN.
-
-    Returns:
-        The axes of ``x``. A group that is all ``-inf`` gives NaN.
-
-    Example:
-        >>> Tensor([3.0, 3.0], "i").softmax("i").to_list()
-        [0.5, 0.5]
     """
     if mask is not None:
         return masked(along, "softmax", kernels.masked_softmax, axis, x, mask)
@@ -40,17 +34,9 @@ def log_softmax(x: Tensor, axis: Axes, *, mask: Operand | None = None) -> Tensor
     The formula is ``x - logsumexp(x)``.
 
     Args:
-        x: ``axis``, and any others.
         axis: The axis to normalise over, or several to normalise over together.
         mask: True for the values to keep, with any of the axes of ``x``. The others give ``-inf``,
             also in a group with none kept, and add nothing to the gradient, even if they are NaN.
-
-    Returns:
-        The axes of ``x``.
-
-    Example:
-        >>> Tensor([0.0, 1000.0], "i").log_softmax("i").to_list()
-        [-1000.0, 0.0]
     """
     if mask is not None:
         return masked(along, "log_softmax", kernels.masked_log_softmax, axis, x, mask)
@@ -59,19 +45,7 @@ def log_softmax(x: Tensor, axis: Axes, *, mask: Operand | None = None) -> Tensor
 
 @register()
 def softmin(x: Tensor, axis: Axes) -> Tensor:
-    """``softmax(-x)``, which gives the smallest value the most weight.
-
-    Args:
-        x: ``axis``, and any others.
-        axis: The axis to normalise over, or several to normalise over together.
-
-    Returns:
-        The axes of ``x``.
-
-    Example:
-        >>> Tensor([0.0, 1000.0], "i").softmin("i").to_list()
-        [1.0, 0.0]
-    """
+    """``softmax(-x)`` over one axis or several, which gives the smallest value the most weight."""
     return along("softmin", kernels.softmin, axis, x)
 
 
@@ -79,14 +53,12 @@ def softmin(x: Tensor, axis: Axes) -> Tensor:
 def masked_softmax(x: Tensor, axis: Axes, mask: Operand) -> Tensor:
     """The softmax of the values that ``mask`` keeps, and 0 for the rest.
 
+    A group with nothing kept is all 0.
+
     Args:
-        x: ``axis``, and any others.
         axis: The axis to normalise over, or several to normalise over together.
         mask: True for the values to keep, aligned with ``x``. The others get no gradient, and count
             for nothing even if they are NaN.
-
-    Returns:
-        The axes of the operand that has the most. A group with nothing kept is all 0.
 
     Example:
         >>> x = Tensor([3.0, float("nan"), 3.0], "i")

@@ -24,13 +24,11 @@ def median(x: Tensor, axis: Axes | None = None) -> Tensor:
 
     For the mean of those two, which is NumPy's median, use ``quantile(0.5)``.
 
-    Args:
-        x: Any axes.
-        axis: The name or names to reduce. None is every axis.
+    A group that holds NaN gives NaN. The gradient goes to the value that a stable sort puts in the
+    middle, but with ``axis=None`` ties share it.
 
-    Returns:
-        The axes of ``x``, without ``axis``. A group that holds NaN gives NaN. The gradient goes to
-        the value that a stable sort puts in the middle, but with ``axis=None`` ties share it.
+    Args:
+        axis: The name or names to reduce. None is every axis.
 
     Example:
         >>> Tensor([9, 1, 4, 2], "i").median("i").item()
@@ -48,7 +46,6 @@ def quantile(
     """The value at position ``q * (n - 1)`` among the ``n`` sorted values along ``axis``.
 
     Args:
-        x: Any axes.
         q: From 0 to 1: a number, or a Tensor. Its axes that ``x`` has too are batched, and the
             others are new. A value outside that range is an error, or under ``jit`` gives NaN.
         axis: The name or names to reduce. None is every axis.
@@ -91,15 +88,10 @@ def count_nonzero(x: Tensor, axis: Axes | None = None) -> Tensor:
     """How many values along ``axis`` are not zero. NaN is counted.
 
     Args:
-        x: Any axes.
         axis: The name or names to reduce. None is every axis.
 
     Returns:
         Integers, with the axes of ``x`` but ``axis``.
-
-    Example:
-        >>> Tensor([[0, 7], [3, 4]], ("row", "col")).count_nonzero("col").to_list()
-        [1, 2]
     """
     return reduce("count_nonzero", over_axes(jnp.count_nonzero), axis, x)
 
@@ -108,16 +100,10 @@ def count_nonzero(x: Tensor, axis: Axes | None = None) -> Tensor:
 def nansum(x: Tensor, axis: Axes | None = None) -> Tensor:
     """The sum along ``axis`` of the values that are not NaN.
 
+    A NaN gets a gradient of 0.
+
     Args:
-        x: Any axes.
         axis: The name or names to reduce. None is every axis.
-
-    Returns:
-        The axes of ``x``, without ``axis``. A NaN gets a gradient of 0.
-
-    Example:
-        >>> Tensor([1.0, float("nan"), 3.0], "i").nansum("i").item()
-        4.0
     """
     return reduce("nansum", kernels.nansum, axis, x)
 
@@ -126,16 +112,9 @@ def nansum(x: Tensor, axis: Axes | None = None) -> Tensor:
 def nanmean(x: Tensor, axis: Axes | None = None) -> Tensor:
     """The mean along ``axis`` of the values that are not NaN.
 
+    A group of nothing but NaN gives NaN. A NaN gets a gradient of 0.
+
     Args:
-        x: Any axes.
         axis: The name or names to reduce. None is every axis.
-
-    Returns:
-        The axes of ``x``, without ``axis``. A group of nothing but NaN gives NaN. A NaN gets a
-        gradient of 0.
-
-    Example:
-        >>> Tensor([1.0, float("nan"), 3.0], "i").nanmean("i").item()
-        2.0
     """
     return reduce("nanmean", kernels.nanmean, axis, x)

@@ -49,15 +49,13 @@ def sum(
 ) -> Tensor:
     """The sum of the values along ``axes``, by default of all of them.
 
+    Bools and narrow integers are widened first.
+
     Args:
-        x: Any axes.
         axes: The name or names to reduce. None is every axis.
         axis: Another spelling of ``axes``.
         mask: True for the values to keep, with any of the axes of ``x``. The others add nothing to
             the result or the gradient, even if they are NaN. A group with none kept gives 0.
-
-    Returns:
-        The axes of ``x``, without ``axes``. Bools and narrow integers are widened first.
 
     Example:
         >>> Tensor([[1, 2], [3, 4]], ("row", "col")).sum("row").to_list()
@@ -75,15 +73,13 @@ def mean(
 ) -> Tensor:
     """The arithmetic mean of the values along ``axes``, by default of all of them.
 
+    Integers give a float.
+
     Args:
-        x: Any axes.
         axes: The name or names to reduce. None is every axis.
         axis: Another spelling of ``axes``.
         mask: True for the values to keep, with any of the axes of ``x``. The others add nothing to
             the result or the gradient, even if they are NaN. A group with none kept gives NaN.
-
-    Returns:
-        The axes of ``x``, without ``axes``. Integers give a float.
 
     Example:
         >>> Tensor([[1, 2], [3, 4]], ("row", "col")).mean(axis="col").to_list()
@@ -99,17 +95,11 @@ def mean(
 def prod(x: Tensor, axes: Axes | None = None, *, axis: Axes | None = None) -> Tensor:
     """The product of the values along ``axes``, by default of all of them.
 
+    The gradient is exact where a factor is 0.
+
     Args:
-        x: Any axes.
         axes: The name or names to reduce. None is every axis.
         axis: Another spelling of ``axes``.
-
-    Returns:
-        The axes of ``x``, without ``axes``. The gradient is exact where a factor is 0.
-
-    Example:
-        >>> Tensor([2, 3, 4], "i").prod("i").item()
-        24
     """
     axes = axes_or_axis("prod", axes, axis)
     return reduce("prod", numeric(kernels.over_axes(jnp.prod)), axes, x)
@@ -120,16 +110,8 @@ def mean_square(x: Tensor, axes: Axes | None = None, *, axis: Axes | None = None
     """The mean of the squared magnitudes along ``axes``: ``mean(abs(x) ** 2)``.
 
     Args:
-        x: Any axes.
         axes: The name or names to reduce. None is every axis.
         axis: Another spelling of ``axes``.
-
-    Returns:
-        The axes of ``x``, without ``axes``.
-
-    Example:
-        >>> Tensor([1.0, -3.0], "i").mean_square("i").item()
-        5.0
     """
     axes = axes_or_axis("mean_square", axes, axis)
     return reduce("mean_square", kernels.mean_square, axes, x)
@@ -141,20 +123,13 @@ def logsumexp(
 ) -> Tensor:
     """``ln(sum(exp(x)))`` along ``axes``, without overflow.
 
+    A group that is all ``-inf`` gives ``-inf``, and a gradient of 0.
+
     Args:
-        x: Any axes.
         axes: The name or names to reduce. None is every axis.
         axis: Another spelling of ``axes``.
         mask: True for the values to keep, with any of the axes of ``x``. The others add nothing to
             the result or the gradient, even if they are NaN. A group with none kept gives ``-inf``.
-
-    Returns:
-        The axes of ``x``, without ``axes``. A group that is all ``-inf`` gives ``-inf``, and a
-        gradient of 0.
-
-    Example:
-        >>> Tensor([1000.0, 1000.0], "i").logsumexp("i").item()
-        1000.693...
     """
     axes = axes_or_axis("logsumexp", axes, axis)
     if mask is not None:
@@ -171,16 +146,11 @@ def moments(
     The variance is ``mean((x - mean(x)) ** 2)``.
 
     Args:
-        x: Any axes.
         axes: The name or names to reduce. None is every axis.
         axis: Another spelling of ``axes``.
 
     Returns:
         The mean and the variance, each with the axes of ``x`` but ``axes``.
-
-    Example:
-        >>> [m.item() for m in Tensor([1.0, 5.0], "i").moments("i")]
-        [3.0, 4.0]
     """
     axes = axes_or_axis("moments", axes, axis)
     plan = plan_of("moments", (x,), axes)
@@ -202,20 +172,12 @@ def var(
     The formula is ``sum((x - mean(x)) ** 2) / max(n - correction, 0)``.
 
     Args:
-        x: Any axes.
         axes: The name or names to reduce. None is every axis.
         correction: Subtracted from the count ``n``. 1 makes the variance unbiased, and 0 gives that
             of the population.
         axis: Another spelling of ``axes``.
         mask: True for the values to keep, with any of the axes of ``x``. The others add nothing to
             the result or the gradient, even if they are NaN. ``n`` counts those that are kept.
-
-    Returns:
-        The axes of ``x``, without ``axes``.
-
-    Example:
-        >>> Tensor([1.0, 5.0], "i").var("i").item()
-        8.0
     """
     axes = axes_or_axis("var", axes, axis)
     require_finite("var", correction=correction)
@@ -239,17 +201,15 @@ def std(
 
     The formula is ``sqrt(sum((x - mean(x)) ** 2) / max(n - correction, 0))``.
 
+    Where the result is 0, so is its gradient.
+
     Args:
-        x: Any axes.
         axes: The name or names to reduce. None is every axis.
         correction: Subtracted from the count ``n``. 1 makes the variance unbiased, and 0 gives that
             of the population.
         axis: Another spelling of ``axes``.
         mask: True for the values to keep, with any of the axes of ``x``. The others add nothing to
             the result or the gradient, even if they are NaN. ``n`` counts those that are kept.
-
-    Returns:
-        The axes of ``x``, without ``axes``. Where it is 0, so is its gradient.
 
     Example:
         >>> Tensor([1.0, 5.0], "i").std("i", correction=0).item()
@@ -278,20 +238,13 @@ def special_order(op: str, p: Any) -> float | None:
 def norm(x: Tensor, axes: Axes | None = None, p: float = 2, *, axis: Axes | None = None) -> Tensor:
     """The vector p-norm along ``axes``: ``sum(abs(x) ** p) ** (1 / p)``.
 
+    Where the result is 0, so is its gradient; for ``p=inf``, ties share the gradient.
+
     Args:
-        x: Any axes.
         axes: The name or names to reduce. None is every axis.
         p: A Python number. 0 counts the non-zero values, and ``inf`` and ``-inf`` give the largest
             and the smallest magnitude.
         axis: Another spelling of ``axes``.
-
-    Returns:
-        The axes of ``x``, without ``axes``. Where it is 0, so is its gradient; for ``p=inf``, ties
-        share the gradient.
-
-    Example:
-        >>> Tensor([3.0, -4.0], "i").norm("i").item()
-        5.0
     """
     axes = axes_or_axis("norm", axes, axis)
     special = special_order("norm", p)
@@ -304,15 +257,13 @@ def masked_mean(
 ) -> Tensor:
     """The mean along ``axes`` of the values that ``mask`` keeps.
 
+    A group that the mask empties gives NaN.
+
     Args:
-        x: Any axes.
         mask: True for the values to keep, with any of the axes of ``x``. The others count for
             nothing, even if they are NaN. A mask that keeps nothing at all is an error.
         axes: The name or names to reduce. None is every axis.
         axis: Another spelling of ``axes``.
-
-    Returns:
-        The axes of ``x``, without ``axes``. A group that the mask empties gives NaN.
 
     Example:
         >>> Tensor([1.0, 9.0, 3.0], "i").masked_mean(Tensor([1, 0, 1], "i")).item()
@@ -335,7 +286,6 @@ def allclose(
     """Whether ``abs(x - rhs) <= atol + rtol * abs(rhs)`` everywhere. A NaN makes it false.
 
     Args:
-        x: Any axes.
         rhs: A number, or a Tensor aligned with ``x``. An infinity is close only to itself.
         rtol: The tolerance, relative to ``rhs``.
         atol: The absolute tolerance.
@@ -359,17 +309,5 @@ def allclose(
 
 @register()
 def cumsum(x: Tensor, axis: str) -> Tensor:
-    """The running sum along an axis: ``y[i] = x[0] + ... + x[i]``.
-
-    Args:
-        x: ``axis``, and any others.
-        axis: The axis to sum along.
-
-    Returns:
-        The axes of ``x``.
-
-    Example:
-        >>> Tensor([1, 2, 3], "i").cumsum("i").to_list()
-        [1, 3, 6]
-    """
+    """The running sum along one axis: ``y[i] = x[0] + ... + x[i]``."""
     return along("cumsum", kernels.cumsum, as_name("cumsum", axis), x)

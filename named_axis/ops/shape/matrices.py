@@ -31,14 +31,13 @@ def _triangle(op: str, x: Tensor, axis: Axes, diagonal: Operand, upper: bool) ->
 def tril(x: Tensor, axis: Axes, diagonal: Operand = 0) -> Tensor:
     """The lower triangle: ``x`` where ``col - row <= diagonal``, and 0 elsewhere.
 
+    What is dropped gives 0 even if it is NaN.
+
     Args:
         x: The two axes, whose extents may differ, and any others.
         axis: The pair ``(row, col)``.
         diagonal: The last diagonal to keep: 0 is the main one, and 1 the next above it. An int,
             which may be traced, or an int Tensor with any of the axes of ``x``.
-
-    Returns:
-        The axes of ``x``. What is dropped gives 0 even if it is NaN.
 
     Example:
         >>> Tensor([[1, 2], [3, 4]], ("row", "col")).tril(("row", "col")).to_list()
@@ -51,14 +50,13 @@ def tril(x: Tensor, axis: Axes, diagonal: Operand = 0) -> Tensor:
 def triu(x: Tensor, axis: Axes, diagonal: Operand = 0) -> Tensor:
     """The upper triangle: ``x`` where ``col - row >= diagonal``, and 0 elsewhere.
 
+    What is dropped gives 0 even if it is NaN.
+
     Args:
         x: The two axes, whose extents may differ, and any others.
         axis: The pair ``(row, col)``.
         diagonal: The first diagonal to keep: 0 is the main one, and 1 the next above it. An int,
             which may be traced, or an int Tensor with any of the axes of ``x``.
-
-    Returns:
-        The axes of ``x``. What is dropped gives 0 even if it is NaN.
 
     Example:
         >>> Tensor([[1, 2], [3, 4]], ("row", "col")).triu(("row", "col"), 1).to_list()
@@ -92,7 +90,6 @@ def diag_embed(x: Tensor, axis: str, new: Axes, *, offset: int = 0) -> Tensor:
     """Square matrices that have the values along an axis on a diagonal, and 0 elsewhere.
 
     Args:
-        x: ``axis``, and any others.
         axis: The axis to lay along the diagonal.
         new: The names ``(row, col)`` of the matrices' axes. One of them may be ``axis``.
         offset: A static int: 0 is the main diagonal, and 1 the next above it.

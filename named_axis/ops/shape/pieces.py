@@ -45,8 +45,8 @@ from named_axis.ops.windows.geometry import PerAxis
 
 PadMode = Literal["constant", "reflect", "replicate", "circular"]
 
-_MOST_PIECES = 64
-"""How many Tensors one kernel takes or gives. XLA's time to compile it grows as their square."""
+_MAX_PIECES = 64
+"""The most Tensors that one kernel takes or returns. Compile time is quadratic in their number."""
 
 
 @register()
@@ -54,8 +54,6 @@ def narrow(x: Tensor, axis: str, start: Operand, length: int) -> Tensor:
     """Keep ``length`` consecutive positions of an axis, from ``start``.
 
     Args:
-        x: ``axis``, and any others.
-        axis: The axis to cut.
         start: The first position. A negative Python int counts from the end. It may be traced; then
             a window that leaves the axis is NaN throughout (for integers, the lowest).
         length: How many positions to keep.
@@ -77,17 +75,11 @@ def pad_zeros(x: Tensor, axis: str, before: int, after: int) -> Tensor:
     """Add zeros at the two ends of an axis.
 
     Args:
-        x: ``axis``, and any others.
-        axis: The axis to extend.
         before: How many to add at the start, at least 0.
         after: How many to add at the end, at least 0.
 
     Returns:
         The axes of ``x``, with ``axis`` longer by ``before + after``.
-
-    Example:
-        >>> Tensor([1, 2], "i").pad_zeros("i", 1, 2).to_list()
-        [0, 1, 2, 0, 0]
     """
     op = "pad_zeros"
     before = as_int(op, "before", before, at_least=0)
@@ -108,7 +100,6 @@ def pad(
     """Extend the two ends of an axis, or of several, with a constant or with its own values.
 
     Args:
-        x: ``axis``, and any others.
         axis: The name or names to extend.
         before: How many positions to add at the start: an int, or one for each axis, as a sequence
             or by name. A negative number crops.
@@ -130,8 +121,8 @@ def pad(
     require_scalars("pad", value=value)
     axes = as_names("pad", axis)
     positions("pad", shape_of("pad", x), axes)
-    befores = _for_each("pad", "before", before, axes)
-    afters = _for_each("pad", "after", after, axes)
+    befores = _per_axis_values("pad", "before", before, axes)
+    afters = _per_axis_values("pad", "after", after, axes)
     for name, start, end in zip(axes, befores, afters, strict=True):
         x = _pad_one(
             x, name, as_int("pad", "before", start), as_int("pad", "after", end), mode, value
@@ -139,7 +130,7 @@ def pad(
     return x
 
 
-def _for_each(op: str, name: str, value: Any, axes: Names) -> list[Any]:
+def _per_axis_values(op: str, name: str, value: Any, axes: Names) -> list[Any]:
     """One value for all of ``axes``, a sequence, or a mapping in which 0 may be left out."""
     if isinstance(value, Mapping):
         if unknown := minus(as_names(op, value), axes):
@@ -183,7 +174,7 @@ def _pad_one(
 
 
 def _widest_padding(mode: PadMode, extent: int) -> int | None:
-    """How much an axis can supply to one of its ends. None is no limit."""
+    """The most padding that the mode allows at one end of an axis. None is no limit."""
     if mode == "reflect":
         return extent - 1
     if mode == "circular":
@@ -198,13 +189,9 @@ def roll(
     """Move each value ``shift`` positions up an axis, wrapping round.
 
     Args:
-        x: ``axis``, and any others.
         axis: The name or names to move along.
         shift: An int of either sign, which may be traced; or one for each axis, as a sequence or
             by name.
-
-    Returns:
-        The axes of ``x``.
 
     Example:
         >>> Tensor([1, 2, 3], "i").roll("i", 1).to_list()
@@ -213,7 +200,7 @@ def roll(
     axes = as_names("roll", axis)
     shape = shape_of("roll", x)
     positions("roll", shape, axes)
-    for name, steps in zip(axes, _for_each("roll", "shift", shift, axes), strict=True):
+    for name, steps in zip(axes, _per_axis_values("roll", "shift", shift, axes), strict=True):
         require_scalars("roll", shift=steps)
         require_integers("roll", shift=steps)
         is_static = isinstance(steps, int | np.integer) and shape[name] != 0
@@ -226,22 +213,14 @@ def flip(x: Tensor, axes: Axes = REQUIRED, *, axis: Axes | None = None) -> Tenso
     """Reverse the positions along ``axes``.
 
     Args:
-        x: ``axes``, and any others.
         axes: The name or names to reverse.
         axis: Another spelling of ``axes``.
-
-    Returns:
-        The axes of ``x``.
-
-    Example:
-        >>> Tensor([1, 2, 3], "i").flip("i").to_list()
-        [3, 2, 1]
     """
     axes = axes_or_axis("flip", axes, axis)
     return along("flip", kernels.flip, axes, x)
 
 
-def _alike(
+def _aligned(
     op: str, values: Iterable[Tensor], *, apart_from: Names = ()
 ) -> tuple[list[Tensor], Shape, tuple[View, ...]]:
     """The Tensors, the first one's shape, and views that put them all in its order."""
@@ -264,10 +243,10 @@ def _alike(
 
 
 def _batches(tensors: list[Tensor]) -> list[list[Tensor]]:
-    """The Tensors, a kernel's worth at a time. They get one dtype first, so as to round once."""
+    """The Tensors in batches of ``_MAX_PIECES``, promoted to one dtype first to round once."""
     dtype = jnp.result_type(*(x._array for x in tensors))
     tensors = [x if x.dtype == dtype else x.astype(dtype) for x in tensors]
-    return [tensors[i : i + _MOST_PIECES] for i in range(0, len(tensors), _MOST_PIECES)]
+    return [tensors[i : i + _MAX_PIECES] for i in range(0, len(tensors), _MAX_PIECES)]
 
 
 @register(method=False)
@@ -286,9 +265,9 @@ def stack(values: Iterable[Tensor], axis: str, position: int = 0) -> Tensor:
         >>> na.stack([Tensor([1, 2], "i"), Tensor([3, 4], "i")], "layer").shape
         Shape(layer=2, i=2)
     """
-    tensors, shape, views = _alike("stack", values)
+    tensors, shape, views = _aligned("stack", values)
     names = inserted("stack", shape, axis, position)
-    if len(tensors) > _MOST_PIECES:
+    if len(tensors) > _MAX_PIECES:
         return concat([stack(batch, axis, position) for batch in _batches(tensors)], axis)
     return apply(kernels.stack, names, *tensors, views=views, axis=names.index(axis))
 
@@ -300,7 +279,6 @@ def concat(values: Iterable[Tensor], axis: str) -> Tensor:
     Args:
         values: One or more Tensors with the same axes, stored in any order. Only their extents
             along ``axis`` may differ.
-        axis: The axis to join along.
 
     Returns:
         The axes of the first Tensor, in its order.
@@ -309,8 +287,8 @@ def concat(values: Iterable[Tensor], axis: str) -> Tensor:
         >>> na.concat([Tensor([1, 2], "i"), Tensor([3], "i")], "i").to_list()
         [1, 2, 3]
     """
-    tensors, shape, views = _alike("concat", values, apart_from=(as_name("concat", axis),))
-    if len(tensors) > _MOST_PIECES:
+    tensors, shape, views = _aligned("concat", values, apart_from=(as_name("concat", axis),))
+    if len(tensors) > _MAX_PIECES:
         return concat([concat(batch, axis) for batch in _batches(tensors)], axis)
     names = tuple(shape)
     return apply(kernels.concat, names, *tensors, views=views, axis=names.index(axis))
@@ -319,10 +297,6 @@ def concat(values: Iterable[Tensor], axis: str) -> Tensor:
 @register()
 def unstack(x: Tensor, axis: str) -> tuple[Tensor, ...]:
     """One Tensor for each position along an axis: the reverse of ``stack``.
-
-    Args:
-        x: ``axis``, and any others.
-        axis: The axis to take apart.
 
     Returns:
         A tuple of Tensors, each with the axes of ``x`` but ``axis``.
@@ -333,9 +307,9 @@ def unstack(x: Tensor, axis: str) -> tuple[Tensor, ...]:
     """
     extent = extent_of("unstack", x, axis)
     position = x.names.index(axis)
-    if extent <= _MOST_PIECES:
+    if extent <= _MAX_PIECES:
         return apply_many(jnp.unstack, [minus(x.names, (axis,))] * extent, x, axis=position)
-    length = max(_MOST_PIECES, math.ceil(extent / _MOST_PIECES))
+    length = max(_MAX_PIECES, math.ceil(extent / _MAX_PIECES))
     cuts = tuple(range(length, extent, length))
     names = [x.names] * (len(cuts) + 1)
     parts = apply_many(jnp.split, names, x, indices_or_sections=cuts, axis=position)
@@ -366,8 +340,6 @@ def chunk(x: Tensor, axis: str, count_or_sizes: int | Sequence[int]) -> tuple[Te
     """Cut an axis into consecutive pieces: the reverse of ``concat``.
 
     Args:
-        x: ``axis``, and any others.
-        axis: The axis to cut.
         count_or_sizes: The extent of each piece, or how many pieces. A count gives each the extent
             divided by it and rounded up, so the last may be shorter, and there may be fewer.
 
@@ -381,8 +353,8 @@ def chunk(x: Tensor, axis: str, count_or_sizes: int | Sequence[int]) -> tuple[Te
         [[0], [1, 2, 3, 4]]
     """
     sizes = _chunk_sizes(x, axis, count_or_sizes)
-    if len(sizes) > _MOST_PIECES:
-        groups = [sizes[i : i + _MOST_PIECES] for i in range(0, len(sizes), _MOST_PIECES)]
+    if len(sizes) > _MAX_PIECES:
+        groups = [sizes[i : i + _MAX_PIECES] for i in range(0, len(sizes), _MAX_PIECES)]
         parts = zip(chunk(x, axis, [sum(group) for group in groups]), groups, strict=True)
         return tuple(piece for part, group in parts for piece in chunk(part, axis, group))
     if not sizes:

@@ -29,7 +29,6 @@ def pixel_shuffle(x: Tensor, channel: str, spatial: Axes, factor: PerAxis) -> Te
     """Spread each run of channels over a block of positions, row-major in the order of ``spatial``.
 
     Args:
-        x: ``channel``, ``spatial``, and any other axes, which pass through.
         channel: The axis to shorten. The size of a block has to divide its extent.
         spatial: The name or names of the axes to lengthen.
         factor: The extent of a block. An int for all the spatial axes, a sequence in their order,
@@ -59,7 +58,6 @@ def pixel_unshuffle(x: Tensor, channel: str, spatial: Axes, factor: PerAxis) -> 
     """Gather each block of positions into a run of channels: the inverse of ``pixel_shuffle``.
 
     Args:
-        x: ``channel``, ``spatial``, and any other axes, which pass through.
         channel: The axis to lengthen.
         spatial: The name or names of the axes to shorten. Each factor has to divide its extent.
         factor: The extent of a block. An int for all the spatial axes, a sequence in their order,

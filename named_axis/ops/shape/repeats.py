@@ -15,7 +15,7 @@ from named_axis.core.registry import register
 from named_axis.kernels.indexing import searching
 from named_axis.kernels.shape import structure as kernels
 from named_axis.ops.indexing.lookup import Positions
-from named_axis.ops.indexing.sizes import along_axis, deciding_values
+from named_axis.ops.indexing.sizes import along_axis, concrete_for_size
 from named_axis.ops.windows.geometry import PerAxis, per_axis
 
 
@@ -24,7 +24,6 @@ def tile(x: Tensor, axis: Axes, n: PerAxis) -> Tensor:
     """Lay copies of a whole axis end to end.
 
     Args:
-        x: ``axis``, and any others.
         axis: The name or names to lengthen.
         n: How many copies: an int, or one for each axis, as a sequence or by name.
 
@@ -46,17 +45,15 @@ def repeat_interleave(
 ) -> Tensor:
     """Repeat each position of an axis, with its copies side by side.
 
+    The extent of ``axis`` is ``size``, or the number of all the copies.
+
     Args:
-        x: ``axis``, and any others.
         axis: The axis to lengthen.
         n: How many copies: an int, or a count for each position, as a flat list or an int Tensor
             over ``axis`` and any other axes of ``x``. A negative count is an error, or under
             ``jit`` makes the result NaN (for integers, the lowest).
         size: With counts, the extent of the result, which is cut to it or filled with zeros. It is
             needed if they are traced, or have other axes.
-
-    Returns:
-        The axes of ``x``. The extent of ``axis`` is ``size``, or the number of all the copies.
 
     Example:
         >>> x = Tensor([1, 2], "i")
@@ -75,5 +72,5 @@ def repeat_interleave(
         require_integers(op, n=counts)
     require_not_below_zero(op, n=counts)
     if size is None:
-        size = int(deciding_values(op, counts, minus(counts.names, (axis,))).sum())
+        size = int(concrete_for_size(op, counts, minus(counts.names, (axis,))).sum())
     return along(op, searching.repeat, axis, x, counts, size=as_int(op, "size", size, at_least=0))

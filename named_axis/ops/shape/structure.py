@@ -41,7 +41,6 @@ def rename(x: Tensor, old: str | Mapping[str, str], new: str | None = None) -> T
     """Give one axis or several a new name, without copying anything.
 
     Args:
-        x: Any axes.
         old: The name to change, or a mapping from old names to new ones, which may swap them.
         new: The new name, unless ``old`` is a mapping.
 
@@ -87,12 +86,8 @@ def permute(x: Tensor, *names: Axes | EllipsisType | Sequence[str | EllipsisType
     """Store the axes in another order, which only the ops that are about order can tell.
 
     Args:
-        x: Any axes.
         *names: Every name of ``x``, one by one or as one sequence. ``...`` stands for those that
             are not listed, in their stored order.
-
-    Returns:
-        The axes of ``x``, in that order.
 
     Example:
         >>> na.zeros({"a": 1, "b": 2, "c": 3}).permute("c", "a", "b").shape
@@ -114,11 +109,7 @@ def permute_like(x: Tensor, other: Tensor) -> Tensor:
     has to come back in the order in which it went.
 
     Args:
-        x: Any axes.
         other: The same names, in any order. Its values and extents do not matter.
-
-    Returns:
-        The axes of ``x``, in the order of ``other``.
 
     Example:
         >>> state = na.ones({"cell": 2, "batch": 3})
@@ -141,7 +132,6 @@ def transpose(x: Tensor, a: str | None = None, b: str | None = None) -> Tensor:
     """Swap where two axes are stored, or with no arguments reverse the order of all.
 
     Args:
-        x: Any axes.
         a: One of the two axes.
         b: The other.
 
@@ -165,22 +155,17 @@ def with_layout(x: Tensor, order: Axes) -> Tensor:
     """Ask XLA to lay memory out in a given order, which changes nothing visible.
 
     Args:
-        x: Any axes.
         order: Every name of ``x``, with the one that varies slowest in memory first.
 
     Returns:
         The values and axes of ``x``, with ``names`` in the same order as before.
-
-    Example:
-        >>> na.zeros({"a": 2, "b": 3}).with_layout(("b", "a")).shape
-        Shape(a=2, b=3)
     """
     found = permutation("with_layout", shape_of("with_layout", x), as_names("with_layout", order))
     return apply(kernels.with_layout, x.names, x, major_to_minor=found)
 
 
-def _filled_in(op: str, shape: ShapeLike, size: int, source: str) -> dict[str, int]:
-    """A shape of ``size`` elements, with its one extent of -1 worked out."""
+def _infer_extent(op: str, shape: ShapeLike, size: int, source: str) -> dict[str, int]:
+    """A shape of ``size`` elements, with its one size of -1 inferred."""
     extents = as_extents(op, shape, smallest=-1)
     free = [name for name, extent in extents.items() if extent == -1]
     if len(free) > 1:
@@ -205,8 +190,6 @@ def split(x: Tensor, axis: str, shape: ShapeLike) -> Tensor:
     """Replace an axis by several, row-major: the last varies fastest.
 
     Args:
-        x: ``axis``, and any others.
-        axis: The axis to replace.
         shape: The new axes, whose extents multiply to that of ``axis``. One extent may be -1, and
             is then worked out.
 
@@ -217,7 +200,7 @@ def split(x: Tensor, axis: str, shape: ShapeLike) -> Tensor:
         >>> na.arange("embed", 6).split("embed", {"head": 2, "dim": -1}).to_list()
         [[0, 1, 2], [3, 4, 5]]
     """
-    parts = _filled_in("split", shape, extent_of("split", x, axis), f"{axis!r} of {x.shape}")
+    parts = _infer_extent("split", shape, extent_of("split", x, axis), f"{axis!r} of {x.shape}")
     names = replaced("split", x.shape, (axis,), tuple(parts))
     return _reshaped(x, names, {**x.shape, **parts}, x.names)
 
@@ -227,7 +210,6 @@ def merge(x: Tensor, axes: Axes, axis: str) -> Tensor:
     """Flatten several axes into one, row-major in the order given.
 
     Args:
-        x: ``axes``, and any others.
         axes: The names to flatten. The last varies fastest.
         axis: The name of the axis that they become.
 
@@ -253,7 +235,6 @@ def reshape(x: Tensor, shape: ShapeLike) -> Tensor:
     Prefer ``split`` and ``merge``, which do not depend on that order.
 
     Args:
-        x: Any axes.
         shape: The new axes, whose extents multiply to ``x.size``. One extent may be -1, and is then
             worked out.
 
@@ -265,25 +246,13 @@ def reshape(x: Tensor, shape: ShapeLike) -> Tensor:
         [[0, 1, 2], [3, 4, 5]]
     """
     source = shape_of("reshape", x)
-    extents = _filled_in("reshape", shape, math.prod(source.values()), str(source))
+    extents = _infer_extent("reshape", shape, math.prod(source.values()), str(source))
     return _reshaped(x, tuple(extents), extents, x.names)
 
 
 @register()
 def squeeze(x: Tensor, axis: Axes) -> Tensor:
-    """Remove an axis, or several, of extent 1.
-
-    Args:
-        x: ``axis``, and any others.
-        axis: The name or names to remove.
-
-    Returns:
-        The axes of ``x``, without those.
-
-    Example:
-        >>> na.zeros({"a": 1, "b": 2}).squeeze("a").shape
-        Shape(b=2)
-    """
+    """Remove an axis, or several, of extent 1."""
     shape = shape_of("squeeze", x)
     removed = as_names("squeeze", axis)
     for name in removed:
@@ -310,16 +279,8 @@ def unsqueeze(x: Tensor, axis: str, position: int = 0) -> Tensor:
     """Add an axis of extent 1.
 
     Args:
-        x: Any axes.
         axis: The name of the new axis.
         position: Where it is stored. -1 is last.
-
-    Returns:
-        The axes of ``x``, and ``axis``.
-
-    Example:
-        >>> na.zeros({"b": 2}).unsqueeze("a").shape
-        Shape(a=1, b=2)
     """
     names = inserted("unsqueeze", shape_of("unsqueeze", x), axis, position)
     return _reshaped(x, names, {**x.shape, axis: 1}, x.names)
@@ -345,7 +306,6 @@ def expand(x: Tensor, shape: ShapeLike) -> Tensor:
     """Repeat the values along new axes.
 
     Args:
-        x: Any axes.
         shape: The new axes. Those of ``x`` need not be listed, and have to keep their extents.
 
     Returns:
@@ -403,7 +363,7 @@ def broadcast_tensors(*xs: Tensor) -> tuple[Tensor, ...]:
     """Repeat each Tensor over the axes of all the others: the explicit way to every pairing.
 
     Args:
-        *xs: Any axes. Shared names need equal extents.
+        *xs: Shared names need equal extents.
 
     Returns:
         A Tensor for each, with all the axes in order of first appearance.

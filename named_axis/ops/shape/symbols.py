@@ -16,15 +16,10 @@ def symbol(x: Tensor, name: str) -> Tensor:
     """Mark a value, so that a run of a recorded network can return it.
 
     Args:
-        x: Any axes.
         name: What to call it. ``jax.checkpoint`` policies know it by the same name.
 
     Returns:
         The values and axes of ``x``, unchanged.
-
-    Example:
-        >>> na.symbol(Tensor([1.0, 2.0], "i"), "hidden").to_list()
-        [1.0, 2.0]
     """
     if not isinstance(name, str):
         raise TypeError(f"symbol needs a string as its name, but got {type(name).__name__}.")

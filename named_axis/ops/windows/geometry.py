@@ -133,7 +133,7 @@ def slide(
 
 
 def exactly(op: str, spatial: Axes, count: int) -> Names:
-    """The spatial axes of an op whose name says how many there are."""
+    """The spatial axes of an op of fixed rank. Raises if their number is wrong."""
     names = as_names(op, spatial)
     if len(names) != count:
         raise AxisError(f"{op} needs {count} spatial axes, but got {names}. Use {op[:-2]}().")

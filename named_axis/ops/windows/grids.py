@@ -43,7 +43,6 @@ def grid_sample(
     A NaN coordinate gives NaN.
 
     Args:
-        x: The axes to sample, and any others.
         grid: The coordinates along each sampled axis, by its name: Tensors that align with each
             other, or numbers. An axis that they share with the other axes of ``x`` is batched.
             The rest run over the points, and may reuse the names of the sampled axes.

@@ -108,7 +108,6 @@ def max_pool(
     NaN wins, and the first of a tie gets the gradient.
 
     Args:
-        x: ``spatial``, and any other axes, which pass through.
         spatial: The name or names of the axes to pool.
         kernel: The size of a window. An int for all the spatial axes, a sequence in their order, or
             a mapping by name.
@@ -150,8 +149,10 @@ def avg_pool(
 ) -> Tensor:
     """The mean of each window that slides along the spatial axes.
 
+    Without ``ceil_mode``, a spatial extent ``n`` becomes
+    ``(n + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1``.
+
     Args:
-        x: ``spatial``, and any other axes, which pass through.
         spatial: The name or names of the axes to pool.
         kernel: The size of a window. An int for all the spatial axes, a sequence in their order, or
             a mapping by name.
@@ -165,10 +166,6 @@ def avg_pool(
         count_include_pad: Whether the padding counts towards a window's size in the mean. If
             not, a dilated window that reads only padding gives NaN.
         divisor_override: A non-zero scalar by which to divide each sum, in place of that size.
-
-    Returns:
-        The axes of ``x``. Without ``ceil_mode``, a spatial extent ``n`` becomes
-        ``(n + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1``.
 
     Example:
         >>> Tensor([3.0, 6.0, 9.0], "t").avg_pool("t", 3, 1, padding=1).to_list()
@@ -201,8 +198,9 @@ def lp_pool(
 
     As in PyTorch, a finite ``p`` takes no absolute value, and a sum of 0 has a gradient of 0.
 
+    Without ``ceil_mode``, a spatial extent ``n`` becomes ``(n - kernel) // stride + 1``.
+
     Args:
-        x: ``spatial``, and any other axes, which pass through.
         spatial: The name or names of the axes to pool.
         p: A Python number other than 0. ``inf`` gives the largest magnitude, and ``-inf`` the
             smallest.
@@ -212,10 +210,6 @@ def lp_pool(
             the kernel's size.
         ceil_mode: Whether to keep a last window that runs over the end. Its sum is scaled up to
             that of a whole window.
-
-    Returns:
-        The axes of ``x``. Without ``ceil_mode``, a spatial extent ``n`` becomes
-        ``(n - kernel) // stride + 1``.
 
     Example:
         >>> Tensor([3.0, -4.0, 0.0, 2.0], "t").lp_pool("t", 2, 2).to_list()
@@ -248,7 +242,6 @@ def adaptive_avg_pool(x: Tensor, spatial: Axes, target: PerAxis) -> Tensor:
     ``ceil((i + 1) * n / m)``.
 
     Args:
-        x: ``spatial``, and any other axes, which pass through.
         spatial: The name or names of the axes to pool.
         target: The number of bins. An int for all the spatial axes, a sequence in their order, or a
             mapping by name. An axis that a mapping leaves out keeps its extent.
@@ -310,7 +303,6 @@ def adaptive_max_pool(
     ``ceil((i + 1) * n / m)``.
 
     Args:
-        x: ``spatial``, and any other axes, which pass through.
         spatial: The name or names of the axes to pool.
         target: The number of bins. An int for all the spatial axes, a sequence in their order, or a
             mapping by name. An axis that a mapping leaves out keeps its extent.
@@ -337,7 +329,6 @@ def max_unpool(x: Tensor, spatial: Axes, indices: Positions, output: PerAxis) ->
     Of several values with one index, the last stays, and each gets the gradient.
 
     Args:
-        x: ``spatial``, and any other axes, which pass through.
         spatial: The name or names of the axes that were pooled.
         indices: The position of each value, row-major within ``spatial``. It is an int Tensor with
             ``spatial`` and any other axes of ``x``, as ``max_pool`` returns, or a flat list in the

@@ -111,7 +111,6 @@ def interpolate(
     some weight.
 
     Args:
-        x: The axes to resize, and any others, which pass through.
         shape: The new extents, by name.
         mode: ``"nearest"`` takes position ``floor(i * n / m)``, and ``"nearest-exact"`` takes
             ``floor((i + 0.5) * n / m)``. ``"linear"`` blends two neighbours along each axis, and
@@ -123,9 +122,6 @@ def interpolate(
             ``"linear"`` and ``"cubic"`` only.
         antialias: Whether to widen the filter when shrinking. For ``"linear"`` and ``"cubic"``
             only.
-
-    Returns:
-        The axes of ``x``, with the new extents.
 
     Example:
         >>> x = Tensor([0.0, 3.0, 9.0], "t")
@@ -149,16 +145,11 @@ def upsample_nearest(x: Tensor, axis: Axes, factor: PerAxis) -> Tensor:
     """Repeat each position of an axis, or of several, ``factor`` times.
 
     Args:
-        x: ``axis``, and any others.
         axis: The name or names of the axes to resize.
         factor: A positive int for all of them, a sequence in their order, or a mapping by name.
 
     Returns:
         The axes of ``x``, with ``axis`` longer by that factor.
-
-    Example:
-        >>> Tensor([1, 2], "t").upsample_nearest("t", 2).to_list()
-        [1, 1, 2, 2]
     """
     op = "upsample_nearest"
     shape = shape_of(op, x)
@@ -173,16 +164,7 @@ def resample_bilinear(x: Tensor, axis: str, extent: int) -> Tensor:
     """Resize one axis by linear interpolation, as ``interpolate`` does in the mode ``"linear"``.
 
     Args:
-        x: ``axis``, and any others.
-        axis: The axis to resize.
         extent: Its new extent.
-
-    Returns:
-        The axes of ``x``, with the new extent.
-
-    Example:
-        >>> Tensor([0.0, 4.0], "t").resample_bilinear("t", 4).to_list()
-        [0.0, 1.0, 3.0, 4.0]
     """
     op = "resample_bilinear"
     return _interpolate(op, x, {as_name(op, axis): extent}, "linear")
@@ -195,12 +177,7 @@ def resample_bicubic(x: Tensor, axis: str, extent: int) -> Tensor:
     The kernel is Keys', with ``a = -0.75``, so the result may overshoot.
 
     Args:
-        x: ``axis``, and any others.
-        axis: The axis to resize.
         extent: Its new extent.
-
-    Returns:
-        The axes of ``x``, with the new extent.
 
     Example:
         >>> Tensor([0.0, 256.0], "t").resample_bicubic("t", 4).to_list()

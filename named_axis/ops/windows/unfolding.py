@@ -33,8 +33,6 @@ def unfold(
     The formula is ``y[i, k] = x[i * step + k * dilation]``.
 
     Args:
-        x: ``axis``, and any others.
-        axis: The axis to slide along.
         window: The name of the new axis, which runs within a window.
         size: The number of taps in a window.
         step: The step from one window to the next.
@@ -66,7 +64,6 @@ def fold(
     The formula is ``y[i * step + k * dilation] += x[i, k]``.
 
     Args:
-        x: ``axis``, ``window``, and any other axes.
         axis: The axis that counts the windows.
         window: The axis that runs within a window.
         extent: The extent of ``axis`` in the result. Unfolding it has to give as many windows as
@@ -113,7 +110,6 @@ def unfold2d(
     """Replace the channels by whole patches of an image, flattened as in PyTorch's ``F.unfold``.
 
     Args:
-        x: ``channels``, ``spatial``, and any other axes, which pass through.
         channels: The channel axis.
         spatial: The names of the axes to slide along, of which there may be any number.
         patch: The name of the new axis, or a ``Dim``, whose extent is then checked. Along it, the
