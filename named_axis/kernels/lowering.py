@@ -134,28 +134,6 @@ FENCE = Form(platform="cpu", unsharded=True)
 """A kernel is compiled apart from its neighbours. Fused with a transposition or a padding, a long
 sum is not vectorised, and takes up to ten times as long. JAX 0.10 fuses across a barrier."""
 
-# Products.
-
-FOLDED_PRODUCT = Form(platform="cpu", unsharded=True)
-"""Rows, columns and summed axes are each folded into one, which makes it a plain matrix product."""
-
-BFLOAT16_PRODUCT = Form(
-    platform="cpu",
-    when=lambda rows: jax.__version_info__ >= (0, 11) or not known_above(rows, 32),
-    unsharded=True,
-)
-"""Asked for a float32 result, XLA multiplies bfloat16 as it is stored, up to 3 times as fast. Asked
-for bfloat16, it first copies both operands to float32. With 512 rows that copy pays on JAX 0.10
-(12 ms against 16, with gradients), but not on 0.12 (13 against 12)."""
-
-ROW_PRODUCT = Form(platform="cpu", unsharded=True)
-"""One row, as in decoding, with the weight on the left. On the right, JAX 0.12 is up to 5 times
-slower."""
-
-GROUPED_TILES = Form(platform="cpu", unsharded=True)
-"""A grouped product as a loop over tiles of rows. On the CPU, ``lax.ragged_dot`` multiplies every
-row by the weight of every group."""
-
 # Semirings.
 
 TILES = Form(platform="cpu", block=2**18)
@@ -209,54 +187,6 @@ LARGE_CDIST_ROW_BLOCKS = Form(
     platform=ACCELERATORS, when=lambda differences: differences > 2**30, block=2**30
 )
 """The same in blocks as large as ``FUSED_TILES``, and for the same reason."""
-
-# Attention.
-
-
-def _is_long(queries: int, keys: int) -> bool:
-    return queries > 256 and queries * keys > 2**19
-
-
-CUDNN_ATTENTION = Form(
-    platform="cuda", when=lambda masked, queries, keys: not (masked and _is_long(queries, keys))
-)
-"""cuDNN's fused kernel never holds the scores. But it takes a mask only as a bias for every pair of
-a query and a key, so long attention with a mask is left to the blocks."""
-
-WIDENED_ATTENTION = Form(platform="cpu")
-"""Half precision is computed in float32, products included."""
-
-ATTENTION_ACROSS_HEADS = Form(
-    platform="cpu",
-    when=lambda heads, queries, keys: heads > 1 and heads * queries <= 32 and keys >= 64,
-    unsharded=True,
-)
-"""Decoding from keys and values that are stored with the heads after the positions. It does
-``heads`` times the arithmetic to save copying them, and takes about half the time."""
-
-ATTENTION_TILES = Form(
-    platform="cpu",
-    when=lambda queries, keys, scores: queries >= 64 and keys > 128 and scores >= 2**18,
-    unsharded=True,
-    block=2**19,
-)
-"""This many scores at a time, of some heads and queries, which stay in the cache. The backward pass
-computes them again, which does not pay for fewer keys. ``queries`` counts all that share a head's
-keys. It has no dropout."""
-
-ATTENTION_BLOCKS = Form(platform="cpu", when=_is_long, block=256)
-"""This many queries at a time, so that the scores are never held whole. Each block draws its own
-dropout."""
-
-ATTENTION_SPANS = Form(platform="cpu", when=_is_long, block=256)
-"""Causal attention in such blocks, which skips most of the keys that are hidden."""
-
-LARGE_ATTENTION_BLOCKS = Form(
-    platform=ACCELERATORS,
-    when=lambda queries, scores: queries > 256 and scores > 2**27,
-    block=2**27,
-)
-"""As many queries at a time as have ``block`` scores, which is 512 MiB, and at least 256."""
 
 # Convolution.
 
@@ -460,10 +390,3 @@ precision is computed in float32, products included."""
 
 LARGE_VOCABULARY_CHUNKS = Form(platform=ACCELERATORS, block=2**26)
 """The same in chunks of 256 MiB, with products in the operands' dtype."""
-
-# Recurrent layers.
-
-RECURRENCE_BACKWARD = Form(platform="cpu")
-"""The backward pass keeps only the gates and the states, and takes each weight's gradient in one
-product after the loop. JAX's own takes a small one in every step. The gates overwrite the projected
-inputs, and their gradients the gates. Half precision is computed in float32, products included."""

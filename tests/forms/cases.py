@@ -1,6 +1,8 @@
 """Forcing a tuned form at a small size, to compare it with the plain kernel."""
 
+import importlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 import jax
@@ -30,6 +32,13 @@ class Case(NamedTuple):
 
     def __str__(self):
         return self.form.__name__
+
+
+def every_case():
+    """The cases of all the test files of this folder."""
+    files = sorted(Path(__file__).parent.glob("test_*.py"))
+    modules = [importlib.import_module(f"tests.forms.{path.stem}") for path in files]
+    return [case for module in modules for case in getattr(module, "CASES", ())]
 
 
 def awkward(x):

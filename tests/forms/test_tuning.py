@@ -1,8 +1,6 @@
 """The mechanism that chooses a form, and what holds for every form."""
 
 import ast
-import importlib
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -11,6 +9,7 @@ import pytest
 import named_axis as na
 from named_axis.kernels import tuning
 from named_axis.kernels.tuning import ACCELERATORS, tunable
+from tests.forms.cases import every_case
 from tests.helpers import ROOT
 
 HERE = jax.default_backend().replace("gpu", "cuda")
@@ -19,10 +18,7 @@ ZERO = np.int32(0)
 
 
 def test_every_form_has_a_case():
-    files = Path(__file__).parent.glob("test_*.py")
-    modules = [importlib.import_module(f"tests.forms.{path.stem}") for path in files]
-    tested = {case.form for module in modules for case in getattr(module, "CASES", ())}
-    assert tested == {form.function for form in tuning.FORMS}
+    assert {case.form for case in every_case()} == {form.function for form in tuning.FORMS}
 
 
 def test_every_form_lies_in_its_platforms_folder_and_gives_its_reason():

@@ -6,6 +6,7 @@ from jax.sharding import PartitionSpec as P
 
 import named_axis as na
 from named_axis.kernels import lowering, tuning
+from named_axis.kernels.cpu.recurrence import with_own_backward
 from named_axis.testing import assert_close
 from tests.helpers import rand
 from tests.meshes.helpers import auto
@@ -51,7 +52,7 @@ CASES = {
     "lstm": (
         lstm,
         [dict(n=4, t=3, c=2), dict(gate=4, h=2, c=2), dict(gate=4, h=2, i=2)],
-        (lowering.RECURRENCE_BACKWARD,),
+        (with_own_backward,),
     ),
     "ctc": (ctc, [dict(n=4, t=4, v=3), dict(v=3)], ()),
     "chunks": (linear_losses, [dict(n=4, e=2), dict(v=200, e=2)], (lowering.VOCABULARY_CHUNKS,)),

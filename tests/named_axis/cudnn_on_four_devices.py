@@ -7,7 +7,8 @@ import pytest
 from jax.sharding import AxisType, PartitionSpec
 
 import named_axis as na
-from named_axis.kernels import lowering, tuning
+from named_axis.kernels import tuning
+from named_axis.kernels.gpu.attention import by_cudnn
 from named_axis.testing import assert_close
 from tests.helpers import rand
 from tests.named_axis import cudnn_stand_in
@@ -41,7 +42,7 @@ def check_shard_map():
 
 if __name__ == "__main__":
     cudnn_stand_in.install(pytest.MonkeyPatch())
-    with tuning.force(lowering.CUDNN_ATTENTION):
+    with tuning.force(by_cudnn):
         check({"n": "one", "h": "two"}, causal=True)
         check({"h": "one", "g": "two"}, masked=True)
         check({"q": "one", "n": "two"}, masked=True)

@@ -1,4 +1,4 @@
-"""The lowerings of attention that small inputs on a CPU do not reach."""
+"""The tuned forms of attention that small inputs on a CPU do not reach."""
 
 import os
 from functools import partial
@@ -10,6 +10,7 @@ import pytest
 
 import named_axis as na
 from named_axis.kernels import lowering, tuning
+from named_axis.kernels.gpu.attention import by_cudnn
 from tests.helpers import NAN, close, python, rand, t, temporary_bytes
 from tests.lowered import abstract, cost, with_gradient
 from tests.named_axis import cudnn_stand_in
@@ -76,7 +77,7 @@ def assert_as_in_float32(f, xs, passes=("forward", "backward")):
     """By cuDNN, which rounds the weights to bfloat16. It returns both results."""
     assert cudnn_calls(f, *xs) == set(passes)
     expected = jax.jit(f)(*(x.astype(float) for x in xs))
-    with tuning.force(lowering.CUDNN_ATTENTION):
+    with tuning.force(by_cudnn):
         found = jax.jit(f)(*xs)
     found = jax.tree.map(lambda x: x.astype(float), found)
     for ours, theirs in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):

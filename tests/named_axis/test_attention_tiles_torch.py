@@ -6,7 +6,8 @@ import pytest
 import torch
 
 import named_axis as na
-from named_axis.kernels import lowering, tuning
+from named_axis.kernels import tuning
+from named_axis.kernels.cpu.attention_tiles import in_tiles
 from tests.helpers import NAN, rand, t
 
 AXES = dict(feature="d", query_axis="q", key_axis="k")
@@ -14,8 +15,8 @@ LENGTH = 7
 SCORES = ("n", "h", "g", "q", "k")
 
 
-def in_tiles(block, f, *operands):
-    with tuning.force(lowering.ATTENTION_TILES, block=block):
+def run_in_tiles(block, f, *operands):
+    with tuning.force(in_tiles, block=block):
         return jax.jit(f)(*operands)
 
 
@@ -45,7 +46,7 @@ def test_values_and_gradients_match_pytorch(block, causal, bias_shape):
         return (y * y).sum(), y
 
     both = na.value_and_grad(loss, (0, 1, 2, 3), has_aux=True)
-    (_, y), grads = in_tiles(block, both, q, k, v, bias)
+    (_, y), grads = run_in_tiles(block, both, q, k, v, bias)
 
     orders = [(*SCORES[:3], *last) for last in ("qd", "kd", "ke", "qk")]
     inputs = [
@@ -68,12 +69,12 @@ def test_nan_in_a_key_reaches_only_the_queries_that_see_it():
     k = np.ones((LENGTH, 2), np.float32)
     k[4, 1] = NAN
     operands = rand(0, q=LENGTH, d=2), t(k, "k d"), rand(1, k=LENGTH)
-    y = in_tiles(3, lambda *xs: na.attention(*xs, **AXES, causal=True), *operands)
+    y = run_in_tiles(3, lambda *xs: na.attention(*xs, **AXES, causal=True), *operands)
     assert np.isnan(y.to_numpy()).tolist() == [False] * 4 + [True] * 3
 
 
 def test_a_large_bias_does_not_round_the_weights_away():
     q, k, v = na.zeros({"q": 2, "d": 1}), na.zeros({"k": 4, "d": 1}), na.zeros({"k": 4})
     bias = na.zeros({"k": 4}) - 1e9
-    grad = in_tiles(3, na.grad(lambda v: na.attention(q, k, v, **AXES, bias=bias).sum()), v)
+    grad = run_in_tiles(3, na.grad(lambda v: na.attention(q, k, v, **AXES, bias=bias).sum()), v)
     assert grad.to_list() == [0.5] * 4

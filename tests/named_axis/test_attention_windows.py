@@ -8,7 +8,10 @@ import numpy as np
 import pytest
 
 import named_axis as na
-from named_axis.kernels import lowering, tuning
+from named_axis.kernels import tuning
+from named_axis.kernels.cpu.attention import in_blocks, in_causal_spans
+from named_axis.kernels.cpu.attention_decoding import across_heads
+from named_axis.kernels.cpu.attention_tiles import in_tiles
 from tests.helpers import NAN, close, rand, t
 from tests.lowered import abstract, cost, with_gradient
 
@@ -17,9 +20,9 @@ PACKED = np.array([[0] * 4 + [1] * 7, [5] * 8 + [2] * 3])
 PADDING = np.arange(11) >= np.array([[0], [4]])
 FORMS = {
     "whole": (),
-    "tiles": (lowering.ATTENTION_TILES,),
-    "blocks": (lowering.ATTENTION_SPANS, lowering.ATTENTION_BLOCKS),
-    "decoding": (lowering.ATTENTION_ACROSS_HEADS,),
+    "tiles": (in_tiles,),
+    "blocks": (in_causal_spans, in_blocks),
+    "decoding": (across_heads,),
 }
 
 attend = partial(na.attention, **AXES)
@@ -138,7 +141,7 @@ def test_a_traced_softcap_that_is_not_positive_gives_nan(form):
 
 def test_dropout_keeps_to_the_window():
     q, v = na.zeros({"q": 40, "d": 1}), t(np.eye(40), "k v", float)
-    with tuning.force(lowering.ATTENTION_BLOCKS, block=16):
+    with tuning.force(in_blocks, block=16):
         y = attend(
             q, q.rename("q", "k"), v, causal=True, window=8, dropout=0.5, key=jax.random.key(0)
         )

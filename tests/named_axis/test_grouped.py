@@ -7,14 +7,16 @@ import pytest
 
 import named_axis as na
 from named_axis import AxisError
-from named_axis.kernels import lowering, tuning
+from named_axis.kernels import tuning
+from named_axis.kernels.cpu.grouped_tiles import in_row_tiles
+from named_axis.kernels.gpu.grouped import by_ragged_dot
 from named_axis.testing import assert_close
 from tests.helpers import NAN, close, rand, t, temporary_bytes
 
 X, WEIGHT, SIZES = rand(n=6, k=3), rand(1, g=3, k=3, o=3), t([3, 0, 2], "g")
 
 
-@pytest.fixture(params=[(), (lowering.GROUPED_TILES,)], ids=["ragged_dot", "tiles"])
+@pytest.fixture(params=[(), (by_ragged_dot,), (in_row_tiles,)], ids=["plain", "ragged", "tiles"])
 def _each_form(request):
     with tuning.force(*request.param):
         yield
@@ -99,7 +101,7 @@ def test_no_rows():
 
 def test_the_loops_copy_neither_the_rows_nor_the_weight():
     x, weight, sizes = rand(n=1024, k=128), rand(g=32, k=128, o=128), t([32] * 32, "g")
-    with tuning.force(lowering.GROUPED_TILES):
+    with tuning.force(in_row_tiles):
         assert temporary_bytes(grouped, x, weight, sizes) < weight.array.nbytes / 2
 
 

@@ -13,11 +13,9 @@ import named_axis as na
 from named_axis import losses
 from named_axis.kernels import lowering, tuning
 from named_axis.kernels.lowering import Form
-from named_axis.kernels.products.contraction import loop_constant
 from named_axis.semirings import BOOLEAN, LOG, MAX_MIN, MAX_PLUS, MIN_PLUS
 from named_axis.testing import assert_close
-from tests.helpers import INF, NAN, rand, temporary_bytes
-from tests.named_axis import cudnn_stand_in
+from tests.helpers import INF, NAN, rand
 
 FORMS = {name: form for name, form in vars(lowering).items() if isinstance(form, Form)}
 
@@ -36,6 +34,9 @@ class Case(NamedTuple):
     prepare: Callable = lambda x: x
     """Applied to each operand beforehand."""
     tolerance: float = 1e-5
+
+    def __str__(self):
+        return self.form
 
 
 def linear_losses(x, weight, bias):
@@ -67,25 +68,12 @@ def both_ends(axis, k):
     return lambda x: (x.top_k(axis, k), x.top_k(axis, k, largest=False))
 
 
-def grouped(sizes):
-    options = dict(rows="i", group="g", sizes=na.Tensor(sizes, "g"))
-    return lambda x, weight: x.grouped_contract(weight, "k", **options)
-
-
 def over(semiring):
     return lambda a, b: a.contract(b, "k", semiring)
 
 
 def with_winners(semiring):
     return lambda a, b: a.contract_with_argmax(b, "k", semiring)
-
-
-def attend(q, k, v, bias=None, **options):
-    return na.attention(q, k, v, feature="d", query_axis="q", key_axis="k", bias=bias, **options)
-
-
-def attend_masked(q, k, v, bias, **options):
-    return attend(q, k, v, bias, mask=bias > -1, causal=True, **options)
 
 
 def convolve(x, weight, op=na.conv, **options):
@@ -102,7 +90,6 @@ def max_pool(x, **options):
 
 MATRICES = [dict(n=3, i=3, k=7), dict(n=3, k=7, j=5)]
 POINTS = [dict(n=2, i=5, k=3), dict(n=2, k=3, j=2)]
-SEQUENCES = [dict(n=2, q=5, d=8), dict(n=2, k=5, d=8), dict(n=2, k=5, d=8), dict(q=5, k=5)]
 HEAD = [dict(n=3, e=2), dict(e=2, v=300), dict(v=300)]
 IMAGES = dict(n=4, c=2, h=6, w=4)
 DENSE = [IMAGES, dict(o=3, c=2, h=3, w=2)]
@@ -118,28 +105,7 @@ HALVING = partial(max_pool, kernel=2)
 OVERLAPPING = partial(max_pool, kernel=(3, 2), stride=(2, 1), padding=1, ceil_mode=True)
 
 
-def masked_recurrence(cell, x, weight_ih, weight_hh, bias):
-    axes = dict(axis="t", feature="c", hidden={"h": "i"})
-    mask = na.Tensor([[True, True, False], [True, False, True]], ("n", "t"))
-    return na.recurrence(
-        x, weight_ih, weight_hh, bias, bias, cell=cell, mask=mask, reverse=cell == "gru", **axes
-    )
-
-
 CASES = [
-    # Products.
-    Case(
-        "FOLDED_PRODUCT",
-        lambda a, b: a.contract(b, ("k", "l")),
-        [dict(i=2, n=2, k=3, j=2, l=2), dict(l=2, o=3, n=2, k=3)],
-    ),
-    *(
-        Case("BFLOAT16_PRODUCT", lambda a, b: half(a).contract(half(b), "k"), shapes, prepare=half)
-        for shapes in (MATRICES, [dict(n=2, i=3, k=5), dict(o=4, k=5)], [dict(k=5), dict(o=4, k=5)])
-    ),
-    Case("ROW_PRODUCT", lambda a, b: a.contract(b, "k"), [dict(i=1, k=3), dict(o=2, p=3, k=3)]),
-    Case("GROUPED_TILES", grouped([2, 0, 7, 1]), [dict(i=11, k=3), dict(g=4, k=3, o=2)]),
-    Case("GROUPED_TILES", grouped([0, 0, 0, 0, 1, 8]), [dict(i=9, k=3), dict(g=6, o=2, k=3)]),
     # Semirings.
     Case("SELECTION_TILES", with_winners(MAX_PLUS), MATRICES, block=2),
     Case("TILES", over(LOG), MATRICES, block=30),
@@ -158,30 +124,6 @@ CASES = [
     Case("CDIST_PRODUCT", lambda a, b: a.cdist(b, "k"), POINTS),
     Case("CDIST_ROW_BLOCKS", lambda a, b: a.cdist(b, "k", 3), POINTS, block=24),
     Case("LARGE_CDIST_ROW_BLOCKS", lambda a, b: a.cdist(b, "k", 1), POINTS, block=24),
-    # Attention.
-    Case("WIDENED_ATTENTION", partial(attend, scale=0.3), SEQUENCES, prepare=half, tolerance=0.02),
-    Case(
-        "LARGE_ATTENTION_BLOCKS",
-        partial(attend, causal=True, offset=-300),
-        [dict(q=600, d=2), dict(k=5, d=2), dict(k=5, d=2)],
-        block=1,
-    ),
-    Case(
-        "CUDNN_ATTENTION",
-        partial(attend, causal=True),
-        [dict(n=2, g=2, q=4, d=8), dict(n=2, k=4, d=8), dict(n=2, k=4, d=8)],
-        prepare=half,
-        tolerance=0.05,  # cuDNN rounds the weights to bfloat16.
-    ),
-    Case("ATTENTION_TILES", attend_masked, SEQUENCES, block=2),
-    Case("ATTENTION_TILES", partial(attend_masked, offset=-1), SEQUENCES, block=60),
-    Case(
-        "ATTENTION_ACROSS_HEADS",
-        partial(attend_masked, offset=2),
-        [dict(n=2, q=2, h=3, g=2, d=4), *[dict(n=2, k=5, h=3, d=4)] * 2, dict(h=3, k=5)],
-    ),
-    Case("ATTENTION_BLOCKS", partial(attend_masked, offset=1), SEQUENCES, block=2),
-    Case("ATTENTION_SPANS", attend_masked, SEQUENCES, block=2),
     # Convolution.
     Case("CONV_AS_PRODUCT", STRIDED, DENSE),
     Case("CONV_AS_PRODUCT", partial(convolve, padding=1), [dict(IMAGES, h=1), DENSE[1]]),
@@ -268,27 +210,6 @@ CASES = [
     Case("VOCABULARY_CHUNKS", linear_losses, HEAD, block=1),
     Case("LARGE_VOCABULARY_CHUNKS", linear_losses, HEAD, block=1),
     Case("LARGE_VOCABULARY_CHUNKS", linear_losses, HEAD, block=1, prepare=half, tolerance=0.02),
-    # Recurrent layers.
-    Case(
-        "RECURRENCE_BACKWARD",
-        partial(masked_recurrence, "lstm"),
-        [dict(t=3, n=2, c=2), *(dict(gate=4, h=2, **more) for more in (dict(c=2), dict(i=2), {}))],
-        prepare=half,
-        tolerance=0.02,
-    ),
-    *(
-        Case(
-            "RECURRENCE_BACKWARD",
-            partial(masked_recurrence, cell),
-            [
-                dict(t=3, n=2, c=2),
-                dict(**gate, h=2, c=2),
-                dict(**gate, h=2, i=2),
-                dict(**gate, h=2),
-            ],
-        )
-        for cell, gate in dict(tanh={}, relu={}, gru={"gate": 3}, lstm={"gate": 4}).items()
-    ),
 ]
 
 
@@ -311,9 +232,7 @@ def value_and_gradient(case, forms):
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.form)
-def test_a_form_agrees_with_the_reference(case, monkeypatch):
-    if case.form == "CUDNN_ATTENTION":
-        cudnn_stand_in.install(monkeypatch)
+def test_a_form_agrees_with_the_reference(case):
     operands = [case.prepare(rand(seed, **shape)) for seed, shape in enumerate(case.shapes)]
     tuned = value_and_gradient(case, (*case.within, case.form))
     without = value_and_gradient(case, case.within)
@@ -327,25 +246,6 @@ def test_xlas_max_pool_gives_the_gradient_to_the_first_nan():
     with tuning.force(lowering.XLA_MAX_POOL):
         gradient = na.grad(lambda x: x.max_pool("t", 4).sum())(x)
     assert gradient.to_list() == [0, 1, 0, 0, 1, 0, 0, 0]
-
-
-def test_a_constant_of_a_loop_sums_its_gradients_in_float32():
-    def total(x):
-        read = loop_constant(x)
-        return jax.lax.map(lambda _: read(), jnp.arange(1024)).astype(float).sum()
-
-    assert jax.grad(total)(jnp.ones((), jnp.bfloat16)) == 1024  # In bfloat16, 256 + 1 is 256.
-
-
-def test_a_scan_over_layers_keeps_no_copy_of_its_weights():
-    def layers(weights, x):
-        def layer(x, weight):
-            return x.contract(na.Tensor(weight, ("e", "o")), "e").rename("o", "e").tanh(), None
-
-        return jax.lax.scan(layer, x, weights)[0].sum().array
-
-    weights = jnp.zeros((20, 256, 256))
-    assert temporary_bytes(jax.grad(layers), weights, rand(n=2, t=4, e=256)) < weights.nbytes / 2
 
 
 def test_a_large_max_plus_is_not_compiled_for_one_core():

@@ -11,8 +11,11 @@ from jax import lax
 import named_axis as na
 from named_axis.kernels import lowering, tuning
 from named_axis.kernels.autodiff.backward import with_backward, with_transpose
+from named_axis.kernels.cpu.matrix_products import in_bfloat16
+from named_axis.kernels.cpu.recurrence import with_own_backward
 from named_axis.testing import assert_close
 from tests.calls import floats
+from tests.forms.cases import every_case
 from tests.helpers import ROOT, rand
 from tests.named_axis.test_lowering import CASES, FORMS
 
@@ -79,17 +82,17 @@ def test_the_modes_compose_without_jit(f, outer, inner):
     np.testing.assert_allclose(second(f), second(plain), atol=1e-5)
 
 
-OWN_BACKWARD = {
+OWN_BACKWARD = [
     "CHANNELS_LAST_CONV",
     "DEPTHWISE_CONV",
     "TILED_MAX_POOL",
     "UNROLLED_AVG_POOL",
     "LEADING_RESAMPLE",
-    "BFLOAT16_PRODUCT",
+    in_bfloat16,
     "VOCABULARY_CHUNKS",
-    "RECURRENCE_BACKWARD",
-}
-ONE_CASE_EACH = {case.form: case for case in CASES if case.form in OWN_BACKWARD}
+    with_own_backward,
+]
+ONE_CASE_EACH = {case.form: case for case in (*CASES, *every_case()) if case.form in OWN_BACKWARD}
 
 
 def loss_and_operands(case):
@@ -99,17 +102,17 @@ def loss_and_operands(case):
     return loss, [rand(seed, **shape) for seed, shape in enumerate(case.shapes)]
 
 
-@pytest.mark.parametrize("form", sorted(OWN_BACKWARD))
+@pytest.mark.parametrize("form", OWN_BACKWARD, ids=lambda form: str(ONE_CASE_EACH[form]))
 def test_a_kernel_compiles_its_own_backward_pass(form):
     """The primitive stands for the whole tangent, and reverse mode leaves nothing of it."""
     case = ONE_CASE_EACH[form]
     loss, operands = loss_and_operands(case)
-    with tuning.force(FORMS[form], block=case.block):
+    with tuning.force(FORMS.get(form, form), block=case.block):
         forward = jax.make_jaxpr(lambda *xs: jax.jvp(loss, xs, xs))(*operands)
         reverse = jax.make_jaxpr(jax.grad(loss))(*operands)
         jax.jit(lambda *xs: na.jvp(loss, xs, xs)).lower(*operands)
     assert "linear_map" in str(forward)
-    if form == "RECURRENCE_BACKWARD":  # Its backward pass is within a primitive of its own.
+    if form is with_own_backward:  # Its backward pass is within a primitive of its own.
         assert str(reverse).count("linear_map[") == 1
         assert "optimization_barrier" in str(reverse)
         assert "optimization_barrier" not in str(forward)
@@ -118,11 +121,11 @@ def test_a_kernel_compiles_its_own_backward_pass(form):
 
 
 def test_the_named_jvp_transposes_a_backward_pass_that_works_in_place():
-    case = ONE_CASE_EACH["RECURRENCE_BACKWARD"]
+    case = ONE_CASE_EACH[with_own_backward]
     loss, operands = loss_and_operands(case)
     with tuning.force():
         expected = jax.jit(lambda *xs: jax.jvp(loss, xs, xs))(*operands)
-    with tuning.force(FORMS[case.form]):
+    with tuning.force(case.form):
         actual = jax.jit(lambda *xs: na.jvp(loss, xs, xs))(*operands)
     np.testing.assert_allclose(actual, expected, rtol=1e-4)
 

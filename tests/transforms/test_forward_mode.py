@@ -7,7 +7,9 @@ import pytest
 
 import named_axis as na
 from named_axis.kernels import tuning
+from named_axis.kernels.gpu.attention import by_cudnn
 from tests.calls import floats, is_complex, of_floats
+from tests.forms.cases import every_case
 from tests.helpers import rand
 from tests.losses.recipes import RECIPES as LOSS_RECIPES
 from tests.named_axis.recipes import RECIPES as OP_RECIPES
@@ -62,9 +64,11 @@ def test_a_recipe_has_both_modes(recipe):
 
 
 @pytest.mark.parametrize(
-    "case", [case for case in CASES if case.form != "CUDNN_ATTENTION"], ids=lambda case: case.form
+    "case", [case for case in (*CASES, *every_case()) if case.form is not by_cudnn], ids=str
 )
 def test_a_tuned_form_has_both_modes(case):
     operands = [case.prepare(rand(seed, **shape)) for seed, shape in enumerate(case.shapes)]
-    with tuning.force(*(FORMS[name] for name in (*case.within, case.form)), block=case.block):
+    with tuning.force(
+        *(FORMS.get(form, form) for form in (*case.within, case.form)), block=case.block
+    ):
         check_modes_agree(case.call, operands, case.tolerance)

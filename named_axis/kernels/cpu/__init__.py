@@ -1,1 +1,10 @@
 """Tuned forms for the CPU. Importing a file attaches its forms to the plain kernels."""
+
+from named_axis.kernels.cpu import (  # noqa: F401
+    attention,
+    attention_decoding,
+    attention_tiles,
+    grouped_tiles,
+    matrix_products,
+    recurrence,
+)

@@ -1,20 +1,23 @@
 """Attention for the CPU: a loop over heads and queries, whose scores stay in the cache.
 
 A tile is some queries of some heads, with all the keys that those queries may see. The backward
-pass computes each tile's scores again, from the peak and the total that the softmax found.
+pass computes each tile's scores again, from the maximum and the sum that the softmax saved.
 """
 
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from named_axis.kernels.autodiff.backward import with_backward
-from named_axis.kernels.products.attention_scores import Rows, scores_from
+from named_axis.kernels.cpu.attention import can_fold, can_skip_keys, causal_spans, queries_per_head
+from named_axis.kernels.products.attention import Dropout, Structure, attend_scaled
+from named_axis.kernels.products.attention_blocks import scores_per_query
+from named_axis.kernels.products.attention_scores import Rows, masked_scores
 from named_axis.kernels.varying import vary_like
 
 Carry = TypeVar("Carry")
@@ -22,17 +25,19 @@ Carry = TypeVar("Carry")
 _FEWEST_QUERIES = 128
 """With fewer in a tile, its time would go on reading the keys and adding to their gradients."""
 
+_SHORTEST_SPAN = 128
+"""Skipping fewer keys would save less time than another loop takes."""
 
-class Span(NamedTuple):
+
+class _Span(NamedTuple):
     """Queries that share a loop, and the keys that they may see."""
 
     queries: range
     keys: range
-    window: int | None = None
-    """The most keys that one query sees, if those of the next query start one key later."""
+    window: int | None
 
 
-class _Box(NamedTuple):
+class _Slice(NamedTuple):
     """Part of an array. Along an axis of extent 1, which broadcasts, it is all of the array."""
 
     starts: tuple[Array | int, ...]
@@ -47,7 +52,7 @@ class _Box(NamedTuple):
         return lax.dynamic_slice(x, self._starts_in(x), sizes, allow_negative_indices=False)
 
     def write(self, x: Array, part: Array) -> Array:
-        """``x`` with ``part`` in the box. ``part`` may have its axes folded."""
+        """``x`` with ``part`` in the slice. ``part`` may have its axes folded."""
         part = part.reshape(tuple(map(min, self.sizes, x.shape)))
         return lax.dynamic_update_slice(x, part, self._starts_in(x), allow_negative_indices=False)
 
@@ -57,22 +62,22 @@ class _Box(NamedTuple):
 
 
 class _Tile(NamedTuple):
-    scores: _Box
+    scores: _Slice
     """Its place among all the scores, ``(*batch, *group, query, key)``."""
     batch: int
     """The number of batch axes."""
     repeats: Array | None
     """How many of its first queries were in the tile before. A last tile overlaps, to be full."""
 
-    def per_query(self, x: Array) -> _Box:
+    def per_query(self, x: Array) -> _Slice:
         """Its part of an array that is ``(*batch, *group, query, any)``."""
         starts, sizes = self.scores
-        return _Box((*starts[:-1], 0), (*sizes[:-1], x.shape[-1]))
+        return _Slice((*starts[:-1], 0), (*sizes[:-1], x.shape[-1]))
 
-    def per_key(self, x: Array) -> _Box:
+    def per_key(self, x: Array) -> _Slice:
         """Its part of an array that is ``(*batch, key, any)``."""
         starts, sizes = self.scores
-        return _Box(
+        return _Slice(
             (*starts[: self.batch], starts[-1], 0), (*sizes[: self.batch], sizes[-1], x.shape[-1])
         )
 
@@ -98,7 +103,7 @@ class _Tile(NamedTuple):
         return self.per_key(x).read(x).reshape(*self._stack(), -1, x.shape[-1])
 
     def read_rows(self, rows: Rows) -> Rows:
-        others = {name: self.folded(self.scores.read(x)) for name, x in rows.beside_q().items()}
+        others = {name: self.folded(self.scores.read(x)) for name, x in rows.modifiers().items()}
         return rows._replace(q=self.read_queries(rows.q), **others)
 
 
@@ -110,7 +115,7 @@ class _Operands(NamedTuple):
     """As ``(*batch, key, value)``."""
 
 
-def _tile_sizes(heads: Sequence[int], span: Span, block: int) -> tuple[int, ...]:
+def _tile_sizes(heads: Sequence[int], span: _Span, block: int) -> tuple[int, ...]:
     """The extents of a tile of about ``block`` scores. Those of ``heads`` are divided exactly."""
     keys = len(span.keys)
     most_queries = block // keys
@@ -123,13 +128,17 @@ def _tile_sizes(heads: Sequence[int], span: Span, block: int) -> tuple[int, ...]
         keys = min(keys, queries + span.window - 1)
     sizes = [queries, keys]
     for extent in reversed(heads):
-        room = min(max(block // math.prod(sizes), 1), extent)
-        sizes.insert(0, next(size for size in range(room, 0, -1) if extent % size == 0))
+        capacity = min(max(block // math.prod(sizes), 1), extent)
+        sizes.insert(0, next(size for size in range(capacity, 0, -1) if extent % size == 0))
     return tuple(sizes)
 
 
 def _over_tiles(
-    step: Callable[[_Tile, Carry], Carry], carry: Carry, operands: _Operands, span: Span, block: int
+    step: Callable[[_Tile, Carry], Carry],
+    carry: Carry,
+    operands: _Operands,
+    span: _Span,
+    block: int,
 ) -> Carry:
     heads = operands.rows.q.shape[:-2]
     first_visible = None if span.window is None else operands.rows.first_visible
@@ -151,9 +160,9 @@ def _over_tiles(
         repeats = first_new - first if len(span.queries) % queries else None
         first_key: Array | int = span.keys.start
         if first_visible is not None:
-            corner = _Box((*places[:-1], first, 0), (1,) * len(sizes)).read(first_visible)
+            corner = _Slice((*places[:-1], first, 0), (1,) * len(sizes)).read(first_visible)
             first_key = jnp.clip(corner.squeeze(), span.keys.start, span.keys.stop - keys)
-        scores = _Box((*places[:-1], first, first_key), sizes)
+        scores = _Slice((*places[:-1], first, first_key), sizes)
         return step(_Tile(scores, operands.k.ndim - 2, repeats), carry)
 
     result: Carry = lax.fori_loop(0, math.prod(counts), numbered_step, carry)
@@ -173,11 +182,11 @@ class _Results(NamedTuple):
     total: Array
 
 
-def _forward(spans: Sequence[Span], block: int, operands: _Operands) -> tuple[Array, _Results]:
+def _forward(spans: Sequence[_Span], block: int, operands: _Operands) -> tuple[Array, _Results]:
     def step(tile: _Tile, results: _Results) -> _Results:
         rows = tile.read_rows(operands.rows)
         products = _dot(rows.q, tile.read_keys(operands.k), -1, -1)
-        scores = scores_from(products, rows, tile.key_positions())
+        scores = masked_scores(products, rows, tile.key_positions())
         peak = lax.stop_gradient(scores).max(-1, keepdims=True)
         peak = jnp.where(peak == -jnp.inf, 0, peak)
         weights = jnp.exp(scores - peak)
@@ -205,11 +214,13 @@ class _Grads(NamedTuple):
 
 
 def _backward(
-    spans: Sequence[Span], block: int, operands: _Operands, saved: _Results, y_grad: Array
+    spans: Sequence[_Span], block: int, operands: _Operands, saved: _Results, y_grad: Array
 ) -> _Operands:
     y_grad *= 1 / saved.total  # In place of the weights, which are many more.
     mean_grad = (y_grad * saved.y).sum(-1, keepdims=True)
-    terms = {name: x for name, x in operands.rows.beside_q().items() if name in ("bias", "softcap")}
+    terms = {
+        name: x for name, x in operands.rows.modifiers().items() if name in ("bias", "softcap")
+    }
 
     def step(tile: _Tile, grads: _Grads) -> _Grads:
         rows = tile.read_rows(operands.rows)
@@ -224,7 +235,7 @@ def _backward(
 
         def to_scores(products: Array, parts: dict[str, Array]) -> Array:
             folded = jax.tree.map(tile.folded, parts)
-            return scores_from(products, rows._replace(**folded), tile.key_positions())
+            return masked_scores(products, rows._replace(**folded), tile.key_positions())
 
         parts = jax.tree.map(tile.scores.read, terms)
         scores, pullback = jax.vjp(to_scores, _dot(rows.q, k, -1, -1), parts)
@@ -244,8 +255,26 @@ def _backward(
     return _Operands(Rows(grads.q, **grads.terms), grads.k, grads.v)
 
 
-def in_tiles(rows: Rows, k: Array, v: Array, *, spans: Sequence[Span], block: int) -> Array:
-    """Attention in tiles of about ``block`` scores. The scale has to be in the queries."""
+def _can_tile(rows: Rows, k: Array, v: Array, drop: Dropout | None, **_: Any) -> bool:
+    return drop is None and can_fold(rows, k, v)
+
+
+def _is_large(rows: Rows, k: Array, *_: Any, **__: Any) -> bool:
+    """With fewer keys, it is faster to keep the scores than to compute them again."""
+    scores = rows.q.shape[-2] * scores_per_query(rows.q, k)
+    return queries_per_head(rows, k) >= 64 and k.shape[-1] > 128 and scores >= 2**18
+
+
+@attend_scaled.form("cpu", valid=_can_tile, when=_is_large, unsharded=True, block=2**19, priority=2)
+def in_tiles(
+    rows: Rows, k: Array, v: Array, drop: None, *, structure: Structure, block: int
+) -> Array:
+    """Tiles of about ``block`` scores stay in the cache."""
+    queries = rows.q.shape[-2]
+    spans = [_Span(range(queries), range(k.shape[-1]), structure.window)]
+    if can_skip_keys(rows, k, structure=structure):
+        ranges = causal_spans(queries, min(_SHORTEST_SPAN, block))
+        spans = [_Span(each, range(each.stop), structure.window) for each in ranges]
     operands = _Operands(rows, k.mT, v.reshape(*v.shape[: k.ndim - 1], -1))
     y = with_backward(partial(_forward, spans, block), partial(_backward, spans, block), operands)
     return jnp.reshape(y, (*rows.q.shape[:-1], *v.shape[k.ndim - 1 :]))

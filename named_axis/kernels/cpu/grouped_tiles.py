@@ -7,12 +7,15 @@ groups and rows past the last group cost nothing.
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from named_axis.kernels.precision import working_dtype
+from named_axis.kernels.products.grouped import grouped_dot
+from named_axis.kernels.products.grouped_primitive import LEFT, WEIGHT, transformable
+from named_axis.kernels.sizes import is_static
 from named_axis.kernels.varying import vary_like
 
 _HEIGHTS = 0.25, 0.5, 0.75, 1, 1.25, 1.5, 2, 4
@@ -68,7 +71,7 @@ def _over_tiles(
     return result
 
 
-def product(x: Array, weight: Array, sizes: Array, *, inner: int) -> Array:
+def _product(x: Array, weight: Array, sizes: Array, *, inner: int) -> Array:
     """Each row times its group's matrix, of which the axis ``inner`` is summed."""
 
     def update(result: Array, tile: _Tile) -> Array:
@@ -82,7 +85,7 @@ def product(x: Array, weight: Array, sizes: Array, *, inner: int) -> Array:
     return _over_tiles(update, jnp.zeros((len(x), columns), x.dtype), sizes, len(x))
 
 
-def outer(left: Array, right: Array, sizes: Array) -> Array:
+def _outer(left: Array, right: Array, sizes: Array) -> Array:
     """For each group, the sum of the outer products of its rows."""
 
     def update(result: Array, tile: _Tile) -> Array:
@@ -92,3 +95,19 @@ def outer(left: Array, right: Array, sizes: Array) -> Array:
 
     zeros = jnp.zeros((len(sizes), left.shape[1], right.shape[1]), working_dtype(left.dtype))
     return _over_tiles(update, zeros, sizes, len(left)).astype(left.dtype)
+
+
+def _run(a: Array, b: Array, sizes: Array, makes: int, precision: str | None) -> Array:
+    if makes == WEIGHT:
+        return _outer(a, b, sizes)
+    return _product(a, b, sizes, inner=1 if makes == LEFT else 0)
+
+
+def _has_static_sizes(x: Array, weight: Array, sizes: Array, **_: Any) -> bool:
+    return is_static(x.shape[0], *sizes.shape)
+
+
+@grouped_dot.form("cpu", valid=_has_static_sizes, unsharded=True)
+def in_row_tiles(x: Array, weight: Array, sizes: Array, *, inner_last: bool) -> Array:
+    """On the CPU, ``lax.ragged_dot`` too multiplies every row by the weight of every group."""
+    return transformable(_run, x, weight, sizes, inner_last)

@@ -1,1 +1,3 @@
 """Tuned forms for accelerators. Importing a file attaches its forms to the plain kernels."""
+
+from named_axis.kernels.gpu import attention, grouped  # noqa: F401

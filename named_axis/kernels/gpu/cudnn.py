@@ -1,7 +1,7 @@
 """cuDNN's fused attention, under any transform and on any mesh.
 
 JAX's wrapper of it has no forward mode, fails under ``vmap`` unless every operand is mapped, and
-refuses most shardings. So it is only ever called on one device's share of plain arrays.
+refuses most shardings. So it is only ever called on one device's shard of plain arrays.
 """
 
 import math
@@ -46,7 +46,7 @@ def _has_a_capable_gpu() -> bool:
 
 
 def accepts(q: Array, k: Array, v: Array) -> bool:
-    """Whether cuDNN can run here, on operands laid out as in ``kernels.attention``."""
+    """Whether cuDNN can run here, on operands laid out as in ``products.attention``."""
     is_half = q.dtype == k.dtype == v.dtype and q.dtype in (jnp.bfloat16, jnp.float16)
     if exporting.value or not is_half or not _has_a_capable_gpu():
         return False
@@ -65,7 +65,7 @@ def accepts(q: Array, k: Array, v: Array) -> bool:
     return True
 
 
-# One device's share.
+# One device's shard.
 
 
 def _call(operands: Operands, options: Options, used_keys: int | None = None) -> Array:
@@ -178,7 +178,7 @@ def _partition(
 
 
 def _on_each_device(function: Callable[..., Any], causal: bool) -> Callable[..., Any]:
-    """``function`` of each device's share. An axis that ``vmap`` maps is one more batch axis."""
+    """``function`` of each device's shard. An axis that ``vmap`` maps is one more batch axis."""
 
     @custom_vmap
     def run(operands: Operands, *cotangent: Array) -> Any:
@@ -217,11 +217,11 @@ def _differentiable(operands: Operands, composed: Callable[..., Array], options:
     fused = partial(_call, options=options)
     plain = partial(composed, options=options)
 
-    def attend(share: Operands) -> Array:
-        if share.q.shape[-2] % 2 or share.k.shape[-2] % 2:
-            return fused(share)
+    def attend(shard: Operands) -> Array:
+        if shard.q.shape[-2] % 2 or shard.k.shape[-2] % 2:
+            return fused(shard)
         # The backward pass makes this very call for its statistics, so XLA can merge the two.
-        y, _ = _pullback(fused, share)
+        y, _ = _pullback(fused, shard)
         return y
 
     forward = _on_each_device(attend, options.causal)

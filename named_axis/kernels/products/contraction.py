@@ -1,6 +1,5 @@
 """The ordinary sum of products."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -9,10 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from named_axis.kernels import lowering
-from named_axis.kernels.autodiff.backward import with_backward
 from named_axis.kernels.autodiff.derivatives import derivative
 from named_axis.kernels.precision import cast_all, result_dtype, working_dtype
+from named_axis.kernels.tuning import tunable_product
 
 
 class Groups(NamedTuple):
@@ -26,31 +24,33 @@ class Groups(NamedTuple):
     """Whether the right operand is ``(*batch, *columns, *inner)``, as a layer's weight is."""
 
 
-def _dimension_numbers(a: Array, batch: int, inner: int, start: int) -> lax.DotDimensionNumbers:
-    """``start`` is where the right operand's summed axes begin."""
-    batch_axes = tuple(range(batch))
-    left_inner = tuple(range(a.ndim - inner, a.ndim))
-    right_inner = tuple(range(start, start + inner))
-    return (left_inner, right_inner), (batch_axes, batch_axes)
+class ProductShape(NamedTuple):
+    """The extents of each of a product's ``Groups`` of axes."""
+
+    batch: tuple[int, ...]
+    rows: tuple[int, ...]
+    inner: tuple[int, ...]
+    columns: tuple[int, ...]
+    inner_last: bool
+
+    @property
+    def dimension_numbers(self) -> lax.DotDimensionNumbers:
+        batch = tuple(range(len(self.batch)))
+        left = len(batch) + len(self.rows)
+        right = len(batch) + (len(self.columns) if self.inner_last else 0)
+        inner = range(len(self.inner))
+        return (tuple(left + i for i in inner), tuple(right + i for i in inner)), (batch, batch)
 
 
-def _bfloat16_product(a: Array, b: Array, *, inner_last: bool) -> Array:
-    """The product of stacks of matrices. It and its gradients ask for float32, and are rounded."""
-    batch = tuple(range(a.ndim - 2))
+def _shape(a: Array, b: Array, batch: int, inner: int, inner_last: bool = False) -> ProductShape:
+    split = a.ndim - inner
+    columns = b.shape[batch : b.ndim - inner] if inner_last else b.shape[batch + inner :]
+    return ProductShape(a.shape[:batch], a.shape[batch:split], a.shape[split:], columns, inner_last)
 
-    def dot(a: Array, b: Array, left: int, right: int) -> Array:
-        numbers = ((len(batch) + left,), (len(batch) + right,)), (batch, batch)
-        return lax.dot_general(a, b, numbers, preferred_element_type=jnp.float32).astype(a.dtype)
 
-    def forward(operands: tuple[Array, Array]) -> tuple[Array, None]:
-        return dot(*operands, 1, int(inner_last)), None
-
-    def backward(operands: tuple[Array, Array], _: None, cotangent: Array) -> tuple[Array, Array]:
-        a, b = operands
-        left, right = (cotangent, a) if inner_last else (a, cotangent)
-        return dot(cotangent, b, 1, int(not inner_last)), dot(left, right, 0, 0)
-
-    return with_backward(forward, backward, (a, b))
+@tunable_product
+def dot(a: Array, b: Array, *, shape: ProductShape, precision: lax.Precision | None) -> Array:
+    return lax.dot_general(a, b, shape.dimension_numbers, precision)
 
 
 def matrix_product(
@@ -62,48 +62,7 @@ def matrix_product(
     precision: lax.Precision | None = None,
 ) -> Array:
     """The product of operands grouped as in ``Groups``, as ``(*batch, *rows, *columns)``."""
-    numbers = _dimension_numbers(a, batch, inner, b.ndim - inner if inner_last else batch)
-    _, (batch_axes, _) = numbers
-    shared = a.shape[:batch]
-    rows = a.shape[batch : a.ndim - inner]
-    columns = b.shape[batch : b.ndim - inner] if inner_last else b.shape[batch + inner :]
-    height = math.prod(rows)
-    depth = math.prod(a.shape[a.ndim - inner :])
-    width = math.prod(columns)
-
-    def reference(a: Array, b: Array) -> Array:
-        return lax.dot_general(a, b, numbers, precision)
-
-    def as_matrices(a: Array, b: Array) -> tuple[Array, Array]:
-        matrix = (width, depth) if inner_last else (depth, width)
-        return a.reshape(*shared, height, depth), b.reshape(*shared, *matrix)
-
-    def folded(a: Array, b: Array) -> Array:
-        summed = (batch + 1,), (batch + 1 if inner_last else batch,)
-        product = lax.dot_general(*as_matrices(a, b), (summed, (batch_axes, batch_axes)), precision)
-        return product.reshape((*shared, *rows, *columns))
-
-    def in_bfloat16(a: Array, b: Array) -> Array:
-        a, b = as_matrices(a, b)
-        if height == 1:  # JAX 0.10 widens the matrix for a single row, but not for two.
-            a = jnp.concatenate([a, jnp.zeros_like(a)], batch)
-        product = _bfloat16_product(a, b, inner_last=inner_last)[..., :height, :]
-        return product.reshape((*shared, *rows, *columns))
-
-    def one_row(a: Array, b: Array) -> Array:
-        product = lax.dot(b.reshape(width, depth), a.reshape(depth), precision=precision)
-        return product.reshape((*rows, *columns))
-
-    is_bfloat16 = a.dtype == b.dtype == jnp.bfloat16
-    is_folded = len(rows) == inner == len(columns) == 1
-    return lowering.choose(
-        lowering.BFLOAT16_PRODUCT.offer(in_bfloat16, valid=is_bfloat16, rows=height),
-        lowering.ROW_PRODUCT.offer(one_row, valid=inner_last and batch == 0 and height == 1),
-        lowering.FOLDED_PRODUCT.offer(folded, valid=not is_folded),
-        reference=reference,
-        operands=(a, b),
-        saves_operands=True,
-    )
+    return dot(a, b, shape=_shape(a, b, batch, inner, inner_last), precision=precision)
 
 
 # JAX's own rule would multiply the float32 cotangent by an operand, which is a float32 product.
@@ -123,7 +82,7 @@ def wide_product(a: Array, b: Array, batch: int = 0, inner: int = 1) -> Array:
     a = a.astype(b.dtype)
     if working_dtype(b.dtype) == b.dtype:
         return matrix_product(a, b, batch, inner)
-    return _half_product(a, b, numbers=_dimension_numbers(a, batch, inner, batch))
+    return _half_product(a, b, numbers=_shape(a, b, batch, inner).dimension_numbers)
 
 
 @jax.custom_jvp
@@ -139,7 +98,7 @@ def _with_tangent_of_jvp(
 
 
 def loop_constant(x: Array) -> Callable[[], Array]:
-    """A function that gives ``x`` in each step of a loop, whose gradients add up in float32.
+    """A function that returns ``x`` in each step of a loop, whose cotangents add up in float32.
 
     JAX would add them in the dtype of ``x``. The widened copy is never read, so it is never made.
     """

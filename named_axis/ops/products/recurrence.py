@@ -46,7 +46,7 @@ class _Plan(NamedTuple):
     """What a mask may have."""
     states: tuple[Shape, ...]
     """The hidden state, and an LSTM's memory."""
-    layout: kernels.Layout
+    groups: kernels.AxisGroups
 
 
 def _gate_axes(cell: str, weight: Shape, hidden: Names, fed_back: Names) -> Shape:
@@ -97,8 +97,8 @@ def _plan(
     memory = Shape({**x.pick(*batch), **gates.pick(*hidden)})
     states = (state, memory) if cell == "lstm" else (state,)
     order = tuple(map((axis, *state).index, names))
-    layout = kernels.Layout(len(batch), len(hidden), order)
-    return _Plan(names, views, hr_view, gates, x.pick(axis, *batch), states, layout)
+    groups = kernels.AxisGroups(len(batch), len(hidden), order)
+    return _Plan(names, views, hr_view, gates, x.pick(axis, *batch), states, groups)
 
 
 def _view_within(role: str, operand: Tensor | None, whole: Shape) -> View:
@@ -206,7 +206,7 @@ def recurrence(
         views=views,
         cell=cell,
         reverse=as_flag(_OP, "reverse", reverse),
-        layout=plan.layout,
+        groups=plan.groups,
     )
     y, *last = (guarded(each, mask) for each in results)
     return y, tuple(last) if cell == "lstm" else last[0]

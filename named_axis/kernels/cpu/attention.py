@@ -1,0 +1,87 @@
+"""Attention on the CPU: in float32, and in blocks of queries when it is long."""
+
+import math
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from named_axis.kernels.precision import DType, product_dtype, working_dtype
+from named_axis.kernels.products.attention import (
+    Dropout,
+    Structure,
+    attend,
+    attend_in,
+    attend_scaled,
+)
+from named_axis.kernels.products.attention_blocks import (
+    fold_in,
+    is_long,
+    map_query_blocks,
+    slice_queries,
+)
+from named_axis.kernels.products.attention_scores import Rows, slice_keys
+from named_axis.kernels.sizes import known_above
+
+_CAUSAL_SPANS = 4
+"""A causal pass is cut into this many spans of queries, each with only the keys that it sees."""
+
+
+def _is_half(*_: Any, dtype: DType, **__: Any) -> bool:
+    return product_dtype(dtype) != working_dtype(dtype)
+
+
+@attend.form("cpu", valid=_is_half)
+def in_float32(
+    rows: Rows, k: Array, v: Array, drop: Dropout | None, *, structure: Structure, dtype: DType
+) -> Array:
+    """The CPU multiplies float32 faster than half precision, and the other forms then apply."""
+    return attend_in(working_dtype(dtype), rows, k, v, drop, structure).astype(dtype)
+
+
+def _has_scores(rows: Rows, k: Array, *_: Any, **__: Any) -> bool:
+    return known_above(rows.q.shape[-2] * k.shape[-1], 0)
+
+
+@attend_scaled.form("cpu", valid=_has_scores, when=is_long, block=256)
+def in_blocks(
+    rows: Rows, k: Array, v: Array, drop: Dropout | None, *, structure: Structure, block: int
+) -> Array:
+    """With ``block`` queries at a time, the scores are never held whole."""
+    return map_query_blocks(rows, k, v, drop, structure=structure, block=block)
+
+
+def can_skip_keys(rows: Rows, k: Array, *_: Any, structure: Structure) -> bool:
+    """Whether causal spans skip any keys. A narrow window has skipped them already."""
+    window = structure.window
+    is_narrow = window is not None and known_above(k.shape[-1], window * _CAUSAL_SPANS)
+    return structure.on_diagonal and not is_narrow and _has_scores(rows, k)
+
+
+def causal_spans(queries: int, multiple: int) -> list[range]:
+    """Spans of a multiple of this many queries. Each sees the keys up to its last query."""
+    size = multiple * math.ceil(queries / (multiple * _CAUSAL_SPANS))
+    return [range(start, min(start + size, queries)) for start in range(0, queries, size)]
+
+
+@attend_scaled.form("cpu", valid=can_skip_keys, when=is_long, block=256, priority=1)
+def in_causal_spans(
+    rows: Rows, k: Array, v: Array, drop: Dropout | None, *, structure: Structure, block: int
+) -> Array:
+    """As ``in_blocks``, for a span of queries at a time, which skips most of the hidden keys."""
+    pieces = []
+    for span in causal_spans(rows.q.shape[-2], block):
+        operands = slice_keys(slice_queries(rows, span.start, span.stop), k, v, 0, span.stop)
+        span_drop = fold_in(drop, span.start)
+        pieces.append(map_query_blocks(*operands, span_drop, structure=structure, block=block))
+    return jnp.concatenate(pieces, rows.q.ndim - 2)
+
+
+def can_fold(rows: Rows, k: Array, v: Array) -> bool:
+    """Whether the scale is in the queries, and every size is known and positive."""
+    return rows.scale is None and all(known_above(x.size, 0) for x in (rows.q, k, v))
+
+
+def queries_per_head(rows: Rows, k: Array) -> int:
+    """How many queries share one head's keys."""
+    return math.prod(rows.q.shape[k.ndim - 2 : -1])

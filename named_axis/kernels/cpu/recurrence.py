@@ -1,0 +1,162 @@
+"""A recurrent layer with a hand-written backward pass.
+
+Its only residuals are the gates and the states. The gates overwrite the projected inputs, and
+their cotangents overwrite the gates.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from named_axis.kernels.autodiff.backward import with_backward
+from named_axis.kernels.precision import cast_all
+from named_axis.kernels.products.contraction import matrix_product, wide_product
+from named_axis.kernels.products.recurrence import (
+    Gates,
+    Loop,
+    State,
+    scan_cell,
+    step_gates,
+    step_update,
+)
+
+
+def _lstm_projection_grads(gates: Gates, gate_grads: Gates) -> Gates:
+    input_gate, forget_gate, candidate, output_gate = gates
+    slopes = (
+        input_gate * (1 - input_gate),
+        forget_gate * (1 - forget_gate),
+        1 - jnp.square(candidate),
+        output_gate * (1 - output_gate),
+    )
+    grads = [grad * slope for grad, slope in zip(gate_grads, slopes, strict=True)]
+    return (jnp.concatenate(grads, -1),)
+
+
+_PROJECTION_GRADS: dict[str, Callable[[Gates, Gates], Gates]] = {
+    "tanh": lambda gates, grads: (grads[0] * (1 - jnp.square(gates[0])),),
+    "relu": lambda gates, grads: (jnp.where(gates[0] <= 0, 0, grads[0]),),
+    "gru": lambda gates, grads: grads,
+    "lstm": _lstm_projection_grads,
+}
+"""From the gates and their cotangents: those of the two projections, or one for both."""
+
+_OVERWRITING_GATES = {"tanh": 1, "relu": 1, "gru": 1, "lstm": 4}
+"""How many of the first gates, side by side, are as wide as the input's projection."""
+
+
+def _scan_in_place(
+    step: Callable[[State, Gates, Any], tuple[State, Array, Any]],
+    state: State,
+    rows: Array,
+    inputs: Any,
+    *,
+    pieces: int,
+    reverse: bool,
+) -> tuple[State, Array, Any]:
+    """A scan in which each step reads its row, in ``pieces``, and returns one to put in its place.
+
+    A step's row is read in the step before, after that one's write. If a step read it before its
+    own write, XLA might copy all the rows each time.
+    """
+    last = rows.shape[0] - 1
+
+    def read(rows: Array, time: Array) -> Gates:
+        row = lax.dynamic_index_in_dim(rows, time, keepdims=False, allow_negative_indices=False)
+        return tuple(jnp.split(row, pieces, -1))
+
+    def overwrite(carry: Any, timed_inputs: Any) -> tuple[Any, Any]:
+        state, rows, row = carry
+        time, inputs = timed_inputs
+        state, new_row, outputs = step(state, row, inputs)
+        rows = lax.dynamic_update_index_in_dim(rows, new_row, time, 0, allow_negative_indices=False)
+        following = jnp.clip(time - 1 if reverse else time + 1, 0, last)
+        return (state, rows, read(rows, following)), outputs
+
+    times = jnp.arange(rows.shape[0])
+    carry = state, rows, read(rows, times[-1 if reverse else 0])
+    (state, rows, _), outputs = lax.scan(overwrite, carry, (times, inputs), reverse=reverse)
+    return state, rows, outputs
+
+
+def _forward(cell: str, reverse: bool, loop: Loop) -> tuple[tuple[Array, State], Any]:
+    """The results and the residuals. The gates overwrite the projected inputs."""
+    projected = wide_product(loop.x, loop.weight_ih.T)
+    weight_hh = loop.weight_hh.T
+
+    def step(state: State, row: Gates, mask: Array | None) -> tuple[State, Array, Any]:
+        gates = step_gates(cell, loop, weight_hh, row[0], state)
+        new = step_update(cell, mask, gates, state)
+        new_row = jnp.concatenate(gates[: _OVERWRITING_GATES[cell]], -1)
+        return new, new_row, (new[0], gates[_OVERWRITING_GATES[cell] :], state[1:])
+
+    last, gates, (outputs, other_gates, other_states) = _scan_in_place(
+        step, loop.state, projected, loop.mask, pieces=1, reverse=reverse
+    )
+    return (outputs, last), (gates, other_gates, outputs, other_states)
+
+
+def _weight_grad(inputs: Array, projection_grad: Array) -> Array:
+    """Transposed twice, so that the operand to be copied is the narrow one."""
+    product: Array = lax.optimization_barrier(
+        matrix_product(jnp.moveaxis(inputs, 2, 0), projection_grad, 0, 2)
+    )
+    return product.T
+
+
+def _backward(cell: str, reverse: bool, loop: Loop, saved: Any, cotangents: Any) -> Loop:
+    gates, other_gates, outputs, other_states = saved
+    output_grads, last_grad = cotangents
+    first = loop.state[0][None]
+    hiddens = jnp.concatenate([outputs[1:], first] if reverse else [first, outputs[:-1]])
+
+    def step(state_grad: State, row: Gates, inputs: Any) -> tuple[State, Array, Gates]:
+        output_grad, mask, other_gates, state = inputs
+        gates = (*row, *other_gates)
+        _, pullback = jax.vjp(partial(step_update, cell, mask), gates, state)
+        new_grad = (state_grad[0] + output_grad, *state_grad[1:])
+        gate_grads, (hidden_grad, *other_grads) = pullback(new_grad)
+        projection_grads = _PROJECTION_GRADS[cell](gates, gate_grads)
+        hidden_grad += projection_grads[-1] @ loop.weight_hh
+        return (hidden_grad, *other_grads), projection_grads[0], projection_grads[1:]
+
+    inputs = output_grads, loop.mask, other_gates, (hiddens, *other_states)
+    first_grad, from_input_grad, other_grads = _scan_in_place(
+        step, last_grad, gates, inputs, pieces=_OVERWRITING_GATES[cell], reverse=not reverse
+    )
+    from_hidden_grad = other_grads[0] if other_grads else from_input_grad
+    x_grad = matrix_product(from_input_grad, loop.weight_ih, 0, 1)
+    return Loop(
+        x=x_grad,
+        state=first_grad,
+        weight_ih=_weight_grad(loop.x, from_input_grad),
+        weight_hh=_weight_grad(hiddens, from_hidden_grad),
+        bias_ih=from_input_grad.sum((0, 1)),
+        bias_hh=from_hidden_grad.sum((0, 1)),
+        mask=None,
+    )
+
+
+def _has_steps_and_no_projection(loop: Loop, **_: Any) -> bool:
+    return loop.x.shape[0] != 0 and loop.weight_hr is None
+
+
+@scan_cell.form("cpu", valid=_has_steps_and_no_projection)
+def with_own_backward(loop: Loop, *, cell: str, reverse: bool) -> tuple[Array, State]:
+    """Each weight's gradient is one product after the loop. JAX takes a small one in every step.
+
+    Half precision is computed in float32, products included.
+    """
+    x, weight_ih, weight_hh = cast_all(loop.state[0].dtype, loop.x, loop.weight_ih, loop.weight_hh)
+    result: tuple[Array, State] = with_backward(
+        partial(_forward, cell, reverse),
+        partial(_backward, cell, reverse),
+        loop._replace(x=x, weight_ih=weight_ih, weight_hh=weight_hh),
+        without_saving=partial(scan_cell.plain, cell=cell, reverse=reverse),
+        looks_linear=False,  # The cotangents overwrite the gates.
+    )
+    return result

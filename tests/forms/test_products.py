@@ -1,0 +1,144 @@
+"""The tuned forms of products, attention and recurrent layers agree with their plain kernels."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import pytest
+
+import named_axis as na
+from named_axis.kernels.cpu.attention import in_blocks, in_causal_spans, in_float32
+from named_axis.kernels.cpu.attention_decoding import across_heads
+from named_axis.kernels.cpu.attention_tiles import in_tiles
+from named_axis.kernels.cpu.grouped_tiles import in_row_tiles
+from named_axis.kernels.cpu.matrix_products import folded, in_bfloat16, one_row
+from named_axis.kernels.cpu.recurrence import with_own_backward
+from named_axis.kernels.gpu.attention import by_cudnn, in_large_blocks
+from named_axis.kernels.gpu.grouped import by_ragged_dot
+from named_axis.kernels.products.contraction import loop_constant
+from tests.forms.cases import Case, assert_agrees_with_the_plain_kernel, half
+from tests.helpers import rand, temporary_bytes
+from tests.named_axis import cudnn_stand_in
+
+
+def grouped(sizes):
+    options = dict(rows="i", group="g", sizes=na.Tensor(sizes, "g"))
+    return lambda x, weight: x.grouped_contract(weight, "k", **options)
+
+
+def attend(q, k, v, bias=None, **options):
+    return na.attention(q, k, v, feature="d", query_axis="q", key_axis="k", bias=bias, **options)
+
+
+def attend_masked(q, k, v, bias, **options):
+    return attend(q, k, v, bias, mask=bias > -1, causal=True, **options)
+
+
+def masked_recurrence(cell, x, weight_ih, weight_hh, bias):
+    axes = dict(axis="t", feature="c", hidden={"h": "i"})
+    mask = na.Tensor([[True, True, False], [True, False, True]], ("n", "t"))
+    return na.recurrence(
+        x, weight_ih, weight_hh, bias, bias, cell=cell, mask=mask, reverse=cell == "gru", **axes
+    )
+
+
+MATRICES = [dict(n=3, i=3, k=7), dict(n=3, k=7, j=5)]
+SEQUENCES = [dict(n=2, q=5, d=8), dict(n=2, k=5, d=8), dict(n=2, k=5, d=8), dict(q=5, k=5)]
+
+CASES = [
+    # Products.
+    Case(
+        folded,
+        lambda a, b: a.contract(b, ("k", "l")),
+        [dict(i=2, n=2, k=3, j=2, l=2), dict(l=2, o=3, n=2, k=3)],
+    ),
+    *(
+        Case(in_bfloat16, lambda a, b: half(a).contract(half(b), "k"), shapes, prepare=half)
+        for shapes in (MATRICES, [dict(n=2, i=3, k=5), dict(o=4, k=5)], [dict(k=5), dict(o=4, k=5)])
+    ),
+    Case(one_row, lambda a, b: a.contract(b, "k"), [dict(i=1, k=3), dict(o=2, p=3, k=3)]),
+    Case(in_row_tiles, grouped([2, 0, 7, 1]), [dict(i=11, k=3), dict(g=4, k=3, o=2)]),
+    Case(in_row_tiles, grouped([0, 0, 0, 0, 1, 8]), [dict(i=9, k=3), dict(g=6, o=2, k=3)]),
+    Case(by_ragged_dot, grouped([2, 0, 7, 1]), [dict(i=11, k=3), dict(g=4, o=2, k=3)]),
+    # Attention.
+    Case(in_float32, partial(attend, scale=0.3), SEQUENCES, prepare=half, tolerance=0.02),
+    Case(
+        in_large_blocks,
+        partial(attend, causal=True, offset=-300),
+        [dict(q=600, d=2), dict(k=5, d=2), dict(k=5, d=2)],
+        block=1,
+    ),
+    Case(
+        by_cudnn,
+        partial(attend, causal=True),
+        [dict(n=2, g=2, q=4, d=8), dict(n=2, k=4, d=8), dict(n=2, k=4, d=8)],
+        prepare=half,
+        tolerance=0.05,  # cuDNN rounds the weights to bfloat16.
+    ),
+    Case(in_tiles, attend_masked, SEQUENCES, block=2),
+    Case(in_tiles, partial(attend_masked, offset=-1), SEQUENCES, block=60),
+    Case(
+        across_heads,
+        partial(attend_masked, offset=2),
+        [dict(n=2, q=2, h=3, g=2, d=4), *[dict(n=2, k=5, h=3, d=4)] * 2, dict(h=3, k=5)],
+    ),
+    Case(in_blocks, partial(attend_masked, offset=1), SEQUENCES, block=2),
+    Case(in_causal_spans, attend_masked, SEQUENCES, block=2),
+    # Recurrent layers.
+    Case(
+        with_own_backward,
+        partial(masked_recurrence, "lstm"),
+        [dict(t=3, n=2, c=2), *(dict(gate=4, h=2, **more) for more in (dict(c=2), dict(i=2), {}))],
+        prepare=half,
+        tolerance=0.02,
+    ),
+    *(
+        Case(
+            with_own_backward,
+            partial(masked_recurrence, cell),
+            [
+                dict(t=3, n=2, c=2),
+                dict(**gate, h=2, c=2),
+                dict(**gate, h=2, i=2),
+                dict(**gate, h=2),
+            ],
+        )
+        for cell, gate in dict(tanh={}, relu={}, gru={"gate": 3}, lstm={"gate": 4}).items()
+    ),
+]
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_a_form_agrees_with_the_plain_kernel(case, monkeypatch):
+    if case.form is by_cudnn:
+        cudnn_stand_in.install(monkeypatch)
+    assert_agrees_with_the_plain_kernel(case)
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_a_portable_program_has_only_ordinary_primitives(case):
+    operands = [case.prepare(rand(seed, **shape)) for seed, shape in enumerate(case.shapes)]
+    with na.portable():
+        program = str(jax.make_jaxpr(lambda *xs: jax.jvp(case.call, xs, xs))(*operands))
+    assert "dot_general" in program
+    for primitive in ("platform_index", "optimization_barrier", "linear_map", "grouped_product"):
+        assert primitive not in program
+
+
+def test_a_constant_of_a_loop_sums_its_gradients_in_float32():
+    def total(x):
+        read = loop_constant(x)
+        return jax.lax.map(lambda _: read(), jnp.arange(1024)).astype(float).sum()
+
+    assert jax.grad(total)(jnp.ones((), jnp.bfloat16)) == 1024  # In bfloat16, 256 + 1 is 256.
+
+
+def test_a_scan_over_layers_keeps_no_copy_of_its_weights():
+    def layers(weights, x):
+        def layer(x, weight):
+            return x.contract(na.Tensor(weight, ("e", "o")), "e").rename("o", "e").tanh(), None
+
+        return jax.lax.scan(layer, x, weights)[0].sum().array
+
+    weights = jnp.zeros((20, 256, 256))
+    assert temporary_bytes(jax.grad(layers), weights, rand(n=2, t=4, e=256)) < weights.nbytes / 2
