@@ -11,7 +11,8 @@ from jax.sharding import PartitionSpec
 
 import named_axis as na
 from named_axis import nn
-from named_axis.kernels import lowering
+from named_axis.kernels import lowering, tuning
+from named_axis.kernels.cpu.matrix_products import folded
 from named_axis.testing import assert_close
 from tests.helpers import rand
 from tests.meshes.helpers import auto, explicit, gathers, put, split
@@ -175,7 +176,11 @@ def test_an_array_that_is_known_to_be_whole_keeps_its_fast_lowering(monkeypatch)
 
         return lowering.Offer(form, telling, sizes.pop("valid", True), sizes)
 
-    def folds(call, x, form=lowering.FOLDED_PRODUCT):
+    def telling_bound(form, *arguments, bound=tuning.Form.bound):
+        chosen.append(form.function)
+        return bound(form, *arguments)
+
+    def folds(call, x, form=folded):
         jax.clear_caches()
         chosen.clear()
         call(x)
@@ -185,6 +190,7 @@ def test_an_array_that_is_known_to_be_whole_keeps_its_fast_lowering(monkeypatch)
         return x.unsqueeze("to_fold", 1).contract(x.rename("batch", "other"), "e")
 
     monkeypatch.setattr(lowering.Form, "offer", offer)
+    monkeypatch.setattr(tuning.Form, "bound", telling_bound)
     x, mesh = rand(batch=8, e=4), explicit(data=4)
     traced = jax.jit(product).trace
     by_batch = PartitionSpec("data")
