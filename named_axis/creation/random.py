@@ -83,7 +83,7 @@ def _float_dtype(op: str, dtype: DTypeLike | None, *, complex_ok: bool = False) 
 
 
 def _from_key(sample: Callable[..., Any], key: jax.Array, shape: Shape, dtype: DTypeLike) -> Tensor:
-    return Tensor(draws.filling(sample, key, shape.values(), dtype), shape)
+    return Tensor(draws.draw(key, sample=sample, shape=tuple(shape.values()), dtype=dtype), shape)
 
 
 def _as_float32(bound: Operand) -> Any:
@@ -323,7 +323,7 @@ def bernoulli(key: Key, p: Operand, shape: ShapeLike | None = None) -> Tensor:
         raise TypeError(f"{op} got a shape as its p. The order is {op}(key, p, shape).")
     target = _target(op, operand_shape(op, p) if shape is None else shape, p=p)
     require_probability(op, p=p)
-    return Tensor(draws.filling(jax.random.uniform, as_key(op, key), target.values()), target) < p
+    return _from_key(jax.random.uniform, as_key(op, key), target, float) < p
 
 
 def _broadcast(bound: Operand, shape: Shape) -> ArrayLike:

@@ -15,6 +15,7 @@ from jax.custom_batching import custom_vmap
 
 from named_axis.kernels.shards import may_be_sharded, most_shards
 from named_axis.kernels.sizes import known_above
+from named_axis.kernels.tuning import is_portable
 
 
 def over_rows(f: Callable[..., Array], rank: int, *arrays: Array) -> Array:
@@ -55,15 +56,19 @@ copies = jax.make_user_context(1)
 """How many products run at once within ``over_matrices``. A bound on memory is for them all."""
 
 
-@custom_vmap
 def in_every_copy(condition: Array) -> Array:
     """Under ``vmap``, whether it holds throughout. Otherwise a ``cond`` would run both branches."""
+    return condition if is_portable.value else _all_if_mapped(condition)
+
+
+@custom_vmap
+def _all_if_mapped(condition: Array) -> Array:
     return condition
 
 
-@in_every_copy.def_vmap
-def _in_every_copy(size: int, is_mapped: Any, condition: Array) -> tuple[Array, bool]:
-    return in_every_copy(condition.all()), False
+@_all_if_mapped.def_vmap
+def _all_of_mapped(size: int, is_mapped: Any, condition: Array) -> tuple[Array, bool]:
+    return _all_if_mapped(condition.all()), False
 
 
 def shards(x: Array, axis: int) -> int:

@@ -5,7 +5,8 @@ import torch
 import torch.nn.functional as F
 
 from named_axis import losses
-from named_axis.kernels import lowering, tuning
+from named_axis.kernels import tuning
+from named_axis.kernels.cpu.vocabularies import vocabulary_in_chunks
 from tests.parity import (
     Case,
     constant,
@@ -21,7 +22,7 @@ from tests.parity import (
 @pytest.fixture(autouse=True)
 def _small_chunks():
     """Chunks of 128 classes, so that 300 take three, the last overlapping."""
-    with tuning.force(lowering.VOCABULARY_CHUNKS, block=1):
+    with tuning.force(vocabulary_in_chunks, block=1):
         yield
 
 

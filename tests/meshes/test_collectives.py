@@ -6,7 +6,10 @@ import pytest
 
 import named_axis as na
 from named_axis import losses, semirings
-from named_axis.kernels import lowering, tuning
+from named_axis.kernels import tuning
+from named_axis.kernels.cpu.distances import cdist_in_blocks
+from named_axis.kernels.cpu.semirings import by_running_winners
+from named_axis.kernels.cpu.vocabularies import vocabulary_in_chunks
 from named_axis.testing import assert_close
 from tests.helpers import rand
 from tests.meshes.helpers import auto, collectives, explicit, gathers, put
@@ -114,7 +117,7 @@ def test_a_loop_over_a_long_batch_gathers_nothing_and_holds_few_terms(make_mesh,
 
 @pytest.mark.parametrize(
     ("f", "form"),
-    [(over(semirings.MAX_PLUS), lowering.TILES), (manhattan, lowering.CDIST_ROW_BLOCKS)],
+    [(over(semirings.MAX_PLUS), by_running_winners), (manhattan, cdist_in_blocks)],
     ids=["max", "cdist"],
 )
 def test_a_step_that_takes_rows_from_every_shard_gives_the_values_of_no_loop(f, form):
@@ -122,7 +125,7 @@ def test_a_step_that_takes_rows_from_every_shard_gives_the_values_of_no_loop(f, 
     step = jax.jit(na.value_and_grad(lambda a, b: (f(a, b) * a.sum("k")).mean(), (0, 1)))
     with tuning.force():
         expected = step(a, b)
-    with tuning.force(form, block=48 if form is lowering.TILES else 144):
+    with tuning.force(form, block=12 if form is by_running_winners else 144):
         actual = step(put(a, auto(all=4), batch="all"), b)
     assert_close(jax.device_get(actual), expected, rtol=1e-5, atol=1e-5)
 
@@ -151,7 +154,7 @@ def test_linear_cross_entropy_gathers_nothing_and_holds_few_logits(make_mesh, ro
         return x, weight, labels(vocab, **shape), rand(2, vocab=vocab)
 
     mesh = make_mesh(all=4)
-    with tuning.force(lowering.VOCABULARY_CHUNKS, block=1):  # The last chunk overlaps.
+    with tuning.force(vocabulary_in_chunks, block=1):  # The last chunk overlaps.
         sharded_step(cross_entropy, operands(8, 4 * 70), mesh, axis)
     extent, vocab = 128, 4 * 8191
     compiled = sharded_step(cross_entropy, operands(extent, vocab), mesh, axis, compare=False)

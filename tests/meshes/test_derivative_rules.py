@@ -7,6 +7,8 @@ from jax.sharding import PartitionSpec as P
 import named_axis as na
 from named_axis.kernels import lowering, tuning
 from named_axis.kernels.cpu.recurrence import with_own_backward
+from named_axis.kernels.cpu.semirings import by_running_winners, in_term_blocks
+from named_axis.kernels.cpu.vocabularies import vocabulary_in_chunks
 from named_axis.testing import assert_close
 from tests.helpers import rand
 from tests.meshes.helpers import auto
@@ -55,11 +57,11 @@ CASES = {
         (with_own_backward,),
     ),
     "ctc": (ctc, [dict(n=4, t=4, v=3), dict(v=3)], ()),
-    "chunks": (linear_losses, [dict(n=4, e=2), dict(v=200, e=2)], (lowering.VOCABULARY_CHUNKS,)),
+    "chunks": (linear_losses, [dict(n=4, e=2), dict(v=200, e=2)], (vocabulary_in_chunks,)),
     "argmax": (
         lambda a, b: a.contract_with_argmax(b, "k", na.semirings.MAX_PLUS)[0],
         MATRICES,
-        (lowering.TILES, lowering.TERM_BLOCKS, lowering.RUNNING_SELECTION),
+        (by_running_winners, in_term_blocks),
     ),
 }
 

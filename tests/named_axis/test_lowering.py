@@ -10,10 +10,8 @@ import numpy as np
 import pytest
 
 import named_axis as na
-from named_axis import losses
 from named_axis.kernels import lowering, tuning
 from named_axis.kernels.lowering import Form
-from named_axis.semirings import BOOLEAN, LOG, MAX_MIN, MAX_PLUS, MIN_PLUS
 from named_axis.testing import assert_close
 from tests.helpers import INF, NAN, rand
 
@@ -39,14 +37,6 @@ class Case(NamedTuple):
         return self.form
 
 
-def linear_losses(x, weight, bias):
-    """A label in the first chunk, one that is ignored, and one where the last two overlap."""
-    labels = na.Tensor([0, -100, 200], "n")
-    return losses.linear_cross_entropy_with_logits(
-        x, weight, bias, "e", labels, "v", class_weight=abs(bias), label_smoothing=0.2
-    )
-
-
 def awkward(x):
     """With ties, a row or two of ``-inf``, and one NaN."""
     values = x.to_numpy().round()
@@ -56,24 +46,8 @@ def awkward(x):
     return na.Tensor(values, x.names)
 
 
-def first_row_hidden(x):
-    return x.at[{"h": 0}].set(-INF)
-
-
 def half(x):
     return x.astype(jnp.bfloat16)
-
-
-def both_ends(axis, k):
-    return lambda x: (x.top_k(axis, k), x.top_k(axis, k, largest=False))
-
-
-def over(semiring):
-    return lambda a, b: a.contract(b, "k", semiring)
-
-
-def with_winners(semiring):
-    return lambda a, b: a.contract_with_argmax(b, "k", semiring)
 
 
 def convolve(x, weight, op=na.conv, **options):
@@ -89,8 +63,6 @@ def max_pool(x, **options):
 
 
 MATRICES = [dict(n=3, i=3, k=7), dict(n=3, k=7, j=5)]
-POINTS = [dict(n=2, i=5, k=3), dict(n=2, k=3, j=2)]
-HEAD = [dict(n=3, e=2), dict(e=2, v=300), dict(v=300)]
 IMAGES = dict(n=4, c=2, h=6, w=4)
 DENSE = [IMAGES, dict(o=3, c=2, h=3, w=2)]
 VOLUMES = [dict(n=2, c=2, d=5, h=3, w=4), dict(o=3, c=2, d=3, h=2, w=2)]
@@ -106,24 +78,6 @@ OVERLAPPING = partial(max_pool, kernel=(3, 2), stride=(2, 1), padding=1, ceil_mo
 
 
 CASES = [
-    # Semirings.
-    Case("SELECTION_TILES", with_winners(MAX_PLUS), MATRICES, block=2),
-    Case("TILES", over(LOG), MATRICES, block=30),
-    Case("FUSED_TILES", with_winners(MAX_PLUS), MATRICES, block=15, prepare=awkward),
-    Case("HELD_TILES", over(LOG), MATRICES, block=70),
-    Case("TERM_BLOCKS", over(LOG), MATRICES, block=2, prepare=awkward),
-    Case("TERM_BLOCKS", over(na.Semiring(jnp.add, jnp.minimum, 0, INF)), MATRICES, block=3),
-    Case("TERM_BLOCKS", with_winners(MAX_MIN), MATRICES, ("RUNNING_SELECTION",), 2, awkward),
-    Case("THREADED_LOOP", over(LOG), MATRICES, ("TERM_BLOCKS",), 1, awkward),
-    Case("RUNNING_SELECTION", with_winners(MAX_PLUS), MATRICES, prepare=awkward),
-    Case("VECTOR_SELECTION", over(MIN_PLUS), [dict(i=4, k=11), dict(k=11)], block=2),
-    Case("TRANSPOSED_SEMIRING", with_winners(MAX_PLUS), MATRICES, prepare=awkward),
-    Case("LOG_AS_PRODUCT", over(LOG), MATRICES),
-    Case("BOOLEAN_AS_PRODUCT", lambda a, b: over(BOOLEAN)(a > 0.5, b > 0.5), MATRICES),
-    # Distances.
-    Case("CDIST_PRODUCT", lambda a, b: a.cdist(b, "k"), POINTS),
-    Case("CDIST_ROW_BLOCKS", lambda a, b: a.cdist(b, "k", 3), POINTS, block=24),
-    Case("LARGE_CDIST_ROW_BLOCKS", lambda a, b: a.cdist(b, "k", 1), POINTS, block=24),
     # Convolution.
     Case("CONV_AS_PRODUCT", STRIDED, DENSE),
     Case("CONV_AS_PRODUCT", partial(convolve, padding=1), [dict(IMAGES, h=1), DENSE[1]]),
@@ -183,33 +137,6 @@ CASES = [
         prepare=awkward,
     ),
     Case("UNROLLED_BAND", lambda x: x.interpolate(dict(h=9), "cubic"), [IMAGES]),
-    # Softmax.
-    Case("PLAIN_LOG_SOFTMAX", lambda x: x.log_softmax("h"), [IMAGES]),
-    Case("PLAIN_LOG_SOFTMAX", lambda x: x.log_softmax("h"), [IMAGES], prepare=first_row_hidden),
-    # Ordering.
-    Case(
-        "COUNTING_RANKS", lambda x: (x.sort("h"), x.argsort("w", True)), [IMAGES], prepare=awkward
-    ),
-    Case("PACKED_SORT", lambda x: (x.sort("h"), x.argsort("w", True)), [IMAGES], prepare=awkward),
-    Case("PACKED_SORT", lambda x: (x.argsort("t"), half(x).argsort("t", True)), [dict(t=70_000)]),
-    Case("PACKED_SORT", lambda x: (x * 99).astype("int16").argsort("t", True), [dict(t=300)]),
-    Case("REPEATED_MAXIMUM", both_ends("w", 4), [IMAGES], prepare=awkward),
-    Case("TOP_K_OF_RUNS", both_ends("h", 3), [IMAGES], prepare=awkward),
-    Case("TOP_K_OF_RUNS", lambda x: (x, half(x).top_k("t", 9)[1]), [dict(t=2000)]),
-    Case("TOP_K_OF_RUNS", both_ends("t", 5), [dict(n=3, t=67, c=2)], block=3, prepare=awkward),
-    Case("XLA_TOP_K", lambda x: x.top_k("h", 3), [IMAGES], prepare=awkward),
-    Case("XLA_TOP_K", lambda x: x.top_k("w", 2, largest=False), [IMAGES], prepare=awkward),
-    # Draws.
-    Case("FLAT_DRAW", lambda x: x.dropout(0.5, key=jax.random.key(0)), [dict(a=3, b=4)]),
-    Case(
-        "QUANTILE_BY_BISECTION",
-        lambda x, p: na.categorical(jax.random.key(0), x.round(), "v", top_p=p.sigmoid()),
-        [dict(v=9, n=200), dict(n=200)],
-    ),
-    # Losses.
-    Case("VOCABULARY_CHUNKS", linear_losses, HEAD, block=1),
-    Case("LARGE_VOCABULARY_CHUNKS", linear_losses, HEAD, block=1),
-    Case("LARGE_VOCABULARY_CHUNKS", linear_losses, HEAD, block=1, prepare=half, tolerance=0.02),
 ]
 
 
@@ -246,9 +173,3 @@ def test_xlas_max_pool_gives_the_gradient_to_the_first_nan():
     with tuning.force(lowering.XLA_MAX_POOL):
         gradient = na.grad(lambda x: x.max_pool("t", 4).sum())(x)
     assert gradient.to_list() == [0, 1, 0, 0, 1, 0, 0, 0]
-
-
-def test_a_large_max_plus_is_not_compiled_for_one_core():
-    """XLA marks a loop that it makes into one serial function."""
-    a, b = rand(i=512, k=64), rand(1, k=64, j=512)
-    assert "xla_cpu_small_call" not in jax.jit(over(MAX_PLUS)).lower(a, b).compile().as_text()

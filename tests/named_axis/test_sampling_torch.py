@@ -7,7 +7,8 @@ import torch
 from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 import named_axis as na
-from named_axis.kernels import lowering, tuning
+from named_axis.kernels import tuning
+from named_axis.kernels.cpu.sorting import quantile_by_bisection
 from tests.helpers import INF, rand
 
 KEY = jax.random.key(0)
@@ -29,7 +30,7 @@ def rows():
     return np.tile(np.concatenate(kinds), (60, 1))
 
 
-@pytest.mark.parametrize("forms", [(), (lowering.QUANTILE_BY_BISECTION,)], ids=["sort", "bisect"])
+@pytest.mark.parametrize("forms", [(), (quantile_by_bisection,)], ids=["sort", "bisect"])
 @pytest.mark.parametrize("top_k", [None, 4])
 def test_top_p(top_k, forms):
     logits = rows()

@@ -13,6 +13,7 @@ from named_axis.kernels import lowering, tuning
 from named_axis.kernels.autodiff.backward import with_backward, with_transpose
 from named_axis.kernels.cpu.matrix_products import in_bfloat16
 from named_axis.kernels.cpu.recurrence import with_own_backward
+from named_axis.kernels.cpu.vocabularies import vocabulary_in_chunks
 from named_axis.testing import assert_close
 from tests.calls import floats
 from tests.forms.cases import every_case
@@ -89,7 +90,7 @@ OWN_BACKWARD = [
     "UNROLLED_AVG_POOL",
     "LEADING_RESAMPLE",
     in_bfloat16,
-    "VOCABULARY_CHUNKS",
+    vocabulary_in_chunks,
     with_own_backward,
 ]
 ONE_CASE_EACH = {case.form: case for case in (*CASES, *every_case()) if case.form in OWN_BACKWARD}
@@ -172,7 +173,7 @@ def test_the_chunks_are_mapped_over_an_operand_that_only_one_result_needs(mapped
             each = na.vmap(jax.jit(loss), "copy")
             return jax.jit(na.grad(lambda x: each(x, several).sum()))(x)
 
-    assert_close(gradient(lowering.VOCABULARY_CHUNKS), gradient(), rtol=1e-5, atol=1e-5)
+    assert_close(gradient(vocabulary_in_chunks), gradient(), rtol=1e-5, atol=1e-5)
 
 
 def test_only_the_boundary_rules_are_a_custom_vjp():

@@ -4,7 +4,13 @@ from named_axis.kernels.cpu import (  # noqa: F401
     attention,
     attention_decoding,
     attention_tiles,
+    distances,
+    draws,
     grouped_tiles,
     matrix_products,
     recurrence,
+    semirings,
+    softmax,
+    sorting,
+    vocabularies,
 )

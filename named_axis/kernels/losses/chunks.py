@@ -1,4 +1,4 @@
-"""A linear layer and its softmax, a chunk of the vocabulary at a time.
+"""A linear layer and its softmax, a chunk of the vocabulary at a time, for the tuned forms.
 
 The backward pass computes each chunk's logits again, so neither pass holds them all.
 
@@ -6,6 +6,8 @@ The vocabulary is in ``parts`` equal parts, one for each shard that it may have.
 ``width`` classes from every part, so that a sharded weight stays where it is.
 """
 
+import math
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -15,31 +17,15 @@ import numpy as np
 from jax import Array, lax
 
 from named_axis.kernels.autodiff.backward import with_backward
-from named_axis.kernels.folding import parted
+from named_axis.kernels.folding import parted, shards
 from named_axis.kernels.losses.reduction import weighted
+from named_axis.kernels.losses.vocabularies import Head, Losses, negative_log_likelihood
 from named_axis.kernels.precision import DType, working_dtype
 from named_axis.kernels.products.contraction import wide_product
 from named_axis.kernels.sizes import known_above
 from named_axis.kernels.varying import vary_like
 
 _NARROWEST_CHUNK = 128
-
-# For each row: the loss at its label, and with label smoothing the loss over all classes.
-Losses = tuple[Array, Array | None]
-
-
-class Head(NamedTuple):
-    """``x`` is ``(*rows, width)``, ``weight`` is ``(classes, width)``, ``labels`` is ``rows``.
-
-    The products are in the dtype of ``x``.
-    """
-
-    x: Array
-    weight: Array
-    bias: Array | None
-    labels: Array
-    smoothing_weight: Array | None
-    """With label smoothing, how much each class counts in the loss over all classes."""
 
 
 class _Chunk(NamedTuple):
@@ -182,7 +168,7 @@ def _backward(
     return Head._make([x_grad.astype(head.x.dtype), weight_grad, bias_grad, None, None])
 
 
-def negative_log_likelihood(head: Head, *, parts: int, block: int) -> Losses:
+def in_chunks(head: Head, *, parts: int, block: int) -> Losses:
     """The losses, from chunks of about ``block`` logits."""
     rows = head.labels.size
     classes = head.weight.shape[0]
@@ -190,3 +176,34 @@ def negative_log_likelihood(head: Head, *, parts: int, block: int) -> Losses:
     width = min(-(-max(wanted, _NARROWEST_CHUNK) // parts), classes // parts)
     passes = partial(_forward, parts, width), partial(_backward, parts, width)
     return _unstacked(with_backward(*passes, head))
+
+
+def _likely_parts(head: Head) -> tuple[int, ...]:
+    """Where shards cannot be told, allow for those of the classes and of the first axis of rows.
+
+    Each part of the rows costs a weight's memory, so they are split only on a mesh that shows.
+    """
+    first = shards(head.x, 0) if jax.typeof(head.x).sharding.mesh.auto_axes else 1
+    return first, *(1 for _ in head.labels.shape[1:]), shards(head.weight, 0)
+
+
+def by_shards(loop: Callable[..., Losses], head: Head, *, parts: tuple[int, ...] | None) -> Losses:
+    """Run ``loop``, such as ``in_chunks``, for each shard of the rows.
+
+    The shards' gradients are then added once, after the loop.
+    """
+    *row_parts, class_parts = parts or _likely_parts(head)
+    split = [axis for axis, count in enumerate(row_parts) if count > 1]
+    if not split:
+        return loop(head, parts=class_parts)
+    if not known_above(head.labels.size // math.prod(row_parts), head.x.shape[-1]):
+        # A shard's logits are no larger than the weight.
+        return negative_log_likelihood.plain(head, parts=parts)
+    axis = split[0]
+    count, row_parts[axis] = row_parts[axis], 1
+    of_shard = partial(by_shards, loop, parts=(*row_parts, class_parts))
+    head = head._replace(x=parted(head.x, axis, count), labels=parted(head.labels, axis, count))
+    in_axes = Head(axis, None, None, axis, None)  # type: ignore[arg-type]
+    each = jax.vmap(of_shard, (in_axes,), axis)(head)
+    losses: Losses = jax.tree.map(lambda y: lax.collapse(y, axis, axis + 2), each)
+    return losses

@@ -1,6 +1,7 @@
-"""Contraction over a semiring. No pass, forward or backward, holds an ``m * k * n`` array."""
+"""Contraction over a semiring."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,18 +10,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from named_axis.kernels import lowering
 from named_axis.kernels.extrema import maximum
 from named_axis.kernels.folding import in_every_copy, over_matrices
 from named_axis.kernels.precision import DType, highest, is_inexact, lowest, result_dtype, widen
 from named_axis.kernels.products import selective
 from named_axis.kernels.products.contraction import Groups
-from named_axis.kernels.products.selective import Algebra, Binary, larger, smaller
-from named_axis.kernels.products.tiles import in_tiles, over_blocks
+from named_axis.kernels.products.selective import Binary, TypedSemiring, larger, smaller
 from named_axis.kernels.reductions.sums import finite_peak
 from named_axis.kernels.sizes import is_static
+from named_axis.kernels.tuning import tunable
+from named_axis.kernels.varying import vary_like
 
-_COMMUTATIVE = (jnp.add, jnp.multiply, jnp.minimum, jnp.maximum, jnp.logical_and)
+Step = Callable[[Array, Array, Array], Array]
+"""``step(total, a, b)`` adds the terms of ``(batch, m, k)`` and ``(batch, k, n)`` to a total."""
 
 
 def element(value: Any, dtype: DType) -> Any:
@@ -43,28 +45,44 @@ def _annihilating(mul: Binary, zero: Any) -> Binary:
     return guarded
 
 
-def _algebra(add: Binary, mul: Binary, zero: Any, dtype: DType) -> Algebra:
+def _typed(add: Binary, mul: Binary, zero: Any, dtype: DType) -> TypedSemiring:
     """The semiring in one dtype. A float maximum or minimum needs no guard: NaN drops out."""
     zero = element(zero, dtype)
     fast: dict[Binary, Binary] = {jnp.maximum: larger, jnp.minimum: smaller}
     if add in fast and is_inexact(dtype):
-        return Algebra(fast[add], mul, zero)
-    return Algebra(fast.get(add, add), _annihilating(mul, zero), zero)
+        return TypedSemiring(fast[add], mul, zero)
+    return TypedSemiring(fast.get(add, add), _annihilating(mul, zero), zero)
 
 
-def _general_tile(algebra: Algebra, a: Array, b: Array) -> Array:
+@tunable
+def fold_terms(total: Array, a: Array, b: Array, *, step: Step) -> Array:
+    """``step(total, a, b)``. A step needs a static ``k``, so a symbolic one is scanned over."""
+    if is_static(a.shape[2]):
+        return step(total, a, b)
+
+    def add_one(total: Array, factors: tuple[Array, Array]) -> tuple[Array, None]:
+        column, row = factors
+        return step(total, column[:, :, None], row[:, None]), None
+
+    factors = jnp.moveaxis(a, 2, 0), jnp.moveaxis(b, 1, 0)
+    body = jax.checkpoint(add_one, prevent_cse=False)
+    return lax.scan(body, vary_like(total, (a, b)), factors)[0]
+
+
+@tunable
+def general_product(a: Array, b: Array, *, semiring: TypedSemiring) -> Array:
     """Make the terms by broadcasting, and add them in pairs."""
 
     def step(total: Array, a: Array, b: Array) -> Array:
-        terms = algebra.mul(a[..., None], b[:, None])
+        terms = semiring.mul(a[..., None], b[:, None])
         while (count := terms.shape[2]) > 1:
             half = count // 2
             if count % 2:
-                total = algebra.add(total, terms[:, :, -1])
-            terms = algebra.add(terms[:, :, :half], terms[:, :, half : 2 * half])
-        return algebra.add(total, terms[:, :, 0]).astype(total.dtype)
+                total = semiring.add(total, terms[:, :, -1])
+            terms = semiring.add(terms[:, :, :half], terms[:, :, half : 2 * half])
+        return semiring.add(total, terms[:, :, 0]).astype(total.dtype)
 
-    return over_blocks(step, selective.zeros(algebra, a, b), a, b)
+    return fold_terms(selective.zeros(semiring, a, b), a, b, step=step)
 
 
 def _log_of(total: Array, shift: Array) -> Array:
@@ -72,9 +90,11 @@ def _log_of(total: Array, shift: Array) -> Array:
     return jnp.where(total == 0, -jnp.inf, jnp.log(jnp.where(total == 0, 1, total)) + shift)
 
 
-def _exact_log_tile(a: Array, b: Array) -> Array:
-    """Shift each result by its own largest term."""
-    peak = selective.values(a, b, Algebra(larger, jnp.add, -np.inf))
+@tunable
+def exact_log_product(a: Array, b: Array) -> Array:
+    """The product in the log semiring, with each result shifted by its own largest term."""
+    max_plus = TypedSemiring(larger, jnp.add, -np.inf)
+    peak = selective.values(lax.stop_gradient(a), lax.stop_gradient(b), semiring=max_plus)
     finite = jnp.isfinite(peak)
     shift = jnp.where(finite, peak, 0)
 
@@ -83,16 +103,11 @@ def _exact_log_tile(a: Array, b: Array) -> Array:
         counts = finite[:, :, None] & ~jnp.isnan(terms)
         return total + jnp.exp(jnp.where(counts, terms, -jnp.inf)).sum(2)
 
-    total = over_blocks(step, jnp.zeros_like(peak), a, b)
+    total = fold_terms(jnp.zeros_like(peak), a, b, step=step)
     return jnp.where(finite, _log_of(total, shift), peak)
 
 
-def _exact_log(a: Array, b: Array) -> Array:
-    total: Array = in_tiles(_exact_log_tile, a, b)
-    return total
-
-
-def _log_as_product(a: Array, b: Array) -> Array:
+def _log_product(a: Array, b: Array) -> Array:
     """A matrix product of exponentials, unless some result would lose digits to underflow."""
     row_peak = finite_peak(a, (2,))
     column_peak = finite_peak(b, (1,))
@@ -103,7 +118,7 @@ def _log_as_product(a: Array, b: Array) -> Array:
         # Keeping infinity and NaN out of the product keeps them out of the gradient.
         return jnp.exp(jnp.where(x <= 0, x, 0))
 
-    def deepest(x: Array, axis: int) -> Array:
+    def least_finite(x: Array, axis: int) -> Array:
         return jnp.where(x == -jnp.inf, 0, lax.stop_gradient(x)).min(axis, keepdims=True)
 
     def excess(x: Array) -> Array:
@@ -113,18 +128,14 @@ def _log_as_product(a: Array, b: Array) -> Array:
     total = jnp.matmul(exp(left), exp(right), precision=lax.Precision.HIGHEST)
     floor = float(np.finfo(a.dtype).tiny) ** (2 / 3)
     # A tiny total is still exact if no term could have underflowed: it is then a true zero.
-    trusted = (total > floor) | (deepest(left, 2) + deepest(right, 1) > math.log(floor))
+    trusted = (total > floor) | (least_finite(left, 2) + least_finite(right, 1) > math.log(floor))
     ordinary = jnp.isfinite(excess(left) + excess(right))
     result: Array = lax.cond(
         in_every_copy(ordinary & trusted.all()),
         lambda: _log_of(total, row_peak + column_peak),
-        lambda: _exact_log(a, b),
+        lambda: exact_log_product(a, b),
     )
     return result
-
-
-def _boolean_as_product(a: Array, b: Array) -> Array:
-    return a.astype(jnp.float32) @ b.astype(jnp.float32) > 0
 
 
 def _product(
@@ -132,20 +143,13 @@ def _product(
 ) -> tuple[Array, Array | None]:
     """The product of ``(batch, m, k)`` and ``(batch, k, n)``, and the winning ``k`` if asked."""
     if (add, mul) == (jnp.logaddexp, jnp.add):
-        total = lowering.choose(
-            lowering.LOG_AS_PRODUCT.offer(_log_as_product), reference=_exact_log, operands=(a, b)
-        )
-        return total, None
-    algebra = _algebra(add, mul, zero, a.dtype)
-    if winners or algebra.add in (larger, smaller):
-        return selective.product(a, b, algebra, winners)
-    is_boolean = (add, mul) == (jnp.logical_or, jnp.logical_and)
-    total = lowering.choose(
-        lowering.BOOLEAN_AS_PRODUCT.offer(_boolean_as_product, valid=is_boolean),
-        reference=partial(in_tiles, partial(_general_tile, algebra)),
-        operands=(a, b),
-    )
-    return total, None
+        return _log_product(a, b), None
+    semiring = _typed(add, mul, zero, a.dtype)
+    if winners or semiring.add in (larger, smaller):
+        return selective.product(a, b, semiring, winners)
+    if (add, mul) == (jnp.logical_or, jnp.logical_and):  # A matrix product counts the true terms.
+        return a.astype(jnp.float32) @ b.astype(jnp.float32) > 0, None
+    return general_product(a, b, semiring=semiring), None
 
 
 def _unravel(winner: Array, extents: tuple[int, ...]) -> list[Array]:
@@ -169,9 +173,6 @@ def contract(
     product = partial(_product, add=add, mul=mul, zero=zero, winners=winners)
     inner = a.shape[a.ndim - groups.inner :]
 
-    def transposed(a: Array, b: Array) -> Any:
-        return jax.tree.map(lambda x: x.mT, product(b.mT, a.mT))
-
     def folded(a: Array, b: Array, batch_rank: int) -> list[Array]:
         batch = a.shape[:batch_rank]
         rows = a.shape[batch_rank : a.ndim - groups.inner]
@@ -182,14 +183,7 @@ def contract(
             total = jnp.full((size, m, n), element(zero, a.dtype))
             winner = jnp.full((size, m, n), -1)
         else:
-            can_transpose = mul in _COMMUTATIVE and is_static(m, n)
-            total, winner = lowering.choose(
-                lowering.TRANSPOSED_SEMIRING.offer(
-                    transposed, valid=can_transpose, rows=m, columns=n
-                ),
-                reference=product,
-                operands=(a.reshape(size, m, k), b.reshape(size, k, n)),
-            )
+            total, winner = product(a.reshape(size, m, k), b.reshape(size, k, n))
         results = [total.astype(dtype)]
         if winners:
             results += _unravel(winner, inner)

@@ -1,30 +1,22 @@
 """Random draws from a JAX key."""
 
-import math
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import DTypeLike
 
-from named_axis.kernels import lowering
 from named_axis.kernels.precision import DType, cast_all, widen, working_dtype
+from named_axis.kernels.tuning import tunable
 
 
-def filling(
-    sample: Callable[..., Array], key: Array, extents: Iterable[int], *options: Any
+@tunable
+def draw(
+    key: Array, *, sample: Callable[..., Array], shape: tuple[int, ...], dtype: DTypeLike
 ) -> Array:
-    """``sample(key, extents, *options)``."""
-    shape = tuple(extents)
-
-    def reference(key: Array) -> Array:
-        return sample(key, shape, *options)
-
-    def flat(key: Array) -> Array:
-        return sample(key, (math.prod(shape),), *options).reshape(shape)
-
-    return lowering.choose(lowering.FLAT_DRAW.offer(flat), reference=reference, operands=(key,))
+    """Call a sampler of ``jax.random``."""
+    return sample(key, shape, dtype)
 
 
 def between(unit: Array, low: Array, high: Array) -> Array:
@@ -59,5 +51,6 @@ def dropout(x: Array, rate: Array, key: Array) -> Array:
     """Zero each element with probability ``rate``, and scale the rest to keep the mean."""
     dtype, (x,) = widen(x)
     keep = 1 - rate.astype(x.dtype)
-    dropped = filling(jax.random.uniform, key, x.shape, keep.dtype) >= keep  # Not if it is NaN.
+    unit = draw(key, sample=jax.random.uniform, shape=x.shape, dtype=keep.dtype)
+    dropped = unit >= keep  # Not if it is NaN.
     return jnp.where(dropped, 0, x / jnp.where(keep == 0, 1, keep)).astype(dtype)

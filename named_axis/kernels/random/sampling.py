@@ -1,16 +1,13 @@
 """Drawing from logits, with the filters of ``transformers``."""
 
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from named_axis.kernels import lowering
-from named_axis.kernels.cpu import ranking
 from named_axis.kernels.precision import widen
 from named_axis.kernels.reductions import ordering
 from named_axis.kernels.sizes import is_static
+from named_axis.kernels.tuning import tunable
 
 
 def _is_distribution(logits: Array, axis: int) -> Array:
@@ -22,7 +19,8 @@ def _within_top_k(scores: Array, k: int, axis: int) -> Array:
     return jnp.where(scores < best.min(axis, keepdims=True), -jnp.inf, scores)
 
 
-def _quantile_by_sorting(scores: Array, probabilities: Array, tail: Array, *, axis: int) -> Array:
+@tunable
+def weighted_quantile(scores: Array, probabilities: Array, tail: Array, *, axis: int) -> Array:
     """The least score up to which the probabilities exceed ``tail``, or else the largest."""
     scores, probabilities = lax.sort((scores, probabilities), axis, is_stable=False)
     exceeds = jnp.cumsum(probabilities, axis) > tail
@@ -32,13 +30,7 @@ def _quantile_by_sorting(scores: Array, probabilities: Array, tail: Array, *, ax
 def _without_tail(scores: Array, tail: Array, axis: int) -> Array:
     """Drop the lowest scores, and of ties the first, until any more would exceed ``tail``."""
     probabilities = jax.nn.softmax(scores, axis)
-    threshold = lowering.choose(
-        lowering.QUANTILE_BY_BISECTION.offer(
-            partial(ranking.quantile_by_bisection, axis=axis), valid=ranking.has_keys(scores, axis)
-        ),
-        reference=partial(_quantile_by_sorting, axis=axis),
-        operands=(scores, probabilities, tail),
-    )
+    threshold = weighted_quantile(scores, probabilities, tail, axis=axis)
     below = jnp.where(scores < threshold, probabilities, 0).sum(axis, keepdims=True)
     ties = scores == threshold
     rank = jnp.cumsum(ties, axis, dtype=jnp.int32)

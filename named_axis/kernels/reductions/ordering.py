@@ -1,17 +1,13 @@
 """Extremes and sorting. Ties go to the first position."""
 
-from functools import partial
-from typing import Any
-
 import jax.numpy as jnp
 from jax import Array, lax
 
-from named_axis.kernels import lowering
 from named_axis.kernels.autodiff.derivatives import derivative, gate
-from named_axis.kernels.cpu import ranking
 from named_axis.kernels.precision import highest, is_inexact, lowest, numeric
 from named_axis.kernels.reductions.sums import AxisNumbers, count, flat_coordinates, with_nans
-from named_axis.kernels.sizes import known_above
+from named_axis.kernels.shards import may_be_sharded
+from named_axis.kernels.tuning import tunable
 from named_axis.kernels.varying import vary_like
 
 
@@ -70,27 +66,15 @@ def arg_extreme(x: Array, *, axes: AxisNumbers, largest: bool, skip: bool) -> Ar
     return jnp.where(jnp.isfinite(x).any(axis), best, -1) if skip else best
 
 
+@tunable
+def sorted_positions(x: Array, *, axis: int, descending: bool) -> Array:
+    # Within shard_map, JAX gives the order the type of a constant.
+    return vary_like(jnp.argsort(x, axis, stable=True, descending=descending), x)
+
+
 def argsort(x: Array, *, axes: AxisNumbers, descending: bool) -> Array:
     (axis,) = axes
-
-    def reference(x: Array) -> Array:
-        # Within shard_map, JAX gives the order the type of a constant.
-        return vary_like(jnp.argsort(x, axis, stable=True, descending=descending), x)
-
-    return lowering.choose(
-        lowering.COUNTING_RANKS.offer(
-            partial(ranking.argsort_by_counting, axis=axis, descending=descending),
-            valid=ranking.has_keys(x, axis),
-            extent=x.shape[axis],
-        ),
-        lowering.PACKED_SORT.offer(
-            partial(ranking.packed_argsort, axis=axis, descending=descending),
-            valid=ranking.has_keys(x, axis),
-            extent=x.shape[axis],
-        ),
-        reference=reference,
-        operands=(lax.stop_gradient(x),),
-    )
+    return sorted_positions(lax.stop_gradient(x), axis=axis, descending=descending)
 
 
 def sort(x: Array, *, axes: AxisNumbers, descending: bool) -> Array:
@@ -98,33 +82,27 @@ def sort(x: Array, *, axes: AxisNumbers, descending: bool) -> Array:
     return jnp.take_along_axis(x, order, axes[0], mode="promise_in_bounds")
 
 
+def top_positions_by_sorting(x: Array, *, axis: int, k: int, largest: bool) -> Array:
+    order = sorted_positions(x, axis=axis, descending=largest)
+    return lax.slice_in_dim(order, 0, k, axis=axis).astype(jnp.int32)
+
+
+@tunable
+def top_positions(x: Array, *, axis: int, k: int, largest: bool) -> Array:
+    if may_be_sharded(x):  # lax.top_k gathers every sharded axis, and a sort does not.
+        return top_positions_by_sorting(x, axis=axis, k=k, largest=largest)
+    if is_inexact(x.dtype):
+        # lax.top_k tells -0 from 0 and -NaN from NaN. Here zeros tie and any NaN is largest.
+        x = jnp.where(x == 0, 0, x if largest else -x)
+        x = jnp.where(jnp.isnan(x), jnp.nan if largest else -jnp.nan, x)
+    elif not largest:
+        x = ~x
+    _, order = lax.top_k(jnp.moveaxis(x, axis, -1), k)
+    return jnp.moveaxis(order, -1, axis)
+
+
 def top_k(x: Array, *, axes: AxisNumbers, k: int, largest: bool) -> tuple[Array, Array]:
     """The ``k`` largest or smallest values in order, and where they are."""
     (axis,) = axes
-
-    def by_sorting(key: Array) -> Array:
-        order = argsort(key, axes=axes, descending=largest)
-        return lax.slice_in_dim(order, 0, k, axis=axis).astype(jnp.int32)
-
-    def by_selecting(key: Array) -> Array:
-        if is_inexact(key.dtype):
-            # lax.top_k tells -0 from 0 and -NaN from NaN. Here zeros tie and any NaN is largest.
-            key = jnp.where(key == 0, 0, key if largest else -key)
-            key = jnp.where(jnp.isnan(key), jnp.nan if largest else -jnp.nan, key)
-        elif not largest:
-            key = ~key
-        _, order = lax.top_k(jnp.moveaxis(key, axis, -1), k)
-        return jnp.moveaxis(order, -1, axis)
-
-    options: dict[str, Any] = dict(axis=axis, k=k, largest=largest)
-    is_ranked = is_inexact(x.dtype) and ranking.has_keys(x, axis) and known_above(k, 0)
-    order = lowering.choose(
-        lowering.REPEATED_MAXIMUM.offer(
-            partial(ranking.top_k_by_maxima, **options), valid=is_ranked, k=k
-        ),
-        lowering.TOP_K_OF_RUNS.offer(partial(ranking.top_k_of_runs, **options), valid=is_ranked),
-        lowering.XLA_TOP_K.offer(by_selecting),
-        reference=by_sorting,
-        operands=(lax.stop_gradient(x),),
-    )
+    order = top_positions(lax.stop_gradient(x), axis=axis, k=k, largest=largest)
     return jnp.take_along_axis(x, order, axis, mode="promise_in_bounds"), order

@@ -1,14 +1,12 @@
 """The softmaxes."""
 
-from functools import partial
-
 import jax.numpy as jnp
 from jax import Array, lax
 
-from named_axis.kernels import lowering
 from named_axis.kernels.autodiff.derivatives import derivative
 from named_axis.kernels.precision import floating, widen
 from named_axis.kernels.reductions.sums import AxisNumbers
+from named_axis.kernels.tuning import tunable
 
 
 def _peak(x: Array, axes: AxisNumbers) -> Array:
@@ -32,25 +30,22 @@ def softmin(x: Array, *, axes: AxisNumbers) -> Array:
     return softmax(-x, axes=axes)
 
 
-def _plain_log_softmax(x: Array, *, axes: AxisNumbers) -> Array:
+def log_softmax_value(x: Array, *, axes: AxisNumbers) -> Array:
+    """The log-softmax, with no derivative rule."""
     shifted = x - _peak(x, axes)
     return shifted - jnp.log(jnp.exp(shifted).sum(axes, keepdims=True))
 
 
+@tunable
 @derivative(lambda t, y, x, axes: t - (jnp.exp(y) * t).sum(axes, keepdims=True))
-def _log_softmax(x: Array, *, axes: AxisNumbers) -> Array:
-    return _plain_log_softmax(x, axes=axes)
+def wide_log_softmax(x: Array, *, axes: AxisNumbers) -> Array:
+    """The log-softmax of values that are at least float32."""
+    return log_softmax_value(x, axes=axes)
 
 
 @floating
 def log_softmax(x: Array, *, axes: AxisNumbers) -> Array:
-    return lowering.choose(
-        lowering.PLAIN_LOG_SOFTMAX.offer(
-            partial(_plain_log_softmax, axes=axes), is_last=x.ndim - 1 in axes, size=x.size
-        ),
-        reference=partial(_log_softmax, axes=axes),
-        operands=(x,),
-    )
+    return wide_log_softmax(x, axes=axes)
 
 
 @derivative(_softmax_rule)

@@ -1,10 +1,19 @@
 """Sorting and selecting by integer keys, which XLA's CPU backend compares fastest."""
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from named_axis.kernels.precision import is_integer
+from named_axis.kernels.precision import is_inexact, is_integer
+from named_axis.kernels.random.sampling import weighted_quantile
+from named_axis.kernels.reductions.ordering import (
+    sorted_positions,
+    top_positions,
+    top_positions_by_sorting,
+)
+from named_axis.kernels.shards import may_be_sharded
 from named_axis.kernels.sizes import known_above
 from named_axis.kernels.varying import vary_like
 
@@ -12,14 +21,18 @@ _LOWEST = np.iinfo(np.int32).min
 _HIGHEST = np.iinfo(np.int32).max
 
 
-def has_keys(x: Array, axis: int) -> bool:
+def _has_keys(x: Array, *others: Array, axis: int, **options: Any) -> bool:
     """Whether the values, and the positions along an axis, fit an int32."""
     is_float = x.dtype in (jnp.float32, jnp.bfloat16, jnp.float16)
     fits = is_float or (is_integer(x.dtype) and np.can_cast(x.dtype, np.int32))
     return fits and known_above(x.size, 0) and x.shape[axis] < _HIGHEST
 
 
-def _mirrored(bits: Array) -> Array:
+def _selects_floats(x: Array, *, axis: int, k: int, largest: bool) -> bool:
+    return is_inexact(x.dtype) and _has_keys(x, axis=axis) and known_above(k, 0)
+
+
+def _flip_negatives(bits: Array) -> Array:
     """From a float's bits to an int in the same order, or back."""
     return jnp.where(bits < 0, bits ^ _HIGHEST, bits)
 
@@ -31,7 +44,7 @@ def _keys(x: Array, axis: int, negated: bool) -> Array:
         keys = x.astype(jnp.int32)
     else:
         x = x.astype(jnp.float32)
-        keys = _mirrored(lax.bitcast_convert_type(x, jnp.int32))
+        keys = _flip_negatives(lax.bitcast_convert_type(x, jnp.int32))
         keys = jnp.where(jnp.isnan(x), _HIGHEST - 1, jnp.where(x == 0, 0, keys))
     return ~keys if negated else keys
 
@@ -46,8 +59,12 @@ def _take(x: Array, positions: Array, axis: int = -1) -> Array:
     )
 
 
+@sorted_positions.form("cpu", when=lambda x, axis, **_: x.shape[axis] <= 2**21, valid=_has_keys)
 def packed_argsort(x: Array, *, axis: int, descending: bool) -> Array:
-    """A radix sort. Each pass sorts words that hold a digit of the key above a position."""
+    """XLA sorts one array of ints without calling a comparator, so up to three sorts beat one.
+
+    It is a radix sort. Each pass sorts words that hold a digit of the key above a position.
+    """
     keys = _keys(x, axis, descending)
     position_bits = (x.shape[axis] - 1).bit_length()
     digit_bits = 32 - position_bits
@@ -64,8 +81,18 @@ def packed_argsort(x: Array, *, axis: int, descending: bool) -> Array:
     return jnp.moveaxis(order, -1, axis).astype(int)
 
 
+@sorted_positions.form(
+    "cpu",
+    when=lambda x, axis, **_: x.shape[axis] <= 16,
+    valid=_has_keys,
+    unsharded=True,
+    priority=1,
+)
 def argsort_by_counting(x: Array, *, axis: int, descending: bool) -> Array:
-    """A value's rank is the number of others that go before it. The order is the inverse."""
+    """Along a short axis, every pair is compared in all rows at once. XLA sorts a row at a time.
+
+    A value's rank is the number of others that go before it. The order is the inverse.
+    """
     keys = jnp.moveaxis(_keys(x, axis, descending), -1, 0)
     positions = lax.broadcasted_iota(int, keys.shape, 0)
     ranks = order = jnp.zeros_like(positions)
@@ -77,8 +104,13 @@ def argsort_by_counting(x: Array, *, axis: int, descending: bool) -> Array:
     return jnp.moveaxis(order, 0, axis)
 
 
+def _has_few_maxima(x: Array, *, axis: int, k: int, largest: bool) -> bool:
+    return k <= 2 and (x.shape[axis] <= 128 or may_be_sharded(x))
+
+
+@top_positions.form("cpu", when=_has_few_maxima, valid=_selects_floats, priority=1)
 def top_k_by_maxima(x: Array, *, axis: int, k: int, largest: bool) -> Array:
-    """Where the best ``k`` floats are: find the first maximum, strike it out, and repeat."""
+    """Two reductions for each value beat a sort, and in short rows XLA's top-k: as in a router."""
     keys = _keys(x, axis, not largest)
     positions = _positions(keys)
     found = []
@@ -91,13 +123,17 @@ def top_k_by_maxima(x: Array, *, axis: int, k: int, largest: bool) -> Array:
 
 def _top_k(keys: Array, k: int) -> Array:
     """XLA selects without sorting only in a matrix of float32, whose bits it orders as keys."""
-    floats = lax.bitcast_convert_type(_mirrored(keys), jnp.float32)
+    floats = lax.bitcast_convert_type(_flip_negatives(keys), jnp.float32)
     _, order = lax.top_k(floats.reshape(-1, keys.shape[-1]), k)
     return order.reshape(*keys.shape[:-1], k)
 
 
+@top_positions.form("cpu", valid=_selects_floats, unsharded=True, block=32)
 def top_k_of_runs(x: Array, *, axis: int, k: int, largest: bool, block: int) -> Array:
-    """Where the best ``k`` floats are. They lie in the ``k`` runs that have the best maxima."""
+    """XLA's top-k in float32, as it sorts any other dtype.
+
+    A long axis is first cut down to the ``k`` runs of ``block`` values that have the best maxima.
+    """
     keys = _keys(x, axis, not largest)
     *others, extent = keys.shape
     if extent < 4 * k * block:
@@ -109,11 +145,17 @@ def top_k_of_runs(x: Array, *, axis: int, k: int, largest: bool, block: int) -> 
     return jnp.moveaxis(_take(best_runs, within // block) * block + within % block, -1, axis)
 
 
-def quantile_by_bisection(x: Array, weights: Array, limit: Array, *, axis: int) -> Array:
-    """The least float32 up to which the weights exceed ``limit``, or else the largest.
+@top_positions.form(
+    "cpu", when=lambda x, axis, **_: is_integer(x.dtype) and x.shape[axis] <= 2**21, valid=_has_keys
+)
+def top_k_of_ints(x: Array, *, axis: int, k: int, largest: bool) -> Array:
+    """XLA's top-k sorts ints with a comparator, which is slower than the sorts above."""
+    return top_positions_by_sorting(x, axis=axis, k=k, largest=largest)
 
-    Each step settles one bit of its key, from the highest. The result keeps the axis.
-    """
+
+@weighted_quantile.form("cpu", valid=_has_keys)
+def quantile_by_bisection(x: Array, weights: Array, limit: Array, *, axis: int) -> Array:
+    """32 masked sums beat a sort of a vocabulary. Each settles one bit of the result's key."""
     keys = jnp.moveaxis(_keys(x, axis, negated=False), -1, axis)
     largest = keys.max(axis, keepdims=True)
 
@@ -124,4 +166,4 @@ def quantile_by_bisection(x: Array, weights: Array, limit: Array, *, axis: int) 
 
     bits = 1 << jnp.arange(31, -1, -1, dtype=jnp.int32)
     found, _ = lax.scan(step, vary_like(jnp.full_like(largest, _LOWEST), x), bits)
-    return lax.bitcast_convert_type(_mirrored(found), jnp.float32)
+    return lax.bitcast_convert_type(_flip_negatives(found), jnp.float32)
