@@ -1,5 +1,7 @@
 """PyTorch's losses, by axis name. Each takes ``reduction=`` and ``mask=``, and returns a Tensor."""
 
+from named_axis.core import namespaces as _namespaces
+
 from ._metrics import Accuracy
 
 # BEGIN GENERATED: `make generate` writes this from the op registry.
@@ -64,3 +66,5 @@ __all__ = [
     "triplet_margin_with_distance_loss",
 ]
 # END GENERATED
+
+_namespaces.publish(__name__)

@@ -2,8 +2,9 @@
 
 import typing as _typing
 
-from named_axis import _moved, _packages, semirings
+from named_axis import _packages, semirings
 from named_axis.annotations.decorator import checked
+from named_axis.core import namespaces as _namespaces
 from named_axis.core.axes import Axis, Dim, Shape
 from named_axis.core.errors import AxisError, AxisWarning
 from named_axis.creation.constants import (
@@ -44,6 +45,7 @@ from named_axis.recording.network import Network, Run
 from named_axis.recording.tracing import record
 from named_axis.semirings import Semiring
 from named_axis.sharding.by_name import shard
+from named_axis.storage import pickle_migration as _pickle_migration
 from named_axis.storage.checkpoint import load, save
 from named_axis.storage.sharded import load_sharded, save_sharded
 from named_axis.tensor import Tensor
@@ -52,6 +54,14 @@ from named_axis.transforms.checking import check_values
 from named_axis.transforms.control_flow import associative_scan, cond, scan, vmap, while_loop
 from named_axis.transforms.differentiation import grad, hessian, jacobian, jvp, value_and_grad, vjp
 from named_axis.transforms.lifting import lift
+
+# isort: split
+# Private, but held by public objects. Pickles have these names, so they must not change.
+from named_axis.annotations.patterns import Pattern as _Pattern  # noqa: F401
+from named_axis.ops.indexing.lookup import At as _At  # noqa: F401
+from named_axis.ops.indexing.lookup import Update as _Update  # noqa: F401
+from named_axis.transforms.adjoints import _pull_back  # noqa: F401
+from named_axis.transforms.lifting import _Lifted  # noqa: F401
 
 # BEGIN GENERATED: `make generate` writes this from the op registry.
 # isort: off
@@ -610,7 +620,6 @@ if _typing.TYPE_CHECKING:
 
 __version__ = "0.2.0"
 
-_moved.keep_importable()
 __path__ += _packages.checkout_folders()
 if not _typing.TYPE_CHECKING:
     __getattr__ = _packages.import_on_use
@@ -618,3 +627,7 @@ if not _typing.TYPE_CHECKING:
 
 def __dir__() -> list[str]:
     return [*__all__, *_packages.ON_USE]
+
+
+_namespaces.publish(__name__)
+_pickle_migration.install(__path__)

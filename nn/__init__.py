@@ -3,6 +3,7 @@
 import typing as _typing
 
 from named_axis.core import hints as _hints
+from named_axis.core import namespaces as _namespaces
 
 from .inspection.summary import summary
 from .layers.attention import MultiheadAttention
@@ -27,6 +28,20 @@ from .variables.layer import Layer
 from .variables.named import Named
 from .variables.stack import Stack
 from .variables.state import BatchStat, Buffer, Param
+
+# isort: split
+# Private, but held by public objects. Pickles have these names, so they must not change.
+from .inspection.summary import Row as _SummaryRow  # noqa: F401
+from .inspection.summary import Summary as _Summary  # noqa: F401
+from .layers.lora import LoRAParam as _LoRAParam  # noqa: F401
+from .layers.projections import Parts as _Parts  # noqa: F401
+from .pytorch.compare import Comparison as _Comparison  # noqa: F401
+from .pytorch.compare import Row as _ComparisonRow  # noqa: F401
+from .pytorch.load import IncompatibleKeys as _IncompatibleKeys  # noqa: F401
+from .variables.cache import Cached as _Cached  # noqa: F401
+from .variables.cache import Length as _Length  # noqa: F401
+from .variables.shapes import Projection as _Projection  # noqa: F401
+from .variables.stack import Unstacked as _Unstacked  # noqa: F401
 
 __all__ = [
     "GRU",
@@ -75,3 +90,5 @@ __all__ = [
 
 if not _typing.TYPE_CHECKING:
     __getattr__ = _hints.module_getattr(__name__, _hints.LAYERS)
+
+_namespaces.publish(__name__)

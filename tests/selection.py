@@ -35,7 +35,7 @@ def _family(module):
 def families():
     """The modules that define ops, and the words in the paths of the test files."""
     words = {word for path in (ROOT / "tests").rglob("test_*.py") for word in _words(path)}
-    return words | {_family(op.function.__module__) for op in registry.all_ops()}
+    return words | {_family(op.module) for op in registry.all_ops()}
 
 
 def may_hold(path, family):
@@ -56,7 +56,9 @@ def _modules(item):
     for value in _parameters(item).values():
         if isinstance(value, Recipe):
             value = value.op
-        module = value.__module__ if inspect.isfunction(value) else value
+        module = value
+        if inspect.isfunction(value):
+            module = inspect.unwrap(value).__globals__["__name__"]
         if isinstance(module, str) and module.startswith("named_axis."):
             yield module
 

@@ -1,7 +1,9 @@
 """Every example in a docstring, the README and the docs runs, and prints what it shows."""
 
+import ast
 import doctest
 import importlib
+import inspect
 import re
 
 import jax
@@ -39,9 +41,17 @@ def as_a_user_would(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", MODULES)
 def test_docstrings(name):
     names = dict(na=na, Tensor=na.Tensor, losses=losses, nn=nn, nnx=nnx, jax=jax, jnp=jnp)
-    result = doctest.testmod(importlib.import_module(name), extraglobs=names, optionflags=FLAGS)
-    assert result.attempted
-    assert not result.failed
+    module = importlib.import_module(name)
+    runner = doctest.DocTestRunner(verbose=False, optionflags=FLAGS)
+    # From the source, because doctest's finder skips whatever has a public `__module__`.
+    for node in ast.walk(ast.parse(inspect.getsource(module))):
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
+            text, title = ast.get_docstring(node) or "", getattr(node, "name", name)
+            line = node.body[0].lineno - 1
+            scope = vars(module) | names
+            runner.run(doctest.DocTestParser().get_doctest(text, scope, title, name, line))
+    assert runner.tries
+    assert not runner.failures
 
 
 @pytest.mark.parametrize("path", sorted({*PAGES} - {*WITH_TORCH}), ids=lambda path: path.name)

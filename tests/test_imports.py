@@ -18,7 +18,7 @@ RANKS = [
     "creation annotations semirings special typing testing linalg fft",
     "transforms sharding",
     "storage recording",
-    "_packages _moved __init__",
+    "_packages __init__",
     "losses",
     "nn",
 ]

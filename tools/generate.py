@@ -40,7 +40,7 @@ def registered():
 
 
 def module_of(op):
-    return op.function.__module__
+    return op.module
 
 
 def with_generated(source, lines):

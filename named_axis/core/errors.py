@@ -12,13 +12,9 @@ _LIBRARIES = ("named_axis", "jax", "flax")
 class AxisError(ValueError):
     """Names or extents that do not fit the operation they were given to."""
 
-    __module__ = "named_axis"
-
 
 class AxisWarning(UserWarning):
     """A call that is probably a slip, but could be meant. It says how to write either meaning."""
-
-    __module__ = "named_axis"
 
 
 def _users_frame() -> tuple[FrameType | None, int]:

@@ -25,6 +25,8 @@ class Op:
     """An op, and what cannot be read from its function."""
 
     function: Callable[..., Any]
+    module: str
+    """The module that defines it. The function's own ``__module__`` is its public namespace."""
     namespace: str
     method: bool
     alias: str | None
@@ -77,7 +79,8 @@ def register(
     def add(function: Function) -> Function:
         function = with_hints(function, alias)
         is_method = method and not namespace
-        op = Op(function, namespace, is_method, alias, differentiable, constants, skips_nan)
+        module = function.__module__
+        op = Op(function, module, namespace, is_method, alias, differentiable, constants, skips_nan)
         _OPS[op.paths[0]] = op
         return function
 

@@ -6,6 +6,7 @@ There is no ``fft2`` or ``fftn``: each transform takes any number of axes.
 import typing as _typing
 
 from named_axis.core import hints as _hints
+from named_axis.core import namespaces as _namespaces
 
 from ._frequencies import fftfreq, rfftfreq
 from ._windows import bartlett_window, blackman_window, hamming_window, hann_window, kaiser_window
@@ -47,3 +48,5 @@ __all__ = [
 
 if not _typing.TYPE_CHECKING:
     __getattr__ = _hints.module_getattr(__name__, _hints.FOURIER)
+
+_namespaces.publish(__name__)

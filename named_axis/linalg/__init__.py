@@ -1,5 +1,7 @@
 """Linear algebra by axis name. ``axes`` is the pair ``(row, col)``, and other axes are batched."""
 
+from named_axis.core import namespaces as _namespaces
+
 # BEGIN GENERATED: `make generate` writes this from the op registry.
 # isort: off
 from ._factorisations import cholesky
@@ -51,3 +53,5 @@ __all__ = [
     "svdvals",
 ]
 # END GENERATED
+
+_namespaces.publish(__name__)

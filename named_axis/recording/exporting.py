@@ -18,8 +18,8 @@ from named_axis.kernels.tuning import exporting
 from named_axis.recording import bytecode
 from named_axis.recording.array_types import ArrayType
 from named_axis.recording.derivatives import FlatFunction, cotangent_spec, pullback, with_gradient
-from named_axis.recording.jaxprs import equations_within
 from named_axis.recording.program import Module, Program, devices_needed
+from named_axis.transforms.jaxprs import equations_within
 
 
 class Settings(NamedTuple):

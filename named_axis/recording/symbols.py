@@ -11,7 +11,7 @@ from jax.extend.core import primitives
 
 from named_axis.core.axes import Names
 from named_axis.ops.shape.symbols import SYMBOL_PREFIX
-from named_axis.recording.jaxprs import called_by, parameters
+from named_axis.transforms.jaxprs import called_by, parameters
 
 Found = dict[str, tuple[Any, Names]]
 """The array and the axis names of each symbol."""

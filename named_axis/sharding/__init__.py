@@ -1,5 +1,1 @@
-"""Placement by name. Private."""
-
-from named_axis.sharding.by_name import shard
-
-__all__ = ["shard"]  # Released pickles look for it here.
+"""Shard arrays by axis name. Private."""

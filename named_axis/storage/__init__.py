@@ -1,1 +1,1 @@
-"""Atomic files, checkpoints and their format. Private."""
+"""Checkpoints, their formats, and the migration of released pickles. Private."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -15,6 +15,7 @@ from jax.extend import core
 from jax.sharding import PartitionSpec
 
 from named_axis.checks import deferred
+from named_axis.transforms.jaxprs import called_by, equations_within
 
 _Replace = Callable[[Any], Any]
 
@@ -23,19 +24,7 @@ _ENTERED = {
     *("closed_call", "cond", "custom_jvp_call", "custom_vjp_call", "eval_jaxpr"),
     *("jit", "remat2", "scan", "while"),
 }
-
-
-def _inside(equation: Any) -> Iterator[Any]:
-    """The equations of the functions that an equation calls, at any depth."""
-    if equation.primitive.name in (*_ENTERED, "shard_map"):
-        for jaxpr in core.jaxprs_in_params(equation.params):
-            yield from _within(jaxpr)
-
-
-def _within(jaxpr: Any) -> Iterator[Any]:
-    for equation in jaxpr.eqns:
-        yield equation
-        yield from _inside(equation)
+_SEARCHED = {*_ENTERED, "shard_map"}
 
 
 def _rewritten(value: Any, replace: _Replace) -> Any:
@@ -64,6 +53,10 @@ def _as_call(equation: Any, f: Callable[..., Any]) -> Any:
 
 def _is_check(equation: Any) -> bool:
     return equation.primitive is deferred.REPORT or equation.primitive.name == "check"
+
+
+def _contains_check(equation: Any) -> bool:
+    return any(map(_is_check, called_by(equation, _SEARCHED)))
 
 
 def _check(*leaves: Any, structure: Any) -> None:
@@ -108,7 +101,7 @@ def _by_shard(
     """
 
     def body(*operands: Any) -> Any:
-        if any(map(_is_check, _within(jaxpr))):
+        if any(map(_is_check, equations_within(jaxpr, _SEARCHED))):
             # A loop carries the error, which has to vary from shard to shard before it starts.
             deferred.report(deferred.no_error())
         return core.jaxpr_as_fun(core.ClosedJaxpr(jaxpr, ()))(*operands)
@@ -133,7 +126,7 @@ def _for_checkify(equation: Any) -> Any:
         return _as_call(equation, _by_shard)
     if not _is_mapped_loop(equation):
         return equation
-    if any(map(_is_check, _inside(equation))):
+    if _contains_check(equation):
         raise NotImplementedError(
             "check_values cannot check inside a while loop whose length varies under jax.vmap. "
             "Map it with na.vmap."
@@ -174,7 +167,7 @@ def vmap(f: Callable[[Any], Any], rows: Any, out_axes: Any, axis_name: str) -> A
 
     def one(row: Any) -> Any:
         jaxpr, evaluate = _traced(f, row)
-        if not any(map(_checks_conditionally, _within(jaxpr))):
+        if not any(map(_checks_conditionally, equations_within(jaxpr, _SEARCHED))):
             return evaluate(jaxpr)
         jaxpr, evaluate = _traced(partial(with_error, partial(evaluate, jaxpr)))
         error, result = evaluate(_rewritten(jaxpr, _for_vmap))
@@ -185,4 +178,4 @@ def vmap(f: Callable[[Any], Any], rows: Any, out_axes: Any, axis_name: str) -> A
 
 
 def _checks_conditionally(equation: Any) -> bool:
-    return equation.primitive.name in ("cond", "while") and any(map(_is_check, _inside(equation)))
+    return equation.primitive.name in ("cond", "while") and _contains_check(equation)

@@ -24,8 +24,6 @@ from ..layers.projections import HeadProjections, Parts
 from ..variables.cache import KeyValueCache, append_memory
 from ..variables.shapes import joined, size
 
-_Parts = Parts  # The name that older pickles have.
-
 Rope: TypeAlias = Callable[[Tensor, Operand, str], Tensor]
 Memory: TypeAlias = tuple[Tensor, Tensor]
 Positions: TypeAlias = Operand | tuple[Operand, Operand]
@@ -107,8 +105,9 @@ class MultiheadAttention(HeadProjections):
                 f"{op} needs {self.heads} heads to divide the size of {self.shape}, and "
                 f"{self.kv_heads} kv_heads to divide the heads."
             )
-        if head_dim is not None:
-            self.head_dim = as_int(op, "head_dim", head_dim, 1)
+        if head_dim is None:
+            head_dim = size(self.shape) // self.heads
+        self.head_dim = as_int(op, "head_dim", head_dim, 1)
         self.rope = rope if callable(rope) else as_flag(op, "rope", rope)
         self._parts = Parts(head, f"{head}_group", f"{head}_dim")
         self._work_out_shapes()
@@ -128,11 +127,6 @@ class MultiheadAttention(HeadProjections):
             rngs=rngs,
         )
         self.dropout = Dropout(dropout, rngs=rngs)
-
-    def _work_out_shapes(self) -> None:
-        self.head_dim = getattr(self, "head_dim", size(self.shape) // self.heads)
-        self.rope = getattr(self, "rope", False)
-        super()._work_out_shapes()
 
     def init_cache(self, shape: ShapeLike) -> KeyValueCache:
         """An empty cache, for decoding a step at a time.

@@ -14,6 +14,7 @@ from named_axis.core.axes import as_names, distinct, minus, positions
 from named_axis.core.errors import warn
 from named_axis.trees.variables import TORCH_SHAPE_KEY, ndim_of, stacked_names, variable_names
 
+from ..inspection.watch import dotted
 from ..layers.attention import MultiheadAttention
 from ..layers.cells import GRUCell, LSTMCell, RNNCell
 from ..layers.convolution import Conv, ConvTranspose
@@ -97,7 +98,7 @@ def muon_dimensions(model: Any, wrt: nnx.filterlib.Filter = nnx.Param) -> nnx.St
     for path, variable, role in _roles("muon_dimensions", model, wrt):
         if role is not None and not role.is_known:
             warn(
-                f"muon_dimensions cannot tell which axes of {_dotted(path)} are its inputs, and "
+                f"muon_dimensions cannot tell which axes of {dotted(*path)} are its inputs, and "
                 "leaves it to Adam. Say so with nn.Param(value, inputs=names), and blocks=names "
                 "if it holds several matrices. inputs=() keeps Adam."
             )
@@ -130,17 +131,13 @@ def _roles(op: str, model: Any, wrt: nnx.filterlib.Filter) -> list[tuple[Any, _V
     for path, variable in nnx.to_flat_state(nnx.state(model, wrt)):
         metadata = variable.get_metadata()
         if "inputs" in metadata and variable_names(variable) is not None:
-            role = _declared(f"{op}, for {_dotted(path)},", variable)
+            role = _declared(f"{op}, for {dotted(*path)},", variable)
         elif id(variable) in known:
             role = known[id(variable)]
         else:
             role = _by_convention(path, variable)
         roles.append((path, variable, role))
     return roles
-
-
-def _dotted(path: Iterable[object]) -> str:
-    return ".".join(map(str, path))
 
 
 def _own_shape(variable: _Variable) -> Shape:

@@ -81,16 +81,6 @@ class Layer(Module):
                 "that would drop their imaginary parts."
             )
 
-    def _work_out_shapes(self) -> None:
-        """Set the attributes that follow from the layer's options.
-
-        A constructor calls this, and so does unpickling, because an older pickle may lack them.
-        """
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)  # type: ignore[no-untyped-call]
-        self._work_out_shapes()
-
     @property
     def _op(self) -> str:
         return type(self).__name__

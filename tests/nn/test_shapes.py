@@ -1,7 +1,5 @@
 """The shapes and names that layers work out, and the ops that they are built on."""
 
-import pickle
-
 import jax
 import pytest
 from flax import nnx
@@ -13,25 +11,6 @@ from tests.helpers import rand, t
 
 C = {"c": 4}
 X = rand(n=2, t=3, c=4)
-
-
-@pytest.mark.parametrize(
-    ("make", "attribute"),
-    [
-        (lambda rngs: nn.Linear(C, C, rngs=rngs), "_summed"),
-        (lambda rngs: nn.MultiheadAttention(C, 2, axis="t", rngs=rngs), "_projections"),
-        (lambda rngs: nn.MultiheadAttention(C, 2, axis="t", rngs=rngs), "head_dim"),
-        (lambda rngs: nn.MultiheadAttention(C, 2, axis="t", rngs=rngs), "rope"),
-        (lambda rngs: nn.GRU(C, C, axis="t", rngs=rngs), "_from_hidden"),
-        (lambda rngs: nn.LSTM(C, C, axis="t", rngs=rngs), "proj_size"),
-    ],
-)
-def test_unpickling_works_out_what_a_pickle_lacks(make, attribute):
-    layer = make(nnx.Rngs(0))
-    older = nnx.clone(layer)
-    del vars(older)[attribute]
-    loaded = pickle.loads(pickle.dumps(older))
-    assert jax.tree.structure(loaded) == jax.tree.structure(layer)
 
 
 def test_an_input_may_have_the_names_that_a_layer_uses_inside():

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import jax
 
+import named_axis as na
 from tests.release.breaks import BREAKS
 
 FOLDER = Path(__file__).parent / "a2ff0a1" / "manual"
@@ -34,7 +35,8 @@ def needs_torch(name):
 
 def failures(name, text):
     """Run a page's blocks in order. Returns a report of each example that prints something else."""
-    names, reports = {"__name__": "page"}, []
+    names = {"__name__": "page", "Axis": na.Axis}  # Its docstring's example does not import it.
+    reports = []
     with jax.numpy_rank_promotion("allow"):
         for language, code in re.findall(r"```(python|pycon)\n(.*?)```", text, re.S):
             if language == "python":
