@@ -22,6 +22,7 @@ RANKS = [
     "losses",
     "nn",
 ]
+NN_FOLDERS = ["variables", "layers", "inspection", "pytorch"]  # Likewise, within nn.
 TUNED_FORMS = ("kernels.cpu.", "kernels.gpu.")
 
 
@@ -68,7 +69,10 @@ def rank(module):
     package = module.split(".")[0]
     lines = [line for line, packages in enumerate(RANKS) if package in packages.split()]
     assert lines, f"Give {package} a place in RANKS."
-    return lines[0]
+    if package != "nn":
+        return lines[0], 0
+    folder = module.split(".")[1]
+    return lines[0], NN_FOLDERS.index(folder) if folder in NN_FOLDERS else len(NN_FOLDERS)
 
 
 def check(modules):
@@ -94,6 +98,7 @@ def test_imports_run_one_way():
         ("kernels.reductions.softmax", "from ...core.errors import AxisError"),
         ("ops.reductions.softmax", "def f():\n    import named_axis"),
         ("kernels.precision", "from named_axis.kernels.reductions import softmax"),
+        ("nn.inspection.table", "from ..pytorch.rules import matches"),
         ("unranked", ""),
     ],
 )

@@ -14,7 +14,15 @@ from named_axis import Shape, Tensor
 from named_axis.display.text import describe_axes
 
 from ..inspection.table import MODEL, table
-from ..inspection.watch import Arrays, Call, Watcher, arrays_in, modules_of, require_callable_module
+from ..inspection.watch import (
+    Arrays,
+    Call,
+    Watcher,
+    arrays_in,
+    calls_by_path,
+    modules_of,
+    require_callable_module,
+)
 
 
 class Row(NamedTuple):
@@ -65,9 +73,7 @@ def summary(model: nnx.Module, /, *args: Any, **kwargs: Any) -> Summary:
         43 parameters in 172 bytes.
     """
     require_callable_module("summary", model)
-    calls: dict[str, list[Call]] = {}
-    for call in _traced_calls(model, args, kwargs):
-        calls.setdefault(call.path, []).append(call)
+    calls = calls_by_path(_traced_calls(model, args, kwargs))
 
     rows = []
     lines = []
@@ -100,7 +106,7 @@ def _traced_calls(model: nnx.Module, args: Any, kwargs: Any) -> list[Call]:
         copy(*args, **kwargs)
 
     jax.eval_shape(trace, state)
-    return list(dict.fromkeys(watcher.events))
+    return watcher.events
 
 
 def _in_order(model: nnx.Module, called: list[str]) -> Iterator[tuple[str, nnx.Module]]:

@@ -8,7 +8,7 @@ MODEL = "(model)"  # How a table shows the empty path.
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], right: Collection[str] = ()) -> str:
-    """Aligned columns, of which those named in ``right`` are set to the right."""
+    """Format rows as columns. Those named in ``right`` are right-aligned."""
     lines = [header, *rows]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     pads = [str.rjust if title in right else str.ljust for title in header]

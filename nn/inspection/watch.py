@@ -1,23 +1,27 @@
-"""Seeing the calls of a model's modules. Flax has no hooks, so a copy gets subclasses that tell."""
+"""Recording the calls of a model's modules. Flax has no hooks, so a copy's classes are replaced."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+import jax
 from flax import nnx
 
 from named_axis import Tensor
+from named_axis.trees.leaves import step_of
 
-from ..pytorch.keys import children
+from ..layers.weight_norm import WeightNorm
 from ..variables.stack import Stack, Unstacked
 
 EVERY_LAYER = "*"
 
+Path = tuple[str, ...]
+
 Arrays = dict[str, Any]
-"""The arrays in a value, by their dotted places in it."""
+"""The arrays in a value, by their dotted paths in it."""
 
 
 @dataclasses.dataclass(eq=False)
@@ -55,6 +59,19 @@ def arrays_in(value: Any, place: str = "") -> Iterator[tuple[str, Any]]:
             yield from arrays_in(getattr(value, field.name, None), dotted(place, field.name))
 
 
+def children(node: Any) -> Iterator[tuple[Path, Any]]:
+    """The children of a module or a container, each with its path as a state dict spells it."""
+    for keys, child in jax.tree.leaves_with_path(node, is_leaf=lambda each: each is not node):
+        steps = tuple(str(step_of(key)) for key in keys)
+        if isinstance(node, nnx.Sequential) and steps == ("layers",):
+            yield from children(child)
+        elif isinstance(node, WeightNorm) and steps == ("layer",):  # PyTorch's has no wrapper.
+            for inner, each in children(child):
+                yield ((f"{node.name}_v",) if inner == (node.name,) else inner), each
+        elif child is not node:
+            yield steps, child
+
+
 def modules_of(node: Any, path: str = "") -> Iterator[tuple[str, nnx.Module]]:
     """Each module under each of its paths, as in a state dict. A stack's layers share one path."""
     if isinstance(node, nnx.Module):
@@ -64,6 +81,14 @@ def modules_of(node: Any, path: str = "") -> Iterator[tuple[str, nnx.Module]]:
     elif not isinstance(node, nnx.Variable | Tensor):
         for steps, child in children(node):
             yield from modules_of(child, dotted(path, *steps))
+
+
+def calls_by_path(calls: Iterable[Call]) -> dict[str, list[Call]]:
+    """Group calls by module, in the order in which they start. A repeated entry counts once."""
+    grouped: dict[str, list[Call]] = {}
+    for call in dict.fromkeys(calls):
+        grouped.setdefault(call.path, []).append(call)
+    return grouped
 
 
 def require_callable_module(op: str, model: Any) -> None:
@@ -76,10 +101,10 @@ def require_callable_module(op: str, model: Any) -> None:
 
 
 class Watcher:
-    """Lists the calls in the modules that it is given, which it changes for good.
+    """Records the calls of the modules that it watches. It changes their classes: give it a copy.
 
     Args:
-        read: Gives what to keep of a call's arguments, or of its result.
+        read: Returns what to record of a call's arguments, or of its result.
         each_layer: Whether a stack runs as separate layers, each under its own path.
     """
 
@@ -118,7 +143,7 @@ _TAG = "_watched_as"
 
 
 class _Tag:
-    """A static attribute, so that it stays with a module that a transform takes apart."""
+    """A static attribute, so that it survives ``nnx.split`` and ``nnx.merge`` in a transform."""
 
     def __init__(self, watcher: Watcher, paths: list[str]) -> None:
         self.watcher = watcher

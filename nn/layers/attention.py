@@ -71,6 +71,9 @@ class MultiheadAttention(HeadProjections):
         Shape(batch=2, time=5, embed=64)
     """
 
+    rope: bool | Rope
+    dropout: Dropout
+
     def __init__(
         self,
         shape: ShapeLike,
@@ -98,7 +101,7 @@ class MultiheadAttention(HeadProjections):
         self.value_shape = self.shape if value_shape is None else self.read_shape(value_shape)
         for embedding in (self.shape, self.key_shape, self.value_shape):
             joined(op, embedding, {self.axis: 1})
-        head, self.heads = self._one_axis("heads", self._or_extent("head", heads))
+        head, self.heads = self._read_one_axis("heads", self._read_shape_or_extent("head", heads))
         self.kv_heads = as_int(op, "kv_heads", self.heads if kv_heads is None else kv_heads, 1)
         if (head_dim is None and size(self.shape) % self.heads) or self.heads % self.kv_heads:
             raise AxisError(
@@ -112,10 +115,24 @@ class MultiheadAttention(HeadProjections):
         self._parts = Parts(head, f"{head}_group", f"{head}_dim")
         self._work_out_shapes()
 
-        self._make_weights(weight_init, rngs)
+        # As in PyTorch, the three projections are packed into one variable where they can be.
+        new_weight = partial(self._new_in_weight, weight_init, rngs)
+        extents = {tuple(projection.weight.values()) for projection in self._projections}
+        self.in_proj_weight = nnx.data(None)
+        if self.kv_heads == self.heads and len(extents) == 1:
+            roles = self._packed.outputs.pick(self._role_axis)
+            self.in_proj_weight = new_weight(self._packed, roles)
+        else:
+            weights = map(new_weight, self._projections)
+            self.q_proj_weight, self.k_proj_weight, self.v_proj_weight = weights
         self.in_proj_bias = nnx.data(None)
         if as_flag(op, "bias", bias):
-            self._make_biases(bias_init, rngs)
+            new_bias = partial(self._new_in_bias, bias_init, rngs)
+            if self.kv_heads == self.heads:
+                self.in_proj_bias = new_bias(self._packed.outputs)
+            else:
+                biases = (new_bias(projection.outputs) for projection in self._projections)
+                self.q_proj_bias, self.k_proj_bias, self.v_proj_bias = biases
         self.out_proj = Linear(
             self._projections[0].outputs,
             self.shape,
@@ -132,7 +149,7 @@ class MultiheadAttention(HeadProjections):
         """An empty cache, for decoding a step at a time.
 
         Args:
-            shape: The inputs' other axes. The extent of ``axis`` is the room to reserve.
+            shape: The inputs' other axes. The extent of ``axis`` is the capacity.
 
         Returns:
             A cache to pass to each call, which appends to it.
@@ -238,7 +255,7 @@ class MultiheadAttention(HeadProjections):
             bias: Added to the scores. It has the axes that a mask may have.
             offset: For ``causal`` and ``window``: query ``i`` is at key ``i + offset``.
             cache: From ``init_cache``. The call appends to it, and the queries follow the positions
-                in it and see them too. The keys of a mask or a bias then span its whole room.
+                in it and see them too. The keys of a mask or a bias then span its capacity.
             window: As in ``na.attention``: with ``causal``, the last so many keys; or
                 ``(left, right)``.
             segments: For packed sequences, ints along ``axis``: a query sees only the keys with
@@ -263,7 +280,7 @@ class MultiheadAttention(HeadProjections):
                 raise ValueError(
                     f"{self._op} takes the pair from project_memory alone, with no v or cache."
                 )
-            q, k, v, local = self._split_beside_memory(q, *k)
+            q, k, v, local = self._split_heads_with_memory(q, *k)
         else:
             k = q if k is None else k
             v = k if v is None else v
@@ -272,18 +289,18 @@ class MultiheadAttention(HeadProjections):
         k = self._along_axis(k, key_axis)
         v = self._along_axis(v, key_axis)
         feature = local[self._parts.dim]
-        q, k = self._rotated(q, k, feature, positions, key_axis, offset, cache)
+        q, k = self._apply_rope(q, k, feature, positions, key_axis, offset, cache)
         if cache is not None:
-            mask = self._over_room("mask", mask, k, key_axis, cache)
-            bias = self._over_room("bias", bias, k, key_axis, cache)
-        mask = self._by_group(mask, local)
+            mask = self._expand_to_capacity("mask", mask, k, key_axis, cache)
+            bias = self._expand_to_capacity("bias", bias, k, key_axis, cache)
+        mask = self._split_groups(mask, local)
         if isinstance(segments, tuple) and len(segments) == 2:
-            segments = segments[0], _renamed(segments[1], self.axis, key_axis)
+            segments = segments[0], _rename_if_present(segments[1], self.axis, key_axis)
         attend = partial(
             self._attend,
             feature=feature,
             key_axis=key_axis,
-            bias=self._by_group(bias, local),
+            bias=self._split_groups(bias, local),
             causal=causal,
             window=window,
             segments=segments,
@@ -292,25 +309,25 @@ class MultiheadAttention(HeadProjections):
             need_weights=need_weights,
         )
         if cache is None:
-            return self._results(attend(q, k, v, mask=mask, offset=offset), local)
+            return self._project_output(attend(q, k, v, mask=mask, offset=offset), local)
 
         start = cache.length.tensor
         if memory is None:
             k, v = cache.append(k, v)
         else:
             k, v = append_memory(self._op, cache, k, v, memory)
-        room = k.extent(self.axis)
-        q = na.where(cache.length.tensor <= room, q, jnp.nan)  # A traced overflow cannot raise.
+        capacity = k.extent(self.axis)
+        q = na.where(cache.length.tensor <= capacity, q, jnp.nan)  # A traced overflow cannot raise.
         try:
             if not causal:
-                mask = _restricted(mask, na.arange(key_axis, room) < cache.length.tensor)
+                mask = _mask_and(mask, na.arange(key_axis, capacity) < cache.length.tensor)
             y = attend(q, k, v, mask=mask, offset=start if causal or window is not None else None)
         except Exception:
-            cache.length.tensor = start  # A refused call adds nothing to the cache.
+            cache.length.tensor = start  # A call that raises adds nothing to the cache.
             raise
-        return self._results(y, local)
+        return self._project_output(y, local)
 
-    def _rotated(
+    def _apply_rope(
         self,
         q: Tensor,
         k: Tensor,
@@ -320,7 +337,7 @@ class MultiheadAttention(HeadProjections):
         offset: Operand | None,
         cache: KeyValueCache | None,
     ) -> tuple[Tensor, Tensor]:
-        """The queries and the new keys at their positions, which follow those in the cache."""
+        """Rotate the queries and the new keys. By default, positions continue from the cache's."""
         if self.rope is False:
             if given is not None:
                 raise ValueError(f"{self._op} got positions, but was not made with rope=True.")
@@ -338,7 +355,7 @@ class MultiheadAttention(HeadProjections):
         elif isinstance(given, tuple):
             if len(given) != 2:
                 raise ValueError(f"{self._op} needs a Tensor of positions, or a pair of them.")
-            of_queries, of_keys = given[0], _renamed(given[1], key_axis, self.axis)
+            of_queries, of_keys = given[0], _rename_if_present(given[1], key_axis, self.axis)
         else:
             of_queries = of_keys = given
         rope = na.rope if self.rope is True else self.rope
@@ -355,10 +372,13 @@ class MultiheadAttention(HeadProjections):
             )
         return x
 
-    def _over_room(
+    def _expand_to_capacity(
         self, role: str, x: Tensor | None, k: Tensor, key_axis: str, cache: KeyValueCache
     ) -> Tensor | None:
-        """Give ``attention``'s warning, which it cannot give once ``k`` has joined a cache."""
+        """Warn about a mask or a bias that spans only the new keys, and broadcast it to the cache.
+
+        ``attention`` cannot warn itself, because it sees only the keys of the whole cache.
+        """
         count = k.extent(self.axis)
         if x is None or not warn_unless_on_keys(self._op, role, x, self.axis, key_axis, count):
             return x
@@ -380,21 +400,20 @@ class MultiheadAttention(HeadProjections):
         )
         return result
 
-    def _results(
+    def _project_output(
         self, attended: Tensor | tuple[Tensor, Tensor], local: dict[str, str]
     ) -> Tensor | tuple[Tensor, Tensor]:
         if isinstance(attended, Tensor):
             return self._merge_heads(attended, local)
         y, weights = attended
-        return self._merge_heads(y, local), self._by_head(weights, local)
+        return self._merge_heads(y, local), self._merge_groups(weights, local)
 
 
-def _renamed(x: Any, old: str, new: str) -> Any:
-    """``x`` with the axis renamed, if it is a Tensor that has it."""
+def _rename_if_present(x: Any, old: str, new: str) -> Any:
     return x.rename(old, new) if isinstance(x, Tensor) and old in x.names else x
 
 
-def _restricted(mask: Tensor | None, keep: Tensor) -> Tensor:
+def _mask_and(mask: Tensor | None, keep: Tensor) -> Tensor:
     """``mask`` where ``keep`` holds, and false elsewhere, over the axes of either."""
     if mask is None:
         return keep

@@ -20,7 +20,7 @@ from ..layers.dense import Embedding
 from ..variables.shapes import joined
 
 
-class _WholeAxis(NamedTuple):
+class _AxisBags(NamedTuple):
     """Bags that each span an axis."""
 
     axis: str
@@ -32,20 +32,20 @@ class _WholeAxis(NamedTuple):
         return x == x.amax(self.axis)
 
 
-class _Runs(NamedTuple):
-    """Bags that lie one after another along an axis."""
+class _OffsetBags(NamedTuple):
+    """Bags that are consecutive segments of an axis."""
 
     axis: str
-    bag_of_each: Tensor
+    bag_ids: Tensor
     bag_axis: str
     bag_count: int
 
     def sum(self, x: Tensor) -> Tensor:
-        return x.scatter_add(self.axis, self.bag_of_each, self.bag_axis, self.bag_count)
+        return x.scatter_add(self.axis, self.bag_ids, self.bag_axis, self.bag_count)
 
     def is_largest(self, x: Tensor) -> Tensor:
-        best = x.scatter_reduce(self.axis, self.bag_of_each, self.bag_axis, self.bag_count, "amax")
-        return x == best.gather(self.bag_axis, self.bag_of_each)
+        best = x.scatter_reduce(self.axis, self.bag_ids, self.bag_axis, self.bag_count, "amax")
+        return x == best.gather(self.bag_axis, self.bag_ids)
 
 
 class EmbeddingBag(Embedding):
@@ -70,6 +70,9 @@ class EmbeddingBag(Embedding):
         >>> bags(Tensor([3, 1, 4, 1, 5], "word"), Tensor([0, 2, 3], "text")).shape
         Shape(text=3, embed=64)
     """
+
+    axis: str
+    mode: str
 
     def __init__(
         self,
@@ -127,12 +130,12 @@ class EmbeddingBag(Embedding):
             require_within(op, "per_sample_weights", shape, indices.shape)
             rows = rows * self._cast(per_sample_weights)
         if offsets is None:
-            return self._pooled(rows, indices, _WholeAxis(self.axis))
-        bags, is_valid = self._runs(offsets, rows)
-        return self._pooled(rows, indices, bags) * na.where(is_valid, 1, jnp.nan).astype(rows.dtype)
+            return self._pool(rows, indices, _AxisBags(self.axis))
+        bags, is_valid = self._read_offsets(offsets, rows)
+        return self._pool(rows, indices, bags) * na.where(is_valid, 1, jnp.nan).astype(rows.dtype)
 
-    def _runs(self, offsets: Tensor, rows: Tensor) -> tuple[_Runs, Tensor]:
-        """The bags that start at ``offsets``, and whether those are valid, if they are traced."""
+    def _read_offsets(self, offsets: Tensor, rows: Tensor) -> tuple[_OffsetBags, Tensor]:
+        """The bags, and whether the offsets are valid. Invalid ones raise unless traced."""
         op = self._op
         shape = shape_of(op, offsets)
         require_integers(op, offsets=offsets)
@@ -153,9 +156,9 @@ class EmbeddingBag(Embedding):
             )
             require_that(known, lambda: ValueError(message))
         begun = offsets.searchsorted(na.arange(self.axis, length), bag_axis, right=True)
-        return _Runs(self.axis, begun - 1, bag_axis, count), is_valid
+        return _OffsetBags(self.axis, begun - 1, bag_axis, count), is_valid
 
-    def _pooled(self, rows: Tensor, indices: Tensor, bags: _WholeAxis | _Runs) -> Tensor:
+    def _pool(self, rows: Tensor, indices: Tensor, bags: _AxisBags | _OffsetBags) -> Tensor:
         if self.padding_idx is None:
             keep = na.ones_like(indices).astype(bool)
         else:

@@ -1,4 +1,4 @@
-"""Single steps of the recurrent layers, for loops of one's own."""
+"""Single steps of the recurrent layers, for custom loops."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from named_axis.core.axes import require_within
 from named_axis.core.base import shape_of
 from named_axis.typing import Initializer, ShapeLike
 
+from ..layers.recurrent import require_state_pair
 from ..variables.layer import Layer
 from ..variables.shapes import Projection, joined, size, unused
 from ..variables.state import Param
@@ -22,6 +23,16 @@ from ..variables.state import Param
 
 class _Cell(Layer):
     _gates: ClassVar[int]
+
+    in_shape: Shape
+    out_shape: Shape
+    weight_ih: Param
+    weight_hh: Param
+    bias_ih: Param | None
+    bias_hh: Param | None
+    _gate: str
+    _from_input: Projection
+    _from_hidden: Projection
 
     def __init__(
         self,
@@ -50,8 +61,8 @@ class _Cell(Layer):
             self._new_weight(weight_init, rngs, bound, gates, projection.inputs, blocks=gate)
             for projection in (self._from_input, self._from_hidden)
         )
-        self.bias_ih: Param | None = nnx.data(None)
-        self.bias_hh: Param | None = nnx.data(None)
+        self.bias_ih = nnx.data(None)
+        self.bias_hh = nnx.data(None)
         if as_flag(op, "bias", bias):
             self.bias_ih = self._new_bias(bias_init, rngs, bound, gates)
             self.bias_hh = self._new_bias(bias_init, rngs, bound, gates)
@@ -108,6 +119,8 @@ class RNNCell(_Cell):
     """
 
     _gates = 1
+
+    nonlinearity: str
 
     def __init__(
         self,
@@ -228,8 +241,7 @@ class LSTMCell(_Cell):
         Returns:
             The new state, with the axes of ``x``, and ``out_shape`` in place of ``in_shape``.
         """
-        if state is not None and not (isinstance(state, tuple | list) and len(state) == 2):
-            raise TypeError(f"{self._op} needs its state as a pair of Tensors: (h, c).")
+        require_state_pair(self._op, state)
         from_input = self._project_input(x)
         hidden, memory = (self._read_state(part, from_input[0]) for part in state or (None, None))
         from_hidden = self._project_hidden(hidden)

@@ -10,7 +10,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 
 import named_axis as na
-from named_axis import AxisError, Tensor
+from named_axis import AxisError, Shape, Tensor
 from named_axis.checks.arguments import as_flag, as_int, require_choice
 from named_axis.ops.windows.geometry import PerAxis, as_padding, padding_widths, per_axis
 from named_axis.typing import Initializer, ShapeLike
@@ -24,6 +24,18 @@ _PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 
 class _Convolution(Layer):
     _transposed: ClassVar[bool]
+
+    in_shape: Shape
+    out_shape: Shape
+    kernel: Shape
+    stride: tuple[int, ...]
+    dilation: tuple[int, ...]
+    groups: int
+    weight: Param
+    bias: Param | None
+    _channel: str
+    _in_axis: str
+    _out_axis: str
 
     def __init__(
         self,
@@ -46,8 +58,8 @@ class _Convolution(Layer):
         self.in_shape = self.read_shape(in_shape)
         self.out_shape = self.read_shape(out_shape)
         self.kernel = self.read_shape(kernel)
-        self._channel, inputs = self._one_axis("in_shape", self.in_shape)
-        self._out_axis, outputs = self._one_axis("out_shape", self.out_shape)
+        self._channel, inputs = self._read_one_axis("in_shape", self.in_shape)
+        self._out_axis, outputs = self._read_one_axis("out_shape", self.out_shape)
         if not self.kernel:
             raise AxisError(f"{op} needs a kernel with one or more axes, such as {{'time': 3}}.")
         joined(op, self.in_shape, self.kernel)
@@ -77,7 +89,7 @@ class _Convolution(Layer):
             blocks=group,
         ).merge((group, first), first)
         self.weight = self._param(values, *(shape.pick(name) for name in shape))
-        self.bias: Param | None = nnx.data(None)
+        self.bias = nnx.data(None)
         if as_flag(op, "bias", bias):
             self.bias = self._new_bias(bias_init, rngs, bound, self.out_shape)
 
@@ -93,7 +105,7 @@ class Conv(_Convolution):
         padding: What to add at both ends, given as ``stride`` is; or ``"valid"``; or
             ``"same"``, which turns an extent ``n`` into ``ceil(n / stride)``.
         dilation: The spacing of the kernel's taps, given as ``stride`` is.
-        groups: The number of runs of channels that are convolved apart.
+        groups: The number of groups of channels, which are convolved separately.
         bias: Whether to add a learned bias.
         padding_mode: ``"zeros"``, ``"reflect"``, ``"replicate"`` or ``"circular"``.
         weight_init: A JAX initialiser. It sees each group as ``(*kernel, inputs, outputs)``. By
@@ -110,6 +122,9 @@ class Conv(_Convolution):
     """
 
     _transposed = False
+
+    padding: tuple[int, ...] | str
+    padding_mode: str
 
     def __init__(
         self,
@@ -194,7 +209,7 @@ class ConvTranspose(_Convolution):
         padding: What to cut from both ends of the result, given as ``stride`` is.
         output_padding: What to add to the far end of the result, likewise.
         dilation: The spacing of the kernel's taps, given as ``stride`` is.
-        groups: The number of runs of channels that are convolved apart.
+        groups: The number of groups of channels, which are convolved separately.
         bias: Whether to add a learned bias.
         weight_init: A JAX initialiser. It sees each group as ``(*kernel, inputs, outputs)``. By
             default, PyTorch's.
@@ -210,6 +225,9 @@ class ConvTranspose(_Convolution):
     """
 
     _transposed = True
+
+    padding: tuple[int, ...]
+    output_padding: tuple[int, ...]
 
     def __init__(
         self,

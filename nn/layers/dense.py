@@ -44,6 +44,14 @@ class Linear(Layer):
 
     supports_complex = True
 
+    in_shape: Shape
+    out_shape: Shape
+    weight: Param
+    bias: Param | None
+    _inputs: tuple[str, ...]
+    _summed: tuple[tuple[str, str], ...]
+    _weight_shape: Shape
+
     def __init__(
         self,
         in_shape: ShapeLike,
@@ -71,7 +79,7 @@ class Linear(Layer):
             self._weight_shape, weight_init, rngs, default=uniform, inputs=self._inputs
         )
         self.weight = Param(weight, torch_shape=(fan_out, fan_in))
-        self.bias: Param | None = nnx.data(None)
+        self.bias = nnx.data(None)
         if bias:
             shift = self.initial_value(self.out_shape, bias_init, rngs, default=uniform)
             self.bias = Param(shift, torch_shape=(fan_out,))
@@ -118,6 +126,14 @@ class Bilinear(Layer):
         Shape(batch=2, out=5)
     """
 
+    in1_shape: Shape
+    in2_shape: Shape
+    out_shape: Shape
+    weight: Param
+    bias: Param | None
+    _inputs: tuple[Shape, Shape]
+    _weight_shape: Shape
+
     def __init__(
         self,
         in1_shape: ShapeLike,
@@ -138,7 +154,7 @@ class Bilinear(Layer):
         self._work_out_shapes()
         bound = size(self.in1_shape) ** -0.5
         self.weight = self._new_weight(weight_init, rngs, bound, self.out_shape, *self._inputs)
-        self.bias: Param | None = nnx.data(None)
+        self.bias = nnx.data(None)
         if as_flag(self._op, "bias", bias):
             self.bias = self._new_bias(bias_init, rngs, bound, self.out_shape)
 
@@ -198,6 +214,14 @@ class Embedding(Layer):
         Shape(time=3, embed=64)
     """
 
+    in_shape: Shape
+    out_shape: Shape
+    padding_idx: int | None
+    weight: Param
+    _row: str
+    _weight_shape: Shape
+    _to_logits: Projection
+
     def __init__(
         self,
         in_shape: ShapeLike,
@@ -212,7 +236,7 @@ class Embedding(Layer):
         super().__init__(dtype, param_dtype)
         self.in_shape = self.read_shape(in_shape)
         self.out_shape = self.read_shape(out_shape)
-        _, count = self._one_axis("in_shape", self.in_shape)
+        _, count = self._read_one_axis("in_shape", self.in_shape)
         self._work_out_shapes()
         rows = self._weight_shape.pick(self._row)
         table = self.initial_value(
@@ -290,6 +314,9 @@ class PReLU(Layer):
         >>> nn.PReLU()(Tensor([-4.0, 4.0], "i")).to_list()
         [-1.0, 4.0]
     """
+
+    shape: Shape
+    weight: Param
 
     def __init__(
         self,

@@ -10,11 +10,12 @@ import named_axis as na
 from named_axis import Tensor
 from named_axis.checks.arguments import as_flag
 from named_axis.checks.values import require_probability
-from named_axis.core.axes import as_names, positions
+from named_axis.core.axes import Names, as_names, positions
 from named_axis.core.base import shape_of
 from named_axis.typing import Axes
 
 from ..variables.layer import Module
+from ..variables.streams import as_rngs
 
 
 class Dropout(Module):
@@ -34,6 +35,11 @@ class Dropout(Module):
         >>> sorted(set(layer(na.ones({"i": 100})).to_list()))
         [0.0, 2.0]
     """
+
+    rate: float
+    shared: Names
+    deterministic: bool
+    rngs: nnx.RngStream | None
 
     def __init__(
         self, rate: float = 0.5, *, shared: Axes = (), rngs: nnx.Rngs | None = None
@@ -94,7 +100,5 @@ def dropout_key(layer: Dropout, rngs: nnx.Rngs | None = None) -> Any:
 
 
 def _stream(rngs: nnx.Rngs) -> nnx.RngStream:
-    if not isinstance(rngs, nnx.Rngs):
-        raise TypeError(f"Dropout needs rngs=nnx.Rngs(seed), but got {type(rngs).__name__}.")
-    stream: nnx.RngStream = rngs.dropout
+    stream: nnx.RngStream = as_rngs("Dropout", rngs).dropout
     return stream

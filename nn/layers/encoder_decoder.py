@@ -12,7 +12,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 
 import named_axis as na
-from named_axis import Tensor
+from named_axis import Shape, Tensor
 from named_axis.checks.arguments import as_int
 from named_axis.typing import Initializer, ShapeLike
 
@@ -26,6 +26,10 @@ from ..variables.shapes import size
 
 
 class _Layers(Module):
+    num_layers: int
+    layers: nnx.List[Any]
+    norm: Callable[[Tensor], Tensor] | None
+
     def __init__(
         self,
         layer: nnx.Module | Callable[[], nnx.Module],
@@ -41,23 +45,23 @@ class _Layers(Module):
             )
         if norm is not None and not callable(norm):
             raise TypeError(f"{op} needs norm to be a layer, but got {type(norm).__name__}.")
-        make = partial(_copy, layer) if isinstance(layer, nnx.Module) else layer
-        self.layers: nnx.List[Any] = nnx.List([make() for _ in range(self.num_layers)])
+        make = partial(_clone_with_new_streams, layer) if isinstance(layer, nnx.Module) else layer
+        self.layers = nnx.List([make() for _ in range(self.num_layers)])
         self.norm = norm
 
     def init_cache(self, shape: ShapeLike) -> list[KeyValueCache]:
         """Empty caches, for decoding a step at a time.
 
         Args:
-            shape: The inputs' other axes. The extent of the layers' ``axis`` is the room.
+            shape: The inputs' other axes. The extent of the layers' ``axis`` is the capacity.
 
         Returns:
             A cache for each layer. Pass the list to each call, which appends to them.
         """
         return [layer.init_cache(shape) for layer in self.layers]
 
-    def _for_each_layer(self, given: Any, method: str) -> list[Any]:
-        """Check a list that one of this module's methods made."""
+    def _one_per_layer(self, given: Any, method: str) -> list[Any]:
+        """Check that ``given``, the result of ``method``, has an entry for each layer."""
         if isinstance(given, Sequence | nnx.List) and len(given) == self.num_layers:
             return list(given)
         raise TypeError(
@@ -67,15 +71,15 @@ class _Layers(Module):
 
     def _run(self, x: Tensor, inputs: list[tuple[Any, ...]], cache: Any, options: Any) -> Tensor:
         """Apply the layers, each with its own further ``inputs``, and then the norm."""
-        caches = None if cache is None else self._for_each_layer(cache, "init_cache")
+        caches = None if cache is None else self._one_per_layer(cache, "init_cache")
         for index, layer in enumerate(self.layers):
             own = {} if caches is None else {"cache": caches[index]}
             x = layer(x, *inputs[index], **own, **options)
         return x if self.norm is None else self.norm(x)
 
 
-def _copy(layer: nnx.Module) -> nnx.Module:
-    """The same weights, with new random streams: or all the copies would drop the same values."""
+def _clone_with_new_streams(layer: nnx.Module) -> nnx.Module:
+    """With the same streams, all the copies would drop the same values."""
     copy = nnx.clone(layer)
     for old, new in zip(_streams(layer), _streams(copy), strict=True):
         new.key.set_value(old())
@@ -168,7 +172,7 @@ class TransformerDecoder(_Layers):
         """
         if isinstance(memory, Tensor):
             return self._run(x, [(memory,)] * self.num_layers, cache, options)
-        pairs = self._for_each_layer(memory, "project_memory")
+        pairs = self._one_per_layer(memory, "project_memory")
         if not all(isinstance(pair, tuple) for pair in pairs):
             raise TypeError(
                 f"{type(self).__name__} needs a Tensor as its memory, or the list from its own "
@@ -206,6 +210,10 @@ class Transformer(Layer):
         >>> model(source, target, causal=True).shape
         Shape(time=5, embed=8)
     """
+
+    shape: Shape
+    encoder: TransformerEncoder
+    decoder: TransformerDecoder
 
     def __init__(
         self,

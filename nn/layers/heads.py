@@ -12,7 +12,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 
 import named_axis as na
-from named_axis import AxisError, Tensor, losses
+from named_axis import AxisError, Shape, Tensor, losses
 from named_axis.checks.values import require_positive
 from named_axis.losses._reduction import Reduction
 from named_axis.losses._vocabularies import cluster_edges
@@ -46,6 +46,13 @@ class AdaptiveLogSoftmaxWithLoss(Layer):
         (Shape(token=2), Shape())
     """
 
+    in_shape: Shape
+    out_shape: Shape
+    cutoffs: tuple[int, ...]
+    div_value: float
+    head: Linear
+    tail: nnx.List[Any]
+
     def __init__(
         self,
         in_shape: ShapeLike,
@@ -63,8 +70,8 @@ class AdaptiveLogSoftmaxWithLoss(Layer):
         super().__init__(dtype, param_dtype)
         self.in_shape = self.read_shape(in_shape)
         self.out_shape = self.read_shape(out_shape)
-        feature, width = self._one_axis("in_shape", self.in_shape)
-        axis, classes = self._one_axis("out_shape", self.out_shape)
+        feature, width = self._read_one_axis("in_shape", self.in_shape)
+        axis, classes = self._read_one_axis("out_shape", self.out_shape)
         if feature == axis:
             raise AxisError(f"{self._op} needs two names for features and classes, not {axis!r}.")
         edges = cluster_edges(self._op, cutoffs, classes)
@@ -81,7 +88,7 @@ class AdaptiveLogSoftmaxWithLoss(Layer):
             rngs=rngs,
         )
         self.head = linear(self.in_shape, {axis: edges[0] + len(self.cutoffs)}, bias=head_bias)
-        self.tail: nnx.List[Any] = nnx.List()
+        self.tail = nnx.List()
         for depth, (start, end) in enumerate(pairwise(edges), 1):
             narrow = {unused(f"{axis}_hidden", (feature,)): int(width // div_value**depth)}
             if 0 in narrow.values():

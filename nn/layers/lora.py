@@ -13,7 +13,7 @@ from jax.typing import DTypeLike
 
 import named_axis as na
 from named_axis import AxisError, Shape, Tensor
-from named_axis.checks.arguments import as_int, as_key
+from named_axis.checks.arguments import as_int
 from named_axis.checks.values import require_finite, require_probability
 
 from ..layers.dense import Linear
@@ -21,8 +21,9 @@ from ..layers.dropout import Dropout
 from ..variables.layer import Layer
 from ..variables.shapes import joined, size, unused
 from ..variables.state import Param
+from ..variables.streams import as_rngs, rngs_from, split_streams
 
-Made = TypeVar("Made")
+Result = TypeVar("Result")
 
 
 class LoRAParam(Param, nnx.LoRAParam[jax.Array]):
@@ -60,6 +61,19 @@ class LoRA(Layer):
         ['lora_a', 'lora_b']
     """
 
+    base: Linear
+    in_shape: Shape
+    out_shape: Shape
+    rank: int
+    alpha: float
+    lora_a: Param
+    lora_b: Param
+    dropout: Dropout
+    _rank_axis: str
+    _summed: tuple[tuple[str, str], ...]
+    _a_shape: Shape
+    _b_shape: Shape
+
     def __init__(
         self,
         base: Linear,
@@ -76,8 +90,7 @@ class LoRA(Layer):
             found = f"{kind.__module__.partition('.')[0]}'s {kind.__name__}"
             hint = " Pass its merged(), or its base." if isinstance(base, LoRA) else ""
             raise TypeError(f"{op} needs an nn.Linear to adapt, but got {found}.{hint}")
-        if not isinstance(rngs, nnx.Rngs):
-            raise TypeError(f"{op} needs rngs=nnx.Rngs(seed), but got {type(rngs).__name__}.")
+        rngs = as_rngs(op, rngs)
         super().__init__(base.dtype, base.param_dtype if param_dtype is None else param_dtype)
         self.base = base
         self.in_shape = base.in_shape
@@ -101,7 +114,7 @@ class LoRA(Layer):
         self._b_shape = joined(op, self.out_shape, {self._rank_axis: self.rank})
         stack = weight.shape.without(*self.out_shape, *inputs)
         make = partial(self._new_adapter, dropout)
-        self.lora_a, self.lora_b, self.dropout = _for_each_layer(op, make, stack, rngs)
+        self.lora_a, self.lora_b, self.dropout = _make_stacked(op, make, stack, rngs)
 
     def _new_adapter(self, dropout: float, rngs: nnx.Rngs) -> tuple[Param, Param, Dropout]:
         fan_in = size(self.in_shape)
@@ -171,21 +184,17 @@ class LoRA(Layer):
         return (weight.astype(wide) + update).astype(weight.dtype)
 
 
-def _for_each_layer(
-    op: str, make: Callable[[nnx.Rngs], Made], stack: Shape, rngs: nnx.Rngs
-) -> Made:
+def _make_stacked(
+    op: str, make: Callable[[nnx.Rngs], Result], stack: Shape, rngs: nnx.Rngs
+) -> Result:
     """``make(rngs)``, stacked along the axes of ``stack`` with streams for each position."""
     if not stack:
         return make(rngs)
 
-    def from_keys(keys: dict[str, Tensor]) -> Made:
-        return make(nnx.Rngs(**{name: key.array for name, key in keys.items()}))
+    def from_keys(keys: dict[str, Tensor]) -> Result:
+        return make(rngs_from(keys))
 
-    make_all: Callable[[Any], Made] = from_keys
+    make_all: Callable[[Any], Result] = from_keys
     for axis in reversed(tuple(stack)):
         make_all = na.vmap(make_all, axis)
-    keys = {
-        name: Tensor(jax.random.split(as_key(op, stream()), tuple(stack.values())), stack)
-        for name, stream in rngs.items()
-    }
-    return make_all(keys)
+    return make_all(split_streams(op, rngs, stack))

@@ -20,6 +20,10 @@ from ..variables.state import BatchStat, Param, tensor_of
 
 
 class _Norm(Layer):
+    shape: Shape
+    weight: Param | None
+    bias: Param | None
+
     def __init__(
         self,
         shape: ShapeLike,
@@ -35,18 +39,18 @@ class _Norm(Layer):
         self.shape = self.read_shape(shape)
         affine = as_flag(self._op, "affine", affine)
         bias = as_flag(self._op, "bias", bias)
-        self.weight: Param | None = nnx.data(None)
-        self.bias: Param | None = nnx.data(None)
+        self.weight = nnx.data(None)
+        self.bias = nnx.data(None)
         if affine:
             self.weight = Param(self.initial_value(self.shape, weight_init, rngs, default=1))
         if affine and bias:
             self.bias = Param(self.initial_value(self.shape, bias_init, rngs, default=0))
 
-    def _eps(self, eps: float) -> float:
+    def _read_eps(self, eps: float) -> float:
         require_finite(self._op, eps=eps)
         return float(eps)
 
-    def _over(self, over: Axes) -> Names:
+    def _read_over(self, over: Axes) -> Names:
         names = as_names(self._op, over)
         distinct(self._op, (*self.shape, *names))
         return names
@@ -71,6 +75,8 @@ class LayerNorm(_Norm):
         [-1.0, 1.0]
     """
 
+    eps: float
+
     def __init__(
         self,
         shape: ShapeLike,
@@ -87,7 +93,7 @@ class LayerNorm(_Norm):
         super().__init__(
             shape, elementwise_affine, bias, weight_init, bias_init, dtype, param_dtype, rngs
         )
-        self.eps = self._eps(eps)
+        self.eps = self._read_eps(eps)
 
     def __call__(self, x: Tensor) -> Tensor:
         """Normalise.
@@ -119,6 +125,8 @@ class RMSNorm(_Norm):
         [1.0, -1.0]
     """
 
+    eps: float | None
+
     def __init__(
         self,
         shape: ShapeLike,
@@ -140,7 +148,7 @@ class RMSNorm(_Norm):
             param_dtype=param_dtype,
             rngs=rngs,
         )
-        self.eps = None if eps is None else self._eps(eps)
+        self.eps = None if eps is None else self._read_eps(eps)
 
     def __call__(self, x: Tensor) -> Tensor:
         """Normalise.
@@ -156,11 +164,11 @@ class RMSNorm(_Norm):
 
 
 class GroupNorm(_Norm):
-    """Normalise each of ``groups`` runs of channels, together with the axes ``over``.
+    """Normalise each group of consecutive channels, together with the axes ``over``.
 
     Args:
         shape: The one axis of the channels.
-        groups: The number of runs, which has to divide the channels.
+        groups: The number of groups, which has to divide the channels.
         over: The other axes to normalise over, such as ``("y", "x")``.
         eps: Added to the variance.
         affine: Whether to learn a scale and a shift for each channel.
@@ -176,6 +184,10 @@ class GroupNorm(_Norm):
         >>> layer(Tensor([1.0, 5.0, 0.0, 2.0], "channel")).to_list()
         [-1.0, 1.0, -1.0, 1.0]
     """
+
+    groups: int
+    over: Names
+    eps: float
 
     def __init__(
         self,
@@ -194,11 +206,11 @@ class GroupNorm(_Norm):
     ) -> None:
         super().__init__(shape, affine, bias, weight_init, bias_init, dtype, param_dtype, rngs)
         self.groups = as_int(self._op, "groups", groups, at_least=1)
-        _, channels = self._one_axis("shape", self.shape)
+        _, channels = self._read_one_axis("shape", self.shape)
         if channels % self.groups:
             raise AxisError(f"{self._op} needs {groups} groups to divide {self.shape}.")
-        self.over = self._over(over)
-        self.eps = self._eps(eps)
+        self.over = self._read_over(over)
+        self.eps = self._read_eps(eps)
 
     def __call__(self, x: Tensor) -> Tensor:
         """Normalise.
@@ -247,6 +259,14 @@ class BatchNorm(_Norm):
 
     _counts_batches = True
 
+    over: Names | None
+    eps: float
+    momentum: float | None
+    use_running_average: bool
+    running_mean: BatchStat | None
+    running_var: BatchStat | None
+    num_batches_tracked: BatchStat | None
+
     def __init__(
         self,
         shape: ShapeLike,
@@ -266,8 +286,8 @@ class BatchNorm(_Norm):
         super().__init__(shape, affine, bias, weight_init, bias_init, dtype, param_dtype, rngs)
         if momentum is not None:
             require_probability(self._op, momentum=momentum)
-        self.over = None if over is None else self._over(over)
-        self.eps = self._eps(eps)
+        self.over = None if over is None else self._read_over(over)
+        self.eps = self._read_eps(eps)
         self.momentum = momentum
         self.use_running_average = False
         tracks = as_flag(self._op, "track_running_stats", track_running_stats)
@@ -314,10 +334,10 @@ class BatchNorm(_Norm):
             )
         if keep is None:
             y = x.layer_norm(over, weight, bias, eps=self.eps)
-            self._track(x.detach(), over)
+            self._update_running(x.detach(), over)
             return y
-        mean, var, count = _kept_moments(x, over, keep)
-        self._track_kept(mean.detach(), var.detach(), count)
+        mean, var, count = _masked_moments(x, over, keep)
+        self._update_running_masked(mean.detach(), var.detach(), count)
         return x.batch_norm(weight, bias, mean, var, self.eps)
 
     def _count_batch(self, batches: Tensor | int = 1) -> Tensor | float | None:
@@ -330,14 +350,14 @@ class BatchNorm(_Norm):
         seen.tensor += batches
         return 1 / seen.tensor if self.momentum is None else self.momentum
 
-    def _track(self, x: Tensor, over: Names) -> None:
+    def _update_running(self, x: Tensor, over: Names) -> None:
         if self.running_mean is None or self.running_var is None:
             return
         rate = self._count_batch()
-        # As in PyTorch, an empty batch is counted, and moves nothing.
+        # As in PyTorch, an empty batch is counted, and updates no moment.
         if rate is None or 0 in x.shape.values():
             return
-        # These are the sums that layer_norm takes, so a compiled step takes them once.
+        # layer_norm computes the same sums, so under jit XLA computes them once.
         x = x.astype(_statistics_dtype(x.dtype))
         mean = x.mean(over)
         var = (x - mean).square().mean(over)
@@ -347,7 +367,7 @@ class BatchNorm(_Norm):
             new = new.mean(minus(new.names, self.shape))
             running.tensor = (1 - rate) * running.tensor + rate * new
 
-    def _track_kept(self, mean: Tensor, var: Tensor, count: Tensor) -> None:
+    def _update_running_masked(self, mean: Tensor, var: Tensor, count: Tensor) -> None:
         if self.running_mean is None or self.running_var is None:
             return
         enough = count > 1
@@ -376,7 +396,7 @@ class BatchNorm(_Norm):
             self.use_running_average = as_flag(self._op, "use_running_average", use_running_average)
 
 
-def _kept_moments(x: Tensor, over: Names, keep: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _masked_moments(x: Tensor, over: Names, keep: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The mean, variance and count of what is kept. An empty group has the moments 0 and 1."""
     x = x.astype(_statistics_dtype(x.dtype))
     count = keep.broadcast_like(x).count_nonzero(over).astype(x.dtype)
@@ -413,7 +433,7 @@ class InstanceNorm(BatchNorm):
         [[-1.0, 1.0]]
     """
 
-    _counts_batches = False  # PyTorch's has the counter, but never moves it.
+    _counts_batches = False  # PyTorch's has the counter, but never increments it.
 
     def __init__(
         self,

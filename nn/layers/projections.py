@@ -42,9 +42,21 @@ class HeadProjections(Layer):
     heads: int
     kv_heads: int
     head_dim: int
+    in_proj_weight: Param | None
     in_proj_bias: Param | None
+    # These exist only where the packed weight, or the packed bias, does not.
+    q_proj_weight: Param
+    k_proj_weight: Param
+    v_proj_weight: Param
+    q_proj_bias: Param
+    k_proj_bias: Param
+    v_proj_bias: Param
     out_proj: Linear
     _parts: Parts
+    _role_axis: str
+    _packed: Projection
+    _projections: tuple[Projection, Projection, Projection]
+    _output: Projection
 
     def _work_out_shapes(self) -> None:
         op = self._op
@@ -63,36 +75,23 @@ class HeadProjections(Layer):
         )
         self._output = Projection.between(op, queries, self.shape)
 
-    def _make_weights(self, init: Initializer | None, rngs: nnx.Rngs) -> None:
-        """One weight for the three projections if their extents agree, as in PyTorch."""
+    def _new_in_weight(
+        self,
+        init: Initializer | None,
+        rngs: nnx.Rngs,
+        projection: Projection,
+        blocks: Shape = NO_AXES,
+    ) -> Param:
+        """The weight of an input projection, by default Xavier's uniform."""
+        outputs = projection.outputs
+        bound = math.sqrt(6 / (size(outputs) + size(projection.inputs)))
+        return self._new_weight(init, rngs, bound, outputs, projection.inputs, blocks=blocks)
 
-        def weight(projection: Projection, blocks: Shape = NO_AXES) -> Param:
-            outputs = projection.outputs
-            bound = math.sqrt(6 / (size(outputs) + size(projection.inputs)))
-            return self._new_weight(init, rngs, bound, outputs, projection.inputs, blocks=blocks)
-
-        extents = {tuple(projection.weight.values()) for projection in self._projections}
-        self.in_proj_weight: Param | None = nnx.data(None)
-        if self.kv_heads == self.heads and len(extents) == 1:
-            self.in_proj_weight = weight(self._packed, self._packed.outputs.pick(self._role_axis))
-            return
-        for role, projection in zip(_ROLES, self._projections, strict=True):
-            setattr(self, f"{role}_proj_weight", weight(projection))
-
-    def _make_biases(self, init: Initializer | None, rngs: nnx.Rngs) -> None:
-        """One bias for the three projections if they have as many heads."""
-
-        def bias(shape: Shape) -> Param:
-            return self._param(self.initial_value(shape, init, rngs, default=0), shape)
-
-        if self.kv_heads == self.heads:
-            self.in_proj_bias = bias(self._packed.outputs)
-            return
-        for role, projection in zip(_ROLES, self._projections, strict=True):
-            setattr(self, f"{role}_proj_bias", bias(projection.outputs))
+    def _new_in_bias(self, init: Initializer | None, rngs: nnx.Rngs, shape: Shape) -> Param:
+        return self._param(self.initial_value(shape, init, rngs, default=0), shape)
 
     def _local_names(self, taken: Iterable[str]) -> dict[str, str]:
-        """A name for each axis that the projections make, apart from those of their operands."""
+        """A name for each axis that the projections make, which no operand of theirs has."""
         summed = [name for each in (self._packed, *self._projections) for name in each.inputs]
         return each_unused((*self._parts, self._role_axis), {*taken, *summed})
 
@@ -111,7 +110,7 @@ class HeadProjections(Layer):
             *minus(v.names, self.value_shape),
         )
         local = self._local_names(other_axes)
-        if is_self_attention and self.in_proj_weight is not None:  # One product serves all three.
+        if is_self_attention and self.in_proj_weight is not None:  # One matmul for all three.
             weight = self.read_weight(self.in_proj_weight, self._packed.weight)
             bias = self.read_weight(self.in_proj_bias, self._packed.outputs)
             q, k, v = _project(q, self._packed, weight, bias, local).unstack(local[self._role_axis])
@@ -127,7 +126,7 @@ class HeadProjections(Layer):
             self._project_one(2, self.read_input(v, self.value_shape), local),
         )
 
-    def _split_beside_memory(
+    def _split_heads_with_memory(
         self, q: Tensor, k: Tensor, v: Tensor
     ) -> tuple[Tensor, Tensor, Tensor, dict[str, str]]:
         """As ``_split_heads``, for keys and values from ``_project_memory``."""
@@ -160,7 +159,7 @@ class HeadProjections(Layer):
             bias = biases.select(self._role_axis, index)
         return _project(x, projection, weight, bias, local)
 
-    def _by_group(self, x: Tensor | None, local: dict[str, str]) -> Tensor | None:
+    def _split_groups(self, x: Tensor | None, local: dict[str, str]) -> Tensor | None:
         """A mask or a bias for each head, split as the query heads are."""
         head = local[self._parts.head]
         if self.kv_heads == self.heads or not isinstance(x, Tensor) or head not in x.names:
@@ -168,8 +167,8 @@ class HeadProjections(Layer):
         group = local[self._parts.group]
         return x.split(head, {head: self.kv_heads, group: self.heads // self.kv_heads})
 
-    def _by_head(self, x: Tensor, local: dict[str, str]) -> Tensor:
-        """The inverse of ``_by_group``."""
+    def _merge_groups(self, x: Tensor, local: dict[str, str]) -> Tensor:
+        """The inverse of ``_split_groups``."""
         head = local[self._parts.head]
         return x if self.kv_heads == self.heads else x.merge((head, local[self._parts.group]), head)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
@@ -18,16 +19,37 @@ from named_axis.typing import Initializer, ShapeLike
 from ..layers.dropout import Dropout
 from ..variables.layer import Layer
 from ..variables.shapes import Projection, joined, size, unused
+from ..variables.state import Param
+
+
+def require_state_pair(op: str, state: object) -> None:
+    if state is not None and not (isinstance(state, tuple | list) and len(state) == 2):
+        raise TypeError(f"{op} needs its state as a pair of Tensors: (h, c).")
 
 
 def _suffix(layer: int, reverse: bool) -> str:
-    """How PyTorch ends the names of one pass's weights."""
+    """PyTorch's suffix for the weights of one layer and direction."""
     return f"l{layer}_reverse" if reverse else f"l{layer}"
 
 
 class _Recurrent(Layer):
+    """Each layer and direction also has weights under PyTorch's names, as in ``weight_ih_l0``."""
+
     _gates: ClassVar[int]
+
+    in_shape: Shape
+    out_shape: Shape
+    axis: str
+    layer_axis: str
+    num_layers: int
+    bidirectional: bool
+    bias: bool
     proj_size: int
+    dropout: Dropout
+    _directions: tuple[bool, ...]
+    _from_input: Projection
+    _from_layer: Projection
+    _from_hidden: Projection
 
     def __init__(
         self,
@@ -61,7 +83,8 @@ class _Recurrent(Layer):
         self._work_out_shapes()
         for layer in range(self.num_layers):
             for reverse in self._directions:
-                self._make_pass(layer, reverse, weight_init, bias_init, rngs)
+                for name, weight in self._new_weights(layer, weight_init, bias_init, rngs).items():
+                    setattr(self, f"{name}_{_suffix(layer, reverse)}", weight)
 
     def _work_out_shapes(self) -> None:
         op = self._op
@@ -81,33 +104,33 @@ class _Recurrent(Layer):
         """The axes of ``h``, which an LSTM may project."""
         if not self.proj_size:
             return self.out_shape
-        name, _ = self._one_axis("out_shape, with a proj_size,", self.out_shape)
+        name, _ = self._read_one_axis("out_shape, with a proj_size,", self.out_shape)
         return Shape({name: self.proj_size})
 
-    def _make_pass(
+    def _new_weights(
         self,
         layer: int,
-        reverse: bool,
         weight_init: Initializer | None,
         bias_init: Initializer | None,
         rngs: nnx.Rngs,
-    ) -> None:
-        suffix = _suffix(layer, reverse)
+    ) -> dict[str, Param]:
+        """The weights of one layer in one direction, by their names without the suffix."""
         bound = size(self.out_shape) ** -0.5
         gates = self._from_hidden.outputs
         gate = gates.without(*self.out_shape)
         from_below = self._from_layer if layer else self._from_input
-        for name, projection in (("weight_ih", from_below), ("weight_hh", self._from_hidden)):
-            inputs = projection.inputs
-            weight = self._new_weight(weight_init, rngs, bound, gates, inputs, blocks=gate)
-            setattr(self, f"{name}_{suffix}", weight)
+        new_weight = partial(self._new_weight, weight_init, rngs, bound)
+        weights = {
+            "weight_ih": new_weight(gates, from_below.inputs, blocks=gate),
+            "weight_hh": new_weight(gates, self._from_hidden.inputs, blocks=gate),
+        }
         if self.bias:
-            for name in ("bias_ih", "bias_hh"):
-                setattr(self, f"{name}_{suffix}", self._new_bias(bias_init, rngs, bound, gates))
+            weights["bias_ih"] = self._new_bias(bias_init, rngs, bound, gates)
+            weights["bias_hh"] = self._new_bias(bias_init, rngs, bound, gates)
         if self.proj_size:
             to_hidden = Projection.between(self._op, self.out_shape, self._hidden_shape())
-            weight = self._new_weight(weight_init, rngs, bound, to_hidden.outputs, to_hidden.inputs)
-            setattr(self, f"weight_hr_{suffix}", weight)
+            weights["weight_hr"] = new_weight(to_hidden.outputs, to_hidden.inputs)
+        return weights
 
     def _run(self, cell: str, x: Tensor, state: Any, mask: Tensor | None) -> tuple[Tensor, Any]:
         """Every layer in every direction. An LSTM's state is a pair, and any other's a Tensor."""
@@ -116,7 +139,7 @@ class _Recurrent(Layer):
         positions(op, x.shape, (self.axis,))
         order = replaced(op, x.shape, tuple(self.in_shape), tuple(self.out_shape))
         batch = x.shape.without(self.axis, *self.in_shape)
-        first_states = iter(self._state_of_each_pass(cell, state, batch))
+        first_states = iter(self._initial_states(cell, state, batch))
         last_states = []
         x = x.permute((self.axis, *batch, *self.in_shape))  # Once, and not in every pass.
         for layer in range(self.num_layers):
@@ -136,7 +159,7 @@ class _Recurrent(Layer):
             state = na.stack(last_states, self.layer_axis)
         return x.permute(order), state
 
-    def _state_of_each_pass(self, cell: str, state: Any, batch: Shape) -> list[Any]:
+    def _initial_states(self, cell: str, state: Any, batch: Shape) -> list[Any]:
         passes = self.num_layers * len(self._directions)
 
         def unstacked(part: Tensor, shape: Shape) -> list[Tensor]:
@@ -204,6 +227,8 @@ class RNN(_Recurrent):
     """
 
     _gates = 1
+
+    nonlinearity: str
 
     def __init__(
         self,
@@ -387,6 +412,5 @@ class LSTM(_Recurrent):
             The outputs, with ``out_shape`` in place of ``in_shape``; and the last state, with
             ``layer_axis``, the batch axes and ``out_shape``.
         """
-        if state is not None and not (isinstance(state, tuple | list) and len(state) == 2):
-            raise TypeError(f"{self._op} needs its state as a pair of Tensors: (h, c).")
+        require_state_pair(self._op, state)
         return self._run("lstm", x, state, mask)

@@ -1,4 +1,4 @@
-"""Which parameters are matrices, and along which axes, for optimizers that treat those apart."""
+"""Which parameters are matrices, and along which axes, for weight decay and Muon."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _Variable: TypeAlias = nnx.Variable[Any]
 
 
 class _Matrix(NamedTuple):
-    """Positions of axes, counted from the end. Along any other axis lie separate matrices."""
+    """Positions of axes, counted from the end. Any other axis indexes separate matrices."""
 
     inputs: tuple[int, ...] = ()
     outputs: tuple[int, ...] = ()
@@ -34,9 +34,9 @@ class _Matrix(NamedTuple):
 
 
 _Role: TypeAlias = _Matrix | None
-"""None is that of a bias or a scale."""
+"""None is the role of a bias or a scale."""
 
-_TABLE = _Matrix()
+_EMBEDDING = _Matrix()
 _UNKNOWN_AXES = _Matrix(is_known=False)
 
 
@@ -123,19 +123,19 @@ def _roles(op: str, model: Any, wrt: nnx.filterlib.Filter) -> list[tuple[Any, _V
         )
     known: dict[int, _Role] = {}
     for module in modules:
-        for variable, role in (*_of_named_layer(op, module), *_of_flax_layer(module)):
-            if known.get(id(variable)) is not _TABLE:  # An embedding stays one if it is tied.
+        for variable, role in (*_named_layer_roles(op, module), *_flax_layer_roles(module)):
+            if known.get(id(variable)) is not _EMBEDDING:  # An embedding stays one if it is tied.
                 known[id(variable)] = role
 
     roles = []
     for path, variable in nnx.to_flat_state(nnx.state(model, wrt)):
         metadata = variable.get_metadata()
         if "inputs" in metadata and variable_names(variable) is not None:
-            role = _declared(f"{op}, for {dotted(*path)},", variable)
+            role = _declared_role(f"{op}, for {dotted(*path)},", variable)
         elif id(variable) in known:
             role = known[id(variable)]
         else:
-            role = _by_convention(path, variable)
+            role = _role_by_convention(path, variable)
         roles.append((path, variable, role))
     return roles
 
@@ -147,7 +147,7 @@ def _own_shape(variable: _Variable) -> Shape:
     return Shape(dict(zip(names, extents[len(extents) - len(names) :], strict=True)))
 
 
-def _by_name(
+def _matrix_by_name(
     op: str, variable: _Variable, inputs: Iterable[str], outputs: Iterable[str]
 ) -> _Matrix:
     shape = _own_shape(variable)
@@ -158,12 +158,12 @@ def _by_name(
     return _Matrix(from_end(inputs), from_end(outputs))
 
 
-def _trailing(inputs: int, outputs: int) -> _Matrix:
+def _flax_matrix(inputs: int, outputs: int) -> _Matrix:
     """A weight whose last axes are this many inputs, and then this many outputs, as in Flax."""
     return _Matrix(tuple(range(-inputs - outputs, -outputs)), tuple(range(-outputs, 0)))
 
 
-def _declared(op: str, variable: _Variable) -> _Role:
+def _declared_role(op: str, variable: _Variable) -> _Role:
     metadata = variable.get_metadata()
     if metadata["inputs"] is None:
         return None
@@ -171,14 +171,14 @@ def _declared(op: str, variable: _Variable) -> _Role:
     inputs = as_names(op, metadata["inputs"])
     not_outputs = distinct(op, (*inputs, *as_names(op, metadata.get("blocks", ()))))
     positions(op, shape, not_outputs)
-    return _by_name(op, variable, inputs, minus(shape, not_outputs))
+    return _matrix_by_name(op, variable, inputs, minus(shape, not_outputs))
 
 
-def _of_named_layer(op: str, layer: nnx.Module) -> list[tuple[_Variable, _Role]]:
-    """The roles that a layer's own shapes tell. Its biases are told by their names."""
+def _named_layer_roles(op: str, layer: nnx.Module) -> list[tuple[_Variable, _Role]]:
+    """The roles of the weights of one of our layers. Biases are recognised later, by name."""
 
     def matrix(weight: Any, inputs: Iterable[str], outputs: Iterable[str]) -> Any:
-        return weight, _by_name(op, weight, inputs, outputs)
+        return weight, _matrix_by_name(op, weight, inputs, outputs)
 
     if isinstance(layer, Linear):
         return [matrix(layer.weight, layer._inputs, layer.out_shape)]
@@ -214,7 +214,7 @@ def _of_named_layer(op: str, layer: nnx.Module) -> list[tuple[_Variable, _Role]]
             matrix(layer.weight_hh, layer._from_hidden.inputs, layer.out_shape),
         ]
     if isinstance(layer, Embedding):
-        return [(layer.weight, _TABLE)]
+        return [(layer.weight, _EMBEDDING)]
     if isinstance(layer, PReLU):
         return [(layer.weight, None)]
     if any(cls.__name__.endswith("Norm") for cls in type(layer).__mro__):
@@ -222,25 +222,25 @@ def _of_named_layer(op: str, layer: nnx.Module) -> list[tuple[_Variable, _Role]]
     return []
 
 
-def _of_flax_layer(layer: nnx.Module) -> list[tuple[_Variable, _Role]]:
+def _flax_layer_roles(layer: nnx.Module) -> list[tuple[_Variable, _Role]]:
     if isinstance(layer, nnx.Linear):
-        return [(layer.kernel, _trailing(1, 1))]
+        return [(layer.kernel, _flax_matrix(1, 1))]
     if isinstance(layer, nnx.LinearGeneral):
-        return [(layer.kernel, _trailing(len(layer.in_features), len(layer.out_features)))]
+        return [(layer.kernel, _flax_matrix(len(layer.in_features), len(layer.out_features)))]
     if isinstance(layer, nnx.ConvTranspose) and layer.transpose_kernel:
         return [(layer.kernel, _Matrix((*range(-len(layer.kernel_shape), -2), -1), (-2,)))]
     if isinstance(layer, nnx.Conv | nnx.ConvTranspose):
-        return [(layer.kernel, _trailing(len(layer.kernel_shape) - 1, 1))]
+        return [(layer.kernel, _flax_matrix(len(layer.kernel_shape) - 1, 1))]
     if isinstance(layer, nnx.Einsum):
-        return [(layer.kernel, _of_einsum(layer.einsum_str))]
+        return [(layer.kernel, _einsum_role(layer.einsum_str))]
     if isinstance(layer, nnx.LoRA):
-        return [(layer.lora_a, _trailing(1, 1)), (layer.lora_b, _trailing(1, 1))]
+        return [(layer.lora_a, _flax_matrix(1, 1)), (layer.lora_b, _flax_matrix(1, 1))]
     if isinstance(layer, nnx.Embed):
-        return [(layer.embedding, _TABLE)]
+        return [(layer.embedding, _EMBEDDING)]
     return []
 
 
-def _of_einsum(equation: str) -> _Role:
+def _einsum_role(equation: str) -> _Role:
     operands, result = equation.replace(" ", "").split("->")
     x, kernel = operands.split(",")
     if "..." in kernel:
@@ -251,7 +251,7 @@ def _of_einsum(equation: str) -> _Role:
     return _Matrix(inputs, outputs) if inputs or outputs else None
 
 
-def _by_convention(path: tuple[Any, ...], variable: _Variable) -> _Role:
+def _role_by_convention(path: tuple[Any, ...], variable: _Variable) -> _Role:
     """The role of a parameter that no known layer holds."""
     name = next((key.lower() for key in reversed(path) if isinstance(key, str)), "")
     metadata = variable.get_metadata()
@@ -261,9 +261,9 @@ def _by_convention(path: tuple[Any, ...], variable: _Variable) -> _Role:
     if own < 2 or any(word in name for word in ("bias", "scale", "gain")):
         return None
     if "embed" in name:
-        return _TABLE
+        return _EMBEDDING
     if not is_named:
-        return _trailing(1, 1) if own == 2 else _UNKNOWN_AXES
+        return _flax_matrix(1, 1) if own == 2 else _UNKNOWN_AXES
 
     extents = tuple(_own_shape(variable).values())
     flat = tuple(metadata.get(TORCH_SHAPE_KEY, extents))

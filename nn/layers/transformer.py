@@ -11,7 +11,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 
 import named_axis as na
-from named_axis import Tensor
+from named_axis import Shape, Tensor
 from named_axis.checks.arguments import as_flag, require_choice
 from named_axis.ops.products.attention import Segments, Window
 from named_axis.typing import Initializer, Operand, ShapeLike
@@ -27,7 +27,19 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"relu": na.relu, "gelu": 
 
 
 class _TransformerLayer(Layer):
-    _reads_memory: ClassVar[bool] = False
+    _has_cross_attention: ClassVar[bool] = False
+
+    shape: Shape
+    activation: Callable[[Tensor], Tensor]
+    norm_first: bool
+    self_attn: MultiheadAttention
+    linear1: Linear
+    linear2: Linear
+    norm1: LayerNorm
+    norm2: LayerNorm
+    dropout: Dropout
+    multihead_attn: MultiheadAttention  # This and norm3 are in a decoder layer only.
+    norm3: LayerNorm
 
     def __init__(
         self,
@@ -57,7 +69,7 @@ class _TransformerLayer(Layer):
         self.activation = activation
         self.norm_first = as_flag(self._op, "norm_first", norm_first)
         self.shape = self.read_shape(shape)
-        wide = self._or_extent("hidden", hidden)
+        wide = self._read_shape_or_extent("hidden", hidden)
         shared: dict[str, Any] = dict(bias=bias, dtype=dtype, param_dtype=param_dtype, rngs=rngs)
         projecting: dict[str, Any] = dict(shared, weight_init=weight_init, bias_init=bias_init)
         attending: dict[str, Any] = dict(
@@ -69,7 +81,7 @@ class _TransformerLayer(Layer):
         self.norm1 = LayerNorm(self.shape, eps=layer_norm_eps, **shared)
         self.norm2 = LayerNorm(self.shape, eps=layer_norm_eps, **shared)
         self.dropout = Dropout(dropout, rngs=rngs)
-        if self._reads_memory:
+        if self._has_cross_attention:
             self.multihead_attn = MultiheadAttention(self.shape, heads, axis=axis, **attending)
             self.norm3 = LayerNorm(self.shape, eps=layer_norm_eps, **shared)
 
@@ -77,7 +89,7 @@ class _TransformerLayer(Layer):
         """An empty cache for the self-attention, for decoding a step at a time.
 
         Args:
-            shape: The inputs' other axes. The extent of ``axis`` is the room to reserve.
+            shape: The inputs' other axes. The extent of ``axis`` is the capacity.
 
         Returns:
             A cache to pass to each call, which appends to it.
@@ -153,7 +165,7 @@ class TransformerEncoderLayer(_TransformerLayer):
             causal: Whether a query sees only the keys up to its own position.
             bias: Added to the scores. It has the axes that a mask may have.
             cache: From ``init_cache``. The call appends to it, and the queries follow the positions
-                in it and see them too. The keys of a mask or a bias then span its whole room.
+                in it and see them too. The keys of a mask or a bias then span its capacity.
             window: As in ``na.attention``: with ``causal``, the last so many keys; or
                 ``(left, right)``.
             segments: For packed sequences, ints along ``axis``: a query sees only the keys with
@@ -214,7 +226,7 @@ class TransformerDecoderLayer(_TransformerLayer):
         Shape(time=5, embed=8)
     """
 
-    _reads_memory = True
+    _has_cross_attention = True
 
     def project_memory(self, memory: Tensor, *, memory_axis: str | None = None) -> Memory:
         """Project an encoder's output once, for all the steps of decoding.
@@ -256,7 +268,7 @@ class TransformerDecoderLayer(_TransformerLayer):
             causal: Whether a query sees ``x`` only up to its own position. It sees all the memory.
             bias: Added to the scores of the self-attention, with the axes that a mask may have.
             cache: From ``init_cache``. The call appends ``x`` to it, and the queries follow the
-                positions in it and see them too. A mask or a bias then spans its whole room.
+                positions in it and see them too. A mask or a bias then spans its capacity.
             positions: For ``rope``: along ``axis`` and any batch axes. By default they count on
                 from the cache's length, or from 0.
             memory_axis: As ``key_axis``, for the positions of the memory.
@@ -290,6 +302,6 @@ class TransformerDecoderLayer(_TransformerLayer):
             x = self._residual(x, attend_to_memory, self.norm2)
         except Exception:
             if cache is not None and start is not None:
-                cache.length.tensor = start  # A refused call adds nothing to the cache.
+                cache.length.tensor = start  # A call that raises adds nothing to the cache.
             raise
         return self._residual(x, self._feed_forward, self.norm3)

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 from flax import nnx
 
 from named_axis import AxisError, Shape, Tensor
-from named_axis.core.axes import as_names, minus, positions
+from named_axis.core.axes import Names, as_names, minus, positions
 from named_axis.typing import Axes
 
 from ..variables.layer import Module
@@ -41,6 +41,10 @@ class WeightNorm(Module, Generic[Wrapped]):
         >>> layer(na.ones({"c": 3, "time": 6})).shape
         Shape(out=8, time=2)
     """
+
+    layer: Wrapped
+    name: str  # The magnitude is the attribute f"{name}_g".
+    _summed: Names
 
     def __init__(self, layer: Wrapped, *, name: str = "weight", axis: Axes | None = None) -> None:
         if not isinstance(layer, nnx.Module):
@@ -97,7 +101,7 @@ class WeightNorm(Module, Generic[Wrapped]):
 
 
 def _dimensions(shape: Shape, torch_shape: Iterable[int]) -> list[Shape]:
-    """The run of axes that makes up each of PyTorch's dimensions."""
+    """The consecutive axes that make up each of PyTorch's dimensions."""
     left = list(shape)
     runs = []
     for extent in torch_shape:

@@ -17,12 +17,20 @@ from flax import nnx
 from named_axis import Tensor
 
 from ..inspection.table import MODEL, table
-from ..inspection.watch import Arrays, Call, Watcher, arrays_in, modules_of, require_callable_module
-from ..pytorch.axis_orders import Match, Value
-from ..pytorch.differences import Finding, Tolerance, judge, other_eps
+from ..inspection.watch import (
+    Arrays,
+    Call,
+    Watcher,
+    arrays_in,
+    calls_by_path,
+    modules_of,
+    require_callable_module,
+)
+from ..pytorch.axis_orders import Match, NamedArray
+from ..pytorch.differences import Finding, Tolerance, differing_eps, find_first_difference
 from ..pytorch.hooks import to_host, torch_calls
 from ..pytorch.keys import COUNTER, Slot, slot_key, slots_of
-from ..pytorch.pairs import holders, keys_by_value, owner, paired
+from ..pytorch.pairs import enclosing_paths, keys_by_value, owner, pair_modules
 from ..pytorch.rules import renamer
 from ..variables.layer import Layer
 from ..variables.stack import Stack, Unstacked
@@ -78,7 +86,7 @@ def compare(
         rename: What ``load_torch_state_dict`` takes to load ``theirs.state_dict()``. Without it,
             modules whose keys differ are paired only if no others hold the same values.
         rtol: By default 8 times the largest error that has passed so far, but for float32 at least
-            1e-5 and at most 1e-3. So rounding may grow with depth, and a leap is a difference.
+            1e-5 and at most 1e-3. So rounding may grow with depth, and a jump is a difference.
         atol: For values that should be zero, and are only rounding.
 
     Returns:
@@ -108,21 +116,21 @@ def compare(
     _require_values(slots)
     _require_own_tensors(args, torch_args)
 
-    events = _events(ours, *_arguments(args))
-    our_calls = _by_path(list(dict.fromkeys(events)))
-    their_calls = _by_path(torch_calls(theirs, *_arguments(torch_args)))
+    events = _record_calls(ours, *_arguments(args))
+    our_calls = calls_by_path(events)
+    their_calls = calls_by_path(torch_calls(theirs, *_arguments(torch_args)))
     weights = theirs.state_dict()
     keys = _our_keys(weights, new_key, slots)
     keys |= _keys_by_value(weights, keys, slots)
-    weighted = {"", *(path for key in slots for path in holders(key))}
-    pairs = paired(_paths(our_calls), _paths(their_calls), weighted, keys, new_key)
+    weighted = {"", *(path for key in slots for path in enclosing_paths(key))}
+    pairs = pair_modules(_paths(our_calls), _paths(their_calls), weighted, keys, new_key)
     findings = {
         call: Finding(counterpart)
         for path, torch_path in pairs.items()
         if len(our_calls[path]) == len(their_calls[torch_path])
         for call, counterpart in zip(our_calls[path], their_calls[torch_path], strict=True)
     }
-    culprit = judge(events, findings, weighted, Tolerance(rtol, atol))
+    culprit = find_first_difference(events, findings, weighted, Tolerance(rtol, atol))
     if culprit is None and findings[events[0]].output_agrees is None:
         raise ValueError(f"{_OP} needs both models to return tensors, or tuples or dicts of them.")
 
@@ -133,14 +141,14 @@ def compare(
     keyless = {owner(key) for key in slots} - {owner(key) for key in keys.values()}
     unpaired = [path for path in our_calls if path in keyless and path not in pairs]
     notes = [
-        *_modes(ours, theirs),
-        *_unchecked([path for path in our_calls if path in weighted - checked]),
-        *_swaps(compared),
-        *_other_eps(compared),
-        *_verdict(culprit, compared, unpaired),
+        *_training_mode_notes(ours, theirs),
+        *_unchecked_notes([path for path in our_calls if path in weighted - checked]),
+        *_transpose_notes(compared),
+        *_eps_notes(compared),
+        *_conclusion(culprit, compared, unpaired),
     ]
     if culprit is not None:
-        notes += _wrong_weights(culprit, weights, keys, slots)
+        notes += _weight_notes(culprit, weights, keys, slots)
     rows = [_row(call, finding) for call, finding in compared.items()]
     lines = [_line(call, each, our_calls[call.path], culprit) for call, each in compared.items()]
     header = "Module", "PyTorch's axes", "Input", "Output", "Largest", ""
@@ -189,7 +197,7 @@ def _arguments(given: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
 # Running the port.
 
 
-def _events(model: nnx.Module, args: Any, kwargs: Any) -> list[Call]:
+def _record_calls(model: nnx.Module, args: Any, kwargs: Any) -> list[Call]:
     model, args, kwargs = nnx.clone((model, args, kwargs))
     watcher = Watcher(_read, each_layer=True)
     watcher.watch(model)
@@ -214,20 +222,13 @@ def _read(value: Any) -> Arrays:
         nonlocal runs
         runs += 1
         for (place, axes), array in zip(names.items(), arrays, strict=True):
-            found[place] = Value(np.asarray(array), axes)
-        if runs > 1:  # In a loop or under vmap, no one run stands for PyTorch's call.
+            found[place] = NamedArray(np.asarray(array), axes)
+        if runs > 1:  # In a loop or under vmap, no single run corresponds to PyTorch's call.
             found.clear()
 
     is_traced = any(isinstance(array, jax.core.Tracer) for array in arrays)
     (partial(jax.debug.callback, keep) if is_traced else keep)(*arrays)
     return found
-
-
-def _by_path(calls: list[Call]) -> dict[str, list[Call]]:
-    grouped: dict[str, list[Call]] = {}
-    for call in calls:
-        grouped.setdefault(call.path, []).append(call)
-    return grouped
 
 
 def _paths(calls: dict[str, list[Call]]) -> dict[str, list[str]]:
@@ -237,10 +238,14 @@ def _paths(calls: dict[str, list[Call]]) -> dict[str, list[str]]:
 def _our_keys(
     weights: Mapping[str, Any], rename: Callable[[str], str | None], slots: dict[str, Slot]
 ) -> dict[str, str]:
-    """Our key for each of PyTorch's that lies in a module with weights, as a fused part does."""
-    modules = {path for key in slots for path in holders(key)}
+    """Map PyTorch's keys to ours. A part of a fused weight is kept if we have its module."""
+    modules = {path for key in slots for path in enclosing_paths(key)}
     renamed = {old: slot_key(new, slots) for old in weights if (new := rename(old)) is not None}
-    return {old: key for old, key in renamed.items() if key in slots or modules & {*holders(key)}}
+    return {
+        old: key
+        for old, key in renamed.items()
+        if key in slots or modules & {*enclosing_paths(key)}
+    }
 
 
 def _keys_by_value(
@@ -289,7 +294,7 @@ def _line(call: Call, finding: Finding, calls: list[Call], culprit: Call | None)
     ]
 
 
-def _modes(ours: nnx.Module, theirs: Any) -> Iterator[str]:
+def _training_mode_notes(ours: nnx.Module, theirs: Any) -> Iterator[str]:
     flags = "deterministic", "use_running_average"
     if any(getattr(each, flag, None) is False for _, each in modules_of(ours) for flag in flags):
         yield "Our model is in training mode. Call its eval() first."
@@ -297,25 +302,25 @@ def _modes(ours: nnx.Module, theirs: Any) -> Iterator[str]:
         yield "PyTorch's model is in training mode. Call its eval() first."
 
 
-def _unchecked(paths: list[str]) -> Iterator[str]:
+def _unchecked_notes(paths: list[str]) -> Iterator[str]:
     if paths:
-        yield f"Checked only as part of their callers: {_some(paths)}."
+        yield f"Checked only as part of their callers: {_abbreviated(paths)}."
 
 
-def _some(paths: list[str]) -> str:
+def _abbreviated(paths: list[str]) -> str:
     more = f" and {len(paths) - 4} more" if len(paths) > 4 else ""
     return ", ".join(paths[:4]) + more
 
 
-def _swaps(findings: dict[Call, Finding]) -> Iterator[str]:
+def _transpose_notes(findings: dict[Call, Finding]) -> Iterator[str]:
     """Values cannot tell whether PyTorch has transposed a square, or the port has by mistake."""
     for call, finding in findings.items():
         if not (finding.input and finding.output):
             continue
         if not (finding.input_agrees and finding.output_agrees):
             continue
-        before = [each for each in finding.input.layout if each in finding.output.layout]
-        after = [each for each in finding.output.layout if each in finding.input.layout]
+        before = [each for each in finding.input.order if each in finding.output.order]
+        after = [each for each in finding.output.order if each in finding.input.order]
         if before == after or sorted(before) != sorted(after):
             continue
         if [[n for _, n in each] for each in before] == [[n for _, n in each] for each in after]:
@@ -326,15 +331,15 @@ def _swaps(findings: dict[Call, Finding]) -> Iterator[str]:
             return
 
 
-def _other_eps(findings: dict[Call, Finding]) -> Iterator[str]:
-    """The first such norm. Its ``eps`` may be too small to show on this input, but not on all."""
+def _eps_notes(findings: dict[Call, Finding]) -> Iterator[str]:
+    """Note the first norm whose ``eps`` differs, even if that does not show on this input."""
     for call, finding in findings.items():
-        if pair := other_eps(call, finding.theirs):
+        if pair := differing_eps(call, finding.theirs):
             yield f"{call.path or MODEL} has eps={pair[0]:g}, and in PyTorch {pair[1]:g}."
             return
 
 
-def _verdict(
+def _conclusion(
     culprit: Call | None, findings: dict[Call, Finding], unpaired: list[str]
 ) -> Iterator[str]:
     if culprit is not None:
@@ -343,8 +348,8 @@ def _verdict(
         yield "No difference shows, but the check is partial." if unpaired else "The models agree."
     if unpaired:
         yield (
-            f"Modules with weights are unpaired: {_some(unpaired)}. A fault there may be missed, "
-            "or blamed on a caller. Pass the rename= that loaded the model."
+            f"Modules with weights are unpaired: {_abbreviated(unpaired)}. A fault there may be "
+            "missed, or blamed on a caller. Pass the rename= that loaded the model."
         )
 
 
@@ -367,7 +372,7 @@ def _callers(call: Call, findings: dict[Call, Finding]) -> Iterator[Call]:
             return
 
 
-def _wrong_weights(
+def _weight_notes(
     call: Call, weights: Mapping[str, Any], keys: dict[str, str], slots: dict[str, Slot]
 ) -> Iterator[str]:
     """A line for each of the module's own weights that holds NaN, or is not stored as PyTorch's."""

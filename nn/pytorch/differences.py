@@ -1,4 +1,4 @@
-"""Judging the calls of a port against PyTorch's, and finding the module that is at fault."""
+"""Comparing the calls of a port with PyTorch's, and finding the first module that differs."""
 
 from __future__ import annotations
 
@@ -14,15 +14,15 @@ from ..inspection.watch import Arrays, Call
 from ..layers.convolution import Conv, ConvTranspose
 from ..layers.dense import Embedding, Linear
 from ..layers.norms import LayerNorm, RMSNorm
-from ..pytorch.axis_orders import Match, Value, closest, is_mask, matched
+from ..pytorch.axis_orders import Match, NamedArray, best_match, closest, is_mask
 
-_STOCK = ("torch.nn.", "transformers.pytorch_utils")
-_SINGLE = float(np.finfo(np.float32).eps)
-_HALF = float(np.finfo(np.float16).eps)
+_BUILTIN_MODULES = ("torch.nn.", "transformers.pytorch_utils")
+_FLOAT32_EPS = float(np.finfo(np.float32).eps)
+_FLOAT16_EPS = float(np.finfo(np.float16).eps)
 
 
 class Tolerance:
-    """Tells rounding from a fault. Rounding grows a little at each step, and a fault is a leap."""
+    """An adaptive tolerance: rounding error grows slowly with depth, and a bug makes it jump."""
 
     def __init__(self, rtol: float | None, atol: float) -> None:
         self.rtol = rtol
@@ -31,13 +31,13 @@ class Tolerance:
         self.epsilon = 0.0
 
     def allows(self, match: Match, *, suspect: bool = False) -> bool:
-        """Whether the values agree. Where there is reason to ``suspect``, a small leap counts."""
+        """Whether the values agree. With ``suspect``, the lowest tolerance is tighter."""
         if not match.epsilon:
             return match.distance == 0
         return match.distance <= self.atol + self._limit(match, suspect) * match.scale
 
     def accept(self, match: Match, *, suspect: bool = False) -> bool:
-        """As ``allows``, for values that the model goes on with."""
+        """As ``allows``, and record the error, since later values inherit it."""
         self.epsilon = max(self.epsilon, match.epsilon)
         allowed = self.allows(match, suspect=suspect)
         if allowed and match.error <= self._limit(match, suspect):
@@ -48,17 +48,17 @@ class Tolerance:
         if self.rtol is not None:
             return self.rtol
         epsilon = max(self.epsilon, match.epsilon)
-        if epsilon >= _HALF:
+        if epsilon >= _FLOAT16_EPS:
             least, most = 4 * epsilon, 20 * epsilon
         else:
-            least, most = 1e-5 * epsilon / _SINGLE, 1e-3 * epsilon / _SINGLE
+            least, most = 1e-5 * epsilon / _FLOAT32_EPS, 1e-3 * epsilon / _FLOAT32_EPS
             least /= 10 if suspect else 1
         return min(max(least, 8 * self.rounding), most)
 
 
 @dataclass
 class Finding:
-    """How one call compares with PyTorch's. What could not be lined up is None."""
+    """How one call compares with PyTorch's. A field is None if no shapes matched."""
 
     theirs: Call
     input: Match | None = None
@@ -69,7 +69,7 @@ class Finding:
     remark: str = ""
 
 
-def judge(
+def find_first_difference(
     events: list[Call], findings: dict[Call, Finding], weighted: set[str], tolerance: Tolerance
 ) -> Call | None:
     """Fill in the findings in the order of the events, and return the call that is at fault."""
@@ -81,7 +81,7 @@ def judge(
         is_start = started.setdefault(call, time) == time
         if (finding := findings.get(call)) is None:
             continue
-        (_judge_inputs if is_start else _judge_outputs)(call, finding, tolerance)
+        (_compare_inputs if is_start else _compare_outputs)(call, finding, tolerance)
         agrees = finding.input_agrees if is_start else finding.output_agrees
         if agrees:
             last_agreement = time
@@ -93,14 +93,15 @@ def judge(
             holder = call.caller
             while holder.caller and started[holder] > last_agreement:
                 holder = holder.caller
-            culprit = _source(holder, findings)
+            culprit = _origin(holder, findings)
         elif not is_start and (has_weights or finding.input_agrees is not False):
-            # Without weights, two modules of one name that get other inputs may have other jobs.
-            culprit = _source(call, findings)
+            # Modules without weights are paired by name. If their inputs differ, they may be
+            # unrelated.
+            culprit = _origin(call, findings)
     return culprit
 
 
-def other_eps(call: Call, theirs: Call) -> tuple[float, float] | None:
+def differing_eps(call: Call, theirs: Call) -> tuple[float, float] | None:
     """The ``eps`` of each module, if both have one and they are not the same."""
     our, their = (getattr(each.module, "eps", None) for each in (call, theirs))
     if isinstance(our, float) and isinstance(their, float) and not math.isclose(our, their):
@@ -108,8 +109,8 @@ def other_eps(call: Call, theirs: Call) -> tuple[float, float] | None:
     return None
 
 
-def _source(call: Call, findings: dict[Call, Finding]) -> Call:
-    """The call itself, or if it was handed values that differ, the caller that made them."""
+def _origin(call: Call, findings: dict[Call, Finding]) -> Call:
+    """The call itself, or if its inputs already differ, the caller that computed them."""
     while call.caller and (finding := findings.get(call)):
         if finding.input_agrees is not False and not finding.other_input_differs:
             break
@@ -117,38 +118,38 @@ def _source(call: Call, findings: dict[Call, Finding]) -> Call:
     return call
 
 
-def _judge_inputs(call: Call, finding: Finding, tolerance: Tolerance) -> None:
+def _compare_inputs(call: Call, finding: Finding, tolerance: Tolerance) -> None:
     theirs = finding.theirs
     if not call.inputs:
         return
     first, *others = call.inputs.values()
-    finding.input = _among(first, theirs.inputs, _last_axes(call, theirs)[0])
+    finding.input = _best_match_among(first, theirs.inputs, _last_axes(call, theirs)[0])
     if finding.input is not None:
         finding.input_agrees = tolerance.accept(finding.input)
     data = {place: x for place, x in theirs.inputs.items() if others and not is_mask(x)}
-    matches = [_among(value, data) for value in others if not is_mask(value.array)]
+    matches = [_best_match_among(value, data) for value in others if not is_mask(value.array)]
     given = [value for value in call.inputs.values() if not is_mask(value.array)]
     if len(given) == len(data):  # One of ours given twice agrees, but leaves one of theirs out.
         for array in data.values():
-            fits = [match for value in given if (match := matched(value, array))]
+            fits = [match for value in given if (match := best_match(value, array))]
             matches.append(closest(fits) if fits else None)
     finding.other_input_differs = any(match and not tolerance.allows(match) for match in matches)
 
 
-def _judge_outputs(call: Call, finding: Finding, tolerance: Tolerance) -> None:
+def _compare_outputs(call: Call, finding: Finding, tolerance: Tolerance) -> None:
     theirs = finding.theirs
     last = _last_axes(call, theirs)[1]
     alike = call.outputs.keys() == theirs.outputs.keys()
     matches = []
     for place, value in call.outputs.items():
-        # A key says which of PyTorch's results is meant, and so does a place in a like tuple.
+        # Pair results by key, or by position if both tuples have the same structure.
         is_placed = place in theirs.outputs and (alike or not place.replace(".", "").isdigit())
-        match = matched(value, theirs.outputs[place], last) if is_placed else None
-        if match := match or _among(value, theirs.outputs, last):
+        match = best_match(value, theirs.outputs[place], last) if is_placed else None
+        if match := match or _best_match_among(value, theirs.outputs, last):
             matches.append(match)
 
     if matches:
-        suspect = other_eps(call, theirs) is not None
+        suspect = differing_eps(call, theirs) is not None
         wrong = [match for match in matches if not tolerance.accept(match, suspect=suspect)]
         worst = max(wrong or matches, key=lambda match: (math.isnan(match.error), match.error))
         finding.output, finding.output_agrees = worst, not wrong
@@ -163,20 +164,20 @@ def _judge_outputs(call: Call, finding: Finding, tolerance: Tolerance) -> None:
             finding.output_agrees = False
 
 
-def _among(value: Value, arrays: Arrays, last: Names = ()) -> Match | None:
-    matches = [match for array in arrays.values() if (match := matched(value, array, last))]
+def _best_match_among(value: NamedArray, arrays: Arrays, last: Names = ()) -> Match | None:
+    matches = [match for array in arrays.values() if (match := best_match(value, array, last))]
     return closest(matches) if matches else None
 
 
 def _last_axes(call: Call, theirs: Call) -> tuple[Names, Names]:
     """The axes that PyTorch's input and output end with, where its layer leaves no choice.
 
-    A search over these would take a transposed table, or heads merged the wrong way, as right.
+    A search over these would accept a transposed table, or heads merged in the wrong order.
     """
     layer: Any = call.module
     # A subclass may move axes, so this goes by the class that has the forward method.
     kind = getattr(theirs.module.forward, "__qualname__", "").partition(".")[0]
-    if not getattr(theirs.module.forward, "__module__", "").startswith(_STOCK):
+    if not getattr(theirs.module.forward, "__module__", "").startswith(_BUILTIN_MODULES):
         return (), ()
     if isinstance(layer, Linear) and kind in ("Linear", "Conv1D"):
         return tuple(layer.in_shape), tuple(layer.out_shape)

@@ -14,18 +14,15 @@ from flax import nnx
 from numpy.typing import NDArray
 
 from named_axis.storage.host_arrays import plain_array
-from named_axis.trees.leaves import step_of
-from named_axis.trees.variables import variable_names
+from named_axis.trees.variables import TORCH_SHAPE_KEY, variable_names
 
-from ..layers.weight_norm import WeightNorm
+from ..inspection.watch import Path, children
 from ..variables.stack import Stack
 
 COUNTER = "num_batches_tracked"
 
 _PARAMETRIZED = re.compile(r"(.+\.)?parametrizations\.(\w+)\.original([01])")
 _TRANSIENT = nnx.RngState, nnx.Cache, nnx.Intermediate, nnx.Perturbation
-
-Path = tuple[str, ...]
 
 
 class Slot(NamedTuple):
@@ -51,19 +48,21 @@ class Slot(NamedTuple):
 
     @property
     def torch_shape(self) -> tuple[int, ...]:
-        shape: tuple[int, ...] = self.variable.get_metadata().get("torch_shape", self.shape)
+        shape: tuple[int, ...] = self.variable.get_metadata().get(TORCH_SHAPE_KEY, self.shape)
         return shape
 
     def accepts(self, shape: tuple[int, ...]) -> bool:
         """Whether an array of this shape fills the slot, by splitting its flat dimensions."""
         if shape in (self.shape, self.torch_shape):
             return True
-        if "torch_shape" in self.variable.get_metadata() or not variable_names(self.variable):
+        if TORCH_SHAPE_KEY in self.variable.get_metadata() or not variable_names(self.variable):
             return False
-        return _cuts(shape) <= _cuts(self.shape) and math.prod(shape) == math.prod(self.shape)
+        return _boundaries(shape) <= _boundaries(self.shape) and math.prod(shape) == math.prod(
+            self.shape
+        )
 
-    def misfit(self, shapes: list[tuple[int, ...]]) -> str | None:
-        """Why arrays of these shapes, end to end along their first dimension, do not fill it."""
+    def shape_mismatch(self, shapes: list[tuple[int, ...]]) -> str | None:
+        """Why arrays of these shapes, concatenated, do not fill the slot. None if they do."""
         shape, *others = shapes
         given = f"the shape {shape}"
         if others:
@@ -108,7 +107,7 @@ class Slot(NamedTuple):
         return f"{self.torch_shape}, for ({', '.join(axes)})"
 
 
-def _cuts(shape: tuple[int, ...]) -> set[int]:
+def _boundaries(shape: tuple[int, ...]) -> set[int]:
     """How many elements lie before each boundary between dimensions."""
     return {math.prod(shape[:end]) for end in range(len(shape) + 1)}
 
@@ -130,7 +129,11 @@ def slots_of(op: str, model: Any, stacks: Collection[str] | None = None) -> dict
         elif isinstance(node, Stack):
             for layer in range(len(node)):
                 yield from walk(node.stacked, (*path, str(layer)), (*index, layer), False)
-        elif not entered and (depth := _depth(node, len(index))) and is_stack(node, path, depth):
+        elif (
+            not entered
+            and (depth := _stack_depth(node, len(index)))
+            and is_stack(node, path, depth)
+        ):
             for layer in range(depth):
                 yield from walk(node, (*path, str(layer)), (*index, layer), True)
         else:
@@ -157,25 +160,12 @@ def slot_key(key: str, slots: Collection[str]) -> str:
     return spelt if spelt in slots else key
 
 
-def children(node: Any) -> Iterator[tuple[Path, Any]]:
-    """What a module or a container holds, each with the steps that PyTorch's keys take to it."""
-    for keys, child in jax.tree.leaves_with_path(node, is_leaf=lambda each: each is not node):
-        steps = tuple(str(step_of(key)) for key in keys)
-        if isinstance(node, nnx.Sequential) and steps == ("layers",):
-            yield from children(child)
-        elif isinstance(node, WeightNorm) and steps == ("layer",):  # PyTorch's has no wrapper.
-            for inner, each in children(child):
-                yield ((f"{node.name}_v",) if inner == (node.name,) else inner), each
-        elif child is not node:
-            yield steps, child
-
-
 def _variables(node: Any) -> list[nnx.Variable[Any]]:
     leaves = jax.tree.leaves(node, is_leaf=lambda each: isinstance(each, nnx.Variable))
     return [x for x in leaves if isinstance(x, nnx.Variable) and not isinstance(x, _TRANSIENT)]
 
 
-def _depth(node: Any, indexed: int) -> int:
+def _stack_depth(node: Any, indexed: int) -> int:
     """The extent of an unnamed axis that all of a module's variables have, or else 0."""
     if not isinstance(node, nnx.Module) or isinstance(node, nnx.List | nnx.Dict):
         return 0

@@ -36,21 +36,21 @@ from ..pytorch.rules import (
 from ..pytorch.sources import Source, Weight, as_array, open_source
 
 _OP = "load_torch_state_dict"
-_MOST_KEYS = 8
+_MAX_LISTED_KEYS = 8
 
 Parts = list[Weight]
 """What fills one slot: a weight, or several that are joined along their first dimension."""
 
 
 class IncompatibleKeys(NamedTuple):
-    """What a load with ``strict=False`` passed over."""
+    """The keys that a load with ``strict=False`` skipped."""
 
     missing_keys: list[str]
     unexpected_keys: list[str]
 
 
 class _Rules(NamedTuple):
-    """What the caller asked to have done to the source's keys."""
+    """The options that translate the source's keys."""
 
     rename: Callable[[str], str | None]
     transpose: list[str]
@@ -58,7 +58,7 @@ class _Rules(NamedTuple):
     fuse: Fuse | None
 
 
-class _Match(NamedTuple):
+class _KeyMapping(NamedTuple):
     """The source's values under the model's keys, the keys that the model lacks, and any faults."""
 
     weights: dict[str, Parts]
@@ -118,13 +118,13 @@ def load_torch_state_dict(
         ignore: Globs, matched likewise, for the keys to leave out.
         stacks: Globs for the keys of the modules that ``nnx.vmap`` made, whose layers take the keys
             of a ``ModuleList``. ``""`` is the whole model. By default they are guessed.
-        strict: If false, missing and unexpected keys are passed over.
+        strict: If false, missing and unexpected keys are skipped.
         fuse: Weights that the source has in parts, as in ``{"in_proj_weight": ("query.weight",
             "key.weight", "value.weight")}``. All are endings of keys, after renaming. The parts are
             joined along their first dimension, after transposing.
 
     Returns:
-        The ``missing_keys`` and ``unexpected_keys`` that were passed over, as a named tuple.
+        The ``missing_keys`` and ``unexpected_keys`` that were skipped, as a named tuple.
 
     Example:
         >>> layer = nn.Linear({"in": 2}, {"out": 1}, bias=False, rngs=nnx.Rngs(0))
@@ -138,24 +138,28 @@ def load_torch_state_dict(
     transposes = as_globs(_OP, "transpose", transpose)
     rules = _Rules(renamer(_OP, rename), transposes, as_globs(_OP, "ignore", ignore), fuse)
     with open_source(_OP, source) as given:
-        match = _match(given, slots, rules)
-        if stacks is None and match.unexpected:  # The whole model may be a stack.
+        mapping = _map_keys(given, slots, rules)
+        if stacks is None and mapping.unexpected:  # The whole model may be a stack.
             stacked_slots = slots_of(_OP, model, [""])
-            stacked_match = _match(given, stacked_slots, rules)
-            if len(stacked_match.weights) > len(match.weights):
-                slots, match = stacked_slots, stacked_match
-        return _fill(model, slots, match, rules.ignore, strict)
+            stacked_mapping = _map_keys(given, stacked_slots, rules)
+            if len(stacked_mapping.weights) > len(mapping.weights):
+                slots, mapping = stacked_slots, stacked_mapping
+        return _fill(model, slots, mapping, rules.ignore, strict)
 
 
 def _fill(
-    model: nnx.Module, slots: dict[str, Slot], match: _Match, ignored: list[str], strict: bool
+    model: nnx.Module,
+    slots: dict[str, Slot],
+    mapping: _KeyMapping,
+    ignored: list[str],
+    strict: bool,
 ) -> IncompatibleKeys:
     """Check everything, and only then change the model."""
-    weights, unexpected, problems, parts_of = match
+    weights, unexpected, problems, parts_of = mapping
     filled: dict[tuple[int, tuple[int, ...]], str] = {}
     for key, parts in weights.items():
         first = filled.setdefault(slots[key].identity, key)
-        if problem := _misfit(slots[key], parts):
+        if problem := _mismatch(slots[key], parts):
             problems.append(f"{key}: {problem}")
         elif first != key and not _are_equal(parts, weights[first]):
             problems.append(f"{key}: tied to {first} in the model, but the source's two differ.")
@@ -170,24 +174,24 @@ def _fill(
         problems += _listed(missing, "missing from the source")
         problems += _listed(unexpected, "in the source, but not in the model")
     if not problems:
-        problems += _left_abstract(model, {variable for variable, _ in filled})
+        problems += _still_abstract(model, {variable for variable, _ in filled})
     if problems:
         listed = "".join(f"\n  {problem}" for problem in problems)
         raise ValueError(f"{_OP} left the model as it was:{listed}{_hint(missing, unexpected)}")
 
     _assign([(slots[key], weights[key]) for key in filled.values()])
-    _start_counters_and_streams(model, [slots[key] for key in counters])
+    _init_counters_and_streams(model, [slots[key] for key in counters])
     return IncompatibleKeys(missing, unexpected)
 
 
 def _listed(keys: list[str], problem: str) -> list[str]:
     """The first keys and a count of the rest, so that the hint stays in view."""
-    more = [f"... and {len(keys) - _MOST_KEYS} more"] if len(keys) > _MOST_KEYS else []
-    return [f"{key}: {problem}." for key in (*keys[:_MOST_KEYS], *more)]
+    more = [f"... and {len(keys) - _MAX_LISTED_KEYS} more"] if len(keys) > _MAX_LISTED_KEYS else []
+    return [f"{key}: {problem}." for key in (*keys[:_MAX_LISTED_KEYS], *more)]
 
 
-def _left_abstract(model: nnx.Module, filled: set[int]) -> list[str]:
-    """What ``nnx.eval_shape`` has left without values, and the load would too."""
+def _still_abstract(model: nnx.Module, filled: set[int]) -> list[str]:
+    """An error line for each abstract array that the load would not fill."""
     holders = jax.tree.leaves_with_path(model, lambda x: isinstance(x, nnx.Variable | Tensor))
     return [
         f"{key}: it has no values after eval_shape, and gets none. Build the model for real."
@@ -199,7 +203,7 @@ def _left_abstract(model: nnx.Module, filled: set[int]) -> list[str]:
     ]
 
 
-def _match(source: Source, slots: dict[str, Slot], rules: _Rules) -> _Match:
+def _map_keys(source: Source, slots: dict[str, Slot], rules: _Rules) -> _KeyMapping:
     parts_of = fused_parts(_OP, rules.fuse, slots)
     whole_of = {part: key for key, parts in parts_of.items() for part in parts}
     found = {}
@@ -238,16 +242,16 @@ def _match(source: Source, slots: dict[str, Slot], rules: _Rules) -> _Match:
         elif present:
             absent = ", ".join(part for part in parts if part not in found)
             problems.append(f"{key}: fuse needs all its parts, and the source lacks {absent}.")
-    return _Match(weights, unexpected, problems, parts_of)
+    return _KeyMapping(weights, unexpected, problems, parts_of)
 
 
-def _misfit(slot: Slot, parts: Parts) -> str | None:
-    if problem := slot.misfit([part.shape for part in parts]):
+def _mismatch(slot: Slot, parts: Parts) -> str | None:
+    if problem := slot.shape_mismatch([part.shape for part in parts]):
         return f"the source has {problem}"
-    return next(filter(None, (_dtype_misfit(slot, part) for part in parts)), None)
+    return next(filter(None, (_dtype_mismatch(slot, part) for part in parts)), None)
 
 
-def _dtype_misfit(slot: Slot, weight: Weight) -> str | None:
+def _dtype_mismatch(slot: Slot, weight: Weight) -> str | None:
     dtype = weight.array.dtype
     for kind in (jnp.inexact, jnp.complexfloating):
         if jnp.issubdtype(dtype, kind) and not jnp.issubdtype(slot.dtype, kind):
@@ -329,8 +333,8 @@ def _new_value(layers: list[tuple[Slot, Parts]]) -> NDArray[Any]:
     return value
 
 
-def _start_counters_and_streams(model: nnx.Module, counters: list[Slot]) -> None:
-    """Give values to what ``nnx.eval_shape`` has left without any, and no state dict need hold."""
+def _init_counters_and_streams(model: nnx.Module, counters: list[Slot]) -> None:
+    """Initialise abstract batch counters and random streams, which a state dict may lack."""
     streams = [node for _, node in nnx.iter_graph(model) if isinstance(node, nnx.RngState)]
     for seed, variable in enumerate([*streams, *(slot.variable for slot in counters)]):
         if isinstance(old := variable.get_value(), jax.ShapeDtypeStruct):

@@ -1,4 +1,4 @@
-"""Which module of a PyTorch model does the work of each module of its port."""
+"""Pairing the modules of a port with those of its PyTorch model."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ Paths = dict[str, list[str]]
 Weights = Iterable[tuple[str, NDArray[Any]]]
 
 
-def paired(
+def pair_modules(
     ours: Paths,
     theirs: Paths,
     weighted: set[str],
@@ -28,8 +28,8 @@ def paired(
 ) -> dict[str, str]:
     """PyTorch's path for each of ours that has one.
 
-    A rename is about weights, and may move them between modules. So two modules are a pair if
-    they hold the same weights, whatever their names. Only those that hold none go by name.
+    A rename may move weights between modules, so modules are paired by the weights that they
+    hold. Only modules without weights are paired by name.
 
     Args:
         ours: The port's modules.
@@ -38,15 +38,15 @@ def paired(
         keys: The port's key for each of PyTorch's.
         rename: The function that gave those.
     """
-    our_nests = _by_weights(ours, keys)
-    their_nests = _by_weights(theirs, {key: key for key in keys})
+    our_groups = _by_weights(ours, keys)
+    their_groups = _by_weights(theirs, {key: key for key in keys})
     pairs = {"": ""}
-    for held, our_nest in our_nests.items():
+    for held, our_group in our_groups.items():
         if held:
-            pairs |= _in_nests(our_nest, their_nests.get(held, []), {k: keys[k] for k in held})
+            pairs |= _pair_nested(our_group, their_groups.get(held, []), {k: keys[k] for k in held})
 
     by_path = {alias: path for path in ours if path not in weighted for alias in ours[path]}
-    for path in their_nests.get(frozenset(), []):
+    for path in their_groups.get(frozenset(), []):
         for alias in theirs[path]:
             with suppress(LookupError):  # A function may know only the keys that exist.
                 renamed = owner(rename(f"{alias}.weight") or "")
@@ -54,14 +54,14 @@ def paired(
     return pairs
 
 
-def holders(key: str) -> list[str]:
-    """The paths of the modules that a key lies in, other than the model."""
+def enclosing_paths(key: str) -> list[str]:
+    """The paths of the modules that contain a key, other than the model."""
     steps = key.split(".")
     return [dotted(*steps[:end]) for end in range(1, len(steps))]
 
 
 def owner(key: str) -> str:
-    """The path of the innermost module that a key lies in."""
+    """The path of the innermost module that contains a key."""
     return key.rpartition(".")[0]
 
 
@@ -92,7 +92,7 @@ def _by_weights(modules: Paths, keys: dict[str, str]) -> dict[frozenset[str], li
     """The modules that hold each set of PyTorch's keys, the innermost first."""
     under = defaultdict(set)
     for original, key in keys.items():
-        for path in holders(key):
+        for path in enclosing_paths(key):
             under[path].add(original)
     nests = defaultdict(list)
     for path in sorted(filter(None, modules), key=lambda path: -path.count(".")):
@@ -100,8 +100,8 @@ def _by_weights(modules: Paths, keys: dict[str, str]) -> dict[frozenset[str], li
     return nests
 
 
-def _in_nests(ours: list[str], theirs: list[str], keys: dict[str, str]) -> dict[str, str]:
-    """Pair modules that wrap one another: where the keys inside are alike, then from within."""
+def _pair_nested(ours: list[str], theirs: list[str], keys: dict[str, str]) -> dict[str, str]:
+    """Pair nested modules with the same weights: by their relative keys, then innermost first."""
 
     def inside(path: str, keys: Collection[str]) -> list[str]:
         return [key.removeprefix(f"{path}.") for key in keys]

@@ -48,11 +48,11 @@ def renamer(op: str, rename: Rename | None) -> Callable[[str], str | None]:
     longest_first = sorted((old for old in rename if old), key=len, reverse=True)
     if not longest_first:
         return lambda key: prefix + key
-    pattern = re.compile("|".join(_in_place_of(old, old) for old in longest_first))
+    pattern = re.compile("|".join(_whole_parts_pattern(old, old) for old in longest_first))
     return lambda key: prefix + pattern.sub(lambda match: rename[match[0]], key)
 
 
-def _in_place_of(old: str, text: str) -> str:
+def _whole_parts_pattern(old: str, text: str) -> str:
     """A pattern that finds ``text`` only where ``old`` would start and end at a dot or an end."""
     before = "" if old.startswith(".") else r"(?<![^.])"
     after = "" if old.endswith(".") else r"(?![^.])"
@@ -73,7 +73,7 @@ def original_keys(op: str, rename: Rename | None, keys: Collection[str]) -> dict
     bare = {key: key.removeprefix(rename.get("", "")) for key in keys}
     replacements = {old: new for old, new in rename.items() if old and new}
     originals = {}
-    for key, old in _undone(op, replacements, bare).items():
+    for key, old in _undo_replacements(op, replacements, bare).items():
         originals[key] = old if old.startswith(dropped) else dropped + old
         if forward(originals[key]) != key:
             raise ValueError(
@@ -92,21 +92,25 @@ def _dropped_prefix(op: str, rename: Mapping[str, str]) -> str:
     return dropped[0]
 
 
-def _undone(op: str, replacements: dict[str, str], texts: dict[str, str]) -> dict[str, str]:
+def _undo_replacements(
+    op: str, replacements: dict[str, str], texts: dict[str, str]
+) -> dict[str, str]:
     """The values of ``texts``, with the replacements made the other way."""
     if not replacements:
         return texts
     olds = sorted(replacements, key=lambda old: len(replacements[old]), reverse=True)
-    pattern = re.compile("|".join(f"({_in_place_of(old, replacements[old])})" for old in olds))
+    pattern = re.compile(
+        "|".join(f"({_whole_parts_pattern(old, replacements[old])})" for old in olds)
+    )
     seen_at_start: dict[str, bool] = {}
 
     def undo(match: re.Match[str]) -> str:
         old = next(old for old, found in zip(olds, match.groups(), strict=True) if found)
         new = match[0]
         cannot_tell = f"{op} cannot tell whether {new!r} in {match.string!r} was"
-        if len(rivals := [each for each in olds if replacements[each] == new]) > 1:
-            raise ValueError(f"{cannot_tell} {' or '.join(map(repr, rivals))}. {_USE_LIKE}")
-        # {"model.norm": "norm"} is about the norm at the top, and hardly about one inside a block.
+        if len(candidates := [each for each in olds if replacements[each] == new]) > 1:
+            raise ValueError(f"{cannot_tell} {' or '.join(map(repr, candidates))}. {_USE_LIKE}")
+        # {"model.norm": "norm"} likely means the top-level norm, and not one inside a block.
         at_start = match.start() == 0
         if old.count(".") > new.count(".") and seen_at_start.setdefault(old, at_start) != at_start:
             raise ValueError(f"{cannot_tell} {old!r}: the model has it at two depths. {_USE_LIKE}")
@@ -128,7 +132,7 @@ def fused_parts(op: str, fuse: Fuse | None, keys: Collection[str]) -> dict[str, 
             f"('query.weight', 'key.weight', 'value.weight')}}, but got {fuse!r}."
         )
     parts_of = {}
-    for ending in sorted(fuse, key=len):  # The longest ending of a key comes last, and holds.
+    for ending in sorted(fuse, key=len):  # The longest ending of a key comes last, and wins.
         fused = [key for key in keys if f".{key}".endswith(f".{ending}")]
         if not fused:
             raise ValueError(f"{op} cannot fuse {ending!r}: no key of the model ends with it.")

@@ -175,8 +175,8 @@ def _aliases(
     kept: dict[object, list[_Target]] = {}
     aliases = {}
     for key in sorted(targets, key=lambda key: key not in tables):
-        layout = tuple(target.transposed for target in targets[key])
-        firsts = kept.setdefault((slots[key].identity, layout), targets[key])
+        transposed = tuple(target.transposed for target in targets[key])
+        firsts = kept.setdefault((slots[key].identity, transposed), targets[key])
         for target, first in zip(targets[key], firsts, strict=True):
             if target.key != first.key:
                 aliases[target.key] = first.key
@@ -187,7 +187,7 @@ def _arrays(key: str, slot: Slot, targets: list[_Target]) -> dict[str, NDArray[A
     """One weight as the file holds it. Only what is transposed is copied."""
     shapes = [target.shape for target in targets if target.shape is not None]
     shapes = shapes or _equal_parts(key, slot, len(targets))
-    if problem := slot.misfit(shapes):
+    if problem := slot.shape_mismatch(shapes):
         raise ValueError(f"{_OP} cannot write {key}: the file would have {problem}")
     ends = list(accumulate(map(math.prod, shapes)))
     pieces = np.split(slot.read(_OP, key).reshape(-1), ends[:-1])

@@ -89,10 +89,10 @@ def _named_by_config(op: str, folder: Path) -> Path | None:
         name = json.loads(config.read_bytes())["transformers_weights"]
     except DAMAGE:  # Most configs name none, and other libraries write a config.json too.
         return None
-    return _beside(op, config, name) if isinstance(name, str) else None
+    return _listed_file(op, config, name) if isinstance(name, str) else None
 
 
-def _beside(op: str, listing: Path, name: str) -> Path:
+def _listed_file(op: str, listing: Path, name: str) -> Path:
     """The file that an index or a config names."""
     relative = Path(name)
     if relative.is_absolute() or ".." in relative.parts:
@@ -110,7 +110,7 @@ def _entry_point(op: str, folder: Path) -> Path:
         "*.safetensors.index.json",
         "*.safetensors",
     ):
-        # macOS leaves hidden "._" twins of files in archives and on shared drives.
+        # macOS leaves hidden "._" copies of files in archives and on shared drives.
         found = sorted(path for path in folder.glob(pattern) if not path.name.startswith("."))
         if len(found) == 1:
             return found[0]
@@ -146,7 +146,7 @@ def _open_shards(op: str, index: Path, files: ExitStack) -> Source:
         ) from None
     whole = Source({}, {})
     for name in names:
-        values, aliases = _open_file(op, _beside(op, index, name), files)
+        values, aliases = _open_file(op, _listed_file(op, index, name), files)
         whole.values.update({k: v for k, v in values.items() if shard_of.get(k, name) == name})
         whole.aliases.update(aliases)
     if absent := [key for key in shard_of if key not in whole.values and key not in whole.aliases]:

@@ -34,14 +34,14 @@ class Length(Cached):
 
 
 class KeyValueCache(Module):
-    """Room for past keys and values, and the ``length`` in use. A layer's ``init_cache`` makes one.
+    """Past keys and values, and the ``length`` in use. A layer's ``init_cache`` makes one.
 
     A call that is given the cache appends to it. It is a pytree, so it can be a loop's carry.
     A function under plain ``jax.jit`` appends to a copy, and has to return the cache.
 
     Args:
-        shape: The axes of the keys, and of the values. The extent of ``axis`` is the room. With
-            the axis of a ``Stack``, each layer gets its own slice, and there is still one length.
+        shape: The axes of the keys, and of the values. The extent of ``axis`` is the capacity.
+            With the axis of a ``Stack``, each layer gets its own slice, and they share one length.
         axis: The axis to append along.
         dtype: The dtype to store them in.
 
@@ -50,6 +50,11 @@ class KeyValueCache(Module):
         >>> cache.length.tensor.item()
         0
     """
+
+    axis: str
+    keys: Cached
+    values: Cached
+    length: Length
 
     def __init__(self, shape: ShapeLike, axis: str, dtype: DTypeLike = jnp.float32) -> None:
         shape = as_shape(_OP, shape)
@@ -62,7 +67,7 @@ class KeyValueCache(Module):
     def append(self, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
         """Store new keys and values after those in use.
 
-        Past the room, an eager call raises. A traced one stores nothing, but still adds to
+        Past the capacity, an eager call raises. A traced one stores nothing, but still adds to
         ``length``, so that the caller can tell.
 
         Args:
@@ -70,7 +75,7 @@ class KeyValueCache(Module):
             v: The shape of ``k``.
 
         Returns:
-            The keys and the values of the whole room. The first ``length`` are in use.
+            All the keys and values, up to the capacity. The first ``length`` are in use.
 
         Example:
             >>> cache = nn.KeyValueCache({"time": 3}, "time")
@@ -79,19 +84,20 @@ class KeyValueCache(Module):
             >>> keys.to_list(), cache.length.tensor.item()
             ([7.0, 8.0, 0.0], 2)
         """
-        self._require_room(k, v)
+        self._require_capacity(k, v)
         start = self.length.tensor
         self.keys.tensor = self.keys.tensor.slice_scatter(k, self.axis, start)
         self.values.tensor = self.values.tensor.slice_scatter(v, self.axis, start)
         self.length.tensor = start + k.extent(self.axis)
         return self.keys.tensor, self.values.tensor
 
-    def _require_room(self, k: Tensor, v: Tensor) -> None:
-        room = self.keys.tensor.shape
+    def _require_capacity(self, k: Tensor, v: Tensor) -> None:
+        shape = self.keys.tensor.shape
+        capacity = shape[self.axis]
         for new in (k, v):
-            if shape_of(_OP, new).without(self.axis) != room.without(self.axis):
+            if shape_of(_OP, new).without(self.axis) != shape.without(self.axis):
                 raise AxisError(
-                    f"{_OP} cannot add keys or values of shape {new.shape} to a cache of {room}. "
+                    f"{_OP} cannot add keys or values of shape {new.shape} to a cache of {shape}. "
                     "Give init_cache, or the cache's shape, the other axes of the input."
                 )
         if k.shape != v.shape:
@@ -101,21 +107,21 @@ class KeyValueCache(Module):
         def explain(used: object = None) -> IndexError:
             holds = "" if used is None else f" and holds {used}"
             return IndexError(
-                f"{_OP} cannot add {count} positions to a cache that has room for "
-                f"{room[self.axis]}{holds}. Give init_cache a longer axis."
+                f"{_OP} cannot add {count} positions to a cache that has a capacity of "
+                f"{capacity}{holds}. Give init_cache a longer axis."
             )
 
         used = readable(self.length.tensor)
         if used is None:
-            require_that(count <= room[self.axis], explain)
+            require_that(count <= capacity, explain)
         else:
-            require_that(used <= room[self.axis] - count, explain, used)
+            require_that(used <= capacity - count, explain, used)
 
 
 # For each cache, the arrays last appended from and the length that they left. A cache cannot hold
 # these itself, because its attributes are part of its structure as a pytree.
-_LAST: weakref.WeakKeyDictionary[KeyValueCache, list[weakref.ref[object]]]
-_LAST = weakref.WeakKeyDictionary()
+_LAST_APPEND: weakref.WeakKeyDictionary[KeyValueCache, list[weakref.ref[object]]]
+_LAST_APPEND = weakref.WeakKeyDictionary()
 
 
 def append_memory(
@@ -123,14 +129,14 @@ def append_memory(
 ) -> tuple[Tensor, Tensor]:
     """Append the projections of ``memory``, with a warning if the last append had the same arrays.
 
-    It goes by identity, since equal values can be meant. So it sees a repeat within one trace, but
-    none between the calls of a compiled function, or between the steps of a compiled loop.
+    It compares by identity, since equal values may be intended. So it finds a repeat within one
+    trace, but not between the calls of a compiled function or the steps of a compiled loop.
     """
 
     def sources() -> list[object]:
         return [x if x.requires_grad else x.array for x in (*memory, cache.length.tensor)]
 
-    last = _LAST.get(cache)
+    last = _LAST_APPEND.get(cache)
     is_repeat = last and all(seen() is each for seen, each in zip(last, sources(), strict=True))
     if is_repeat and k.size:
         warn(
@@ -138,6 +144,6 @@ def append_memory(
             "them again. To attend to a fixed memory, leave cache= out. To append it twice, pass "
             "memory.clone()."
         )
-    room = cache.append(k, v)
-    _LAST[cache] = [weakref.ref(each) for each in sources()]
-    return room
+    stored = cache.append(k, v)
+    _LAST_APPEND[cache] = [weakref.ref(each) for each in sources()]
+    return stored

@@ -1,4 +1,4 @@
-"""Calling a JAX initialiser, which goes by position, for a weight that has names."""
+"""Calling a positional JAX initialiser for a weight with named axes."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def matrix(
 ) -> Tensor:
     """A weight, which the initialiser sees as ``(*kernel, inputs, outputs)``, as in Flax.
 
-    Each position along ``blocks`` is a map of its own, such as a gate, and is drawn apart.
+    Each position along ``blocks`` is a separate matrix, such as a gate, with its own key.
     """
     extents = (*kernel.values(), size(inputs), size(outputs))
     if size(blocks) == 1:

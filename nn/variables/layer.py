@@ -1,4 +1,4 @@
-"""The base of the layers: reading their sizes, making weights, and checking inputs."""
+"""The base classes of the layers: checking shapes and inputs, and making weights."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any, ClassVar, overload
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
 
@@ -20,8 +21,10 @@ from named_axis.core.base import shape_of
 from named_axis.typing import Axes, Initializer, ShapeLike
 
 from ..variables.initialisers import NO_AXES, matrix, vector
+from ..variables.scopes import in_named_scope
 from ..variables.shapes import as_inputs, joined, size
 from ..variables.state import Param, Variable
+from ..variables.streams import as_rngs
 
 
 class _ConstructorSignature:
@@ -35,13 +38,22 @@ class _ConstructorSignature:
 
 
 class Module(nnx.Module):
-    """A Flax module whose signature is that of its constructor."""
+    """A Flax module that has its constructor's signature, and is called in a named scope."""
 
     __signature__ = _ConstructorSignature()
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        owner = next((base for base in cls.__mro__ if "__call__" in vars(base)), None)
+        if owner is None or (owner is not cls and issubclass(owner, Module)):
+            return  # It has no __call__, or inherits one that is wrapped.
+        call = vars(owner)["__call__"]
+        if inspect.isfunction(call):  # Not a jitted one, which would lose its methods.
+            cls.__call__ = in_named_scope(call)  # type: ignore[method-assign]
+
 
 class Layer(Module):
-    """The base of a layer with weights. Its errors name the subclass.
+    """The base of a layer with weights. Its errors and its ``jax.named_scope`` name the subclass.
 
     Its dtypes are floats, or also complex if the subclass sets ``supports_complex = True``.
 
@@ -65,6 +77,9 @@ class Layer(Module):
 
     supports_complex: ClassVar[bool] = False
 
+    dtype: np.dtype[Any] | None
+    param_dtype: np.dtype[Any]
+
     def __init__(
         self, dtype: DTypeLike | None = None, param_dtype: DTypeLike = jnp.float32
     ) -> None:
@@ -85,7 +100,7 @@ class Layer(Module):
     def _op(self) -> str:
         return type(self).__name__
 
-    # Reading sizes.
+    # Checking shapes.
 
     def read_shape(self, shape: ShapeLike) -> Shape:
         """Check a shape that the constructor was given.
@@ -101,11 +116,11 @@ class Layer(Module):
             raise AxisError(f"{self._op} got the shape {sizes}, but no axis of it may be empty.")
         return sizes
 
-    def _or_extent(self, name: str, shape: Any) -> Shape:
+    def _read_shape_or_extent(self, name: str, shape: Any) -> Shape:
         """A shape, or just the extent of an axis that is then called ``name``."""
         return self.read_shape(shape if isinstance(shape, Iterable) else {name: shape})
 
-    def _one_axis(self, role: str, shape: ShapeLike) -> tuple[str, int]:
+    def _read_one_axis(self, role: str, shape: ShapeLike) -> tuple[str, int]:
         sizes = self.read_shape(shape)
         if len(sizes) != 1:
             raise AxisError(f"{self._op} needs {role} to have one axis, but got {sizes}.")
@@ -136,7 +151,7 @@ class Layer(Module):
         kernel: Axes = (),
         blocks: Axes = (),
     ) -> Tensor:
-        """The first value of a weight, from an initialiser that reads the right fans.
+        """The initial value of a weight. The initialiser sees the right fan-in and fan-out.
 
         Args:
             shape: All the axes of the weight. The outputs are those that no other argument names.
@@ -149,7 +164,7 @@ class Layer(Module):
                 ``init`` sees as flat.
             kernel: The spatial axes of a convolution.
             blocks: The axes along which several maps are packed, such as gates or groups.
-                ``init`` draws each map apart.
+                ``init`` draws each map separately.
 
         Returns:
             The axes of ``shape``, in its order, and in ``param_dtype``.
@@ -198,9 +213,7 @@ class Layer(Module):
         return values.permute(shape).astype(self.param_dtype)
 
     def _key(self, rngs: nnx.Rngs | None) -> Any:
-        if not isinstance(rngs, nnx.Rngs):
-            raise TypeError(f"{self._op} needs rngs=nnx.Rngs(seed), but got {type(rngs).__name__}.")
-        return as_key(self._op, rngs.params())
+        return as_key(self._op, as_rngs(self._op, rngs).params())
 
     def _param(self, values: Tensor, *dims: Shape) -> Param:
         """A variable for ``values``. In a PyTorch state dict, each of ``dims`` is one dimension."""

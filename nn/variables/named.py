@@ -20,7 +20,7 @@ from ..variables.shapes import joined, size
 _OP = "Named"
 
 
-def _each(axes: Axes | Sequence[Axes]) -> tuple[Names, ...]:
+def _as_name_groups(axes: Axes | Sequence[Axes]) -> tuple[Names, ...]:
     """The names for one array, or a list of tuples for several."""
     several = not isinstance(axes, str) and not all(isinstance(name, str) for name in axes)
     groups: Any = axes if several else [axes]
@@ -43,14 +43,18 @@ class Named(Module):
         Shape(class=2, time=5, batch=3)
     """
 
+    module: Any
+    in_axes: tuple[Names, ...]
+    out_axes: tuple[Names, ...]
+
     def __init__(
         self, module: Any, in_axes: Axes | Sequence[Axes], out_axes: Axes | Sequence[Axes]
     ) -> None:
         if not callable(module):
             raise TypeError(f"{_OP} needs a module to call, but got {type(module).__name__}.")
         self.module = module
-        self.in_axes = _each(in_axes)
-        self.out_axes = _each(out_axes)
+        self.in_axes = _as_name_groups(in_axes)
+        self.out_axes = _as_name_groups(out_axes)
 
     def __call__(self, *xs: Tensor, **options: Any) -> Any:
         """Call the module.
@@ -73,12 +77,12 @@ class Named(Module):
         split = _mesh_axes(source)
         batch = batch.pick(*sorted(batch, key=lambda name: not split[name]))
         splits = [split[name] for name in batch]
-        result = self.module(*(_folded(x, axes, batch, splits) for x, axes in pairs), **options)
+        result = self.module(*(_fold_batch(x, axes, batch, splits) for x, axes in pairs), **options)
         several = isinstance(result, tuple | list)
         results = result if several else [result]
         self._require_shapes(results, batch)
         named = tuple(
-            _restored(array, axes, batch, splits, source, consumed)
+            _unfold_batch(array, axes, batch, splits, source, consumed)
             for array, axes in zip(results, self.out_axes, strict=True)
         )
         return named if several else named[0]
@@ -97,13 +101,13 @@ class Named(Module):
 
 
 def _mesh_axes(x: Tensor) -> dict[str, Names]:
-    """For each axis, the Explicit mesh axes that it is split over."""
+    """For each axis, the Explicit mesh axes that it is sharded over."""
     spec = jax.typeof(x.array).sharding.spec
     return {name: tuple(jax.tree.leaves(entry)) for name, entry in zip(x.names, spec, strict=True)}
 
 
-def _reshaped(array: Any, shape: Sequence[int], splits: Sequence[Names]) -> Any:
-    """``array.reshape(shape)``, whose leading axes are split over these Explicit mesh axes.
+def _reshape_sharded(array: Any, shape: Sequence[int], splits: Sequence[Names]) -> Any:
+    """``array.reshape(shape)``, whose leading axes are sharded over these Explicit mesh axes.
 
     ``merge`` and ``split`` would gather the batch, since an axis with a new name is replicated.
     """
@@ -114,17 +118,19 @@ def _reshaped(array: Any, shape: Sequence[int], splits: Sequence[Names]) -> Any:
     return jnp.reshape(array, shape, out_sharding=NamedSharding(mesh, spec))
 
 
-def _folded(x: Tensor, axes: Names, batch: Shape, splits: list[Names]) -> Any:
+def _fold_batch(x: Tensor, axes: Names, batch: Shape, splits: list[Names]) -> Any:
     """The array ``(batch, *axes)``."""
     core = x.shape.pick(*axes)
     array = x.broadcast_to(joined(_OP, batch, core)).array
-    return _reshaped(array, (size(batch), *core.values()), [sum(splits, ())])
+    return _reshape_sharded(array, (size(batch), *core.values()), [sum(splits, ())])
 
 
-def _restored(
+def _unfold_batch(
     array: Any, axes: Names, batch: Shape, splits: list[Names], source: Tensor, consumed: Names
 ) -> Tensor:
-    """The array ``(batch, *axes)`` as a Tensor, stored as ``source`` is."""
+    """The array ``(batch, *axes)`` as a Tensor, in the axis order of ``source``."""
     names = replaced(_OP, source.shape, consumed, axes)
-    y = Tensor(_reshaped(array, (*batch.values(), *array.shape[1:]), splits), (*batch, *axes))
+    y = Tensor(
+        _reshape_sharded(array, (*batch.values(), *array.shape[1:]), splits), (*batch, *axes)
+    )
     return y.permute(source.names if set(names) == set(source.names) else names)

@@ -1,4 +1,4 @@
-"""Working out the shapes of weights, and names for the axes that a layer makes."""
+"""The shapes of weights, and unique names for the axes that a layer makes."""
 
 from __future__ import annotations
 
@@ -11,20 +11,16 @@ from named_axis.core.axes import Names, as_shape
 
 
 def size(shape: Mapping[str, int]) -> int:
-    """The number of elements."""
     return math.prod(shape.values())
 
 
 def joined(op: str, *shapes: Mapping[str, int]) -> Shape:
-    """The axes of the shapes one after another. None may appear twice."""
+    """Concatenate shapes. Raises if a name appears twice."""
     return as_shape(op, [dim for shape in shapes for dim in shape.items()])
 
 
 def unused(name: str, taken: Collection[str], suffix: str = "_") -> str:
-    """``name``, with as many suffixes as it takes to differ from all of ``taken``.
-
-    This is the one way in which a layer makes a temporary name.
-    """
+    """``name``, with ``suffix`` appended until it is not in ``taken``."""
     while name in taken:
         name += suffix
     return name

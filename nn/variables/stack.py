@@ -12,8 +12,8 @@ from flax import nnx
 from flax.errors import TraceContextError
 
 import named_axis as na
-from named_axis import AxisError, Tensor
-from named_axis.checks.arguments import as_flag, as_int, as_key
+from named_axis import AxisError, Shape, Tensor
+from named_axis.checks.arguments import as_flag, as_int
 from named_axis.core.axes import as_shape
 from named_axis.trees.alignment import realign
 from named_axis.trees.leaves import is_holder
@@ -23,6 +23,7 @@ from named_axis.typing import ShapeLike
 
 from ..variables.cache import KeyValueCache
 from ..variables.layer import Module
+from ..variables.streams import rngs_from, split_streams
 
 _OP = "Stack"
 
@@ -55,6 +56,12 @@ class Stack(Module, Generic[Block]):
         Shape(batch=2, embed=4)
     """
 
+    shape: Shape
+    axis: str
+    remat: bool | Callable[..., bool]
+    unroll: int | bool
+    stacked: Block
+
     def __init__(
         self,
         make: Callable[[nnx.Rngs], Block],
@@ -75,14 +82,9 @@ class Stack(Module, Generic[Block]):
                 f"{_OP} needs a function that makes one layer from rngs, but got "
                 f"{type(make).__name__}. Write lambda rngs: Block(..., rngs=rngs)."
             )
-        if not isinstance(rngs, nnx.Rngs):
-            raise TypeError(f"{_OP} needs rngs=nnx.Rngs(seed), but got {type(rngs).__name__}.")
-        keys = {
-            name: Tensor(jax.random.split(as_key(_OP, stream()), len(self)), self.axis)
-            for name, stream in rngs.items()
-        }
-        make_all = na.vmap(partial(_made, make), self.axis)
-        self.stacked: Block = nnx.data(make_all(keys, _indices(self.axis, len(self))))
+        keys = split_streams(_OP, rngs, self.shape)
+        make_all = na.vmap(partial(_make_layer, make), self.axis)
+        self.stacked = nnx.data(make_all(keys, _indices(self.axis, len(self))))
 
     def __call__(self, x: Carry, *args: Any, **kwargs: Any) -> Carry:
         """Run ``x = layer(x, *args, **kwargs)`` for each layer.
@@ -102,10 +104,10 @@ class Stack(Module, Generic[Block]):
 
         def step(x: Carry, sliced: Any) -> tuple[Carry, None]:
             index, layer, args, kwargs = sliced
-            layer = _with_plain_arrays_at(layer, index.array)
+            layer = _slice_plain_arrays(layer, index.array)
             return call(layer, x, args, kwargs), None
 
-        call = partial(_call, self.axis, _caches(args, kwargs))
+        call = partial(_call_layer, self.axis, _caches_in(args, kwargs))
         loop = na.scan(step, self.axis, unroll=self.unroll, remat=self.remat)
         x, _ = loop(x, (_indices(self.axis, len(self)), self.stacked, args, kwargs))
         return x
@@ -120,7 +122,7 @@ class Stack(Module, Generic[Block]):
             raise IndexError(f"{_OP} has {len(self)} layers, so it has none at {index}.")
         slices = Slices(_OP, (_indices(self.axis, len(self)), self.stacked), self.axis, True)
         _, sliced = slices.one(_rows_at(slices, index))
-        layer: Block = _with_plain_arrays_at(sliced, index)
+        layer: Block = _slice_plain_arrays(sliced, index)
         return layer
 
     def __iter__(self) -> Iterator[Block]:
@@ -142,7 +144,7 @@ class Stack(Module, Generic[Block]):
             >>> stack.init_cache({"time": 100}).keys.tensor.shape
             Shape(layer=3, head=2, time=100, head_dim=4)
         """
-        return _cache(self.stacked, {**self.shape, **as_shape(f"{_OP}.init_cache", shape)})
+        return _init_cache(self.stacked, {**self.shape, **as_shape(f"{_OP}.init_cache", shape)})
 
     def unstack(self) -> Unstacked:
         """Copies of the layers, for fast decoding on the CPU.
@@ -165,6 +167,8 @@ class Stack(Module, Generic[Block]):
 class Unstacked(nnx.List[Any]):
     """The layers of a ``Stack``, each with variables of its own."""
 
+    axis: str
+
     def __init__(self, layers: list[Any], axis: str) -> None:
         super().__init__(layers)
         self.axis = axis
@@ -172,30 +176,32 @@ class Unstacked(nnx.List[Any]):
     def __call__(self, x: Carry, *args: Any, **kwargs: Any) -> Carry:
         slices = Slices(_OP, (_indices(self.axis, len(self)), args, kwargs), self.axis, True)
         shared: Updates = {}
-        each = []
+        per_layer = []
         for index, layer in enumerate(self):
             sliced = slices.one(_rows_at(slices, index), shared)
             variables = Variables(sliced)
             _, own_args, own_kwargs = sliced
-            y = _call(self.axis, _caches(args, kwargs), layer, x, own_args, own_kwargs)
+            y = _call_layer(self.axis, _caches_in(args, kwargs), layer, x, own_args, own_kwargs)
             x = realign(_OP, "a layer's input and output must match", y, x)
             shared |= variables.updates(slices.shared)
-            each.append(variables.updates(slices.mapped))
-        slices.write(jax.tree.map(lambda *rows: jnp.stack(rows), *each), shared)
+            per_layer.append(variables.updates(slices.mapped))
+        slices.write(jax.tree.map(lambda *rows: jnp.stack(rows), *per_layer), shared)
         return x
 
     def init_cache(self, shape: ShapeLike) -> Any:
-        return _cache(self[0], {self.axis: len(self), **as_shape(f"{_OP}.init_cache", shape)})
+        return _init_cache(self[0], {self.axis: len(self), **as_shape(f"{_OP}.init_cache", shape)})
 
 
-def _caches(*trees: Any) -> list[KeyValueCache]:
+def _caches_in(*trees: Any) -> list[KeyValueCache]:
     leaves = jax.tree.leaves(trees, lambda node: isinstance(node, KeyValueCache))
     return [leaf for leaf in leaves if isinstance(leaf, KeyValueCache)]
 
 
-def _call(axis: str, given: list[KeyValueCache], layer: Any, x: Any, args: Any, kwargs: Any) -> Any:
+def _call_layer(
+    axis: str, given: list[KeyValueCache], layer: Any, x: Any, args: Any, kwargs: Any
+) -> Any:
     """Call one layer. It may read a cache that all layers share, but not append to it."""
-    caches = _caches(args, kwargs)
+    caches = _caches_in(args, kwargs)
     lengths = [cache.length.get_raw_value() for cache in caches]
     y = layer(x, *args, **kwargs)
     for whole, cache, length in zip(given, caches, lengths, strict=True):
@@ -208,9 +214,9 @@ def _call(axis: str, given: list[KeyValueCache], layer: Any, x: Any, args: Any, 
     return y
 
 
-def _made(make: Callable[[nnx.Rngs], Block], keys: dict[str, Tensor], index: Tensor) -> Block:
+def _make_layer(make: Callable[[nnx.Rngs], Block], keys: dict[str, Tensor], index: Tensor) -> Block:
     try:
-        layer = make(nnx.Rngs(**{name: key.array for name, key in keys.items()}))
+        layer = make(rngs_from(keys))
     except TraceContextError as error:
         error.add_note(f"{_OP} needs make to use the rngs that it is given, and no outer state.")
         raise
@@ -231,7 +237,7 @@ def _made(make: Callable[[nnx.Rngs], Block], keys: dict[str, Tensor], index: Ten
 
 
 def _indices(axis: str, depth: int) -> Tensor:
-    """Among sliced arguments, this holds the others to the depth, and serves if none is sliced."""
+    """The layer numbers. Sliced with the arguments, they set the extent that those must have."""
     return na.arange(axis, depth)
 
 
@@ -240,14 +246,14 @@ def _rows_at(slices: Slices, index: int) -> list[Any]:
     return rows
 
 
-def _with_plain_arrays_at(layer: Any, index: Any) -> Any:
+def _slice_plain_arrays(layer: Any, index: Any) -> Any:
     """Slice the arrays outside Tensors and variables, which have no name for the axis."""
     if all(map(is_holder, jax.tree.leaves(layer, is_holder))):
         return layer
     return jax.tree.map(lambda x: x if is_holder(x) else x[index], layer, is_leaf=is_holder)
 
 
-def _cache(layer: Any, shape: ShapeLike) -> Any:
+def _init_cache(layer: Any, shape: ShapeLike) -> Any:
     if not hasattr(layer, "init_cache"):
         raise TypeError(
             f"{_OP}.init_cache needs layers with an init_cache, and {type(layer).__name__} has "

@@ -30,10 +30,10 @@ class Variable(nnx.Variable[jax.Array]):
     """Stores the plain array, which is what Flax and optax expect, with the names as metadata.
 
     Each of Flax's ways to write to a variable ends in one of the methods below, which align by name
-    whatever has names. A plain array is taken as it is.
+    any value that has names. A plain array is stored unchanged.
     """
 
-    __deepcopy__ = None  # Or Flax would hand the lookup on to the array, and copy only that.
+    __deepcopy__ = None  # Otherwise Flax forwards the lookup to the array, and copies only that.
 
     def __init__(self, value: Any, **metadata: Any) -> None:
         if isinstance(value, Tensor):
@@ -76,9 +76,9 @@ class Variable(nnx.Variable[jax.Array]):
             value: A Tensor or a variable, in any axis order, or a plain array.
             **where: Flax's ``index``, which selects a part by position.
         """
-        if (named := _named(value)) is not None:
+        if (named := _as_tensor(value)) is not None:
             if "index" in where:
-                value = self._part(named, where["index"])
+                value = self._aligned_to_index(named, where["index"])
             else:
                 value = self._aligned(named, self.tensor)
         old = self.get_raw_value()
@@ -93,7 +93,7 @@ class Variable(nnx.Variable[jax.Array]):
             value: A Tensor or a variable, in any axis order, or a plain array.
             **options: Flax's own.
         """
-        if (named := _named(value)) is not None:
+        if (named := _as_tensor(value)) is not None:
             value = self._aligned(named, self.tensor)
         elif _gains_axes(self.get_raw_value(), value):
             warn(
@@ -131,12 +131,12 @@ class Variable(nnx.Variable[jax.Array]):
         Returns:
             A variable in the order of those names.
         """
-        if (named := _named(value)) is not None:
+        if (named := _as_tensor(value)) is not None:
             value = _in_order(cls, named, attributes).array
         return super().from_metadata(value, attributes)
 
     def _aligned(self, value: Tensor, old: Tensor) -> jax.Array:
-        """The array that takes the place of ``old``. It need not name the axes of a stack."""
+        """The array of ``value`` in the axis order of ``old``. Stacked axes may be unnamed."""
         if isinstance(value, Tensor) and value.ndim > len(value.names):
             stack = stacked_names(self.get_metadata(), old.ndim)
             if value.ndim - len(value.names) == len(stack) and old.names[: len(stack)] == stack:
@@ -145,11 +145,11 @@ class Variable(nnx.Variable[jax.Array]):
         new: Tensor = realign(type(self).__name__, rule, value, old)
         return new.array
 
-    def _part(self, value: Tensor, index: Any) -> jax.Array:
+    def _aligned_to_index(self, value: Tensor, index: Any) -> jax.Array:
         """The array for ``variable[index]``. As any assignment does, it broadcasts."""
         if not value.ndim:
             return value.array
-        names = _names_left(type(self), self.tensor, index)
+        names = _names_after_indexing(type(self), self.tensor, index)
         old = Tensor._wrap(self[index], names)
         if value.ndim == len(value.names) and set(value.names) <= set(names):
             named = Shape({name: extent for name, extent in axes_of(old) if name is not None})
@@ -157,14 +157,14 @@ class Variable(nnx.Variable[jax.Array]):
         return self._aligned(value, old)
 
     def _with_own_names(self, other: nnx.Variable[jax.Array]) -> nnx.Variable[jax.Array]:
-        """``other``, or if its names differ, its value with our metadata, which follows order."""
+        """``other``, or if its names differ, its value in our axis order with our metadata."""
         ours = self.get_metadata()
         theirs = other.get_metadata()
         same_names = theirs.get(NAMES_KEY) == ours[NAMES_KEY]
         same_stack = STACK_KEY not in ours or theirs.get(STACK_KEY) == ours[STACK_KEY]
         if same_names and same_stack and not isinstance(other.get_raw_value(), Tensor):
             return other
-        named = _named(other)
+        named = _as_tensor(other)
         value = other.get_value() if named is None else self._aligned(named, self.tensor)
         return other.from_metadata(value, ours)
 
@@ -175,7 +175,7 @@ class Variable(nnx.Variable[jax.Array]):
         )
 
 
-def _named(value: Any) -> Tensor | None:
+def _as_tensor(value: Any) -> Tensor | None:
     """A value with its names, if it has any."""
     if isinstance(value, Tensor):
         return value
@@ -190,7 +190,7 @@ def _named(value: Any) -> Tensor | None:
 
 
 def _in_order(cls: type, value: Tensor, metadata: dict[str, Any]) -> Tensor:
-    """``value`` for a variable of which only the metadata is known, and not the extents."""
+    """``value`` in the axis order that a variable's metadata gives. Extents are not checked."""
     names = trailing_names(metadata, len(value.names))
     if set(value.names) != set(names):
         raise AxisError(
@@ -204,7 +204,7 @@ def _gains_axes(old: Any, new: Any) -> bool:
     return hasattr(old, "ndim") and getattr(new, "ndim", 0) > old.ndim
 
 
-def _names_left(cls: type, x: Tensor, index: Any) -> Names:
+def _names_after_indexing(cls: type, x: Tensor, index: Any) -> Names:
     """The names of the axes that a positional index leaves."""
     keys = list(index) if isinstance(index, tuple) else [index]
     gap = next((i for i, key in enumerate(keys) if key is ...), len(keys))
@@ -268,5 +268,4 @@ class Buffer(Variable):
 
 
 def tensor_of(variable: Variable | None) -> Tensor | None:
-    """The value of an optional variable."""
     return None if variable is None else variable.tensor

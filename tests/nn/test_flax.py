@@ -160,12 +160,12 @@ def test_decoding_with_a_cache_equals_one_causal_pass(kv_heads):
     step = nnx.jit(lambda layer, cache, x: layer(x, causal=True, cache=cache))
     pieces = [step(layer, cache, X.narrow("t", *part)) for part in ((0, 3), (3, 1), (4, 1))]
     assert_close(na.concat(pieces, "t"), layer(X, causal=True))
-    with pytest.raises(IndexError, match="room for 6 and holds 5"):
+    with pytest.raises(IndexError, match="capacity of 6 and holds 5"):
         layer(X.narrow("t", 0, 3), causal=True, cache=cache)
     assert step(layer, cache, X.narrow("t", 0, 3)).isnan().all()
 
 
-def test_a_cache_hides_its_unused_room():
+def test_a_cache_hides_its_unused_capacity():
     layer = nn.MultiheadAttention(C, 2, axis="t", rngs=nnx.Rngs(0))
     assert_close(layer(X, cache=layer.init_cache({"n": 4, "t": 9})), layer(X))
 

@@ -141,7 +141,7 @@ def test_decoding_with_a_cache_in_a_loop_that_closes_over_the_stack(how):
 
 def test_a_full_cache_raises():
     stack = transformers()
-    with pytest.raises(IndexError, match="room for 1"):
+    with pytest.raises(IndexError, match="capacity of 1"):
         stack(rand(time=2, embed=4), cache=stack.init_cache({"time": 1}))
 
 

@@ -125,3 +125,7 @@ def test_help_shows_the_arguments_of_a_layer_and_of_its_call():
     for layer in (nn.RNN, nn.GRU, nn.LSTM):
         assert {"in_shape", "num_layers", "weight_init"} <= set(inspect.signature(layer).parameters)
     assert list(inspect.signature(nn.Dropout()).parameters) == ["x", "rngs"]
+
+
+def test_dir_shows_public_names_only():
+    assert dir(nn) == sorted(nn.__all__)

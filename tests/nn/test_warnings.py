@@ -24,9 +24,9 @@ def attention(x, *, key_axis, **options):
     return na.attention(x, keys, keys, feature="c", query_axis="t", key_axis=key_axis, **options)
 
 
-def cached(layer, room, causal):
+def cached(layer, capacity, causal):
     def call(x, **options):
-        return layer(x, cache=layer.init_cache({"t": room}), causal=causal, **options)
+        return layer(x, cache=layer.init_cache({"t": capacity}), causal=causal, **options)
 
     return call
 
