@@ -173,14 +173,7 @@ class Conv(_Convolution):
         return x
 
     def __call__(self, x: Tensor) -> Tensor:
-        """Convolve.
-
-        Args:
-            x: Has ``in_shape`` and the kernel's axes. Its others pass through.
-
-        Returns:
-            The axes of ``x``, with ``out_shape`` in place of ``in_shape``.
-        """
+        """Convolve along the kernel's axes. ``out_shape`` replaces ``in_shape``."""
         x = self.read_input(x, self.in_shape)
         if self.padding_mode != "zeros":
             x = self._padded(x)
@@ -267,14 +260,7 @@ class ConvTranspose(_Convolution):
         self.output_padding = per_axis(op, "output_padding", output_padding, axes, 0, default=0)
 
     def __call__(self, x: Tensor) -> Tensor:
-        """Apply the transposed convolution.
-
-        Args:
-            x: Has ``in_shape`` and the kernel's axes. Its others pass through.
-
-        Returns:
-            The axes of ``x``, with ``out_shape`` in place of ``in_shape``.
-        """
+        """Apply the transposed convolution. ``out_shape`` replaces ``in_shape``."""
         return self.read_input(x, self.in_shape).conv_transpose(
             self.read_weight(self.weight),
             tuple(self.kernel),

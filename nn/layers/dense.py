@@ -91,14 +91,7 @@ class Linear(Layer):
         self._weight_shape = Shape({**self.out_shape, **inputs})
 
     def __call__(self, x: Tensor) -> Tensor:
-        """Apply the map.
-
-        Args:
-            x: Has ``in_shape``. Its other axes pass through.
-
-        Returns:
-            The axes of ``x``, with ``out_shape`` in place of ``in_shape``.
-        """
+        """Map the axes ``in_shape`` of ``x`` to ``out_shape``. Its other axes pass through."""
         x = self.read_input(x, self.in_shape)
         weight = self.read_weight(self.weight, self._weight_shape)
         bias = self.read_weight(self.bias, self.out_shape)
@@ -258,14 +251,7 @@ class Embedding(Layer):
         self._to_logits = Projection.between(self._op, self.out_shape, self.in_shape)
 
     def __call__(self, indices: Tensor) -> Tensor:
-        """Look up rows.
-
-        Args:
-            indices: Ints, with none of the axes of ``out_shape``.
-
-        Returns:
-            The axes of ``indices``, then ``out_shape``.
-        """
+        """Look up rows. The result has the axes of ``indices``, and then ``out_shape``."""
         shape = shape_of(self._op, indices)
         require_integers(self._op, indices=indices)
         for name in self.out_shape:
@@ -335,12 +321,5 @@ class PReLU(Layer):
         self.weight = self._param(slopes, self.shape)
 
     def __call__(self, x: Tensor) -> Tensor:
-        """Scale the negative values.
-
-        Args:
-            x: Has ``shape``.
-
-        Returns:
-            The axes of ``x``.
-        """
+        """Scale the negative values of ``x``, which has the axes of ``shape``."""
         return self.read_input(x, self.shape).prelu(self.read_weight(self.weight))

@@ -56,9 +56,6 @@ class Dropout(Module):
         Args:
             x: Has the ``shared`` axes.
             rngs: The source of this call's key, in place of the layer's own.
-
-        Returns:
-            The axes of ``x``.
         """
         shape = shape_of("Dropout", x)
         positions("Dropout", shape, self.shared)

@@ -114,9 +114,6 @@ class TransformerEncoder(_Layers):
             x: Has the layers' ``axis`` and ``shape``. Its other axes are batch axes.
             cache: From ``init_cache``.
             **options: For every layer, such as ``mask`` and ``causal``.
-
-        Returns:
-            The axes of ``x``.
         """
         return self._run(x, [()] * self.num_layers, cache, options)
 
@@ -166,9 +163,6 @@ class TransformerDecoder(_Layers):
             memory: An encoder's output, or the list from ``project_memory``.
             cache: From ``init_cache``.
             **options: For every layer, such as ``causal`` and ``memory_mask``.
-
-        Returns:
-            The axes of ``x``.
         """
         if isinstance(memory, Tensor):
             return self._run(x, [(memory,)] * self.num_layers, cache, options)

@@ -137,13 +137,7 @@ class AdaptiveLogSoftmaxWithLoss(Layer):
         return result
 
     def log_prob(self, x: Tensor) -> Tensor:
-        """The log-probability of every class.
-
-        Args:
-            x: Has ``in_shape``.
-
-        Returns:
-            The axes of ``x``, with ``out_shape`` in place of ``in_shape``.
+        """The log-probability of every class, with ``out_shape`` in place of ``in_shape``.
 
         Example:
             >>> head = nn.AdaptiveLogSoftmaxWithLoss({"c": 16}, {"v": 50}, [10], rngs=nnx.Rngs(0))
@@ -160,13 +154,7 @@ class AdaptiveLogSoftmaxWithLoss(Layer):
         return na.concat([head.narrow(axis, 0, common), *tails], axis)
 
     def predict(self, x: Tensor) -> Tensor:
-        """The most probable class.
-
-        Args:
-            x: Has ``in_shape``.
-
-        Returns:
-            Ints, with the other axes of ``x``.
+        """The most probable class, as ints with the axes of ``x`` other than ``in_shape``.
 
         Example:
             >>> head = nn.AdaptiveLogSoftmaxWithLoss({"c": 16}, {"v": 50}, [10], rngs=nnx.Rngs(0))

@@ -128,14 +128,7 @@ class LoRA(Layer):
         )
 
     def __call__(self, x: Tensor) -> Tensor:
-        """Apply the base and the adapter.
-
-        Args:
-            x: Has the base's ``in_shape``. Its other axes pass through.
-
-        Returns:
-            The axes and the dtype of ``base(x)``.
-        """
+        """Apply the base and the adapter. The result has the axes and the dtype of ``base(x)``."""
         x = self.read_input(x, self.in_shape)
         y = self.base(x)
         rank = unused(self._rank_axis, (*x.names, *self.base.weight.tensor.names))

@@ -96,14 +96,7 @@ class LayerNorm(_Norm):
         self.eps = self._read_eps(eps)
 
     def __call__(self, x: Tensor) -> Tensor:
-        """Normalise.
-
-        Args:
-            x: Has ``shape``.
-
-        Returns:
-            The axes of ``x``.
-        """
+        """Normalise ``x`` over the axes of ``shape``."""
         x = self.read_input(x, self.shape)
         return x.layer_norm(self.shape, tensor_of(self.weight), tensor_of(self.bias), eps=self.eps)
 
@@ -151,14 +144,7 @@ class RMSNorm(_Norm):
         self.eps = None if eps is None else self._read_eps(eps)
 
     def __call__(self, x: Tensor) -> Tensor:
-        """Normalise.
-
-        Args:
-            x: Has ``shape``.
-
-        Returns:
-            The axes of ``x``.
-        """
+        """Normalise ``x`` over the axes of ``shape``."""
         x = self.read_input(x, self.shape)
         return x.rms_norm(self.shape, tensor_of(self.weight), eps=self.eps)
 
@@ -213,14 +199,7 @@ class GroupNorm(_Norm):
         self.eps = self._read_eps(eps)
 
     def __call__(self, x: Tensor) -> Tensor:
-        """Normalise.
-
-        Args:
-            x: Has ``shape`` and ``over``.
-
-        Returns:
-            The axes of ``x``.
-        """
+        """Normalise ``x``, which has the axes of ``shape`` and ``over``."""
         x = self.read_input(x, self.shape)
         positions(self._op, x.shape, self.over)
         (channel,) = self.shape
@@ -308,9 +287,6 @@ class BatchNorm(_Norm):
                 add nothing to the moments or the gradients, even if they are NaN. A group with
                 fewer than two values kept does not move the running moments. With
                 ``momentum=None``, all groups share one count: of the batches that moved any.
-
-        Returns:
-            The axes of ``x``.
         """
         x = self.read_input(x, self.shape)
         over = minus(x.names, self.shape) if self.over is None else self.over

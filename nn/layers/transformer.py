@@ -174,9 +174,6 @@ class TransformerEncoderLayer(_TransformerLayer):
             scale: Multiplies the scores. By default, one over the root of the size of a head.
             positions: For ``rope``: along ``axis`` and any batch axes, as for a left-padded batch.
                 By default they count on from the cache's length, or from 0.
-
-        Returns:
-            The axes of ``x``.
         """
         attend = partial(
             self.self_attn,
@@ -274,9 +271,6 @@ class TransformerDecoderLayer(_TransformerLayer):
             memory_axis: As ``key_axis``, for the positions of the memory.
             memory_mask: As ``mask``: true keeps a position of the memory.
             memory_bias: As ``bias``, for the attention to the memory.
-
-        Returns:
-            The axes of ``x``.
         """
         if not isinstance(memory, Tensor | tuple):
             raise TypeError(

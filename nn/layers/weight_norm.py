@@ -75,15 +75,7 @@ class WeightNorm(Module, Generic[Wrapped]):
         setattr(self, f"{name}_g", magnitude)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """Call the layer with the normalised weight.
-
-        Args:
-            *args: What the layer takes.
-            **kwargs: Likewise.
-
-        Returns:
-            What the layer returns. State that it updates is kept.
-        """
+        """Call the layer with the normalised weight. State that it updates is kept."""
         layer: Any = nnx.merge(*nnx.split(self.layer))  # A new module over the same variables.
         setattr(layer, self.name, getattr(layer, self.name).replace(self._weight()))
         return layer(*args, **kwargs)

@@ -77,9 +77,6 @@ def save_torch_state_dict(
         like: A checkpoint, of any kind that can be loaded, whose keys and shapes to write. Its
             values are not read, and its keys that the model lacks are left out.
 
-    Returns:
-        None, once the file is on the disk.
-
     Example:
         >>> from safetensors.numpy import load_file
         >>> layer = nn.Linear({"in": 2}, {"out": 3}, bias=False, rngs=nnx.Rngs(0))

@@ -103,14 +103,7 @@ class Layer(Module):
     # Checking shapes.
 
     def read_shape(self, shape: ShapeLike) -> Shape:
-        """Check a shape that the constructor was given.
-
-        Args:
-            shape: Names with extents, none of which is 0.
-
-        Returns:
-            A ``Shape``, in the same order.
-        """
+        """Convert a constructor's argument to a ``Shape``. Raises if an extent is 0."""
         sizes = as_shape(self._op, shape)
         if 0 in sizes.values():
             raise AxisError(f"{self._op} got the shape {sizes}, but no axis of it may be empty.")
@@ -285,14 +278,6 @@ class Layer(Module):
         return weight.permute(shape)
 
     def read_input(self, x: Tensor, shape: Shape) -> Tensor:
-        """Check an input, and convert it to the dtype to compute in.
-
-        Args:
-            x: Has ``shape``, and any other axes.
-            shape: The axes that the layer acts on.
-
-        Returns:
-            The axes of ``x``.
-        """
+        """Check that ``x`` has the axes ``shape``, and convert it to the dtype to compute in."""
         require_axes(self._op, shape_of(self._op, x), shape)
         return self._cast(x)

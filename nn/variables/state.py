@@ -87,12 +87,7 @@ class Variable(nnx.Variable[jax.Array]):
         super().set_value(value, **where)
 
     def set_raw_value(self, value: Any, **options: Any) -> None:
-        """Write a value without hooks, as an optimizer and ``nnx.update`` of bare values do.
-
-        Args:
-            value: A Tensor or a variable, in any axis order, or a plain array.
-            **options: Flax's own.
-        """
+        """Write a value without hooks, as an optimizer does. A Tensor is aligned by name."""
         if (named := _as_tensor(value)) is not None:
             value = self._aligned(named, self.tensor)
         elif _gains_axes(self.get_raw_value(), value):
@@ -105,32 +100,16 @@ class Variable(nnx.Variable[jax.Array]):
         super().set_raw_value(value, **options)
 
     def update_from_state(self, variable_state: nnx.Variable[jax.Array]) -> None:
-        """Take another variable's value, as ``nnx.update`` of a ``State`` does.
-
-        Args:
-            variable_state: Has these names in any order, or none.
-        """
+        """Take another variable's value, aligned by name, as ``nnx.update`` of a ``State`` does."""
         super().update_from_state(self._with_own_names(variable_state))
 
     def copy_from(self, other: nnx.Variable[jax.Array]) -> None:
-        """Take the value of another variable of this type, and in the same order its metadata.
-
-        Args:
-            other: Has these names in any order.
-        """
+        """Take another variable's value, aligned by name, and its metadata if the order is ours."""
         super().copy_from(self._with_own_names(other))
 
     @classmethod
     def from_metadata(cls, value: Any, attributes: dict[str, Any]) -> nnx.Variable[jax.Array]:
-        """Make a variable, as ``replace`` and ``nnx.merge`` of bare values do.
-
-        Args:
-            value: A Tensor or a variable, in any axis order, or a plain array.
-            attributes: The metadata, which has the names.
-
-        Returns:
-            A variable in the order of those names.
-        """
+        """Make a variable in the order of ``attributes``, for ``replace`` and ``nnx.merge``."""
         if (named := _as_tensor(value)) is not None:
             value = _in_order(cls, named, attributes).array
         return super().from_metadata(value, attributes)
