@@ -5,6 +5,7 @@ import typing as _typing
 from named_axis.core import hints as _hints
 from named_axis.core import namespaces as _namespaces
 
+from .inspection.roles import decay_mask, muon_dimensions
 from .inspection.summary import summary
 from .layers.attention import MultiheadAttention
 from .layers.bags import EmbeddingBag
@@ -17,7 +18,6 @@ from .layers.heads import AdaptiveLogSoftmaxWithLoss
 from .layers.lora import LoRA
 from .layers.norms import BatchNorm, GroupNorm, InstanceNorm, LayerNorm, RMSNorm
 from .layers.recurrent import GRU, LSTM, RNN
-from .layers.roles import decay_mask, muon_dimensions
 from .layers.transformer import TransformerDecoderLayer, TransformerEncoderLayer
 from .layers.weight_norm import WeightNorm
 from .pytorch.compare import compare

@@ -1,1 +1,1 @@
-"""Observing the calls of a model's modules."""
+"""Inspecting a model: the calls of its modules, and the roles of its parameters."""

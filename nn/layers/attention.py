@@ -22,7 +22,7 @@ from ..layers.dense import Linear
 from ..layers.dropout import Dropout, dropout_key
 from ..layers.projections import HeadProjections, Parts
 from ..variables.cache import KeyValueCache, append_memory
-from ..variables.shapes import joined, size
+from ..variables.shapes import Projection, joined, size, unused
 
 Rope: TypeAlias = Callable[[Tensor, Operand, str], Tensor]
 Memory: TypeAlias = tuple[Tensor, Tensor]
@@ -112,8 +112,22 @@ class MultiheadAttention(HeadProjections):
             head_dim = size(self.shape) // self.heads
         self.head_dim = as_int(op, "head_dim", head_dim, 1)
         self.rope = rope if callable(rope) else as_flag(op, "rope", rope)
+
         self._parts = Parts(head, f"{head}_group", f"{head}_dim")
-        self._work_out_shapes()
+        _, group, dim = self._parts
+        width = self.head_dim
+        keys = Shape({head: self.kv_heads, dim: width})
+        queries = keys
+        if self.kv_heads < self.heads:
+            queries = Shape({head: self.kv_heads, group: self.heads // self.kv_heads, dim: width})
+        self._role_axis = unused("qkv", self._parts)
+        self._packed = Projection.between(op, self.shape, joined(op, {self._role_axis: 3}, queries))
+        self._projections = (
+            Projection.between(op, self.shape, queries),
+            Projection.between(op, self.key_shape, keys),
+            Projection.between(op, self.value_shape, keys),
+        )
+        self._output = Projection.between(op, queries, self.shape)
 
         # As in PyTorch, the three projections are packed into one variable where they can be.
         new_weight = partial(self._new_in_weight, weight_init, rngs)

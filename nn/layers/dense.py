@@ -69,7 +69,10 @@ class Linear(Layer):
             raise TypeError(f"{type(self).__name__} needs bias to be a bool, but got {bias!r:.40}.")
         self.in_shape = self.read_shape(in_shape)
         self.out_shape = self.read_shape(out_shape)
-        self._work_out_shapes()
+        inputs = self.weight_inputs(self.in_shape, self.out_shape)
+        self._inputs = tuple(inputs)
+        self._summed = tuple(zip(self.in_shape, inputs, strict=True))
+        self._weight_shape = Shape({**self.out_shape, **inputs})
 
         fan_in = math.prod(self.in_shape.values())
         fan_out = math.prod(self.out_shape.values())
@@ -83,12 +86,6 @@ class Linear(Layer):
         if bias:
             shift = self.initial_value(self.out_shape, bias_init, rngs, default=uniform)
             self.bias = Param(shift, torch_shape=(fan_out,))
-
-    def _work_out_shapes(self) -> None:
-        inputs = self.weight_inputs(self.in_shape, self.out_shape)
-        self._inputs = tuple(inputs)
-        self._summed = tuple(zip(self.in_shape, inputs, strict=True))
-        self._weight_shape = Shape({**self.out_shape, **inputs})
 
     def __call__(self, x: Tensor) -> Tensor:
         """Map the axes ``in_shape`` of ``x`` to ``out_shape``. Its other axes pass through."""
@@ -144,18 +141,15 @@ class Bilinear(Layer):
         self.in1_shape = self.read_shape(in1_shape)
         self.in2_shape = self.read_shape(in2_shape)
         self.out_shape = self.read_shape(out_shape)
-        self._work_out_shapes()
-        bound = size(self.in1_shape) ** -0.5
-        self.weight = self._new_weight(weight_init, rngs, bound, self.out_shape, *self._inputs)
-        self.bias = nnx.data(None)
-        if as_flag(self._op, "bias", bias):
-            self.bias = self._new_bias(bias_init, rngs, bound, self.out_shape)
-
-    def _work_out_shapes(self) -> None:
         first = as_inputs(self.in1_shape, self.out_shape)
         second = as_inputs(self.in2_shape, (*self.out_shape, *first))
         self._inputs = first, second
         self._weight_shape = joined(self._op, self.out_shape, first, second)
+        bound = size(self.in1_shape) ** -0.5
+        self.weight = self._new_weight(weight_init, rngs, bound, self.out_shape, first, second)
+        self.bias = nnx.data(None)
+        if as_flag(self._op, "bias", bias):
+            self.bias = self._new_bias(bias_init, rngs, bound, self.out_shape)
 
     def __call__(self, x1: Tensor, x2: Tensor) -> Tensor:
         """Apply the map.
@@ -230,8 +224,10 @@ class Embedding(Layer):
         self.in_shape = self.read_shape(in_shape)
         self.out_shape = self.read_shape(out_shape)
         _, count = self._read_one_axis("in_shape", self.in_shape)
-        self._work_out_shapes()
-        rows = self._weight_shape.pick(self._row)
+        rows = as_inputs(self.in_shape, self.out_shape)
+        (self._row,) = rows
+        self._weight_shape = joined(self._op, rows, self.out_shape)
+        self._to_logits = Projection.between(self._op, self.out_shape, self.in_shape)
         table = self.initial_value(
             self._weight_shape, weight_init, rngs, default=na.normal, inputs=rows
         )
@@ -243,12 +239,6 @@ class Embedding(Layer):
             table = table.at[{self._row: padding_idx}].set(0)
         self.padding_idx = padding_idx
         self.weight = self._param(table, rows, self.out_shape)
-
-    def _work_out_shapes(self) -> None:
-        rows = as_inputs(self.in_shape, self.out_shape)
-        (self._row,) = rows
-        self._weight_shape = joined(self._op, rows, self.out_shape)
-        self._to_logits = Projection.between(self._op, self.out_shape, self.in_shape)
 
     def __call__(self, indices: Tensor) -> Tensor:
         """Look up rows. The result has the axes of ``indices``, and then ``out_shape``."""

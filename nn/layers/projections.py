@@ -17,7 +17,7 @@ from named_axis.typing import Initializer
 from ..layers.dense import Linear
 from ..variables.initialisers import NO_AXES
 from ..variables.layer import Layer
-from ..variables.shapes import Projection, each_unused, joined, size, unused
+from ..variables.shapes import Projection, each_unused, size
 from ..variables.state import Param
 
 _ROLES = ("q", "k", "v")
@@ -57,23 +57,6 @@ class HeadProjections(Layer):
     _packed: Projection
     _projections: tuple[Projection, Projection, Projection]
     _output: Projection
-
-    def _work_out_shapes(self) -> None:
-        op = self._op
-        head, group, dim = self._parts
-        width = self.head_dim
-        keys = Shape({head: self.kv_heads, dim: width})
-        queries = keys
-        if self.kv_heads < self.heads:
-            queries = Shape({head: self.kv_heads, group: self.heads // self.kv_heads, dim: width})
-        self._role_axis = unused("qkv", self._parts)
-        self._packed = Projection.between(op, self.shape, joined(op, {self._role_axis: 3}, queries))
-        self._projections = (
-            Projection.between(op, self.shape, queries),
-            Projection.between(op, self.key_shape, keys),
-            Projection.between(op, self.value_shape, keys),
-        )
-        self._output = Projection.between(op, queries, self.shape)
 
     def _new_in_weight(
         self,

@@ -80,15 +80,7 @@ class _Recurrent(Layer):
         self.bidirectional = as_flag(op, "bidirectional", bidirectional)
         self.bias = as_flag(op, "bias", bias)
         self.dropout = Dropout(dropout, rngs=rngs)
-        self._work_out_shapes()
-        for layer in range(self.num_layers):
-            for reverse in self._directions:
-                for name, weight in self._new_weights(layer, weight_init, bias_init, rngs).items():
-                    setattr(self, f"{name}_{_suffix(layer, reverse)}", weight)
-
-    def _work_out_shapes(self) -> None:
-        op = self._op
-        self.proj_size = getattr(self, "proj_size", 0)
+        self.proj_size = getattr(self, "proj_size", 0)  # Only LSTM has set it.
         self._directions = (False, True) if self.bidirectional else (False,)
         gate = {unused("gate", self.out_shape): self._gates} if self._gates > 1 else {}
         gates = joined(op, gate, self.out_shape)
@@ -99,6 +91,11 @@ class _Recurrent(Layer):
         self._from_input = Projection.between(op, self.in_shape, gates)
         self._from_layer = Projection.between(op, Shape(output), gates)
         self._from_hidden = Projection.between(op, hidden, gates)
+
+        for layer in range(self.num_layers):
+            for reverse in self._directions:
+                for name, weight in self._new_weights(layer, weight_init, bias_init, rngs).items():
+                    setattr(self, f"{name}_{_suffix(layer, reverse)}", weight)
 
     def _hidden_shape(self) -> Shape:
         """The axes of ``h``, which an LSTM may project."""

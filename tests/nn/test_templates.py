@@ -13,7 +13,7 @@ import named_axis as na
 from named_axis import nn
 from tests.helpers import ROOT, rand
 
-NOT_LAYERS = ("__init__", "roles", "stack", "state")
+NOT_LAYERS = ("__init__", "stack", "state")
 LAYER_FILES = [
     path
     for folder in ("layers", "variables")
