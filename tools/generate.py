@@ -12,6 +12,7 @@ import re
 import sys
 from contextlib import contextmanager
 from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 
 from tools.counterparts.page import with_tables
@@ -36,11 +37,7 @@ def registered():
             getattr(library(name), "__path__", []), f"named_axis.{name}."
         ):
             importlib.import_module(module.name)
-    return sorted(registry.all_ops(), key=lambda op: (op.namespace, module_of(op)))
-
-
-def module_of(op):
-    return op.module
+    return sorted(registry.all_ops(), key=lambda op: (op.namespace, op.module))
 
 
 def with_generated(source, lines):
@@ -67,7 +64,7 @@ def exports(path, namespace, ops):
     for op in ops:
         if op.namespace == namespace:
             names += op.names
-            module = module_of(op)
+            module = op.module
             if namespace:
                 module = module.removeprefix(f"named_axis.{namespace}")
             if module:
@@ -97,7 +94,7 @@ def for_checkers(modules):
 def methods(ops):
     """The source of the class from which ``Tensor`` inherits its ops."""
     imports, bindings = [], []
-    for module, family in groupby([op for op in ops if op.method], module_of):
+    for module, family in groupby([op for op in ops if op.method], attrgetter("module")):
         package, _, file = module.rpartition(".")
         # With an underscore, because an op may have the name of its file.
         imports.append(f"from {package} import {file} as _{file}")
@@ -127,7 +124,7 @@ def index(ops):
         "",
         "An op that is shown as `x.relu()` is also the function `na.relu(x)`.",
     ]
-    for module, family in groupby(ops, module_of):
+    for module, family in groupby(ops, attrgetter("module")):
         title = module.rpartition(".")[2].strip("_").replace("_", " ").capitalize()
         family = list(family)
         namespace = family[0].namespace

@@ -1,4 +1,4 @@
-"""The table of ops. Each adds itself, and whatever holds for every op reads it from here."""
+"""The table of ops. Generated code, ``derive`` and the tests of every op read it."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ NAMESPACES = (
 
 @dataclass(frozen=True)
 class Op:
-    """An op, and what cannot be read from its function."""
+    """An op's function, and the options that it was registered with."""
 
     function: Callable[..., Any]
     module: str
@@ -58,7 +58,7 @@ def register(
     constants: tuple[str, ...] = (),
     skips_nan: tuple[str, ...] = (),
 ) -> Callable[[Function], Function]:
-    """A decorator that lists a function as an op, and gives its refused calls a pointer.
+    """A decorator that registers a function as an op, and adds hints to its ``TypeError``s.
 
     Args:
         namespace: Where users find it, if not in ``na`` itself: one of ``NAMESPACES``, or

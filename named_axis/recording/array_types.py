@@ -23,7 +23,7 @@ _FORMULA = re.compile(r"([\w +*(),-]|\^\d{1,2}\b){1,10000}", re.ASCII)
 
 @dataclass(frozen=True)
 class ArrayType:
-    """What JAX calls an abstract value."""
+    """A JAX abstract value, in a form that JSON can store."""
 
     dtype: str
     """NumPy's name for it, ``float0``, or ``key:`` and the name of a random generator."""
@@ -66,7 +66,7 @@ class ArrayType:
 
     @property
     def variables(self) -> set[str]:
-        """The variables that its shape depends on."""
+        """The dimension variables in its shape."""
         return {name for extent in self.shape for name in _VARIABLE.findall(str(extent))}
 
     def tangent(self) -> ArrayType:
@@ -75,7 +75,7 @@ class ArrayType:
         return self if is_inexact else ArrayType(FLOAT0, self.shape)
 
     def physical(self) -> ArrayType:
-        """The type that StableHLO has for it."""
+        """The type in StableHLO, which has no random keys or ``float0``."""
         if self.is_key:
             data = key_data_shape(self.dtype.removeprefix(KEY_PREFIX))
             return ArrayType("uint32", (*self.shape, *data))
@@ -83,7 +83,7 @@ class ArrayType:
 
 
 def as_avals(types: Sequence[ArrayType], scope: export.SymbolicScope) -> tuple[Any, ...]:
-    """JAX's own form of some types. Their variables are those of ``scope``."""
+    """Convert to JAX abstract values, with symbolic dimensions in ``scope``."""
     avals = []
     for each in types:
         shape = export.symbolic_shape(", ".join(map(str, each.shape)), scope=scope)

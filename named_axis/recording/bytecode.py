@@ -1,4 +1,4 @@
-"""StableHLO's portable bytecode: writing it to last, and reading what it says of itself."""
+"""Serialise and inspect StableHLO's portable bytecode."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ def _serialized(bytecode: bytes, version: str) -> bytes:
 
 
 def uses_a_mesh(bytecode: bytes) -> bool:
-    """Whether the module says how to spread anything over several devices."""
+    """Whether the module has sharding annotations."""
     with _parsed(bytecode) as module:
         return any(map(_mentions_devices, _operations(module.operation)))
 

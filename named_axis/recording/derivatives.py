@@ -1,4 +1,4 @@
-"""The gradient of a flat function as a function of its own, and joining the two again."""
+"""Split off a flat function's VJP for export, and attach it again with ``custom_vjp``."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ FlatFunction: TypeAlias = Callable[..., Sequence[Any]]
 
 
 def pullback(f: FlatFunction, input_count: int) -> FlatFunction:
-    """A function of the inputs of ``f`` and a cotangent for each output, to one for each input."""
+    """The VJP of ``f``, as a function from inputs and output cotangents to input cotangents."""
 
     def gradient(*arrays: Any) -> Sequence[Any]:
         outputs, vjp = jax.vjp(f, *arrays[:input_count])
@@ -37,7 +37,7 @@ def cotangent_spec(output: Any) -> jax.ShapeDtypeStruct:
 def with_gradient(exported: export.Exported, gradient: Callable[[], FlatFunction]) -> FlatFunction:
     """``exported.call``, differentiated by the ``pullback`` that ``gradient`` returns.
 
-    That is asked for only when it is needed.
+    ``gradient`` is called lazily, on the first differentiation.
     """
     gradient = cache(gradient)
 

@@ -1,4 +1,4 @@
-"""Lowering a traced function to StableHLO, with its gradient, for any platform."""
+"""Lower a traced function and its gradient to StableHLO, for any platform."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from named_axis.transforms.jaxprs import equations_within
 
 
 class Settings(NamedTuple):
-    """What was in force at the recording. The gradient and other platforms are lowered later."""
+    """The JAX configuration at recording time, restored for later lowerings."""
 
     mesh: jax.sharding.AbstractMesh
     x64: bool
@@ -39,7 +39,7 @@ class Settings(NamedTuple):
 
 
 class Traced:
-    """A function of flat arrays, in the process that recorded it. It has every derivative."""
+    """A function of flat arrays, in the process that recorded it. Differentiable to any order."""
 
     def __init__(
         self,
@@ -105,7 +105,7 @@ class Traced:
 
 
 def _differentiates_a_while_loop(f: FlatFunction, specs: Sequence[Any]) -> bool:
-    """Whether the linear part of ``f`` holds one. A loop that no tangent enters does not count."""
+    """Whether a tangent passes through a while loop in the linearisation of ``f``."""
     linear_parts = []
 
     def linearize(*arrays: Any) -> None:

@@ -1,4 +1,4 @@
-"""Checking what a network is run on: the arrays, and the devices."""
+"""Validate the arrays and the devices that a network is run on."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _RUN = "Network.run"
 
 
 def fitted(port: Port, leaf: NamedLeaf) -> Any:
-    """The array of a leaf in the recorded order of axes, after checking it."""
+    """Validate a leaf, and return its array in the recorded axis order."""
     array = leaf.value
     names = leaf.names or ()
     wanted = port.names or ()
@@ -47,7 +47,7 @@ def fitted(port: Port, leaf: NamedLeaf) -> Any:
 
 
 def _converted(port: Port, array: jax.Array, mismatch: str) -> jax.Array:
-    """A weakly typed array, such as a Python number, takes the recorded dtype if that holds it."""
+    """Cast a weakly typed array, such as a Python number, to the recorded dtype if it fits."""
     dtype = np.dtype(port.dtype) if is_dtype_name(port.dtype) else None
     if dtype is None or not (
         jax.typeof(array).weak_type and jnp.result_type(array, dtype) == dtype

@@ -1,4 +1,4 @@
-"""What a network says of its arrays: their labels, their axis names, and how they nest."""
+"""The signature of a network: the labels, axis names and tree structure of its arrays."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ MAX_DEPTH = 200
 
 @dataclass(frozen=True)
 class Port:
-    """One array that goes into a network or comes out of it."""
+    """The description of one input or output array."""
 
     label: str
     dtype: str
@@ -63,17 +63,17 @@ class Interface:
 
 
 def variables_for(axes: Sequence[str]) -> dict[str, str]:
-    """Each dynamic axis under the variable for its extent. JAX takes only identifiers for those."""
+    """Map a dimension variable to each dynamic axis. JAX requires those to be identifiers."""
     return {f"free{i}": axis for i, axis in enumerate(axes)}
 
 
 def by_name(text: str, variables: Mapping[str, str]) -> str:
-    """A formula or a message, with names in place of the variables."""
+    """Replace the dimension variables in a formula or a message with axis names."""
     return re.sub(r"\bfree\d+\b", lambda match: variables.get(match[0], match[0]), text)
 
 
 def label(root: str, path: Sequence[Any]) -> str:
-    """A path as ``params.layers.0``, the same for a module as for the dicts that outline it."""
+    """Format a path as ``params.layers.0``, alike for a module and for its outline."""
     return ".".join([root, *(str(dict_key(step)) for step in steps(path))])
 
 
@@ -117,8 +117,8 @@ def parse_interface(fields: dict[str, Any], program: Program) -> Interface:
     variables = _dynamic_axes(interface.inputs, program.inputs)
     _require_types(interface.inputs, program.inputs, variables)
     _require_types(interface.outputs + interface.symbols, program.outputs, variables)
-    _require_places(interface.inputs, interface.arguments)
-    _require_places(interface.outputs, {"output": interface.result})
+    _require_paths(interface.inputs, interface.arguments)
+    _require_paths(interface.outputs, {"output": interface.result})
     return interface
 
 
@@ -156,8 +156,8 @@ def _require_types(
             raise ValueError(f"its interface has {port} for {port.label}, unlike its program")
 
 
-def _require_places(ports: list[Port], outlines: dict[str, Any]) -> None:
-    """Each array must be where its label says. A tied one is in other places too."""
+def _require_paths(ports: list[Port], outlines: dict[str, Any]) -> None:
+    """Raise unless each array is at the path in its label. A tied one has other paths too."""
     positions = {}
     for root, outlined in outlines.items():
         for key, position in _places(root, outlined, 0):

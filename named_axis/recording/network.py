@@ -1,4 +1,4 @@
-"""A sealed network: running it by name, describing it, and saving it."""
+"""A recorded network: run it by name, describe it, and save it."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _RUN = "Network.run"
 
 
 class Classes(NamedTuple):
-    """What a recorded network knows of the user's classes. A file holds none of it."""
+    """The pytree classes of a recorded network's arguments and result. Files do not store them."""
 
     arguments: dict[str, tuple[type, Any]]
     """The ``structure_of`` each argument."""

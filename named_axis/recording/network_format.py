@@ -22,7 +22,7 @@ _VERSION_KEY = "named_axis.network"
 
 
 class Stored(NamedTuple):
-    """All that is kept of a network."""
+    """The contents of a network file."""
 
     interface: Interface
     program: Program
@@ -70,7 +70,7 @@ def checksum(contents: dict[str, Any]) -> str:
 
 
 def decode(cannot_read: str, contents: Any) -> Stored:
-    """What ``encode`` was given, from any version. Errors start with ``cannot_read``."""
+    """The inverse of ``encode``, for any version. Errors start with ``cannot_read``."""
     version = contents.get(_VERSION_KEY) if isinstance(contents, dict) else None
     if type(version) is not int or version < 1:
         raise ValueError(f"{cannot_read}: it is a checkpoint, with no network in it. Use na.load.")

@@ -20,7 +20,7 @@ from named_axis.recording.derivatives import FlatFunction, with_gradient
 
 @dataclass(frozen=True)
 class Module:
-    """A StableHLO module, and what a caller must know beside its types."""
+    """A StableHLO module and its calling convention."""
 
     bytecode: bytes
     kept: tuple[int, ...]
@@ -73,7 +73,7 @@ class Program:
 
 
 def devices_needed(code: bytes, lowered_for: int) -> int:
-    """A module that was only traced under a mesh, and never refers to it, runs anywhere."""
+    """The device count of a module: 1 if it was traced under a mesh but never uses it."""
     return lowered_for if lowered_for > 1 and bytecode.uses_a_mesh(code) else 1
 
 

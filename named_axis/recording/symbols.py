@@ -1,4 +1,4 @@
-"""Finding, in a jaxpr, the values that ``symbol`` has marked."""
+"""Evaluate a jaxpr, and collect the values that ``symbol`` has marked."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def _first_inside(equation: Any) -> str | None:
 
 
 def _is_call(equation: Any) -> bool:
-    """Whether an equation only runs a function once. A policy is what ``jax.checkpoint`` has."""
+    """Whether an equation only calls a function once. ``jax.checkpoint`` is known by its policy."""
     return equation.primitive in _CALLS or "policy" in parameters(equation)
 
 

@@ -1,4 +1,4 @@
-"""Tracing a function once, into a ``Network``."""
+"""Trace a function once, into a ``Network``."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from named_axis.trees.leaves import NamedLeaf, flatten_named
 
 
 class _Flat:
-    """The arrays in some labelled pytrees, and the way back to the trees."""
+    """The arrays of some labelled pytrees, and the functions that rebuild the trees."""
 
     def __init__(self, trees: dict[str, Any]) -> None:
         roots = list(trees)
@@ -109,7 +109,7 @@ def _argument_names(f: Callable[..., Any], count: int) -> list[str]:
 
 
 def _payload(key: str, leaf: NamedLeaf) -> jax.Array:
-    """A copy, which outlives the donation of the original."""
+    """Copy an array, so that the original can be donated."""
     if not isinstance(leaf.value, jax.Array | np.ndarray | np.generic | int | float | complex):
         raise TypeError(
             f"record needs Tensors, arrays or numbers, but {key} is {type(leaf.value).__name__}. "
@@ -167,7 +167,7 @@ def _trace(f: Callable[..., Any], inputs: _Flat, specs: Sequence[Any]) -> tuple[
 def _trace_with_free_axes(
     f: Callable[..., Any], inputs: _Flat, specs: Sequence[Any], examples: Sequence[Any], free: Names
 ) -> tuple[Any, _Flat]:
-    """``_trace``, with errors that speak of the axes in ``free`` by their names."""
+    """``_trace``, with errors that call the dynamic axes in ``free`` by name."""
     try:
         return _trace(f, inputs, specs)
     except AxisError as error:

@@ -1,4 +1,4 @@
-"""Placing arrays on a mesh of devices by the names of their axes."""
+"""Shard arrays over a device mesh by axis name."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ def _as_mesh(mesh: Mesh) -> Mesh:
 
 
 def _as_rules(mapping: object, mesh: Mesh) -> dict[str, Names]:
-    """For each name, the mesh axes that it asks for."""
+    """Normalise the mapping from axis names to mesh axes."""
     if not isinstance(mapping, Mapping):
         raise TypeError(
             "shard needs a mapping from axis names to mesh axes, such as {'batch': 'data'}, "
@@ -150,7 +150,7 @@ def _place(leaf: NamedLeaf, sharding: NamedSharding) -> Any:
 
 
 def _constrained(value: Any, sharding: NamedSharding) -> Any:
-    """A traced value is moved along Explicit mesh axes, and constrained along Auto ones."""
+    """Reshard a tracer along Explicit mesh axes, and constrain it along Auto ones."""
     mesh = sharding.mesh
     if not mesh.explicit_axes:
         return jax.lax.with_sharding_constraint(value, sharding)

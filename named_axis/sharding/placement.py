@@ -1,4 +1,4 @@
-"""Putting arrays on devices, in one process or across several."""
+"""Put arrays on devices, in one process or across several."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 
 def sharding_of(value: Any) -> Sharding | None:
-    """Where an array or a shape struct has been put, or None if it is free to move."""
+    """The sharding of an array or a shape struct, or None if it is uncommitted."""
     sharding: Sharding | None = getattr(value, "sharding", None)
     if isinstance(value, jax.Array):
         return sharding if value.committed else None
@@ -22,14 +22,14 @@ def sharding_of(value: Any) -> Sharding | None:
 
 
 def placed(array: NDArray[Any], sharding: Sharding | None) -> Any:
-    """A host array on the devices. Each process takes only its own part."""
+    """Put a host array on devices. Each process transfers only its addressable shards."""
     if sharding is None:
         return jax.device_put(array)
     return jax.make_array_from_callback(array.shape, sharding, lambda index: array[index])
 
 
 def moved(array: Any, sharding: Sharding | None) -> Any:
-    """``jax.device_put``, which cannot itself spread random keys over several processes."""
+    """``jax.device_put``, extended to shard random keys over several processes."""
     if not jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
         return jax.device_put(array, sharding)
     data = jax.device_put(jax.random.key_data(array), sharding)

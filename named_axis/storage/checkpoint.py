@@ -1,4 +1,4 @@
-"""Saving a pytree to one safetensors file, and loading it back by name."""
+"""Save a pytree to one safetensors file, and load it back by name."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def save(path: PathLike, tree: Any) -> None:
     entries = []
     arrays = {}
     for leaf, described in zip(leaves, describe_all("save", leaves), strict=True):
-        _require_at_hand(described.keys[0], leaf.value)
+        _require_addressable(described.keys[0], leaf.value)
         entry, array = encode("save", described, leaf.value)
         entries.append(entry)
         if array is not None:
@@ -96,7 +96,7 @@ def load(path: PathLike, like: Any = None, strict: bool = True) -> Any:
     return rebuild(values)
 
 
-def _require_at_hand(key: str, value: Any) -> None:
+def _require_addressable(key: str, value: Any) -> None:
     require_values("save", key, value)
     if not isinstance(value, jax.Array):
         return
@@ -138,7 +138,7 @@ def _load_plain(file: Contents, name: str, saved: list[Entry]) -> Any:
 
 
 def _nest(items: list[tuple[list[Step], Any]]) -> Any:
-    """Dicts and lists that have each value at its path."""
+    """Build nested dicts and lists from values and their paths."""
     top: dict[Any, Any] = {}
     # Each dict, with its place, in an order that has parents before their children.
     branches: list[tuple[dict[Any, Any], Any]] = []

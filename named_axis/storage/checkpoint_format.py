@@ -35,7 +35,7 @@ _NATIVE_DTYPES = re.compile(r"bool|u?int(8|16|32|64)|b?float16|float(32|64)|comp
 
 @dataclass(frozen=True)
 class Entry:
-    """What the index says about one leaf."""
+    """The index record of one leaf."""
 
     paths: list[list[Step]]
     kind: str
@@ -50,7 +50,7 @@ class Entry:
     @cached_property
     def keys(self) -> list[str]:
         """Its paths as text. The array, if there is one, is stored under the first."""
-        return ["/".join(map(_spell, path)) or "." for path in self.paths]
+        return ["/".join(map(_format_step, path)) or "." for path in self.paths]
 
 
 def _step(key: Any) -> Step:
@@ -72,20 +72,20 @@ def is_step(step: Any) -> bool:
 
 
 def dict_key(step: Step) -> str | int:
-    """A step as the key of a dict or the index of a list."""
+    """Convert a path step to a dict key or a list index."""
     if isinstance(step, dict):
         return f"<{step['repr']}>"
     return step[0] if isinstance(step, list) else step
 
 
-def _spell(step: Step) -> str:
+def _format_step(step: Step) -> str:
     if isinstance(step, str):
         return step if _PLAIN_STEP.fullmatch(step) else json.dumps(step)
     return str(dict_key(step))
 
 
 def steps(path: Sequence[Any]) -> list[Step]:
-    """A key path as JSON can hold it."""
+    """Convert a key path to JSON values."""
     return [_step(key) for key in path]
 
 
@@ -127,7 +127,7 @@ def describe_all(op: str, leaves: list[NamedLeaf]) -> list[Entry]:
 
 
 def require_values(op: str, key: str, value: Any) -> None:
-    """Refuse to save a leaf that has a shape but no data."""
+    """Raise for an abstract leaf, which has a shape but no data."""
     if isinstance(value, jax.ShapeDtypeStruct):
         raise TypeError(f"{op} got a shape without values at {key}, as from eval_shape.")
     if isinstance(value, jax.Array) and value.is_deleted():
@@ -148,7 +148,7 @@ def key_data_shape(generator: str) -> tuple[int, ...]:
 
 
 def encode_entry(entry: Entry, value: Any) -> Entry:
-    """The entry as JSON can hold it."""
+    """Convert an entry to JSON values."""
     if entry.kind == "key":
         return replace(entry, value=str(jax.random.key_impl(value)))
     if entry.kind == "python" and isinstance(value, float | complex):
@@ -157,7 +157,7 @@ def encode_entry(entry: Entry, value: Any) -> Entry:
 
 
 def encode(op: str, entry: Entry, value: Any) -> tuple[Entry, NDArray[Any] | None]:
-    """The entry as JSON can hold it, and the array to store, if any."""
+    """Return the entry as JSON values, and the array to store, if any."""
     entry = encode_entry(entry, value)
     if entry.kind == "python":
         return entry, None
@@ -191,7 +191,7 @@ def read_array(file: Contents, entry: Entry) -> NDArray[Any]:
 
 
 def parse_entry(fields: dict[str, Any]) -> Entry:
-    """The inverse of ``encode_entry``, from the fields that JSON gives. It checks each of them."""
+    """Validate and parse the JSON fields of an entry: the inverse of ``encode_entry``."""
     raw = Entry(**fields)
     if not (raw.paths and isinstance(raw.paths, list) and all(map(_is_path, raw.paths))):
         raise ValueError("an entry has no valid path")
@@ -225,7 +225,7 @@ def _is_path(path: Any) -> bool:
 
 
 def is_dtype_name(name: str) -> bool:
-    """Whether this is exactly what NumPy calls a dtype of numbers or bools."""
+    """Whether this is the canonical NumPy name of a numeric or bool dtype."""
     if not _DTYPE_NAME.fullmatch(name):
         return False
     return np.dtype(name).name == name and is_numeric(np.dtype(name))

@@ -1,4 +1,4 @@
-"""Writing the index of a checkpoint, and reading it back only if it is whole and within limits."""
+"""Write a checkpoint's index, and validate its checksum and size when reading it."""
 
 from __future__ import annotations
 
@@ -87,7 +87,7 @@ def _parse(index: str) -> list[Entry]:
 
 
 def _require_a_tree(paths: list[list[Step]]) -> None:
-    """Each path must lead to a leaf of its own, in a tree of bounded depth and size."""
+    """Raise unless the paths form a tree of bounded depth and size, with one leaf each."""
     leaf: dict[Any, Any] = {}
     root: dict[Any, Any] = {}
     lists: dict[int, dict[Any, Any]] = {}

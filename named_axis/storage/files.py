@@ -1,4 +1,4 @@
-"""Finding the file that a path names, and writing it all or nothing."""
+"""Resolve paths, and write files atomically."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 
 
 def as_file_name(op: str, path: PathLike) -> str:
-    """A path as the caller wrote it, which is how messages name it."""
+    """The path as the caller wrote it, for error messages."""
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"{op} needs a path as its first argument, but got {type(path).__name__}.")
     return os.fspath(path)
@@ -70,7 +70,7 @@ def _require_replaceable(name: str, target: Path) -> None:
 
 
 def sync(path: Path) -> None:
-    """Make a file, or a rename in a folder, survive a power cut, on the systems that can."""
+    """``fsync`` a file or a folder, where the system supports it."""
     with suppress(OSError):
         descriptor = os.open(path, os.O_RDONLY)
         try:

@@ -1,4 +1,4 @@
-"""NumPy arrays on their way to or from a file, with no value changed."""
+"""Lossless conversions of the NumPy arrays that are read from or written to a file."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def is_numeric(dtype: np.dtype[Any]) -> bool:
 
 
 def plain_array(op: str, where: str, value: Any) -> NDArray[Any]:
-    """``np.asarray`` in this machine's byte order. It refuses to drop a mask."""
+    """``np.asarray`` in native byte order. Raises for a masked array."""
     if np.ma.is_masked(np.ma.asanyarray(value) if isinstance(value, list | tuple) else value):
         raise ValueError(
             f"{op} got a masked array at {where}, whose hidden entries would become data. Say what "
@@ -32,7 +32,7 @@ def plain_array(op: str, where: str, value: Any) -> NDArray[Any]:
 
 
 def device_array(op: str, where: str, value: Any) -> jax.Array:
-    """A copy of a NumPy array, or a number, on a device. It refuses to wrap an integer round."""
+    """Copy a NumPy array or a number to a device. Raises on integer overflow."""
     array = plain_array(op, where, value)
     if isinstance(value, int) or array.dtype.kind in "iu":
         dtype = np.dtype(
@@ -48,7 +48,7 @@ def device_array(op: str, where: str, value: Any) -> jax.Array:
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """``np.empty``, placed so that JAX need not copy it."""
+    """``np.empty``, aligned in memory so that JAX need not copy it."""
     size = math.prod(shape) * dtype.itemsize
     memory = np.empty(size + _ALIGNMENT, np.uint8)
     start = -memory.ctypes.data % _ALIGNMENT
@@ -63,7 +63,7 @@ def may_overflow(source: np.dtype[Any], target: np.dtype[Any]) -> bool:
 
 
 def overflows(array: NDArray[Any], target: np.dtype[Any]) -> bool:
-    """Whether a cast would wrap an integer round, or make a finite number infinite or NaN."""
+    """Whether a cast would overflow an integer, or make a finite number infinite or NaN."""
     if not array.size or not may_overflow(array.dtype, target):
         return False
     if not jnp.issubdtype(target, jnp.inexact):

@@ -1,4 +1,4 @@
-"""Matching the entries of a checkpoint with the leaves of ``like``, by path and by axis name."""
+"""Match a checkpoint's entries to the leaves of ``like``, by path and by axis name."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def match(
     strict: bool,
     source: str = "file",
 ) -> list[Entry | None]:
-    """The saved entry for each wanted one, or None to keep its value; or one error for all."""
+    """The saved entry for each wanted one, or None to keep its value. Raises on mismatches."""
     by_key = {key: entry for entry in saved for key in entry.keys}
     wanted_keys = {key for entry in wanted for key in entry.keys}
     unexpected = [
@@ -146,7 +146,7 @@ def _summary(entry: Entry) -> str:
 
 
 def axis_order(saved: Entry, target: Entry) -> list[int] | None:
-    """The transposition that takes the saved array to the target's axes, if there is one."""
+    """The permutation from the saved axis order to the target's, or None if there is none."""
     stored = saved.names or ()
     wanted = target.names or ()
     if set(stored) != set(wanted) or len(saved.shape) != len(target.shape):

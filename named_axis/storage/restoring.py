@@ -1,4 +1,4 @@
-"""Turning an array that was read into a leaf of the loaded tree."""
+"""Convert an array read from a file to a leaf of the loaded tree."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from named_axis.storage.matching import axis_order
 
 
 def restore(array: NDArray[Any], saved: Entry, target: Entry, value: Any) -> Any:
-    """A saved array in the axis order and the place of ``value``, which ``target`` describes."""
+    """Give a saved array the axis order and sharding of ``value``, which ``target`` describes."""
     if target.kind == "python":
         return array if stays_on_host(saved) else on_device(array, saved, None)
     order = axis_order(saved, target) or []
@@ -28,7 +28,7 @@ def restore(array: NDArray[Any], saved: Entry, target: Entry, value: Any) -> Any
 
 
 def on_device(array: NDArray[Any], entry: Entry, sharding: Sharding | None) -> Any:
-    """A saved array as the kind of JAX array that it was."""
+    """Convert a saved array back to the type of JAX array that was saved."""
     if entry.kind == "key":
         return moved(jax.random.wrap_key_data(jnp.asarray(array), impl=entry.value), sharding)
     if entry.kind == "weak" and jnp.result_type(type(array.item())) == array.dtype:
@@ -37,5 +37,5 @@ def on_device(array: NDArray[Any], entry: Entry, sharding: Sharding | None) -> A
 
 
 def stays_on_host(entry: Entry) -> bool:
-    """Whether a leaf loads as a Python or NumPy value when nothing says where to put it."""
+    """Whether a leaf loads as a Python or NumPy value when no sharding is given."""
     return entry.kind == "python" or (entry.kind == "numpy" and entry.names is None)

@@ -1,4 +1,4 @@
-"""Writing and reading safetensors files, with errors that name the file and the cause."""
+"""Write and read safetensors files, with errors that name the file and the cause."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ _DTYPES = {
 def write_safetensors(
     op: str, path: str, arrays: dict[str, NDArray[Any]], metadata: dict[str, str]
 ) -> None:
-    """Write a safetensors file all or nothing. A failure is an ``OSError``."""
+    """Write a safetensors file atomically. Raises ``OSError`` on failure."""
     try:
         write_atomically(path, lambda draft: safetensors.numpy.save_file(arrays, draft, metadata))
     except safetensors.SafetensorError as error:

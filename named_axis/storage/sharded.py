@@ -1,4 +1,4 @@
-"""Saving a pytree whose arrays are split over devices and processes, and loading it by name."""
+"""Save a pytree that is sharded over devices and processes, and load it by name."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ def save_sharded(folder: PathLike, tree: Any) -> None:
     try:
         number = _in_first_process(lambda: sharded_folder.begin(root))
         save = sharded_folder.save_path(root, number)
-        if not _gathered(save.is_dir()).all():
+        if not _all_gather(save.is_dir()).all():
             raise OSError("not every process sees it. Name a folder on a shared file system.")
         sharded_arrays.write(save / sharded_folder.ARRAYS, entries, leaves)
         _in_first_process(lambda: sharded_folder.commit(save, entries))
@@ -120,8 +120,8 @@ def _as_folder(op: str, folder: PathLike) -> Path:
     return expanded(name).resolve()
 
 
-def _gathered(value: int) -> NDArray[np.int32]:
-    """The value of each process, once all have come this far."""
+def _all_gather(value: int) -> NDArray[np.int32]:
+    """All-gather a value from every process. This is also a barrier."""
     with jax.set_mesh(None):
         return np.asarray(multihost_utils.process_allgather(np.int32(value)))
 
@@ -133,9 +133,9 @@ def _in_first_process(action: Callable[[], int | None]) -> int:
         try:
             result = action() or 0
         except OSError:
-            _gathered(_FAILED)
+            _all_gather(_FAILED)
             raise
-    result = int(_gathered(result)[0])
+    result = int(_all_gather(result)[0])
     if result == _FAILED:
         raise OSError("process 0 failed, and its error says why.")
     return result

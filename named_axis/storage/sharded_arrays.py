@@ -91,7 +91,7 @@ def _as_stored(entry: Entry, value: Any) -> Any:
         value = value.astype(_WIDER[entry.dtype])
     if entry.kind == "numpy":
         return value
-    # Among several processes, Orbax takes what belongs to just one of them only from the host.
+    # With several processes, Orbax accepts a process-local array only as a NumPy array.
     return np.asarray(value) if jax.process_count() > 1 and value.is_fully_addressable else value
 
 
@@ -109,7 +109,7 @@ def read(path: Path, requests: dict[int, Request], cannot: str) -> dict[int, Any
 
 
 def _batches(requests: dict[int, Request]) -> list[dict[int, Request]]:
-    """Groups that ask for no array twice, as a ``like`` does that unties a tied variable."""
+    """Split the requests so that no batch reads an array twice, as untying a variable would."""
     batches: dict[int, dict[int, Request]] = {}
     uses: Counter[int] = Counter()
     for i, request in requests.items():
@@ -141,14 +141,14 @@ def _read_arrays(path: Path, requests: list[Request], cannot: str) -> dict[str, 
 
 
 def _mesh_sharding(request: Request) -> NamedSharding | None:
-    """Where the shards of an array go, or None if it is read whole: as a scalar, or for no mesh."""
+    """The sharding to read an array with, or None to read it unsharded."""
     sharding = sharding_of(request.like)
     in_shards = request.saved.shape and _has_data(request.saved)
     return sharding if in_shards and isinstance(sharding, NamedSharding) else None
 
 
 def _restore_args(request: Request) -> Any:
-    """Has Orbax split each stored axis as ``like`` splits the axis of that name."""
+    """Orbax arguments that shard each stored axis as ``like`` shards the axis of that name."""
     ocp = _orbax()
     sharding = _mesh_sharding(request)
     if sharding is None:
@@ -176,7 +176,7 @@ def _as_requested(request: Request, array: Any) -> Any:
 
 
 def _aligned(array: jax.Array, saved: Entry, target: Entry, sharding: NamedSharding) -> Any:
-    """Each device already holds its own shard, so this moves nothing between them."""
+    """Transpose to the target's axis order. No data moves between devices."""
     order = tuple(axis_order(saved, target) or ())
     key_impl = saved.value if saved.kind == "key" else None
     if key_impl is None and order == tuple(sorted(order)):

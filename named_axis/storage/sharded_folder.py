@@ -53,7 +53,7 @@ def begin(folder: Path) -> int:
 
 
 def commit(save: Path, entries: list[Entry]) -> None:
-    """Make a save, whose arrays are written, the one that loads."""
+    """Write a save's index, after its arrays. From then on it is the save that loads."""
     for path in save.rglob("*"):  # Orbax does not sync its own metadata.
         sync(path)
     index = json.dumps({"version": VERSION, "index": [asdict(entry) for entry in entries]})
@@ -67,7 +67,7 @@ def commit(save: Path, entries: list[Entry]) -> None:
 
 
 def prune(folder: Path) -> None:
-    """Remove every save but the last complete one. What cannot be removed waits for next time."""
+    """Remove every save but the last complete one. Failures are left for the next call."""
     keep = _last_complete(folder)
     for number in _numbers(folder):
         save = save_path(folder, number)

@@ -1,4 +1,4 @@
-"""``check_values``: compiling a function together with the checks that ops make eagerly."""
+"""``check_values``: compile a function with the runtime checks that ops make eagerly."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _OP = "check_values"
 
 
 def _compile() -> Callable[[Packed], Any]:
-    """A new ``jit``, from a packed call to its error, its result and what it wrote to variables."""
+    """A new ``jit`` function from a packed call to its error, result and variable updates."""
 
     def run(call: Packed) -> Packed:
         f, args, kwargs = tree = call.unpack()

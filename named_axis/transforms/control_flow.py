@@ -1,4 +1,4 @@
-"""Mapping, looping and branching by axis name."""
+"""Map, loop and branch by axis name."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from named_axis.trees.alignment import realign
 from named_axis.trees.shardings import sharded_by_name, sharded_like, with_leading_axis
 from named_axis.trees.slices import Slices, stacked
 from named_axis.trees.ties import Ties, find_ties, tied
-from named_axis.trees.updates import Updates, Variables, warn_of_loss
+from named_axis.trees.updates import Updates, Variables, warn_of_lost_writes
 
 Params = ParamSpec("Params")
 Operands = TypeVarTuple("Operands")
@@ -38,13 +38,13 @@ class Scanned(Protocol[Carry, Inputs, Outputs]):
 
 
 class _Untied(Exception):
-    """A step has returned separate variables where it was given one."""
+    """Raised when a loop body returns separate variables for a tied one."""
 
 
-def _keeping_ties(loop: Callable[[Ties], Result], state: Any) -> Result:
-    """Run a loop with the variables of its state tied as they are, if a step leaves them so.
+def _with_tied_carry(loop: Callable[[Ties], Result], state: Any) -> Result:
+    """Run a loop with the tied variables of its carry kept tied, if the body preserves the ties.
 
-    A step through ``jax.jit`` or ``jax.tree.map`` does not, and then each place keeps its own.
+    A step through ``jax.jit`` or ``jax.tree.map`` does not, and then they are carried apart.
     """
     try:
         return loop(find_ties(state))
@@ -120,7 +120,7 @@ def vmap(f: Callable[Params, Result], axis: str) -> Callable[Params, Result]:
             return result, variables.updates(slices.mapped), shared
 
         rows = with_leading_axis(slices.rows, whole=False)
-        slices.share_beside(rows)
+        slices.replicate_shared(rows)
         try:
             result, each, shared = functional_checks.vmap(one, rows, (0, 0, None), axis)
         except ValueError:
@@ -131,7 +131,7 @@ def vmap(f: Callable[Params, Result], axis: str) -> Callable[Params, Result]:
                 "An update differs from slice to slice, and its variable lacks that axis. Call "
                 "eval() first, give the variable the axis, or return it from the function"
             )
-            warn_of_loss(f"vmap over {axis!r}", list(shared), fix)
+            warn_of_lost_writes(f"vmap over {axis!r}", list(shared), fix)
             shared = {}
         result = stacked("vmap", result, axis)
         slices.write(each, shared)
@@ -184,7 +184,7 @@ def scan(
             raise AxisError(
                 f"scan got length={steps}, but {axis!r} has the extent {slices.extent}."
             )
-        return _keeping_ties(partial(loop, carry, xs, slices), carry)
+        return _with_tied_carry(partial(loop, carry, xs, slices), carry)
 
     def loop(carry: Carry, xs: Any, slices: Slices, ties: Ties) -> tuple[Carry, Any]:
         y_ties: Ties = frozenset()
@@ -347,12 +347,12 @@ def while_loop(
         [4, 8]
     """
 
-    def goes_on(ties: Ties, state: Carry) -> Any:
+    def keep_going(ties: Ties, state: Carry) -> Any:
         state = tied(state, ties)
         variables = Variables(state)
         value = _predicate("while_loop", cond_fun(state))
         if lost := variables.updates(variables.paths):
-            warn_of_loss("while_loop's cond_fun", list(lost), "Do that work in body_fun")
+            warn_of_lost_writes("while_loop's cond_fun", list(lost), "Do that work in body_fun")
         return value
 
     def body(ties: Ties, state: Carry) -> Any:
@@ -361,7 +361,9 @@ def while_loop(
 
     def loop(ties: Ties) -> Carry:
         start = sharded_by_name(init_val, None)
-        last: Carry = tied(lax.while_loop(partial(goes_on, ties), partial(body, ties), start), ties)
+        last: Carry = tied(
+            lax.while_loop(partial(keep_going, ties), partial(body, ties), start), ties
+        )
         return last
 
-    return _keeping_ties(loop, init_val)
+    return _with_tied_carry(loop, init_val)

@@ -1,4 +1,4 @@
-"""``checkify``, for the programs that it does not take as they are."""
+"""Rewrite the jaxprs that ``checkify`` does not support, and then run it."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _SEARCHED = {*_ENTERED, "shard_map"}
 
 
 def _rewritten(value: Any, replace: _Replace) -> Any:
-    """A jaxpr, or any parameter, with ``replace(equation)`` for each equation. None drops it."""
+    """Apply ``replace`` to each equation of a jaxpr or parameter. None drops the equation."""
     if type(value) is tuple:
         return tuple(_rewritten(each, replace) for each in value)
     if not isinstance(value, core.Jaxpr | core.ClosedJaxpr):
@@ -45,7 +45,7 @@ def _rewritten(value: Any, replace: _Replace) -> Any:
 
 
 def _as_call(equation: Any, f: Callable[..., Any]) -> Any:
-    """An equation that calls ``f(*operands, **params)`` in the place of this one."""
+    """Replace an equation with a call of ``f(*operands, **params)``."""
     function = jax.jit(partial(f, **equation.params))
     (call,) = jax.make_jaxpr(function)(*(each.aval for each in equation.invars)).eqns
     return equation.replace(primitive=call.primitive, params=call.params, effects=call.effects)
@@ -64,23 +64,23 @@ def _check(*leaves: Any, structure: Any) -> None:
 
 
 def _is_mapped_loop(equation: Any) -> bool:
-    """Whether this is a while loop under ``vmap``, whose slices may stop at different times."""
+    """Whether this is a while loop with a batched predicate, as ``vmap`` makes."""
     if equation.primitive.name != "while":
         return False
     return bool(equation.params["cond_jaxpr"].out_avals[0].shape)
 
 
-def _until_all_stop(
+def _run_batched_loop(
     *operands: Any, cond_jaxpr: Any, body_jaxpr: Any, cond_nconsts: int, body_nconsts: int
 ) -> Any:
-    """A mapped loop as a plain one, in which a slice that has stopped keeps its state."""
+    """Run a batched while loop with a scalar predicate. Finished slices keep their state."""
     cond = partial(core.jaxpr_as_fun(cond_jaxpr), *operands[:cond_nconsts])
     body = partial(core.jaxpr_as_fun(body_jaxpr), *operands[cond_nconsts:][:body_nconsts])
 
     def step(state: list[Any]) -> list[Any]:
-        (goes_on,) = cond(*state)
+        (keep_going,) = cond(*state)
         return [
-            lax.select(jnp.broadcast_to(_leading(goes_on, old.ndim), old.shape), new, old)
+            lax.select(jnp.broadcast_to(_leading(keep_going, old.ndim), old.shape), new, old)
             for new, old in zip(body(*state), state, strict=True)
         ]
 
@@ -92,10 +92,10 @@ def _leading(x: jax.Array, ndim: int) -> jax.Array:
     return lax.expand_dims(x, range(x.ndim, ndim))
 
 
-def _by_shard(
+def _checked_shard_map(
     *operands: Any, jaxpr: Any, out_specs: Any, newly_manual_axes: Any, **how: Any
 ) -> Any:
-    """A ``shard_map``, and then a check of what its shards have found.
+    """Run a ``shard_map``, and merge the errors of its shards into one check.
 
     checkify's own rule leaves an error for each device, which no later check can be merged with.
     """
@@ -119,11 +119,11 @@ def _by_shard(
 
 
 def _for_checkify(equation: Any) -> Any:
-    """A report as a check, and a mapped loop, which checkify refuses, as a plain one."""
+    """Replace reports, ``shard_map`` and batched loops with forms that checkify supports."""
     if equation.primitive is deferred.REPORT:
         return _as_call(equation, _check)
     if equation.primitive.name == "shard_map":
-        return _as_call(equation, _by_shard)
+        return _as_call(equation, _checked_shard_map)
     if not _is_mapped_loop(equation):
         return equation
     if _contains_check(equation):
@@ -131,11 +131,11 @@ def _for_checkify(equation: Any) -> Any:
             "check_values cannot check inside a while loop whose length varies under jax.vmap. "
             "Map it with na.vmap."
         )
-    return _as_call(equation, _until_all_stop)
+    return _as_call(equation, _run_batched_loop)
 
 
 def _for_vmap(equation: Any) -> Any:
-    """checkify leaves a ``dce_sink`` in a while loop, which ``vmap`` fails on."""
+    """Drop the ``dce_sink`` that checkify leaves in a while loop: ``vmap`` has no rule for it."""
     return None if equation.primitive.name == "dce_sink" else equation
 
 

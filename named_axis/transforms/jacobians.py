@@ -1,4 +1,4 @@
-"""Computing a Jacobian in either mode, and naming the axes of its blocks."""
+"""Compute a Jacobian in forward or reverse mode, and name the axes of its blocks."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def named_jacobian(
     rename: Mapping[str, str] | None,
     mode: Mode,
 ) -> Callable[..., Any]:
-    """``jacobian``, on behalf of ``op``."""
+    """``jacobian``, with errors that name ``op``."""
     require_choice(op, "mode", mode, ("auto", "forward", "reverse"))
     renamed = {
         as_name("rename", old): as_name("rename", new) for old, new in (rename or {}).items()
@@ -92,7 +92,7 @@ def _axes(op: str, leaf: Any, role: str) -> Names:
 
 
 def require_float_inputs(op: str, inputs: Sequence[Any]) -> None:
-    """Refuse the arguments to differentiate, if they hold integers, bools or random keys."""
+    """Raise if the differentiated arguments hold integers, bools or random keys."""
     for path, leaf in jax.tree.leaves_with_path(inputs, is_leaf=is_named):
         dtype = as_tensor(leaf).dtype if is_named(leaf) else jnp.result_type(leaf)
         if not jnp.issubdtype(dtype, jnp.inexact):
@@ -116,7 +116,7 @@ def _require_inputs(op: str, inputs: Any, renamed: dict[str, str]) -> None:
 
 
 def _name_row(op: str, row: Any, output_axes: Names, renamed: dict[str, str]) -> Any:
-    """Name the derivatives of one output, whose axes lead in each and have no names yet."""
+    """Name the leading axes, which are the output's, in the blocks of one Jacobian row."""
 
     def block(leaf: Any) -> Any:
         if not is_named(leaf):

@@ -1,4 +1,4 @@
-"""Giving names to a positional JAX function."""
+"""``lift``: call a positional JAX function with named axes."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""Walking and realigning pytrees that hold Tensors or named variables. Private."""
+"""Utilities for pytrees that contain Tensors or named variables. Private."""

@@ -1,4 +1,4 @@
-"""Putting Tensors and named variables in the axis order of their counterparts."""
+"""Transpose the Tensors and named variables of a tree to match another tree."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from named_axis.trees.variables import is_variable
 
 
 def realign(op: str, rule: str, tree: Any, like: Any) -> Any:
-    """``tree`` with each Tensor and named variable in the axis order of its like in ``like``.
+    """``tree`` with each Tensor and named variable in the axis order that it has in ``like``.
 
     Axis order is part of a pytree's structure, so JAX would take two orders for two structures.
     A scalar may stand for a Tensor without axes. ``rule`` says why the two have to match.

@@ -1,4 +1,4 @@
-"""The Flax state that a function brings with it, beside its arguments."""
+"""Find the Flax state that a function closes over."""
 
 from __future__ import annotations
 
@@ -23,19 +23,19 @@ def _is_flax(value: object) -> bool:
 
 
 def as_pytree(f: Callable[..., Any]) -> Callable[..., Any]:
-    """``f`` as a pytree of the module that it is, is a method of, or has been given by partial."""
+    """``f`` as a pytree, whose leaves are those of any module that it is or is bound to."""
     if _is_flax(f):
         return f
     if isinstance(f, MethodType) and _is_flax(f.__self__):
         return Partial(f.__func__, f.__self__)
-    if type(f) is partial and any(map(_is_flax, _held_by(f))):
+    if type(f) is partial and any(map(_is_flax, _referents(f))):
         return Partial(operator.call, as_pytree(f.func), *f.args, **f.keywords)
     return Partial(f)
 
 
 @lru_cache(CACHE_SIZE)
 def _globals_in(code: CodeType) -> tuple[str, ...]:
-    """The globals that some code reads, in its inner functions too."""
+    """The names of the globals that a code object reads, including in nested functions."""
     names = [each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL"]
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -43,16 +43,16 @@ def _globals_in(code: CodeType) -> tuple[str, ...]:
     return tuple(names)
 
 
-def _held_by(value: object) -> Iterator[Any]:
-    """What a callable refers to directly."""
+def _referents(value: object) -> Iterator[Any]:
+    """The objects that a callable references directly."""
     if isinstance(value, partial):
-        yield from (*_held_by(value.func), value.func, *value.args, *value.keywords.values())
+        yield from (*_referents(value.func), value.func, *value.args, *value.keywords.values())
     elif isinstance(value, MethodType):
         yield from (value.__self__, value.__func__)
     elif isinstance(value, FunctionType):
         yield from value.__defaults__ or ()
         for cell in value.__closure__ or ():
-            with suppress(ValueError):  # It has no value yet.
+            with suppress(ValueError):  # An empty cell.
                 yield cell.cell_contents
         package = str(value.__globals__.get("__name__")).partition(".")[0]
         if package not in ("named_axis", "jax", "flax"):
@@ -60,9 +60,9 @@ def _held_by(value: object) -> Iterator[Any]:
 
 
 class Captured:
-    """The arrays, at this moment, of the modules that a function closes over or has as globals.
+    """A snapshot of the arrays in the modules that a function closes over or reads as globals.
 
-    They are constants of a compiled program, which is therefore stale once this has changed.
+    They are constants of a compiled program, so it has to be compiled again when they change.
     """
 
     def __init__(self, f: Callable[..., Any]) -> None:
@@ -71,7 +71,7 @@ class Captured:
         seen = set(map(id, jax.tree.leaves(as_pytree(f), _is_flax)))
         pending: list[Any] = [f]
         while pending:
-            for value in _held_by(pending.pop()):
+            for value in _referents(pending.pop()):
                 if id(value) in seen:
                     continue
                 seen.add(id(value))

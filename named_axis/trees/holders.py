@@ -1,4 +1,4 @@
-"""The two holders of an array with axis names, a Tensor and a Flax variable, treated alike."""
+"""One interface to the two holders of a named array: a Tensor and a Flax variable."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def is_named(node: object) -> bool:
 
 
 def as_tensor(holder: Any) -> Tensor:
-    """What a holder stores, with its names. A variable's has none of a Tensor's methods."""
+    """The array and names of a holder. For a variable, the result is a bare ``TensorBase``."""
     if isinstance(holder, Tensor):
         return holder
     array = holder.get_raw_value()

@@ -1,4 +1,4 @@
-"""The leaves of a pytree with their axis names, whether Tensors or Flax variables hold them."""
+"""Flatten a pytree to leaves with axis names, from Tensors and Flax variables alike."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ Rebuild: TypeAlias = Callable[[Sequence[Any]], Any]
 
 @dataclass
 class NamedLeaf:
-    """An array, a Python value or None, and what its holder knows about it."""
+    """An array, a Python value or None, with the axis metadata of its Tensor or variable."""
 
     value: Any
     paths: list[KeyPath]
@@ -39,7 +39,7 @@ class NamedLeaf:
 
 
 def flatten_named(tree: Any) -> tuple[list[NamedLeaf], Rebuild]:
-    """The leaves, and a function from a new value for each to a new tree with the same ties."""
+    """The leaves, and a function that rebuilds the tree from new values, keeping its ties."""
     nodes, structure = jax.tree.flatten_with_path(tree, is_leaf=is_holder)
     # A variable is one thing wherever it appears. Equal immutable values are not tied.
     identities = [
@@ -80,7 +80,7 @@ def step_of(key: Any) -> Any:
 
 
 def is_holder(node: Any) -> bool:
-    """Whether this is where ``flatten_named`` stops: None, a Tensor or a Flax variable."""
+    """The ``is_leaf`` of ``flatten_named``: true for None, a Tensor or a Flax variable."""
     return node is None or is_tensor(node) or is_variable(node)
 
 
@@ -108,7 +108,7 @@ def _lacks_axes(value: Any, names: Names) -> bool:
 
 
 def _is_factor(variable: Any, path: KeyPath) -> bool:
-    """Whether this is one of Adafactor's two factors, whose lost axis a stack of layers hides."""
+    """Whether this is a factored moment of Adafactor, whose missing axis a stack can hide."""
     if not is_optimizer_variable(variable):
         return False
     return any(step_of(key) in ("v_row", "v_col") for key in path)

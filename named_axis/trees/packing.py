@@ -1,4 +1,4 @@
-"""Passing any tree through ``jit``: its arrays are traced, and its other leaves are static."""
+"""Pass any tree through ``jit``: its arrays are traced, and its other leaves are static."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ from named_axis.trees.ties import Ties, find_ties, tied
 
 @dataclass(frozen=True)
 class _Static:
-    """A leaf that is compiled in. It equals only what no function could tell from it."""
+    """A static leaf, compared by type and value, so that 1, 1.0 and True differ."""
 
     key: tuple[type, Any]
     value: Any = field(compare=False)
 
     def get(self) -> Any:
-        """The leaf, as a copy if whoever gets it could change what a cache holds."""
+        """The leaf. A dict is copied, so that the caller cannot change a cached one."""
         return self.value.copy() if type(self.value) is dict else self.value
 
 
@@ -46,7 +46,7 @@ def _is_array(leaf: object) -> bool:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Packed:
-    """A tree as a pytree of its arrays alone. A variable that it has twice stays one."""
+    """A pytree whose only leaves are a tree's arrays. Tied variables stay tied."""
 
     arrays: list[Any]
     others: tuple[_Static | None, ...] = field(metadata={"static": True})
@@ -56,7 +56,7 @@ class Packed:
 
     @classmethod
     def of(cls, tree: Any) -> Packed:
-        """``tree``, packed."""
+        """Pack a tree."""
         leaves, structure = jax.tree.flatten(tree, _is_extents)
         arrays = list(filter(_is_array, leaves))
         others = tuple(None if _is_array(leaf) else _static(leaf) for leaf in leaves)

@@ -1,4 +1,4 @@
-"""Under an Explicit mesh, sharding is part of a type, and a loop or a branch has to keep to one."""
+"""Keep shardings consistent across loops and branches, as an Explicit mesh requires."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def sharded_like(tree: Any, like: Any) -> Any:
 
 
 def sharded_by_name(tree: Any, others: Any) -> Any:
-    """``tree`` with each axis sharded as one of that name is, in it or in ``others``.
+    """Shard each axis of ``tree`` like an axis of the same name in ``tree`` or ``others``.
 
     A state that starts as ``zeros`` then follows the data, and no step has to gather it.
     """
@@ -36,12 +36,12 @@ def sharded_by_name(tree: Any, others: Any) -> Any:
 
 
 def with_leading_axis(tree: Any, *, whole: bool) -> Any:
-    """``tree`` with the first axis of every array ``whole``, or else sharded alike."""
+    """Replicate the first axis of every array if ``whole``, or else shard it alike in all."""
     arrays, structure = jax.tree.flatten(tree)
     return jax.tree.unflatten(structure, meshes.with_leading_axis(arrays, whole=whole))
 
 
-def clear_of_leading_axis(trees: list[Any], rows: Any, skip: list[int]) -> list[Any]:
+def replicate_unmapped(trees: list[Any], rows: Any, skip: list[int]) -> list[Any]:
     """The trees, replicated over the mesh axes that split the first axis of ``rows``.
 
     ``jax.vmap`` gives that axis to each result, and no array can use a mesh axis twice. The trees

@@ -1,4 +1,4 @@
-"""Taking a named axis off the Tensors and variables of a tree, and putting it on again."""
+"""Remove a named axis from the Tensors and variables of a tree, and add it back."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from named_axis.core.axes import Shape, listed, minus
 from named_axis.core.base import is_tensor
 from named_axis.core.errors import AxisError, did_you_mean
 from named_axis.trees.alignment import realign
-from named_axis.trees.shardings import clear_of_leading_axis
+from named_axis.trees.shardings import replicate_unmapped
 from named_axis.trees.ties import find_ties, tied
 from named_axis.trees.updates import Updates, Variables
 from named_axis.trees.variables import (
@@ -28,7 +28,7 @@ from named_axis.trees.variables import (
 
 
 class Slices:
-    """A tree that ``vmap`` or ``scan`` goes through, a slice at a time."""
+    """The argument tree of ``vmap`` or ``scan``, split into mapped and shared leaves."""
 
     def __init__(self, op: str, tree: Any, axis: str, required: bool) -> None:
         self._op = op
@@ -59,9 +59,9 @@ class Slices:
             if describes_siblings(self.variables[path]) and _owner(path) in sliced_owners
         }
 
-    def share_beside(self, rows: list[Any]) -> None:
-        """Replicate what all slices share over the Explicit mesh axes that split ``rows``."""
-        self._leaves = clear_of_leading_axis(self._leaves, rows, skip=self._places)
+    def replicate_shared(self, rows: list[Any]) -> None:
+        """Replicate the unmapped leaves over the Explicit mesh axes that shard ``rows``."""
+        self._leaves = replicate_unmapped(self._leaves, rows, skip=self._places)
 
     def one(self, rows: list[Any], shared: Updates | None = None) -> Any:
         """A copy of the tree with one slice of each of ``rows``, and these ``shared`` values.
@@ -141,7 +141,7 @@ def _require_new(op: str, axis: str, kind: str, names: tuple[str, ...]) -> None:
 
 
 def _holds_array(node: Any) -> bool:
-    """Whether this is a Tensor, or a variable with a bare array. Others are walked through."""
+    """Whether this is a Tensor, or a variable that holds a plain array."""
     if not is_variable(node):
         return is_tensor(node)
     contents = node.get_raw_value()
@@ -162,7 +162,7 @@ def _moved(array: Any, source: int, destination: int) -> Any:
 
 
 def _positions(variable: Any) -> dict[str, int]:
-    """Where a variable's array has each axis that has a name."""
+    """The position of each named axis in a variable's array."""
     metadata = variable.get_metadata()
     ndim = ndim_of(variable.get_raw_value())
     stack = stacked_names(metadata, ndim)
@@ -183,13 +183,13 @@ def _shape(holder: Any) -> Shape:
 
 
 def _untagged(holder: Any, axis: str) -> Any:
-    """A holder with the names and metadata of a slice, and the axis in front."""
+    """Move ``axis`` to the front of a Tensor or variable, and remove its name."""
     if is_tensor(holder):
         return holder.untag(axis)
     array = holder.get_raw_value()
     position = _positions(holder)[axis]
     metadata = holder.get_metadata()
-    layout = tuple((key, metadata[key]) for key in AXIS_KEYS if key in metadata)
+    axis_metadata = tuple((key, metadata[key]) for key in AXIS_KEYS if key in metadata)
     stack = stacked_names(metadata, array.ndim)
     _, inner = metadata.pop(STACK_KEY, ((), 0))
     if axis not in stack:
@@ -200,7 +200,7 @@ def _untagged(holder: Any, axis: str) -> Any:
         metadata[STACK_KEY] = rest, inner
     if position or axis not in stack:
         # Gradients copy this, so they come out in the order in which an optimizer will read them.
-        metadata[SLICE_KEY] = axis, position, array.ndim, layout
+        metadata[SLICE_KEY] = axis, position, array.ndim, axis_metadata
     return holder.from_metadata(_moved(array, position, 0), metadata)
 
 
@@ -211,10 +211,10 @@ def _tagged(op: str, variable: Any, axis: str) -> Any:
     stack = stacked_names(metadata, array.ndim - 1)
     _require_new(op, axis, "variable", (*stack, *metadata.get(NAMES_KEY, ())))
     if SLICE_KEY in metadata and metadata[SLICE_KEY][0] == axis:
-        _, position, ndim, layout = metadata.pop(SLICE_KEY)
+        _, position, ndim, axis_metadata = metadata.pop(SLICE_KEY)
         if ndim == array.ndim:
             others = {key: value for key, value in metadata.items() if key not in AXIS_KEYS}
-            return variable.from_metadata(_moved(array, 0, position), others | dict(layout))
+            return variable.from_metadata(_moved(array, 0, position), others | dict(axis_metadata))
     if stack and len(stack) + metadata[STACK_KEY][1] == array.ndim - 1:
         metadata[STACK_KEY] = (axis, *stack), metadata[STACK_KEY][1]
     else:

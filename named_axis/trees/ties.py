@@ -1,4 +1,4 @@
-"""Keeping a variable that a tree has in several places as one. JAX's transforms would split it."""
+"""Preserve tied variables, which JAX's transforms would turn into separate copies."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ Ties: TypeAlias = frozenset[tuple[int, int]]
 
 
 def find_ties(tree: Any) -> Ties:
-    """Where a tree has one variable twice."""
+    """The pairs of leaf positions that hold the same variable."""
     places: dict[int, list[int]] = {}
     for position, node in enumerate(jax.tree.leaves(tree, is_holder)):
         if is_variable(node):

@@ -1,4 +1,4 @@
-"""Bringing out of a transform what its function has written to the variables that it was given."""
+"""Propagate writes to Flax variables out of a transform."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _TRACEABLE = (jax.Array, np.ndarray, np.generic, int, float, complex)
 
 
 class Variables:
-    """The variables of a tree by path, each once, and the arrays that they hold at this moment."""
+    """The distinct variables of a tree by path, with a snapshot of their arrays."""
 
     def __init__(self, tree: Any) -> None:
         self._by_path: dict[str, Any] = {}
@@ -31,7 +31,7 @@ class Variables:
                 continue
             seen.add(id(node))
             arrays = jax.tree.leaves(node)
-            # This leaves out references, to which a write needs no help to last.
+            # Skip `jax.Ref`s, whose writes JAX propagates itself.
             if all(isinstance(array, _TRACEABLE) for array in arrays):
                 path = jax.tree_util.keystr(keys)
                 self._by_path[path] = node
@@ -42,11 +42,11 @@ class Variables:
         return self._by_path[path]
 
     def values(self, paths: Iterable[str]) -> Updates:
-        """What these variables hold."""
+        """The current values of these variables."""
         return {path: self[path].get_raw_value() for path in paths}
 
     def updates(self, paths: Iterable[str], unless_in: Any = None) -> Updates:
-        """What has been written to these since, but for the variables in the tree ``unless_in``."""
+        """The values written since the snapshot, except to variables in the tree ``unless_in``."""
         written = [path for path in paths if self._was_written(path)]
         returned = set(map(id, jax.tree.leaves(unless_in, is_holder))) if written else set()
         return self.values(path for path in written if id(self[path]) not in returned)
@@ -55,7 +55,7 @@ class Variables:
         """Give each variable its new value."""
         lost = [path for path, value in updates.items() if not try_write(self[path], value)]
         if lost:
-            warn_of_loss(op, lost, "A transform around it closes over the model: pass it in")
+            warn_of_lost_writes(op, lost, "A transform around it closes over the model: pass it in")
 
     def _was_written(self, path: str) -> bool:
         old = self._arrays[path]
@@ -63,8 +63,8 @@ class Variables:
         return len(old) != len(new) or any(map(operator.is_not, old, new))
 
 
-def warn_of_loss(op: str, paths: list[str], fix: str) -> None:
-    """It is no error, because ``nnx.jit`` also writes to the variables that it has not changed."""
+def warn_of_lost_writes(op: str, paths: list[str], fix: str) -> None:
+    """Warn of dropped writes. Not an error, since ``nnx.jit`` also rewrites unchanged variables."""
     others = f" and {len(paths) - 1} more" if len(paths) > 1 else ""
     warn(
         f"{op} cannot keep what was written to the variable at {paths[0]}{others}. {fix}. "

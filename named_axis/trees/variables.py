@@ -43,7 +43,7 @@ def is_optimizer_variable(node: object) -> bool:
 
 
 def describes_siblings(variable: object) -> bool:
-    """Whether a variable's one value holds for each slice of the others in its module."""
+    """Whether a variable's value applies to every slice of the others in its module."""
     return bool(getattr(type(variable), "describes_siblings", False))
 
 
