@@ -19,7 +19,7 @@ from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 import jax
 from jax import lax
 
-from named_axis.kernels.shards import may_be_sharded
+from named_axis.kernels.shards import known_whole, may_be_sharded
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -81,6 +81,17 @@ def barrier(x: Result) -> Result:
     """``lax.optimization_barrier`` for a plain kernel: ``portable`` leaves it out."""
     result: Result = x if is_portable.value else lax.optimization_barrier(x)
     return result
+
+
+def in_this_context(rule: Callable[..., Result]) -> Callable[..., Result]:
+    """A derivative rule, which JAX traces later, with the current platforms and known sharding."""
+    whole, platforms = known_whole.value, _platforms.value
+
+    def run(*args: Any) -> Result:
+        with known_whole(whole), _platforms(platforms):
+            return rule(*args)
+
+    return run
 
 
 def _always(*operands: Any, **static: Any) -> bool:

@@ -5,7 +5,9 @@ import pytest
 from jax.sharding import PartitionSpec as P
 
 import named_axis as na
-from named_axis.kernels import lowering, tuning
+from named_axis.kernels import tuning
+from named_axis.kernels.cpu.dense_convolution import channels_last
+from named_axis.kernels.cpu.depthwise_convolution import depthwise, weight_grad_by_tiles
 from named_axis.kernels.cpu.recurrence import with_own_backward
 from named_axis.kernels.cpu.semirings import by_running_winners, in_term_blocks
 from named_axis.kernels.cpu.vocabularies import vocabulary_in_chunks
@@ -44,12 +46,12 @@ CASES = {
     "dense": (
         convolve,
         [IMAGES, dict(o=3, c=2, h=3, w=2)],
-        (lowering.CHANNELS_LAST_CONV, lowering.UNFUSED_CONV),
+        (channels_last,),
     ),
     "depthwise": (
         lambda x, weight: convolve(x, weight, groups=2),
         [IMAGES, dict(o=2, c=1, h=3, w=2)],
-        (lowering.DEPTHWISE_CONV, lowering.DEPTHWISE_GRAD_BY_TILES, lowering.FENCE),
+        (depthwise, weight_grad_by_tiles),
     ),
     "lstm": (
         lstm,

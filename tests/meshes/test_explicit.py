@@ -11,8 +11,9 @@ from jax.sharding import PartitionSpec
 
 import named_axis as na
 from named_axis import nn
-from named_axis.kernels import lowering, tuning
+from named_axis.kernels import tuning
 from named_axis.kernels.cpu.matrix_products import folded
+from named_axis.kernels.cpu.planar_convolution import by_phases
 from named_axis.testing import assert_close
 from tests.helpers import rand
 from tests.meshes.helpers import auto, explicit, gathers, put, split
@@ -169,13 +170,6 @@ def test_a_transformer_takes_an_optimizer_step():
 def test_an_array_that_is_known_to_be_whole_keeps_its_fast_lowering(monkeypatch):
     chosen = []
 
-    def offer(form, run, **sizes):
-        def telling(*operands, **block):
-            chosen.append(form)
-            return run(*operands, **block)
-
-        return lowering.Offer(form, telling, sizes.pop("valid", True), sizes)
-
     def telling_bound(form, *arguments, bound=tuning.Form.bound):
         chosen.append(form.function)
         return bound(form, *arguments)
@@ -189,7 +183,6 @@ def test_an_array_that_is_known_to_be_whole_keeps_its_fast_lowering(monkeypatch)
     def product(x):
         return x.unsqueeze("to_fold", 1).contract(x.rename("batch", "other"), "e")
 
-    monkeypatch.setattr(lowering.Form, "offer", offer)
     monkeypatch.setattr(tuning.Form, "bound", telling_bound)
     x, mesh = rand(batch=8, e=4), explicit(data=4)
     traced = jax.jit(product).trace
@@ -205,10 +198,10 @@ def test_an_array_that_is_known_to_be_whole_keeps_its_fast_lowering(monkeypatch)
     assert not folds(traced, x)
 
     def backward(x):
-        channels_first = x.permute("e", "batch").unsqueeze("n", 0)
-        channels_first.conv(rand(o=2, e=4, batch=3).with_grad(), "batch", "e", "o").sum().backward()
+        weight = rand(o=2, e=4, batch=3).with_grad()
+        x.conv(weight, "batch", "e", "o", stride=2).sum().backward()
 
-    assert folds(backward, x, lowering.UNFUSED_CONV)
+    assert folds(backward, x, by_phases)  # Only the backward pass has a dilated input.
 
 
 def test_named_keeps_every_batch_axis_sharded(mesh):

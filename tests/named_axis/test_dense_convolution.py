@@ -6,18 +6,19 @@ import numpy as np
 import pytest
 
 import named_axis as na
-from named_axis.kernels import lowering, tuning
+from named_axis.kernels import tuning
+from named_axis.kernels.cpu import planar_convolution as planar
+from named_axis.kernels.cpu.dense_convolution import channels_last
 from named_axis.testing import assert_close
 from tests.helpers import NAN, rand, temporary_bytes
 
 REWRITES = (
-    lowering.CHANNELS_LAST_CONV,
-    lowering.UNFUSED_CONV,
-    lowering.CONV_BY_PHASES,
-    lowering.CONV_BY_PLANES,
-    lowering.PADDED_CONV,
-    lowering.CONV_GRAD_BLOCKS,
-    lowering.TRANSPOSED_CONV_GRAD,
+    channels_last,
+    planar.by_phases,
+    planar.by_planes,
+    planar.weight_grad_by_planes,
+    planar.padded_first,
+    planar.weight_grad_in_blocks,
 )
 
 # The op, the input, the weight and the options. Past 16 channels, XLA uses YNNPACK.

@@ -9,16 +9,19 @@ import pytest
 from jax import lax
 
 import named_axis as na
-from named_axis.kernels import lowering, tuning
+from named_axis.kernels import tuning
 from named_axis.kernels.autodiff.backward import with_backward, with_transpose
+from named_axis.kernels.cpu.dense_convolution import channels_last
+from named_axis.kernels.cpu.depthwise_convolution import depthwise
 from named_axis.kernels.cpu.matrix_products import in_bfloat16
+from named_axis.kernels.cpu.pooling import tiled_max_pool, unrolled_window_sums
 from named_axis.kernels.cpu.recurrence import with_own_backward
+from named_axis.kernels.cpu.resampling import by_products, with_axes_leading
 from named_axis.kernels.cpu.vocabularies import vocabulary_in_chunks
 from named_axis.testing import assert_close
 from tests.calls import floats
 from tests.forms.cases import every_case
 from tests.helpers import ROOT, rand
-from tests.named_axis.test_lowering import CASES, FORMS
 
 X, W = np.random.default_rng(0).normal(size=(2, 3, 3)).astype(np.float32)
 
@@ -84,16 +87,16 @@ def test_the_modes_compose_without_jit(f, outer, inner):
 
 
 OWN_BACKWARD = [
-    "CHANNELS_LAST_CONV",
-    "DEPTHWISE_CONV",
-    "TILED_MAX_POOL",
-    "UNROLLED_AVG_POOL",
-    "LEADING_RESAMPLE",
+    channels_last,
+    depthwise,
+    tiled_max_pool,
+    unrolled_window_sums,
+    with_axes_leading,
     in_bfloat16,
     vocabulary_in_chunks,
     with_own_backward,
 ]
-ONE_CASE_EACH = {case.form: case for case in (*CASES, *every_case()) if case.form in OWN_BACKWARD}
+ONE_CASE_EACH = {case.form: case for case in every_case() if case.form in OWN_BACKWARD}
 
 
 def loss_and_operands(case):
@@ -108,7 +111,7 @@ def test_a_kernel_compiles_its_own_backward_pass(form):
     """The primitive stands for the whole tangent, and reverse mode leaves nothing of it."""
     case = ONE_CASE_EACH[form]
     loss, operands = loss_and_operands(case)
-    with tuning.force(FORMS.get(form, form), block=case.block):
+    with tuning.force(form, block=case.block):
         forward = jax.make_jaxpr(lambda *xs: jax.jvp(loss, xs, xs))(*operands)
         reverse = jax.make_jaxpr(jax.grad(loss))(*operands)
         jax.jit(lambda *xs: na.jvp(loss, xs, xs)).lower(*operands)
@@ -152,7 +155,7 @@ def test_a_map_that_tests_its_values_is_transposed_and_differentiated_in_any_ord
         with tuning.force(*form):
             return jax.tree.leaves(jax.jit(each)(rand(h=3, w=4).array))
 
-    for ours, expected in zip(results([lowering.RESAMPLE_AS_PRODUCT]), results([]), strict=True):
+    for ours, expected in zip(results([by_products]), results([]), strict=True):
         np.testing.assert_allclose(ours, expected, atol=1e-5)
 
 

@@ -13,7 +13,6 @@ from tests.forms.cases import every_case
 from tests.helpers import rand
 from tests.losses.recipes import RECIPES as LOSS_RECIPES
 from tests.named_axis.recipes import RECIPES as OP_RECIPES
-from tests.named_axis.test_lowering import CASES, FORMS
 from tests.nn.recipes import RECIPES as LAYER_RECIPES
 
 RECIPES = [*OP_RECIPES, *LOSS_RECIPES, *LAYER_RECIPES]
@@ -64,11 +63,9 @@ def test_a_recipe_has_both_modes(recipe):
 
 
 @pytest.mark.parametrize(
-    "case", [case for case in (*CASES, *every_case()) if case.form is not by_cudnn], ids=str
+    "case", [case for case in every_case() if case.form is not by_cudnn], ids=str
 )
 def test_a_tuned_form_has_both_modes(case):
     operands = [case.prepare(rand(seed, **shape)) for seed, shape in enumerate(case.shapes)]
-    with tuning.force(
-        *(FORMS.get(form, form) for form in (*case.within, case.form)), block=case.block
-    ):
+    with tuning.force(*case.within, case.form, block=case.block):
         check_modes_agree(case.call, operands, case.tolerance)

@@ -17,8 +17,7 @@ from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
 
 from named_axis.kernels.autodiff.derivatives import as_function_of, perturbed
-from named_axis.kernels.shards import known_whole
-from named_axis.kernels.tuning import is_portable
+from named_axis.kernels.tuning import in_this_context, is_portable
 from named_axis.kernels.varying import vary_alike
 
 Operands = TypeVar("Operands")
@@ -27,17 +26,6 @@ Saved = TypeVar("Saved")
 
 _Map = Callable[[Sequence[Any], Sequence[Any]], Sequence[Any]]
 """A function of ``(residuals, vectors)`` that is linear in the vectors."""
-
-
-def _with_sharding_context(f: Callable[..., Result]) -> Callable[..., Result]:
-    """``f``, with what is known now of the operands' sharding. JAX traces a rule later."""
-    whole = known_whole.value
-
-    def in_context(*args: Any) -> Result:
-        with known_whole(whole):
-            return f(*args)
-
-    return in_context
 
 
 def with_backward(
@@ -62,9 +50,9 @@ def with_backward(
     """
     structure: Any
     leaves, structure = jax.tree.flatten(vary_alike(operands))
-    forward, backward = _with_sharding_context(forward), _with_sharding_context(backward)
+    forward, backward = in_this_context(forward), in_this_context(backward)
     if without_saving is not None:
-        without_saving = _with_sharding_context(without_saving)
+        without_saving = in_this_context(without_saving)
 
     def flat(*leaves: Array) -> Result:
         operands = jax.tree.unflatten(structure, leaves)
@@ -105,7 +93,7 @@ def with_transpose(
     function: Callable[[Array], Array], transpose: Callable[[Array], Array], x: Array
 ) -> Array:
     """Call a linear ``function``, with ``transpose`` as its backward pass. Nothing is saved."""
-    function, transpose = _with_sharding_context(function), _with_sharding_context(transpose)
+    function, transpose = in_this_context(function), in_this_context(transpose)
 
     def jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
         (tangent,) = _linear_map(
@@ -125,7 +113,7 @@ def as_linear_map(
     function: Callable[[Array], Array], transpose: Callable[[Array], Array], x: Array
 ) -> Array:
     """As ``with_transpose``, but JAX takes linearity on trust, so both may test their values."""
-    function, transpose = _with_sharding_context(function), _with_sharding_context(transpose)
+    function, transpose = in_this_context(function), in_this_context(transpose)
 
     def apply(x: Array) -> Array:
         (result,) = _linear_map(

@@ -1,127 +1,103 @@
-"""Convolution in groups of one channel or a few, as sums of shifted slices.
-
-Every array here has three axes in place of the channel: the inputs of a group, its outputs, and the
-groups. An image has an extent of 1 on one of the first two, and a weight on the axes of the batch,
-so that all of them broadcast together.
-"""
-
-from functools import partial, reduce
-from typing import NamedTuple
+"""Convolution in groups of one channel or a few on the CPU."""
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from named_axis.kernels import lowering
-from named_axis.kernels.autodiff.backward import with_backward
-from named_axis.kernels.cpu.barriers import fenced
+from named_axis.kernels.cpu.barriers import call_unfused
+from named_axis.kernels.cpu.convolution import in_working_dtype
+from named_axis.kernels.shards import may_be_sharded
 from named_axis.kernels.sizes import known_above
 from named_axis.kernels.varying import vary_like
-from named_axis.kernels.windows.unfolding import Sliding, Slidings, spread, taps, unrolled_size
-
-_Pair = tuple[Array, Array]
-
-
-class _Plan(NamedTuple):
-    slidings: Slidings
-    extents: tuple[int, ...]
-    """Those of the image that the windows slide over, one for each sliding."""
-    inputs: int
-    """The axis of a group's inputs. Those of its outputs and of the groups follow."""
-
-    @property
-    def outputs(self) -> int:
-        return self.inputs + 1
-
-    @property
-    def groups(self) -> int:
-        return self.inputs + 2
+from named_axis.kernels.windows.convolution import Convolution, convolve
+from named_axis.kernels.windows.shifted_sums import (
+    GroupPlan,
+    as_shifted_sum,
+    dot,
+    entries,
+    is_sharded_depthwise,
+    sum_taps,
+    weight_grad,
+)
+from named_axis.kernels.windows.unfolding import Sliding, Slidings, padded, taps, unrolled_size
 
 
-def _each(axis: int, extent: int) -> Sliding:
-    """One window over a whole axis, whose taps are its positions."""
-    return Sliding(axis, extent, 1, 1, 0, 1)
+def _has_narrow_groups(x: Array, weight: Array, bias: Array | None, *, plan: Convolution) -> bool:
+    """Whether there are few terms to unroll: one for each tap and each channel of a group."""
+    if is_sharded_depthwise(x, weight, bias, plan=plan):
+        return True
+    can_loop = not may_be_sharded((x, weight))  # See ``by_kernel_rows``.
+    size = unrolled_size(plan.slidings[1:] if can_loop else plan.slidings)
+    width = max(weight.shape[-2], weight.shape[-1] // plan.groups)
+    return width <= min(plan.groups, 8) and size <= 16 and size * width <= 81
 
 
-def _entries(array: Array, axes: list[int]) -> list[Array]:
-    """A slice for each position on ``axes``, in row-major order."""
-    return taps(array, tuple(_each(axis, array.shape[axis]) for axis in axes))
+@convolve.form("cpu", when=_has_narrow_groups, valid=lambda *_, plan: plan.groups > 1, priority=1)
+@in_working_dtype
+def depthwise(x: Array, weight: Array, plan: Convolution) -> Array:
+    """A sum of shifted slices. XLA has no fast grouped convolution on the CPU."""
+    is_strided = any(s.stride > 1 for s in plan.slidings)
+    if plan.groups < 8 or (known_above(x.shape[-1], 15) and not is_strided):
+        return as_shifted_sum(x, weight, plan, call_unfused)
+    # The last axis is vectorised, so it should be long and read without a stride: the channels.
+    channel = plan.channel
+    moved = tuple(s._replace(axis=s.axis - 1) if s.axis > channel else s for s in plan.slidings)
+    plan = plan._replace(channel=x.ndim - 1, slidings=moved)
+    y = as_shifted_sum(jnp.moveaxis(x, channel, -1), weight, plan, call_unfused)
+    return jnp.moveaxis(y, -1, channel)
 
 
-def _dot(a: list[Array], b: list[Array]) -> Array:
-    return reduce(lax.add, (lax.mul(*pair) for pair in zip(a, b, strict=True)))
-
-
-def _gathered(plan: _Plan, x: Array, weight: Array) -> Array:
-    """The convolution."""
-    slidings = (*plan.slidings, _each(plan.inputs, x.shape[plan.inputs]))
-    return _dot(taps(x, slidings), _entries(weight, [s.axis for s in slidings]))
-
-
-def _scattered(plan: _Plan, y: Array, weight: Array) -> Array:
-    """The transposed convolution."""
-    axes = [s.axis for s in plan.slidings]
-    weights = _entries(weight, axes)
-    shape = list(y.shape)
-    for axis, extent in zip(axes, plan.extents, strict=True):
-        shape[axis] = extent
-
-    def share(tap: int, y: Array) -> Array:
-        return _dot(_entries(y, [plan.outputs]), _entries(weights[tap], [plan.outputs]))
-
-    return spread(share, (y,), plan.slidings, tuple(shape))
-
-
-def _first_row(plan: _Plan) -> tuple[_Plan, tuple[int, int]]:
+def _first_row(plan: GroupPlan) -> tuple[GroupPlan, tuple[int, int]]:
     """The plan for one tap along the first sliding, and the padding that all of its taps need."""
     first, *others = plan.slidings
     row = first._replace(size=1, dilation=1, before=0)
     extents = ((first.windows - 1) * first.stride + 1, *plan.extents[1:])
-    return _Plan((row, *others), extents, plan.inputs), (first.before, first.after(plan.extents[0]))
+    return GroupPlan((row, *others), extents, plan.inputs), (
+        first.before,
+        first.after(plan.extents[0]),
+    )
 
 
-def _padded(x: Array, axis: int, before: int, after: int) -> Array:
-    widths = [(before, after, 0) if i == axis else (0, 0, 0) for i in range(x.ndim)]
-    return lax.pad(x, jnp.zeros((), x.dtype), widths)
-
-
-def _gathered_by_rows(plan: _Plan, x: Array, weight: Array) -> Array:
+def _gathered_by_rows(plan: GroupPlan, x: Array, weight: Array) -> Array:
     first = plan.slidings[0]
     row, padding = _first_row(plan)
-    x = _padded(x, first.axis, *padding)
+    x = padded(x, {first.axis: padding})
 
     def term(tap: int | Array) -> Array:
         part = lax.dynamic_slice_in_dim(x, tap * first.dilation, row.extents[0], first.axis)
-        return _gathered(row, part, lax.dynamic_slice_in_dim(weight, tap, 1, first.axis))
+        kernel = lax.dynamic_slice_in_dim(weight, tap, 1, first.axis)
+        return sum_taps.plain(part, kernel, plan=row, transposed=False)
 
     total: Array = lax.fori_loop(1, first.size, lambda tap, total: total + term(tap), term(0))
     return total
 
 
-def _scattered_by_rows(plan: _Plan, y: Array, weight: Array) -> Array:
+def _scattered_by_rows(plan: GroupPlan, y: Array, weight: Array) -> Array:
     first = plan.slidings[0]
     row, (before, after) = _first_row(plan)
 
     def term(tap: int | Array) -> Array:
-        return _scattered(row, y, lax.dynamic_slice_in_dim(weight, tap, 1, first.axis))
+        kernel = lax.dynamic_slice_in_dim(weight, tap, 1, first.axis)
+        return sum_taps.plain(y, kernel, plan=row, transposed=True)
 
     def add(tap: Array, total: Array) -> Array:
         start = tap * first.dilation
         part = lax.dynamic_slice_in_dim(total, start, row.extents[0], first.axis)
         return lax.dynamic_update_slice_in_dim(total, part + term(tap), start, first.axis)
 
-    total = lax.fori_loop(1, first.size, add, _padded(term(0), first.axis, 0, first.span - 1))
-    return _padded(total, first.axis, -before, -after)
+    total = lax.fori_loop(1, first.size, add, padded(term(0), {first.axis: (0, first.span - 1)}))
+    return padded(total, {first.axis: (-before, -after)})
 
 
-def _convolved(plan: _Plan, x: Array, weight: Array, *, transposed: bool) -> Array:
-    by_rows = partial(_scattered_by_rows if transposed else _gathered_by_rows, plan)
+def _has_many_terms(x: Array, weight: Array, *, plan: GroupPlan, transposed: bool) -> bool:
     width = weight.shape[plan.outputs if transposed else plan.inputs]
-    return lowering.choose(
-        lowering.DEPTHWISE_BY_ROWS.offer(by_rows, terms=unrolled_size(plan.slidings) * width),
-        reference=partial(_scattered if transposed else _gathered, plan),
-        operands=(x, weight),
-    )
+    return unrolled_size(plan.slidings) * width > 81
+
+
+@sum_taps.form("cpu", when=_has_many_terms, unsharded=True)
+def by_kernel_rows(x: Array, weight: Array, *, plan: GroupPlan, transposed: bool) -> Array:
+    """A loop over the rows of a large kernel. XLA makes slow code of one long sum."""
+    return _scattered_by_rows(plan, x, weight) if transposed else _gathered_by_rows(plan, x, weight)
 
 
 def _tile_extent(windows: int, most: int) -> int:
@@ -160,7 +136,7 @@ def _correlate_tiles(slidings: Slidings, x: Array, y: Array, block: int) -> Arra
             start = tile * y_tile[s.axis]
             x_part = lax.dynamic_slice_in_dim(x_part, start * s.stride, x_tile[s.axis], s.axis)
             y_part = lax.dynamic_slice_in_dim(y_part, start, y_tile[s.axis], s.axis)
-        products = _dot(taps(x_part, tuple(swapped)), _entries(y_part, [s.axis for s in slidings]))
+        products = dot(taps(x_part, tuple(swapped)), entries(y_part, [s.axis for s in slidings]))
         return total + products, None
 
     places = jnp.asarray(np.indices(counts, np.uint32).reshape(len(counts), -1).T)
@@ -168,100 +144,15 @@ def _correlate_tiles(slidings: Slidings, x: Array, y: Array, block: int) -> Arra
     return total
 
 
-def _weight_grad(plan: _Plan, x: Array, y: Array) -> Array:
-    axes = [s.axis for s in plan.slidings]
-    channels = (plan.inputs, plan.outputs, plan.groups)
-    batch = tuple(axis for axis in range(x.ndim) if axis not in (*axes, *channels))
-
-    def reference(x: Array, y: Array) -> Array:
-        sums = jnp.stack([(each * y).sum((*batch, *axes)) for each in taps(x, plan.slidings)])
-        return sums.reshape(*(s.size for s in plan.slidings), *sums.shape[1:])
-
-    def by_tiles(x: Array, y: Array, *, block: int) -> Array:
-        x, y = (each.transpose(*batch, *axes, *channels) for each in (x, y))
-        slidings = tuple(s._replace(axis=i) for i, s in enumerate(plan.slidings, len(batch)))
-        return _correlate_tiles(slidings, x, y, block).sum(range(len(batch)))
-
-    has_tiles = all(known_above(s.windows, 0) for s in plan.slidings)
-    grad = lowering.choose(
-        lowering.DEPTHWISE_GRAD_BY_TILES.offer(by_tiles, valid=has_tiles),
-        reference=reference,
-        operands=(x, y),
-    )
-    return _aligned(plan, grad, x.ndim)
+def _has_windows(x: Array, y: Array, *, plan: GroupPlan) -> bool:
+    return all(known_above(s.windows, 0) for s in plan.slidings)
 
 
-def _aligned(plan: _Plan, weight: Array, ndim: int) -> Array:
-    """``(*spatial, inputs, outputs, groups)``, with each axis where the images have it."""
-    axes = (*(s.axis for s in plan.slidings), plan.inputs, plan.outputs, plan.groups)
-    weight = jnp.expand_dims(weight, range(weight.ndim, ndim))
-    return jnp.moveaxis(weight, range(len(axes)), axes)
-
-
-def _backward(plan: _Plan, operands: _Pair, _: None, cotangent: Array, transposed: bool) -> _Pair:
-    x, weight = operands
-    x_grad = _convolved(plan, cotangent, weight, transposed=not transposed)
-    return x_grad, _weight_grad(plan, *((cotangent, x) if transposed else (x, cotangent)))
-
-
-def _in_place(
-    x: Array,
-    weight: Array,
-    *,
-    channel: int,
-    slidings: Slidings,
-    groups: int,
-    extents: tuple[int, ...] | None,
-) -> Array:
-    """``as_shifted_sum``, with the axes of ``x`` in the order in which they are stored."""
-    *sizes, inputs, outputs = weight.shape
-    weight = weight.reshape(*sizes, inputs, groups, outputs // groups).swapaxes(-1, -2)
-    leading, trailing = x.shape[:channel], x.shape[channel + 1 :]
-    slid = tuple(x.shape[s.axis] for s in slidings) if extents is None else extents
-    moved = tuple(s._replace(axis=s.axis + 2) if s.axis > channel else s for s in slidings)
-    plan = _Plan(moved, slid, channel)
-    x = x.reshape(*leading, groups, inputs, *trailing).swapaxes(channel, channel + 1)
-    transposed = extents is not None
-    x = jnp.expand_dims(x, plan.inputs if transposed else plan.outputs)
-    if transposed:
-        weight = lax.rev(weight, range(len(sizes))).swapaxes(-3, -2)
-    y: Array = with_backward(
-        lambda pair: (fenced(partial(_convolved, plan, transposed=transposed), *pair), None),
-        partial(fenced, partial(_backward, plan, transposed=transposed)),
-        (x, _aligned(plan, weight, x.ndim)),
-    )
-    return lax.collapse(jnp.moveaxis(y, plan.groups, channel), channel, channel + 3)
-
-
-def as_shifted_sum(
-    x: Array,
-    weight: Array,
-    *,
-    channel: int,
-    slidings: Slidings,
-    groups: int,
-    extents: tuple[int, ...] | None = None,
-) -> Array:
-    """Convolve ``x`` with ``weight``, which is ``(*spatial, in, out)``.
-
-    With ``extents`` it is the transposed convolution, whose result has those and is what
-    ``slidings`` slide over. Its ``weight`` comes flipped, as XLA takes it.
-    """
-    convolve = partial(_in_place, groups=groups, extents=extents)
-
-    def channels_last(x: Array, weight: Array) -> Array:
-        moved = tuple(s._replace(axis=s.axis - 1) if s.axis > channel else s for s in slidings)
-        y = convolve(jnp.moveaxis(x, channel, -1), weight, channel=x.ndim - 1, slidings=moved)
-        return jnp.moveaxis(y, -1, channel)
-
-    return lowering.choose(
-        lowering.DEPTHWISE_CHANNELS_LAST.offer(
-            channels_last,
-            valid=channel != x.ndim - 1,
-            groups=groups,
-            row=x.shape[-1],
-            is_strided=any(s.stride > 1 for s in slidings),
-        ),
-        reference=partial(convolve, channel=channel, slidings=slidings),
-        operands=(x, weight),
-    )
+@weight_grad.form("cpu", valid=_has_windows, unsharded=True, block=64)
+def weight_grad_by_tiles(x: Array, y: Array, *, plan: GroupPlan, block: int) -> Array:
+    """Shifted slices again, over tiles of ``block`` positions. A reduction a tap is slower."""
+    batch = plan.batch_axes(x.ndim)
+    order = (*batch, *(s.axis for s in plan.slidings), plan.inputs, plan.outputs, plan.groups)
+    slidings = tuple(s._replace(axis=i) for i, s in enumerate(plan.slidings, len(batch)))
+    sums = _correlate_tiles(slidings, x.transpose(order), y.transpose(order), block)
+    return sums.sum(range(len(batch)))

@@ -9,13 +9,14 @@ from functools import partial
 from itertools import product
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from named_axis.kernels import lowering
 from named_axis.kernels.sizes import is_static, known_above
+from named_axis.kernels.tuning import tunable
 from named_axis.kernels.varying import vary_like
-from named_axis.kernels.windows.xla_convolution import Geometry, xla_conv
+from named_axis.kernels.windows.convolution import Geometry, dimension_numbers
 
 _Shape = tuple[int, ...]
 _Index = Array | int
@@ -73,37 +74,67 @@ class _Axis(NamedTuple):
 _Axes = tuple[_Axis, ...]
 
 
-def _axes(x: Array, weight: Array, geometry: Geometry) -> _Axes:
+def spatial_axes(x: Array, weight: Array, geometry: Geometry) -> _Axes:
     return tuple(map(_Axis, x.shape[1:-1], weight.shape[:-2], *geometry))
 
 
-def _by_xla(x: Array, weight: Array, axes: _Axes) -> Array:
-    geometry = Geometry(
-        strides=tuple(axis.stride for axis in axes),
-        padding=tuple(axis.padding for axis in axes),
-        input_dilation=tuple(axis.input_dilation for axis in axes),
-        kernel_dilation=tuple(axis.kernel_dilation for axis in axes),
+@tunable
+def convolve(x: Array, weight: Array, *, axes: _Axes) -> Array:
+    """Convolve ``(batch, *spatial, in)`` with ``(*spatial, in, out)``."""
+    return lax.conv_general_dilated(
+        x,
+        weight,
+        [axis.stride for axis in axes],
+        [axis.padding for axis in axes],
+        [axis.input_dilation for axis in axes],
+        [axis.kernel_dilation for axis in axes],
+        dimension_numbers(x.ndim),
     )
-    return xla_conv(x, weight, geometry)
 
 
-def _padded_first(x: Array, weight: Array, axes: _Axes) -> Array:
-    widths = [(0, 0, 0), *((*axis.padding, 0) for axis in axes), (0, 0, 0)]
-    # Without the barrier, XLA would fold the padding back into the convolution.
-    x = lax.optimization_barrier(lax.pad(x, jnp.zeros((), x.dtype), widths))
-    return _by_xla(x, weight, tuple(axis._replace(padding=(0, 0)) for axis in axes))
+@tunable
+def _correlate(x: Array, cotangent: Array, *, axes: _Axes) -> Array:
+    """The weight's gradient: a convolution in which the batch and the channels change places."""
+    swapped = tuple(axis.for_weight_grad() for axis in axes)
+    grad = convolve(x.swapaxes(0, -1), jnp.moveaxis(cotangent, 0, -2), axes=swapped)
+    return jnp.moveaxis(grad, 0, -2)
 
 
-def _overhanging(x: Array, weight: Array, axes: _Axes) -> Array:
-    """Pad until the result has more rows than the input, and crop it."""
-    rows, columns = axes
-    before, after = rows.padding
-    added = (rows.extent + 1 - rows.outputs) * rows.stride
-    y = _by_xla(x, weight, (rows._replace(padding=(before, after + max(added, 0))), columns))
-    return y[:, : rows.outputs]
+def _flipped(weight: Array) -> Array:
+    """The weight of the transposed convolution."""
+    return lax.rev(weight, range(weight.ndim - 2)).mT
+
+
+def gradients(x: Array, weight: Array, cotangent: Array, geometry: Geometry) -> tuple[Array, Array]:
+    """The gradients of ``convolve`` with respect to ``x`` and ``weight``."""
+    axes = spatial_axes(x, weight, geometry)
+    transposed = tuple(axis.for_input_grad() for axis in axes)
+    inputs, outputs = weight.shape[-2:]
+    is_dilated = set(geometry.input_dilation) != {1}
+    if set(geometry.strides) == {1} and (is_dilated or outputs < min(inputs, 32)):
+        # This way no input is dilated, and the vectorised axis is the wider of the two channels.
+        weight_grad = _flipped(_correlate(cotangent, x, axes=transposed))
+    else:
+        weight_grad = _correlate(x, cotangent, axes=axes)
+    return convolve(cotangent, _flipped(weight), axes=transposed), weight_grad
+
+
+def _is_static(x: Array, axes: _Axes) -> bool:
+    """Whether all sizes but the batch are known, and there is something to compute."""
+    known = is_static(*x.shape[1:], *(axis.size for axis in axes))
+    return known and all(axis.extent > 0 and axis.outputs > 0 for axis in axes)
 
 
 # A dilated input. Outputs that are ``input_dilation`` apart meet it with the same taps.
+
+
+def _phase_count(axes: _Axes) -> int:
+    return math.prod(axis.input_dilation for axis in axes)
+
+
+def _has_phases(x: Array, weight: Array, *, axes: _Axes) -> bool:
+    is_strided = any(axis.stride > 1 for axis in axes)
+    return _is_static(x, axes) and _phase_count(axes) > 1 and not is_strided
 
 
 def _phase(axis: _Axis, phase: int) -> tuple[range, _Axis]:
@@ -120,7 +151,15 @@ def _phase(axis: _Axis, phase: int) -> tuple[range, _Axis]:
     return taps, _Axis(axis.extent, len(taps), 1, padding, 1, axis.kernel_dilation // common)
 
 
-def _by_phases(x: Array, weight: Array, axes: _Axes) -> Array:
+@convolve.form(
+    "cpu", when=lambda *_, axes: _phase_count(axes) <= 16, valid=_has_phases, unsharded=True
+)
+def by_phases(x: Array, weight: Array, *, axes: _Axes) -> Array:
+    """A plain convolution for each phase. XLA multiplies by the zeros between the inputs.
+
+    This is a transposed convolution, or the input's gradient of a strided one. It gains most on
+    volumes, where ``by_planes`` would store those zeros.
+    """
     periods = [axis.input_dilation for axis in axes]
     rows = [-(-axis.outputs // axis.input_dilation) for axis in axes]
     shape = (x.shape[0], *rows, weight.shape[-1])
@@ -130,7 +169,7 @@ def _by_phases(x: Array, weight: Array, axes: _Axes) -> Array:
         if not all(taps):
             return jnp.zeros(shape, x.dtype)
         kernel = weight[tuple(slice(each.start, each.stop, each.step) for each in taps)]
-        return _convolve(x, kernel, undilated)
+        return convolve(x, kernel, axes=undilated)
 
     y = jnp.stack([convolve_phase(phases) for phases in product(*map(range, periods))])
     after_their_rows = range(2, 2 * len(axes) + 1, 2)
@@ -154,55 +193,80 @@ def _planes(padded: Array, depth: _Axis, tap: Array | int) -> Array:
     return lax.collapse(read[:, :: depth.stride], 0, 2)
 
 
-def _by_planes(x: Array, weight: Array, axes: _Axes) -> Array:
+def _is_volume(x: Array, other: Array, *, axes: _Axes) -> bool:
+    return len(axes) > 2 and _is_static(x, axes)
+
+
+@convolve.form("cpu", valid=_is_volume, unsharded=True)
+def by_planes(x: Array, weight: Array, *, axes: _Axes) -> Array:
+    """XLA's own convolution over three axes is three to six times slower."""
     depth, others = axes[0], axes[1:]
     padded = _pad_depth(x, depth)
     inputs, outputs = weight.shape[-2:]
     shape = (x.shape[0], *(axis.outputs for axis in axes), outputs)
     if depth.size * inputs <= outputs:  # All of the taps together are no larger than the result.
         stacked = jnp.concatenate([_planes(padded, depth, tap) for tap in range(depth.size)], -1)
-        return _convolve(stacked, jnp.concatenate(list(weight), -2), others).reshape(shape)
+        return convolve(stacked, jnp.concatenate(list(weight), -2), axes=others).reshape(shape)
 
     def add_tap(tap: Array, total: Array) -> Array:
-        return total + _convolve(_planes(padded, depth, tap), weight[tap], others).reshape(shape)
+        planes = _planes(padded, depth, tap)
+        return total + convolve(planes, weight[tap], axes=others).reshape(shape)
 
     zeros = vary_like(jnp.zeros(shape, x.dtype), (x, weight))
     result: Array = lax.fori_loop(0, depth.size, add_tap, zeros)
     return result
 
 
-def _is_static(x: Array, axes: _Axes) -> bool:
-    """Whether the spatial extents are known, and there is something to compute."""
-    return is_static(*x.shape[1:]) and all(axis.extent > 0 and axis.outputs > 0 for axis in axes)
-
-
-def _convolve(x: Array, weight: Array, axes: _Axes) -> Array:
-    is_known = is_static(*weight.shape) and _is_static(x, axes)
-    phases = math.prod(axis.input_dilation for axis in axes)
-    is_strided = any(axis.stride > 1 for axis in axes)
-    is_plane = is_known and phases == 1 and len(axes) == 2
-    outgrows = is_plane and any(max(axis.outputs, axis.size) > axis.extent for axis in axes)
-    return lowering.choose(
-        lowering.CONV_BY_PHASES.offer(
-            partial(_by_phases, axes=axes),
-            valid=is_known and phases > 1 and not is_strided,
-            phases=phases,
-        ),
-        lowering.CONV_BY_PLANES.offer(
-            partial(_by_planes, axes=axes), valid=is_known and len(axes) > 2
-        ),
-        lowering.OVERHANGING_CONV.offer(
-            partial(_overhanging, axes=axes),
-            valid=is_plane,
-            rows=axes[0].outputs,
-            input_rows=axes[0].extent,
-            inputs=weight.shape[-2],
-            outputs=weight.shape[-1],
-        ),
-        lowering.PADDED_CONV.offer(partial(_padded_first, axes=axes), valid=outgrows),
-        reference=partial(_by_xla, axes=axes),
-        operands=(x, weight),
+@_correlate.form("cpu", valid=_is_volume, unsharded=True)
+def weight_grad_by_planes(x: Array, cotangent: Array, *, axes: _Axes) -> Array:
+    """As in ``by_planes``, XLA is slow over three axes."""
+    depth, others = axes[0], axes[1:]
+    padded = _pad_depth(x, depth)
+    planes = lax.collapse(cotangent, 0, 2)
+    grad: Array = lax.map(
+        lambda tap: _correlate(_planes(padded, depth, tap), planes, axes=others),
+        jnp.arange(depth.size),
     )
+    return grad
+
+
+# A plane. Its shape decides whether XLA calls YNNPACK or Eigen.
+
+
+def _is_plane(x: Array, weight: Array, *, axes: _Axes) -> bool:
+    return len(axes) == 2 and _phase_count(axes) == 1 and _is_static(x, axes)
+
+
+def _runs_on_one_core(x: Array, weight: Array, *, axes: _Axes) -> bool:
+    inputs, outputs = weight.shape[-2:]
+    is_cheap = axes[0].extent + 1 <= 1.2 * axes[0].outputs
+    return jax.__version_info__ < (0, 11) and is_cheap and inputs >= 16 and 16 <= outputs <= 64
+
+
+@convolve.form("cpu", when=_runs_on_one_core, valid=_is_plane, unsharded=True)
+def with_extra_rows(x: Array, weight: Array, *, axes: _Axes) -> Array:
+    """Pad until the result has more rows than the input, which makes XLA call Eigen, and crop it.
+
+    In JAX 0.10, YNNPACK runs up to 64 channels on one core.
+    """
+    rows, columns = axes
+    before, after = rows.padding
+    added = max((rows.extent + 1 - rows.outputs) * rows.stride, 0)
+    y = convolve.plain(x, weight, axes=(rows._replace(padding=(before, after + added)), columns))
+    return y[:, : rows.outputs]
+
+
+def _exceeds_input(x: Array, weight: Array, *, axes: _Axes) -> bool:
+    return any(max(axis.outputs, axis.size) > axis.extent for axis in axes)
+
+
+@convolve.form("cpu", when=_exceeds_input, valid=_is_plane)
+def padded_first(x: Array, weight: Array, *, axes: _Axes) -> Array:
+    """XLA does not call YNNPACK if the result or the kernel is larger than the input."""
+    widths = [(0, 0, 0), *((*axis.padding, 0) for axis in axes), (0, 0, 0)]
+    # Without the barrier, XLA would fold the padding back into the convolution.
+    x = lax.optimization_barrier(lax.pad(x, jnp.zeros((), x.dtype), widths))
+    return convolve.plain(x, weight, axes=tuple(axis._replace(padding=(0, 0)) for axis in axes))
 
 
 # The weight's gradient, a block of the cotangent at a time.
@@ -221,8 +285,20 @@ def _sum_of_blocks(
     return total
 
 
-def _correlate_in_blocks(x: Array, cotangent: Array, axes: _Axes, *, block: int) -> Array:
-    """A block is a few examples, or else a few rows of one.
+def _has_blocks(x: Array, cotangent: Array, *, axes: _Axes) -> bool:
+    has_values = known_above(x.size, 0) and known_above(cotangent.size, 0)
+    return len(axes) == 2 and _phase_count(axes) == 1 and has_values
+
+
+def _is_large_and_wide(x: Array, cotangent: Array, *, axes: _Axes) -> bool:
+    """A small or a narrow convolution gains less than its loop takes to compile."""
+    multiplications = cotangent.size * x.shape[-1] * math.prod(axis.size for axis in axes)
+    return axes[-1].size <= 8 and cotangent.shape[-1] >= 64 and multiplications > 2 * 10**8
+
+
+@_correlate.form("cpu", when=_is_large_and_wide, valid=_has_blocks, unsharded=True, block=1280)
+def weight_grad_in_blocks(x: Array, cotangent: Array, *, axes: _Axes, block: int) -> Array:
+    """``block`` positions at a time stay in the cache: a few examples, or a few rows of one.
 
     XLA multiplies matrices whose rows run along a convolution's last spatial axis. So that axis
     holds the channels, once for each tap along the columns, and the columns join the batch.
@@ -254,7 +330,9 @@ def _correlate_in_blocks(x: Array, cotangent: Array, axes: _Axes, *, block: int)
         ]
         image = jnp.stack(taps, 1).reshape(1, span, columns.size * inputs, -1)
         kernel = cut(cotangent, row, height).swapaxes(0, 1).reshape(height, 1, -1, outputs)
-        return xla_conv(image, kernel, geometry).reshape(shape)
+        return lax.conv_general_dilated(image, kernel, *geometry, dimension_numbers(4)).reshape(
+            shape
+        )
 
     def of_examples(example: _Index, examples: int) -> Array:
         most_rows = max(block // columns.outputs, 1)
@@ -262,68 +340,3 @@ def _correlate_in_blocks(x: Array, cotangent: Array, axes: _Axes, *, block: int)
 
     most_examples = max(block // (rows.outputs * columns.outputs), 1)
     return _sum_of_blocks(of_examples, len(x), most_examples, zeros)
-
-
-def _correlate(x: Array, cotangent: Array, axes: _Axes) -> Array:
-    """The weight's gradient: a convolution in which the batch and the channels change places."""
-
-    def reference(x: Array, cotangent: Array) -> Array:
-        swapped = tuple(axis.for_weight_grad() for axis in axes)
-        grad = _convolve(x.swapaxes(0, -1), jnp.moveaxis(cotangent, 0, -2), swapped)
-        return jnp.moveaxis(grad, 0, -2)
-
-    def by_planes(x: Array, cotangent: Array) -> Array:
-        depth, others = axes[0], axes[1:]
-        padded = _pad_depth(x, depth)
-        planes = lax.collapse(cotangent, 0, 2)
-        grad: Array = lax.map(
-            lambda tap: _correlate(_planes(padded, depth, tap), planes, others),
-            jnp.arange(depth.size),
-        )
-        return grad
-
-    is_static = _is_static(x, axes)
-    is_dilated = any(axis.input_dilation > 1 for axis in axes)
-    has_values = known_above(x.size, 0) and known_above(cotangent.size, 0)
-    return lowering.choose(
-        lowering.CONV_BY_PLANES.offer(by_planes, valid=len(axes) > 2 and is_static),
-        lowering.CONV_GRAD_BLOCKS.offer(
-            partial(_correlate_in_blocks, axes=axes),
-            valid=len(axes) == 2 and has_values and not is_dilated,
-            sizes=[axis.size for axis in axes],
-            inputs=x.shape[-1],
-            outputs=cotangent.shape[-1],
-            results=cotangent.size,
-        ),
-        reference=reference,
-        operands=(x, cotangent),
-    )
-
-
-def _flipped(weight: Array) -> Array:
-    """The weight of the transposed convolution."""
-    return lax.rev(weight, range(weight.ndim - 2)).mT
-
-
-def convolve(x: Array, weight: Array, geometry: Geometry) -> Array:
-    """Convolve ``(batch, *spatial, in)`` with ``(*spatial, in, out)``."""
-    return _convolve(x, weight, _axes(x, weight, geometry))
-
-
-def gradients(x: Array, weight: Array, cotangent: Array, geometry: Geometry) -> tuple[Array, Array]:
-    """The gradients of ``convolve`` with respect to ``x`` and ``weight``."""
-    axes = _axes(x, weight, geometry)
-    transposed = tuple(axis.for_input_grad() for axis in axes)
-    inputs, outputs = weight.shape[-2:]
-    weight_grad = lowering.choose(
-        lowering.TRANSPOSED_CONV_GRAD.offer(
-            lambda x, cotangent: _flipped(_correlate(cotangent, x, transposed)),
-            valid=set(geometry.strides) == {1},
-            is_dilated=set(geometry.input_dilation) != {1},
-            inputs=inputs,
-            outputs=outputs,
-        ),
-        reference=partial(_correlate, axes=axes),
-        operands=(x, cotangent),
-    )
-    return _convolve(cotangent, _flipped(weight), transposed), weight_grad

@@ -92,5 +92,5 @@ def local_response_norm(
         Sliding(axis, size, stride=1, dilation=1, before=size // 2, windows=x.shape[axis])
         for axis, size in zip(axes, sizes, strict=True)
     )
-    mean_square = window_sums(jnp.square(x), slidings) / math.prod(sizes)
+    mean_square = window_sums(jnp.square(x), slidings=slidings) / math.prod(sizes)
     return (x * (k + alpha * mean_square) ** -beta).astype(dtype)

@@ -1,4 +1,4 @@
-"""PyTorch's resampling weights, worked out on the host as one narrow band an axis."""
+"""PyTorch's resampling weights, computed with NumPy as a banded matrix for each axis."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -71,7 +71,7 @@ def _step(extent: int, count: int, factor: float | None, real: type[np.floating[
 
 
 def nearest(extent: int, count: int, exact: bool, factor: float | None) -> NDArray[Any]:
-    """The input that each output copies. PyTorch works it out in float32."""
+    """The input that each output copies. PyTorch computes it in float32."""
     centres = np.arange(count, dtype=np.float32) + (0.5 if exact else 0)
     found: NDArray[Any] = (centres * _step(extent, count, factor, np.float32)).astype(int)
     return found.clip(max=extent - 1)

@@ -1,212 +1,124 @@
-"""Convolution. Accelerators get XLA's own, and so cuDNN; the CPU gets lowerings of ours."""
+"""Convolution and transposed convolution, over any axes of an array."""
 
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from named_axis.kernels import lowering
-from named_axis.kernels.cpu.dense_convolution import as_product, dense_conv
-from named_axis.kernels.cpu.depthwise_convolution import as_shifted_sum
-from named_axis.kernels.cpu.patch_convolution import (
-    embed_patches,
-    has_disjoint_windows,
-    paint_patches,
-)
-from named_axis.kernels.precision import DType, cast_all, result_dtype, working_dtype
+from named_axis.kernels.precision import cast_all, result_dtype
 from named_axis.kernels.shards import may_be_sharded
-from named_axis.kernels.sizes import known_above
-from named_axis.kernels.windows import spatial_sharding
-from named_axis.kernels.windows.unfolding import Sliding, Slidings, unrolled_size
-from named_axis.kernels.windows.xla_convolution import Geometry, xla_conv
-
-_Convolve = Callable[[Array, Array], Array]
+from named_axis.kernels.tuning import tunable
+from named_axis.kernels.windows.spatial_sharding import with_unsharded_axes
+from named_axis.kernels.windows.unfolding import Sliding, Slidings
 
 _MOST_SPATIAL_AXES = 3
-_MOST_UNROLLED = 64
+_MOST_UNROLLED_GROUPS = 64
 
 
-def _by_group(geometry: Geometry, groups: int, x: Array, weight: Array) -> Array:
-    """``xla_conv``, as one convolution for each group."""
-    pairs = zip(jnp.split(x, groups, -1), jnp.split(weight, groups, -1), strict=True)
-    return jnp.concatenate([xla_conv(*pair, geometry) for pair in pairs], -1)
+class Geometry(NamedTuple):
+    """The arguments of ``lax.conv_general_dilated``, with one entry for each spatial axis."""
+
+    strides: tuple[int, ...]
+    padding: tuple[tuple[int, int], ...]
+    input_dilation: tuple[int, ...]
+    kernel_dilation: tuple[int, ...]
 
 
-def _group_by_group(geometry: Geometry, groups: int, x: Array, weight: Array) -> Array:
-    """``dense_conv`` in a loop over the groups."""
+class Convolution(NamedTuple):
+    """The static arguments of a convolution."""
 
-    def apart(array: Array) -> Array:
-        split = array.reshape(*array.shape[:-1], groups, array.shape[-1] // groups)
-        return jnp.moveaxis(split, -2, 0)
+    channel: int
+    slidings: Slidings
+    extents: tuple[int, ...]
+    """Of the axes that the windows slide over: the input's, or if transposed the result's."""
+    groups: int
+    transposed: bool = False
 
-    y = lax.map(lambda pair: dense_conv(pair[0], pair[1], geometry), (apart(x), apart(weight)))
-    return lax.collapse(jnp.moveaxis(y, 0, -2), -2)
+    @property
+    def axes(self) -> tuple[int, ...]:
+        """The spatial axes, and then the channel."""
+        return (*(s.axis for s in self.slidings), self.channel)
+
+    @property
+    def geometry(self) -> Geometry:
+        ones = (1,) * len(self.slidings)
+        strides = tuple(s.stride for s in self.slidings)
+        dilation = tuple(s.dilation for s in self.slidings)
+        pairs = zip(self.slidings, self.extents, strict=True)
+        if self.transposed:
+            padding = tuple((s.span - 1 - s.before, s.span - 1 - s.after(n)) for s, n in pairs)
+            return Geometry(ones, padding, strides, dilation)
+        return Geometry(strides, tuple((s.before, s.after(n)) for s, n in pairs), ones, dilation)
 
 
-def _over_result(
-    x: Array, weight: Array, axes: tuple[int, ...], geometry: Geometry
-) -> tuple[Slidings, tuple[int, ...]]:
-    """How the kernel of a transposed convolution slides over its result, of these extents."""
-    slidings, extents = [], []
-    for i, (before, after) in enumerate(geometry.padding):
-        stride, dilation = geometry.input_dilation[i], geometry.kernel_dilation[i]
-        size, windows = weight.shape[i], x.shape[axes[i]]
-        reach = (size - 1) * dilation
-        slidings.append(Sliding(axes[i], size, stride, dilation, reach - before, windows))
-        extents.append((windows - 1) * stride + 1 + before + after - reach)
-    return tuple(slidings), tuple(extents)
+def dimension_numbers(ndim: int) -> lax.ConvDimensionNumbers:
+    """For images of ``(batch, *spatial, channel)`` and a weight of ``(*spatial, in, out)``."""
+    last = ndim - 1
+    image = (0, last, *range(1, last))
+    return lax.ConvDimensionNumbers(image, (last, last - 1, *range(last - 1)), image)
 
 
-def _channels_last(convolve: _Convolve, axes: tuple[int, ...], x: Array, weight: Array) -> Array:
-    """Run ``convolve`` with ``axes`` last and the others folded into one batch axis."""
+def as_batch(x: Array, axes: tuple[int, ...]) -> tuple[Array, Callable[[Array], Array]]:
+    """``x`` as ``(batch, *axes)``, and the function that gives a result the axes of ``x`` again."""
     last = tuple(range(-len(axes), 0))
     x = jnp.moveaxis(x, axes, last)
     others = x.shape[: -len(axes)]
-    y = convolve(x.reshape(math.prod(others), *x.shape[-len(axes) :]), weight)
-    return jnp.moveaxis(y.reshape(*others, *y.shape[1:]), last, axes)
+
+    def restore(y: Array) -> Array:
+        return jnp.moveaxis(y.reshape(*others, *y.shape[1:]), last, axes)
+
+    return x.reshape(math.prod(others), *x.shape[-len(axes) :]), restore
 
 
-def _unfolded(x: Array, axes: tuple[int, ...]) -> Slidings:
-    """Windows of one element, which keep other axes out of the batch: folding would gather them.
+def add_bias(y: Array, bias: Array | None) -> Array:
+    return y if bias is None else y + bias.astype(y.dtype)
+
+
+@tunable
+def convolve(x: Array, weight: Array, bias: Array | None, *, plan: Convolution) -> Array:
+    """XLA's convolution. The weight is ``(*spatial, in, out)``, and flipped if it is transposed."""
+    x, weight = cast_all(result_dtype(x, weight, inexact=True), x, weight)
+    images, restore = as_batch(x, plan.axes)
+    arguments = (*plan.geometry, dimension_numbers(images.ndim))
+    if 1 < plan.groups <= _MOST_UNROLLED_GROUPS and may_be_sharded(x):
+        # XLA would gather the batch of a grouped convolution.
+        parts = jnp.split(images, plan.groups, -1), jnp.split(weight, plan.groups, -1)
+        each = [lax.conv_general_dilated(a, b, *arguments) for a, b in zip(*parts, strict=True)]
+        y = jnp.concatenate(each, -1)
+    else:
+        y = lax.conv_general_dilated(images, weight, *arguments, plan.groups)
+    return add_bias(restore(y), bias)
+
+
+def _flipped(weight: Array, groups: int) -> Array:
+    """The weight of a transposed convolution, as XLA takes it."""
+    *sizes, inputs, outputs = weight.shape
+    grouped = lax.rev(weight, range(len(sizes))).reshape(*sizes, groups, inputs // groups, outputs)
+    return grouped.swapaxes(-3, -2).reshape(*sizes, inputs // groups, groups * outputs)
+
+
+def _batch_axes_as_spatial(x: Array, weight: Array, plan: Convolution) -> tuple[Array, Convolution]:
+    """Give batch axes a window of one element, since folding them together would gather them.
 
     The first axis of the batch needs none, and XLA's fast convolutions have at most three axes.
     """
-    if not may_be_sharded(x):
-        return ()
-    others = [axis for axis, extent in enumerate(x.shape) if axis not in axes and extent != 1]
-    room = max(_MOST_SPATIAL_AXES - len(axes[:-1]), 0)
-    return tuple(Sliding(axis, 1, 1, 1, 0, x.shape[axis]) for axis in others[1:][:room])
+    others = [axis for axis, extent in enumerate(x.shape) if axis not in plan.axes and extent != 1]
+    added = others[1:][: max(_MOST_SPATIAL_AXES - len(plan.slidings), 0)]
+    slidings = (*(Sliding(axis, 1, 1, 1, 0, x.shape[axis]) for axis in added), *plan.slidings)
+    extents = (*(x.shape[axis] for axis in added), *plan.extents)
+    weight = weight.reshape((1,) * len(added) + weight.shape)
+    return weight, plan._replace(slidings=slidings, extents=extents)
 
 
-def _convolve(
-    x: Array,
-    weight: Array,
-    bias: Array | None,
-    axes: tuple[int, ...],
-    geometry: Geometry,
-    groups: int,
-    slidings: Slidings = (),
-) -> Array:
-    """``axes`` are the spatial axes and then the channel. ``weight`` is ``(*spatial, in, out)``.
-
-    A transposed convolution has no ``slidings``.
-    """
-    if added := _unfolded(x, axes):
-        ones = (1,) * len(added)
-        weight = weight.reshape(*ones, *weight.shape)
-        axes = (*(s.axis for s in added), *axes)
-        slidings = (*added, *slidings) if slidings else ()
-        geometry = Geometry(
-            strides=ones + geometry.strides,
-            padding=((0, 0),) * len(added) + geometry.padding,
-            input_dilation=ones + geometry.input_dilation,
-            kernel_dilation=ones + geometry.kernel_dilation,
-        )
-    dtype = result_dtype(x, weight, inexact=True)
-    wide = working_dtype(dtype)
-    channel = axes[-1]
-    inputs, outputs = weight.shape[-2:]
-    examples = math.prod(extent for axis, extent in enumerate(x.shape) if axis not in axes)
-    columns = examples * math.prod(s.windows for s in slidings)
-
-    def computed_in(work: DType, convolve: _Convolve) -> _Convolve:
-        def biased(x: Array, weight: Array) -> Array:
-            y = convolve(*cast_all(work, x, weight))
-            return (y if bias is None else y + bias.astype(y.dtype)).astype(dtype)
-
-        return biased
-
-    windows, extents = (slidings, None) if slidings else _over_result(x, weight, axes, geometry)
-    shifted = partial(
-        as_shifted_sum, channel=channel, slidings=windows, groups=groups, extents=extents
-    )
-    by_patches = embed_patches if extents is None else partial(paint_patches, extents=extents)
-    by_xla: _Convolve = partial(
-        _channels_last, partial(xla_conv, geometry=geometry, groups=groups), axes
-    )
-    if groups > 1 and may_be_sharded(x):  # XLA gathers the batch of a grouped convolution.
-        if slidings and inputs == 1 and unrolled_size(slidings) <= _MOST_UNROLLED:
-            by_xla = shifted
-        elif groups <= _MOST_UNROLLED:
-            by_xla = partial(_channels_last, partial(_by_group, geometry, groups), axes)
-    unrolled = windows if may_be_sharded((x, weight)) else windows[1:]
-    dense = partial(dense_conv, axes=axes, geometry=geometry)
-    return lowering.choose(
-        lowering.PATCH_CONV.offer(
-            computed_in(wide, partial(by_patches, channel=channel, slidings=windows)),
-            valid=groups == 1 and has_disjoint_windows(windows),
-        ),
-        lowering.CONV_AS_PRODUCT.offer(
-            computed_in(wide, partial(as_product, channel=channel, slidings=slidings)),
-            valid=bool(slidings) and groups == 1 and known_above(columns, 0),
-            taps=unrolled_size(slidings),
-            columns=columns,
-            inputs=inputs,
-            outputs=outputs,
-            weights=weight.size,
-        ),
-        lowering.DEPTHWISE_CONV.offer(
-            computed_in(wide, shifted),
-            valid=groups > 1,
-            taps=unrolled_size(unrolled),
-            groups=groups,
-            width=max(inputs, outputs // groups),
-        ),
-        lowering.GROUP_BY_GROUP_CONV.offer(
-            computed_in(
-                wide, partial(_channels_last, partial(_group_by_group, geometry, groups), axes)
-            ),
-            valid=groups > 1,
-        ),
-        lowering.CHANNELS_LAST_CONV.offer(computed_in(wide, dense), valid=groups == 1),
-        lowering.WIDENED_CONV.offer(computed_in(wide, by_xla)),
-        reference=computed_in(dtype, by_xla),
-        operands=(x, weight),
-    )
-
-
-def conv(
-    x: Array, weight: Array, bias: Array | None, *, channel: int, slidings: Slidings, groups: int
-) -> Array:
-    """Slide ``weight``, which is ``(*spatial, in, out)``, over ``x``."""
-    geometry = Geometry(
-        strides=tuple(s.stride for s in slidings),
-        padding=tuple((s.before, s.after(x.shape[s.axis])) for s in slidings),
-        input_dilation=(1,) * len(slidings),
-        kernel_dilation=tuple(s.dilation for s in slidings),
-    )
-    axes = (*(s.axis for s in slidings), channel)
-    convolve = partial(
-        _convolve, bias=bias, axes=axes, geometry=geometry, groups=groups, slidings=slidings
-    )
-    return spatial_sharding.guarded(convolve, x, weight, axes[:-1])
-
-
-def conv_transpose(
-    x: Array,
-    weight: Array,
-    bias: Array | None,
-    *,
-    channel: int,
-    slidings: Slidings,
-    extents: tuple[int, ...],
-    groups: int,
-) -> Array:
-    """The transpose of the convolution that slides like this over an input of ``extents``."""
-    *sizes, inputs, outputs = weight.shape
-    grouped = lax.rev(weight, range(len(sizes))).reshape(*sizes, groups, inputs // groups, outputs)
-    weight = grouped.swapaxes(-3, -2).reshape(*sizes, inputs // groups, groups * outputs)
-    geometry = Geometry(
-        strides=(1,) * len(slidings),
-        padding=tuple(
-            (s.span - 1 - s.before, s.span - 1 - s.after(extent))
-            for s, extent in zip(slidings, extents, strict=True)
-        ),
-        input_dilation=tuple(s.stride for s in slidings),
-        kernel_dilation=tuple(s.dilation for s in slidings),
-    )
-    axes = (*(s.axis for s in slidings), channel)
-    convolve = partial(_convolve, bias=bias, axes=axes, geometry=geometry, groups=groups)
-    return spatial_sharding.guarded(convolve, x, weight, axes[:-1])
+def conv(x: Array, weight: Array, bias: Array | None, *, plan: Convolution) -> Array:
+    """Slide ``weight``, which is ``(*spatial, in, out)``, over ``x``, or do the transpose."""
+    spatial = plan.axes[:-1]
+    if plan.transposed:
+        weight = _flipped(weight, plan.groups)
+    if may_be_sharded(x):
+        weight, plan = _batch_axes_as_spatial(x, weight, plan)
+    run = with_unsharded_axes(partial(convolve, plan=plan), spatial, x, weight)
+    return run(x, weight, bias)

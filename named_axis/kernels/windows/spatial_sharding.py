@@ -1,4 +1,4 @@
-"""Keeping a convolution's spatial axes whole, where XLA would split them wrongly.
+"""Keep a convolution's spatial axes unsharded, where XLA would partition them wrongly.
 
 Before JAX 0.12.1, XLA adds the partial sums of all the devices, even of those that hold copies. On
 a 2x2 mesh with one axis to spare, that doubles the weight's gradient.
@@ -13,7 +13,7 @@ from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 from named_axis.kernels.shards import may_be_sharded
 
 
-def _miscounting_mesh(*operands: Array) -> AbstractMesh | None:
+def _affected_mesh(*operands: Array) -> AbstractMesh | None:
     if jax.__version_info__ >= (0, 12, 1) or not may_be_sharded(operands):
         return None
     meshes: list[AbstractMesh] = [jax.typeof(x).sharding.mesh for x in operands]
@@ -23,25 +23,24 @@ def _miscounting_mesh(*operands: Array) -> AbstractMesh | None:
     return None
 
 
-def _whole_along(x: Array, axes: Collection[int], mesh: AbstractMesh) -> Array:
+def _unsharded_along(x: Array, axes: Collection[int], mesh: AbstractMesh) -> Array:
     """The constraint holds for the gradient too."""
     spec = [None if axis in axes else PartitionSpec.UNCONSTRAINED for axis in range(x.ndim)]
     result: Array = lax.with_sharding_constraint(x, NamedSharding(mesh, PartitionSpec(*spec)))
     return result
 
 
-def guarded(
-    convolve: Callable[[Array, Array], Array], x: Array, weight: Array, spatial: Collection[int]
-) -> Array:
-    """``convolve(x, weight)``, for these axes of ``x`` and a weight of ``(*spatial, in, out)``."""
-    if (mesh := _miscounting_mesh(x, weight)) is None:
-        return convolve(x, weight)
+def with_unsharded_axes(
+    convolve: Callable[..., Array], spatial: Collection[int], *operands: Array
+) -> Callable[..., Array]:
+    """``convolve(x, weight, bias)``, with constraints if the mesh of ``operands`` needs them."""
+    if (mesh := _affected_mesh(*operands)) is None:
+        return convolve
 
-    @jax.jit  # An eager gradient would otherwise constrain a cotangent that lies on no mesh.
-    def constrained(x: Array, weight: Array) -> Array:
-        x = _whole_along(x, spatial, mesh)
-        weight = _whole_along(weight, range(len(spatial)), mesh)
-        return _whole_along(convolve(x, weight), spatial, mesh)
+    @jax.jit  # An eager gradient would otherwise constrain a cotangent that is on no mesh.
+    def constrained(x: Array, weight: Array, bias: Array | None) -> Array:
+        x = _unsharded_along(x, spatial, mesh)
+        weight = _unsharded_along(weight, range(weight.ndim - 2), mesh)
+        return _unsharded_along(convolve(x, weight, bias), spatial, mesh)
 
-    result: Array = constrained(x, weight)
-    return result
+    return constrained

@@ -44,8 +44,8 @@ def unrolled_size(slidings: Slidings) -> int:
     return math.prod(max(s.size, s.stride) for s in slidings)
 
 
-def _padded(x: Array, widths: dict[int, tuple[int, int]], fill: Any = 0) -> Array:
-    """Pad all axes at once: XLA then makes one copy, where it would fuse a chain into slow code."""
+def padded(x: Array, widths: dict[int, tuple[int, int]], fill: Any = 0) -> Array:
+    """Pad some axes, or crop them by negative widths. XLA would fuse a chain of pads badly."""
     config = [(*widths.get(axis, (0, 0)), 0) for axis in range(x.ndim)]
     if all(each == (0, 0, 0) for each in config):
         return x
@@ -64,7 +64,7 @@ def _sliced(x: Array, cuts: dict[int, slice]) -> Array:
 def taps(x: Array, slidings: Slidings, fill: Any = 0) -> list[Array]:
     """For each tap, in row-major order, what it reads in every window."""
     widths = {s.axis: (s.before, max(s.after(x.shape[s.axis]), 0)) for s in slidings}
-    x = _padded(x, widths, fill)
+    x = padded(x, widths, fill)
 
     def read_by(s: Sliding, tap: int) -> slice:
         start = tap * s.dilation
@@ -76,7 +76,7 @@ def taps(x: Array, slidings: Slidings, fill: Any = 0) -> list[Array]:
     ]
 
 
-class _Landing(NamedTuple):
+class _Target(NamedTuple):
     """Where a tap reads along one axis."""
 
     phase: int
@@ -85,18 +85,18 @@ class _Landing(NamedTuple):
     """The padded windows that reach each position of that phase, in order."""
 
 
-def _landings(s: Sliding, extent: int) -> tuple[tuple[int, int], list[_Landing]]:
-    """How to pad the windows, and where each tap lands."""
+def _targets(s: Sliding, extent: int) -> tuple[tuple[int, int], list[_Target]]:
+    """How to pad the windows, and where each tap reads."""
     rows = -(-extent // s.stride)
     offsets = [tap * s.dilation - s.before for tap in range(s.size)]
     before = max(offsets[-1] // s.stride, 0)
     after = rows - offsets[0] // s.stride - s.windows
-    landings = []
+    targets = []
     for offset in offsets:
         strides_ahead, phase = divmod(offset, s.stride)
         start = before - strides_ahead
-        landings.append(_Landing(phase, slice(start, start + rows, 1)))
-    return (before, after), landings
+        targets.append(_Target(phase, slice(start, start + rows, 1)))
+    return (before, after), targets
 
 
 def spread(
@@ -112,15 +112,15 @@ def spread(
     shifted slices, and the phases interleave.
     """
     widths = {}
-    landings = {}
+    targets = {}
     for s in slidings:
-        widths[s.axis], landings[s.axis] = _landings(s, shape[s.axis])
-    arrays = tuple(_padded(array, widths) for array in arrays)
+        widths[s.axis], targets[s.axis] = _targets(s, shape[s.axis])
+    arrays = tuple(padded(array, widths) for array in arrays)
     terms: dict[tuple[int, ...], list[Array]] = {}
-    for tap, place in enumerate(product(*landings.values())):
-        cuts = {axis: landing.windows for axis, landing in zip(landings, place, strict=True)}
+    for tap, place in enumerate(product(*targets.values())):
+        cuts = {axis: target.windows for axis, target in zip(targets, place, strict=True)}
         term = share(tap, *(_sliced(array, cuts) for array in arrays))
-        terms.setdefault(tuple(landing.phase for landing in place), []).append(term)
+        terms.setdefault(tuple(target.phase for target in place), []).append(term)
 
     def interleaved(phases: tuple[int, ...]) -> Array:
         if len(phases) == len(slidings):
@@ -148,7 +148,7 @@ def _positions(sliding: Sliding) -> Array:
 def unfold(x: Array, *, sliding: Sliding) -> Array:
     """The windows, with their taps on a new axis after theirs."""
     widths = {sliding.axis: (sliding.before, sliding.after(x.shape[sliding.axis]))}
-    return take(_padded(x, widths), _positions(sliding), sliding.axis)
+    return take(padded(x, widths), _positions(sliding), sliding.axis)
 
 
 @numeric

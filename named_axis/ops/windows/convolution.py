@@ -37,7 +37,9 @@ class _Channels(NamedTuple):
     """The input's name for ``in_axis``, if it differs."""
 
 
-class _Layout(NamedTuple):
+class _Axes(NamedTuple):
+    """The axes of a convolution, once the operands are checked against each other."""
+
     spatial: Names
     kernel: tuple[int, ...]
     channel: int
@@ -57,7 +59,7 @@ def _weight_order(op: str, weight: Shape, shape: Shape, order: Names) -> View:
     return permutation(op, weight, order)
 
 
-def _layout(
+def _resolve_axes(
     op: str,
     x: Tensor,
     weight: Tensor,
@@ -67,7 +69,7 @@ def _layout(
     *,
     groups: int,
     transposed: bool = False,
-) -> _Layout:
+) -> _Axes:
     shape = shape_of(op, x)
     filters = shape_of(op, weight)
     in_axis, out_axis = channels.in_axis, channels.out_axis
@@ -96,7 +98,7 @@ def _layout(
     bias_shape = operand_shape(op, bias)
     require_within(op, "a bias", bias_shape, Shape({out_axis: outputs}))
     names = replaced(op, shape, (channel,), (out_axis,))
-    return _Layout(
+    return _Axes(
         spatial=axes,
         kernel=tuple(filters[name] for name in axes),
         channel=position,
@@ -118,19 +120,11 @@ def _conv(
     dilation: PerAxis,
     groups: int,
 ) -> Tensor:
-    layout = _layout(op, x, weight, bias, spatial, channels, groups=groups)
-    slidings = slide(op, x.shape, layout.spatial, layout.kernel, stride, padding, dilation)
-    return apply(
-        kernels.conv,
-        layout.names,
-        x,
-        weight,
-        bias,
-        views=layout.views,
-        channel=layout.channel,
-        slidings=slidings,
-        groups=groups,
-    )
+    resolved = _resolve_axes(op, x, weight, bias, spatial, channels, groups=groups)
+    slidings = slide(op, x.shape, resolved.spatial, resolved.kernel, stride, padding, dilation)
+    extents = tuple(x.shape[name] for name in resolved.spatial)
+    plan = kernels.Convolution(resolved.channel, slidings, extents, groups)
+    return apply(kernels.conv, resolved.names, x, weight, bias, views=resolved.views, plan=plan)
 
 
 @register()
@@ -309,13 +303,13 @@ def conv_transpose(
     """
     op = "conv_transpose"
     channels = _Channels(in_axis, out_axis, channel)
-    layout = _layout(op, x, weight, bias, spatial, channels, groups=groups, transposed=True)
-    axes = layout.spatial
+    resolved = _resolve_axes(op, x, weight, bias, spatial, channels, groups=groups, transposed=True)
+    axes = resolved.spatial
     slidings = []
     extents = []
     for name, size, step, gap, before, extra in zip(
         axes,
-        layout.kernel,
+        resolved.kernel,
         per_axis(op, "stride", stride, axes, default=1),
         per_axis(op, "dilation", dilation, axes, default=1),
         per_axis(op, "padding", padding, axes, at_least=0, default=0),
@@ -330,15 +324,7 @@ def conv_transpose(
             raise AxisError(f"{op} of {x.shape} leaves nothing of {name!r}. Use less padding.")
         slidings.append(sliding)
         extents.append(extent)
-    return apply(
-        kernels.conv_transpose,
-        layout.names,
-        x,
-        weight,
-        bias,
-        views=layout.views,
-        channel=layout.channel,
-        slidings=tuple(slidings),
-        extents=tuple(extents),
-        groups=groups,
+    plan = kernels.Convolution(
+        resolved.channel, tuple(slidings), tuple(extents), groups, transposed=True
     )
+    return apply(kernels.conv, resolved.names, x, weight, bias, views=resolved.views, plan=plan)

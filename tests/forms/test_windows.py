@@ -1,0 +1,153 @@
+"""The tuned forms of convolution, pooling and resampling."""
+
+import traceback
+from functools import partial
+from pathlib import Path
+
+import jax
+import pytest
+
+import named_axis as na
+from named_axis.kernels import tuning
+from named_axis.kernels.cpu import planar_convolution as planar
+from named_axis.kernels.cpu.convolution import widened
+from named_axis.kernels.cpu.dense_convolution import as_product, channels_last, group_by_group
+from named_axis.kernels.cpu.depthwise_convolution import (
+    by_kernel_rows,
+    depthwise,
+    weight_grad_by_tiles,
+)
+from named_axis.kernels.cpu.patch_convolution import by_patches
+from named_axis.kernels.cpu.pooling import tiled_max_pool, unrolled_max_pool, unrolled_window_sums
+from named_axis.kernels.cpu.resampling import by_products, with_axes_leading
+from named_axis.kernels.gpu.convolution import sharded_depthwise
+from named_axis.kernels.gpu.pooling import xla_max_pool
+from tests.forms.cases import Case, assert_agrees_with_the_plain_kernel, awkward, half
+from tests.helpers import INF, NAN, rand
+
+
+def convolve(x, weight, op=na.conv, **options):
+    return op(x, weight, ("h", "w"), "c", "o", **options)
+
+
+def convolve_volume(x, weight):
+    return x.conv(weight, ("d", "h", "w"), "c", "o", stride=(2, 1, 1), padding=1)
+
+
+def max_pool(x, **options):
+    return x.max_pool(("h", "w"), **options, return_indices=True)
+
+
+def resize(mode, **extents):
+    return lambda x: x.interpolate(extents, mode)
+
+
+IMAGES = dict(n=4, c=2, h=6, w=4)
+DENSE = [IMAGES, dict(o=3, c=2, h=3, w=2)]
+VOLUMES = [dict(n=2, c=2, d=5, h=3, w=4), dict(o=3, c=2, d=3, h=2, w=2)]
+DEPTHWISE = [IMAGES, dict(o=4, c=1, h=3, w=2)]
+MANY_GROUPS = [dict(n=2, c=8, h=4, w=3), dict(o=8, c=1, h=3, w=2)]
+CHANNELS_LAST = dict(w=4, n=2, h=3, c=2)
+GROUPED = [dict(n=2, c=4, h=6, w=3), dict(o=6, c=2, h=3, w=2)]
+GROUPED_TRANSPOSED = [dict(n=2, h=3, w=4, c=4), dict(c=4, o=3, h=3, w=2)]
+DISJOINT = partial(convolve, stride=(4, 2), padding=(1, 0))
+STRIDED = partial(convolve, stride=(2, 1), padding=(1, 2), dilation=(1, 2))
+TRANSPOSED = partial(STRIDED, op=na.conv_transpose, padding=1, output_padding=(1, 0))
+OVERLAPPING = partial(max_pool, kernel=(3, 2), stride=(2, 1), padding=1, ceil_mode=True)
+
+
+CASES = [
+    # Convolution.
+    Case(by_patches, DISJOINT, DENSE),
+    Case(by_patches, DISJOINT, [IMAGES, dict(o=3, c=2, h=1, w=1)]),
+    Case(by_patches, partial(DISJOINT, op=na.conv_transpose, output_padding=(2, 1)), DENSE),
+    Case(by_patches, partial(DISJOINT, op=na.conv_transpose), [CHANNELS_LAST, DENSE[1]]),
+    Case(as_product, STRIDED, DENSE),
+    Case(as_product, partial(convolve, padding=1), [dict(IMAGES, h=1), DENSE[1]]),
+    Case(depthwise, partial(STRIDED, groups=2), DEPTHWISE),
+    Case(depthwise, partial(STRIDED, groups=8), MANY_GROUPS),
+    Case(depthwise, partial(TRANSPOSED, groups=2), GROUPED_TRANSPOSED),
+    Case(weight_grad_by_tiles, partial(STRIDED, groups=2), GROUPED, (depthwise,), block=4),
+    Case(by_kernel_rows, partial(STRIDED, groups=2, dilation=2), GROUPED, (depthwise,)),
+    Case(sharded_depthwise, partial(STRIDED, groups=2), DEPTHWISE),
+    Case(group_by_group, partial(STRIDED, groups=2), GROUPED),
+    Case(group_by_group, partial(TRANSPOSED, groups=2), GROUPED_TRANSPOSED),
+    Case(channels_last, STRIDED, DENSE),
+    Case(channels_last, TRANSPOSED, DENSE),
+    Case(channels_last, convolve, [IMAGES, dict(o=1, c=2, h=3, w=2)]),
+    Case(planar.by_phases, STRIDED, DENSE, (channels_last,)),
+    Case(planar.by_phases, TRANSPOSED, DENSE, (channels_last,)),
+    Case(planar.by_planes, convolve_volume, VOLUMES, (channels_last,)),
+    Case(planar.weight_grad_by_planes, convolve_volume, VOLUMES, (channels_last,)),
+    Case(planar.with_extra_rows, STRIDED, DENSE, (channels_last,)),
+    Case(planar.padded_first, convolve, DENSE, (channels_last,)),
+    Case(planar.weight_grad_in_blocks, STRIDED, DENSE, (channels_last,), block=12),
+    Case(widened, partial(STRIDED, groups=2), DEPTHWISE, prepare=half, tolerance=0.02),
+    # Pooling.
+    Case(tiled_max_pool, partial(max_pool, kernel=(2, 3), stride=3), [IMAGES], prepare=awkward),
+    Case(tiled_max_pool, partial(max_pool, kernel=2), [IMAGES], prepare=awkward),
+    Case(unrolled_max_pool, partial(OVERLAPPING, dilation=(2, 1)), [IMAGES], prepare=awkward),
+    Case(xla_max_pool, OVERLAPPING, [dict(w=4, n=4, h=6, c=2)], prepare=awkward),
+    Case(
+        unrolled_window_sums,
+        lambda x: x.avg_pool(("h", "w"), (3, 2), (2, 1), padding=1, ceil_mode=True),
+        [IMAGES],
+    ),
+    # Resampling.
+    Case(with_axes_leading, resize("cubic", w=7, h=4), [IMAGES]),
+    Case(by_products, resize("linear", h=4, c=3), [IMAGES], prepare=abs),
+    Case(by_products, resize("linear", h=9, w=7), [IMAGES], prepare=awkward),
+    Case(by_products, resize("linear", h=9, w=10), [dict(n=2, h=4, w=8)], prepare=abs),
+    Case(by_products, resize("area", h=5, w=3), [IMAGES], prepare=awkward),
+    Case(by_products, resize("area", h=2, w=3), [dict(n=2, h=19, w=4)], prepare=awkward),
+    Case(by_products, resize("cubic", h=23, w=31), [dict(n=2, h=11, w=13)], block=2, prepare=abs),
+    Case(by_products, resize("linear", h=11, w=9), [dict(h=47, w=50, c=2)], block=2, prepare=abs),
+]
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_a_form_agrees_with_the_plain_kernel(case):
+    assert_agrees_with_the_plain_kernel(case)
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if not case.within], ids=str)
+def test_a_portable_program_has_only_ordinary_primitives(case):
+    operands = [case.prepare(rand(seed, **shape)) for seed, shape in enumerate(case.shapes)]
+    with na.portable():
+        program = str(jax.make_jaxpr(lambda *xs: jax.jvp(case.call, xs, xs))(*operands))
+    assert any(name in program for name in ("conv_general_dilated", "reduce_window", "gather"))
+    for primitive in ("platform_index", "optimization_barrier", "linear_map"):
+        assert primitive not in program
+
+
+def test_conv_reaches_lax_in_at_most_ten_frames(monkeypatch):
+    package = Path(na.__file__).parent
+    depths = []
+
+    def counting(*arguments, convolve=jax.lax.conv_general_dilated):
+        stack = traceback.extract_stack()
+        depths.append(sum(Path(frame.filename).is_relative_to(package) for frame in stack))
+        return convolve(*arguments)
+
+    monkeypatch.setattr(jax.lax, "conv_general_dilated", counting)
+    with na.portable():  # No other test has these extents, so the kernel is traced.
+        na.conv(rand(c=2, t=37), rand(1, o=3, c=2, t=11), "t", "c", "o")
+    (depth,) = depths
+    assert 0 < depth <= 10
+
+
+def test_the_backward_pass_of_a_form_traces_no_other_platform():
+    """Its choice of a loop is for the CPU alone, so the one switch is that of the forward pass."""
+    x, weight = rand(n=2, c=1, d=3, h=3, w=3), rand(1, o=2, c=1, d=2, h=2, w=2)
+
+    def switches(f):
+        return str(jax.make_jaxpr(f)(x, weight)).count("platform_index")
+
+    assert switches(na.grad(lambda x, weight: convolve_volume(x, weight).sum(), (0, 1))) == 1
+
+
+def test_xlas_max_pool_gives_the_gradient_to_the_first_nan():
+    x = na.Tensor([1, NAN, 5, NAN, -INF, -INF, -INF, -INF], "t")
+    with tuning.force(xla_max_pool):
+        gradient = na.grad(lambda x: x.max_pool("t", 4).sum())(x)
+    assert gradient.to_list() == [0, 1, 0, 0, 1, 0, 0, 0]
