@@ -163,3 +163,18 @@ def test_a_large_max_plus_is_right_and_not_compiled_for_one_core():
     assert "xla_cpu_small_call" not in compiled.as_text()
     expected = [(row[:, None] + b.to_numpy()).max(0) for row in a.to_numpy()]
     np.testing.assert_array_equal(compiled(a, b).to_numpy(), expected)
+
+
+def test_the_number_of_terms_may_be_symbolic():
+    def products(a, b):
+        a, b = na.Tensor(a, ("i", "k")), na.Tensor(b, ("k", "j"))
+        best, winners = with_winners(MAX_PLUS)(a, b)
+        return over(PLUS_MIN)(a, b).array, best.array, winners["k"].array
+
+    (k,) = jax.export.symbolic_shape("k")
+    shapes = [jax.ShapeDtypeStruct(shape, np.float32) for shape in ((3, k), (k, 5))]
+    a, b = rand(i=3, k=7).to_numpy(), rand(1, k=7, j=5).to_numpy()
+    sums, best, winners = jax.export.export(jax.jit(products))(*shapes).call(a, b)
+    np.testing.assert_allclose(sums, np.minimum(a[:, :, None], b).sum(1), rtol=1e-5)
+    np.testing.assert_array_equal(best, (a[:, :, None] + b).max(1))
+    np.testing.assert_array_equal(winners, (a[:, :, None] + b).argmax(1))
