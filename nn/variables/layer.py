@@ -279,5 +279,6 @@ class Layer(Module):
 
     def read_input(self, x: Tensor, shape: Shape) -> Tensor:
         """Check that ``x`` has the axes ``shape``, and convert it to the dtype to compute in."""
-        require_axes(self._op, shape_of(self._op, x), shape)
+        op = self._op
+        require_axes(op, shape_of(op, x), shape)
         return self._cast(x)

@@ -87,7 +87,9 @@ def pasted_linear():
     """The source of ``Linear``, under the imports that the manual lists for it."""
     page = (ROOT / "docs" / "flax.md").read_text(encoding="utf-8")
     (imports,) = re.findall(r"```python\n(import math\n.*?)```", page, re.S)
-    return imports + inspect.getsource(nn.Linear)
+    source = (ROOT / "nn" / "layers" / "dense.py").read_text(encoding="utf-8")
+    (linear,) = (node for node in ast.parse(source).body if getattr(node, "name", "") == "Linear")
+    return imports + ast.get_source_segment(source, linear)
 
 
 def test_the_source_of_linear_needs_only_public_names():
