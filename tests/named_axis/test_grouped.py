@@ -51,6 +51,7 @@ def test_any_sizes_with_one_compilation():
         assert_close(actual, expected, rtol=1e-5, atol=1e-5)
 
 
+@pytest.mark.usefixtures("_each_form")
 @pytest.mark.parametrize("sizes", [SIZES, t([[1, 0], [2, 6], [3, 0]], "g b")], ids=["one", "many"])
 def test_other_axes(sizes):
     x, weight = rand(l=2, b=2, n=6, h=2, k=3), rand(1, o=2, k=3, g=3, h=2, l=2, p=2)
@@ -73,6 +74,13 @@ def test_second_derivatives():
 def test_a_nan_past_the_last_group_counts_for_nothing():
     actual = with_gradients(grouped, X.at[{"n": 5}].set(NAN), WEIGHT, SIZES)
     assert_close(actual, with_gradients(by_membership, X, WEIGHT, SIZES), rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("forms", [(), (in_row_tiles,)], ids=["plain", "tiles"])
+def test_a_nan_in_a_weight_stays_within_its_group(forms):
+    with tuning.force(*forms):
+        y = grouped(weight=WEIGHT.at[{"g": 2}].set(NAN))
+    assert y.isnan().any("o").to_list() == [False, False, False, True, True, False]
 
 
 @pytest.mark.usefixtures("_each_form")
