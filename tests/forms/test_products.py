@@ -7,13 +7,13 @@ import jax.numpy as jnp
 import pytest
 
 import named_axis as na
-from named_axis.kernels.cpu.attention import in_blocks, in_causal_spans, in_float32
+from named_axis.kernels.cpu.attention import in_blocks, in_causal_spans
 from named_axis.kernels.cpu.attention_decoding import across_heads
 from named_axis.kernels.cpu.attention_tiles import in_tiles
 from named_axis.kernels.cpu.grouped_tiles import in_row_tiles
 from named_axis.kernels.cpu.matrix_products import folded, in_bfloat16, one_row
 from named_axis.kernels.cpu.recurrence import with_own_backward
-from named_axis.kernels.gpu.attention import by_cudnn, in_large_blocks
+from named_axis.kernels.gpu.attention import by_cudnn, in_half_precision, in_large_blocks
 from named_axis.kernels.gpu.grouped import by_ragged_dot
 from named_axis.kernels.products.contraction import loop_constant
 from tests.forms.cases import Case, assert_agrees_with_the_plain_kernel, half
@@ -61,7 +61,7 @@ CASES = [
     Case(in_row_tiles, grouped([0, 0, 0, 0, 1, 8]), [dict(i=9, k=3), dict(g=6, o=2, k=3)]),
     Case(by_ragged_dot, grouped([2, 0, 7, 1]), [dict(i=11, k=3), dict(g=4, o=2, k=3)]),
     # Attention.
-    Case(in_float32, partial(attend, scale=0.3), SEQUENCES, prepare=half, tolerance=0.02),
+    Case(in_half_precision, partial(attend, scale=0.3), SEQUENCES, prepare=half, tolerance=0.02),
     Case(
         in_large_blocks,
         partial(attend, causal=True, offset=-300),

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import named_axis as na
-from named_axis.kernels import lowering, tuning
+from named_axis.kernels import tuning
 from named_axis.kernels.gpu.attention import by_cudnn
 from tests.helpers import NAN, close, python, rand, t, temporary_bytes
 from tests.lowered import abstract, cost, with_gradient
@@ -189,7 +189,7 @@ class TestCudnn:
         assert not cudnn_calls(partial(attend, bias=rand(k=4)), *operands())
         assert not cudnn_calls(partial(attend, dropout=0.5, key=jax.random.key(0)), *operands())
         assert not cudnn_calls(partial(attend, softcap=5.0), *operands())
-        with lowering.portable(True):
+        with tuning.exporting(True):
             assert not cudnn_calls(attend, *operands())
 
     def test_memory_grows_with_the_length_under_a_padding_mask(self):

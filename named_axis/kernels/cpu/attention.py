@@ -1,4 +1,4 @@
-"""Attention on the CPU: in float32, and in blocks of queries when it is long."""
+"""Long attention on the CPU, in blocks of queries."""
 
 import math
 from typing import Any
@@ -6,12 +6,9 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from named_axis.kernels.precision import DType, product_dtype, working_dtype
 from named_axis.kernels.products.attention import (
     Dropout,
     Structure,
-    attend,
-    attend_in,
     attend_scaled,
 )
 from named_axis.kernels.products.attention_blocks import (
@@ -25,18 +22,6 @@ from named_axis.kernels.sizes import known_above
 
 _CAUSAL_SPANS = 4
 """A causal pass is cut into this many spans of queries, each with only the keys that it sees."""
-
-
-def _is_half(*_: Any, dtype: DType, **__: Any) -> bool:
-    return product_dtype(dtype) != working_dtype(dtype)
-
-
-@attend.form("cpu", valid=_is_half)
-def in_float32(
-    rows: Rows, k: Array, v: Array, drop: Dropout | None, *, structure: Structure, dtype: DType
-) -> Array:
-    """The CPU multiplies float32 faster than half precision, and the other forms then apply."""
-    return attend_in(working_dtype(dtype), rows, k, v, drop, structure).astype(dtype)
 
 
 def _has_scores(rows: Rows, k: Array, *_: Any, **__: Any) -> bool:

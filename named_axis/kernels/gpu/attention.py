@@ -1,4 +1,4 @@
-"""Attention on an accelerator: by cuDNN, or in large blocks of queries."""
+"""Attention on an accelerator: in half precision, by cuDNN, or in large blocks of queries."""
 
 import math
 from typing import Any
@@ -8,6 +8,7 @@ from jax import Array
 
 from named_axis.kernels.elementwise.masks import coordinates
 from named_axis.kernels.gpu import cudnn
+from named_axis.kernels.precision import DType, product_dtype, working_dtype
 from named_axis.kernels.products.attention import (
     Dropout,
     Structure,
@@ -25,6 +26,18 @@ _FEWEST_QUERIES = 256
 
 _MOST_SCORES = 2**27
 """That is 512 MiB."""
+
+
+def _is_half(*_: Any, dtype: DType, **__: Any) -> bool:
+    return product_dtype(dtype) != working_dtype(dtype)
+
+
+@attend.form(ACCELERATORS, valid=_is_half)
+def in_half_precision(
+    rows: Rows, k: Array, v: Array, drop: Dropout | None, *, structure: Structure, dtype: DType
+) -> Array:
+    """Matrix units multiply half precision fastest. The softmax stays in float32."""
+    return attend_in(dtype, rows, k, v, drop, structure).astype(dtype)
 
 
 def _has_scores(rows: Rows, k: Array, *_: Any, **__: Any) -> bool:
@@ -81,7 +94,7 @@ def _needs_no_large_mask(rows: Rows, k: Array, *_: Any, structure: Structure, **
     return not is_masked or _is_only_causal(rows, structure) or not is_long(rows, k)
 
 
-@attend.form("cuda", valid=_cudnn_accepts, when=_needs_no_large_mask)
+@attend.form("cuda", valid=_cudnn_accepts, when=_needs_no_large_mask, priority=1)
 def by_cudnn(
     rows: Rows, k: Array, v: Array, drop: None, *, structure: Structure, **_: Any
 ) -> Array:

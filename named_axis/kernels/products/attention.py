@@ -83,8 +83,8 @@ def attend_in(
 def attend(
     rows: Rows, k: Array, v: Array, drop: Dropout | None, *, structure: Structure, dtype: DType
 ) -> Array:
-    """Attention with a result in ``dtype``."""
-    return attend_in(product_dtype(dtype), rows, k, v, drop, structure).astype(dtype)
+    """Attention in float32 or wider, rounded to ``dtype``."""
+    return attend_in(working_dtype(dtype), rows, k, v, drop, structure).astype(dtype)
 
 
 def _visible_key(q: Array, keys: int, offset: Array | None, shift: Array | int) -> Array:
