@@ -22,6 +22,7 @@ from named_axis.kernels.cpu.pooling import tiled_max_pool, unrolled_max_pool, un
 from named_axis.kernels.cpu.resampling import by_products, with_axes_leading
 from named_axis.kernels.gpu.convolution import sharded_depthwise
 from named_axis.kernels.gpu.pooling import xla_max_pool
+from named_axis.testing import assert_close
 from tests.forms.cases import Case, assert_agrees_with_the_plain_kernel, awkward, half
 from tests.helpers import INF, NAN, rand
 
@@ -144,6 +145,13 @@ def test_the_backward_pass_of_a_form_traces_no_other_platform():
         return str(jax.make_jaxpr(f)(x, weight)).count("platform_index")
 
     assert switches(na.grad(lambda x, weight: convolve_volume(x, weight).sum(), (0, 1))) == 1
+
+
+def test_the_named_jvp_transposes_a_convolution_with_channels_first(run):
+    primals, tangents = ([rand(seed + i, **s) for i, s in enumerate(DENSE)] for seed in (0, 2))
+    with na.portable():
+        expected = jax.jvp(convolve, primals, tangents)
+    assert_close(run(partial(na.jvp, convolve), primals, tangents), expected, atol=1e-5)
 
 
 def test_xlas_max_pool_gives_the_gradient_to_the_first_nan():

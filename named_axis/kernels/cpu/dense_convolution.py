@@ -50,7 +50,9 @@ def _backward(
 def _convolve(order: tuple[int, ...], geometry: Geometry, operands: _Pair) -> Array:
     """Convolve a batch of images, whose transposition by ``order`` is channels-last."""
     forward, backward = partial(_forward, order, geometry), partial(_backward, order, geometry)
-    y: Array = with_backward(forward, backward, operands)
+    # One barrier holds both ``x`` and the cotangent, so JAX cannot transpose that backward pass.
+    has_barriers = list(order) != sorted(order)
+    y: Array = with_backward(forward, backward, operands, looks_linear=not has_barriers)
     return y
 
 
