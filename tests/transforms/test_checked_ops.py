@@ -41,11 +41,11 @@ def assert_same(f, checked, *args):
     return False
 
 
-def spoilt(operands):
+def spoilt(operands, values_each=3):
     """The operands, with one of them at a time full of a value that is often wrong."""
     for position, x in enumerate(operands):
         wrong = {"b": [False], "f": [-2.5, 0, np.nan], "c": [0]}.get(x.dtype.kind, [-1, 0, 99])
-        for value in wrong:
+        for value in wrong[:values_each]:
             full = Tensor(np.full(x.array.shape, value, x.dtype), x.names)
             yield [*operands[:position], full, *operands[position + 1 :]]
 
@@ -63,6 +63,14 @@ def reads_values(recipe, operands, monkeypatch):
     return bool(verdicts)
 
 
+def eager_refusals(recipe, calls):
+    """What the checks raise for known operands. The kernels are only traced, and that once."""
+    outcomes = []
+    with deferred.checking():
+        jax.eval_shape(lambda: outcomes.extend(outcome(recipe, *xs) for xs in calls))
+    return [each for each in outcomes if isinstance(each, Exception)]
+
+
 @pytest.mark.parametrize("recipe", RECIPES, ids=repr)
 def test_an_op_agrees_with_its_eager_self(recipe, monkeypatch):
     operands = recipe.example()
@@ -73,6 +81,8 @@ def test_an_op_agrees_with_its_eager_self(recipe, monkeypatch):
         assert not assert_same(recipe, checked, *operands)
         for wrong in spoilt(operands):
             assert_same(recipe, checked, *wrong)
+    else:  # check_values would raise nothing.
+        assert eager_refusals(recipe, list(spoilt(operands, 1))) == []
 
 
 @pytest.mark.parametrize("name", ["resample_bilinear", "max_pool"])
