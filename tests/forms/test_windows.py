@@ -10,7 +10,6 @@ import pytest
 import named_axis as na
 from named_axis.kernels import tuning
 from named_axis.kernels.cpu import planar_convolution as planar
-from named_axis.kernels.cpu.convolution import widened
 from named_axis.kernels.cpu.dense_convolution import as_product, channels_last, group_by_group
 from named_axis.kernels.cpu.depthwise_convolution import (
     by_kernel_rows,
@@ -20,7 +19,7 @@ from named_axis.kernels.cpu.depthwise_convolution import (
 from named_axis.kernels.cpu.patch_convolution import by_patches
 from named_axis.kernels.cpu.pooling import tiled_max_pool, unrolled_max_pool, unrolled_window_sums
 from named_axis.kernels.cpu.resampling import by_products, with_axes_leading
-from named_axis.kernels.gpu.convolution import sharded_depthwise
+from named_axis.kernels.gpu.convolution import in_half_precision, sharded_depthwise
 from named_axis.kernels.gpu.pooling import xla_max_pool
 from named_axis.testing import assert_close
 from tests.forms.cases import Case, assert_agrees_with_the_plain_kernel, awkward, half
@@ -83,7 +82,7 @@ CASES = [
     Case(planar.with_extra_rows, STRIDED, DENSE, (channels_last,)),
     Case(planar.padded_first, convolve, DENSE, (channels_last,)),
     Case(planar.weight_grad_in_blocks, STRIDED, DENSE, (channels_last,), block=12),
-    Case(widened, partial(STRIDED, groups=2), DEPTHWISE, prepare=half, tolerance=0.02),
+    Case(in_half_precision, partial(STRIDED, groups=2), DEPTHWISE, prepare=half, tolerance=0.02),
     # Pooling.
     Case(tiled_max_pool, partial(max_pool, kernel=(2, 3), stride=3), [IMAGES], prepare=awkward),
     Case(tiled_max_pool, partial(max_pool, kernel=2), [IMAGES], prepare=awkward),

@@ -4,7 +4,6 @@ from named_axis.kernels.cpu import (  # noqa: F401
     attention,
     attention_decoding,
     attention_tiles,
-    convolution,
     dense_convolution,
     depthwise_convolution,
     distances,

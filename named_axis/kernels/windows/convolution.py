@@ -8,7 +8,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from named_axis.kernels.precision import cast_all, result_dtype
+from named_axis.kernels.precision import cast_all, result_dtype, working_dtype
 from named_axis.kernels.shards import may_be_sharded
 from named_axis.kernels.tuning import tunable
 from named_axis.kernels.windows.spatial_sharding import with_unsharded_axes
@@ -78,9 +78,15 @@ def add_bias(y: Array, bias: Array | None) -> Array:
 
 
 @tunable
-def convolve(x: Array, weight: Array, bias: Array | None, *, plan: Convolution) -> Array:
-    """XLA's convolution. The weight is ``(*spatial, in, out)``, and flipped if it is transposed."""
-    x, weight = cast_all(result_dtype(x, weight, inexact=True), x, weight)
+def convolve(
+    x: Array, weight: Array, bias: Array | None, *, plan: Convolution, widen: bool = True
+) -> Array:
+    """XLA's convolution. The weight is ``(*spatial, in, out)``, and flipped if it is transposed.
+
+    With ``widen``, half precision is computed in float32, and rounded once after the bias.
+    """
+    dtype = result_dtype(x, weight, inexact=True)
+    x, weight = cast_all(working_dtype(dtype) if widen else dtype, x, weight)
     images, restore = as_batch(x, plan.axes)
     arguments = (*plan.geometry, dimension_numbers(images.ndim))
     if 1 < plan.groups <= _MOST_UNROLLED_GROUPS and may_be_sharded(x):
@@ -90,7 +96,7 @@ def convolve(x: Array, weight: Array, bias: Array | None, *, plan: Convolution) 
         y = jnp.concatenate(each, -1)
     else:
         y = lax.conv_general_dilated(images, weight, *arguments, plan.groups)
-    return add_bias(restore(y), bias)
+    return add_bias(restore(y), bias).astype(dtype)
 
 
 def _flipped(weight: Array, groups: int) -> Array:
