@@ -54,5 +54,6 @@ nav:
       - reference/special.md
       - reference/testing.md
       - reference/typing.md
+  - architecture.md
   - contributing.md
   - CHANGELOG.md

@@ -1,10 +1,12 @@
 import difflib
 import gc
 import os
+from contextlib import nullcontext
 
 import jax
 import pytest
 
+import named_axis as na
 from tests import selection
 
 # Nearly all of the time goes on compiling tiny programs. These flags halve it, and leave XLA's
@@ -26,6 +28,7 @@ def pytest_addoption(parser):
         action="store_true",
         help="run the tests in tests/meshes, marked `four_devices`, on four simulated devices",
     )
+    parser.addoption("--portable", action="store_true", help="run the tests within na.portable()")
     parser.addoption(
         "--quick", metavar="FAMILY", help="run one family's tests, or with `all` a sample"
     )
@@ -84,6 +87,12 @@ def pytest_collection_modifyitems(config, items):
 
 def pytest_collection_finish():
     gc.freeze()  # The modules and the tables of cases live to the end, so need no more visits.
+
+
+@pytest.fixture(autouse=True)
+def _portable(request):
+    with na.portable() if request.config.getoption("--portable") else nullcontext():
+        yield
 
 
 @pytest.fixture(params=["eager", "jit"])

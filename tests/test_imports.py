@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+from collections import Counter
 
 import pytest
 
@@ -81,11 +82,20 @@ def check(modules):
         limit = rank(module)
         upward = [name for name in imported if rank(name) > limit]
         assert not upward, f"{module} imports {upward}"
+        if module != "__init__" and not module.startswith(TUNED_FORMS):
+            forms = [name for name in imported if name.startswith(TUNED_FORMS)]
+            assert not forms, f"{module} imports the tuned forms {forms}"
     graphlib.TopologicalSorter(graph).prepare()
 
 
 def test_imports_run_one_way():
     check(sources())
+
+
+def test_no_folder_is_crowded():
+    counts = Counter(module.rpartition(".")[0] for module in sources())
+    assert counts[""] <= 10
+    assert max(counts.values()) <= 30
 
 
 @pytest.mark.parametrize(
@@ -99,6 +109,7 @@ def test_imports_run_one_way():
         ("ops.reductions.softmax", "def f():\n    import named_axis"),
         ("kernels.precision", "from named_axis.kernels.reductions import softmax"),
         ("nn.inspection.table", "from ..pytorch.rules import matches"),
+        ("ops.reductions.softmax", "from named_axis.kernels.cpu import softmax"),
         ("unranked", ""),
     ],
 )

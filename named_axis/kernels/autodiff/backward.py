@@ -134,9 +134,10 @@ def as_diagonal_map(function: Callable[[Array, Array], Array], t: Array, residua
 
     JAX takes that on trust, so the function may test ``t``, which a derivative rule may not.
     """
+    transpose = function if is_portable.value else partial(as_diagonal_map, function)
     (result,) = _linear_map(
         lambda residuals, vectors: [function(*vectors, *residuals)],
-        lambda residuals, vectors: [as_diagonal_map(function, vectors[0], residuals[0])],
+        lambda residuals, vectors: [transpose(*vectors, *residuals)],
         [residual],
         [t],
     )
