@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import export
 from jax.extend.core import primitives
 
-from named_axis.core.errors import warn
+from named_axis.core.errors import quoted
 from named_axis.kernels.tuning import exporting
 from named_axis.recording import bytecode
 from named_axis.recording.array_types import ArrayType
@@ -52,7 +52,7 @@ class Traced:
         self._specs = specs
         self._settings = settings
         with settings.restored():
-            exported = export.export(jax.jit(function), platforms=platforms)(*specs)
+            exported = _export(function, specs, platforms)
         self.platforms = exported.platforms
         self.devices = devices_needed(exported.mlir_module_serialized, exported.nr_devices)
         self._exported = replace(exported, nr_devices=self.devices)
@@ -86,6 +86,7 @@ class Traced:
         return Traced(function, specs, self._settings, self.platforms)
 
     def _gradient(self, op: str) -> Module | None:
+        """None if the function has none, so that a saved network refuses as this one does."""
         try:
             return Module.of(self._derivative._exported)
         except Exception as error:
@@ -96,12 +97,25 @@ class Traced:
                     f"{op} cannot export the gradient of this network: {error}\nTo store it "
                     "without one, use Network.save(path, gradient=False)."
                 ) from error
-        warn(
-            f"{op} leaves out the gradient, because it would pass through a while_loop, which has "
-            "none in reverse mode. Use na.scan to keep it, or Network.save(path, gradient=False) "
-            "if it is not needed."
-        )
         return None
+
+
+def _export(
+    f: FlatFunction, specs: Sequence[Any], platforms: Sequence[str] | None
+) -> export.Exported:
+    jitted = jax.jit(f)
+    try:
+        return export.export(jitted, platforms=platforms)(*specs)
+    except Exception as error:
+        others = [name for name in platforms or [export.default_export_platform()] if name != "cpu"]
+        equations = equations_within(jitted.trace(*specs).jaxpr) if others else ()
+        if any(each.primitive is jax.lax.linalg.eig_p for each in equations):
+            raise ValueError(
+                f"A network with linalg.eig or eigvals cannot be recorded or saved for "
+                f"{quoted(others)}: JAX exports them for the CPU alone. Record it on CPU arrays "
+                "and save it with platforms='cpu', or use eigh if the matrix is Hermitian."
+            ) from error
+        raise
 
 
 def _differentiates_a_while_loop(f: FlatFunction, specs: Sequence[Any]) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -59,6 +60,18 @@ def _converted(port: Port, array: jax.Array, mismatch: str) -> jax.Array:
     return array.astype(dtype)
 
 
+def require_given_together(ports: list[Port], given: set[int]) -> None:
+    """Refuse a recorded default beside a new array with which it shares a dynamic axis."""
+    new = {axis: ports[i].label for i in sorted(given) for axis in ports[i].dynamic_axes}
+    for position, port in enumerate(ports):
+        for axis in port.dynamic_axes:
+            if position not in given and axis in new:
+                raise TypeError(
+                    f"{_RUN} got {new[axis]} but not {port.label}, which shares the dynamic axis "
+                    f"{axis!r} with it. Pass both; network.payload gives the recorded values."
+                )
+
+
 def require_same_free_extents(ports: list[Port], arrays: list[Any]) -> None:
     """Refuse arrays that disagree on the extent of a dynamic axis."""
     first: dict[str, tuple[int, str]] = {}
@@ -73,12 +86,26 @@ def require_same_free_extents(ports: list[Port], arrays: list[Any]) -> None:
                     )
 
 
+def chosen_platform(arrays: Sequence[Any]) -> str | None:
+    """The platform that committed arrays or ``jax.default_device`` choose, if either does."""
+    known = (array for array in arrays if not isinstance(array, jax.core.Tracer))
+    committed = (device for array in known if array.committed for device in array.devices())
+    device = next(committed, jax.default_device.value)
+    if device is None:
+        return None
+    if isinstance(device, str):
+        device = jax.local_devices(backend=device)[0]
+    if device.platform == "gpu":
+        return "rocm" if "rocm" in device.client.platform_version else "cuda"
+    return str(device.platform)
+
+
 def require_devices(platforms: tuple[str, ...], devices: int, arrays: list[Any]) -> None:
     """Refuse a platform, or a number of devices, that the program was not lowered for."""
-    if (here := export.default_export_platform()) not in platforms:
+    if (here := _platform(arrays)) not in (*platforms, None):
         raise ValueError(
-            f"{_RUN} is on {here}, but the network was saved for {quoted(platforms)}. Save it "
-            f"again with platforms=[{here!r}]."
+            f"{_RUN} is on {here}, but the network was recorded or saved for {quoted(platforms)}. "
+            f"Move its arguments there with .to(), or save it with platforms=[{here!r}]."
         )
     if devices > 1 and (found := _device_count(arrays)) not in (devices, None):
         raise ValueError(
@@ -86,6 +113,14 @@ def require_devices(platforms: tuple[str, ...], devices: int, arrays: list[Any])
             f"{devices}, and its program is sharded over them. Run it under jax.set_mesh with "
             "such a mesh, or record it again outside of one."
         )
+
+
+def _platform(arrays: list[Any]) -> str | None:
+    """Where a run would be, or None if ``jit`` or a mesh decides. JAX then checks as it lowers."""
+    is_traced = any(isinstance(array, jax.core.Tracer) for array in arrays)
+    if is_traced or not jax.sharding.get_abstract_mesh().empty:
+        return None
+    return chosen_platform(arrays) or export.default_export_platform()
 
 
 def _device_count(arrays: list[Any]) -> int | None:

@@ -38,6 +38,11 @@ class Port:
         names = self.names or ()
         return (*[None] * (len(self.extents) - len(names)), *names)
 
+    @property
+    def dynamic_axes(self) -> list[str]:
+        """Those of an input, whose free extents are never formulas."""
+        return [extent for extent in self.extents if isinstance(extent, str)]
+
     def __str__(self) -> str:
         axes = []
         for name, extent in zip(self.axis_names, self.extents, strict=False):

@@ -16,7 +16,12 @@ from named_axis.core.base import is_tensor
 from named_axis.core.errors import did_you_mean, quoted
 from named_axis.recording import network_format
 from named_axis.recording.exporting import Traced
-from named_axis.recording.inputs import fitted, require_devices, require_same_free_extents
+from named_axis.recording.inputs import (
+    fitted,
+    require_devices,
+    require_given_together,
+    require_same_free_extents,
+)
 from named_axis.recording.interface import Interface, Port, filled, label
 from named_axis.recording.network_format import Stored
 from named_axis.recording.program import Program, as_function
@@ -194,7 +199,8 @@ class Network:
 
         Args:
             *args: Arguments with the structure, names and dtypes that were recorded, in any axis
-                order. One that is left out keeps its recorded value.
+                order. One that is left out keeps its recorded value, but those that share a
+                dynamic axis must be given together.
             **kwargs: The same, by the names of the recorded function's parameters.
 
         Returns:
@@ -213,10 +219,13 @@ class Network:
                 f"{_RUN} takes each of ({quoted(names)}) at most once, but got {len(args)} by "
                 f"position and ({quoted(kwargs)}) by name."
             )
-        arrays = list(self._payloads)
-        for name, tree in (given | kwargs).items():
-            for position, leaf in self._matched(name, tree):
-                arrays[position] = fitted(interface.inputs[position], leaf)
+        new = {
+            position: fitted(interface.inputs[position], leaf)
+            for name, tree in (given | kwargs).items()
+            for position, leaf in self._matched(name, tree)
+        }
+        require_given_together(interface.inputs, set(new))
+        arrays = [new.get(position, payload) for position, payload in enumerate(self._payloads)]
         require_same_free_extents(interface.inputs, arrays)
         require_devices(self._program.platforms, self._program.devices, arrays)
 
@@ -263,7 +272,7 @@ class Network:
             platforms: Any of ``"cpu"``, ``"cuda"``, ``"rocm"`` and ``"tpu"``, which need not be on
                 this machine. The default is the platform that the network runs on.
             gradient: If false, the gradient is left out. Otherwise one that cannot be exported is
-                an error, or a warning if it would pass through a ``while_loop``.
+                an error. A function that has none, because of a ``while_loop``, is saved without.
 
         Returns:
             None, once the file is on the disk.

@@ -128,8 +128,9 @@ def as_function(program: Program) -> FlatFunction:
     def gradient() -> FlatFunction:
         if program.gradient is None:
             raise ValueError(
-                "This network has no gradient: it holds a while_loop, or was saved with "
-                "gradient=False. Record it again to differentiate it."
+                "This network has no gradient: it was saved with gradient=False, or holds a "
+                "while_loop, which has none in reverse mode. Record it again, with na.scan for "
+                "such a loop."
             )
         container = _container(program.gradient, program.platforms, *program.gradient_types())
         return with_gradient(container, second_derivative)

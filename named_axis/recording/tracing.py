@@ -17,6 +17,7 @@ from named_axis.core.errors import AxisError, did_you_mean, quoted
 from named_axis.kernels.tuning import exporting
 from named_axis.recording import symbols
 from named_axis.recording.exporting import Settings, Traced
+from named_axis.recording.inputs import chosen_platform
 from named_axis.recording.interface import Interface, Port, by_name, label, outline, variables_for
 from named_axis.recording.network import Classes, Network, structure_of
 from named_axis.storage.host_arrays import device_array
@@ -84,7 +85,8 @@ def record(f: Callable[..., Any], *example_args: Any, dynamic: Axes = ()) -> Net
         marked.update({name: _port(name, *each, free) for name, each in found.items()})
         return results + [array for array, _ in found.values()]
 
-    traced = Traced(program, specs, Settings.current())
+    platform = chosen_platform(payloads)
+    traced = Traced(program, specs, Settings.current(), [platform] if platform else None)
     interface = Interface(
         name=getattr(f, "__name__", type(f).__name__),
         inputs=inputs.ports(specs, free),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from typing import Any, TypeVar, overload
 
 import jax
@@ -20,7 +21,12 @@ from named_axis.storage.checkpoint_index import as_metadata, read_index
 from named_axis.storage.files import PathLike, as_file_name
 from named_axis.storage.matching import match, narrowing, refuse
 from named_axis.storage.restoring import on_device, restore, stays_on_host
-from named_axis.storage.safetensors_io import Contents, open_safetensors, write_safetensors
+from named_axis.storage.safetensors_io import (
+    Contents,
+    checksums,
+    open_safetensors,
+    write_safetensors,
+)
 from named_axis.tensor import Tensor
 from named_axis.trees.leaves import flatten_named
 
@@ -55,7 +61,7 @@ def save(path: PathLike, tree: Any) -> None:
         entries.append(entry)
         if array is not None:
             arrays[entry.keys[0]] = array
-    write_safetensors("save", name, arrays, as_metadata(entries))
+    write_safetensors("save", name, arrays, as_metadata(entries) | checksums(arrays))
 
 
 @overload
@@ -159,4 +165,6 @@ def _nest(items: list[tuple[list[Step], Any]]) -> Any:
         children = parent[key]
         if id(children) not in keyed:
             parent[key] = [children.get(position) for position in range(max(children) + 1)]
+        elif len(set(map(type, children))) > 1:  # JAX sorts a dict's keys, and cannot sort these.
+            parent[key] = OrderedDict(children)
     return top.get(None, {})

@@ -52,6 +52,11 @@ class Entry:
         """Its paths as text. The array, if there is one, is stored under the first."""
         return ["/".join(map(_format_step, path)) or "." for path in self.paths]
 
+    @cached_property
+    def places(self) -> list[tuple[str | int, ...]]:
+        """Its paths in the dicts and lists that ``load`` builds without ``like``."""
+        return [tuple(map(dict_key, path)) for path in self.paths]
+
 
 def _step(key: Any) -> Step:
     step = step_of(key)
@@ -118,10 +123,11 @@ def describe(op: str, leaf: NamedLeaf) -> Entry:
 
 
 def describe_all(op: str, leaves: list[NamedLeaf]) -> list[Entry]:
-    """The entry for each leaf. No two share a key."""
+    """The entry for each leaf. No two share a place."""
     entries = [describe(op, leaf) for leaf in leaves]
-    for key, count in Counter(key for entry in entries for key in entry.keys).items():
+    for place, count in Counter(place for entry in entries for place in entry.places).items():
         if count > 1:
+            key = "/".join(map(str, place))
             raise ValueError(f"{op} got {count} leaves at {key}. Give them keys that print apart.")
     return entries
 

@@ -55,6 +55,11 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     return np.ndarray(shape, dtype, memory, start)
 
 
+def bytes_of(array: NDArray[Any]) -> memoryview:
+    """An array's bytes in row-major order: its own memory, if it is stored so."""
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
 def may_overflow(source: np.dtype[Any], target: np.dtype[Any]) -> bool:
     """Whether some values of one dtype lie beyond the range of another."""
     source_min, source_max = _range(source)

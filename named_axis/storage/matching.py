@@ -31,19 +31,19 @@ def match(
     source: str = "file",
 ) -> list[Entry | None]:
     """The saved entry for each wanted one, or None to keep its value. Raises on mismatches."""
-    by_key = {key: entry for entry in saved for key in entry.keys}
-    wanted_keys = {key for entry in wanted for key in entry.keys}
+    by_place = {place: entry for entry in saved for place in entry.places}
+    wanted_places = {place for entry in wanted for place in entry.places}
     unexpected = [
         entry.keys[0]
         for entry in saved
-        if wanted_keys.isdisjoint(entry.keys) and not _is_none(entry)
+        if wanted_places.isdisjoint(entry.places) and not _is_none(entry)
     ]
     found: list[Entry | None] = []
     mismatches = []
     for target, leaf in zip(wanted, leaves, strict=True):
         key = target.keys[0]
-        sources = [by_key[each] for each in target.keys if each in by_key]
-        entry = _with_stack_of(sources[0], target, leaf) if sources else None
+        sources = [by_place[place] for place in target.places if place in by_place]
+        entry = _named_as(sources[0], target, leaf) if sources else None
         found.append(entry)
         if any(source is not sources[0] for source in sources):
             tied = ", ".join(target.keys[1:])
@@ -63,11 +63,14 @@ def match(
     return found
 
 
-def _with_stack_of(saved: Entry, target: Entry, leaf: NamedLeaf) -> Entry:
-    """The entry of a variable, with its leading axes named or unnamed as the target's are.
+def _named_as(saved: Entry, target: Entry, leaf: NamedLeaf) -> Entry:
+    """The entry, with the axes that may go without names named or unnamed as the target's are.
 
     ``na.vmap`` names the axis of a stack of layers and ``nnx.vmap`` does not. Either fits both.
+    A factored moment fits the plain array that ``load`` makes of it without ``like``.
     """
+    if saved.factored and target.names is None:
+        return replace(saved, names=None, factored=False)
     if not leaf.in_variable or saved.names is None or target.names is None:
         return saved
     if len(saved.shape) != len(target.shape):
@@ -94,12 +97,17 @@ def _is_number(entry: Entry) -> bool:
     return entry.kind != "key" and not entry.shape and entry.names is None
 
 
+def _fits_as_python_value(saved: Entry, target: Entry) -> bool:
+    if _is_none(target):  # A placeholder, such as the best loss before the first step.
+        return saved.kind == "python"
+    # jit and eval_shape turn a Python number into an array, so either may stand for the other.
+    return (_is_number(saved) and _is_number(target)) or saved.dtype == target.dtype == "str"
+
+
 def _compare(key: str, saved: Entry, target: Entry, value: Any, source: str) -> list[_Mismatch]:
     both = f"the {source} has {_summary(saved)} and like has {_summary(target)}."
     if "python" in (saved.kind, target.kind):
-        # jit and eval_shape turn a Python number into an array, so either may stand for the other.
-        fits = saved.kind == target.kind or (_is_number(saved) and _is_number(target))
-        return [] if fits else [_Mismatch(key, both)]
+        return [] if _fits_as_python_value(saved, target) else [_Mismatch(key, both)]
     if axis_order(saved, target) is None:
         wanted = target.names or ()
         stored = saved.names or ()

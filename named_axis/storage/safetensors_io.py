@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from io import BufferedReader
@@ -23,7 +25,7 @@ from named_axis.storage.files import (
     require_readable,
     write_atomically,
 )
-from named_axis.storage.host_arrays import aligned_empty
+from named_axis.storage.host_arrays import aligned_empty, bytes_of
 
 CONVERT_A_PICKLE = (
     "such as torch.save writes, and is never unpickled because that can run code. Convert it where "
@@ -31,6 +33,9 @@ CONVERT_A_PICKLE = (
     "value in torch.load(path, weights_only=True).items()}, 'model.safetensors')."
 )
 
+_CHECKSUMS_KEY = "named_axis.crc32"
+_BLOCK = 2**20  # The bytes that one CRC covers. It is part of the format.
+_THREADS = 4
 _COPY_AGAIN = "Copy or download it again."
 _LENGTH_BYTES = 8
 _LONGEST_HEADER = 100_000_000  # The limit of the safetensors format.
@@ -64,6 +69,22 @@ def write_safetensors(
         raise (OSError(int(errno[1]), message) if errno else OSError(message)) from None
 
 
+def checksums(arrays: dict[str, NDArray[Any]]) -> dict[str, str]:
+    """The metadata against which ``StoredArray.read`` checks each of these arrays."""
+    listed = [_as_text(map(zlib.crc32, _blocks(arrays[key]))) for key in sorted(arrays)]
+    return {_CHECKSUMS_KEY: " ".join(listed)}
+
+
+def _blocks(array: NDArray[Any]) -> list[memoryview]:
+    """An array's memory in blocks. An empty array has one too."""
+    data = bytes_of(array)
+    return [data[start : start + _BLOCK] for start in range(0, len(data) or 1, _BLOCK)]
+
+
+def _as_text(crcs: Iterable[int]) -> str:
+    return ",".join(f"{crc:08x}" for crc in crcs)
+
+
 @dataclass(frozen=True, eq=False)
 class StoredArray:
     """An array in an open file. Its values stay on the disk until they are read."""
@@ -72,7 +93,9 @@ class StoredArray:
     shape: tuple[int, ...]
     dtype_code: str
     offset: int
+    checksum: str | None
     stream: BufferedReader
+    pool: ThreadPoolExecutor
     cannot_read: str
     """The start of an error message."""
 
@@ -97,9 +120,25 @@ class StoredArray:
                 f"{self.cannot_read}: no array can have the shape of {self.key!r}. {_COPY_AGAIN}"
             ) from None
         self.stream.seek(self.offset)
-        if self.stream.readinto(array.reshape(-1).view(np.uint8).data) != array.nbytes:
-            raise ValueError(f"{self.cannot_read}: it was truncated while it was being read.")
+        if self.checksum is None:
+            self._fill(bytes_of(array))
+            return array
+        # A CRC is slower than a read, so other threads check each block while the next is read.
+        blocks = map(self._fill, _blocks(array))
+        crcs = (
+            self.pool.map(zlib.crc32, blocks) if array.nbytes > _BLOCK else map(zlib.crc32, blocks)
+        )
+        if _as_text(crcs) != self.checksum:
+            raise ValueError(
+                f"{self.cannot_read}: the array {self.key} is damaged, and does not match its "
+                "checksum. Use another copy."
+            )
         return array
+
+    def _fill(self, block: memoryview) -> memoryview:
+        if self.stream.readinto(block) != len(block):
+            raise ValueError(f"{self.cannot_read}: it was truncated while it was being read.")
+        return block
 
 
 class Contents(NamedTuple):
@@ -118,10 +157,10 @@ def open_safetensors(op: str, path: PathLike) -> Iterator[Contents]:
     file = expanded(path)
     cannot_read = f"{op} cannot read {as_file_name(op, path)!r}"
     require_readable(cannot_read, file)
-    with file.open("rb") as stream:
+    with file.open("rb") as stream, ThreadPoolExecutor(_THREADS) as pool:
         try:
             with safetensors.safe_open(file, framework="np", backend="pread"):
-                contents = _contents(stream, cannot_read)
+                contents = _contents(stream, pool, cannot_read)
         except (safetensors.SafetensorError, ValueError, TypeError, LookupError) as error:
             raise ValueError(f"{cannot_read}: {_diagnose(file, stream, error)}") from None
         yield contents
@@ -135,14 +174,22 @@ def _header(stream: BufferedReader) -> tuple[dict[str, str], dict[str, Any]]:
     return described.pop("__metadata__", None) or {}, described
 
 
-def _contents(stream: BufferedReader, cannot_read: str) -> Contents:
+def _contents(stream: BufferedReader, pool: ThreadPoolExecutor, cannot_read: str) -> Contents:
     metadata, described = _header(stream)
     start = stream.tell()
+    expected: dict[str, str] = {}
+    if _CHECKSUMS_KEY in metadata:
+        listed = metadata[_CHECKSUMS_KEY].split()
+        if len(listed) != len(described):
+            raise ValueError(f"it has {len(listed)} checksums for {len(described)} arrays")
+        expected = dict(zip(sorted(described), listed, strict=True))
     arrays = {}
     for key, fields in sorted(described.items()):
         offset = start + fields["data_offsets"][0]
         shape = tuple(fields["shape"])
-        arrays[key] = StoredArray(key, shape, fields["dtype"], offset, stream, cannot_read)
+        arrays[key] = StoredArray(
+            key, shape, fields["dtype"], offset, expected.get(key), stream, pool, cannot_read
+        )
     return Contents(metadata, arrays)
 
 

@@ -3,26 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
-import numpy as np
-from jax.experimental import multihost_utils
-from numpy.typing import NDArray
 
 from named_axis.checks.arguments import as_flag
-from named_axis.storage import sharded_arrays, sharded_folder
+from named_axis.storage import sharded_arrays, sharded_checksums, sharded_folder
 from named_axis.storage.checkpoint_format import describe_all, encode_entry, require_values
 from named_axis.storage.files import PathLike, expanded
 from named_axis.storage.matching import match
+from named_axis.storage.processes import all_gather, in_first_process, require_same_leaves
 from named_axis.storage.sharded_arrays import Request
 from named_axis.trees.leaves import flatten_named
 
 Tree = TypeVar("Tree")
-
-_FAILED = -1
 
 
 def save_sharded(folder: PathLike, tree: Any) -> None:
@@ -33,8 +28,8 @@ def save_sharded(folder: PathLike, tree: Any) -> None:
     Args:
         folder: A folder that every process sees. It is made if need be. A checkpoint in it is
             replaced, and anything else is left as it is.
-        tree: What ``save`` takes. Leaves that are not on a mesh of several processes, such as
-            Python numbers, are taken from process 0.
+        tree: What ``save`` takes. Leaves that are not split across processes, such as Python
+            numbers, must be equal in all of them.
 
     Returns:
         None, in each process, once the whole checkpoint is on the disk.
@@ -53,13 +48,16 @@ def save_sharded(folder: PathLike, tree: Any) -> None:
     for leaf, entry in zip(leaves, describe_all("save_sharded", leaves), strict=True):
         require_values("save_sharded", entry.keys[0], leaf.value)
         entries.append(encode_entry(entry, leaf.value))
+    require_same_leaves("save_sharded", entries, [leaf.value for leaf in leaves])
     try:
-        number = _in_first_process(lambda: sharded_folder.begin(root))
+        number = in_first_process(lambda: sharded_folder.begin(root))
         save = sharded_folder.save_path(root, number)
-        if not _all_gather(save.is_dir()).all():
+        if not all_gather(save.is_dir()).all():
             raise OSError("not every process sees it. Name a folder on a shared file system.")
         sharded_arrays.write(save / sharded_folder.ARRAYS, entries, leaves)
-        _in_first_process(lambda: sharded_folder.commit(save, entries))
+        stored = {i for i, entry in enumerate(entries) if sharded_arrays.has_data(entry)}
+        checksums = sharded_checksums.of_save(save / sharded_folder.ARRAYS, stored)
+        in_first_process(lambda: sharded_folder.commit(save, entries, checksums))
     except OSError as error:
         if jax.process_index() == 0 and root.is_dir():
             sharded_folder.prune(root)
@@ -92,7 +90,7 @@ def load_sharded(folder: PathLike, like: Tree, *, strict: bool = True) -> Tree:
     strict = as_flag("load_sharded", "strict", strict)
     name = os.fspath(folder)
     cannot = f"load_sharded cannot read {name!r}"
-    save, saved = sharded_folder.read_index(root, cannot)
+    save, saved, checksums = sharded_folder.read_index(root, cannot)
     leaves, rebuild = flatten_named(like)
     wanted = describe_all("load_sharded", leaves)
     found = match("load_sharded", name, saved, wanted, leaves, strict, source="folder")
@@ -102,6 +100,8 @@ def load_sharded(folder: PathLike, like: Tree, *, strict: bool = True) -> Tree:
         for i, entry in enumerate(found)
         if entry is not None
     }
+    keys = {request.position: request.saved.keys[0] for request in requests.values()}
+    sharded_checksums.verify(save / sharded_folder.ARRAYS, checksums, keys, cannot)
     restored = sharded_arrays.read(save / sharded_folder.ARRAYS, requests, cannot)
     values = [restored.get(i, leaf.value) for i, leaf in enumerate(leaves)]
     loaded: Tree = rebuild(values)
@@ -117,25 +117,6 @@ def _as_folder(op: str, folder: PathLike) -> Path:
     name = os.fspath(folder)
     if not name or "://" in name:
         raise ValueError(f"{op} needs a folder on a mounted file system, but got {name!r}.")
-    return expanded(name).resolve()
-
-
-def _all_gather(value: int) -> NDArray[np.int32]:
-    """All-gather a value from every process. This is also a barrier."""
-    with jax.set_mesh(None):
-        return np.asarray(multihost_utils.process_allgather(np.int32(value)))
-
-
-def _in_first_process(action: Callable[[], int | None]) -> int:
-    """Run ``action`` in process 0. Every process waits, and shares its result or its failure."""
-    result = 0
-    if jax.process_index() == 0:
-        try:
-            result = action() or 0
-        except OSError:
-            _all_gather(_FAILED)
-            raise
-    result = int(_all_gather(result)[0])
-    if result == _FAILED:
-        raise OSError("process 0 failed, and its error says why.")
-    return result
+    root = expanded(name).resolve()
+    sharded_arrays.require_addressable(op, root)
+    return root

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import math
+import re
 from collections import Counter
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,6 +22,8 @@ from named_axis.trees.leaves import NamedLeaf
 
 # Orbax lacks these dtypes, so they are stored in ones that hold all of their values.
 _WIDER = {"uint2": "uint8", "uint4": "uint8", "float8_e4m3": "float16"}
+# Read as a separator, as a URL's scheme and as a lock file; and bytes that are not UTF-8.
+_MISREAD = re.compile(r"\\|gs:/|\.__lock/|[\ud800-\udfff]")
 
 
 class Request(NamedTuple):
@@ -38,7 +41,7 @@ def _orbax() -> Any:
     return orbax.checkpoint
 
 
-def _has_data(entry: Entry) -> bool:
+def has_data(entry: Entry) -> bool:
     """Whether Orbax holds an array for this entry. It refuses empty ones."""
     return entry.kind != "python" and math.prod(entry.shape) > 0
 
@@ -49,6 +52,15 @@ def _stored_type(entry: Entry) -> tuple[tuple[int, ...], np.dtype[Any]]:
         return entry.shape, np.dtype(_WIDER.get(entry.dtype, entry.dtype))
     data = jax.eval_shape(lambda: jax.random.key_data(jax.random.key(0, impl=entry.value)))
     return (*entry.shape, *data.shape), data.dtype
+
+
+def require_addressable(op: str, folder: Path) -> None:
+    """Refuse a path that Orbax or TensorStore would take for another, or cannot spell."""
+    if found := _MISREAD.search(f"{folder.as_posix()}/"):
+        raise ValueError(
+            f"{op} cannot use {str(folder)!r}: Orbax does not find arrays in a path that has "
+            f"{found[0]!r}. Give the folder another name."
+        )
 
 
 # Writing.
@@ -71,7 +83,7 @@ def write(path: Path, entries: list[Entry], leaves: list[NamedLeaf]) -> None:
         arrays = {
             str(position): _as_stored(entry, leaf.value)
             for position, (entry, leaf) in enumerate(zip(entries, leaves, strict=True))
-            if _has_data(entry)
+            if has_data(entry)
         }
         if not arrays:
             return
@@ -120,7 +132,7 @@ def _batches(requests: dict[int, Request]) -> list[dict[int, Request]]:
 
 def _read_arrays(path: Path, requests: list[Request], cannot: str) -> dict[str, Any]:
     ocp = _orbax()
-    stored = {str(request.position): request for request in requests if _has_data(request.saved)}
+    stored = {str(request.position): request for request in requests if has_data(request.saved)}
     if not stored:
         return {}
     options = {name: _restore_args(request) for name, request in stored.items()}
@@ -143,7 +155,7 @@ def _read_arrays(path: Path, requests: list[Request], cannot: str) -> dict[str, 
 def _mesh_sharding(request: Request) -> NamedSharding | None:
     """The sharding to read an array with, or None to read it unsharded."""
     sharding = sharding_of(request.like)
-    in_shards = request.saved.shape and _has_data(request.saved)
+    in_shards = request.saved.shape and has_data(request.saved)
     return sharding if in_shards and isinstance(sharding, NamedSharding) else None
 
 

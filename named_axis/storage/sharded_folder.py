@@ -6,12 +6,14 @@ subfolder, and the one before it is removed only afterwards.
 
 from __future__ import annotations
 
+import hashlib
 import json
 import re
 import shutil
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from named_axis.storage.checkpoint_format import Entry, parse_entry
 from named_axis.storage.files import sync, write_atomically
@@ -52,11 +54,12 @@ def begin(folder: Path) -> int:
     return number
 
 
-def commit(save: Path, entries: list[Entry]) -> None:
+def commit(save: Path, entries: list[Entry], checksums: dict[str, int]) -> None:
     """Write a save's index, after its arrays. From then on it is the save that loads."""
     for path in save.rglob("*"):  # Orbax does not sync its own metadata.
         sync(path)
-    index = json.dumps({"version": VERSION, "index": [asdict(entry) for entry in entries]})
+    contents = {"version": VERSION, "index": list(map(asdict, entries)), "crc32": checksums}
+    index = json.dumps(contents | {"sha256": _checksum(contents)})
 
     def write(draft: Path) -> None:
         draft.write_text(index, encoding="utf-8")
@@ -64,6 +67,11 @@ def commit(save: Path, entries: list[Entry]) -> None:
     write_atomically(save / INDEX, write)
     sync(save.parent)
     prune(save.parent)
+
+
+def _checksum(contents: dict[str, Any]) -> str:
+    text = json.dumps([contents["index"], contents["crc32"]])
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def prune(folder: Path) -> None:
@@ -90,14 +98,17 @@ def _remove(save: Path) -> None:
 # Reading.
 
 
-def read_index(folder: Path, cannot: str) -> tuple[Path, list[Entry]]:
-    """The last complete save and its entries. Errors begin with ``cannot``."""
+def read_index(folder: Path, cannot: str) -> tuple[Path, list[Entry], dict[str, int]]:
+    """The last complete save, its entries and its checksums. Errors begin with ``cannot``."""
     save = _require_save(folder, cannot)
     try:
         contents = json.loads((save / INDEX).read_bytes())
         version = contents["version"]
         if version == VERSION:
-            return save, [parse_entry(fields) for fields in contents["index"]]
+            # Older saves have no checksums.
+            if "sha256" in contents and contents["sha256"] != _checksum(contents):
+                raise ValueError("it does not match its checksum")
+            return save, list(map(parse_entry, contents["index"])), contents.get("crc32", {})
         if version < VERSION:
             raise ValueError(f"there is no version {version!r}")
     except (ValueError, TypeError, LookupError) as error:

@@ -85,9 +85,24 @@ def one_of_two(root, address, rank):
     tree = na.shard(state(), line, {"a": "all", "embed": "all"})
     assert not tree["cube"].array.is_fully_addressable
 
-    local = {"python": rank, "numpy": np.array([rank]), "jax": jnp.array([rank])}
-    na.save_sharded(root / "run", local)
-    assert na.load_sharded(root / "run", local) == dict.fromkeys(local, 0)
+    def unsharded(n):
+        everywhere = NamedSharding(line, PartitionSpec())
+        return {
+            "python": n,
+            "numpy": np.array([n]),
+            "jax": jnp.array([n]),
+            "key": jax.random.key(n),
+            "replicated": jax.make_array_from_callback((), everywhere, lambda _: np.int32(n)),
+        }
+
+    same = unsharded(7)
+    na.save_sharded(root / "run", same)
+    for key, leaf in [*unsharded(rank).items(), ("names", na.ones({"ab"[rank]: 1}))]:
+        with pytest.raises(ValueError, match=f"different leaves at {key} in processes 0 and 1"):
+            na.save_sharded(root / "run", same | {key: leaf})
+    with pytest.raises(ValueError, match=r"same tree in every process.*\[1, 2\] leaves"):
+        na.save_sharded(root / "run", [0] * (rank + 1))
+    assert na.load_sharded(root / "run", unsharded(0)) == same
     with jax.set_mesh(line):
         na.save_sharded(root / "run", tree)
 

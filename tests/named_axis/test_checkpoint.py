@@ -100,7 +100,19 @@ def test_a_mask_is_never_dropped(path):
 
 def test_python_values_are_exact(path):
     tree = [None, True, 2**100, 0.1, -0.0, math.inf, math.nan, 1 - 2j, "naïve"]
-    assert repr(reloaded(path, tree)) == repr(na.load(path, [0] * len(tree))) == repr(tree)
+    assert repr(reloaded(path, tree)) == repr(na.load(path, [None] * len(tree))) == repr(tree)
+
+
+@pytest.mark.parametrize(
+    ("saved", "like"), [("0.1", 0.0), (None, 0.0), (0.1, "lr"), (None, "lr"), ("no", False)]
+)
+def test_a_python_value_of_another_kind_is_refused(path, saved, like):
+    with pytest.raises(ValueError, match=f"lr: the file has .* a Python {type(like).__name__}"):
+        reloaded(path, {"lr": saved}, {"lr": like}, strict=False)
+
+
+def test_a_python_value_of_the_same_kind_is_loaded(path):
+    assert reloaded(path, [0.5, 3, "adam"], [0, 0.0, ""]) == [0.5, 3, "adam"]
 
 
 def test_a_number_and_a_scalar_array_stand_for_each_other(path):
@@ -135,6 +147,22 @@ def test_without_like_containers_are_dicts_and_lists(path):
     model, optimizer = reloaded(path, start(tx=ADAFACTOR))
     assert model["up"].names == ("hidden", "embed")
     assert isinstance(optimizer["opt_state"][0]["v_row"]["up"], jax.Array)
+
+
+def test_what_is_loaded_serves_as_like(path):
+    stacked = Pair(rand(layer=2, a=4, b=4).untag("layer"))
+    odd = OrderedDict([((1, 2), t([1])), (0, t([2])), ("0", t([3])), (None, t([4]))])
+    tree = {
+        "training": start(tx=ADAFACTOR, dropout=0.5),
+        "stacked": (stacked, nnx.Optimizer(stacked, ADAFACTOR, wrt=nnx.Param)),
+        "odd": odd,
+        "host": [np.arange(3), (), np.float64(0.1), None],
+    }
+    plain = reloaded(path, tree)
+    again = na.load(path, like=plain)
+    assert jax.tree.structure(again) == jax.tree.structure(plain)
+    assert bits(again) == bits(plain)
+    assert bits(again["odd"]) == bits(odd)
 
 
 def test_64_bits_are_never_narrowed(path):
@@ -283,7 +311,7 @@ def test_what_could_not_be_loaded_is_not_saved(path, monkeypatch):
     for tree, cause in [
         ([[[[1]]]], "3 deep"),
         ([(), (), [(), 1]], "2 positions without a leaf"),
-        (OrderedDict([(None, 1), ("<None>", 2)]), "overlaps"),
+        (OrderedDict([(None, 1), ("<None>", [2])]), "overlaps"),
     ]:
         with pytest.raises(ValueError, match=f"load could not read back.*{cause}"):
             na.save(path, tree)
@@ -332,6 +360,41 @@ def test_foreign_newer_and_damaged_files(path, version, index, cause):
     safetensors.numpy.save_file({"x": np.zeros(2, np.float32)}, path, metadata)
     with pytest.raises(ValueError, match=f"load cannot read '.*state.safetensors': .*{cause}"):
         na.load(path)
+
+
+def flip(path, offset):
+    data = bytearray(path.read_bytes())
+    data[offset] ^= 64
+    path.write_bytes(data)
+
+
+@pytest.mark.parametrize(
+    "leaf",
+    [
+        lambda: na.ones({"i": 4}),
+        lambda: jax.random.key(1),
+        lambda: jnp.ones(3, jnp.float8_e4m3fn),
+        lambda: np.float64(1),
+        lambda: np.ones(2**19 + 1, np.float32),
+    ],
+)
+def test_a_flipped_bit_names_its_array(path, leaf):
+    tree = {"w": leaf(), "step": 7, "empty": np.zeros(0)}
+    assert bits(reloaded(path, tree)["w"]) == bits(tree["w"])
+    first = 8 + int.from_bytes(path.read_bytes()[:8], "little")
+    for offset in (first, (first + path.stat().st_size) // 2, -1):
+        flip(path, offset)
+        for like in (None, tree):
+            with pytest.raises(ValueError, match="state.safetensors': the array w is damaged"):
+                na.load(path, like)
+        assert na.load(path, {"step": 0}, strict=False) == {"step": 7}
+        flip(path, offset)
+
+
+def test_the_checksums_are_those_of_the_format(path):
+    na.save(path, {"b": np.frombuffer(b"123456789", np.uint8), "a": np.zeros(2**20 + 1, np.uint8)})
+    with safetensors.safe_open(path, "np") as file:
+        assert file.metadata()["named_axis.crc32"] == "a738ea1c,d202ef8d cbf43926"
 
 
 def test_a_truncated_file(path):

@@ -183,11 +183,12 @@ def test_a_second_derivative_is_refused_and_not_zero(path):
         jax.grad(lambda x: gradient(network, x).sum().array)(t([2.0]))
 
 
-def test_a_while_loop_excuses_the_gradient_with_a_warning(path):
-    with pytest.warns(na.AxisWarning, match="while_loop.*gradient=False") as caught:
-        record_doubling().save(path)
-    assert caught[0].filename == __file__
-    for network in (na.Network.load(path), reloaded(record_doubling(), path, gradient=False)):
+def test_a_network_saved_without_a_gradient_refuses_to_give_one(path):
+    recorded = record_doubling()
+    with pytest.raises(ValueError, match="while_loop"):
+        gradient(recorded, t([1.0]))
+    left_out = reloaded(recorded, path, gradient=False)
+    for network in (reloaded(recorded, path), pickled(recorded), left_out):
         check_doubling(network)
         with pytest.raises(ValueError, match="has no gradient"):
             gradient(network, t([1.0]))

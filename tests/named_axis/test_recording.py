@@ -95,7 +95,23 @@ def test_shapes_are_checked_when_recording():
     with pytest.raises(AxisError, match="Did you mean 'batch'"):
         na.record(na.relu, X, dynamic="bach")
     with pytest.raises(AxisError, match="one extent for 'batch'"):
-        na.record(na.add, X, X, dynamic="batch").run(rand(batch=2, embed=3))
+        na.record(na.add, X, X, dynamic="batch").run(rand(batch=2, embed=3), X)
+
+
+def test_arguments_that_share_a_dynamic_axis_come_together(tmp_path, run):
+    def pool(scale, x, mask):
+        return scale * x.mean("time", mask=mask)
+
+    x, mask = t([1.0, 2.0, 9.0], "time"), t([True, True, False], "time")
+    recorded = na.record(pool, 1.0, x, mask, dynamic="time")
+    recorded.save(tmp_path / "n")
+    for network in (recorded, na.Network.load(tmp_path / "n")):
+        with pytest.raises(TypeError, match="got x but not mask.*'time'"):
+            run(network.run, 1.0, x)
+        with pytest.raises(TypeError, match="got mask but not x"):
+            network.run(mask=mask)
+        assert network.run(x=x, mask=mask | True).output.item() == 4
+        assert network.run(2.0).output.item() == 3
 
 
 def test_the_function_is_traced_once_and_sealed(tmp_path):
@@ -215,6 +231,35 @@ def test_a_network_for_other_platforms_says_so(tmp_path):
     na.record(na.relu, X).save(tmp_path / "n", platforms="tpu")
     with pytest.raises(ValueError, match="saved for 'tpu'"):
         na.Network.load(tmp_path / "n").run()
+
+
+def test_a_network_runs_where_its_arrays_are_and_not_on_the_default_platform(network, monkeypatch):
+    monkeypatch.setattr(jax.export, "default_export_platform", lambda: "cuda")
+    with pytest.raises(ValueError, match=r"is on cuda.*saved for 'cpu'.*\.to\(\)"):
+        network.run(x=X)
+    for call in (network.run, jax.jit(network.run)):
+        close(call(x=X.to("cpu")).of("hidden"), by_hand(X))
+    for device in ("cpu", jax.devices("cpu")[0]):
+        with jax.default_device(device):
+            close(network.run(x=X).of("hidden"), by_hand(X))
+
+
+@pytest.mark.parametrize("platforms", ["cuda", ("cpu", "cuda"), "tpu"])
+def test_eig_is_saved_for_the_cpu_alone(tmp_path, platforms):
+    network = na.record(lambda a: na.linalg.eigvals(a, ("i", "j"), "k"), rand(i=2, j=2))
+    with pytest.raises(ValueError, match="eigvals cannot be .* saved for '(cuda|tpu)'.*CPU alone"):
+        network.save(tmp_path / "n", platforms=platforms)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_flipped_bit_in_a_recorded_input_is_named(tmp_path):
+    weight, path = rand(i=8), tmp_path / "n"
+    na.record(na.relu, weight).save(path)
+    data = bytearray(path.read_bytes())
+    data[data.index(weight.to_numpy().tobytes())] ^= 1
+    path.write_bytes(data)
+    with pytest.raises(ValueError, match="the array payloads/0 is damaged"):
+        na.Network.load(path)
 
 
 def test_a_bad_file_is_named_with_the_cause(network, tmp_path):

@@ -15,6 +15,7 @@ from flax import nnx
 
 import named_axis as na
 from named_axis import nn
+from named_axis.storage import sharded_arrays
 from tests.helpers import ROOT, python, rand, t
 from tests.named_axis.sharded_workers import ADAFACTOR, generation, state
 from tests.named_axis.training import batch, bits, start, train
@@ -73,7 +74,7 @@ def test_numpy_arrays_stay_on_the_host_with_their_64_bits(folder):
 
 def test_python_values_are_exact(folder):
     tree = [None, True, 2**100, 0.1, -0.0, math.inf, math.nan, 1 - 2j, "naïve"]
-    assert repr(reloaded(folder, tree, [0] * len(tree))) == repr(tree)
+    assert repr(reloaded(folder, tree, [None] * len(tree))) == repr(tree)
     assert reloaded(folder, {}, {}) == {}
 
 
@@ -112,7 +113,7 @@ def sample():
 
 def test_version_1_always_loads():
     values = {3: [None, True, 7, 0.1, 1j, "text"]}
-    like = jax.eval_shape(sample) | {"host": np.array([0]), "a/b": {3: [0] * 6}}
+    like = jax.eval_shape(sample) | {"host": np.array([0]), "a/b": {3: [None] * 6}}
     tree = na.load_sharded(ROOT / "tests/data/sharded-version1", like)
     assert tree.pop("a/b") == values
     assert bits(tree) == bits(sample())
@@ -197,12 +198,24 @@ def test_paths(tmp_path, monkeypatch):
     assert na.load_sharded("~/[runs]/é 1", t([0])).to_list() == [2]
     with pytest.raises(ValueError, match="Orbax loses arrays in a path that has"):
         na.save_sharded("~/[runs]/é 1", t([3]))
+    for name in ("runs\\1", "logs:/run", "run.__lock", "\udcff"):
+        for call in (na.save_sharded, na.load_sharded):
+            with pytest.raises(ValueError, match="Orbax does not find arrays in a path that has"):
+                call(name, t([3]))
     for name in ("", "scheme://run"):
         with pytest.raises(ValueError, match="needs a folder on a mounted file system"):
             na.save_sharded(name, 1)
     with pytest.raises(TypeError, match="needs a path as its first argument, but got dict"):
         na.save_sharded({}, "run")
     assert contents(tmp_path) == ["home"]
+
+
+def test_a_save_that_cannot_be_read_back_leaves_the_previous_one(folder, monkeypatch):
+    na.save_sharded(folder, t([1]))
+    monkeypatch.setattr(sharded_arrays, "write", lambda *args: None)
+    with pytest.raises(OSError, match="cannot be read back"):
+        na.save_sharded(folder, t([2]))
+    assert na.load_sharded(folder, t([0])).to_list() == [1]
 
 
 def test_a_save_replaces_the_last_and_nothing_else(folder, tmp_path):
@@ -245,18 +258,35 @@ def test_a_damaged_or_newer_index_is_named(folder):
         (text[:-9], "its index is damaged"),
         ("[]", "its index is damaged"),
         (text.replace('"kind"', '"sort"'), "its index is damaged"),
+        (text.replace('["i"]', '["j"]'), "its index is damaged .*checksum"),
         (json.dumps({"version": 0}), "its index is damaged"),
         (json.dumps({"version": 2}), "its format, version 2, is newer"),
     ]:
         index.write_text(changed)
         with pytest.raises(ValueError, match=f"cannot read '{folder}': {cause}"):
             na.load_sharded(folder, t([0, 0]))
-    index.write_text(text.replace("int32", "float32"))
+    index.write_text(text.replace("int32", "float32").replace("sha256", "other"))
     with pytest.raises(ValueError, match="is not what the index describes"):
         na.load_sharded(folder, t([0.0, 0.0]))
 
 
-@pytest.mark.parametrize("damage", ["missing", "truncated"])
+def flipped(data):
+    changed = bytearray(data)
+    changed[len(data) // 2] ^= 1
+    return changed
+
+
+def test_a_flipped_bit_names_its_array(folder):
+    noise = np.random.default_rng(0).integers(256, size=100_000, dtype=np.uint8)
+    na.save_sharded(folder, {"noise": noise, "small": t([1])})
+    file = max(folder.rglob("d/*"), key=lambda path: path.stat().st_size)
+    file.write_bytes(flipped(file.read_bytes()))
+    with pytest.raises(ValueError, match="run': the array noise is damaged.*its checksum"):
+        na.load_sharded(folder, {"noise": noise, "small": t([0])})
+    assert na.load_sharded(folder, {"small": t([0])}, strict=False)["small"].to_list() == [1]
+
+
+@pytest.mark.parametrize("damage", ["missing", "truncated", "flipped"])
 def test_damage_to_any_file_is_named_or_harmless(folder, tmp_path, damage):
     tree = on_a_mesh(generation(1)["weight"])
     na.save_sharded(folder, tree)
@@ -268,6 +298,8 @@ def test_damage_to_any_file_is_named_or_harmless(folder, tmp_path, damage):
         (copy / file).unlink()
         if damage == "truncated":
             (copy / file).write_bytes(data[: len(data) // 2])
+        if damage == "flipped":
+            (copy / file).write_bytes(flipped(data))
         try:
             assert bits(na.load_sharded(copy, tree)) == bits(tree)
         except (ValueError, OSError) as error:
