@@ -1,4 +1,7 @@
-"""Whether arrays may be sharded, as far as a trace can tell."""
+"""Whether arrays may be sharded, as far as a trace can tell.
+
+Only a mesh counts: that of an array, or the active one. Owning a second device changes nothing.
+"""
 
 import math
 from typing import Any
@@ -22,13 +25,19 @@ def _most_shards(array: Any) -> int:
         return array.sharding.num_devices if is_split else 1
     sharding = jax.typeof(array).sharding
     mesh = jax.sharding.get_abstract_mesh() if sharding.mesh.empty else sharding.mesh
-    if mesh.empty:  # The in_shardings of jit, and a constraint further on, leave no mark on a type.
-        return jax.device_count()
     # A type shows the Explicit axes that split it, but not the Auto ones. Manual ones split none.
     splitting = (*jax.tree.leaves(tuple(sharding.spec)), *mesh.auto_axes)
     return math.prod(mesh.shape[axis] for axis in splitting)
 
 
 def may_be_sharded(arrays: Any) -> bool:
-    """False only if every array of a pytree is known to be whole on each of its devices."""
+    """Whether a mesh splits an array of a pytree, or is free to."""
     return most_shards(arrays) > 1
+
+
+def unseen_devices() -> int:
+    """How many devices the ``in_shardings`` of ``jit`` could use. It leaves no mark on a type.
+
+    This is for correctness alone. No choice that is made for speed may depend on it.
+    """
+    return jax.device_count()

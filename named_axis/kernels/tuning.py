@@ -6,6 +6,10 @@ thing. It lives in ``cpu/`` or ``gpu/``, and attaches itself with its condition 
     @cdist.form("cpu", when=has_many_pairs, unsharded=True)
     def by_rows(a, b, *, p):
         '''Blocks of rows stay in the cache.'''
+
+JAX settles the platform only when it lowers, so a trace may hold a branch for each. The one that
+is expected to run, that of the default device, does not pay for the others: they save no residuals
+of their own, and an accelerator does not trace the CPU's forms at all.
 """
 
 from __future__ import annotations
@@ -14,7 +18,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial, update_wrapper
-from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeAlias, TypeVar
 
 import jax
 from jax import lax
@@ -24,14 +28,17 @@ from named_axis.kernels.shards import known_whole, may_be_sharded
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 Function = TypeVar("Function", bound=Callable[..., Any])
+_Branches: TypeAlias = Mapping[tuple[str, ...], Callable[..., Result]]
 
 ACCELERATORS = "accelerators"
 """As a form's platform: every one but the CPU."""
 
 _OTHER_PLATFORMS = "default"
 
-_platforms = jax.make_user_context(("cpu", "cuda", "tpu", _OTHER_PLATFORMS))
-"""The platforms that may run what is being traced. Within a platform's form, there are fewer."""
+_EVERY_PLATFORM = "cpu", "cuda", "tpu", _OTHER_PLATFORMS
+
+_platforms = jax.make_user_context(None)
+"""What ``_traced_platforms`` gives within a branch or ``as_on``."""
 
 exporting = jax.make_user_context(False)
 """True while a network is recorded: ``jax.export`` refuses calls that XLA may change or remove."""
@@ -60,6 +67,25 @@ def force(*forms: Callable[..., Any], block: int | None = None) -> Iterator[None
 
 
 @contextmanager
+def as_on(*platforms: str) -> Iterator[None]:
+    """Trace as a host with these accelerators does. This is for tests."""
+    with _platforms((*platforms, _OTHER_PLATFORMS)):
+        yield
+
+
+def _traced_platforms() -> tuple[str, ...]:
+    """The platforms whose forms are traced. The first is expected to run the program."""
+    platforms: tuple[str, ...] | None = _platforms.value
+    if platforms is not None:
+        return platforms
+    device = jax.default_device.value or jax.default_backend()
+    expected = getattr(device, "platform", device)
+    if expected == "cpu" or exporting.value:
+        return _EVERY_PLATFORM
+    return "cuda" if expected == "gpu" else expected, _OTHER_PLATFORMS
+
+
+@contextmanager
 def portable() -> Iterator[None]:
     """Trace every op as its plain kernel, which is made of JAX's ordinary primitives.
 
@@ -85,7 +111,7 @@ def barrier(x: Result) -> Result:
 
 def in_this_context(rule: Callable[..., Result]) -> Callable[..., Result]:
     """A derivative rule, which JAX traces later, with the current platforms and known sharding."""
-    whole, platforms = known_whole.value, _platforms.value
+    whole, platforms = known_whole.value, _traced_platforms()
 
     def run(*args: Any) -> Result:
         with known_whole(whole), _platforms(platforms):
@@ -109,6 +135,7 @@ class Form:
     unsharded: bool
     block: int | None
     priority: int
+    saves_operands: bool
 
     def reaches(self, platform: str) -> bool:
         return platform != "cpu" if self.platform == ACCELERATORS else platform == self.platform
@@ -147,6 +174,7 @@ class Tunable(Generic[Arguments, Result]):
         unsharded: bool = False,
         block: int | None = None,
         priority: int = 0,
+        saves_operands: bool = False,
     ) -> Callable[[Function], Function]:
         """A decorator that attaches a form, whose docstring says why it is faster.
 
@@ -158,12 +186,13 @@ class Tunable(Generic[Arguments, Result]):
             unsharded: Whether it folds or loops over axes, which would gather a sharded one.
             block: How much one step of its loop takes on. The form gets this as ``block=``.
             priority: The highest is tried first. Equal ones are tried in the order of attachment.
+            saves_operands: Whether its only residuals are the operands. See ``tunable_product``.
         """
         if platform not in ("cpu", "cuda", "tpu", ACCELERATORS):
             raise ValueError(f"A form cannot be for the platform {platform!r}.")
 
         def attach(function: Function) -> Function:
-            form = Form(function, platform, when, valid, unsharded, block, priority)
+            form = Form(function, platform, when, valid, unsharded, block, priority, saves_operands)
             self.forms = sorted([*self.forms, form], key=lambda form: -form.priority)
             FORMS.append(form)
             return function
@@ -171,38 +200,43 @@ class Tunable(Generic[Arguments, Result]):
         return attach
 
     def __call__(self, *operands: Arguments.args, **static: Arguments.kwargs) -> Result:
-        branches = self._branches(operands, static)
+        branches, saves_operands = self._branches(operands, static)
         if len(branches) == 1:
             (run,) = branches.values()
+        elif saves_operands:
+            run = _recomputed(partial(_by_platform, branches))
         else:
-            run = partial(_by_platform, branches)
-            if self.saves_operands:
-                run = jax.checkpoint(run, prevent_cse=False)
+            run = partial(_by_platform, _without_foreign_residuals(branches))
         return run(*operands)
 
     def _branches(
         self, operands: tuple[Any, ...], static: dict[str, Any]
-    ) -> dict[tuple[str, ...], Callable[..., Result]]:
-        """What each group of platforms runs: its first form that applies, or the plain kernel."""
-        remaining = _platforms.value
+    ) -> tuple[_Branches[Result], bool]:
+        """What each group of platforms runs: its first form that applies, or the plain kernel.
+
+        The flag is whether the backward pass should need only the operands.
+        """
+        remaining = _traced_platforms()
         plain: Callable[..., Result] = self.plain
         if (forced := _forced.value) is not None:
             for form in self.forms:
                 if form.function in forced.forms and form.valid(*operands, **static):
-                    return {remaining: form.bound(static, forced.block)}
-            return {remaining: partial(plain, **static)}
+                    return {remaining: form.bound(static, forced.block)}, False
+            return {remaining: partial(plain, **static)}, False
 
         branches = {}
+        saves_operands = self.saves_operands
         for form in self.forms:
             platforms = tuple(filter(form.reaches, remaining))
             if not platforms or (form.unsharded and may_be_sharded(operands)):
                 continue
             if form.valid(*operands, **static) and form.when(*operands, **static):
                 branches[platforms] = form.bound(static)
+                saves_operands |= form.saves_operands
                 remaining = tuple(name for name in remaining if name not in platforms)
         if remaining:
             branches[remaining] = partial(plain, **static)
-        return branches
+        return branches, saves_operands
 
 
 def tunable(plain: Callable[Arguments, Result]) -> Tunable[Arguments, Result]:
@@ -219,9 +253,26 @@ def tunable_product(plain: Callable[Arguments, Result]) -> Tunable[Arguments, Re
     return Tunable(plain, saves_operands=True)
 
 
-def _by_platform(
-    branches: Mapping[tuple[str, ...], Callable[..., Result]], *operands: Any
-) -> Result:
+def _recomputed(function: Callable[..., Result]) -> Callable[..., Result]:
+    """``function``, whose residuals are its operands. XLA may merge the two forward passes."""
+    return jax.checkpoint(function, prevent_cse=False)
+
+
+def _without_foreign_residuals(branches: _Branches[Result]) -> _Branches[Result]:
+    """A switch returns zeros for the residuals of each branch that it does not take.
+
+    So only the expected platform saves any. A recorded gradient is one program, and returns none.
+    """
+    if exporting.value:
+        return branches
+    expected = _traced_platforms()[0]
+    return {
+        platforms: run if expected in platforms else _recomputed(run)
+        for platforms, run in branches.items()
+    }
+
+
+def _by_platform(branches: _Branches[Result], *operands: Any) -> Result:
     """Trace every branch, and keep the one whose platform is compiled for.
 
     A choice within a branch knows its platforms, and traces no other's.

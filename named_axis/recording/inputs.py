@@ -12,7 +12,7 @@ from jax import export
 
 from named_axis.core.axes import minus
 from named_axis.core.errors import AxisError, did_you_mean, quoted
-from named_axis.kernels.shards import may_be_sharded
+from named_axis.kernels.shards import may_be_sharded, unseen_devices
 from named_axis.recording.interface import Port
 from named_axis.storage.checkpoint_format import is_dtype_name
 from named_axis.storage.host_arrays import device_array, overflows
@@ -129,5 +129,5 @@ def _device_count(arrays: list[Any]) -> int | None:
     if not mesh.empty:
         return int(mesh.size)
     if any(isinstance(array, jax.core.Tracer) for array in arrays):
-        return None if may_be_sharded(arrays) else 1
+        return None if may_be_sharded(arrays) or unseen_devices() > 1 else 1
     return max((len(array.sharding.device_set) for array in arrays), default=1)

@@ -14,7 +14,7 @@ from named_axis.kernels.cpu.grouped_tiles import in_row_tiles
 from named_axis.kernels.cpu.matrix_products import folded, in_bfloat16, one_row
 from named_axis.kernels.cpu.recurrence import with_own_backward
 from named_axis.kernels.gpu.attention import by_cudnn, in_half_precision, in_large_blocks
-from named_axis.kernels.gpu.grouped import by_ragged_dot
+from named_axis.kernels.gpu.grouped import by_ragged_dot, in_padded_tiles
 from named_axis.kernels.products.contraction import loop_constant
 from tests.forms.cases import Case, assert_agrees_with_the_plain_kernel, half
 from tests.helpers import rand, temporary_bytes
@@ -60,6 +60,8 @@ CASES = [
     Case(in_row_tiles, grouped([2, 0, 7, 1]), [dict(i=11, k=3), dict(g=4, k=3, o=2)]),
     Case(in_row_tiles, grouped([0, 0, 0, 0, 1, 8]), [dict(i=9, k=3), dict(g=6, o=2, k=3)]),
     Case(by_ragged_dot, grouped([2, 0, 7, 1]), [dict(i=11, k=3), dict(g=4, o=2, k=3)]),
+    Case(in_padded_tiles, grouped([2, 0, 7, 1]), [dict(i=11, k=3), dict(g=4, k=3, o=2)]),
+    Case(in_padded_tiles, grouped([0, 1, 0, 0, 2, 0]), [dict(i=3, k=3), dict(g=6, o=2, k=3)]),
     # Attention.
     Case(in_half_precision, partial(attend, scale=0.3), SEQUENCES, prepare=half, tolerance=0.02),
     Case(

@@ -1,16 +1,20 @@
 """The mechanism that chooses a form, and what holds for every form."""
 
 import ast
+from functools import partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.sharding import AbstractMesh, AxisType, use_abstract_mesh
 
 import named_axis as na
 from named_axis.kernels import tuning
 from named_axis.kernels.tuning import ACCELERATORS, tunable
 from tests.forms.cases import every_case
 from tests.helpers import ROOT
+from tests.lowered import abstract
 
 HERE = jax.default_backend().replace("gpu", "cuda")
 ELSEWHERE = "tpu" if HERE == "cpu" else "cpu"
@@ -86,12 +90,77 @@ def test_a_choice_within_a_form_traces_no_other_platform(kernel_with):
     assert sorted(traced) == [("plain", "plain"), ("tuned", "tuned")]
 
 
-@pytest.mark.parametrize(("devices", "place"), [(1, 1), (2, 2)])
-def test_axes_are_folded_only_where_none_can_be_sharded(kernel_with, monkeypatch, devices, place):
-    monkeypatch.setattr(jax, "device_count", lambda: devices)
-    kernel = kernel_with(dict(platform=HERE, unsharded=True), dict(platform=HERE))
-    assert jax.jit(lambda x: kernel(x))(0) == place
-    assert kernel(ZERO) == 1
+@pytest.fixture
+def _on_a_gpu_host(monkeypatch):
+    """The backend is in no cache key, so what is traced here must not outlive the test."""
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    jax.clear_caches()
+    yield
+    jax.clear_caches()
+
+
+@pytest.mark.usefixtures("_on_a_gpu_host")
+def test_an_accelerator_traces_its_own_form_alone(kernel_with):
+    traced = []
+    kernel = tunable(lambda x: traced.append("plain") or x)
+    kernel.form("cpu")(lambda x: traced.append("cpu") or x)
+    kernel.form(ACCELERATORS)(lambda x: traced.append("accelerators") or x)
+    function = jax.jit(lambda x: kernel(x))
+    assert "platform_index" not in str(function.trace(0).jaxpr)
+    assert traced == ["accelerators"]
+    with jax.default_device(jax.devices("cpu")[0]):
+        function.trace(0)
+    assert "cpu" in traced
+
+
+@pytest.mark.usefixtures("_on_a_gpu_host")
+def test_a_network_from_a_gpu_host_has_the_forms_of_its_platform(kernel_with, tmp_path):
+    kernel = kernel_with(dict(platform="cpu"), dict(platform=ACCELERATORS))
+    x = na.zeros({"i": 1})
+    na.record(lambda x: kernel(x.array), x).save(tmp_path / "net", platforms="cpu")
+    with jax.default_device(jax.devices("cpu")[0]):
+        assert na.Network.load(tmp_path / "net").run(x.to("cpu")).output.tolist() == [1]
+
+
+def test_a_program_for_one_accelerator_is_right_on_another_platform(kernel_with):
+    kernel = tunable(jnp.sin)
+    kernel.form("tpu")(jnp.zeros_like)
+    with tuning.as_on("tpu"):
+        found = jax.jit(jax.value_and_grad(lambda x: kernel(x)))(1.0)
+    np.testing.assert_allclose(found, (np.sin(1), np.cos(1)), rtol=1e-6)
+
+
+def residual_elements(f, *operands):
+    _, pullback = jax.eval_shape(lambda *xs: jax.vjp(f, *xs), *operands)
+    return sum(each.size for each in jax.tree.leaves(pullback) if each.ndim)
+
+
+@pytest.mark.parametrize("expected", [(), ("cuda",)], ids=["cpu", "cuda"])
+def test_another_platforms_residuals_are_not_saved(kernel_with, expected):
+    kernel = tunable(lambda x: jnp.sin(jnp.outer(x, x)).sum(0))
+    kernel.form(*expected or ["cpu"])(jnp.exp)
+    with tuning.as_on(*expected) if expected else jax.default_device(jax.devices("cpu")[0]):
+        assert residual_elements(kernel, np.ones(100, np.float32)) == 100
+
+
+def test_attention_on_the_cpu_saves_no_scores_for_an_accelerator():
+    operands = [abstract("float32", b=8, h=12, **{length: 1024}, d=64) for length in "qkk"]
+    attend = partial(na.attention, feature="d", query_axis="q", key_axis="k")
+    with jax.default_device(jax.devices("cpu")[0]):
+        assert residual_elements(attend, *operands) < 8 * 12 * 1024 * 1024 // 2
+
+
+@pytest.mark.parametrize(("devices", "form"), [(None, "folds"), (1, "folds"), (2, "does not")])
+def test_only_a_mesh_keeps_axes_from_being_folded(kernel_with, monkeypatch, devices, form):
+    monkeypatch.setattr(jax, "device_count", lambda: 2)
+    traced = []
+    kernel = tunable(lambda x: x)
+    kernel.form(HERE, unsharded=True)(lambda x: traced.append("folds") or x)
+    kernel.form(HERE)(lambda x: traced.append("does not") or x)
+    sizes, names = ((devices,), ("data",)) if devices else ((), ())
+    with use_abstract_mesh(AbstractMesh(sizes, names, (AxisType.Auto,) * len(sizes))):
+        jax.eval_shape(lambda x: kernel(x), 0)
+    assert traced == [form]
 
 
 def test_force_overrides_the_condition_but_not_validity(kernel_with):

@@ -190,12 +190,12 @@ def test_an_array_that_is_known_to_be_whole_keeps_its_fast_lowering(monkeypatch)
     in_blocks = jax.shard_map(product, mesh=mesh, in_specs=by_batch, out_specs=by_batch)
     assert folds(product, x)
     assert folds(product, put(x, auto(data=4)))
+    assert folds(traced, x)
     assert folds(traced, put(x, mesh))
     assert folds(jax.jit(in_blocks).trace, put(x, mesh, **BY_BATCH))
     assert not folds(product, put(x, auto(data=4), **BY_BATCH))
     assert not folds(traced, put(x, mesh, **BY_BATCH))
     assert not folds(traced, put(x, auto(data=4)))
-    assert not folds(traced, x)
 
     def backward(x):
         weight = rand(o=2, e=4, batch=3).with_grad()

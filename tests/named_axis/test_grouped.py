@@ -9,16 +9,19 @@ import named_axis as na
 from named_axis import AxisError
 from named_axis.kernels import tuning
 from named_axis.kernels.cpu.grouped_tiles import in_row_tiles
-from named_axis.kernels.gpu.grouped import by_ragged_dot
+from named_axis.kernels.gpu.grouped import by_ragged_dot, in_padded_tiles
 from named_axis.testing import assert_close
 from tests.helpers import NAN, close, rand, t, temporary_bytes
 
 X, WEIGHT, SIZES = rand(n=6, k=3), rand(1, g=3, k=3, o=3), t([3, 0, 2], "g")
 
 
-@pytest.fixture(params=[(), (by_ragged_dot,), (in_row_tiles,)], ids=["plain", "ragged", "tiles"])
+FORMS = dict(plain=(), ragged=(by_ragged_dot,), tiles=(in_row_tiles,), padded=(in_padded_tiles,))
+
+
+@pytest.fixture(params=FORMS)
 def _each_form(request):
-    with tuning.force(*request.param):
+    with tuning.force(*FORMS[request.param]):
         yield
 
 
@@ -41,13 +44,17 @@ def with_gradients(f, x, weight, sizes):
     return y, pullback(y.cos())
 
 
-def test_any_sizes_with_one_compilation():
+@pytest.mark.parametrize("form", ["tiles", "padded"])
+def test_any_sizes_with_one_compilation(form):
     x, weight = rand(n=40, k=2), rand(1, g=10, o=3, k=2)
     program = jax.jit(with_gradients, static_argnums=0)
     rng = np.random.default_rng(0)
-    for total in [0, 1, 17, *[40] * 20]:
-        sizes = t(rng.multinomial(total, rng.dirichlet([0.2] * 10)), "g")
-        actual, expected = (program(f, x, weight, sizes) for f in (grouped, by_membership))
+    drawn = [rng.multinomial(total, rng.dirichlet([0.2] * 10)) for total in [0, 1, 17, *[40] * 20]]
+    most_padding = [1] * 9 + [29]
+    for counts in [*drawn, most_padding]:
+        sizes = t(counts, "g")
+        with tuning.force(*FORMS[form]):
+            actual, expected = (program(f, x, weight, sizes) for f in (grouped, by_membership))
         assert_close(actual, expected, rtol=1e-5, atol=1e-5)
 
 
@@ -76,9 +83,9 @@ def test_a_nan_past_the_last_group_counts_for_nothing():
     assert_close(actual, with_gradients(by_membership, X, WEIGHT, SIZES), rtol=1e-5, atol=1e-5)
 
 
-@pytest.mark.parametrize("forms", [(), (in_row_tiles,)], ids=["plain", "tiles"])
-def test_a_nan_in_a_weight_stays_within_its_group(forms):
-    with tuning.force(*forms):
+@pytest.mark.parametrize("form", ["plain", "tiles", "padded"])
+def test_a_nan_in_a_weight_stays_within_its_group(form):
+    with tuning.force(*FORMS[form]):
         y = grouped(weight=WEIGHT.at[{"g": 2}].set(NAN))
     assert y.isnan().any("o").to_list() == [False, False, False, True, True, False]
 
@@ -95,6 +102,7 @@ def test_bad_sizes_raise_or_leave_nan():
         assert weight_grad.isnan().any().item()
 
 
+@pytest.mark.usefixtures("_each_form")
 @pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.int32])
 def test_a_long_sum_in_other_dtypes_with_narrow_sizes(dtype):
     x, weight = na.ones({"n": 300, "k": 512}, dtype=dtype), na.ones({"g": 2, "k": 512}, dtype=dtype)

@@ -94,7 +94,9 @@ def _needs_no_large_mask(rows: Rows, k: Array, *_: Any, structure: Structure, **
     return not is_masked or _is_only_causal(rows, structure) or not is_long(rows, k)
 
 
-@attend.form("cuda", valid=_cudnn_accepts, when=_needs_no_large_mask, priority=1)
+@attend.form(
+    "cuda", valid=_cudnn_accepts, when=_needs_no_large_mask, priority=1, saves_operands=True
+)
 def by_cudnn(
     rows: Rows, k: Array, v: Array, drop: None, *, structure: Structure, **_: Any
 ) -> Array:
