@@ -1,6 +1,8 @@
 """Every op, loss and layer, lowered for CUDA and TPU at a realistic size, is fit to run there.
 
 Each is traced in bfloat16 with its gradient, from abstract values. Nothing is compiled or run.
+It is traced as on a host with four accelerators, and traced again only where there is something
+to compare: with one device if it asked about them, and as the plain kernel if it took a form.
 """
 
 import math
@@ -8,6 +10,7 @@ import re
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NamedTuple
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +19,8 @@ import pytest
 
 import named_axis as na
 from named_axis import linalg, losses, nn, semirings
+from named_axis.core import apply
+from named_axis.kernels import tuning
 from tests.calls import EXTENT, Input, Recipe, index
 from tests.helpers import rand
 from tests.losses import recipes as loss_recipes
@@ -49,9 +54,59 @@ FUSED = 2**30
 EXACT = frozenset({"f32 HIGHEST"})
 
 
+COSTLY = {"convolution", "sort", "while", "dot_general"}
+_IN_A_LOOP = {"while", "dot_general"}
+MORE_THAN_PLAIN = {
+    "in_large_blocks": _IN_A_LOOP,
+    "vocabulary_in_large_chunks": _IN_A_LOOP,
+    "best_in_large_tiles": {"while"},
+    "winners_in_large_tiles": {"while"},
+    "general_in_large_tiles": {"while"},
+    "log_in_large_tiles": {"while"},
+    "cdist_in_large_blocks": {"while"},
+}
+"""What a form may have more of than the plain kernel. Its docstring says why."""
+
+
+class Lowering(NamedTuple):
+    costs: list
+    """One for each platform."""
+    forms: set[str]
+    asked_about_devices: bool
+
+
+def lower(call, operands, platforms=PLATFORMS, devices=4):
+    """``call`` with its gradient, on a host with this many accelerators."""
+    apply._compiled.cache_clear()  # Or a kernel that is already traced would choose nothing.
+    device_list = mock.Mock(return_value=jax.devices()[:1] * devices)
+    device_count = mock.Mock(return_value=devices)
+    forms = set()
+
+    def noting(form, *arguments, bound=tuning.Form.bound):
+        forms.add(form.function.__name__)
+        return bound(form, *arguments)
+
+    with (
+        tuning.as_on(*platforms),
+        mock.patch.object(tuning.Form, "bound", noting),
+        mock.patch.multiple(jax, devices=device_list, local_devices=device_list),
+        mock.patch.multiple(jax, device_count=device_count, local_device_count=device_count),
+    ):
+        traced = jax.jit(with_gradient(call)).trace(*operands)
+        costs = [cost(traced, platform) for platform in platforms]
+    return Lowering(costs, forms, device_list.called or device_count.called)
+
+
 def assert_within(limits, call, operands):
-    traced = jax.jit(with_gradient(call)).trace(*operands)
-    costs = [cost(traced, platform) for platform in limits.platforms]
+    costs, forms, asked_about_devices = lower(call, operands, limits.platforms)
+    if asked_about_devices:
+        alone = lower(call, operands, limits.platforms, devices=1).costs
+        assert [found.text for found in costs] == [found.text for found in alone]
+    if forms:
+        with tuning.force():
+            (plain,) = lower(call, operands, limits.platforms[:1]).costs
+        for name in COSTLY.difference(*(MORE_THAN_PLAIN.get(form, ()) for form in forms)):
+            assert max(found.operations[name] for found in costs) <= plain.operations[name], name
     for platform, found in zip(limits.platforms, costs, strict=True):
         assert found.steps <= limits.steps, platform
         assert found.largest <= max(2 * found.interface, limits.scratch), platform
@@ -160,10 +215,15 @@ OWN_LIMITS = {
 
 
 @pytest.mark.parametrize("recipe", [*op_recipes.RECIPES, *loss_recipes.RECIPES], ids=repr)
-def test_op_or_loss(recipe):
-    recipe = REWRITTEN.get(repr(recipe), recipe)
-    operands = [scaled_operand(each, sizes_of(recipe)) for each in recipe.inputs]
-    assert_within(limits_of(recipe), recipe, operands)
+def test_op_or_loss(recipe, tmp_path):
+    large = REWRITTEN.get(repr(recipe), recipe)
+    operands = [scaled_operand(each, sizes_of(large)) for each in large.inputs]
+    costs = assert_within(limits_of(large), large, operands)
+    # Of what lowers, only a custom call can fail to be exported.
+    if any("custom_call" in found.operations for found in costs) and recipe.op not in NOT_ON_TPU:
+        network = na.record(lambda *xs: jax.tree.leaves(recipe(*xs)), *recipe.example())
+        network.save(tmp_path / "op", platforms=PLATFORMS)
+        assert na.Network.load(tmp_path / "op")._program.platforms == PLATFORMS
 
 
 @pytest.mark.parametrize("recipe", layer_recipes.RECIPES, ids=repr)
@@ -271,7 +331,37 @@ def test_heavy(name):
 def test_the_gradient_of_max_pool_is_xlas_own(window):
     for found in assert_within(Limits(steps=0), lambda x: x.max_pool(YX, **window), [IMAGES]):
         assert "select_and_scatter" in found.operations
-        assert not {"scatter", "gather"} & found.operations
+        assert not {"scatter", "gather"} & set(found.operations)
+
+
+@pytest.mark.parametrize(
+    ("rows", "groups"), [(16384, 8), (16384, 256), (4097, 64), (65, 64), (8, 64), (1000, 3)]
+)
+@pytest.mark.parametrize("order", ["g k o", "g o k"])
+def test_experts_on_cuda_take_at_most_twice_the_useful_work(rows, groups, order):
+    def experts(x, weight, sizes):
+        return x.grouped_contract(weight, "k", rows="n", group="g", sizes=sizes)
+
+    extents = dict(g=groups, k=1024, o=2048)
+    weight = abstract(**{name: extents[name] for name in order.split()})
+    operands = [abstract(n=rows, k=1024), weight, abstract(int, g=groups)]
+    on_cuda, on_tpu = assert_within(Limits(steps=0), experts, operands)
+    useful = 3 * rows * 1024 * 2048  # The product, and its two gradients.
+    assert useful <= on_cuda.multiplications <= 2 * useful
+    assert on_cuda.operations["dot_general"] == 3
+    assert "ragged_dot" not in on_cuda.text
+    assert "ragged_dot" in on_tpu.text
+
+
+@pytest.mark.parametrize("name", ["conv", "depthwise conv", "lstm", "causal attention"])
+def test_a_cpu_host_lowers_no_form_of_its_own_for_an_accelerator(name):
+    call, operands, _ = HEAVY[name]
+    with jax.default_device(jax.devices("cpu")[0]):
+        found = cost(jax.jit(call).trace(*operands), "cuda")
+    with tuning.as_on("cuda"):
+        expected = cost(jax.jit(call).trace(*operands), "cuda")
+    assert (found.steps, found.products) == (expected.steps, expected.products)
+    assert all(found.operations[name] == expected.operations[name] for name in COSTLY)
 
 
 @pytest.mark.parametrize("platform", PLATFORMS)
@@ -284,10 +374,9 @@ def test_the_gradient_of_max_pool_is_xlas_own(window):
 )
 def test_no_whole_cache_or_weight_is_widened(name, shape, platform):
     call, operands, _ = HEAVY[name]
-    traced = jax.jit(with_gradient(call)).trace(*operands)
-    text = traced.lower(lowering_platforms=(platform,)).as_text()
-    assert re.search(f"<{shape}xbf16>", text)
-    assert not re.search(f"convert .* -> tensor<{shape}xf32>", text)
+    (found,) = lower(call, operands, (platform,)).costs
+    assert re.search(f"<{shape}xbf16>", found.text)
+    assert not re.search(f"convert .* -> tensor<{shape}xf32>", found.text)
 
 
 def test_cdist_finds_the_nearest_neighbours_where_products_are_tf32(monkeypatch):
