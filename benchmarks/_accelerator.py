@@ -52,9 +52,9 @@ def _on_the_host(result):
     return jax.tree.map(lambda x: x.float().cpu() if torch.is_tensor(x) else x, result)
 
 
-def _compared(ours, stock, make_pytorch, small, tolerance=HALF_TOLERANCE):
+def _compared(ours, stock, make_pytorch, small, tolerance=HALF_TOLERANCE, stock_name="JAX"):
     """Check that the first results agree, then time. A PyTorch without CUDA is left out."""
-    peers = {"JAX": stock}
+    peers = {stock_name: stock}
     if DEVICE == "cpu" or torch.cuda.is_available():
         peers["PyTorch"] = make_pytorch()
     expected = ours()
@@ -85,6 +85,7 @@ def transformer(small):
         JaxStep(stock, _transformers.Flax.loss, [x.array for x in batch], "adamw"),
         pytorch,
         small,
+        stock_name="Flax",
     )
 
 
@@ -103,6 +104,7 @@ def resnet18(small):
         pytorch,
         small,
         tolerance=0.01,  # Both libraries convolve in TF32.
+        stock_name="Flax",
     )
 
 
@@ -179,4 +181,5 @@ def max_plus(small):
     )
 
 
-BENCHMARKS = transformer, resnet18, attention, linear_cross_entropy, max_plus
+MODELS = transformer, resnet18
+OPS = attention, linear_cross_entropy, max_plus

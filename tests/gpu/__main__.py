@@ -1,56 +1,48 @@
-"""Check every op, loss and layer on a GPU against the CPU, then time it beside JAX and PyTorch."""
+"""Check the library on a GPU against the CPU, and time it beside stock JAX and PyTorch."""
 
 import argparse
-import importlib
 import os
 import platform
 import sys
-import time
 
 import jax
 
-from tests.gpu.table import Row, print_table
+from tests.gpu import report
 
 
-def benchmark_rows(small):
-    try:
-        accelerator = importlib.import_module("benchmarks._accelerator")
-    except ModuleNotFoundError as error:
-        if error.name not in ("torch", "huggingface_hub", "PIL"):
-            raise
-        return [Row("Benchmarks", f"not run: they need {error.name}")]
-    rows = []
-    for benchmark in accelerator.BENCHMARKS:
-        title = benchmark.__doc__.rstrip(".")
-        print(f"Timing: {title}", file=sys.stderr, flush=True)
-        try:
-            rows.append(Row.of_timing(title, *benchmark(small)))
-        except Exception as error:
-            rows.append(Row.of_failure(title, error))
-    return rows
+def checks(small):
+    """The most important come first."""
+    # Only now, because they make arrays.
+    from tests.gpu import attention, basics, every_op, heavy, timings  # noqa: PLC0415
+
+    yield from basics.checks(small)
+    yield from attention.checks(small)
+    yield from timings.checks(small, "MODELS")
+    yield from heavy.precision_checks(small)
+    yield from heavy.memory_checks(small)
+    yield from every_op.checks(small)
+    yield from timings.checks(small, "OPS")
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.gpu", description=__doc__)
     parser.add_argument("--cpu", action="store_true", help="run it small, on the CPU")
     small = parser.parse_args().cpu
-    # Both are read when JAX first looks for devices. PyTorch needs some of the GPU's memory.
+    # These are read when JAX first looks for devices. PyTorch needs some of the GPU's memory.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if small:
         jax.config.update("jax_platforms", "cpu")
+        os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")  # Compile fast.
     elif jax.default_backend() != "gpu":
         sys.exit(
             'JAX finds no GPU, so nothing was checked. With one, install ".[cuda]". '
             "To try this command without one: make gpu CPU=1"
         )
-    start = time.perf_counter()
-    checks = importlib.import_module("tests.gpu.checks")  # Only now, because it makes arrays.
-    rows = [*checks.recipe_rows(small), *checks.attention_rows(small), *benchmark_rows(small)]
-    device = "the CPU, small: no GPU was used" if small else jax.devices()[0].device_kind
-    print(f"On {device}. Python {platform.python_version()}, JAX {jax.__version__}.\n")
-    print_table(rows)
-    print(f"\nIt took {time.perf_counter() - start:.0f} s.")
-    return any(row.errors for row in rows)
+    device = jax.devices()[0].device_kind
+    if small:
+        device = "the CPU, small: no GPU is used, and the timings mean nothing"
+    print(f"On {device}. Python {platform.python_version()}, JAX {jax.__version__}.\n", flush=True)
+    return 1 if report.run(checks(small)) else 0
 
 
 if __name__ == "__main__":
