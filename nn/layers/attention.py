@@ -15,13 +15,13 @@ import named_axis as na
 from named_axis import AxisError, Shape, Tensor
 from named_axis.checks.arguments import as_flag, as_int
 from named_axis.core.axes import as_name, as_shape, minus, positions
-from named_axis.ops.products.attention import Segments, Window, warn_unless_on_keys
+from named_axis.ops.products.attention import Segments, Window, require_on_keys
 from named_axis.typing import Initializer, Operand, ShapeLike
 
 from ..layers.dense import Linear
 from ..layers.dropout import Dropout, dropout_key
 from ..layers.projections import HeadProjections, Parts
-from ..variables.cache import KeyValueCache, append_memory
+from ..variables.cache import KeyValueCache
 from ..variables.shapes import Projection, joined, size, unused
 
 Rope: TypeAlias = Callable[[Tensor, Operand, str], Tensor]
@@ -36,6 +36,7 @@ class _Options(TypedDict, total=False):
     bias: Tensor | None
     offset: Operand | None
     cache: KeyValueCache | None
+    append: bool
     window: Window | None
     segments: Segments | None
     softcap: Operand | None
@@ -248,6 +249,7 @@ class MultiheadAttention(HeadProjections):
         bias: Tensor | None = None,
         offset: Operand | None = None,
         cache: KeyValueCache | None = None,
+        append: bool = False,
         window: Window | None = None,
         segments: Segments | None = None,
         softcap: Operand | None = None,
@@ -270,6 +272,8 @@ class MultiheadAttention(HeadProjections):
             offset: For ``causal`` and ``window``: query ``i`` is at key ``i + offset``.
             cache: From ``init_cache``. The call appends to it, and the queries follow the positions
                 in it and see them too. The keys of a mask or a bias then span its capacity.
+            append: Confirms that a ``k`` other than ``q`` holds new keys for the cache. A memory
+                that is the same at every step needs no cache.
             window: As in ``na.attention``: with ``causal``, the last so many keys; or
                 ``(left, right)``.
             segments: For packed sequences, ints along ``axis``: a query sees only the keys with
@@ -288,7 +292,6 @@ class MultiheadAttention(HeadProjections):
         key_axis = self.axis if key_axis is None else as_name(self._op, key_axis)
         if cache is not None and offset is not None:
             raise ValueError(f"{self._op} takes its offset from the cache. Leave offset= out.")
-        memory = None
         if isinstance(k, tuple):
             if len(k) != 2 or v is not None or cache is not None:
                 raise ValueError(
@@ -298,15 +301,22 @@ class MultiheadAttention(HeadProjections):
         else:
             k = q if k is None else k
             v = k if v is None else v
-            memory = None if k is q else (k, v)
+            if cache is not None and k is not q and not as_flag(self._op, "append", append):
+                raise ValueError(
+                    f"{self._op} got a cache, and keys other than its queries, which every call "
+                    "would append again. To attend to a fixed memory, leave cache= out, and pass "
+                    "project_memory(memory). If each call has new keys, pass append=True."
+                )
+            if cache is None:
+                k, v = (x if x is q else self._zero_padding(x, mask, key_axis) for x in (k, v))
             q, k, v, local = self._split_heads(q, k, v)
         k = self._along_axis(k, key_axis)
         v = self._along_axis(v, key_axis)
         feature = local[self._parts.dim]
         q, k = self._apply_rope(q, k, feature, positions, key_axis, offset, cache)
         if cache is not None:
-            mask = self._expand_to_capacity("mask", mask, k, key_axis, cache)
-            bias = self._expand_to_capacity("bias", bias, k, key_axis, cache)
+            for role, x in (("mask", mask), ("bias", bias)):  # The op sees only the whole cache.
+                require_on_keys(self._op, role, x, self.axis, key_axis, k.extent(self.axis))
         mask = self._split_groups(mask, local)
         if isinstance(segments, tuple) and len(segments) == 2:
             segments = segments[0], _rename_if_present(segments[1], self.axis, key_axis)
@@ -326,10 +336,7 @@ class MultiheadAttention(HeadProjections):
             return self._project_output(attend(q, k, v, mask=mask, offset=offset), local)
 
         start = cache.length.tensor
-        if memory is None:
-            k, v = cache.append(k, v)
-        else:
-            k, v = append_memory(self._op, cache, k, v, memory)
+        k, v = cache.append(k, v)
         capacity = k.extent(self.axis)
         q = na.where(cache.length.tensor <= capacity, q, jnp.nan)  # A traced overflow cannot raise.
         try:
@@ -386,17 +393,17 @@ class MultiheadAttention(HeadProjections):
             )
         return x
 
-    def _expand_to_capacity(
-        self, role: str, x: Tensor | None, k: Tensor, key_axis: str, cache: KeyValueCache
-    ) -> Tensor | None:
-        """Warn about a mask or a bias that spans only the new keys, and broadcast it to the cache.
-
-        ``attention`` cannot warn itself, because it sees only the keys of the whole cache.
-        """
-        count = k.extent(self.axis)
-        if x is None or not warn_unless_on_keys(self._op, role, x, self.axis, key_axis, count):
-            return x
-        return x.expand({key_axis: cache.keys.tensor.extent(self.axis)})
+    def _zero_padding(self, memory: Tensor, mask: Tensor | None, key_axis: str) -> Tensor:
+        """Zeros where the mask hides a position from all, so that NaN there spoils no weight."""
+        if not isinstance(memory, Tensor) or not isinstance(mask, Tensor):
+            return memory
+        axis = key_axis if key_axis in memory.names else self.axis
+        outer = memory.rename(axis, key_axis).shape if axis in memory.names else {}
+        shared = [name for name in mask.names if name in minus(outer, self.key_shape)]
+        if key_axis not in shared or any(mask.extent(name) != outer[name] for name in shared):
+            return memory  # Attention reports a mask that does not fit.
+        seen = (mask != 0).any(minus(mask.names, shared))
+        return na.where(seen.rename(key_axis, axis), memory, na.zeros_like(memory))
 
     def _attend(
         self, q: Tensor, k: Tensor, v: Tensor, *, key_axis: str, **options: Any

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
-
 import jax.numpy as jnp
 from flax import nnx
 from jax import Array
@@ -14,7 +12,6 @@ from named_axis import AxisError, Tensor
 from named_axis.checks.values import readable, require_that
 from named_axis.core.axes import as_name, as_shape, positions
 from named_axis.core.base import shape_of
-from named_axis.core.errors import warn
 from named_axis.typing import ShapeLike
 
 from ..variables.layer import Module
@@ -43,7 +40,7 @@ class KeyValueCache(Module):
         shape: The axes of the keys, and of the values. The extent of ``axis`` is the capacity.
             With the axis of a ``Stack``, each layer gets its own slice, and they share one length.
         axis: The axis to append along.
-        dtype: The dtype to store them in.
+        dtype: The dtype to store them in. A model's own takes the least memory and time.
 
     Example:
         >>> cache = nn.KeyValueCache({"time": 100, "dim": 8}, "time")
@@ -75,7 +72,8 @@ class KeyValueCache(Module):
             v: The shape of ``k``.
 
         Returns:
-            All the keys and values, up to the capacity. The first ``length`` are in use.
+            All the keys and values, up to the capacity. The first ``length`` are in use. They have
+            the dtypes of ``k`` and ``v``, if the cache stores wider floats.
 
         Example:
             >>> cache = nn.KeyValueCache({"time": 3}, "time")
@@ -89,7 +87,7 @@ class KeyValueCache(Module):
         self.keys.tensor = self.keys.tensor.slice_scatter(k, self.axis, start)
         self.values.tensor = self.values.tensor.slice_scatter(v, self.axis, start)
         self.length.tensor = start + k.extent(self.axis)
-        return self.keys.tensor, self.values.tensor
+        return _narrowed(self.keys.tensor, k), _narrowed(self.values.tensor, v)
 
     def _require_capacity(self, k: Tensor, v: Tensor) -> None:
         shape = self.keys.tensor.shape
@@ -118,32 +116,8 @@ class KeyValueCache(Module):
             require_that(used <= capacity - count, explain, used)
 
 
-# For each cache, the arrays last appended from and the length that they left. A cache cannot hold
-# these itself, because its attributes are part of its structure as a pytree.
-_LAST_APPEND: weakref.WeakKeyDictionary[KeyValueCache, list[weakref.ref[object]]]
-_LAST_APPEND = weakref.WeakKeyDictionary()
-
-
-def append_memory(
-    op: str, cache: KeyValueCache, k: Tensor, v: Tensor, memory: tuple[Tensor, Tensor]
-) -> tuple[Tensor, Tensor]:
-    """Append the projections of ``memory``, with a warning if the last append had the same arrays.
-
-    It compares by identity, since equal values may be intended. So it finds a repeat within one
-    trace, but not between the calls of a compiled function or the steps of a compiled loop.
-    """
-
-    def sources() -> list[object]:
-        return [x if x.requires_grad else x.array for x in (*memory, cache.length.tensor)]
-
-    last = _LAST_APPEND.get(cache)
-    is_repeat = last and all(seen() is each for seen, each in zip(last, sources(), strict=True))
-    if is_repeat and k.size:
-        warn(
-            f"{op} got the keys and values that it has just appended to this cache, and appends "
-            "them again. To attend to a fixed memory, leave cache= out. To append it twice, pass "
-            "memory.clone()."
-        )
-    stored = cache.append(k, v)
-    _LAST_APPEND[cache] = [weakref.ref(each) for each in sources()]
-    return stored
+def _narrowed(stored: Tensor, new: Tensor) -> Tensor:
+    """A cache that is wider than a model's floats must not promote all that follows it."""
+    are_floats = all(jnp.issubdtype(x.dtype, jnp.floating) for x in (stored, new))
+    is_wider = are_floats and stored.dtype.itemsize > new.dtype.itemsize
+    return stored.astype(new.dtype) if is_wider else stored

@@ -107,8 +107,8 @@ class TestCudnn:
 
     @pytest.mark.parametrize(
         ("queries", "keys", "options"),
-        [(197, 197, {}), (3, 3, dict(causal=True)), (1, 5, dict(causal=True, offset=2))],
-        ids=["197", "causal", "decoding"],
+        [(197, 197, {}), (3, 3, dict(causal=True)), (3, 5, dict(causal=True, offset=1))],
+        ids=["197", "causal", "offset"],
     )
     def test_it_takes_odd_lengths(self, queries, keys, options):
         assert_as_in_float32(and_gradient(partial(attend, **options)), operands(queries, keys))
@@ -155,6 +155,13 @@ class TestCudnn:
         f = partial(attend, causal=True, window=2)
         found, _ = assert_as_in_float32(f, [q, k, v], ["forward"])
         assert found.isnan().any(("g", "n", "h", "d")).to_list() == [False, True, True, False]
+
+    def test_in_float16_a_large_key_stays_hidden(self):
+        q = na.full({"q": 2, "d": 64}, 8, dtype=jnp.float16)
+        k = t([0, 1000], "k").expand({"d": 64}).astype(jnp.float16)
+        mask = t([[True, False], [True, True]], "q k")
+        with tuning.force(by_cudnn):
+            assert attend(q, k, k, mask=mask).select("d", 0).to_list() == [0, 1000]
 
     def test_forward_mode_and_second_derivatives(self):
         def f(q, k, v):

@@ -30,7 +30,7 @@ CHECKS = {
         require_probability require_that""",
     "named_axis.core.base": "shape_of",
     "named_axis.core.errors": "warn",
-    "named_axis.ops.products.attention": "Segments Window warn_unless_on_keys",
+    "named_axis.ops.products.attention": "Segments Window require_on_keys",
     "named_axis.ops.windows.geometry": "PerAxis as_padding padding_widths per_axis",
     "named_axis.losses._reduction": "Reduction",
     "named_axis.losses._vocabularies": "cluster_edges",

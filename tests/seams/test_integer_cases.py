@@ -290,16 +290,13 @@ def test_a_mask_as_an_index_has_the_indexed_axis_alone():
             x[{"c": keep}]
 
 
-def test_an_int_mask_as_a_bias_warns(run):
+def test_an_int_mask_as_a_bias_is_refused(run):
     def attend(bias):
         return na.attention(SEQUENCE * 0, SEQUENCE, SEQUENCE, **ROLES, bias=bias)
 
-    with pytest.warns(na.AxisWarning, match="mask=.*astype") as caught:
-        y = run(attend, t([1, 1, 0], "t"))
-    assert [each.filename for each in caught] == [__file__]
-    close(y, [[(3 * math.e + 3) / (2 * math.e + 1)]] * 3)
-    close(attend(t([1.0, 1.0, 0.0], "t")), y.to_list())
-    close(attend(t([2, 2, 1], "t")), y.to_list())
+    with pytest.raises(TypeError, match=r"mask=.*astype"):
+        run(attend, t([1, 1, 0], "t"))
+    close(attend(t([1.0, 1.0, 0.0], "t")), [[(3 * math.e + 3) / (2 * math.e + 1)]] * 3)
 
 
 @pytest.mark.parametrize(

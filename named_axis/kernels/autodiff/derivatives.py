@@ -48,6 +48,13 @@ def derivative(*rules: Callable[..., Array] | None) -> Callable[[F], F]:
     return decorate
 
 
+def differentiated_as(plain: Callable[..., Any], fast: Callable[..., Any]) -> Callable[..., Any]:
+    """``fast``, with the derivatives of ``plain``, which computes the same."""
+    function: Any = jax.custom_jvp(lambda *arguments: fast(*arguments))
+    function.defjvp(lambda primals, tangents: jax.jvp(plain, primals, tangents))
+    return function  # type: ignore[no-any-return]
+
+
 def perturbed(tangents: Sequence[Any]) -> list[int]:
     """The positions of the tangents that JAX does not know to be zero."""
     return [

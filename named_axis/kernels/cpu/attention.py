@@ -6,18 +6,14 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from named_axis.kernels.products.attention import (
-    Dropout,
-    Structure,
-    attend_scaled,
-)
+from named_axis.kernels.products.attention import Dropout, attend_scaled
 from named_axis.kernels.products.attention_blocks import (
     fold_in,
     is_long,
     map_query_blocks,
     slice_queries,
 )
-from named_axis.kernels.products.attention_scores import Rows, slice_keys
+from named_axis.kernels.products.attention_scores import Rows, Structure, slice_keys, zero_unseen
 from named_axis.kernels.sizes import known_above
 
 _CAUSAL_SPANS = 4
@@ -54,6 +50,7 @@ def in_causal_spans(
     rows: Rows, k: Array, v: Array, drop: Dropout | None, *, structure: Structure, block: int
 ) -> Array:
     """As ``in_blocks``, for a span of queries at a time, which skips most of the hidden keys."""
+    rows, k, v = zero_unseen(rows, k, v)
     pieces = []
     for span in causal_spans(rows.q.shape[-2], block):
         operands = slice_keys(slice_queries(rows, span.start, span.stop), k, v, 0, span.stop)

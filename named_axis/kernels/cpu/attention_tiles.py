@@ -15,9 +15,14 @@ from jax import Array, lax
 
 from named_axis.kernels.autodiff.backward import with_backward
 from named_axis.kernels.cpu.attention import can_fold, can_skip_keys, causal_spans, queries_per_head
-from named_axis.kernels.products.attention import Dropout, Structure, attend_scaled
+from named_axis.kernels.products.attention import Dropout, attend_scaled
 from named_axis.kernels.products.attention_blocks import scores_per_query
-from named_axis.kernels.products.attention_scores import Rows, masked_scores
+from named_axis.kernels.products.attention_scores import (
+    Rows,
+    Structure,
+    masked_scores,
+    seen_per_key,
+)
 from named_axis.kernels.varying import vary_like
 
 Carry = TypeVar("Carry")
@@ -99,8 +104,10 @@ class _Tile(NamedTuple):
     def read_queries(self, x: Array) -> Array:
         return self.folded(self.per_query(x).read(x))
 
-    def read_keys(self, x: Array) -> Array:
-        return self.per_key(x).read(x).reshape(*self._stack(), -1, x.shape[-1])
+    def read_keys(self, x: Array, seen: Array | None = None) -> Array:
+        """A tile is copied anyway, so zeros for the keys that are not ``seen`` cost little."""
+        part = self.per_key(x).read(x).reshape(*self._stack(), -1, x.shape[-1])
+        return part if seen is None else jnp.where(self.read_keys(seen), part, 0)
 
     def read_rows(self, rows: Rows) -> Rows:
         others = {name: self.folded(self.scores.read(x)) for name, x in rows.modifiers().items()}
@@ -113,6 +120,8 @@ class _Operands(NamedTuple):
     """As ``(*batch, key, feature)``."""
     v: Array
     """As ``(*batch, key, value)``."""
+    seen: Array | None = None
+    """As ``(*batch, key, 1)``."""
 
 
 def _tile_sizes(heads: Sequence[int], span: _Span, block: int) -> tuple[int, ...]:
@@ -185,14 +194,14 @@ class _Results(NamedTuple):
 def _forward(spans: Sequence[_Span], block: int, operands: _Operands) -> tuple[Array, _Results]:
     def step(tile: _Tile, results: _Results) -> _Results:
         rows = tile.read_rows(operands.rows)
-        products = _dot(rows.q, tile.read_keys(operands.k), -1, -1)
+        products = _dot(rows.q, tile.read_keys(operands.k, operands.seen), -1, -1)
         scores = masked_scores(products, rows, tile.key_positions())
         peak = lax.stop_gradient(scores).max(-1, keepdims=True)
         peak = jnp.where(peak == -jnp.inf, 0, peak)
         weights = jnp.exp(scores - peak)
         total = weights.sum(-1, keepdims=True)
         total = jnp.where(total == 0, 1, total)
-        y = weights @ tile.read_keys(operands.v) * (1 / total)
+        y = weights @ tile.read_keys(operands.v, operands.seen) * (1 / total)
         parts = zip(results, (y, peak, total), strict=True)
         return _Results(*(tile.per_query(x).write(x, part) for x, part in parts))
 
@@ -224,8 +233,8 @@ def _backward(
 
     def step(tile: _Tile, grads: _Grads) -> _Grads:
         rows = tile.read_rows(operands.rows)
-        k = tile.read_keys(operands.k)
-        v = tile.read_keys(operands.v)
+        k = tile.read_keys(operands.k, operands.seen)
+        v = tile.read_keys(operands.v, operands.seen)
         cotangent = tile.read_queries(y_grad)
         mean = tile.read_queries(mean_grad)
         if tile.repeats is not None:
@@ -275,6 +284,8 @@ def in_tiles(
     if can_skip_keys(rows, k, structure=structure):
         ranges = causal_spans(queries, min(_SHORTEST_SPAN, block))
         spans = [_Span(each, range(each.stop), structure.window) for each in ranges]
-    operands = _Operands(rows, k.mT, v.reshape(*v.shape[: k.ndim - 1], -1))
+    operands = _Operands(rows._replace(seen=None), k.mT, v.reshape(*v.shape[: k.ndim - 1], -1))
+    if (seen := seen_per_key(rows, k)) is not None:
+        operands = operands._replace(seen=seen[..., None])
     y = with_backward(partial(_forward, spans, block), partial(_backward, spans, block), operands)
     return jnp.reshape(y, (*rows.q.shape[:-1], *v.shape[k.ndim - 1 :]))

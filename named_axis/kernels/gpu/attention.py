@@ -11,13 +11,19 @@ from named_axis.kernels.gpu import cudnn
 from named_axis.kernels.precision import DType, product_dtype, working_dtype
 from named_axis.kernels.products.attention import (
     Dropout,
-    Structure,
     attend,
     attend_in,
     attend_scaled,
 )
 from named_axis.kernels.products.attention_blocks import is_long, map_query_blocks, scores_per_query
-from named_axis.kernels.products.attention_scores import Rows, combined_mask
+from named_axis.kernels.products.attention_scores import (
+    Rows,
+    Structure,
+    combined_mask,
+    with_seen_keys,
+    within_window,
+    zero_unseen,
+)
 from named_axis.kernels.sizes import known_above
 from named_axis.kernels.tuning import ACCELERATORS
 
@@ -70,7 +76,8 @@ def _like_cudnn(operands: cudnn.Operands, options: cudnn.Options) -> Array:
         last_visible=position if causal else None,
         scale=jnp.asarray(scale),
     )
-    return attend_in(q.dtype, rows, k.mT, v, None, Structure(causal, window)).astype(q.dtype)
+    structure = Structure(causal, window, covers_keys=True)
+    return attend_in(q.dtype, rows, k.mT, v, None, structure).astype(q.dtype)
 
 
 def _has_mask(rows: Rows) -> bool:
@@ -83,26 +90,38 @@ def _is_only_causal(rows: Rows, structure: Structure) -> bool:
     return structure.on_diagonal and not _has_mask(rows) and not has_traced_window
 
 
-def _cudnn_accepts(rows: Rows, k: Array, v: Array, drop: Dropout | None, **_: Any) -> bool:
-    has_plain_scores = rows.bias is None and rows.softcap is None
-    return has_plain_scores and drop is None and cudnn.accepts(rows.q, k, v)
-
-
-def _needs_no_large_mask(rows: Rows, k: Array, *_: Any, structure: Structure, **__: Any) -> bool:
-    """cuDNN takes a mask only as a bias for every pair of a query and a key."""
+def _needs_a_bias(rows: Rows, structure: Structure) -> bool:
+    """cuDNN takes any other mask as a bias for every pair of a query and a key."""
     is_masked = _has_mask(rows) or rows.last_visible is not None
-    return not is_masked or _is_only_causal(rows, structure) or not is_long(rows, k)
+    return is_masked and not _is_only_causal(rows, structure)
 
 
-@attend.form(
-    "cuda", valid=_cudnn_accepts, when=_needs_no_large_mask, priority=1, saves_operands=True
-)
+def _cudnn_accepts(
+    rows: Rows, k: Array, v: Array, drop: Dropout | None, *, structure: Structure, **_: Any
+) -> bool:
+    if rows.bias is not None or rows.softcap is not None or drop is not None:
+        return False
+    if rows.q.dtype == jnp.float16 and _needs_a_bias(rows, structure):
+        return False  # That bias is only -32768, so a hidden key could outweigh it.
+    return cudnn.accepts(rows.q, k, v)
+
+
+def _is_worth_a_bias(rows: Rows, k: Array, *_: Any, structure: Structure, **__: Any) -> bool:
+    """A bias has to be small. With it, the keys and values are copied to zero those unseen."""
+    if not _needs_a_bias(rows, structure):
+        return True
+    return rows.q.shape[-2] > 1 and not is_long(rows, k)
+
+
+@attend.form("cuda", valid=_cudnn_accepts, when=_is_worth_a_bias, priority=1, saves_operands=True)
 def by_cudnn(
     rows: Rows, k: Array, v: Array, drop: None, *, structure: Structure, **_: Any
 ) -> Array:
     """cuDNN's fused kernel never holds the scores."""
     causal = _is_only_causal(rows, structure)
     window = structure.window
+    rows, k, v = within_window(rows, k, v, window)
+    rows, k, v = zero_unseen(with_seen_keys(rows, k, structure), k, v)
     q = rows.q
     keys = k.shape[-1]
     scale = 1 / math.sqrt(q.shape[-1])

@@ -17,6 +17,7 @@ from jax.experimental.custom_partitioning import custom_partitioning
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from named_axis.kernels.autodiff.backward import with_backward
+from named_axis.kernels.autodiff.derivatives import differentiated_as
 from named_axis.kernels.sizes import known_above
 from named_axis.kernels.tuning import exporting
 
@@ -205,13 +206,6 @@ def _on_each_device(function: Callable[..., Any], causal: bool) -> Callable[...,
 # Derivatives.
 
 
-def _differentiated_as(plain: Callable[..., Any], fast: Callable[..., Any]) -> Callable[..., Any]:
-    """``fast``, with the derivatives of ``plain``, which computes the same."""
-    function: Any = jax.custom_jvp(lambda *arguments: fast(*arguments))
-    function.defjvp(lambda primals, tangents: jax.jvp(plain, primals, tangents))
-    return function  # type: ignore[no-any-return]
-
-
 def _differentiable(operands: Operands, composed: Callable[..., Array], options: Options) -> Array:
     """cuDNN has the value and the gradient. Every other derivative is that of ``composed``."""
     fused = partial(_call, options=options)
@@ -227,8 +221,8 @@ def _differentiable(operands: Operands, composed: Callable[..., Array], options:
     forward = _on_each_device(attend, options.causal)
     padded = partial(_call_with_even_lengths, options=options)
     backward = _on_each_device(partial(_gradients, padded), options.causal)
-    forward = _differentiated_as(plain, forward)
-    backward = _differentiated_as(partial(_gradients, plain), backward)
+    forward = differentiated_as(plain, forward)
+    backward = differentiated_as(partial(_gradients, plain), backward)
     y: Array = with_backward(
         lambda operands: (forward(operands), None),
         lambda operands, _, cotangent: Operands._make([*backward(operands, cotangent), None]),

@@ -8,22 +8,18 @@ from jax import Array, lax
 from named_axis.kernels.elementwise.masks import coordinates, invalid_unless
 from named_axis.kernels.integers import as_index
 from named_axis.kernels.precision import DType, cast_all, product_dtype, result_dtype, working_dtype
-from named_axis.kernels.products.attention_scores import Rows, masked_scores, within_window
+from named_axis.kernels.products.attention_scores import (
+    Rows,
+    Structure,
+    masked_scores,
+    with_seen_keys,
+    within_window,
+    zero_unseen,
+)
 from named_axis.kernels.products.contraction import Groups, matrix_product, wide_product
 from named_axis.kernels.random.draws import dropout
 from named_axis.kernels.reductions.softmax import softmax_or_zero
 from named_axis.kernels.tuning import tunable
-
-
-class Structure(NamedTuple):
-    """What is known statically about the mask and the operands. It changes no result."""
-
-    on_diagonal: bool
-    """Whether query ``i`` sees no key after ``i``."""
-    window: int | None = None
-    """The most keys that one query sees, if those of the next query start one key later."""
-    inner_heads: int = 0
-    """How many of the last batch axes come after the key axis, as ``k`` and ``v`` are stored."""
 
 
 class Dropout(NamedTuple):
@@ -50,6 +46,7 @@ def attend_scaled(
     rows: Rows, k: Array, v: Array, drop: Dropout | None, *, structure: Structure
 ) -> Array:
     """Attention on operands that have been cast and scaled. The result is float32 or wider."""
+    rows, k, v = zero_unseen(rows, k, v)
     weights = softmax_weights(_query_key_products(rows.q, k), rows, drop)
     return wide_product(weights, v, k.ndim - 2)
 
@@ -76,7 +73,7 @@ def attend_in(
     """Attention with its products in ``dtype``, and all else in float32 or wider."""
     rows, k, v = within_window(_scaled(rows, dtype), k, v, structure.window)
     k, v = cast_all(dtype, k, v)
-    return attend_scaled(rows, k, v, drop, structure=structure)
+    return attend_scaled(with_seen_keys(rows, k, structure), k, v, drop, structure=structure)
 
 
 @tunable
@@ -117,6 +114,7 @@ def attention(
     causal: bool,
     window: int | None = None,
     inner_heads: int = 0,
+    covers_keys: bool = False,
     need_weights: bool = False,
 ) -> tuple[Array, ...]:
     """Attend with ``q`` as ``(*batch, *group, query, feature)``. Return the result and any weights.
@@ -124,8 +122,8 @@ def attention(
     ``k`` is ``(*batch, feature, key)`` and ``v`` is ``(*batch, key, *value)``. The mask, the bias,
     the offset and the segments broadcast against the scores, ``(*batch, *group, query, key)``.
     A query sees ``left`` keys before its own, and ``right`` after it, which is None if ``causal``.
-    Without an offset, either needs as many queries as keys. ``window`` and ``inner_heads`` are as
-    in ``Structure``, and change no result.
+    Without an offset, either needs as many queries as keys. ``window``, ``inner_heads`` and
+    ``covers_keys`` are as in ``Structure``, and change no result.
     """
     dtype = result_dtype(q, k, v, inexact=True)
     batch = groups.batch
@@ -144,16 +142,17 @@ def attention(
     full_rank = {name: lax.broadcast_to_rank(x, q.ndim) for name, x in rows.modifiers().items()}
     rows = rows._replace(**full_rank, scale=scale)
     drop = None if rate is None or key is None else Dropout(rate, key)
+    structure = Structure(causal and offset is None, window, inner_heads, covers_keys)
 
     results: tuple[Array, ...]
     if need_weights:
         rows = _scaled(rows, product_dtype(dtype))
         k, v = cast_all(product_dtype(dtype), k, v)
+        rows, k, v = zero_unseen(with_seen_keys(rows, k, structure), k, v)
         weights = softmax_weights(_query_key_products(rows.q, k), rows, drop)
         y = wide_product(weights, v, batch)
         results = y.astype(dtype).transpose(groups.order), weights.astype(dtype)
     else:
-        structure = Structure(causal and offset is None, window, inner_heads)
         y = attend(rows, k, v, drop, structure=structure, dtype=dtype)
         results = (y.transpose(groups.order),)
     if left is None or window is not None:

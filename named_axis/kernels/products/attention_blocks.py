@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from named_axis.kernels.products.attention import Dropout, Structure, attend_scaled
-from named_axis.kernels.products.attention_scores import Rows, within_window
+from named_axis.kernels.products.attention import Dropout, attend_scaled
+from named_axis.kernels.products.attention_scores import Rows, Structure, within_window, zero_unseen
 from named_axis.kernels.products.contraction import loop_constant
 from named_axis.kernels.sizes import is_static
 
@@ -31,6 +31,7 @@ def map_query_blocks(
     rows: Rows, k: Array, v: Array, drop: Dropout | None, *, structure: Structure, block: int
 ) -> Array:
     """A block of queries at a time. The backward pass computes the scores again."""
+    rows, k, v = zero_unseen(rows, k, v)
     whole = partial(attend_scaled.plain, structure=structure)
     window = structure.window
     axis = rows.q.ndim - 2

@@ -8,6 +8,20 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from named_axis.kernels.sizes import known_above
+from named_axis.kernels.tuning import tunable
+
+
+class Structure(NamedTuple):
+    """What is known statically about the mask and the operands. It changes no result."""
+
+    on_diagonal: bool
+    """Whether query ``i`` sees no key after ``i``."""
+    window: int | None = None
+    """The most keys that one query sees, if those of the next query start one key later."""
+    inner_heads: int = 0
+    """How many of the last batch axes come after the key axis, as ``k`` and ``v`` are stored."""
+    covers_keys: bool = False
+    """Whether every key that the mask and the bias leave to all queries is seen by some query."""
 
 
 class Rows(NamedTuple):
@@ -23,14 +37,16 @@ class Rows(NamedTuple):
     scale: Array | None = None
     """For the scores. None if it is in ``q`` already."""
     softcap: Array | None = None
+    seen: Array | None = None
+    """Whether any query sees each key. None if all are seen, or the others are zero already."""
 
     def modifiers(self) -> dict[str, Array]:
         """The fields other than ``q`` that are present. Each broadcasts against the scores."""
         return {name: x for name, x in self._asdict().items() if x is not None and name != "q"}
 
 
-def combined_mask(rows: Rows, key_positions: Array) -> Array | None:
-    """One mask from the given mask, the first and last visible keys, and the segments."""
+def _conditions(rows: Rows, key_positions: Array) -> list[Array]:
+    """What has to hold for a query to see a key."""
     key_positions = jnp.expand_dims(key_positions, range(rows.q.ndim - 1))
     conditions = []
     if rows.first_visible is not None:
@@ -41,7 +57,68 @@ def combined_mask(rows: Rows, key_positions: Array) -> Array | None:
         conditions.append(rows.query_segment == rows.key_segment)
     if rows.mask is not None:
         conditions.append(rows.mask)
+    return conditions
+
+
+def combined_mask(rows: Rows, key_positions: Array) -> Array | None:
+    """One mask from the given mask, the first and last visible keys, and the segments."""
+    conditions = _conditions(rows, key_positions)
     return reduce(operator.and_, conditions) if conditions else None
+
+
+def _varies_by_query(x: Array | None) -> bool:
+    return x is not None and x.shape[-2] != 1
+
+
+@tunable
+def seen_by_any(rows: Rows, *, keys: int) -> Array:
+    """Whether any query sees each key. A bias of ``-inf`` hides a key too."""
+    conditions = _conditions(rows, jnp.arange(keys))
+    if rows.bias is not None:
+        conditions.append(rows.bias != -jnp.inf)
+    shared = [x for x in conditions if not _varies_by_query(x)]
+    if by_query := [x for x in conditions if _varies_by_query(x)]:
+        shared.append(reduce(operator.and_, by_query).any(-2, keepdims=True))
+    seen: Array = reduce(operator.and_, shared)
+    return seen
+
+
+def with_seen_keys(rows: Rows, k: Array, structure: Structure) -> Rows:
+    """With ``seen``, which is found without visiting each pair of a query and a key if possible."""
+    hiding = rows._replace(scale=None, softcap=None)
+    first, last = rows.first_visible, rows.last_visible
+    if not (_varies_by_query(rows.mask) or _varies_by_query(rows.bias)):
+        if structure.covers_keys:
+            hiding = Rows(rows.q, rows.mask, rows.bias)
+        elif rows.query_segment is None and last is not None:
+            if first is None:
+                hiding = hiding._replace(last_visible=last.max(-2, keepdims=True, initial=-1))
+            elif structure.window is not None:  # The windows leave no gap.
+                hiding = hiding._replace(
+                    first_visible=first[..., :1, :], last_visible=last[..., -1:, :]
+                )
+    if not hiding.modifiers():
+        return rows
+    groups = tuple(range(k.ndim - 2, rows.q.ndim - 2))
+    seen = seen_by_any(hiding, keys=k.shape[-1]).any(groups, keepdims=True)
+    return rows._replace(seen=seen)
+
+
+def seen_per_key(rows: Rows, k: Array) -> Array | None:
+    """``rows.seen`` as ``(*batch, key)``."""
+    if rows.seen is None:
+        return None
+    seen = rows.seen.squeeze(tuple(range(k.ndim - 2, rows.q.ndim - 1)))
+    return jnp.broadcast_to(seen, (*k.shape[:-2], k.shape[-1]))
+
+
+def zero_unseen(rows: Rows, k: Array, v: Array) -> tuple[Rows, Array, Array]:
+    """With zeros for the keys and values that no query sees: a weight of 0 does not hide NaN."""
+    if (seen := seen_per_key(rows, k)) is None:
+        return rows, k, v
+    k = jnp.where(seen[..., None], k.mT, 0).mT  # Keys are usually stored with the features last.
+    v = jnp.where(jnp.expand_dims(seen, range(seen.ndim, v.ndim)), v, 0)
+    return rows._replace(seen=None), k, v
 
 
 def masked_scores(products: Array, rows: Rows, key_positions: Array) -> Array:

@@ -36,7 +36,7 @@ from named_axis.core.axes import (
     widest,
 )
 from named_axis.core.base import Operand, Tensor, operand_shape, shape_of, signature_of
-from named_axis.core.errors import AxisError, warn
+from named_axis.core.errors import AxisError
 from named_axis.core.registry import register
 from named_axis.kernels.products import attention as kernels
 from named_axis.kernels.products.contraction import Groups
@@ -192,7 +192,8 @@ def attention(
 
     Axes of ``q`` that ``k`` lacks share its keys, which is grouped-query attention. The query and
     key axes may have one name; on a mask or a bias that name then means the keys. Long sequences go
-    in blocks of queries, so memory grows with the length and not its square.
+    in blocks of queries, so memory grows with the length and not its square. A key that no query
+    sees may hold anything, even NaN, and so may its value: it changes no result and no gradient.
 
     Args:
         q: The queries: ``query_axis``, ``feature``, and any batch or head axes.
@@ -206,7 +207,7 @@ def attention(
         key_axis: The axis or axes of ``k`` and ``v`` that run over the keys.
         mask: True where a query may see a key. It has any of the axes of the scores, which are
             those of ``q`` and ``k`` but ``feature``.
-        bias: Added to the scaled scores, with any of their axes.
+        bias: Floats that are added to the scaled scores, with any of their axes.
         causal: Whether query ``i`` sees key ``j`` only if ``j <= i + offset``.
         offset: For ``causal`` and ``window``: query ``i`` is at key ``i + offset``. An int, which
             may be traced, or an int Tensor with axes of the scores. It is needed when the numbers
@@ -274,7 +275,7 @@ def attention(
     )
     q, keep = with_mask(_OP, q, mask)
     for role, operand in (("mask", mask), ("bias", bias)):
-        warn_unless_on_keys(_OP, role, operand, query_axis, key_axis, plan.keys)
+        require_on_keys(_OP, role, operand, query_axis, key_axis, plan.keys)
     drops = not (isinstance(dropout, int | float) and dropout == 0)
     is_regular = not {query_axis, key_axis} & set(operand_shape(_OP, offset))
     results = apply_many(
@@ -298,6 +299,7 @@ def attention(
         causal=causal,
         window=_width(left, right) if is_regular else None,
         inner_heads=plan.inner_heads,
+        covers_keys=offset is None and not isinstance(segments, tuple | list),
         need_weights=need_weights,
     )
     if merged is not None:
@@ -380,18 +382,12 @@ def _segments(
 
 
 def _check_bias(bias: Tensor | None) -> None:
-    """Refuse a bias that has to be a mask, and warn of one that may be."""
-    if not isinstance(bias, Tensor):
-        return
-    if bias.dtype == bool:
-        raise TypeError(f"{_OP} adds its bias to the scores, but got bools. Pass them as mask=.")
-    if bias.dtype.kind not in "iu":
-        return
-    values = concrete(bias)
-    if values is None or (values.any() and ((values == 0) | (values == 1)).all()):
-        warn(
-            f"{_OP} got a bias of {bias.dtype}, which it adds to the scores, so a 0 hides nothing. "
-            "If it marks the keys to keep, pass it as mask=. To add it, pass bias.astype(float)."
+    """Refuse a bias that may be a mask. Under ``jit`` only its dtype can tell."""
+    if isinstance(bias, Tensor) and bias.dtype.kind in "biu":
+        kind = "bools" if bias.dtype == bool else bias.dtype
+        raise TypeError(
+            f"{_OP} adds its bias to the scores, so a 0 hides nothing, but got {kind}. If they "
+            "mark the keys to keep, pass them as mask=. To add them, pass bias.astype(float)."
         )
 
 
@@ -402,21 +398,17 @@ def _score_view(plan: _Plan, role: str, operand: Operand | None, fix: str) -> Vi
     return view(shape, plan.score_order)
 
 
-def warn_unless_on_keys(op: str, role: str, x: object, query: str, key: str, keys: int) -> bool:
-    """Warn of a mask or a bias that would fit the keys, but is named for the queries alone.
-
-    Returns whether it did.
-    """
+def require_on_keys(op: str, role: str, x: object, query: str, key: str, keys: int) -> None:
+    """Refuse a mask or a bias that would fit the keys, but is named for the queries alone."""
     if not isinstance(x, Tensor) or key in x.names or query not in x.names:
-        return False
-    if keys == 1 or x.extent(query) != keys:
-        return False
-    warn(
-        f"{op} got a {role} with the queries' axis {query!r} but not the keys' axis {key!r}, so it "
-        f"treats all keys alike, and hides no padding among them. If it is about the keys, pass "
-        f"{role}.rename({query!r}, {key!r}). If it is about the queries, expand() it along {key!r}."
-    )
-    return True
+        return
+    if keys != 1 and x.extent(query) == keys:
+        raise AxisError(
+            f"{op} got a {role} with the queries' axis {query!r} but not the keys' axis {key!r}, "
+            "which would hide no padding among the keys. If it is about the keys, pass "
+            f"{role}.rename({query!r}, {key!r}). If it is about the queries, expand() it along "
+            f"{key!r}."
+        )
 
 
 def with_mask(op: str, q: Tensor, mask: Any) -> tuple[Tensor, Any]:
