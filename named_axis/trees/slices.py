@@ -91,7 +91,7 @@ class Slices:
     def _restored(self, path: str, rows: Any) -> Any:
         variable = self.variables[path]
         if _holds_array(variable):
-            return _moved(rows, 0, _positions(variable)[self._axis])
+            return _moved(rows, 0, axis_positions(variable)[self._axis])
         rule = f"the old and new values of {path} must match"
         new = stacked(self._op, rows, self._axis)
         old = variable.get_raw_value()
@@ -161,7 +161,7 @@ def _moved(array: Any, source: int, destination: int) -> Any:
     return array if source == destination else jnp.moveaxis(array, source, destination)
 
 
-def _positions(variable: Any) -> dict[str, int]:
+def axis_positions(variable: Any) -> dict[str, int]:
     """The position of each named axis in a variable's array."""
     metadata = variable.get_metadata()
     ndim = ndim_of(variable.get_raw_value())
@@ -179,7 +179,7 @@ def _shape(holder: Any) -> Shape:
         shape: Shape = holder.shape
         return shape
     extents = holder.get_raw_value().shape
-    return Shape({name: extents[i] for name, i in _positions(holder).items()})
+    return Shape({name: extents[i] for name, i in axis_positions(holder).items()})
 
 
 def _untagged(holder: Any, axis: str) -> Any:
@@ -187,7 +187,7 @@ def _untagged(holder: Any, axis: str) -> Any:
     if is_tensor(holder):
         return holder.untag(axis)
     array = holder.get_raw_value()
-    position = _positions(holder)[axis]
+    position = axis_positions(holder)[axis]
     metadata = holder.get_metadata()
     axis_metadata = tuple((key, metadata[key]) for key in AXIS_KEYS if key in metadata)
     stack = stacked_names(metadata, array.ndim)

@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple, TypeAlias
 
 from flax import nnx
+from numpy.lib.array_utils import normalize_axis_tuple
 from optax.contrib import MuonDimensionNumbers
 
-from named_axis import Shape
+from named_axis import AxisError, Shape
 from named_axis.core.axes import as_names, distinct, minus, positions
-from named_axis.core.errors import warn
 from named_axis.trees.variables import TORCH_SHAPE_KEY, ndim_of, stacked_names, variable_names
 
 from ..inspection.watch import dotted
@@ -73,12 +73,13 @@ def muon_dimensions(model: Any, wrt: nnx.filterlib.Filter = nnx.Param) -> nnx.St
 
     - ``nn.Param(value, inputs=names, blocks=names)`` says which axes are summed over, and along
       which lie separate matrices. ``inputs=()`` is an embedding, and None a bias or a scale.
+      A Flax variable takes positions, as in ``nnx.Param(value, inputs=1, blocks=0)``.
     - It is a bias or a scale if it has fewer than two axes apart from a stack's, if its name has
       ``bias``, ``scale`` or ``gain`` in it, or if the name of its module's class ends in ``Norm``.
     - It is an embedding if its name has ``embed`` in it.
     - With two axes or a ``torch_shape`` of two, it is ``(outputs, inputs)`` if it is an
       ``nn.Param``, and ``(inputs, outputs)`` if it is Flax's.
-    - It is a matrix whose axes are unknown. That gives a warning here, and None.
+    - It is a matrix whose axes are unknown. That is an ``AxisError`` here.
 
     Args:
         model: A module, which may be abstract.
@@ -97,10 +98,12 @@ def muon_dimensions(model: Any, wrt: nnx.filterlib.Filter = nnx.Param) -> nnx.St
     found = []
     for path, variable, role in _roles("muon_dimensions", model, wrt):
         if role is not None and not role.is_known:
-            warn(
-                f"muon_dimensions cannot tell which axes of {dotted(*path)} are its inputs, and "
-                "leaves it to Adam. Say so with nn.Param(value, inputs=names), and blocks=names "
-                "if it holds several matrices. inputs=() keeps Adam."
+            how = "nn.Param(value, inputs=names), and blocks=names"
+            if variable_names(variable) is None:
+                how = "nnx.Param(value, inputs=positions), and blocks=positions"
+            raise AxisError(
+                f"muon_dimensions cannot tell which axes of {dotted(*path)} are its inputs. Say so "
+                f"with {how} if it holds several matrices. inputs=() leaves it to Adam."
             )
         numbers = None
         if role is not None and role.inputs and role.outputs:
@@ -130,7 +133,7 @@ def _roles(op: str, model: Any, wrt: nnx.filterlib.Filter) -> list[tuple[Any, _V
     roles = []
     for path, variable in nnx.to_flat_state(nnx.state(model, wrt)):
         metadata = variable.get_metadata()
-        if "inputs" in metadata and variable_names(variable) is not None:
+        if "inputs" in metadata:
             role = _declared_role(f"{op}, for {dotted(*path)},", variable)
         elif id(variable) in known:
             role = known[id(variable)]
@@ -167,11 +170,28 @@ def _declared_role(op: str, variable: _Variable) -> _Role:
     metadata = variable.get_metadata()
     if metadata["inputs"] is None:
         return None
+    if variable_names(variable) is None:
+        return _matrix_by_position(op, variable)
     shape = _own_shape(variable)
     inputs = as_names(op, metadata["inputs"])
     not_outputs = distinct(op, (*inputs, *as_names(op, metadata.get("blocks", ()))))
     positions(op, shape, not_outputs)
     return _matrix_by_name(op, variable, inputs, minus(shape, not_outputs))
+
+
+def _matrix_by_position(op: str, variable: _Variable) -> _Matrix:
+    """The declared role of a variable without names. The axes of a stack are not counted."""
+    metadata = variable.get_metadata()
+    ndim = ndim_of(variable.get_raw_value())
+    own = ndim - len(stacked_names(metadata, ndim))
+
+    def from_end(key: str) -> tuple[int, ...]:
+        given = normalize_axis_tuple(metadata.get(key, ()), own, f"{op} {key}")
+        return tuple(position - own for position in given)
+
+    inputs = from_end("inputs")
+    not_outputs = {*inputs, *from_end("blocks")}
+    return _Matrix(inputs, tuple(each for each in range(-own, 0) if each not in not_outputs))
 
 
 def _named_layer_roles(op: str, layer: nnx.Module) -> list[tuple[_Variable, _Role]]:

@@ -21,6 +21,7 @@ from ..layers.dense import Linear
 from ..layers.norms import LayerNorm
 from ..layers.transformer import TransformerDecoderLayer, TransformerEncoderLayer
 from ..variables.cache import KeyValueCache
+from ..variables.copies import copied
 from ..variables.layer import Layer, Module
 from ..variables.shapes import size
 
@@ -80,7 +81,7 @@ class _Layers(Module):
 
 def _clone_with_new_streams(layer: nnx.Module) -> nnx.Module:
     """With the same streams, all the copies would drop the same values."""
-    copy = nnx.clone(layer)
+    copy = copied(layer)
     for old, new in zip(_streams(layer), _streams(copy), strict=True):
         new.key.set_value(old())
     return copy

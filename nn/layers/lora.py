@@ -18,6 +18,7 @@ from named_axis.checks.values import require_finite, require_probability
 
 from ..layers.dense import Linear
 from ..layers.dropout import Dropout
+from ..variables.copies import copied
 from ..variables.layer import Layer
 from ..variables.shapes import joined, size, unused
 from ..variables.state import Param
@@ -149,7 +150,7 @@ class LoRA(Layer):
             >>> nn.LoRA(base, 1, rngs=nnx.Rngs(1)).merged().weight.tensor.shape
             Shape(hidden=2, embed=4)
         """
-        linear = nnx.clone(self.base)
+        linear = copied(self.base)
         linear.weight.tensor = self._merged_weight()
         return linear
 

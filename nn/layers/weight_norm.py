@@ -12,6 +12,8 @@ from named_axis import AxisError, Shape, Tensor
 from named_axis.core.axes import Names, as_names, minus, positions
 from named_axis.typing import Axes
 
+from ..layers.dimensions import torch_dimensions, torch_shape_of
+from ..variables.copies import copied
 from ..variables.layer import Module
 from ..variables.shapes import size
 from ..variables.state import Param
@@ -60,10 +62,12 @@ class WeightNorm(Module, Generic[Wrapped]):
 
         variable = getattr(layer, name)
         weight = variable.tensor
-        torch_shape = variable.get_metadata().get("torch_shape", weight.array.shape)
-        if weight.ndim > len(weight.names) or size(weight.shape) != math.prod(torch_shape):
+        order, torch_shape = torch_shape_of(variable, torch_dimensions(layer).get(name))
+        is_stack = weight.ndim > len(order)
+        if is_stack or (torch_shape and size(weight.shape) != math.prod(torch_shape)):
             raise AxisError(f"{_OP} got a stack of layers. Wrap each layer where it is made.")
-        dimensions = _dimensions(weight.shape, torch_shape)
+        weight = weight.permute(order)
+        dimensions = _dimensions(weight.shape, torch_shape or weight.array.shape)
         if axis is None:
             axis = dimensions[0] if dimensions else ()
         kept = as_names(_OP, axis)
@@ -82,7 +86,7 @@ class WeightNorm(Module, Generic[Wrapped]):
 
     def merged(self) -> Wrapped:
         """A copy of the layer that holds the normalised weight. This module does not change."""
-        layer = nnx.clone(self.layer)
+        layer = copied(self.layer)
         getattr(layer, self.name).tensor = self._weight()
         return layer
 

@@ -27,7 +27,13 @@ from ..inspection.watch import (
     require_callable_module,
 )
 from ..pytorch.axis_orders import Match, NamedArray
-from ..pytorch.differences import Finding, Tolerance, differing_eps, find_first_difference
+from ..pytorch.differences import (
+    Finding,
+    Tolerance,
+    differing_eps,
+    find_first_difference,
+    has_other_eps,
+)
 from ..pytorch.hooks import to_host, torch_calls
 from ..pytorch.keys import COUNTER, Slot, slot_key, slots_of
 from ..pytorch.pairs import enclosing_paths, keys_by_value, owner, pair_modules
@@ -87,6 +93,7 @@ def compare(
             modules whose keys differ are paired only if no others hold the same values.
         rtol: By default 8 times the largest error that has passed so far, but for float32 at least
             1e-5 and at most 1e-3. So rounding may grow with depth, and a jump is a difference.
+            If a module with weights is unpaired, the models' outputs get the lower bound.
         atol: For values that should be zero, and are only rounding.
 
     Returns:
@@ -130,7 +137,8 @@ def compare(
         if len(our_calls[path]) == len(their_calls[torch_path])
         for call, counterpart in zip(our_calls[path], their_calls[torch_path], strict=True)
     }
-    culprit = find_first_difference(events, findings, weighted, Tolerance(rtol, atol))
+    tolerance = Tolerance(rtol, atol)
+    culprit = find_first_difference(events, findings, weighted, tolerance)
     if culprit is None and findings[events[0]].output_agrees is None:
         raise ValueError(f"{_OP} needs both models to return tensors, or tuples or dicts of them.")
 
@@ -140,6 +148,13 @@ def compare(
     checked |= {call.path for call in events if isinstance(call.module, Stack | Unstacked)}
     keyless = {owner(key) for key in slots} - {owner(key) for key in keys.values()}
     unpaired = [path for path in our_calls if path in keyless and path not in pairs]
+    if culprit is None and unpaired:
+        paired = {findings[call].theirs.path for call in findings}
+        others = [calls[0] for path, calls in their_calls.items() if path not in paired]
+        suspect = any(has_other_eps(our_calls[path][0], others) for path in unpaired)
+        whole = findings[events[0]]
+        if whole.output and not tolerance.allows_at_once(whole.output, suspect=suspect):
+            culprit, whole.output_agrees = events[0], False
     notes = [
         *_training_mode_notes(ours, theirs),
         *_unchecked_notes([path for path in our_calls if path in weighted - checked]),
@@ -348,8 +363,8 @@ def _conclusion(
         yield "No difference shows, but the check is partial." if unpaired else "The models agree."
     if unpaired:
         yield (
-            f"Modules with weights are unpaired: {_abbreviated(unpaired)}. A fault there may be "
-            "missed, or blamed on a caller. Pass the rename= that loaded the model."
+            f"Modules with weights are unpaired: {_abbreviated(unpaired)}. A fault there is blamed "
+            "on a caller, and rounding may look like one. Pass the rename= that loaded the model."
         )
 
 

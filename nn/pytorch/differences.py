@@ -44,6 +44,11 @@ class Tolerance:
             self.rounding = max(self.rounding, match.error)
         return allowed
 
+    def allows_at_once(self, match: Match, *, suspect: bool) -> bool:
+        """As ``allows``, for when the errors so far may be an unpaired module's fault."""
+        self.rounding = 0.0
+        return self.allows(match, suspect=suspect)
+
     def _limit(self, match: Match, suspect: bool) -> float:
         if self.rtol is not None:
             return self.rtol
@@ -107,6 +112,11 @@ def differing_eps(call: Call, theirs: Call) -> tuple[float, float] | None:
     if isinstance(our, float) and isinstance(their, float) and not math.isclose(our, their):
         return our, their
     return None
+
+
+def has_other_eps(call: Call, candidates: list[Call]) -> bool:
+    """Whether the module has an ``eps`` that differs from that of a possible counterpart."""
+    return any(differing_eps(call, theirs) for theirs in candidates)
 
 
 def _origin(call: Call, findings: dict[Call, Finding]) -> Call:

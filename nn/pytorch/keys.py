@@ -13,16 +13,23 @@ import numpy as np
 from flax import nnx
 from numpy.typing import NDArray
 
+from named_axis.core.axes import Names, minus
 from named_axis.storage.host_arrays import plain_array
-from named_axis.trees.variables import TORCH_SHAPE_KEY, variable_names
+from named_axis.trees.slices import axis_positions
+from named_axis.trees.variables import variable_names
 
-from ..inspection.watch import Path, children
-from ..variables.stack import Stack
+from ..inspection.watch import Path, children, dotted
+from ..layers.dimensions import Dimensions, boundaries, torch_dimensions, torch_shape_of
+from ..layers.weight_norm import WeightNorm
+from ..variables.stack import Stack, is_array
 
 COUNTER = "num_batches_tracked"
 
 _PARAMETRIZED = re.compile(r"(.+\.)?parametrizations\.(\w+)\.original([01])")
 _TRANSIENT = nnx.RngState, nnx.Cache, nnx.Intermediate, nnx.Perturbation
+
+_Layers = tuple[tuple[str | None, int], ...]
+"""For each stack around a variable, its axis if that has a name, and an index along it."""
 
 
 class Slot(NamedTuple):
@@ -30,6 +37,12 @@ class Slot(NamedTuple):
 
     variable: nnx.Variable[Any]
     layer: tuple[int, ...]
+    axes: tuple[int, ...]
+    """The positions in its array of the axes that ``layer`` indexes, and then of PyTorch's."""
+    names: Names
+    """Its own axes, in PyTorch's order."""
+    flat_shape: tuple[int, ...] | None
+    """PyTorch's shape, if the layer or the variable states one."""
 
     @property
     def identity(self) -> tuple[int, tuple[int, ...]]:
@@ -38,8 +51,9 @@ class Slot(NamedTuple):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        shape: tuple[int, ...] = self.variable.get_value().shape
-        return shape[len(self.layer) :]
+        """The extents, in PyTorch's order."""
+        extents = self.variable.get_value().shape
+        return tuple(extents[axis] for axis in self.axes[len(self.layer) :])
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -48,18 +62,16 @@ class Slot(NamedTuple):
 
     @property
     def torch_shape(self) -> tuple[int, ...]:
-        shape: tuple[int, ...] = self.variable.get_metadata().get(TORCH_SHAPE_KEY, self.shape)
-        return shape
+        return self.shape if self.flat_shape is None else self.flat_shape
 
     def accepts(self, shape: tuple[int, ...]) -> bool:
         """Whether an array of this shape fills the slot, by splitting its flat dimensions."""
-        if shape in (self.shape, self.torch_shape):
+        if shape in (self.shape, self.torch_shape) or (shape, self.torch_shape) == ((1,), ()):
             return True
-        if TORCH_SHAPE_KEY in self.variable.get_metadata() or not variable_names(self.variable):
+        if self.flat_shape is not None or not self.names:
             return False
-        return _boundaries(shape) <= _boundaries(self.shape) and math.prod(shape) == math.prod(
-            self.shape
-        )
+        same_size = math.prod(shape) == math.prod(self.shape)
+        return same_size and boundaries(shape) <= boundaries(self.shape)
 
     def shape_mismatch(self, shapes: list[tuple[int, ...]]) -> str | None:
         """Why arrays of these shapes, concatenated, do not fill the slot. None if they do."""
@@ -80,7 +92,8 @@ class Slot(NamedTuple):
         return None
 
     def view(self, whole: NDArray[Any]) -> NDArray[Any]:
-        """The slot's part of the variable's array, sharing its memory even if it is a scalar."""
+        """The slot's part of the variable's array, in PyTorch's order, sharing its memory."""
+        whole = whole.transpose(self.axes)
         for index in self.layer:
             whole = whole[index, ...]
         return whole
@@ -100,16 +113,36 @@ class Slot(NamedTuple):
         return array.astype(np.int64) if key.endswith(COUNTER) else array
 
     def __str__(self) -> str:
-        names = variable_names(self.variable)
+        names = self.names
         if not names or len(names) != len(self.shape):
             return str(self.torch_shape)
         axes = [f"{name}={extent}" for name, extent in zip(names, self.shape, strict=True)]
         return f"{self.torch_shape}, for ({', '.join(axes)})"
 
 
-def _boundaries(shape: tuple[int, ...]) -> set[int]:
-    """How many elements lie before each boundary between dimensions."""
-    return {math.prod(shape[:end]) for end in range(len(shape) + 1)}
+def _slot(variable: nnx.Variable[Any], layers: _Layers, dimensions: Dimensions | None) -> Slot:
+    ndim = len(variable.get_value().shape)
+    named = axis_positions(variable) if is_array(variable) else None
+    indices: dict[int, int] = {}
+    for axis, index in layers:
+        if axis is None or named is None:
+            indices[min(set(range(ndim)) - set(indices))] = index
+        elif axis in named:  # Otherwise all the layers share the variable.
+            indices[named[axis]] = index
+    names, flat_shape = torch_shape_of(variable, dimensions, [axis for axis, _ in layers])
+    own = [named[name] for name in names] if named else []
+    others = [axis for axis in range(ndim) if axis not in (*indices, *own)]
+    return Slot(variable, tuple(indices.values()), (*indices, *others, *own), names, flat_shape)
+
+
+def _dimensions_in(module: Any) -> dict[str, Dimensions]:
+    if not isinstance(module, WeightNorm):
+        return torch_dimensions(module)
+    found = torch_dimensions(module.layer)
+    if weight := found.get(module.name):
+        found[f"{module.name}_v"] = weight
+        found[f"{module.name}_g"] = tuple(minus(each, module._summed) for each in weight)
+    return found
 
 
 def slots_of(op: str, model: Any, stacks: Collection[str] | None = None) -> dict[str, Slot]:
@@ -120,23 +153,26 @@ def slots_of(op: str, model: Any, stacks: Collection[str] | None = None) -> dict
     if not isinstance(model, nnx.Module):
         raise TypeError(f"{op} needs an nnx.Module as its model, but got {type(model).__name__}.")
 
-    def walk(
-        node: Any, path: Path, index: tuple[int, ...], entered: bool
-    ) -> Iterator[tuple[str, Slot]]:
+    dimensions: dict[str, Dimensions] = {}
+
+    def walk(node: Any, path: Path, index: _Layers, entered: bool) -> Iterator[tuple[str, Slot]]:
         if isinstance(node, nnx.Variable):
             if not isinstance(node, _TRANSIENT) and hasattr(node.get_value(), "shape"):
-                yield ".".join(path), Slot(node, index)
+                yield ".".join(path), _slot(node, index, dimensions.get(dotted(*path)))
         elif isinstance(node, Stack):
             for layer in range(len(node)):
-                yield from walk(node.stacked, (*path, str(layer)), (*index, layer), False)
+                inner = (*index, (node.axis, layer))
+                yield from walk(node.stacked, (*path, str(layer)), inner, False)
         elif (
             not entered
             and (depth := _stack_depth(node, len(index)))
             and is_stack(node, path, depth)
         ):
             for layer in range(depth):
-                yield from walk(node, (*path, str(layer)), (*index, layer), True)
+                yield from walk(node, (*path, str(layer)), (*index, (None, layer)), True)
         else:
+            for key, each in _dimensions_in(node).items():
+                dimensions.setdefault(dotted(*path, key), each)
             for steps, child in children(node):
                 yield from walk(child, (*path, *steps), index, False)
 

@@ -24,6 +24,7 @@ from named_axis.tensor import Tensor
 from named_axis.trees.leaves import step_of
 
 from ..pytorch.keys import COUNTER, Slot, slot_key, slots_of
+from ..pytorch.origins import remember
 from ..pytorch.rules import (
     Fuse,
     as_globs,
@@ -65,6 +66,8 @@ class _KeyMapping(NamedTuple):
     unexpected: list[str]
     problems: list[str]
     parts_of: dict[str, list[str]]
+    shapes: dict[str, tuple[int, ...]]
+    """The shapes of the values in ``weights``, under the source's keys."""
 
 
 def torch_state_dict(
@@ -144,7 +147,11 @@ def load_torch_state_dict(
             stacked_mapping = _map_keys(given, stacked_slots, rules)
             if len(stacked_mapping.weights) > len(mapping.weights):
                 slots, mapping = stacked_slots, stacked_mapping
-        return _fill(model, slots, mapping, rules.ignore, strict)
+        skipped = _fill(model, slots, mapping, rules.ignore, strict)
+    filled = {slots[key].identity for key in mapping.weights}
+    if all(slot.identity in filled or key.endswith(COUNTER) for key, slot in slots.items()):
+        remember(model, slots, (rename, transposes, fuse), mapping.shapes)
+    return skipped
 
 
 def _fill(
@@ -155,13 +162,13 @@ def _fill(
     strict: bool,
 ) -> IncompatibleKeys:
     """Check everything, and only then change the model."""
-    weights, unexpected, problems, parts_of = mapping
+    weights, unexpected, problems, parts_of, _ = mapping
     filled: dict[tuple[int, tuple[int, ...]], str] = {}
     for key, parts in weights.items():
         first = filled.setdefault(slots[key].identity, key)
-        if problem := _mismatch(slots[key], parts):
+        if problem := _mismatch(key, slots[key], parts):
             problems.append(f"{key}: {problem}")
-        elif first != key and not _are_equal(parts, weights[first]):
+        elif first != key and not _are_equal(slots[key], parts, slots[first], weights[first]):
             problems.append(f"{key}: tied to {first} in the model, but the source's two differ.")
 
     unfilled = [key for key, slot in slots.items() if slot.identity not in filled]
@@ -174,7 +181,8 @@ def _fill(
         problems += _listed(missing, "missing from the source")
         problems += _listed(unexpected, "in the source, but not in the model")
     if not problems:
-        problems += _still_abstract(model, {variable for variable, _ in filled})
+        partly = {id(slots[key].variable) for key in unfilled}
+        problems += _still_abstract(model, {variable for variable, _ in filled} - partly)
     if problems:
         listed = "".join(f"\n  {problem}" for problem in problems)
         raise ValueError(f"{_OP} left the model as it was:{listed}{_hint(missing, unexpected)}")
@@ -191,7 +199,7 @@ def _listed(keys: list[str], problem: str) -> list[str]:
 
 
 def _still_abstract(model: nnx.Module, filled: set[int]) -> list[str]:
-    """An error line for each abstract array that the load would not fill."""
+    """An error line for each abstract array that the load would not fill, in every layer."""
     holders = jax.tree.leaves_with_path(model, lambda x: isinstance(x, nnx.Variable | Tensor))
     return [
         f"{key}: it has no values after eval_shape, and gets none. Build the model for real."
@@ -207,6 +215,7 @@ def _map_keys(source: Source, slots: dict[str, Slot], rules: _Rules) -> _KeyMapp
     parts_of = fused_parts(_OP, rules.fuse, slots)
     whole_of = {part: key for key, parts in parts_of.items() for part in parts}
     found = {}
+    shapes = {}
     unexpected = []
     problems = []
     origins: dict[str, str] = {}
@@ -224,7 +233,11 @@ def _map_keys(source: Source, slots: dict[str, Slot], rules: _Rules) -> _KeyMapp
         elif key in slots or key in whole_of:
             array = as_array(_OP, old, value)
             transposed = len(array.shape) == 2 and matches(rules.transpose, *spellings)
-            found[key] = Weight(array, transposed)
+            shapes[old] = array.shape
+            weight = Weight(array, transposed)
+            # A count that has overflowed in a conversion to float16 is as good as absent.
+            if not key.endswith(COUNTER) or np.isfinite(weight.read()).all():
+                found[key] = weight
         elif isinstance(value, Mapping):
             as_array(_OP, old, value)  # A whole training checkpoint: this says what to pass.
         elif old not in source.aliases and not key.endswith(COUNTER):
@@ -242,20 +255,27 @@ def _map_keys(source: Source, slots: dict[str, Slot], rules: _Rules) -> _KeyMapp
         elif present:
             absent = ", ".join(part for part in parts if part not in found)
             problems.append(f"{key}: fuse needs all its parts, and the source lacks {absent}.")
-    return _KeyMapping(weights, unexpected, problems, parts_of)
+    return _KeyMapping(weights, unexpected, problems, parts_of, shapes)
 
 
-def _mismatch(slot: Slot, parts: Parts) -> str | None:
+def _mismatch(key: str, slot: Slot, parts: Parts) -> str | None:
     if problem := slot.shape_mismatch([part.shape for part in parts]):
         return f"the source has {problem}"
-    return next(filter(None, (_dtype_mismatch(slot, part) for part in parts)), None)
+    return next(filter(None, (_dtype_mismatch(key, slot, part) for part in parts)), None)
 
 
-def _dtype_mismatch(slot: Slot, weight: Weight) -> str | None:
+def _dtype_mismatch(key: str, slot: Slot, weight: Weight) -> str | None:
     dtype = weight.array.dtype
-    for kind in (jnp.inexact, jnp.complexfloating):
-        if jnp.issubdtype(dtype, kind) and not jnp.issubdtype(slot.dtype, kind):
-            return f"the source has {dtype}, which the model's {slot.dtype} cannot hold."
+    is_complex = jnp.issubdtype(dtype, jnp.complexfloating)
+    if is_complex and not jnp.issubdtype(slot.dtype, jnp.complexfloating):
+        return f"the source has {dtype}, which the model's {slot.dtype} cannot hold."
+    if jnp.issubdtype(dtype, jnp.floating) and not jnp.issubdtype(slot.dtype, jnp.inexact):
+        # Converting a whole checkpoint makes floats of its integers, and averaging several makes
+        # a fraction of a counter, which PyTorch rounds down.
+        values = weight.read().astype(np.float64)
+        is_whole = key.endswith(COUNTER) or (values == np.trunc(values)).all()
+        if not is_whole or not np.isfinite(values).all():
+            return f"the source has {dtype} values that the model's {slot.dtype} cannot hold."
     if may_overflow(dtype, slot.dtype) and overflows(weight.read(), slot.dtype):
         if jnp.issubdtype(slot.dtype, jnp.inexact):
             return f"the source has values too large for the model's {slot.dtype}."
@@ -263,18 +283,24 @@ def _dtype_mismatch(slot: Slot, weight: Weight) -> str | None:
     return None
 
 
-def _are_equal(first: Parts, second: Parts) -> bool:
-    return len(first) == len(second) and all(map(_is_equal, first, second))
-
-
-def _is_equal(first: Weight, second: Weight) -> bool:
-    if first.array is second.array and first.transposed == second.transposed:
+def _are_equal(slot: Slot, parts: Parts, tied: Slot, others: Parts) -> bool:
+    """Whether two keys give a tied variable the same value, each in its own axis order."""
+    if slot.axes == tied.axes and len(parts) == len(others) and all(map(_is_same, parts, others)):
         return True
-    if first.shape != second.shape:
-        return False
-    a, b = first.read(), second.read()
+    own = slot.axes[len(slot.layer) :]
+    order = [tied.axes[len(tied.layer) :].index(axis) for axis in own]
+    a, b = _joined(slot, parts), _joined(tied, others).transpose(order)
     # array_equal(equal_nan=True) would copy both arrays.
     return bool(((a == b) | ((a != a) & (b != b))).all())
+
+
+def _is_same(first: Weight, second: Weight) -> bool:
+    return first.array is second.array and first.transposed == second.transposed
+
+
+def _joined(slot: Slot, parts: Parts) -> NDArray[Any]:
+    arrays = [part.read() for part in parts]
+    return (np.concatenate(arrays) if len(arrays) > 1 else arrays[0]).reshape(slot.shape)
 
 
 def _hint(missing: list[str], unexpected: list[str]) -> str:
@@ -318,15 +344,19 @@ def _assign(updates: list[tuple[Slot, Parts]]) -> None:
 def _new_value(layers: list[tuple[Slot, Parts]]) -> NDArray[Any]:
     """The whole of one variable, in memory that nothing else refers to."""
     slot, (weight, *others) = layers[0]
-    is_ready = not slot.layer and not weight.transposed and weight.array.dtype == slot.dtype
+    is_whole = not slot.layer and list(slot.axes) == sorted(slot.axes)
+    is_ready = is_whole and not weight.transposed and weight.array.dtype == slot.dtype
     if is_ready and not others and isinstance(weight.array, StoredArray):
         return weight.read().reshape(slot.shape)
     old = slot.variable.get_value()
     value = aligned_empty(old.shape, slot.dtype)
-    if slot.layer:  # The layers that the source lacks keep their values.
+    if slot.layer:  # Layers that the source lacks keep their values. An abstract counter has 0.
         value[...] = 0 if isinstance(old, jax.ShapeDtypeStruct) else np.asarray(old)
     for slot, parts in layers:
-        rest = slot.view(value).reshape(-1)
+        if not (target := slot.view(value)).flags.c_contiguous:
+            target[...] = _joined(slot, parts)
+            continue
+        rest = target.reshape(-1)
         for part in parts:
             place, rest = np.split(rest, [math.prod(part.shape)])
             place.reshape(part.shape)[...] = part.read()

@@ -63,7 +63,7 @@ def original_keys(op: str, rename: Rename | None, keys: Collection[str]) -> dict
     """The checkpoint's key for each of the model's.
 
     Every replacement is undone wherever it shows, and a dropped prefix is put back on every key.
-    Where that is in doubt, or does not rename to the model's key again, this raises.
+    Where other keys might have loaded as well, or a key does not rename back, this raises.
     """
     if callable(rename):
         raise ValueError(f"{op} cannot undo a rename that is a function. {_USE_LIKE}")
@@ -72,8 +72,14 @@ def original_keys(op: str, rename: Rename | None, keys: Collection[str]) -> dict
     dropped = _dropped_prefix(op, rename)
     bare = {key: key.removeprefix(rename.get("", "")) for key in keys}
     replacements = {old: new for old, new in rename.items() if old and new}
+    undone = _undo_replacements(op, replacements, bare)
+    bereft = [old for old in undone.values() if not old.startswith(dropped)]
+    if len(tops := sorted({old.split(".")[0] if "." in old else "" for old in bereft})) > 1:
+        raise ValueError(
+            f"{op} cannot tell which of {tops} had the prefix {dropped!r}. {_USE_LIKE}"
+        )
     originals = {}
-    for key, old in _undo_replacements(op, replacements, bare).items():
+    for key, old in undone.items():
         originals[key] = old if old.startswith(dropped) else dropped + old
         if forward(originals[key]) != key:
             raise ValueError(
@@ -102,7 +108,7 @@ def _undo_replacements(
     pattern = re.compile(
         "|".join(f"({_whole_parts_pattern(old, replacements[old])})" for old in olds)
     )
-    seen_at_start: dict[str, bool] = {}
+    firsts: dict[str, re.Match[str]] = {}
 
     def undo(match: re.Match[str]) -> str:
         old = next(old for old, found in zip(olds, match.groups(), strict=True) if found)
@@ -110,13 +116,23 @@ def _undo_replacements(
         cannot_tell = f"{op} cannot tell whether {new!r} in {match.string!r} was"
         if len(candidates := [each for each in olds if replacements[each] == new]) > 1:
             raise ValueError(f"{cannot_tell} {' or '.join(map(repr, candidates))}. {_USE_LIKE}")
-        # {"model.norm": "norm"} likely means the top-level norm, and not one inside a block.
-        at_start = match.start() == 0
-        if old.count(".") > new.count(".") and seen_at_start.setdefault(old, at_start) != at_start:
-            raise ValueError(f"{cannot_tell} {old!r}: the model has it at two depths. {_USE_LIKE}")
+        # In a second place, the checkpoint may have had the new name. None has an adapter's.
+        first = firsts.setdefault(old, match)
+        if _place(first) != _place(match) and not new.endswith(("lora_a", "lora_b")):
+            raise ValueError(
+                f"{cannot_tell} {old!r}: the model has it in {first.string!r} too. {_USE_LIKE}"
+            )
         return old
 
     return {key: pattern.sub(undo, text) for key, text in texts.items()}
+
+
+def _place(match: re.Match[str]) -> str:
+    """What precedes a match, without the numbers of blocks. A layer's own number is kept."""
+    owner, _, _ = match.string.rpartition(".")
+    is_in_layer = match.start() > len(owner)
+    number = r"(?<![^.])\d+(?=\..)" if is_in_layer else r"(?<![^.])\d+(?=\.)"
+    return re.sub(number, "*", match.string[: match.start()])
 
 
 # Fusing.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -15,7 +15,8 @@ from named_axis.storage.files import PathLike, as_file_name
 from named_axis.storage.safetensors_io import write_safetensors
 
 from ..layers.dense import Embedding
-from ..pytorch.keys import COUNTER, Slot, slots_of
+from ..pytorch.keys import COUNTER, Slot, slot_key, slots_of
+from ..pytorch.origins import origin_of
 from ..pytorch.rules import (
     as_globs,
     as_stacks,
@@ -25,7 +26,7 @@ from ..pytorch.rules import (
     renamer,
     unused_transposes,
 )
-from ..pytorch.sources import PICKLES, open_source
+from ..pytorch.sources import PICKLES, Source, open_source
 
 _OP = "save_torch_state_dict"
 
@@ -66,12 +67,13 @@ def save_torch_state_dict(
         path: The file to write, in a folder that exists. ``transformers`` reads
             ``model.safetensors``.
         model: The module to save. Merge any ``nn.LoRA`` in it first.
-        rename: As for ``load_torch_state_dict``: from the file's keys to the model's. Each
-            replacement is undone wherever it shows, and a dropped prefix is put back on every key.
-            Any other rename, such as a function, needs ``like``.
+        rename: As for ``load_torch_state_dict``: from the file's keys to the model's. If this very
+            model was loaded with the same options, it gets that checkpoint's keys. Otherwise a
+            rename that cannot be undone for certain is an error, and needs ``like``.
         transpose: Globs for the matrices to store as ``(in, out)``. They are matched against both
             the file's keys and the model's.
-        fuse: As for ``load_torch_state_dict``. A weight is cut into equal parts, or as in ``like``.
+        fuse: As for ``load_torch_state_dict``. A weight is cut as in the checkpoint, or else
+            along a first axis that has one position for each part.
         ignore: Globs, matched likewise, for the keys to leave out.
         stacks: As for ``load_torch_state_dict``.
         like: A checkpoint, of any kind that can be loaded, whose keys and shapes to write. Its
@@ -91,14 +93,24 @@ def save_torch_state_dict(
     slots = slots_of(_OP, model, as_stacks(_OP, stacks))
     transposes = as_globs(_OP, "transpose", transpose)
     ignored = as_globs(_OP, "ignore", ignore)
-    parts_of = {key: [key] for key in slots} | fused_parts(_OP, fuse, slots)
+    template = like
+    if like is None and (rename or fuse):
+        template = origin_of(model, slots, (rename, transposes, fuse))
+    with open_source(_OP, {} if template is None else template) as theirs:
+        entries = _targets_in(theirs, slots, renamer(_OP, rename), ignored)
+    if stacks is None and entries.keys() - slots.keys():  # The whole model may be a stack.
+        stacked = slots_of(_OP, model, [""])
+        if len(entries.keys() & stacked) > len(entries.keys() & slots):
+            slots = stacked
+    fused = fused_parts(_OP, fuse, slots)
+    parts_of = {key: [key] if key in entries else fused.get(key, [key]) for key in slots}
     parts_of = {key: parts for key, parts in parts_of.items() if not matches(ignored, key)}
     wanted = [part for parts in parts_of.values() for part in parts if not matches(ignored, part)]
-    if like is None:
+    if template is None:
         found = {key: _Target(old) for key, old in original_keys(_OP, rename, wanted).items()}
     else:
-        found = _targets_in(like, renamer(_OP, rename), set(wanted))
-    _require_merged(slots, found)
+        found = {key: entries[key] for key in wanted if key in entries}
+    _require_merged(slots, found, has_like=like is not None)
 
     targets = {}
     for key, parts in parts_of.items():
@@ -118,11 +130,14 @@ def save_torch_state_dict(
         for key, parts in parts_of.items()
         if slots[key].identity not in placed and parts[0] in wanted and not key.endswith(COUNTER)
     ]
-    problems += unused_transposes(transposes, [*slots, *found, *(t.key for t in found.values())])
+    targeted = [target.key for target in (found | entries).values()]
+    problems += unused_transposes(transposes, [*slots, *found, *entries, *targeted])
     if problems:
         raise ValueError(f"{_OP} wrote nothing:" + "".join(f"\n  {each}" for each in problems))
 
-    aliases = _aliases(model, slots, targets) if like is None else {}
+    aliases = _aliases(model, slots, targets, theirs.aliases)
+    if like is not None:
+        aliases = {key: kept for key, kept in aliases.items() if key in theirs.aliases}
     arrays = {}
     for key, places in targets.items():
         if places[0].key not in aliases:
@@ -131,26 +146,28 @@ def save_torch_state_dict(
 
 
 def _targets_in(
-    like: Mapping[str, Any] | PathLike, rename: Callable[[str], str | None], wanted: set[str]
+    like: Source, slots: dict[str, Slot], rename: Callable[[str], str | None], ignored: list[str]
 ) -> dict[str, _Target]:
     """The entries of a checkpoint, under the keys that a load would give them."""
     found: dict[str, _Target] = {}
-    with open_source(_OP, like) as source:
-        for old, value in source.values.items():
-            key = rename(old)
-            if key in found:
-                raise ValueError(f"{_OP} renames both {found[key].key} and {old} of like to {key}.")
-            if key in wanted:
-                found[key] = _Target(old, tuple(np.shape(value)))
+    olds = [*like.values, *like.aliases]
+    for old in sorted(olds, key=lambda old: matches(ignored, old)):
+        if (renamed := rename(old)) is None:
+            continue
+        key = slot_key(renamed, slots)
+        if key not in found:
+            found[key] = _Target(old, tuple(np.shape(like.values[like.aliases.get(old, old)])))
+        elif not matches(ignored, old, key):
+            raise ValueError(f"{_OP} renames both {found[key].key} and {old} of like to {key}.")
     return found
 
 
-def _require_merged(slots: dict[str, Slot], found: dict[str, _Target]) -> None:
-    """Refuse an adapter, unless a rename gives it the keys of another library's."""
+def _require_merged(slots: dict[str, Slot], found: dict[str, _Target], *, has_like: bool) -> None:
+    """Refuse an adapter, unless ``like`` has it, or a rename gives it another library's keys."""
     for key, slot in slots.items():
         if not isinstance(slot.variable, nnx.LoRAParam) or not key.endswith("lora_a"):
             continue
-        if key not in found or found[key].key.endswith("lora_a"):
+        if key not in found or (found[key].key.endswith("lora_a") and not has_like):
             raise ValueError(
                 f"{_OP} found the adapter {key}, whose layer PyTorch would not load. Replace each "
                 "nn.LoRA with its .merged() first. To keep adapters apart, use na.save."
@@ -158,11 +175,15 @@ def _require_merged(slots: dict[str, Slot], found: dict[str, _Target]) -> None:
 
 
 def _aliases(
-    model: nnx.Module, slots: dict[str, Slot], targets: dict[str, list[_Target]]
+    model: nnx.Module,
+    slots: dict[str, Slot],
+    targets: dict[str, list[_Target]],
+    left_out: Collection[str],
 ) -> dict[str, str]:
     """Each tied key to leave out, with the one to keep, as ``safetensors.torch`` notes them.
 
-    ``transformers`` keeps the key of the embedding, and ties the output layer to it.
+    ``transformers`` keeps the key of the embedding, and ties the output layer to it. The keys
+    ``left_out`` are the first to go.
     """
     tables = {
         ".".join(map(str, (*path, "weight")))
@@ -171,9 +192,14 @@ def _aliases(
     }
     kept: dict[object, list[_Target]] = {}
     aliases = {}
-    for key in sorted(targets, key=lambda key: key not in tables):
+    for key in sorted(
+        targets, key=lambda key: (targets[key][0].key in left_out, key not in tables)
+    ):
         transposed = tuple(target.transposed for target in targets[key])
-        firsts = kept.setdefault((slots[key].identity, transposed), targets[key])
+        slot = slots[key]
+        firsts = kept.setdefault(
+            (slot.identity, slot.axes, slot.torch_shape, transposed), targets[key]
+        )
         for target, first in zip(targets[key], firsts, strict=True):
             if target.key != first.key:
                 aliases[target.key] = first.key
@@ -201,9 +227,10 @@ def _equal_parts(key: str, slot: Slot, count: int) -> list[tuple[int, ...]]:
     shape = slot.torch_shape
     if count == 1:
         return [shape]
-    if not shape or shape[0] % count:
+    first = next((extent for extent in slot.shape if extent > 1), 1)
+    if first != count or not shape or shape[0] % count:
         raise ValueError(
-            f"{_OP} cannot cut {key}, of the shape {shape}, into {count} equal parts. Pass like=, "
-            "a checkpoint that has their shapes."
+            f"{_OP} cannot tell where to cut {key}, of the shape {slot}, into {count} parts. Pass "
+            "like=, a checkpoint that has their shapes."
         )
     return [(shape[0] // count, *shape[1:])] * count

@@ -70,7 +70,9 @@ def as_array(op: str, key: str, value: Any) -> NDArray[Any] | StoredArray:
         # NumPy cannot take PyTorch's bfloat16 or float8, all of which float32 holds exactly.
         if value.is_floating_point() and value.itemsize < 4:
             value = value.float()
-        value = value.numpy()
+        elif value.is_complex() and value.itemsize < 8:
+            value = value.cfloat()
+        value = value.numpy(force=True)
     if not isinstance(value, Tensor | Mapping):
         array = plain_array(op, repr(key), value)
         if is_numeric(array.dtype):

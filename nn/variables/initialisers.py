@@ -35,7 +35,7 @@ def _call(op: str, init: Initializer, key: Any, extents: tuple[int, ...], dtype:
             f"{op} asked its initialiser for an array of shape {extents}, but got {found}. "
             "Pass he_normal(), for instance, and not he_normal."
         )
-    return jnp.asarray(array)
+    return jnp.array(array)  # A copy, since an initialiser may return one array every time.
 
 
 def vector(op: str, init: Initializer, key: Any, dtype: DTypeLike, shape: Shape) -> Tensor:

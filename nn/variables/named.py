@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from flax import nnx
 from jax.sharding import NamedSharding, PartitionSpec
 
 from named_axis import AxisError, Shape, Tensor
@@ -61,13 +62,15 @@ class Named(Module):
 
         Args:
             *xs: A Tensor for each entry of ``in_axes``. Their other axes align as in a sum.
-            **options: The module's own keyword arguments, which it gets as they are.
+            **options: The module's own keyword arguments, which it gets as they are. It cannot
+                read names, so a Tensor with axes is refused here.
 
         Returns:
             A Tensor with ``out_axes`` in place of ``in_axes``, or a tuple for several results.
         """
         if len(xs) != len(self.in_axes):
             raise TypeError(f"{_OP} needs a Tensor for each of {self.in_axes}, but got {len(xs)}.")
+        _require_no_names(options)
         pairs = list(zip(xs, self.in_axes, strict=True))
         for x, axes in pairs:
             positions(_OP, shape_of(_OP, x), axes)
@@ -98,6 +101,17 @@ class Named(Module):
                 f"{_OP} got arrays of shape {shapes} from {type(self.module).__name__}, but needs "
                 f"a batch of {size(batch)} and then an axis for each name in {self.out_axes}."
             )
+
+
+def _require_no_names(options: dict[str, Any]) -> None:
+    for key, value in options.items():
+        for x in jax.tree.leaves(value, lambda node: isinstance(node, Tensor | nnx.Module)):
+            if isinstance(x, Tensor) and x.names:
+                raise TypeError(
+                    f"{_OP} got a Tensor of {x.shape} in {key}=, which the module would read by "
+                    f"position. Pass the array that it expects, from {key}.to_array(names). Or, to "
+                    "fold its batch axes too, make it an argument with an entry in in_axes."
+                )
 
 
 def _mesh_axes(x: Tensor) -> dict[str, Names]:

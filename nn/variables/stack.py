@@ -17,13 +17,16 @@ from named_axis.checks.arguments import as_flag, as_int
 from named_axis.core.axes import as_shape
 from named_axis.trees.alignment import realign
 from named_axis.trees.leaves import is_holder
-from named_axis.trees.slices import Slices
+from named_axis.trees.slices import Slices, axis_positions
 from named_axis.trees.updates import Updates, Variables
+from named_axis.trees.variables import is_variable, try_write
 from named_axis.typing import ShapeLike
 
 from ..variables.cache import KeyValueCache
+from ..variables.copies import copied_leaf
 from ..variables.layer import Module
 from ..variables.streams import rngs_from, split_streams
+from ..variables.views import as_view, fix_attributes
 
 _OP = "Stack"
 
@@ -39,7 +42,8 @@ class Stack(Module, Generic[Block]):
     PyTorch state dict, the layers have the keys of a ``ModuleList``.
 
     Args:
-        make: Builds one layer from an ``nnx.Rngs``. It is called once, under ``na.vmap``.
+        make: Builds one layer from an ``nnx.Rngs``. It is called once, under ``na.vmap``. A
+            variable that it takes from outside stays one variable, which all layers share.
         shape: One axis, whose extent is the number of layers.
         remat: Whether the backward pass computes each layer again from its input, to save memory.
             One of ``jax.checkpoint_policies`` says what to keep besides.
@@ -83,8 +87,7 @@ class Stack(Module, Generic[Block]):
                 f"{type(make).__name__}. Write lambda rngs: Block(..., rngs=rngs)."
             )
         keys = split_streams(_OP, rngs, self.shape)
-        make_all = na.vmap(partial(_make_layer, make), self.axis)
-        self.stacked = nnx.data(make_all(keys, _indices(self.axis, len(self))))
+        self.stacked = nnx.data(_make_layers(make, keys, _indices(self.axis, len(self))))
 
     def __call__(self, x: Carry, *args: Any, **kwargs: Any) -> Carry:
         """Run ``x = layer(x, *args, **kwargs)`` for each layer.
@@ -116,13 +119,36 @@ class Stack(Module, Generic[Block]):
         return self.shape[self.axis]
 
     def __getitem__(self, index: int) -> Block:
-        """A copy of one layer. Writing to it does not change the stack."""
+        """One layer. Writing to its variables changes the stack. Its attributes are fixed."""
         index = as_int(_OP, "an index", index)
         if not -len(self) <= index < len(self):
             raise IndexError(f"{_OP} has {len(self)} layers, so it has none at {index}.")
+
+        def view(stacked: nnx.Variable[Any], row: nnx.Variable[Any]) -> nnx.Variable[Any]:
+            if not is_array(stacked):
+                return as_view(row, stacked, None, index)
+            position = axis_positions(stacked).get(self.axis)
+            return stacked if position is None else as_view(row, stacked, position, index)
+
+        layer = self._layer(index, view)
+        fix_attributes(layer)
+        return layer
+
+    def _layer(self, index: int, make_variable: Callable[[Any, Any], Any]) -> Block:
+        """One layer, in which each variable is ``make_variable(stacked, row)``."""
         slices = Slices(_OP, (_indices(self.axis, len(self)), self.stacked), self.axis, True)
         _, sliced = slices.one(_rows_at(slices, index))
-        layer: Block = _slice_plain_arrays(sliced, index)
+        variables: dict[int, Any] = {}
+
+        def holder(stacked: Any, row: Any) -> Any:
+            if not is_variable(stacked):
+                return jax.tree.map(copied_leaf, row) if row is stacked else row
+            if id(stacked) not in variables:
+                variables[id(stacked)] = make_variable(stacked, row)
+            return variables[id(stacked)]
+
+        rows = _slice_plain_arrays(sliced, index)
+        layer: Block = jax.tree.map(holder, self.stacked, rows, is_leaf=is_holder)
         return layer
 
     def __iter__(self) -> Iterator[Block]:
@@ -161,7 +187,16 @@ class Stack(Module, Generic[Block]):
             >>> stack.unstack()(Tensor([-8.0, 8.0], "i")).to_list()
             [-1.0, 8.0]
         """
-        return Unstacked(list(self), self.axis)
+        shared: dict[int, Any] = {}
+
+        def own(stacked: nnx.Variable[Any], row: nnx.Variable[Any]) -> Any:
+            if is_array(stacked) and self.axis not in axis_positions(stacked):
+                if id(stacked) not in shared:
+                    shared[id(stacked)] = jax.tree.map(copied_leaf, stacked)
+                return shared[id(stacked)]
+            return row
+
+        return Unstacked([self._layer(index, own) for index in range(len(self))], self.axis)
 
 
 class Unstacked(nnx.List[Any]):
@@ -214,7 +249,30 @@ def _call_layer(
     return y
 
 
-def _make_layer(make: Callable[[nnx.Rngs], Block], keys: dict[str, Tensor], index: Tensor) -> Block:
+def is_array(variable: nnx.Variable[Any]) -> bool:
+    """Whether a variable holds one plain array."""
+    value = variable.get_raw_value()
+    return hasattr(value, "shape") and not isinstance(value, Tensor)
+
+
+def _make_layers(make: Callable[[nnx.Rngs], Any], keys: dict[str, Tensor], indices: Tensor) -> Any:
+    """The stacked layer. Variables from outside ``make`` bypass ``vmap``, and so stay tied."""
+    outer: dict[int, nnx.Variable[Any]] = {}
+
+    def without_outer(keys: dict[str, Tensor], index: Tensor) -> Any:
+        nodes, structure = jax.tree.flatten(_make_layer(make, keys), is_holder)
+        for place, node in enumerate(nodes):
+            # Flax lets a variable be written to only in the trace in which it was made.
+            if is_variable(node) and not try_write(node, node.get_raw_value()):
+                outer[place], nodes[place] = node, None
+        return jax.tree.unflatten(structure, nodes)
+
+    stacked = na.vmap(without_outer, indices.names[0])(keys, indices)
+    nodes, structure = jax.tree.flatten(stacked, is_holder)
+    return jax.tree.unflatten(structure, [outer.get(i, node) for i, node in enumerate(nodes)])
+
+
+def _make_layer(make: Callable[[nnx.Rngs], Block], keys: dict[str, Tensor]) -> Block:
     try:
         layer = make(rngs_from(keys))
     except TraceContextError as error:

@@ -10,7 +10,7 @@ from flax import nnx
 
 from named_axis.checks.arguments import as_stored
 from named_axis.core.axes import Names, Shape
-from named_axis.core.errors import AxisError, warn
+from named_axis.core.errors import AxisError
 from named_axis.display.text import axes_of
 from named_axis.tensor import Tensor
 from named_axis.trees.alignment import realign, reordered
@@ -23,10 +23,12 @@ from named_axis.trees.variables import (
     variable_names,
 )
 
+from ..variables.views import Viewable
+
 nnx.register_data_type(Tensor)
 
 
-class Variable(nnx.Variable[jax.Array]):
+class Variable(Viewable[jax.Array]):
     """Stores the plain array, which is what Flax and optax expect, with the names as metadata.
 
     Each of Flax's ways to write to a variable ends in one of the methods below, which align by name
@@ -91,9 +93,9 @@ class Variable(nnx.Variable[jax.Array]):
         if (named := _as_tensor(value)) is not None:
             value = self._aligned(named, self.tensor)
         elif _gains_axes(self.get_raw_value(), value):
-            warn(
+            raise AxisError(
                 f"{type(self).__name__} with the axes {variable_names(self)} holds an array of "
-                f"shape {self.get_raw_value().shape}, and was updated with one of {value.shape}. "
+                f"shape {self.get_raw_value().shape}, and cannot take one of {value.shape}. "
                 "If that comes from a gradient for each example, reduce the gradients first. To "
                 "add axes on purpose, use set_value()."
             )

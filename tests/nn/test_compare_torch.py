@@ -226,8 +226,11 @@ def test_without_rename_it_says_what_it_could_not_pair(port, compare):
     assert report.first is None
     assert "agree" not in str(report)
     assert "unpaired: layers.0.norm, layers.1.norm, layers.2.norm. " in report.notes[-1]
-    port.layers.stacked.norm.eps = 0.1
-    assert "Pass the rename=" in compare(rename=None).notes[-1]
+    for eps in (0.1, 1e-4, 1e-6):
+        port.layers.stacked.norm.eps = eps
+        report = compare(rename=None)
+        assert report.first is not None
+        assert "Pass the rename=" in report.notes[-1]
 
 
 @pytest.mark.parametrize("rename", [None, {"body.h": "layers"}])

@@ -188,6 +188,14 @@ def test_a_stock_module_is_called_by_name():
         close(y, conv(X.array), "n t o")
 
 
+def test_a_stock_module_gets_no_names_in_a_keyword():
+    layer = nn.Named(lambda x, mask: x * mask, "c", "c")
+    for mask in (na.ones({"c": 8}), [na.ones({"c": 8})]):
+        with pytest.raises(TypeError, match=r"mask.to_array"):
+            layer(X, mask=mask)
+    assert_close(layer(X, mask=2), 2 * X)
+
+
 def test_tensors_are_inputs_and_parameters_of_linen_modules():
     class Dense(linen.Module):
         @linen.compact

@@ -175,8 +175,12 @@ def test_the_layers_of_a_released_pickle():
 
 def test_what_cannot_be_told_is_said():
     model = Holder(experts=param("expert", "o", "e"))
-    with pytest.warns(na.AxisWarning, match="which axes of experts are its inputs"):
-        assert roles(model) == {"experts": TABLE}
+    with pytest.raises(AxisError, match="which axes of experts are its inputs"):
+        nn.muon_dimensions(model)
+    assert dict(nn.decay_mask(model)) == {"experts": True}
+    with pytest.raises(AxisError, match="inputs=positions"):
+        nn.muon_dimensions(Holder(w=nnx.Param(np.ones((2, 2, 2)))))
+    assert roles(Holder(w=nnx.Param(np.ones((2, 2, 2)), inputs=1, blocks=0))) == {"w": ((1,), (2,))}
     with pytest.raises(AxisError, match=r"muon_dimensions, for w,.*'embd'"):
         nn.muon_dimensions(Holder(w=param("o", "embed", inputs="embd")))
     with pytest.raises(TypeError, match="decay_mask needs the model"):

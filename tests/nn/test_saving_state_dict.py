@@ -54,7 +54,7 @@ def assert_holds(path, expected):
     ("rename", "keys"),
     [
         (None, {"a.w": "a.w"}),
-        ({"module.": "", "ln": "norm"}, {"module.ln.w": "norm.w", "module.a.ln.w": "a.norm.w"}),
+        ({"net.": "", "ln": "n"}, {"net.h.0.ln.w": "h.0.n.w", "net.h.1.ln.w": "h.1.n.w"}),
         ({"net.": "", "net.wte": "table"}, {"net.wte.w": "table.w", "net.a.w": "a.w"}),
         ({"": "body."}, {"a.w": "body.a.w"}),
         ({"a": "b", "b": "a"}, {"a.w": "b.w", "b.w": "a.w"}),
@@ -65,7 +65,7 @@ def assert_holds(path, expected):
 def test_a_rename_is_undone(path, rename, keys):
     model, source = with_keys(*keys.values()), random(**dict.fromkeys(keys, 2))
     nn.load_torch_state_dict(model, source, rename=rename)
-    nn.save_torch_state_dict(path, model, rename=rename)
+    nn.save_torch_state_dict(path, nnx.clone(model), rename=rename)
     assert_holds(path, source)
 
 
@@ -76,12 +76,18 @@ def test_a_rename_is_undone(path, rename, keys):
         ({"x": "n", "y": "n"}, {"a.x.w": "a.n.w", "b.y.w": "b.n.w"}, "was 'x' or 'y'"),
         ({"net.": "", "mlp.": ""}, {"net.a.mlp.w": "a.w"}, "where in a key"),
         ({".inner": ""}, {"a.inner.w": "a.w"}, "where in a key"),
-        ({"net.n": "n"}, {"net.n.w": "n.w", "a.n.w": "a.n.w"}, "two depths"),
+        ({"net.n": "n"}, {"net.n.w": "n.w", "a.n.w": "a.n.w"}, "the model has it in"),
+        ({"net.": ""}, {"net.a.w": "a.w", "head.w": "head.w"}, "had the prefix 'net.'"),
+        ({"gamma": "w"}, {"norm.gamma": "norm.w", "fc.w": "fc.w"}, "the model has it in"),
+        ({"gamma": "w"}, {"0.gamma": "0.w", "1.w": "1.w"}, "the model has it in"),
     ],
 )
 def test_a_rename_that_is_in_doubt_needs_the_checkpoint(path, rename, keys, cause):
     model, source = with_keys(*keys.values()), random(**dict.fromkeys(keys, 2))
     nn.load_torch_state_dict(model, source, rename=rename)
+    nn.save_torch_state_dict(path, model, rename=rename)
+    assert_holds(path, source)
+    model = nnx.clone(model)  # This one was not loaded.
     with pytest.raises(ValueError, match=f"{cause}.*Pass like="):
         nn.save_torch_state_dict(path, model, rename=rename)
     save_file({key: 0 * value for key, value in source.items()}, path)
@@ -128,6 +134,26 @@ def test_a_tied_weight_is_written_once_under_the_key_of_the_embedding(path):
     assert_holds(path, both | {"head.weight": table.T})
 
 
+def test_a_checkpoint_that_loads_serves_as_like(path):
+    def written_back(model, source, expected, **options):
+        nn.load_torch_state_dict(model, source, **options)
+        nn.save_torch_state_dict(path, model, like=source, **options)
+        assert_holds(path, expected)
+
+    source = random(**{"0.weight": 1, "1.weight": 1})
+    written_back(nnx.vmap(lambda _: nn.PReLU())(jnp.arange(2)), source, source)
+
+    source = random(**{"a": 2, "old.a": 2, "mask": (2, 2)})
+    options = dict(rename={"old.": ""}, ignore=["old.*", "mask"], transpose="mask")
+    written_back(with_keys("a"), source, {"a": source["a"]}, **options)
+
+    save_file({"a": source["a"]}, path, metadata={"b": "a"})
+    written_back(with_keys("a", "b"), path, dict.fromkeys("ab", source["a"]))
+
+    layer, state = adapted()
+    written_back(layer, state, state)
+
+
 def test_dtypes_are_kept_and_a_counter_is_a_scalar_of_64_bits(path):
     nn.save_torch_state_dict(path, nn.BatchNorm({"c": 3}, param_dtype=jnp.bfloat16))
     written = load_file(path)
@@ -144,7 +170,7 @@ def test_dtypes_are_kept_and_a_counter_is_a_scalar_of_64_bits(path):
         (dict(like={"b.w": [0, 0]}), "a.w: in the model, but no key of like"),
         (dict(like={"a.w": [0, 0, 0]}), r"would have the shape \(3,\), and the model needs \(2,\)"),
         (dict(like={"a.w": [0, 0], "A.w": [0, 0]}, rename=str.lower), "both a.w and A.w"),
-        (dict(fuse={"w": ("q", "k", "v")}), "into 3 equal parts"),
+        (dict(fuse={"w": ("q", "k", "v")}), "where to cut a.w.*into 3 parts"),
         (dict(fuse={"w": ("q", "k")}, ignore="*.k"), r"\['a.k'\] are ignored"),
     ],
 )
@@ -202,8 +228,14 @@ def test_parts_may_differ_in_size(path):
     model, source = linear(head=4, dim=3), random(q=(6, 2), k=(3, 2), v=(3, 2))
     nn.load_torch_state_dict(model, source, fuse=QKV)
     close(model.weight.tensor, np.concatenate([*source.values()]).reshape(4, 3, 2), "head dim in")
-    nn.save_torch_state_dict(path, model, fuse=QKV, like=source)
+    nn.save_torch_state_dict(path, model, fuse=QKV)
     assert_holds(path, source)
+    model = nnx.clone(model)
+    with pytest.raises(ValueError, match="where to cut weight.*Pass like="):
+        nn.save_torch_state_dict(path, model, fuse=QKV)
+    for like in (source, {"weight": np.concatenate([*source.values()])}):
+        nn.save_torch_state_dict(path, model, fuse=QKV, like=like)
+        assert_holds(path, like)
 
 
 @pytest.mark.parametrize("strict", [True, False])

@@ -1,5 +1,7 @@
 """A Stack gives what a Python loop over the same layers gives."""
 
+import pickle
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -58,7 +60,7 @@ def test_values_against_numpy(run):
 @pytest.mark.parametrize("separate", [False, True])
 def test_arguments_with_the_axis_are_sliced_and_state_is_kept(separate):
     stack = blocks(0.5)
-    layers = list(stack)
+    layers = stack.unstack()
     stack = stack.unstack() if separate else stack
     scale, shift = rand(1, batch=3, layer=3), rand(2, embed=3)
     call = nnx.jit(lambda stack: stack(X, scale, shift=shift))
@@ -84,7 +86,7 @@ def test_arguments_with_the_axis_are_sliced_and_state_is_kept(separate):
 )
 def test_gradients(options):
     stack = blocks(0.5, **options)
-    layers = nnx.List(stack)
+    layers = stack.unstack()
     expected = nnx.jit(nnx.grad(lambda layers: in_turn(layers, X).square().sum().scalar()))(layers)
     grads = nnx.jit(nnx.grad(lambda stack: stack(X).square().sum().scalar()))(stack)
     weights = na.stack([expected[i].linear.weight.tensor for i in range(3)], "layer")
@@ -184,7 +186,7 @@ def test_stock_modules_plain_arrays_and_sown_values():
             return self.linear(x) * na.Tensor(self.gain, "embed")
 
     stack = nn.Stack(Mixed, LAYERS, rngs=nnx.Rngs(0))
-    layers = list(stack)
+    layers = stack.unstack()
     assert layers[1].gain.tolist() == stack.stacked.gain[1].tolist()
     expected, each = nnx.capture(nnx.Sequential(*layers), nnx.Intermediate)(X)
     y, sown = nnx.capture(lambda stack: [stack(X), stack(X)][1], nnx.Intermediate)(stack)
@@ -212,7 +214,7 @@ def test_a_stack_of_stacks():
     stack = nn.Stack(
         lambda rngs: nn.Stack(Block, LAYERS, rngs=rngs), {"stage": 2}, rngs=nnx.Rngs(0)
     )
-    layers = [layer for stage in stack for layer in stage]
+    layers = [layer for stage in stack.unstack() for layer in stage.unstack()]
     state = nn.torch_state_dict(stack)
     assert state["1.2.linear.bias"].tolist() == layers[5].linear.bias.tensor.to_list()
     assert_close(stack(X), in_turn(layers, X), atol=1e-5)
@@ -249,6 +251,95 @@ def test_training_resumes_from_a_checkpoint(tmp_path):
     na.save(tmp_path / "saved", state)
     loaded = na.load(tmp_path / "saved", like=nnx.eval_shape(fresh))
     assert [step(*loaded) for _ in range(2)] == [step(*state) for _ in range(2)]
+
+
+class Sharing(nnx.Module):
+    def __init__(self, shared, rngs):
+        self.shared = shared
+        self.own = nn.Linear(E, E, rngs=rngs)
+
+    def __call__(self, x):
+        return self.own(self.shared(x))
+
+
+def test_a_module_from_outside_stays_one():
+    shared = nn.Linear(E, E, rngs=nnx.Rngs(1))
+    stack = nn.Stack(lambda rngs: Sharing(shared, rngs), LAYERS, rngs=nnx.Rngs(0))
+    assert stack.stacked.shared.weight is stack[1].shared.weight is shared.weight
+    layers = stack.unstack()
+    assert layers[0].shared.weight is layers[2].shared.weight is not shared.weight
+
+    gradient = nnx.jit(nnx.grad(lambda model: model(X).square().sum().scalar()))
+    expected = gradient(nnx.Sequential(*layers)).layers[0].shared.weight.tensor
+    assert_close(gradient(stack).stacked.shared.weight.tensor, expected, atol=1e-5)
+    state = nn.torch_state_dict(stack)
+    np.testing.assert_equal(state, nn.torch_state_dict(layers))
+    nn.load_torch_state_dict(stack, {key: 2 * value for key, value in state.items()})
+    close(shared.bias.tensor, 2 * state["1.shared.bias"])
+
+
+def test_the_keys_of_a_variable_that_has_the_axis_among_its_own():
+    stack = nn.Stack(lambda rngs: nn.Linear(E, E, bias=False, rngs=rngs), LAYERS, rngs=nnx.Rngs(0))
+    weight = rand(embed_in=3, layer=3, embed=3)
+    stack.stacked.weight = nn.Param(weight)
+    expected = weight.to_numpy("layer", "embed", "embed_in")
+    state = {f"{i}.weight": expected[i] for i in range(3)}
+    np.testing.assert_equal(nn.torch_state_dict(stack), state)
+    nn.load_torch_state_dict(stack, {"1.weight": expected[2]}, strict=False)
+    stack[2].weight.tensor = stack[0].weight.tensor
+    close(stack.stacked.weight.tensor, expected[[0, 2, 0]], "layer embed embed_in")
+
+
+@pytest.mark.parametrize("options", [dict(strict=False), dict(ignore="2.*")])
+def test_a_load_that_skips_a_layer_without_values_is_refused(options):
+    state = {k: v for k, v in nn.torch_state_dict(blocks()).items() if not k.startswith("2.")}
+    with pytest.raises(ValueError, match="linear.weight: it has no values"):
+        nn.load_torch_state_dict(nnx.eval_shape(blocks), state, **options)
+
+
+WRITES = {
+    "tensor": lambda layer, w: setattr(layer.linear.weight, "tensor", w),
+    "index": lambda layer, w: layer.linear.weight.__setitem__(..., w),
+    "update": lambda layer, w: nnx.update(layer, {"linear": {"weight": nn.Param(w)}}),
+    "jit": nnx.jit(lambda layer, w: setattr(layer.linear.weight, "tensor", w)),
+}
+
+
+@pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
+def test_a_write_to_one_layer_reaches_the_stack(write):
+    stack, w = blocks(), rand(embed_in=3, embed=3)
+    expected = stack.stacked.linear.weight.tensor.to_numpy().copy()
+    write(nnx.clone(stack[0]), w)
+    write(stack[-2], w)
+    expected[1] = w.to_numpy("embed", "embed_in")
+    close(stack.stacked.linear.weight.tensor, expected, "layer embed embed_in")
+
+
+def test_a_loop_over_the_layers_keeps_their_state():
+    looped, layers = blocks(0.5), blocks(0.5).unstack()
+    call = nnx.jit(lambda layers: in_turn(layers, X))
+    for each in (call, lambda layers: in_turn(layers, X), call):
+        assert_close(each(looped), each(layers), atol=1e-5)
+    assert_close(looped[2].norm.running_var.tensor, layers[2].norm.running_var.tensor)
+
+
+def test_a_write_that_the_stack_cannot_keep_is_refused():
+    stack = blocks(0.5)
+    with pytest.raises(AttributeError, match="Linear.weight in one layer.*stack.stacked"):
+        stack[0].linear.weight = nn.Param(rand(embed=3, embed_in=3))
+    with pytest.raises(AttributeError, match="nnx.clone"):
+        stack[0].eval()
+    with pytest.raises(ValueError, match="shape and dtype"):
+        stack[0].linear.bias.set_value(jnp.ones(()))
+    for free in (nnx.clone(stack[0]), pickle.loads(pickle.dumps(stack[0]))):
+        free.eval()
+        assert free.dropout.deterministic
+    stale = stack[0]
+    stack.stacked.linear.bias.tensor += 1
+    nnx.jit(lambda layer: layer.linear(X))(stale)
+    with pytest.raises(ValueError, match="Index the stack again"):
+        stale.linear.bias.tensor *= 2
+    assert_close(stack[0].linear.bias.tensor, blocks(0.5)[0].linear.bias.tensor + 1)
 
 
 def test_indices():

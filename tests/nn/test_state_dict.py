@@ -222,6 +222,21 @@ def test_a_value_that_does_not_fit_is_refused(source, target, fits, too_large):
     assert model.b.get_value().tolist() == fits
 
 
+@pytest.mark.parametrize(("count", "expected"), [(7.0, 7), ([7.0], 7), (7.5, 7), (np.inf, 0)])
+def test_a_counter_may_be_a_float(state, count, expected):
+    key = "norm.num_batches_tracked"
+    assert loaded(state | {key: np.float16(count)})[key] == expected
+
+
+def test_other_integers_may_be_floats_that_are_whole():
+    model = Holder(a=nn.Buffer(na.arange("i", 2)))
+    nn.load_torch_state_dict(model, {"a": np.array([4, 5], jnp.bfloat16)})
+    for value in (0.5, np.nan, np.inf, 2.0**31):
+        with pytest.raises(ValueError, match="a: the source has"):
+            nn.load_torch_state_dict(model, {"a": np.float32([0, value])})
+    assert model.a.tensor.to_list() == [4, 5]
+
+
 def test_the_byte_order_changes_no_value(state):
     swapped = {key: x.astype(x.dtype.newbyteorder()) for key, x in state.items()}
     assert_close(loaded(swapped), state)

@@ -10,7 +10,7 @@ import pytest
 from flax import nnx
 
 import named_axis as na
-from named_axis import AxisError, AxisWarning, nn
+from named_axis import AxisError, nn
 from named_axis.testing import assert_close
 from tests.helpers import close, rand
 
@@ -201,16 +201,15 @@ def test_gradients_are_aligned_through_a_copy_of_the_state(run):
         run(step, A.rename("c", "k"))
 
 
-def test_an_optimizer_given_a_gradient_for_each_example_warns(run):
+def test_an_optimizer_given_a_gradient_for_each_example_raises(run):
     def step(gradient):
         model = Holder(nn.Param(A))
         optimizer = nnx.Optimizer(model, optax.sgd(0.25), wrt=nnx.Param)
         with jax.numpy_rank_promotion("allow"):
             optimizer.update(model, nnx.state(Holder(nn.Param(gradient))))
 
-    with pytest.warns(AxisWarning, match="reduce the gradients") as caught:
+    with pytest.raises(AxisError, match="reduce the gradients"):
         run(step, A.expand({"batch": 2}))
-    assert [each.filename for each in caught] == [__file__]
 
 
 def test_a_stacked_variable_is_assigned_to(run):
