@@ -18,7 +18,8 @@ import named_axis as na
 from benchmarks import _transformers, resnet
 from benchmarks._training import JaxStep, TorchStep, token_batch
 from benchmarks.harness import agree, cotangent_of, normal, timed, with_gradients
-from named_axis import losses
+from examples import resnet as example
+from named_axis import losses, nn
 from named_axis.semirings import MAX_PLUS
 from tests.models import torch_resnet
 
@@ -89,14 +90,30 @@ def transformer(small):
     )
 
 
+class _OneBlock(example.ResNet18):
+    """The stem, one block and the head, for a small run."""
+
+    def __init__(self, classes, rngs):
+        self.conv1, self.bn1 = example.conv(3, 64, 7, 2, rngs), example.norm(64)
+        self.layer1 = example.Block(64, 64, rngs)
+        self.layer2, self.layer3, self.layer4 = (nnx.Sequential() for _ in range(3))
+        self.fc = nn.Linear({"channel": 64}, {"class": classes}, rngs=rngs)
+
+
 def resnet18(small):
     """ResNet-18's training step, float32."""
-    model, (images, labels) = resnet.setting(8, 32) if small else resnet.setting(64, 224)
+    batch, side = (2, 16) if small else (64, 224)
+    model = (_OneBlock if small else example.ResNet18)(10, nnx.Rngs(0))
+    images = normal(batch=batch, channel=3, y=side, x=side)
+    labels = na.Tensor([i % 10 for i in range(batch)], "batch")
     channels_last = images.to_array("batch", "y", "x", "channel"), labels.array
 
     def pytorch():
-        module = torch_resnet.ResNet18(10).to(DEVICE)
-        return TorchStep(module, model, (_to_torch(images), _to_torch(labels)), "sgd")
+        module = torch_resnet.ResNet18(10)
+        if small:
+            module.layer1, module.fc = module.layer1[0], torch.nn.Linear(64, 10)
+            module.layer2 = module.layer3 = module.layer4 = torch.nn.Identity()
+        return TorchStep(module.to(DEVICE), model, (_to_torch(images), _to_torch(labels)), "sgd")
 
     return _compared(
         JaxStep(model, resnet.loss, (images, labels), "sgd"),

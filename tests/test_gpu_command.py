@@ -1,10 +1,22 @@
-"""``make gpu`` fails when it should."""
+"""``make gpu`` fails when it should, and only then."""
 
+import jax
 import pytest
 
 import named_axis as na
 from tests.gpu import attention, comparing, report
 from tests.helpers import rand
+from tests.named_axis import cudnn_stand_in
+
+
+def test_each_case_that_needs_cudnn_is_lowered_to_it(monkeypatch):
+    cudnn_stand_in.install(monkeypatch)
+    for name, case in attention.cases(attention.LENGTH).items():
+        with comparing.as_on_a_gpu():
+            traced = jax.jit(case.call).trace(*(x.astype(case.dtype) for x in case.operands))
+            text = traced.lower(lowering_platforms=("cuda",)).as_text()
+        assert "__cudnn$" in text or not case.needs_cudnn, name
+    jax.clear_caches()  # What has been traced here found a GPU.
 
 
 def test_attention_without_cudnn_fails_on_a_gpu_that_has_it(monkeypatch):

@@ -9,6 +9,10 @@ import jax
 
 from tests.gpu import report
 
+_COMPILE_FAST = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+if jax.__version_info__ < (0, 11):
+    _COMPILE_FAST += " --xla_cpu_use_fusion_emitters=false"
+
 
 def checks(small):
     """The most important come first."""
@@ -32,7 +36,7 @@ def main():
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if small:
         jax.config.update("jax_platforms", "cpu")
-        os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")  # Compile fast.
+        os.environ.setdefault("XLA_FLAGS", _COMPILE_FAST)
     elif jax.default_backend() != "gpu":
         sys.exit(
             'JAX finds no GPU, so nothing was checked. With one, install ".[cuda]". '

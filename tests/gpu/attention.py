@@ -10,6 +10,8 @@ import named_axis as na
 from tests.gpu.comparing import compare
 from tests.helpers import NAN, rand
 
+LENGTH = 196
+
 
 class Case(NamedTuple):
     call: Callable
@@ -83,5 +85,5 @@ def check(case):
 
 
 def checks(small):
-    for name, case in cases(8 if small else 196).items():
+    for name, case in list(cases(8).items())[::3] if small else cases(LENGTH).items():
         yield f"Attention, {name}", partial(check, case)

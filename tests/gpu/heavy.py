@@ -79,7 +79,7 @@ def _loop_cases(small):
     return {
         "Attention in blocks": (
             [attention.in_large_blocks],
-            attend(causal=True),
+            attend(causal=True, offset=0),
             [dict(head=n(128), q=1024, d=16), keys, keys],
             1,
         ),
