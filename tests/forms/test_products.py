@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import pytest
 
 import named_axis as na
-from named_axis.kernels.cpu.attention import in_blocks, in_causal_spans
+from named_axis.kernels.cpu.attention import in_blocks, in_causal_spans, seen_in_blocks
 from named_axis.kernels.cpu.attention_decoding import across_heads, without_copies
 from named_axis.kernels.cpu.attention_tiles import in_tiles
 from named_axis.kernels.cpu.grouped_tiles import in_row_tiles
@@ -85,6 +85,7 @@ CASES = [
         [dict(n=2, q=2, h=3, g=2, d=4), *[dict(n=2, k=5, h=3, d=4)] * 2, dict(h=3, k=5)],
     ),
     Case(without_copies, partial(attend_masked, offset=-1, softcap=2.0), SEQUENCES),
+    Case(seen_in_blocks, attend_masked, SEQUENCES, block=2),
     Case(in_blocks, partial(attend_masked, offset=1), SEQUENCES, block=2),
     Case(in_causal_spans, attend_masked, SEQUENCES, block=2),
     # Recurrent layers.

@@ -11,7 +11,7 @@ from flax import nnx
 import named_axis as na
 from named_axis import nn
 from named_axis.kernels import tuning
-from named_axis.kernels.cpu.attention import in_blocks, in_causal_spans
+from named_axis.kernels.cpu.attention import in_blocks, in_causal_spans, seen_in_blocks
 from named_axis.kernels.cpu.attention_decoding import across_heads, without_copies
 from named_axis.kernels.cpu.attention_tiles import in_tiles
 from named_axis.kernels.gpu.attention import by_cudnn
@@ -78,6 +78,7 @@ def test_every_way_to_hide_a_key(name):
         (in_tiles, "bias"),
         (in_blocks, "mask"),
         (in_causal_spans, "causal and mask"),
+        (seen_in_blocks, "segments"),
         (across_heads, "mask"),
         (without_copies, "softcap"),
         (without_copies, "bias"),
@@ -118,6 +119,14 @@ def test_decoding_copies_no_cache(order):
     step = partial(attend, causal=True, offset=9)
     scratch = temporary_bytes(step, abstract(float, n=8, h=4, q=1, d=64), cache, cache)
     assert scratch < 4 * cache.size / 2
+
+
+def test_finding_the_unseen_keys_holds_no_bool_for_every_pair():
+    q, k = (abstract(float, **{axis: 16384}, d=8) for axis in "qk")
+    segments = abstract(int, q=16384), abstract(int, k=16384)
+    assert (
+        temporary_bytes(lambda q, k, s: attend(q, k, k, segments=s), q, k, segments) < 16384**2 / 4
+    )
 
 
 LAYER = nn.MultiheadAttention({"c": 4}, 2, axis="t", rngs=nnx.Rngs(0))

@@ -3,8 +3,9 @@
 import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from named_axis.kernels.products.attention import Dropout, attend_scaled
 from named_axis.kernels.products.attention_blocks import (
@@ -13,8 +14,14 @@ from named_axis.kernels.products.attention_blocks import (
     map_query_blocks,
     slice_queries,
 )
-from named_axis.kernels.products.attention_scores import Rows, Structure, slice_keys, zero_unseen
-from named_axis.kernels.sizes import known_above
+from named_axis.kernels.products.attention_scores import (
+    Rows,
+    Structure,
+    seen_by_any,
+    slice_keys,
+    zero_unseen,
+)
+from named_axis.kernels.sizes import is_static, known_above
 
 _CAUSAL_SPANS = 4
 """A causal pass is cut into this many spans of queries, each with only the keys that it sees."""
@@ -57,6 +64,31 @@ def in_causal_spans(
         span_drop = fold_in(drop, span.start)
         pieces.append(map_query_blocks(*operands, span_drop, structure=structure, block=block))
     return jnp.concatenate(pieces, rows.q.ndim - 2)
+
+
+def _has_queries(rows: Rows, *, keys: int) -> bool:
+    return is_static(rows.q.shape[-2]) and rows.q.shape[-2] > 0
+
+
+def _has_many_pairs(rows: Rows, *, keys: int) -> bool:
+    by_query = any(x.shape[-2] != 1 for x in rows.modifiers().values())
+    return by_query and rows.q.shape[-2] > 256 and known_above(rows.q.shape[-2] * keys, 2**20)
+
+
+@seen_by_any.form("cpu", valid=_has_queries, when=_has_many_pairs, block=256)
+def seen_in_blocks(rows: Rows, *, keys: int, block: int) -> Array:
+    """XLA would hold a bool for every pair of a query and a key."""
+    queries = rows.q.shape[-2]
+    rows = lax.stop_gradient(rows)
+
+    def seen_from(start: Array) -> Array:
+        def cut(x: Array) -> Array:  # The last block overlaps the one before.
+            return lax.dynamic_slice_in_dim(x, start, min(block, x.shape[-2]), x.ndim - 2)
+
+        return seen_by_any.plain(jax.tree.map(cut, rows), keys=keys)
+
+    seen: Array = lax.map(seen_from, jnp.arange(0, queries, block))
+    return seen.any(0)
 
 
 def can_fold(rows: Rows, k: Array, v: Array) -> bool:

@@ -67,7 +67,8 @@ def _key_sums(product: _Product) -> Array:
     if product.seen is not None:
         # In another shape than the product's, XLA would compute the operands a second time.
         one_by_one = partial(lax.map, again, _Product(rows, stored, product.seen))
-        sums = lax.cond(_any(jnp.isnan(sums.ravel())), one_by_one, lambda: sums)
+        is_spoiled = _any(jnp.isnan(sums[:, :, 0]))  # An unseen NaN reaches every query.
+        sums = lax.cond(is_spoiled, one_by_one, lambda: sums)
     return sums
 
 
