@@ -25,6 +25,7 @@ from tests.calls import EXTENT, Input, Recipe, index
 from tests.helpers import rand
 from tests.losses import recipes as loss_recipes
 from tests.lowered import abstract, cost, with_gradient
+from tests.named_axis import cudnn_stand_in
 from tests.named_axis import recipes as op_recipes
 from tests.named_axis.recipes.linalg import NOT_ON_TPU
 from tests.nn import recipes as layer_recipes
@@ -300,6 +301,9 @@ HEAVY = {
     "attention of 197": Heavy(attend, heads(64, 197, 197), Limits(steps=0)),
     "decoding": Heavy(partial(attend, causal=True, offset=99), heads(8, 1, 8192), Limits(steps=0)),
     "causal attention": Heavy(partial(attend, causal=True), heads(1, 4096, 4096), Limits(8, HELD)),
+    "masked attention": Heavy(
+        attend, [*heads(8, 512, 512), abstract(bool, batch=8, k=512)], Limits(steps=0)
+    ),
     "padded attention": Heavy(
         attend, [*heads(8, 8192, 8192), abstract(bool, batch=8, k=8192)], Limits()
     ),
@@ -325,6 +329,26 @@ HEAVY = {
 def test_heavy(name):
     call, operands, limits = HEAVY[name]
     assert_within(limits, call, operands)
+
+
+@pytest.mark.parametrize(
+    ("name", "is_fused"),
+    [
+        ("attention of 197", True),
+        ("causal attention", True),
+        ("masked attention", True),
+        ("padded attention", False),
+        ("decoding", False),
+    ],
+)
+def test_heavy_attention_on_a_gpu_with_cudnn(name, is_fused, monkeypatch):
+    cudnn_stand_in.install(monkeypatch)
+    call, operands, limits = HEAVY[name]
+    (on_cuda,) = assert_within(limits._replace(platforms=("cuda",)), call, operands)
+    assert ("SoftmaxBackward" in on_cuda.text) == is_fused
+    if is_fused:
+        assert (on_cuda.steps, on_cuda.products) == (0, set())
+        assert on_cuda.largest <= on_cuda.interface
 
 
 @pytest.mark.parametrize("window", [dict(kernel=3, stride=2, padding=1), dict(kernel=2)], ids=str)

@@ -40,6 +40,29 @@ def check_shard_map():
     assert_close(found, expected, rtol=0.02, atol=0.05)
 
 
+def check_explicit_mesh():
+    """With a mask and an odd length, which add operations to each shard's program."""
+    xs = [*operands(3, 3), rand(n=2, k=3) > -0.5]
+    f = jax.jit(partial(both, causal=False))
+    expected = f(*xs)
+    mesh = jax.make_mesh((2, 2), ("one", "two"), (AxisType.Explicit,) * 2)
+    with jax.set_mesh(mesh):
+        lowered = f.lower(*(sharded := na.shard(xs, mesh, {"n": "one", "g": "two"})))
+        assert "CustomSPMDPartitioning" in lowered.as_text()
+        found = lowered.compile()(*sharded)
+    assert_close(jax.device_get(found), jax.device_get(expected), rtol=0.02, atol=0.05)
+
+
+def check_partly_manual_shard_map():
+    specs = PartitionSpec(None, None, "one"), PartitionSpec("one"), PartitionSpec(None, "one")
+    mapped = jax.shard_map(
+        attend, mesh=MESH, in_specs=specs, out_specs=specs[0], axis_names={"one"}
+    )
+    xs = [x.astype(float) for x in operands()]
+    found = jax.jit(mapped)(*na.shard(operands(), MESH, {"n": "one", "h": "two"}))
+    assert_close(found, attend(*xs), rtol=0.02, atol=0.05)
+
+
 if __name__ == "__main__":
     cudnn_stand_in.install(pytest.MonkeyPatch())
     with tuning.force(by_cudnn):
@@ -48,3 +71,5 @@ if __name__ == "__main__":
         check({"q": "one", "n": "two"}, masked=True)
         check({"q": "one", "k": "two"}, causal=True, gathers=True)
         check_shard_map()
+        check_explicit_mesh()
+        check_partly_manual_shard_map()

@@ -1,6 +1,7 @@
 """The tuned forms of attention that small inputs on a CPU do not reach."""
 
 import os
+import re
 from functools import partial
 
 import jax
@@ -10,6 +11,7 @@ import pytest
 
 import named_axis as na
 from named_axis.kernels import tuning
+from named_axis.kernels.gpu import cudnn
 from named_axis.kernels.gpu.attention import by_cudnn
 from tests.helpers import NAN, close, python, rand, t, temporary_bytes
 from tests.lowered import abstract, cost, with_gradient
@@ -198,6 +200,46 @@ class TestCudnn:
         assert not cudnn_calls(partial(attend, softcap=5.0), *operands())
         with tuning.exporting(True):
             assert not cudnn_calls(attend, *operands())
+
+    def test_it_is_not_given_extents_that_it_refuses(self):
+        def calls(f, keys=16, **batch):
+            q, k = abstract(**batch, q=16, d=8), abstract(**batch, k=keys, d=8)
+            return cudnn_calls(f, q, k, k)
+
+        assert calls(attend, n=65535, h=65535)
+        assert not calls(attend, n=256, pixel=256, h=2)
+        assert not calls(attend, h=65536)
+        assert not calls(attend, keys=1, h=2)
+        assert calls(na.vmap(and_gradient(attend), "n"), n=255, pixel=256, h=2)
+        assert not calls(na.vmap(and_gradient(attend), "n"), n=256, pixel=256, h=2)
+
+    @pytest.mark.parametrize("major", [9, 10, 12])
+    def test_only_hopper_gets_wide_heads(self, major, monkeypatch):
+        monkeypatch.setattr(cudnn_stand_in.fused, "check_compute_capability", lambda _: True)
+        monkeypatch.setattr(cudnn, "_compute_capability", lambda: major)
+        q, k = abstract(q=4, d=192), abstract(k=4, d=192)
+        assert bool(cudnn_calls(lambda *xs: attend(*xs), q, k, k)) == (major == 9)
+
+    @pytest.mark.parametrize("queries", [1, 128])
+    def test_a_window_takes_only_its_part_of_a_cache(self, queries):
+        q, k = abstract(h=2, q=queries, d=8), abstract(k=4096, h=2, d=8)
+        f = jax.jit(lambda q, k, v, offset: attend(q, k, v, causal=True, window=64, offset=offset))
+        text = cost(f.trace(q, k, k, 99), "cuda").text
+        readers = set(re.findall(r"stablehlo\.(\w+).*[<x]4096x", text))
+        assert readers <= {"transpose", "dynamic_slice", "case", "convert"}
+        assert ("__cudnn$" in text) == (queries > 1)
+
+    def test_an_exported_program_does_without_it(self):
+        xs, structure = jax.tree.flatten(operands())
+        f = and_gradient(partial(attend, causal=True))
+        flat = jax.jit(lambda *xs: jax.tree.leaves(f(*jax.tree.unflatten(structure, xs))))
+        assert cudnn_calls(flat, *xs) == {"forward", "backward"}
+        assert "dot_general" in jax.export.export(flat, platforms=["cuda"])(*xs).mlir_module()
+        with tuning.force(by_cudnn):
+            found = jax.export.export(flat)(*xs).call(*xs)
+        for ours, theirs in zip(found, flat(*xs), strict=True):
+            ours, theirs = (np.asarray(x, np.float32) for x in (ours, theirs))
+            np.testing.assert_allclose(ours, theirs, rtol=0, atol=0.03 * np.abs(theirs).max())
 
     def test_memory_grows_with_the_length_under_a_padding_mask(self):
         def largest(length, masked):

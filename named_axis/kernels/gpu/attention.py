@@ -107,10 +107,12 @@ def _cudnn_accepts(
 
 
 def _is_worth_a_bias(rows: Rows, k: Array, *_: Any, structure: Structure, **__: Any) -> bool:
-    """A bias has to be small. With it, the keys and values are copied to zero those unseen."""
+    """A bias has to be small. And a step of decoding must not copy a cache to zero unseen keys."""
     if not _needs_a_bias(rows, structure):
         return True
-    return rows.q.shape[-2] > 1 and not is_long(rows, k)
+    queries = rows.q.shape[-2]
+    is_decoding = queries < 64 and 8 * queries <= k.shape[-1]
+    return not is_decoding and not is_long(rows, k)
 
 
 @attend.form("cuda", valid=_cudnn_accepts, when=_is_worth_a_bias, priority=1, saves_operands=True)

@@ -1,7 +1,8 @@
 """cuDNN's fused attention, under any transform and on any mesh.
 
 JAX's wrapper of it has no forward mode, fails under ``vmap`` unless every operand is mapped, and
-refuses most shardings. So it is only ever called on one device's shard of plain arrays.
+raises at compile time unless XLA happens to shard the queries, keys and values alike, and only over
+batch and heads. So it is only ever called on one device's shard of plain arrays.
 """
 
 import math
@@ -14,12 +15,20 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 from jax.experimental.custom_partitioning import custom_partitioning
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun
+from jax.interpreters import mlir
+from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
 from named_axis.kernels.autodiff.backward import with_backward
 from named_axis.kernels.autodiff.derivatives import differentiated_as
 from named_axis.kernels.sizes import known_above
-from named_axis.kernels.tuning import exporting
+from named_axis.kernels.tuning import exporting, in_this_context
+
+_MOST_EXAMPLES_OR_HEADS = 2**16 - 1
+"""With more, cuDNN fails to launch its kernel."""
+
+_WIDEST = 128
+"""Only on Hopper does cuDNN's backward pass take every wider head that JAX lets through."""
 
 
 class Operands(NamedTuple):
@@ -40,10 +49,27 @@ class Options(NamedTuple):
     scale: float
 
 
-def _has_a_capable_gpu() -> bool:
-    """Whether the default device is NVIDIA's, from Ampere on."""
+def _compute_capability() -> int:
+    """The major version of the default device, or 0 if that is not NVIDIA's."""
     major, _, _ = str(getattr(jax.local_devices()[0], "compute_capability", "")).partition(".")
-    return major.isdecimal() and int(major) >= 8
+    return int(major) if major.isdecimal() else 0
+
+
+def _has_a_capable_gpu() -> bool:
+    """From Ampere on."""
+    return _compute_capability() >= 8
+
+
+def _first_head_axis(k: Array) -> int:
+    """The last batch axis and the group are cuDNN's heads, and the other batch axes its batch."""
+    return max(k.ndim - 3, 0)
+
+
+def _has_supported_extents(q: Array, v: Array) -> bool:
+    """JAX checks none of these."""
+    split = _first_head_axis(v)
+    counts = math.prod(q.shape[:split]), math.prod(q.shape[split:-2])
+    return max(counts) <= _MOST_EXAMPLES_OR_HEADS and v.shape[-2] > 1
 
 
 def accepts(q: Array, k: Array, v: Array) -> bool:
@@ -51,10 +77,15 @@ def accepts(q: Array, k: Array, v: Array) -> bool:
     is_half = q.dtype == k.dtype == v.dtype and q.dtype in (jnp.bfloat16, jnp.float16)
     if exporting.value or not is_half or not _has_a_capable_gpu():
         return False
+    mesh = jax.sharding.get_abstract_mesh()
+    if 0 < len(mesh.manual_axes) < len(mesh.axis_names):
+        return False  # There JAX gives a custom partitioner no mesh, and its own one fails too.
     if not all(known_above(extent, 0) for extent in (*q.shape, *v.shape)):
         return False
     width = q.shape[-1]
-    if v.shape[k.ndim - 1 :] != (width,):
+    if v.shape[k.ndim - 1 :] != (width,) or not _has_supported_extents(q, v):
+        return False
+    if width > _WIDEST and _compute_capability() != 9:
         return False
     sample = jax.ShapeDtypeStruct((2, 1, width), q.dtype)
     try:  # The widths that it takes depend on the GPU and on cuDNN's version, and JAX knows them.
@@ -70,11 +101,10 @@ def accepts(q: Array, k: Array, v: Array) -> bool:
 
 
 def _call(operands: Operands, options: Options, used_keys: int | None = None) -> Array:
-    """The last batch axis and the group are cuDNN's heads, and the other batch axes its batch."""
     q, k, v, keep = operands
     *outer, queries, width = q.shape
     keys = k.shape[-2]
-    first_head_axis = max(k.ndim - 3, 0)
+    first_head_axis = _first_head_axis(k)
     examples = outer[:first_head_axis]
     heads = outer[first_head_axis:]
 
@@ -135,6 +165,36 @@ def _gradients(attend: Callable[[Operands], Array], operands: Operands, cotangen
     return pullback(cotangent)
 
 
+# Export. jax.export refuses cuDNN's calls, and only a lowering rule can tell that it is at work.
+
+_unless_exported_p = Primitive("unless_exported")
+_unless_exported_p.multiple_results = True
+
+
+def _unless_exported(
+    fused: Callable[..., Any], composed: Callable[..., Any], *arguments: Any
+) -> Any:
+    """``fused(*arguments)``, or in an exported program ``composed``, which is traced only then."""
+    leaves, structure = jax.tree.flatten(arguments)
+    jaxpr, shapes = jax.make_jaxpr(fused, return_shape=True)(*arguments)
+
+    def exported(*leaves: Array) -> list[Array]:
+        return jax.tree.leaves(composed(*jax.tree.unflatten(structure, leaves)))
+
+    results = _unless_exported_p.bind(*leaves, jaxpr=jaxpr, exported=exported)
+    return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+
+def _lower(context: Any, *values: Any, jaxpr: ClosedJaxpr, exported: Callable[..., Any]) -> Any:
+    is_exported = context.module_context.lowering_parameters.for_export
+    return mlir.lower_fun(exported if is_exported else jaxpr_as_fun(jaxpr))(context, *values)
+
+
+_unless_exported_p.def_impl(lambda *leaves, jaxpr, **_: jaxpr_as_fun(jaxpr)(*leaves))
+_unless_exported_p.def_abstract_eval(lambda *_, jaxpr, **__: jaxpr.out_avals)
+mlir.register_lowering(_unless_exported_p, _lower)
+
+
 # Meshes and vmap. A function here takes the operands, and then the cotangent if it is a backward
 # pass. It returns an array like q, or the three gradients.
 
@@ -168,21 +228,30 @@ def _partition(
         spec = [None if n == 1 else axes for axes, n in zip(rows, keep.shape[:-1], strict=True)]
         like_keep = NamedSharding(mesh, PartitionSpec(*spec))
     shardings = (Operands(like_q, like_k, like_k, like_keep), *[like_q] * len(cotangent))  # type: ignore[arg-type]
-    if not cotangent:
-        return mesh, function, like_q, shardings
 
-    def summed(*arguments: Any) -> tuple[Array, ...]:
-        q_grad, *shared = function(*arguments)
-        return (q_grad, *lax.psum(shared, tuple(jax.tree.leaves(rows[batch:]))))
+    def on_shard(*arguments: Any) -> Any:
+        # This is traced while XLA compiles. The caller's mesh would add annotations too late.
+        with jax.sharding.use_abstract_mesh(AbstractMesh((), ())):
+            if not cotangent:
+                return function(*arguments)
+            q_grad, *shared = function(*arguments)
+            return (q_grad, *lax.psum(shared, tuple(jax.tree.leaves(rows[batch:]))))
 
-    return mesh, summed, (like_q, like_k, like_k), shardings
+    return mesh, on_shard, (like_q, like_k, like_k) if cotangent else like_q, shardings
 
 
-def _on_each_device(function: Callable[..., Any], causal: bool) -> Callable[..., Any]:
-    """``function`` of each device's shard. An axis that ``vmap`` maps is one more batch axis."""
+def _on_each_device(
+    function: Callable[..., Any], composed: Callable[..., Any], causal: bool
+) -> Callable[..., Any]:
+    """``function`` of each device's shard. An axis that ``vmap`` maps is one more batch axis.
+
+    ``composed`` takes its place where cuDNN turns out not to serve.
+    """
 
     @custom_vmap
     def run(operands: Operands, *cotangent: Array) -> Any:
+        if not _has_supported_extents(operands.q, operands.v):
+            return composed(operands, *cotangent)
         partition = partial(_partition, function, causal)
         partitioned: Any = custom_partitioning(lambda *arguments: function(*arguments))
         partitioned.def_partition(
@@ -190,7 +259,7 @@ def _on_each_device(function: Callable[..., Any], causal: bool) -> Callable[...,
             infer_sharding_from_operands=lambda *arguments: partition(*arguments)[2],
             sharding_rule=_sharding_rule(operands, backward=bool(cotangent)),
         )
-        return partitioned(operands, *cotangent)
+        return _unless_exported(partitioned, composed, operands, *cotangent)
 
     @run.def_vmap
     def run_mapped(size: int, mapped: Any, *arguments: Any) -> tuple[Any, Any]:
@@ -209,7 +278,8 @@ def _on_each_device(function: Callable[..., Any], causal: bool) -> Callable[...,
 def _differentiable(operands: Operands, composed: Callable[..., Array], options: Options) -> Array:
     """cuDNN has the value and the gradient. Every other derivative is that of ``composed``."""
     fused = partial(_call, options=options)
-    plain = partial(composed, options=options)
+    plain = in_this_context(partial(composed, options=options))
+    plain_gradients = partial(_gradients, plain)
 
     def attend(shard: Operands) -> Array:
         if shard.q.shape[-2] % 2 or shard.k.shape[-2] % 2:
@@ -218,11 +288,11 @@ def _differentiable(operands: Operands, composed: Callable[..., Array], options:
         y, _ = _pullback(fused, shard)
         return y
 
-    forward = _on_each_device(attend, options.causal)
+    forward = _on_each_device(attend, plain, options.causal)
     padded = partial(_call_with_even_lengths, options=options)
-    backward = _on_each_device(partial(_gradients, padded), options.causal)
+    backward = _on_each_device(partial(_gradients, padded), plain_gradients, options.causal)
     forward = differentiated_as(plain, forward)
-    backward = differentiated_as(partial(_gradients, plain), backward)
+    backward = differentiated_as(plain_gradients, backward)
     y: Array = with_backward(
         lambda operands: (forward(operands), None),
         lambda operands, _, cotangent: Operands._make([*backward(operands, cotangent), None]),
