@@ -140,7 +140,8 @@ def test_another_platforms_residuals_are_not_saved(kernel_with, expected):
     kernel = tunable(lambda x: jnp.sin(jnp.outer(x, x)).sum(0))
     kernel.form(*expected or ["cpu"])(jnp.exp)
     with tuning.as_on(*expected) if expected else jax.default_device(jax.devices("cpu")[0]):
-        assert residual_elements(kernel, np.ones(100, np.float32)) == 100
+        saved = residual_elements(kernel, np.ones(100, np.float32))
+    assert saved <= 100 + 100  # The form's own and the operand, but not the plain kernel's 10,000.
 
 
 def test_attention_on_the_cpu_saves_no_scores_for_an_accelerator():
