@@ -6,7 +6,7 @@ SOURCES := named_axis losses nn
 # The tests start many interpreters, and each would compile the sources anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test meshes quick optimised parity models browser notebooks docs lint bench gpu generate
+.PHONY: demo test meshes quick optimised parity models onnx browser notebooks docs lint bench gpu generate
 
 demo: $(VENV)/.has-examples  ## Train a small transformer: make demo [FILE=book.txt] [STEPS=2500]
 	@$(BIN)/python examples/train_transformer.py $(if $(FILE),"$(FILE)") $(if $(STEPS),--steps $(STEPS))
@@ -29,6 +29,10 @@ parity: $(VENV)/.has-test  ## Compare on all of PyTorch's OpInfo samples: make p
 
 models: $(VENV)/.has-test  ## Compare the examples with PyTorch, on downloaded weights
 	XLA_FLAGS= $(BIN)/pytest -q -s tests/models/check_*.py
+
+onnx:  ## Export models with jax2onnx, and test the older Orbax that it needs, in an environment of its own
+	@$(MAKE) --no-print-directory VENV=$(VENV)/onnx $(VENV)/onnx/.has-test-onnx
+	$(VENV)/onnx/bin/pytest -q tests/onnx/check_export.py tests/named_axis/test_sharded_checkpoint.py -m "not slow"
 
 browser: $(VENV)/.has-test  ## Check the card in Chromium, and leave screenshots in build/
 	$(BIN)/pytest -q tests/browser/check_card.py

@@ -66,6 +66,10 @@ class Dropout(Module):
             return x.dropout(self.rate, key)
         return x * na.ones(shape.without(*self.shared), dtype=x.dtype).dropout(self.rate, key)
 
+    @property
+    def _draws_nothing(self) -> bool:
+        return self.deterministic or not self.rate
+
     def set_view(self, deterministic: bool | None = None) -> None:
         """The hook of ``nnx.view``.
 
@@ -85,7 +89,7 @@ class Dropout(Module):
 
 def dropout_key(layer: Dropout, rngs: nnx.Rngs | None = None) -> Any:
     """The key for one call, or None if nothing is to be dropped."""
-    if layer.deterministic or not layer.rate:
+    if layer._draws_nothing:
         return None
     stream = layer.rngs if rngs is None else _stream(rngs)
     if stream is None:

@@ -15,6 +15,7 @@ import named_axis as na
 from named_axis import AxisError, Shape, Tensor
 from named_axis.checks.arguments import as_flag, as_int
 from named_axis.core.axes import as_shape
+from named_axis.kernels.tuning import is_portable
 from named_axis.trees.alignment import realign
 from named_axis.trees.leaves import is_holder
 from named_axis.trees.slices import Slices, axis_positions
@@ -25,7 +26,7 @@ from named_axis.typing import ShapeLike
 from ..variables.cache import KeyValueCache
 from ..variables.copies import copied_leaf
 from ..variables.layer import Module
-from ..variables.streams import rngs_from, split_streams
+from ..variables.streams import rngs_from, split_streams, without_idle_keys
 from ..variables.views import as_view, fix_attributes
 
 _OP = "Stack"
@@ -112,7 +113,8 @@ class Stack(Module, Generic[Block]):
 
         call = partial(_call_layer, self.axis, _caches_in(args, kwargs))
         loop = na.scan(step, self.axis, unroll=self.unroll, remat=self.remat)
-        x, _ = loop(x, (_indices(self.axis, len(self)), self.stacked, args, kwargs))
+        stacked = without_idle_keys(self.stacked) if is_portable.value else self.stacked
+        x, _ = loop(x, (_indices(self.axis, len(self)), stacked, args, kwargs))
         return x
 
     def __len__(self) -> int:

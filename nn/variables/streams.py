@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import jax
 from flax import nnx
 
 from named_axis import Shape, Tensor
 from named_axis.checks.arguments import as_key
+from named_axis.trees.leaves import is_holder
 
 
 def as_rngs(op: str, rngs: object) -> nnx.Rngs:
@@ -21,6 +24,18 @@ def split_streams(op: str, rngs: nnx.Rngs, shape: Shape) -> dict[str, Tensor]:
         name: Tensor(jax.random.split(as_key(op, stream()), tuple(shape.values())), shape)
         for name, stream in as_rngs(op, rngs).items()
     }
+
+
+def without_idle_keys(module: Any) -> Any:
+    """The same variables, less the keys of each ``Dropout`` that is off. ONNX has no such type."""
+
+    def is_idle(node: Any) -> bool:
+        return isinstance(node, nnx.Module) and getattr(node, "_draws_nothing", False)
+
+    view = jax.tree.map(lambda holder: holder, module, is_leaf=is_holder)
+    for layer in filter(is_idle, jax.tree.leaves(view, is_idle)):
+        layer.rngs = None
+    return view
 
 
 def rngs_from(keys: dict[str, Tensor]) -> nnx.Rngs:

@@ -15,7 +15,7 @@ from named_axis.kernels.elementwise.activations import relu
 from named_axis.kernels.precision import cast_all, product_dtype, result_dtype, working_dtype
 from named_axis.kernels.products.contraction import loop_constant, wide_product
 from named_axis.kernels.shards import may_be_sharded
-from named_axis.kernels.tuning import tunable
+from named_axis.kernels.tuning import is_portable, tunable
 from named_axis.kernels.varying import vary_alike
 
 State = tuple[Array, ...]
@@ -112,7 +112,11 @@ def scan_cell(loop: Loop, *, cell: str, reverse: bool) -> tuple[Array, State]:
         new = step_update(cell, mask, gates, state, loop.weight_hr)
         return new, new[0]
 
-    last, outputs = lax.scan(step, loop.state, (projected, loop.mask), reverse=reverse)
+    inputs = projected, loop.mask
+    if reverse and is_portable.value:  # jax2onnx has no reverse scan.
+        last, outputs = lax.scan(step, loop.state, jax.tree.map(partial(jnp.flip, axis=0), inputs))
+        return jnp.flip(outputs, 0), last
+    last, outputs = lax.scan(step, loop.state, inputs, reverse=reverse)
     return outputs, last
 
 

@@ -10,7 +10,8 @@ from named_axis.kernels.tuning import tunable
 
 
 def _peak(x: Array, axes: AxisNumbers) -> Array:
-    return jnp.max(lax.stop_gradient(x), axes, keepdims=True, initial=-jnp.inf)
+    # The method, because jax2onnx replaces jnp.max with a function that refuses initial.
+    return lax.stop_gradient(x).max(axes, keepdims=True, initial=-jnp.inf)
 
 
 def _softmax_rule(t: Array, y: Array, x: Array, *, axes: AxisNumbers) -> Array:

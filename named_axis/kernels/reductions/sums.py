@@ -146,7 +146,7 @@ def with_nans(best: Array, x: Array, axes: AxisNumbers) -> Array:
 
 def finite_peak(x: Array, axes: AxisNumbers) -> Array:
     """The maximum as a constant shift for ``exp``: zero where it is infinite."""
-    peak = jnp.max(lax.stop_gradient(x), axes, keepdims=True, initial=-jnp.inf)
+    peak = lax.stop_gradient(x).max(axes, keepdims=True, initial=-jnp.inf)
     return jnp.where(jnp.isinf(peak), 0, peak)
 
 

@@ -51,7 +51,7 @@ class Convolution(NamedTuple):
         if self.transposed:
             padding = tuple((s.span - 1 - s.before, s.span - 1 - s.after(n)) for s, n in pairs)
             return Geometry(ones, padding, strides, dilation)
-        return Geometry(strides, tuple((s.before, s.after(n)) for s, n in pairs), ones, dilation)
+        return Geometry(strides, tuple(s.padding(n) for s, n in pairs), ones, dilation)
 
 
 def dimension_numbers(ndim: int) -> lax.ConvDimensionNumbers:

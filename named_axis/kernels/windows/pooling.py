@@ -18,7 +18,7 @@ from named_axis.kernels.precision import floating, is_inexact, lowest, widen
 from named_axis.kernels.reductions.ordering import candidates
 from named_axis.kernels.reductions.sums import AxisNumbers
 from named_axis.kernels.shards import may_be_sharded
-from named_axis.kernels.tuning import tunable
+from named_axis.kernels.tuning import is_portable, tunable
 from named_axis.kernels.windows.bands import bins
 from named_axis.kernels.windows.unfolding import (
     Sliding,
@@ -43,7 +43,7 @@ def _reduce_window(operands: Any, initial: Any, combine: Any, sliding: Sliding) 
         combine,
         only_here(sliding.size, 1),
         only_here(sliding.stride, 1),
-        only_here((sliding.before, sliding.after(x.shape[sliding.axis])), (0, 0)),
+        only_here(sliding.padding(x.shape[sliding.axis]), (0, 0)),
         window_dilation=only_here(sliding.dilation, 1),
     )
 
@@ -63,6 +63,22 @@ def _sliding_max(x: Array, sliding: Sliding) -> tuple[Array, Array]:
     initial = jnp.asarray(lowest(x.dtype), x.dtype), past_the_end
     _, position = _reduce_window((lax.stop_gradient(x), places), initial, _better, sliding)
     return jnp.take_along_axis(x, position, sliding.axis, fill_value=lowest(x.dtype)), position
+
+
+def _window_max_rule(t: Array, y: Array, x: Array, *, sliding: Sliding) -> Array:
+    return jnp.take_along_axis(t, _sliding_max(x, sliding)[1], sliding.axis, fill_value=0)
+
+
+@derivative(_window_max_rule)
+def _window_max(x: Array, *, sliding: Sliding) -> Array:
+    """The maxima alone, and of rows: onnxruntime pools no array of more than three axes."""
+
+    def pool(rows: Array) -> Array:
+        maxima: Array = _reduce_window(rows, -np.inf, lax.max, sliding._replace(axis=1))
+        return maxima
+
+    pooled = over_rows(pool, x.ndim - 1, jnp.moveaxis(x, sliding.axis, -1))
+    return jnp.moveaxis(pooled, -1, sliding.axis)
 
 
 def _by_axis(
@@ -89,6 +105,11 @@ def _by_axis(
 @tunable
 def max_pool(x: Array, *, slidings: Slidings, indices: bool) -> tuple[Array, ...]:
     """Each window's maximum, then with ``indices`` its row-major position in the pooled axes."""
+    if is_portable.value and is_inexact(x.dtype) and not indices:
+        dtype, (x,) = widen(x)
+        for sliding in reversed(slidings):
+            x = _window_max(x, sliding=sliding)
+        return (x.astype(dtype),)
     passes = [partial(_sliding_max, sliding=sliding) for sliding in slidings]
     return _by_axis(x, tuple(sliding.axis for sliding in slidings), passes, indices)
 

@@ -10,6 +10,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from named_axis.kernels.precision import numeric
+from named_axis.kernels.sizes import known_above
+from named_axis.kernels.tuning import is_portable
 
 
 class Sliding(NamedTuple):
@@ -29,6 +31,11 @@ class Sliding(NamedTuple):
     def after(self, extent: int) -> int:
         """How far the last window reaches past the end; negative if it stops short."""
         return (self.windows - 1) * self.stride + self.span - self.before - extent
+
+    def padding(self, extent: int) -> tuple[int, int]:
+        """For XLA's windowed ops. ONNX has no negative padding, and 0 gives the same windows."""
+        after = self.after(extent)
+        return self.before, 0 if is_portable.value and known_above(-after, 0) else after
 
     def starts(self, ndim: int) -> Array:
         """Where each window starts, ready to broadcast against the pooled array."""
