@@ -73,7 +73,8 @@ def binned_embedding(title, batch, fields, bins, embed):
 
 def token_pruning(title, tokens, embed, size):
     def ours(x, keep, w):
-        return x.compress("token", keep > 0, size=size).linear(w, "embed")
+        first = (keep > 0) & ((keep > 0).cumsum("token") <= size)
+        return x.compress("token", first, size=size).linear(w, "embed")
 
     def stock(x, keep, w):
         return jnp.compress(keep > 0, x, 0, size=size) @ w.T

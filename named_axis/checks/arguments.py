@@ -23,7 +23,7 @@ from named_axis.checks.values import (
 from named_axis.core.apply import apply, elementwise
 from named_axis.core.axes import is_symbolic
 from named_axis.core.base import Tensor, extent_of, operand_shape
-from named_axis.core.errors import AxisError, did_you_mean, quoted, warn
+from named_axis.core.errors import AxisError, did_you_mean, quoted
 from named_axis.core.host import require_unmasked
 from named_axis.kernels import integers, predicates
 from named_axis.kernels.elementwise import masks
@@ -41,27 +41,12 @@ def require_given(op: str, **arguments: object) -> None:
             raise TypeError(f"{op} needs {name} to be a Tensor or a number, but got None.")
 
 
-def _any_complex(operands: tuple[object, ...]) -> bool:
+def require_real(op: str, *operands: object) -> None:
+    """Check the operands of an op that is only for real numbers, as one that orders them is."""
     for x in operands:
         dtype = getattr(x, "dtype", None)
         if isinstance(x, complex) or (isinstance(dtype, np.dtype) and dtype.kind == "c"):
-            return True
-    return False
-
-
-def require_real(op: str, *operands: object) -> None:
-    """Check the operands of an op that is only for real numbers, as one that orders them is."""
-    if _any_complex(operands):
-        raise TypeError(f"{op} has no meaning for complex numbers. Take abs() first.")
-
-
-def warn_unless_real(op: str, *operands: object) -> None:
-    """As ``require_real``, for the ops that have always ordered complex numbers as NumPy does."""
-    if _any_complex(operands):
-        warn(
-            f"{op} orders complex numbers by their real parts first. Take abs() to order them by "
-            "magnitude, or .real if that is meant."
-        )
+            raise TypeError(f"{op} has no meaning for complex numbers. Take abs() or .real first.")
 
 
 def require_ordered(op: str, **bounds: object) -> None:
@@ -237,13 +222,26 @@ def require_in_range(op: str, name: str, index: object, extent: int, of: str) ->
     require_that(below(highest, extent), explain, highest)
 
 
+def from_the_end(position: Any, extent: int) -> Any:
+    """A position that counts from the end if it is negative. One in a Tensor never does.
+
+    A bare scalar array counts as an int does, since that is what ``jit`` makes of an int.
+    """
+    if isinstance(position, Tensor) or is_symbolic(position):
+        return position
+    if concrete(position) is not None:
+        return int(position) + extent if int(position) < 0 else int(position)
+    index = integers.as_index(position)
+    return jnp.where((index < 0) & (index >= -extent), index + extent, index)
+
+
 def window_start(op: str, verb: str, x: Tensor, axis: str, start: Any, length: int) -> Any:
     """Where ``length`` positions that lie within ``axis`` begin. An int may count from the end."""
     extent = extent_of(op, x, axis)
     require_scalars(op, start=start)
     require_integers(op, start=start)
-    is_int = isinstance(start, int | np.integer)
-    first = int(start) + extent if is_int and start < 0 else start
+    first = from_the_end(start, extent)
+    is_int = isinstance(first, int)
     if is_symbolic(extent) or is_symbolic(length):
         return first
 

@@ -18,22 +18,33 @@ from named_axis.checks.arguments import (
     as_dtype,
     as_flag,
     as_int,
+    as_mask,
     as_stored,
+    guarded,
     require_given,
     require_holds,
-    require_in_range,
     require_integers,
     require_scalars,
 )
 from named_axis.checks.conversion import Placement, as_array, as_placement, read_dlpack
 from named_axis.core.apply import apply
-from named_axis.core.axes import Axes, Shape, ShapeLike, as_name, as_names, as_shape
-from named_axis.core.base import Operand, shape_of
+from named_axis.core.axes import (
+    Axes,
+    Shape,
+    ShapeLike,
+    as_name,
+    as_names,
+    as_shape,
+    require_within,
+    view,
+)
+from named_axis.core.base import Operand, operand_shape, shape_of
 from named_axis.core.errors import AxisError
 from named_axis.core.hints import with_hints
 from named_axis.core.host import snapshot
 from named_axis.display.optional import optional
 from named_axis.kernels.indexing import lookup
+from named_axis.ops.indexing.kept import require_kept_in_range
 from named_axis.ops.indexing.lookup import Positions, as_positions
 from named_axis.ops.shape.matrices import as_row_and_col
 from named_axis.tensor import Tensor
@@ -331,14 +342,19 @@ def eye(
     return Tensor(array, shape, device=device)
 
 
-def bincount(index: Positions, bucket: str, bucket_count: int) -> Tensor:
+def bincount(
+    index: Positions, bucket: str, bucket_count: int, *, mask: Operand | None = None
+) -> Tensor:
     """How often each bucket appears in a list, or anywhere in an int Tensor.
 
     Args:
         index: A list of ints, or an int Tensor with any axes. Each is at least 0 and below
-            ``bucket_count``.
+            ``bucket_count``. Any other is an error, or under ``jit`` makes every count the lowest
+            integer.
         bucket: The name of the new axis.
         bucket_count: Its extent, a static int.
+        mask: True for the entries to count, with any of the axes of ``index``. The others may be
+            out of range.
 
     Returns:
         The counts, as ints along ``bucket``.
@@ -353,10 +369,15 @@ def bincount(index: Positions, bucket: str, bucket_count: int) -> Tensor:
     if isinstance(index, Tensor):
         labels = index
     else:
-        labels = Tensor._wrap(as_positions(op, index, count), (as_name(op, bucket),))
+        labels = Tensor._wrap(as_positions(op, index, count, mask), (as_name(op, bucket),))
     require_integers(op, index=labels)
-    require_in_range(op, "index", labels, count, repr(bucket))
-    return apply(lookup.bincount, (bucket,), labels, buckets=count)
+    masked = operand_shape(op, mask)
+    require_within(op, "a mask", masked, labels.shape)
+    keep = True if mask is None else as_mask(op, mask)
+    require_kept_in_range(op, labels, mask, count, repr(bucket))
+    views = None, view(masked, labels.names)
+    counts = apply(lookup.bincount, (bucket,), labels, keep, views=views, buckets=count)
+    return guarded(counts, mask)
 
 
 def from_dlpack(

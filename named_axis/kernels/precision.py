@@ -48,6 +48,12 @@ def widen(*arrays: Array | None, inexact: bool = True) -> tuple[DType, list[Arra
     return dtype, cast_all(working_dtype(dtype), *arrays)
 
 
+def broadcast_as(dtype: DType, x: Array, shape: tuple[int, ...]) -> Array:
+    """``x`` cast and broadcast, such that its gradient is summed in the working dtype."""
+    wide = lax.convert_element_type(lax.convert_element_type(x, dtype), working_dtype(dtype))
+    return lax.convert_element_type(jnp.broadcast_to(wide, shape), dtype)
+
+
 def _rounding_once(kernel: F, inexact: bool) -> F:
     @wraps(kernel)
     def rounded(*arrays: Array | None, **static: Any) -> Any:

@@ -12,8 +12,10 @@ import named_axis as na
 from named_axis import AxisError, Tensor
 from named_axis.checks.arguments import require_choice, require_integers
 from named_axis.checks.values import readable, require_that
+from named_axis.core.apply import apply
 from named_axis.core.axes import as_name, positions, require_within
 from named_axis.core.base import shape_of
+from named_axis.kernels.holding import held
 from named_axis.typing import Initializer, ShapeLike
 
 from ..layers.dense import Embedding
@@ -165,6 +167,7 @@ class EmbeddingBag(Embedding):
             keep = indices != self.padding_idx
         if self.mode == "max" and rows.size:
             values = na.where(keep, rows.detach(), -jnp.inf)
+            values = apply(held, values.names, values)  # They are compared with their maximum.
             is_tied = keep & bags.is_largest(values)
             length = rows.extent(self.axis)
             is_first = bags.is_largest(na.where(is_tied, -na.arange(self.axis, length), -length))

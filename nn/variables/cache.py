@@ -64,8 +64,8 @@ class KeyValueCache(Module):
     def append(self, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
         """Store new keys and values after those in use.
 
-        Past the capacity, an eager call raises. A traced one stores nothing, but still adds to
-        ``length``, so that the caller can tell.
+        Past the capacity, an eager call raises. A traced one stores NaN in the last positions, and
+        still adds to ``length``.
 
         Args:
             k: The axes of the cache, with any extent along ``axis``.

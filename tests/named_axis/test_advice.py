@@ -77,22 +77,23 @@ def test_a_dtype_is_no_device(run, dtype):
 
 
 @pytest.mark.parametrize(
-    ("ours", "expected"),
+    "f",
     [
-        (lambda z: z > 0.5, lambda z: z > 0.5),
-        (lambda z: z <= 0.5, lambda z: z <= 0.5),
-        (lambda z: z.clamp(min=0.5), lambda z: np.maximum(z, 0.5)),
-        (lambda z: z.minimum(0.5), lambda z: np.minimum(z, 0.5)),
-        (lambda z: z.max("f"), np.max),
-        (lambda z: z.sort("f"), np.sort),
-        (lambda z: z.argsort("f"), np.argsort),
+        lambda z: z > 0.5,
+        lambda z: z.real <= 0.5j,
+        lambda z: z.clamp(min=0.5),
+        lambda z: z.minimum(0.5),
+        lambda z: z.step(0.5),
+        lambda z: z.max("f"),
+        lambda z: z.sort("f"),
+        lambda z: z.argsort("f"),
+        lambda z: z.top_k("f", 1),
+        lambda z: z.at[{"f": [0]}].max(0.5),
     ],
 )
-def test_ordering_complex_numbers_warns_and_follows_numpy(ours, expected):
-    z = np.array([1, -3, 1j], np.complex64)
-    with pytest.warns(na.AxisWarning, match=r"Take abs\(\)"):
-        result = ours(na.Tensor(z, "f"))
-    np.testing.assert_array_equal(result.array, expected(z))
+def test_complex_numbers_have_no_order(run, f):
+    with pytest.raises(TypeError, match=r"Take abs\(\)"):
+        run(f, na.Tensor([1, -3, 1j], "f"))
 
 
 def test_swapped_arguments_get_the_call_that_works():

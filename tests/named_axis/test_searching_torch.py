@@ -148,9 +148,8 @@ def test_unique_rows():
     assert [y.to_list() for y in found] == [rows.T.tolist(), inverse.tolist(), counts.tolist()]
 
 
-@pytest.mark.parametrize("size", [0, 1, 4])
-@pytest.mark.parametrize("values", [[], [3, 0, 3]], ids=len)
-def test_a_size_cuts_or_fills(values, size):
+@pytest.mark.parametrize(("values", "size"), [([], 0), ([], 4), ([3, 0, 3], 2), ([3, 0, 3], 4)])
+def test_a_result_is_filled_up_to_its_size(values, size):
     def f(x):
         return [
             x.compress("i", x > 0, size=size, fill_value=9),

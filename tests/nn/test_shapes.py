@@ -68,10 +68,11 @@ def test_a_refused_call_leaves_the_cache_as_it_was():
     assert_close(layer(X, mask=keep, cache=cache), layer(X, mask=keep.narrow("t", 0, 3)))
 
 
-def test_a_traced_write_beyond_the_axis_is_dropped():
+def test_a_traced_write_beyond_the_axis_is_invalid():
     x = na.zeros({"i": 3})
     write = jax.jit(lambda start: x.slice_scatter(t([7.0, 8.0], "i"), "i", start))
-    assert [write(start).to_list() for start in (-1, 1, 2)] == [[0, 0, 0], [0, 7, 8], [0, 0, 0]]
+    assert write(1).to_list() == [0, 7, 8]
+    assert all(write(start).isnan().any() for start in (-4, -1, 2))
     assert x.slice_scatter(t([7.0], "i"), "i", -1).to_list() == [0, 0, 7]
 
 

@@ -101,7 +101,10 @@ def coordinates(x, size=None):
     return na.stack(found.values(), "index").isel(index=slice(x.ndim))
 
 
-translates("nonzero_static")(coordinates)
+@translates("nonzero_static")
+def nonzero_static(x, size):
+    """PyTorch's cuts a list that is too long."""
+    return coordinates(x, max(size, x.size)).isel(hit=slice(size))
 
 
 @translates("nonzero argwhere", on_host=[0])

@@ -14,4 +14,8 @@ class Break(NamedTuple):
     """Words from the entry in CHANGELOG.md that tells users of it."""
 
 
-BREAKS: list[Break] = []
+BREAKS: list[Break] = [
+    Break(
+        "tensors.md", "(False, nan, 0.0)", "(False, nan, nan)", "`max()` and `min()` with no axis"
+    ),
+]

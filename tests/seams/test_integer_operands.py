@@ -53,7 +53,6 @@ WITH_LIMITS = [
     Recipe(_written, INDEX),
 ]
 RECIPES = [*ops.RECIPES, *losses.RECIPES, *layers.RECIPES]
-DROP_BAD_WRITES = ("scatter", "bincount", "max_unpool", "_written")
 
 
 def _dtype_of(each):
@@ -177,10 +176,7 @@ def test_indices_in_every_dtype_are_right_or_leave_a_trace(recipe, bits):
             if not _is_refused(recipe, spoilt):
                 continue
             outcome = program(typed | {name: spoilt})[name]
-            if any(word in repr(recipe) for word in DROP_BAD_WRITES):
-                assert not np.asarray(outcome[0]).any(), bad
-            else:
-                assert all(_has_trace(part) for part in outcome if jax.tree.leaves(part)), bad
+            assert all(_has_trace(part) for part in outcome if jax.tree.leaves(part)), bad
 
 
 @pytest.mark.parametrize("recipe", [each for each in RECIPES if _places(each, bool)], ids=repr)

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from named_axis.kernels.holding import held
 from named_axis.kernels.precision import is_inexact
 from named_axis.kernels.products import selective
 from named_axis.kernels.products.selective import TypedSemiring, has_nan, larger, smaller
@@ -22,6 +23,7 @@ from named_axis.kernels.varying import vary_like
 
 _TILE = 2**18
 _CHAIN = 4
+_SINGLE_OPERATIONS = jnp.add, jnp.multiply, jnp.minimum, jnp.maximum
 
 
 def _after_a_sort(x: Array) -> Array:
@@ -119,7 +121,15 @@ def by_running_best(a: Array, b: Array, *, semiring: TypedSemiring, block: int) 
 def by_running_winners(
     a: Array, b: Array, *, semiring: TypedSemiring, block: int
 ) -> tuple[Array, Array]:
-    """As ``by_running_best``. A second pass runs backwards, so that the first match stays."""
+    """As ``by_running_best``. A second pass runs backwards, so that the first match stays.
+
+    It has to compute the same terms again, which is sure only for one operation on held operands.
+    """
+    if is_inexact(a.dtype) and semiring.mul not in _SINGLE_OPERATIONS:
+        in_one_pass = partial(selective.best_terms_and_winners.plain, semiring=semiring)
+        terms = a.shape[2] if is_static(a.shape[2]) else 1
+        return in_tiles(in_one_pass, a, b, block=max(16 * block // terms, 1))
+    a, b = held((a, b))
     return in_tiles(partial(_running_winners, semiring), a, b, block=_selection_tile(a, block))
 
 

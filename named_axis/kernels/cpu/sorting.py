@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from named_axis.kernels.holding import held
 from named_axis.kernels.precision import is_inexact, is_integer
 from named_axis.kernels.random.sampling import weighted_quantile
 from named_axis.kernels.reductions.ordering import (
@@ -65,7 +66,7 @@ def packed_argsort(x: Array, *, axis: int, descending: bool) -> Array:
 
     It is a radix sort. Each pass sorts words that hold a digit of the key above a position.
     """
-    keys = _keys(x, axis, descending)
+    keys = held(_keys(x, axis, descending))
     position_bits = (x.shape[axis] - 1).bit_length()
     digit_bits = 32 - position_bits
     key_bits = 16 if x.dtype == jnp.bfloat16 else 32
@@ -93,7 +94,7 @@ def argsort_by_counting(x: Array, *, axis: int, descending: bool) -> Array:
 
     A value's rank is the number of others that go before it. The order is the inverse.
     """
-    keys = jnp.moveaxis(_keys(x, axis, descending), -1, 0)
+    keys = held(jnp.moveaxis(_keys(x, axis, descending), -1, 0))
     positions = lax.broadcasted_iota(int, keys.shape, 0)
     ranks = order = jnp.zeros_like(positions)
     for i in range(len(keys)):
@@ -111,7 +112,7 @@ def _has_few_maxima(x: Array, *, axis: int, k: int, largest: bool) -> bool:
 @top_positions.form("cpu", when=_has_few_maxima, valid=_selects_floats, priority=1)
 def top_k_by_maxima(x: Array, *, axis: int, k: int, largest: bool) -> Array:
     """Two reductions for each value beat a sort, and in short rows XLA's top-k: as in a router."""
-    keys = _keys(x, axis, not largest)
+    keys = held(_keys(x, axis, not largest))
     positions = _positions(keys)
     found = []
     for _ in range(k):

@@ -14,7 +14,17 @@ def is_true(x: Array) -> Array:
     return x != 0
 
 
-@derivative(lambda t, y, x, valid: t * jnp.where(valid, 1, jnp.nan).astype(t.dtype), None)
+def _nan_unless_valid(t: Array, y: Array, x: Array, valid: Array) -> Array:
+    return t * jnp.where(valid, 1, jnp.nan).astype(t.dtype)
+
+
+@derivative(_nan_unless_valid, None)
+def nan_gradient_unless(x: Array, valid: Array) -> Array:
+    """``x`` unchanged, with a gradient of NaN where it is not ``valid``."""
+    return x
+
+
+@derivative(_nan_unless_valid, None)
 def invalid_unless(x: Array, valid: Array) -> Array:
     """``x`` where ``valid``. Elsewhere the value is invalid, and the gradient is NaN."""
     return jnp.where(valid, x, invalid(x.dtype))

@@ -1,7 +1,7 @@
-"""Reading and writing by index. An out-of-range read is invalid, and such a write is dropped."""
+"""Reading and writing by index. A read or a write that is out of range gives invalid values."""
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 import jax
@@ -10,11 +10,10 @@ from jax import Array, lax
 
 from named_axis.kernels.autodiff.derivatives import derivative
 from named_axis.kernels.elementwise.arithmetic import extremum
-from named_axis.kernels.elementwise.masks import checked_read
+from named_axis.kernels.elementwise.masks import checked_read, invalid_unless, nan_gradient_unless
+from named_axis.kernels.holding import held_for_gradient
 from named_axis.kernels.integers import as_fill, as_index, as_write_index, in_range
-from named_axis.kernels.precision import cast_all, working_dtype
-
-_Scatter = Callable[..., Array]
+from named_axis.kernels.precision import broadcast_as, cast_all, working_dtype
 
 
 class Window(NamedTuple):
@@ -70,9 +69,18 @@ def stacked(indices: Sequence[Array]) -> Array:
     return jnp.stack(jnp.broadcast_arrays(*map(as_index, indices)), -1)
 
 
+def _holds_keys(x: Array) -> bool:
+    return jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
+
+
+def _is_inside(index: Array, shape: tuple[int, ...], lookup: Lookup) -> Array:
+    inside = [in_range(index[..., i], shape[axis]) for i, axis in enumerate(lookup.indexed)]
+    return reduce(jnp.logical_and, inside)
+
+
 def gather(x: Array, index: Array, lookup: Lookup) -> Array:
     """Look up ``index``, whose last axis has an entry for each indexed axis."""
-    if jnp.issubdtype(x.dtype, jax.dtypes.prng_key):
+    if _holds_keys(x):
         data = jax.random.key_data(x)
         last = index.ndim - 1 + len(lookup.passed)
         data = gather(data, index, lookup._replace(passed=(*lookup.passed, last)))
@@ -80,8 +88,7 @@ def gather(x: Array, index: Array, lookup: Lookup) -> Array:
         return keys
     dtype = x.dtype
     x = x.astype(working_dtype(dtype))  # The gradient is a sum.
-    inside = [in_range(index[..., i], x.shape[axis]) for i, axis in enumerate(lookup.indexed)]
-    valid = lax.expand_dims(reduce(jnp.logical_and, inside), lookup.passed)
+    valid = lax.expand_dims(_is_inside(index, x.shape, lookup), lookup.passed)
     if empty := [axis for axis in lookup.indexed if x.shape[axis] == 0]:
         widths = [(0, int(axis in empty)) for axis in range(x.ndim)]
         x = jnp.pad(x, widths)
@@ -161,7 +168,7 @@ def _scatter_multiply(
     return lax.scatter_mul(x, index, factors, numbers, mode="drop")
 
 
-_SCATTERS: dict[str, _Scatter] = {
+_SCATTERS: dict[str, Callable[..., Array]] = {
     "set": lax.scatter,
     "add": lax.scatter_add,
     "min": lax.scatter_min,
@@ -170,6 +177,7 @@ _SCATTERS: dict[str, _Scatter] = {
 
 
 def scatter(x: Array, index: Array, values: Array, lookup: Lookup, how: str) -> Array:
+    """Combine ``values`` into ``x``, but drop those whose index is out of range."""
     if x.size == 0:
         return x
     numbers = lax.ScatterDimensionNumbers(*lookup.dimension_numbers())
@@ -178,9 +186,84 @@ def scatter(x: Array, index: Array, values: Array, lookup: Lookup, how: str) -> 
     return _SCATTERS[how](x, index, values, numbers, mode="drop")
 
 
+def _tie_rule(
+    t: Array, y: Array, x: Array, index: Array, values: Array, *, lookup: Lookup, of_target: bool
+) -> Array:
+    """The share of the tangent that the target, or else the values, have among all the ties."""
+    stays = x == y
+    wins = values == gather(y, index, lookup)
+    ties = scatter(stays.astype(int), index, wins.astype(int), lookup, "add")
+    if of_target:
+        total = jnp.where(stays, t, 0)
+    else:
+        total = scatter(jnp.zeros_like(y), index, jnp.where(wins, t, 0), lookup, "add")
+    return total / jnp.maximum(ties, 1).astype(t.dtype)
+
+
+def _scatter_extreme(x: Array, index: Array, values: Array, lookup: Lookup, how: str) -> Array:
+    """JAX's own rule would count a dropped value among the ties."""
+    rule = partial(_tie_rule, lookup=lookup)
+    sharing = derivative(partial(rule, of_target=True), None, partial(rule, of_target=False))
+    x, values = held_for_gradient((x, values))
+    return sharing(partial(scatter, lookup=lookup, how=how))(x, index, values)
+
+
+def _checked_entries(
+    indices: Sequence[Array],
+    values: Array,
+    mask: Array | None,
+    shape: tuple[int, ...],
+    lookup: Lookup,
+) -> tuple[Array, Array, Array]:
+    """The index and the values to scatter into ``shape``, and which slices of it stay valid.
+
+    An entry that the mask leaves out gets the index -1. Any other that is out of range makes its
+    slice along the batched axes invalid.
+    """
+    index = stacked(indices)
+    valid = _is_inside(index, shape, lookup)
+    if mask is not None:
+        index = jnp.where(mask[..., None], index, -1)
+        valid |= ~mask
+        if not _holds_keys(values):  # A NaN that is left out must not reach a gradient.
+            keep = lax.expand_dims(jnp.broadcast_to(mask, valid.shape), lookup.passed)
+            values = jnp.where(keep, values, jnp.zeros_like(values))
+    values = nan_gradient_unless(values, lax.expand_dims(valid, lookup.passed))
+    valid = valid.all([axis for axis in range(valid.ndim) if axis not in lookup.index_batched])
+    unbatched = [axis for axis in range(len(shape)) if axis not in lookup.batched]
+    return index, values, lax.expand_dims(valid, unbatched)
+
+
+def _checked_scatter(
+    x: Array, indices: Sequence[Array], values: Array, mask: Array | None, lookup: Lookup, how: str
+) -> Array:
+    """A bad index makes just the last position invalid, so that ``x`` can be updated in place."""
+    index, values, valid = _checked_entries(indices, values, mask, x.shape, lookup)
+    y = (_scatter_extreme if how in ("min", "max") else scatter)(x, index, values, lookup, how)
+    if y.size == 0 or _holds_keys(y):  # No key is invalid.
+        return y
+    last = tuple(
+        slice(-1, None) if axis in lookup.indexed else slice(None) for axis in range(y.ndim)
+    )
+    corner = [n - 1 if axis in lookup.indexed else 0 for axis, n in enumerate(y.shape)]
+    return lax.dynamic_update_slice(y, invalid_unless(y[last], valid), corner)
+
+
+def _combined(old: Array, value: Array, mask: Array | None, how: str) -> Array:
+    """The update of each element, where the mask is true."""
+    if mask is not None:
+        return jnp.where(mask, _combined(old, jnp.where(mask, value, old), None, how), old)
+    if how in ("min", "max"):
+        # XLA makes a plain maximum of a scatter over a whole array, and that can lose NaN.
+        return extremum(old, value, largest=how == "max", left_share=0.5)
+    updated: Array = getattr(old.at[...], how)(value)
+    return updated
+
+
 def write(
     x: Array,
     value: Array,
+    mask: Array | None,
     *operands: Array,
     window: Window,
     lookup: Lookup | None,
@@ -189,21 +272,19 @@ def write(
 ) -> Array:
     """Update what ``read`` would select, which has the shape ``selection``."""
     starts, indices = window.split(operands)
+    work = x.dtype if how == "set" else working_dtype(x.dtype)
     if how in ("add", "multiply"):
-        work = working_dtype(x.dtype)
+        value = broadcast_as(work, value, selection)
     else:
-        work = x.dtype
-        value = as_fill(value, work)
+        value = broadcast_as(x.dtype, as_fill(value, x.dtype), selection)
     box, value = cast_all(work, window.box(x, starts), value)
-    value = jnp.broadcast_to(value, selection)
     inner = window.within_box(x.ndim)
-    if lookup is None and how in ("min", "max"):
-        # XLA makes a plain maximum of a scatter over a whole array, and that can lose NaN.
-        box = box.at[inner].set(extremum(box[inner], value, largest=how == "max", left_share=0.5))
-    elif lookup is None:
+    if lookup is not None:
+        box = box.at[inner].set(_checked_scatter(box[inner], indices, value, mask, lookup, how))
+    elif mask is None and how not in ("min", "max"):
         box = getattr(box.at[inner], how)(value)
     else:
-        box = box.at[inner].set(scatter(box[inner], stacked(indices), value, lookup, how))
+        box = box.at[inner].set(_combined(box[inner], value, mask, how))
     box = box.astype(x.dtype)
     if not window.axes:
         return box
@@ -217,9 +298,26 @@ def scatter_add(x: Array, index: Array, *, lookup: Lookup, shape: tuple[int, ...
     return scatter(jnp.zeros(shape, x.dtype), stacked([index]), x, lookup, "add").astype(dtype)
 
 
-def bincount(index: Array, *, buckets: int) -> Array:
-    """How often each bucket occurs. An index out of range is not counted."""
-    zeros = jnp.zeros(buckets, int)
+def into_buckets(
+    x: Array,
+    index: Array,
+    mask: Array | None,
+    *,
+    reduction: Callable[..., Array],
+    lookup: Lookup,
+    shape: tuple[int, ...],
+    **static: str,
+) -> Array:
+    """A reduction such as ``scatter_add``. A bad index makes every bucket of its slice invalid."""
+    index, x, valid = _checked_entries([index], x, mask, shape, lookup)
+    return invalid_unless(reduction(x, index[..., 0], lookup=lookup, shape=shape, **static), valid)
+
+
+def bincount(index: Array, mask: Array, *, buckets: int) -> Array:
+    """How often each bucket occurs where the mask is true. A bad index makes them all invalid."""
+    counts = jnp.zeros(buckets, int)
     if buckets == 0:
-        return zeros
-    return zeros.at[as_write_index(index, buckets)].add(1, mode="drop", wrap_negative_indices=False)
+        return counts
+    slots = jnp.where(mask, as_write_index(index, buckets), -1)
+    counts = counts.at[slots].add(1, mode="drop", wrap_negative_indices=False)
+    return invalid_unless(counts, (in_range(index, buckets) | ~mask).all())

@@ -1,17 +1,26 @@
 """Finding values. The axes that a kernel does not search are batched, and broadcast.
 
-A list of positions has a fixed size, and is filled up with -1.
+A list of positions has a fixed size, and is filled up with -1. One that does not fit is invalid.
 """
 
 import math
 from functools import partial
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from named_axis.kernels.elementwise.masks import invalid_unless
+from named_axis.kernels.holding import held
 from named_axis.kernels.integers import as_fill, as_index
-from named_axis.kernels.precision import cast_all, result_dtype, widen, working_dtype
+from named_axis.kernels.precision import (
+    DType,
+    cast_all,
+    is_inexact,
+    result_dtype,
+    widen,
+    working_dtype,
+)
 from named_axis.kernels.varying import vary_alike, vary_like
 
 
@@ -29,6 +38,26 @@ def searchsorted(x: Array, values: Array, *, right: bool) -> Array:
     x = lax.expand_dims(x, range(values.ndim + 1 - x.ndim))
     found: Array = jnp.vectorize(search, signature="(n),()->()")(x, values)
     return vary_like(found.astype(int), x)
+
+
+def ascends(x: Any, axis: int, dtype: DType) -> Any:
+    """Whether each value of an array, NumPy's or JAX's, is at most the next. NaN is the largest.
+
+    Floats of ``dtype`` may fall by a rounding error, as a parallel ``cumsum`` does.
+    """
+    leading = (slice(None),) * axis
+    before, after = x[*leading, :-1], x[*leading, 1:]
+    in_order = (before <= after) | (after != after)
+    if not is_inexact(dtype):
+        return in_order
+    error = float(max(jnp.finfo(dtype).eps, 8 * jnp.finfo(working_dtype(dtype)).eps))
+    return in_order | (before * (1 - error) <= after) | (before <= after * (1 - error))
+
+
+def checked_searchsorted(x: Array, values: Array, *, right: bool) -> Array:
+    """As ``searchsorted``, but invalid in a row that is not sorted."""
+    is_sorted = ascends(lax.stop_gradient(x), x.ndim - 1, x.dtype).all(-1)
+    return invalid_unless(searchsorted(x, values, right=right), is_sorted)
 
 
 def isin(x: Array, values: Array) -> Array:
@@ -62,7 +91,8 @@ def _take(x: Array, positions: Array, fill: Array, axis: int) -> Array:
 def compress(x: Array, mask: Array, fill: Array, *, axes: tuple[int], size: int) -> Array:
     (axis,) = axes
     positions = _true_positions(jnp.moveaxis(mask, axis, -1), size)
-    return _take(x, jnp.moveaxis(positions, -1, axis), fill, axis)
+    kept = _take(x, jnp.moveaxis(positions, -1, axis), fill, axis)
+    return invalid_unless(kept, mask.sum(axis, keepdims=True) <= size)
 
 
 def repeat(x: Array, counts: Array, *, axes: tuple[int], size: int) -> Array:
@@ -77,7 +107,8 @@ def repeat(x: Array, counts: Array, *, axes: tuple[int], size: int) -> Array:
         return jnp.where(ended < row.size, ended, -1)
 
     positions = jnp.vectorize(of_row, signature="(n)->(k)")(counts)
-    valid = jnp.expand_dims((counts >= 0).all(-1), axis)
+    fits = jnp.clip(counts, 0, size + 1).sum(-1) <= size
+    valid = jnp.expand_dims(fits & (counts >= 0).all(-1), axis)
     x = invalid_unless(x, valid)
     y = _take(x, jnp.moveaxis(positions, -1, axis), jnp.zeros((), x.dtype), axis)
     return invalid_unless(y, valid)
@@ -85,12 +116,14 @@ def repeat(x: Array, counts: Array, *, axes: tuple[int], size: int) -> Array:
 
 def nonzero(x: Array, *, searched: int, size: int) -> list[Array]:
     """The coordinates, along each of the last ``searched`` axes, of the values that are not 0."""
-    flat = _true_positions(_merged(x.astype(bool), searched), size)
+    hits = _merged(x.astype(bool), searched)
+    flat = _true_positions(hits, size)
+    fits = hits.sum(-1, keepdims=True) <= size
     coordinates = []
     for axis in range(x.ndim - searched, x.ndim):
         stride = math.prod(x.shape[axis + 1 :])
         coordinates.append(jnp.where(flat < 0, -1, flat // stride % x.shape[axis]))
-    return coordinates
+    return [invalid_unless(each, fits) for each in coordinates]
 
 
 def _distinct_rows(rows: Array, size: int) -> tuple[Array, Array, Array]:
@@ -110,13 +143,14 @@ def unique(x: Array, fill: Array, *, searched: int, within: int, size: int) -> l
     batch = x.ndim - searched - within
     rows = jnp.moveaxis(_merged(jnp.moveaxis(_merged(x, within), -1, batch), searched), -1, -2)
     search = jnp.vectorize(partial(_distinct_rows, size=size), signature="(n,m)->(k),(n),(k)")
-    first, inverse, counts = vary_like(search(lax.stop_gradient(rows)), x)
-    values = _take(rows, first[..., None], fill, batch)
+    first, inverse, counts = vary_like(search(held(lax.stop_gradient(rows))), x)
+    fits = (inverse < size).all(-1, keepdims=True)
+    values = invalid_unless(_take(rows, first[..., None], fill, batch), fits[..., None])
     return [
         values.reshape(*first.shape, *x.shape[batch + searched :]),
-        first,
+        invalid_unless(first, fits),
         inverse.reshape(x.shape[: batch + searched]),
-        counts,
+        invalid_unless(counts, fits),
     ]
 
 
@@ -140,9 +174,12 @@ def even_edges(
 
 
 def histogram(
-    x: Array, weight: Array | None, edges: Array, *, searched: int, density: bool
+    x: Array, weight: Array | None, edges: Array, *, searched: int, density: bool, spans: bool
 ) -> Array:
-    """Count over the last ``searched`` axes. A NaN in ``x`` or an edge reaches every bin."""
+    """Count over the last ``searched`` axes. A NaN in ``x`` or an edge reaches every bin.
+
+    ``spans`` says that the edges are the extremes of ``x``, which XLA may round differently here.
+    """
     _, (x, weight) = widen(lax.stop_gradient(x), weight)
     _, (x, weight, edges) = widen(x, weight, lax.stop_gradient(edges))
     bins = edges.shape[-1] - 1
@@ -151,7 +188,10 @@ def histogram(
 
     def of_row(row: Array, amounts: Array, edges: Array) -> Array:
         slots = searchsorted(edges[:-1], row, right=True) - 1
-        slots = jnp.where((row >= edges[0]) & (row <= edges[-1]), slots, bins)
+        if spans:
+            slots = jnp.maximum(slots, 0)
+        else:
+            slots = jnp.where((row >= edges[0]) & (row <= edges[-1]), slots, bins)
         totals = jnp.zeros(bins, amounts.dtype).at[slots].add(amounts, mode="drop")
         totals = totals.astype(row.dtype)
         if density:

@@ -7,8 +7,9 @@ from jax import Array, lax
 
 from named_axis.kernels.autodiff.derivatives import derivative
 from named_axis.kernels.elementwise.masks import checked_read
+from named_axis.kernels.holding import held_for_gradient
 from named_axis.kernels.indexing.lookup import Lookup, gather, scatter, scatter_add, stacked
-from named_axis.kernels.integers import in_range
+from named_axis.kernels.integers import as_index, in_range
 from named_axis.kernels.precision import highest, lowest, widen
 
 _Shape = tuple[int, ...]
@@ -58,13 +59,18 @@ def _extreme(x: Array, index: Array, *, lookup: Lookup, shape: _Shape, how: str)
 
 def extreme(x: Array, index: Array, *, lookup: Lookup, shape: _Shape, how: str) -> Array:
     """The ``"max"`` or ``"min"`` of each bucket."""
-    dtype, (x,) = widen(x, inexact=False)
+    dtype, (x,) = widen(held_for_gradient(x), inexact=False)
     y = _extreme(x, index, lookup=lookup, shape=shape, how=how)
     return _zero_if_empty(y, x, index, lookup).astype(dtype)
 
 
-def softmax(x: Array, index: Array, *, lookup: Lookup, shape: _Shape) -> Array:
-    """A position in no bucket is invalid, and leaves the others alone."""
+def softmax(x: Array, index: Array, mask: Array | None, *, lookup: Lookup, shape: _Shape) -> Array:
+    """A position in no bucket leaves the others alone. It is 0 if masked out, and else invalid."""
+    if mask is not None:
+        keep = lax.expand_dims(mask, lookup.passed)
+        index = jnp.where(mask, as_index(index), -1)
+        shares = softmax(jnp.where(keep, x, 0), index, None, lookup=lookup, shape=shape)
+        return jnp.where(keep, shares, 0)
     dtype, (x,) = widen(x)
     valid = lax.expand_dims(in_range(index, shape[lookup.indexed[0]]), lookup.passed)
 

@@ -1,16 +1,25 @@
 """Overwriting a run of positions."""
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array, dtypes, lax
 
-from named_axis.kernels.integers import as_fill, as_index
+from named_axis.kernels.elementwise.masks import invalid_unless
+from named_axis.kernels.integers import as_fill, as_index, in_range
+from named_axis.kernels.precision import broadcast_as
 
 
 def slice_scatter(x: Array, src: Array, start: Array, *, axis: int) -> Array:
-    """A write that does not fit is dropped, where ``dynamic_update_slice`` would shift it."""
-    start = as_index(start)
+    """A window that does not fit is moved to the nearer end, and filled with invalid values."""
     length = src.shape[axis]
-    fits = (start >= 0) & (start <= x.shape[axis] - length)
-    old = lax.dynamic_slice_in_dim(x, start, length, axis, allow_negative_indices=False)
-    new = jnp.where(fits, as_fill(src, x.dtype).astype(x.dtype), old)
-    return lax.dynamic_update_slice_in_dim(x, new, start, axis, allow_negative_indices=False)
+    shape = (*x.shape[:axis], length, *x.shape[axis + 1 :])
+    new = broadcast_as(x.dtype, as_fill(src, x.dtype), shape)
+    if not jnp.issubdtype(x.dtype, dtypes.prng_key):  # No key is invalid.
+        new = invalid_unless(new, in_range(start, x.shape[axis] - length + 1))
+    return lax.dynamic_update_slice_in_dim(
+        x, new, as_index(start), axis, allow_negative_indices=False
+    )
+
+
+def window_positions(src: Array, start: Array, *, axis: int) -> Array:
+    """Where each position of ``src`` goes."""
+    return as_index(start) + jnp.arange(src.shape[axis])

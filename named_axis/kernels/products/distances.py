@@ -9,6 +9,7 @@ from named_axis.kernels.autodiff.derivatives import derivative
 from named_axis.kernels.elementwise.arithmetic import absolute
 from named_axis.kernels.extrema import maximum
 from named_axis.kernels.folding import over_matrices
+from named_axis.kernels.holding import held_for_gradient
 from named_axis.kernels.precision import floating
 from named_axis.kernels.products.contraction import Groups, matrix_product
 from named_axis.kernels.reductions.sums import AxisNumbers, euclidean, norm, root, with_nans
@@ -78,6 +79,8 @@ def cdist(
     m = math.prod(a.shape[groups.batch : -1])
     n = math.prod(b.shape[groups.batch + 1 :])
     is_large = known_above(m, 25) or known_above(n, 25)  # PyTorch's threshold.
+    if special == math.inf:  # A difference of held operands is the same each time.
+        a, b = held_for_gradient((a, b))
 
     def folded(a: Array, b: Array, batch_rank: int) -> Array:
         batch = a.shape[:batch_rank]

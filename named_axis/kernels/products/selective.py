@@ -12,6 +12,7 @@ from jax.custom_derivatives import zero_from_primal
 
 from named_axis.kernels.precision import is_inexact
 from named_axis.kernels.tuning import tunable
+from named_axis.kernels.varying import vary_alike
 
 Binary = Callable[[Array, Array], Array]
 
@@ -41,23 +42,35 @@ def zeros(semiring: TypedSemiring, a: Array, b: Array) -> Array:
     return jnp.full((*a.shape[:2], b.shape[2]), semiring.zero, a.dtype)
 
 
+def _terms(a: Array, b: Array, semiring: TypedSemiring) -> Array:
+    """Every term, along axis 2, with the zero in place of NaN."""
+    terms = semiring.mul(a[..., None], b[:, None])
+    return jnp.where(jnp.isnan(terms), np.asarray(semiring.zero, a.dtype), terms)
+
+
 @tunable
 def best_terms(a: Array, b: Array, *, semiring: TypedSemiring) -> Array:
     """The best of the terms that are not NaN."""
     zero = np.asarray(semiring.zero, a.dtype)
-    terms = semiring.mul(a[..., None], b[:, None])
-    total: Array = lax.reduce(jnp.where(jnp.isnan(terms), zero, terms), zero, semiring.add, (2,))
+    total: Array = lax.reduce(_terms(a, b, semiring), zero, semiring.add, (2,))
     return total
 
 
 @tunable
 def best_terms_and_winners(a: Array, b: Array, *, semiring: TypedSemiring) -> tuple[Array, Array]:
-    """``best_terms``, and the first ``k`` whose term equals each, or -1."""
-    total = best_terms(a, b, semiring=semiring)
-    wins = semiring.mul(a[..., None], b[:, None]) == total[:, :, None]
-    terms = a.shape[2]
-    first = jnp.where(wins, lax.broadcasted_iota(int, wins.shape, 2), terms).min(2)
-    return total, jnp.where(first < terms, first, -1)
+    """``best_terms``, and the first ``k`` that has each."""
+
+    def better(own: tuple[Array, Array], other: tuple[Array, Array]) -> tuple[Array, Array]:
+        (term, k), (other_term, other_k) = own, other
+        best = semiring.add(term, other_term)
+        loses = (best != term) | ((other_term == term) & (other_k < k))
+        return best, jnp.where(loses, other_k, k)
+
+    terms = _terms(a, b, semiring)
+    places = lax.broadcasted_iota(int, terms.shape, 2)
+    start = jnp.asarray(semiring.zero, a.dtype), jnp.zeros((), int)
+    total, winner = lax.reduce(*vary_alike(((terms, places), start)), better, (2,))
+    return total, winner
 
 
 def has_nan(x: Array, axis: int) -> Array:

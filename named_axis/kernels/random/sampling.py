@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from named_axis.kernels.holding import held
 from named_axis.kernels.precision import widen
 from named_axis.kernels.reductions import ordering
 from named_axis.kernels.sizes import is_static
@@ -15,6 +16,7 @@ def _is_distribution(logits: Array, axis: int) -> Array:
 
 
 def _within_top_k(scores: Array, k: int, axis: int) -> Array:
+    scores = held(scores)
     best, _ = ordering.top_k(scores, axes=(axis,), k=k, largest=True)
     return jnp.where(scores < best.min(axis, keepdims=True), -jnp.inf, scores)
 
@@ -29,6 +31,7 @@ def weighted_quantile(scores: Array, probabilities: Array, tail: Array, *, axis:
 
 def _without_tail(scores: Array, tail: Array, axis: int) -> Array:
     """Drop the lowest scores, and of ties the first, until any more would exceed ``tail``."""
+    scores = held(scores)
     probabilities = jax.nn.softmax(scores, axis)
     threshold = weighted_quantile(scores, probabilities, tail, axis=axis)
     below = jnp.where(scores < threshold, probabilities, 0).sum(axis, keepdims=True)

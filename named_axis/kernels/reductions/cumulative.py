@@ -5,7 +5,8 @@ from jax import Array, export, lax
 
 from named_axis.kernels.autodiff.derivatives import derivative, gate
 from named_axis.kernels.elementwise.masks import coordinates
-from named_axis.kernels.precision import floating, numeric
+from named_axis.kernels.holding import held
+from named_axis.kernels.precision import floating, numeric, widen
 from named_axis.kernels.reductions.sums import AxisNumbers
 
 
@@ -18,11 +19,12 @@ def cumprod(x: Array, *, axes: AxisNumbers) -> Array:
 def running_extreme(x: Array, *, axes: AxisNumbers, largest: bool) -> tuple[Array, Array]:
     """The running maximum or minimum, and where it last occurred. NaN beats every number."""
     (axis,) = axes
+    dtype, (x,) = widen(held(x), inexact=False)  # The gradient is a sum.
     key = x.astype(jnp.uint8) if x.dtype == jnp.bool_ else lax.stop_gradient(x)
     best = lax.cummax(key, axis) if largest else lax.cummin(key, axis)
     leads = (key == best) | jnp.isnan(key)
     index = lax.cummax(jnp.where(leads, coordinates(x.shape, axis), 0), axis)
-    return jnp.take_along_axis(x, index, axis, mode="promise_in_bounds"), index
+    return jnp.take_along_axis(x, index, axis, mode="promise_in_bounds").astype(dtype), index
 
 
 def _decayed_sum(earlier: tuple[Array, Array], later: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -4,6 +4,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from named_axis.kernels.autodiff.derivatives import derivative, gate
+from named_axis.kernels.holding import held, held_for_gradient
 from named_axis.kernels.precision import highest, is_inexact, lowest, numeric
 from named_axis.kernels.reductions.sums import AxisNumbers, count, flat_coordinates, with_nans
 from named_axis.kernels.shards import may_be_sharded
@@ -21,7 +22,7 @@ def candidates(x: Array, largest: bool, skip: bool) -> Array:
 def extreme_rule(
     t: Array, y: Array, x: Array, *, axes: AxisNumbers, skip: bool, split: bool
 ) -> Array:
-    """The tangent of ``y``, one of the values: that of its first tie, or with ``split`` of all."""
+    """The tangent of ``y``, a value of the held ``x``: its first tie's, or the mean of all."""
     y = jnp.expand_dims(y, axes)
     wins = x == y if skip else (x == y) | (jnp.isnan(x) & jnp.isnan(y))
     if split:
@@ -33,13 +34,17 @@ def extreme_rule(
 
 
 @derivative(lambda t, y, x, largest, **static: extreme_rule(t, y, x, **static))
-def extreme(x: Array, *, axes: AxisNumbers, largest: bool, skip: bool, split: bool) -> Array:
-    """The maximum or minimum; ``split`` shares the gradient among ties."""
+def _extreme(x: Array, *, axes: AxisNumbers, largest: bool, skip: bool, split: bool) -> Array:
     eligible = candidates(x, largest, skip)
     best = eligible.max(axes) if largest else eligible.min(axes)
     if not is_inexact(x.dtype):
         return best
     return jnp.where(jnp.isinf(best), jnp.nan, best) if skip else with_nans(best, x, axes)
+
+
+def extreme(x: Array, *, axes: AxisNumbers, largest: bool, skip: bool, split: bool) -> Array:
+    """The maximum or minimum; ``split`` shares the gradient among ties."""
+    return _extreme(held_for_gradient(x), axes=axes, largest=largest, skip=skip, split=split)
 
 
 def _shared_extreme_rule(
@@ -51,11 +56,14 @@ def _shared_extreme_rule(
     return gate(wins | jnp.isnan(y), t, share).sum(axes)
 
 
-@numeric
 @derivative(_shared_extreme_rule)
+def _shared_extreme(x: Array, *, axes: AxisNumbers, largest: bool) -> Array:
+    return _extreme(x, axes=axes, largest=largest, skip=False, split=True)
+
+
 def shared_extreme(x: Array, *, axes: AxisNumbers, largest: bool) -> Array:
     """The maximum or minimum, or NaN if there is one. Ties share the gradient."""
-    return extreme(x, axes=axes, largest=largest, skip=False, split=True)
+    return numeric(_shared_extreme)(held_for_gradient(x), axes=axes, largest=largest)
 
 
 def arg_extreme(x: Array, *, axes: AxisNumbers, largest: bool, skip: bool) -> Array:
@@ -78,6 +86,7 @@ def argsort(x: Array, *, axes: AxisNumbers, descending: bool) -> Array:
 
 
 def sort(x: Array, *, axes: AxisNumbers, descending: bool) -> Array:
+    x = held(x)  # Or values that are a rounding error apart could come out of order.
     order = argsort(x, axes=axes, descending=descending)
     return jnp.take_along_axis(x, order, axes[0], mode="promise_in_bounds")
 

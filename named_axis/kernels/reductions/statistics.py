@@ -1,10 +1,13 @@
 """Medians, quantiles, and reductions that skip NaN."""
 
+from functools import partial
+
 import jax.numpy as jnp
 from jax import Array, lax
 
 from named_axis.kernels.autodiff.derivatives import derivative
 from named_axis.kernels.elementwise.masks import invalid_unless
+from named_axis.kernels.holding import held_for_gradient
 from named_axis.kernels.precision import floating
 from named_axis.kernels.reductions import sums
 from named_axis.kernels.reductions.ordering import argsort, extreme_rule
@@ -45,10 +48,10 @@ def median(x: Array, *, axes: AxisNumbers) -> Array:
     return _take(rows, index).squeeze(-1)
 
 
-@derivative(lambda t, y, x, axes: extreme_rule(t, y, x, axes=axes, skip=False, split=True))
 def shared_median(x: Array, *, axes: AxisNumbers) -> Array:
     """The median, with its gradient split evenly among ties."""
-    return median(x, axes=axes)
+    sharing = derivative(partial(extreme_rule, skip=False, split=True))(median)
+    return sharing(held_for_gradient(x), axes=axes)
 
 
 def _interpolate(low: Array, high: Array, weight: Array) -> Array:

@@ -10,6 +10,7 @@ from jax import Array, lax
 from named_axis.kernels.autodiff.derivatives import derivative, gate
 from named_axis.kernels.elementwise.arithmetic import absolute, sign
 from named_axis.kernels.elementwise.masks import coordinates
+from named_axis.kernels.holding import held_for_gradient
 from named_axis.kernels.precision import floating, highest, numeric, widen
 
 AxisNumbers = tuple[int, ...]
@@ -204,5 +205,6 @@ def norm(x: Array, p: Array, *, axes: AxisNumbers, special: float | None) -> Arr
         return jnp.where(jnp.isnan(size), 1, sign(size)).sum(axes)
     if special == 1:
         return size.sum(axes)
+    size = held_for_gradient(size)
     best = size.max(axes, initial=0) if special > 0 else size.min(axes, initial=jnp.inf)
     return with_nans(best, size, axes)

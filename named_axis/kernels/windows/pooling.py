@@ -11,9 +11,9 @@ import numpy as np
 from jax import Array, lax
 
 from named_axis.kernels.autodiff.derivatives import derivative
-from named_axis.kernels.elementwise.masks import coordinates
+from named_axis.kernels.elementwise.masks import coordinates, invalid_unless, nan_gradient_unless
 from named_axis.kernels.folding import over_rows
-from named_axis.kernels.integers import as_write_index
+from named_axis.kernels.integers import as_write_index, in_range
 from named_axis.kernels.precision import floating, is_inexact, lowest, widen
 from named_axis.kernels.reductions.ordering import candidates
 from named_axis.kernels.reductions.sums import AxisNumbers
@@ -195,12 +195,17 @@ def _last_write(x: Array, index: Array, *, size: int) -> Array:
     return jnp.take_along_axis(x, writer, 1, fill_value=0, wrap_negative_indices=False)
 
 
-def max_unpool(x: Array, index: Array, *, axes: AxisNumbers, extents: tuple[int, ...]) -> Array:
-    """Put each value among zeros of ``extents``, at its row-major ``index``."""
+def max_unpool(
+    x: Array, index: Array, mask: Array, *, axes: AxisNumbers, extents: tuple[int, ...]
+) -> Array:
+    """Put each kept value among zeros, at its row-major ``index``. A bad one spoils its image."""
+    valid = in_range(index, math.prod(extents)) | ~mask
+    x = nan_gradient_unless(x, valid)
     last = tuple(range(-len(axes), 0))
-    index = as_write_index(index, math.prod(extents))
+    index = jnp.where(mask, as_write_index(index, math.prod(extents)), -1)
     x, index = (jnp.moveaxis(a, axes, last) for a in jnp.broadcast_arrays(x, index))
     others = x.shape[: -len(axes)]
     x, index = (lax.collapse(each, len(others)) for each in (x, index))
     placed = over_rows(partial(_last_write, size=math.prod(extents)), len(others), x, index)
-    return jnp.moveaxis(placed.reshape(*others, *extents), last, axes)
+    y = jnp.moveaxis(placed.reshape(*others, *extents), last, axes)
+    return invalid_unless(y, valid.all(axes, keepdims=True))

@@ -16,7 +16,7 @@ from named_axis.checks.arguments import (
     require_choice,
     require_fits,
     require_ordered,
-    warn_unless_real,
+    require_real,
 )
 from named_axis.checks.values import require_number
 from named_axis.core.apply import elementwise
@@ -230,14 +230,14 @@ def clamp(x: Tensor, min: Operand | None = None, max: Operand | None = None) -> 
     if len(scalars) == 2:
         require_ordered("clamp", **scalars)
     require_fits("clamp", x, min, max)
-    warn_unless_real("clamp", x, min, max)
+    require_real("clamp", x, min, max)
     return elementwise("clamp", boundaries.clamp, x, min, max)
 
 
 def _extremum(op: str, x: Tensor, rhs: Operand, ties: Ties, largest: bool) -> Tensor:
     require_choice(op, "ties", ties, _LEFT_SHARE)
     require_fits(op, x, rhs)
-    warn_unless_real(op, x, rhs)
+    require_real(op, x, rhs)
     return elementwise(op, kernels.extremum, x, rhs, largest=largest, left_share=_LEFT_SHARE[ties])
 
 
@@ -273,5 +273,5 @@ def step(x: Tensor, threshold: Operand = 0) -> Tensor:
         >>> Tensor([-1.0, 0.0, 2.0], "i").step().to_list()
         [0.0, 1.0, 1.0]
     """
-    warn_unless_real("step", x, threshold)
+    require_real("step", x, threshold)
     return compare("step", kernels.step, x, threshold)

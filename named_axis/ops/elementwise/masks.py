@@ -14,7 +14,7 @@ from named_axis.checks.arguments import (
     require_fits,
     require_in_range,
     require_integers,
-    warn_unless_real,
+    require_real,
 )
 from named_axis.checks.values import comparable
 from named_axis.core.apply import Kernel, along, apply, elementwise, reduce
@@ -38,28 +38,28 @@ def compare(op: str, kernel: Kernel, x: Tensor, rhs: Operand) -> Tensor:
 @register(differentiable=False)
 def gt(x: Tensor, rhs: Operand) -> Tensor:
     """True where ``x > rhs``, and so false if either is NaN."""
-    warn_unless_real("gt", x, rhs)
+    require_real("gt", x, rhs)
     return compare("gt", integers.greater, x, rhs)
 
 
 @register(differentiable=False)
 def ge(x: Tensor, rhs: Operand) -> Tensor:
     """True where ``x >= rhs``, and so false if either is NaN."""
-    warn_unless_real("ge", x, rhs)
+    require_real("ge", x, rhs)
     return compare("ge", integers.greater_equal, x, rhs)
 
 
 @register(differentiable=False)
 def lt(x: Tensor, rhs: Operand) -> Tensor:
     """True where ``x < rhs``, and so false if either is NaN."""
-    warn_unless_real("lt", x, rhs)
+    require_real("lt", x, rhs)
     return compare("lt", integers.less, x, rhs)
 
 
 @register(differentiable=False)
 def le(x: Tensor, rhs: Operand) -> Tensor:
     """True where ``x <= rhs``, and so false if either is NaN."""
-    warn_unless_real("le", x, rhs)
+    require_real("le", x, rhs)
     return compare("le", integers.less_equal, x, rhs)
 
 

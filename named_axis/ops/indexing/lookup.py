@@ -12,9 +12,13 @@ import numpy as np
 
 from named_axis.checks.arguments import (
     as_int,
+    as_mask,
+    from_the_end,
+    guarded,
     require_fits,
     require_in_range,
     require_integers,
+    require_real,
     require_storable,
 )
 from named_axis.checks.values import concrete
@@ -39,6 +43,7 @@ from named_axis.core.host import require_unmasked, snapshot
 from named_axis.core.registry import register
 from named_axis.kernels.indexing import lookup as kernels
 from named_axis.kernels.indexing.lookup import Lookup, Window
+from named_axis.ops.indexing.kept import require_kept_in_range
 
 Positions: TypeAlias = Tensor | Sequence[int] | np.ndarray[Any, Any] | jax.Array
 Index: TypeAlias = Mapping[str, int | slice | Positions] | EllipsisType
@@ -52,6 +57,7 @@ class _Selection(NamedTuple):
     views: tuple[View, ...]
     window: Window
     lookup: Lookup | None
+    mask_view: View
 
 
 def _is_listed(index: object) -> bool:
@@ -99,8 +105,8 @@ def _refuse_mask(op: str, index: object, axis: str) -> None:
         )
 
 
-def as_positions(op: str, index: Any, extent: int) -> Any:
-    """A flat list of positions in ``range(extent)``, as an array."""
+def as_positions(op: str, index: Any, extent: int, mask: Operand | None = None) -> Any:
+    """A flat list of positions as an array. Without a mask, they must be in ``range(extent)``."""
     for part in index if isinstance(index, list | tuple) else [index]:
         require_unmasked(op, part)
     array = index if isinstance(index, jax.Array) else snapshot(np.asarray(index))
@@ -116,7 +122,8 @@ def as_positions(op: str, index: Any, extent: int) -> Any:
             f"{op} needs index to hold integers, but got {array.dtype}. "
             "Convert it with astype(int)."
         )
-    require_in_range(op, "index", array, extent, f"an axis of extent {extent}")
+    if mask is None:
+        require_in_range(op, "index", array, extent, f"an axis of extent {extent}")
     return array
 
 
@@ -198,7 +205,7 @@ def _entries(op: str, shape: Shape, index: Any) -> dict[str, Any]:
     return entries
 
 
-def _resolve(op: str, x: Tensor, index: Any) -> _Selection:
+def _resolve(op: str, x: Tensor, index: Any, mask: Operand | None = None) -> _Selection:
     shape = shape_of(op, x)
     entries = _entries(op, shape, index)
     extents = dict(shape)
@@ -209,14 +216,19 @@ def _resolve(op: str, x: Tensor, index: Any) -> _Selection:
         if _is_mask(entry):
             entry = _true_positions(op, entry, shape, name)
         if _is_listed(entry):
-            entry = x._wrap(as_positions(op, entry, shape[name]), (name,))
-        elif is_symbolic(shape[name]) and not isinstance(entry, Tensor | jax.Array | slice):
+            entry = x._wrap(as_positions(op, entry, shape[name], mask), (name,))
+        elif isinstance(entry, jax.Array):
+            require_integers(op, index=entry)
+            if (known := concrete(entry)) is None:
+                entry = from_the_end(entry, shape[name])
+            elif known < 0:
+                entry = int(known)
+        if is_symbolic(shape[name]) and not isinstance(entry, Tensor | jax.Array | slice):
             # Its range is unknown, so it is treated as a traced index, which is never clamped.
             position = as_int(op, f"the index of {name!r}", entry)
             entry = jnp.asarray(position + shape[name] if position < 0 else position)
         if isinstance(entry, Tensor | jax.Array):
             require_integers(op, index=entry)
-            require_in_range(op, "index", entry, shape[name], f"{name!r} of {shape}")
             lookups[name] = entry
         elif entry != slice(None):
             box = boxes[name] = _bounds(op, shape, name, entry)
@@ -226,26 +238,66 @@ def _resolve(op: str, x: Tensor, index: Any) -> _Selection:
                 extents[name] = -(-box.span // abs(box.step))
     starts, spans, steps = zip(*boxes.values(), strict=True) if boxes else ((), (), ())
     window = Window(positions(op, shape, tuple(boxes)), spans, steps)
+    region = Shape(extents)
+    masked = operand_shape(op, mask)
     if not lookups:
-        return _Selection(Shape(extents), starts, (), window, None)
+        require_within(op, "a mask", masked, region)
+        return _Selection(region, starts, (), window, None, view(masked, region))
     shapes = [operand_shape(op, each) for each in lookups.values()]
-    selected, order, lookup = _lookup(op, Shape(extents), tuple(lookups), union(op, *shapes))
+    selected, order, lookup = _lookup(op, region, tuple(lookups), union(op, *shapes))
+    if masked:  # The index arrays are broadcast against the mask.
+        require_within(op, "a mask", masked, selected)
+        _, order, lookup = _lookup(op, region, tuple(lookups), union(op, *shapes, masked))
+    for name, entry in lookups.items():
+        require_kept_in_range(op, entry, mask, shape[name], f"{name!r} of {shape}")
     views = (*[None] * len(starts), *(view(each, order) for each in shapes))
-    return _Selection(selected, (*starts, *lookups.values()), views, window, lookup)
+    operands = (*starts, *lookups.values())
+    return _Selection(selected, operands, views, window, lookup, view(masked, order))
 
 
 def read(op: str, x: Tensor, index: Index) -> Tensor:
     """``x[index]``."""
-    shape, operands, views, window, lookup = _resolve(op, x, index)
+    shape, operands, views, window, lookup, _ = _resolve(op, x, index)
     return apply(
         kernels.read, tuple(shape), x, *operands, views=(None, *views), window=window, lookup=lookup
     )
 
 
+def write(
+    op: str, x: Tensor, index: Index, how: str, value: Operand, mask: Operand | None
+) -> Tensor:
+    """``x.at[index].set(value, mask=mask)``, or the method that ``how`` names."""
+    keep = as_mask(op, mask)
+    shape, operands, views, window, lookup, mask_view = _resolve(op, x, index, mask)
+    given = operand_shape(op, value)
+    require_within(op, "a value", given, shape)
+    require_fits(op, x, value, exactly=True)
+    if how not in ("add", "multiply"):  # Adding -1 to a uint8 is right.
+        require_storable(op, x.dtype, value)
+    if how in ("min", "max"):
+        require_real(op, x, value)
+    result = apply(
+        kernels.write,
+        x.names,
+        x,
+        guarded(value, mask),
+        keep,
+        *operands,
+        views=(None, view(given, shape), mask_view, *views),
+        window=window,
+        lookup=lookup,
+        how=how,
+        selection=tuple(shape.values()),
+    )
+    return guarded(result, mask)
+
+
 class Update:
     """``x.at[index]``. Each method returns a new Tensor with the names, order and dtype of ``x``.
 
-    A value may have any of the axes of ``x[index]``. Under ``jit``, a bad index writes nothing.
+    A value may have any of the axes of ``x[index]``. So may ``mask=``, which is true for the
+    entries to write: the index of any other may be out of range. Under ``jit``, a bad index that is
+    kept makes the last position of the indexed axes NaN (for integers, the lowest).
     """
 
     __slots__ = ("_index", "_x")
@@ -254,62 +306,43 @@ class Update:
         self._x = x
         self._index = index
 
-    def _write(self, how: str, value: Operand) -> Tensor:
-        op = f"at[].{how}"
-        x = self._x
-        shape, operands, views, window, lookup = _resolve(op, x, self._index)
-        given = operand_shape(op, value)
-        require_within(op, "a value", given, shape)
-        require_fits(op, x, value, exactly=True)
-        if how not in ("add", "multiply"):  # Adding -1 to a uint8 is right.
-            require_storable(op, x.dtype, value)
-        return apply(
-            kernels.write,
-            x.names,
-            x,
-            value,
-            *operands,
-            views=(None, view(given, shape), *views),
-            window=window,
-            lookup=lookup,
-            how=how,
-            selection=tuple(shape.values()),
-        )
+    def _write(self, how: str, value: Operand, mask: Operand | None) -> Tensor:
+        return write(f"at[].{how}", self._x, self._index, how, value, mask)
 
-    def set(self, value: Operand) -> Tensor:
+    def set(self, value: Operand, *, mask: Operand | None = None) -> Tensor:
         """Replace the selected values. Which write wins at a repeated index is up to the device."""
-        return self._write("set", value)
+        return self._write("set", value, mask)
 
-    def add(self, value: Operand) -> Tensor:
+    def add(self, value: Operand, *, mask: Operand | None = None) -> Tensor:
         """Add to the selected values, once for each time that an index appears.
 
         Example:
             >>> Tensor([1, 2, 3], "i").at[{"i": [0, 0, 2]}].add(10).to_list()
             [21, 2, 13]
         """
-        return self._write("add", value)
+        return self._write("add", value, mask)
 
-    def multiply(self, value: Operand) -> Tensor:
+    def multiply(self, value: Operand, *, mask: Operand | None = None) -> Tensor:
         """Multiply the selected values, once for each time that an index appears."""
-        return self._write("multiply", value)
+        return self._write("multiply", value, mask)
 
-    def min(self, value: Operand) -> Tensor:
+    def min(self, value: Operand, *, mask: Operand | None = None) -> Tensor:
         """Lower to ``value`` the selected values that are above it.
 
         Example:
             >>> Tensor([1, 5, 9], "i").at[{"i": slice(2)}].min(3).to_list()
             [1, 3, 9]
         """
-        return self._write("min", value)
+        return self._write("min", value, mask)
 
-    def max(self, value: Operand) -> Tensor:
+    def max(self, value: Operand, *, mask: Operand | None = None) -> Tensor:
         """Raise to ``value`` the selected values that are below it.
 
         Example:
             >>> Tensor([1, 5, 2], "i").at[{"i": slice(2)}].max(3).to_list()
             [3, 5, 2]
         """
-        return self._write("max", value)
+        return self._write("max", value, mask)
 
 
 class At:
@@ -329,7 +362,7 @@ def select(x: Tensor, axis: str, i: Operand) -> Tensor:
     """Keep one position of an axis, and remove the axis.
 
     Args:
-        i: The position, which may be traced. A negative Python int counts from the end.
+        i: The position, which may be traced. A negative int counts from the end.
 
     Example:
         >>> Tensor([[1, 2], [3, 4]], ("row", "col")).select("col", -1).to_list()
@@ -407,25 +440,39 @@ def over_buckets(
     index: Positions,
     bucket: str,
     count: int,
+    mask: Operand | None,
     **static: Any,
 ) -> Tensor:
-    """Apply a kernel that sends each position of ``axis`` to one of ``count`` buckets."""
+    """Apply a kernel that sends each kept position of ``axis`` to one of ``count`` buckets."""
     extent_of(op, x, axis)
     bucket = as_name(op, bucket)
     if _is_listed(index):
-        index = x._wrap(as_positions(op, index, count), (as_name(op, axis),))
+        index = x._wrap(as_positions(op, index, count, mask), (as_name(op, axis),))
     given = _bucket_shape(op, index, x.shape, axis)
-    require_in_range(op, "index", index, count, repr(bucket))
+    masked = operand_shape(op, mask)
+    require_within(op, "a mask", masked, x.shape)
+    keep = as_mask(op, mask)
+    require_kept_in_range(op, index, mask, count, repr(bucket))
     names = replaced(op, x.shape, (axis,), (bucket,))
     buckets = Shape({name: count if name == bucket else x.shape[name] for name in names})
-    _, order, lookup = _lookup(op, buckets, (bucket,), given)
-    views = (None, view(given, order))
+    _, order, lookup = _lookup(op, buckets, (bucket,), union(op, given, masked))
+    views = (None, view(given, order), view(masked, order))
     shape = tuple(buckets.values())
-    return apply(kernel, names, x, index, views=views, lookup=lookup, shape=shape, **static)
+    operands = guarded(x, mask), index, keep
+    result = apply(kernel, names, *operands, views=views, lookup=lookup, shape=shape, **static)
+    return guarded(result, mask)
 
 
 @register()
-def scatter_add(x: Tensor, axis: str, index: Positions, bucket: str, bucket_count: int) -> Tensor:
+def scatter_add(
+    x: Tensor,
+    axis: str,
+    index: Positions,
+    bucket: str,
+    bucket_count: int,
+    *,
+    mask: Operand | None = None,
+) -> Tensor:
     """Sum the positions of an axis into buckets, which is the transpose of ``gather``.
 
     The formula is ``y[b] = sum(x[i] for i if index[i] == b)``.
@@ -433,9 +480,12 @@ def scatter_add(x: Tensor, axis: str, index: Positions, bucket: str, bucket_coun
     Args:
         axis: The axis whose positions are summed.
         index: The bucket of each position: a flat list, or an int Tensor over ``axis`` and any
-            other axes of ``x``. One out of range is an error, or under ``jit`` is dropped.
+            other axes of ``x``. One out of range is an error, or under ``jit`` makes every bucket
+            NaN (for integers, the lowest).
         bucket: The name of the axis of buckets.
         bucket_count: Its extent.
+        mask: True for the positions to keep, with any of the axes of ``x``. The others count for
+            nothing, whatever their index and value.
 
     Returns:
         The axes of ``x``, with ``bucket`` in place of ``axis``. An empty bucket is 0.
@@ -445,4 +495,14 @@ def scatter_add(x: Tensor, axis: str, index: Positions, bucket: str, bucket_coun
         [2, 0, 5]
     """
     count = as_int("scatter_add", "bucket_count", bucket_count, at_least=0)
-    return over_buckets("scatter_add", kernels.scatter_add, x, axis, index, bucket, count)
+    return over_buckets(
+        "scatter_add",
+        kernels.into_buckets,
+        x,
+        axis,
+        index,
+        bucket,
+        count,
+        mask,
+        reduction=kernels.scatter_add,
+    )

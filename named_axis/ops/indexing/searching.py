@@ -42,7 +42,7 @@ from named_axis.core.base import Operand, Tensor, extent_of, operand_shape, shap
 from named_axis.core.errors import AxisError
 from named_axis.core.registry import register
 from named_axis.kernels.indexing import searching as kernels
-from named_axis.ops.indexing.sizes import along_axis, concrete_for_size, listed_along
+from named_axis.ops.indexing.sizes import along_axis, concrete_for_size, listed_along, require_size
 from named_axis.ops.shape.structure import in_order
 
 Values: TypeAlias = Tensor | Sequence[float] | np.ndarray[Any, Any] | jax.Array
@@ -67,7 +67,8 @@ def searchsorted(x: Tensor, values: Operand, axis: str, *, right: bool = False) 
     """Where each value would go in a sorted axis, to keep it in order.
 
     Args:
-        x: ``axis``, ascending, and any others. The order is not checked.
+        x: ``axis``, ascending, and any others. Another order is an error, or under ``jit`` gives
+            the lowest integer.
         values: A number, or a Tensor, of which the axes that ``x`` also keeps are batched. NaN
             counts as the largest.
         right: Whether a value goes after those that equal it, and not before.
@@ -87,11 +88,15 @@ def searchsorted(x: Tensor, values: Operand, axis: str, *, right: bool = False) 
     require_real(op, x)
     require_real(op, values)
     require_fits(op, x, values)
+    if (known := readable(x)) is not None:
+        message = f"{op} needs the values of {x.shape} to ascend along {axis!r}. Use sort()."
+        ascends = kernels.ascends(known, x.names.index(axis), x.dtype)
+        require_that(ascends, lambda: ValueError(message))
     names = tuple(union(op, given, x.shape.without(axis)))
     stored = ["sorted axis" if name == axis else name for name in x.names]
     views = view(stored, (*names, "sorted axis")), view(given, names)
     right = as_flag(op, "right", right)
-    return apply(kernels.searchsorted, names, x, values, views=views, right=right)
+    return apply(kernels.checked_searchsorted, names, x, values, views=views, right=right)
 
 
 @register(differentiable=False)
@@ -128,8 +133,8 @@ def compress(
         axis: The axis to shorten.
         mask: Bools, or zeros and ones: a flat list, or a Tensor over ``axis`` and any other axes
             of ``x``.
-        size: The extent of the result, which is cut or filled to it. It is needed if the mask is
-            traced, or has other axes.
+        size: The extent of the result, which is filled up to it. It is needed if the mask is
+            traced, or has other axes. One too small is an error, or under ``jit`` gives NaN.
         fill_value: A scalar, for the positions after the last that is kept.
 
     Example:
@@ -145,6 +150,8 @@ def compress(
     if size is None:
         size = int(np.count_nonzero(concrete_for_size(op, mask, minus(mask.names, (axis,)))))
     size = as_int(op, "size", size, at_least=0)
+    if (known := readable(mask)) is not None:
+        require_size(op, size, (known != 0).sum(mask.names.index(axis)))
     kept = along(op, kernels.compress, axis, guarded(x, mask), keep, fill_value, size=size)
     return guarded(kept, mask)
 
@@ -158,8 +165,9 @@ def nonzero(
     Args:
         x: NaN is not zero.
         axis: The name of the new axis, along which the positions are listed.
-        size: Its extent, to which the list is cut, or filled with -1. It is needed if ``x`` is
-            traced, or has axes beyond ``over``.
+        size: Its extent, to which the list is filled up with -1. It is needed if ``x`` is traced,
+            or has axes beyond ``over``. One too small is an error, or under ``jit`` gives the
+            lowest integer.
         over: The axes to search, row-major in the order given. By default, all in stored order.
 
     Returns:
@@ -175,17 +183,20 @@ def nonzero(
     searched = _searched(op, shape, over)
     batch = minus(shape, searched)
     names = distinct(op, (*batch, as_name(op, axis)), shape)
+    # Under an eager grad, floats are traced, but what is computed from them as bools is not.
+    hits = x.astype(bool) if concrete(x) is None else x
     if size is None:
-        # Under an eager grad, floats are traced, but what is computed from them as bools is not.
-        readable = x.astype(bool) if concrete(x) is None else x
-        size = int(np.count_nonzero(concrete_for_size(op, readable, batch)))
+        size = int(np.count_nonzero(concrete_for_size(op, hits, batch)))
+    size = as_int(op, "size", size, at_least=0)
+    if (known := readable(hits)) is not None:
+        require_size(op, size, (known != 0).sum(positions(op, shape, searched)))
     found = apply_many(
         kernels.nonzero,
         [names] * len(searched),
         x,
         views=(view(shape, (*batch, *searched)),),
         searched=len(searched),
-        size=as_int(op, "size", size, at_least=0),
+        size=size,
     )
     return dict(zip(searched, found, strict=True))
 
@@ -238,8 +249,9 @@ def unique(
         output: The name of the axis of distinct values. If ``axis`` is one name, that by default.
         within: The axes within one value, such as a point's coordinates. Such values are compared
             whole, and sorted as words are.
-        size: The extent of ``output``, to which the results are cut or filled. It is needed if
-            ``x`` is traced, or has batched axes.
+        size: The extent of ``output``, to which the results are filled up. It is needed if
+            ``x`` is traced, or has batched axes. One too small is an error, or under ``jit``
+            gives NaN.
         fill_value: A scalar, to fill the values with. Positions are filled with -1, counts with 0.
         return_index: Whether to return the flat position at which each value first occurs.
         return_inverse: Whether to return, along ``axis``, where each of ``x`` is in the result.
@@ -293,6 +305,8 @@ def unique(
         values, first, counts = values[found], first[found], counts[found]
     else:
         values, first, inverse, counts = search(as_int(op, "size", size, at_least=0))
+        if (known := readable(inverse)) is not None:
+            require_size(op, size, known + 1)
     values = in_order(op, values, order)
     extras = list(itertools.compress((first, inverse, counts), wanted))
     return (values, *extras) if extras else values
@@ -367,7 +381,8 @@ def histogram(
     require_within(op, "a weight", weighted, shape)
     require_real(op, x)
     order = (*batch, *searched)
-    if isinstance(bins, Tensor | Sequence) or np.ndim(bins) > 0:
+    has_edges = isinstance(bins, Tensor | Sequence) or np.ndim(bins) > 0
+    if has_edges:
         if range is not None:
             raise TypeError(f"{op} takes range only with a number of bins, not with their edges.")
         edges = _given_edges(op, x, bins, bucket, batch)
@@ -390,5 +405,6 @@ def histogram(
         views=(view(shape, order), view(weighted, order), view(edges.names, names)),
         searched=len(searched),
         density=as_flag(op, "density", density),
+        spans=range is None and not has_edges,
     )
     return counts, edges

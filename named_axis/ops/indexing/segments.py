@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Any, Literal
 
 from named_axis.checks.arguments import as_int, require_choice, require_real
-from named_axis.core.base import Tensor
+from named_axis.core.base import Operand, Tensor
 from named_axis.core.registry import register
 from named_axis.kernels.indexing import lookup
 from named_axis.kernels.indexing import segments as kernels
@@ -19,7 +19,14 @@ _EXTREMES = {"amax": "max", "amin": "min"}
 
 @register()
 def scatter_reduce(
-    x: Tensor, axis: str, index: Positions, bucket: str, bucket_count: int, reduce: Reduce
+    x: Tensor,
+    axis: str,
+    index: Positions,
+    bucket: str,
+    bucket_count: int,
+    reduce: Reduce,
+    *,
+    mask: Operand | None = None,
 ) -> Tensor:
     """Reduce the positions of an axis into buckets.
 
@@ -29,11 +36,14 @@ def scatter_reduce(
     Args:
         axis: The axis whose positions are reduced.
         index: The bucket of each position: a flat list, or an int Tensor over ``axis`` and any
-            other axes of ``x``. One out of range is an error, or under ``jit`` is dropped.
+            other axes of ``x``. One out of range is an error, or under ``jit`` makes every bucket
+            NaN (for integers, the lowest).
         bucket: The name of the axis of buckets.
         bucket_count: Its extent.
         reduce: ``"sum"``, ``"mean"``, ``"prod"``, ``"amax"`` or ``"amin"``. The mean of integers is
             a float. Ties for an extreme share its gradient.
+        mask: True for the positions to keep, with any of the axes of ``x``. The others count for
+            nothing, whatever their index and value.
 
     Returns:
         The axes of ``x``, with ``bucket`` in place of ``axis``. An empty bucket is 0.
@@ -45,14 +55,19 @@ def scatter_reduce(
     op = "scatter_reduce"
     require_choice(op, "reduce", reduce, (*_KERNELS, *_EXTREMES))
     count = as_int(op, "bucket_count", bucket_count, at_least=0)
+    static: dict[str, Any]
     if reduce in _KERNELS:
-        return over_buckets(op, _KERNELS[reduce], x, axis, index, bucket, count)
-    require_real(op, x)
-    return over_buckets(op, kernels.extreme, x, axis, index, bucket, count, how=_EXTREMES[reduce])
+        static = dict(reduction=_KERNELS[reduce])
+    else:
+        require_real(op, x)
+        static = dict(reduction=kernels.extreme, how=_EXTREMES[reduce])
+    return over_buckets(op, lookup.into_buckets, x, axis, index, bucket, count, mask, **static)
 
 
 @register()
-def segment_softmax(x: Tensor, axis: str, index: Positions, count: int) -> Tensor:
+def segment_softmax(
+    x: Tensor, axis: str, index: Positions, count: int, *, mask: Operand | None = None
+) -> Tensor:
     """The softmax among the positions of an axis that have the same index.
 
     The formula is ``y[i] = exp(x[i]) / sum(exp(x[j]) for j if index[j] == index[i])``.
@@ -65,6 +80,8 @@ def segment_softmax(x: Tensor, axis: str, index: Positions, count: int) -> Tenso
             ``axis`` and any other axes of ``x``. One out of range is an error, or under ``jit``
             gives NaN at that position alone.
         count: How many segments there are. Some may be empty.
+        mask: True for the positions to keep, with any of the axes of ``x``. The others count for
+            nothing, whatever their index and value, and give 0.
 
     Example:
         >>> Tensor([3.0, 7.0, 3.0], "edge").segment_softmax("edge", [0, 1, 0], 2).to_list()
@@ -73,4 +90,4 @@ def segment_softmax(x: Tensor, axis: str, index: Positions, count: int) -> Tenso
     op = "segment_softmax"
     require_real(op, x)
     count = as_int(op, "count", count, at_least=0)
-    return over_buckets(op, kernels.softmax, x, axis, index, axis, count)
+    return over_buckets(op, kernels.softmax, x, axis, index, axis, count, mask)

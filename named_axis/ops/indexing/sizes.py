@@ -8,8 +8,8 @@ import jax
 from numpy.typing import NDArray
 
 from named_axis.checks.conversion import as_array
-from named_axis.checks.values import concrete
-from named_axis.core.axes import Names, positions, require_within
+from named_axis.checks.values import concrete, require_that
+from named_axis.core.axes import Names, is_symbolic, positions, require_within
 from named_axis.core.base import Tensor, shape_of
 from named_axis.core.errors import AxisError, quoted
 
@@ -44,12 +44,26 @@ def concrete_for_size(op: str, values: Tensor, batch: Names, fix: str = "") -> N
     if batch:
         raise AxisError(
             f"{op} may find another number of entries at each position of {quoted(batch)}. "
-            f"Pass size=, to cut or fill each to that extent.{fix}"
+            f"Pass size=, to fill each up to that extent.{fix}"
         )
     known = concrete(values)
     if known is None:
         raise TypeError(
             f"{op} cannot read its operand here, as under jit or vmap, but the values decide the "
-            "extent of its result. Pass size=, to cut or fill the result to that extent."
+            "extent of its result. Pass size=, to fill the result up to that extent."
         )
     return known
+
+
+def require_size(op: str, size: int, needed: Any) -> None:
+    """Check that ``size`` holds the numbers of entries that were found, which are readable."""
+
+    def explain(found: object) -> ValueError:
+        return ValueError(
+            f"{op} found {found} entries, but size is {size}. Pass a larger size. To keep only "
+            "the first ones, narrow() the result."
+        )
+
+    if needed.size and not is_symbolic(size):
+        most = needed.max()
+        require_that(most <= size, explain, most)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from named_axis.checks.arguments import as_flag, as_int, require_real, warn_unless_real
+from named_axis.checks.arguments import as_flag, as_int, require_real
 from named_axis.checks.values import readable, require_that
 from named_axis.core.apply import along, apply_many, reduce
 from named_axis.core.axes import Axes, as_name
@@ -22,20 +22,22 @@ def require_candidates(op: str, x: Tensor, axes: Axes | None) -> None:
             raise AxisError(f"{op} of {shape} has nothing to choose from: {name!r} is empty.")
 
 
-def _extreme(op: str, x: Tensor, axes: Axes | None, skip: bool, largest: bool) -> Tensor:
-    skip = as_flag(op, "skip_nonfinite", skip)
+def _extreme(op: str, x: Tensor, axes: Axes | None, skip: bool | None, largest: bool) -> Tensor:
+    skip = axes is not None if skip is None else as_flag(op, "skip_nonfinite", skip)
     require_candidates(op, x, axes)
-    warn_unless_real(op, x)
+    require_real(op, x)
     return reduce(op, kernels.extreme, axes, x, largest=largest, skip=skip, split=axes is None)
 
 
 @register(skips_nan=("x",))
 def max(
-    x: Tensor, axes: Axes | None = None, skip_nonfinite: bool = True, *, axis: Axes | None = None
+    x: Tensor,
+    axes: Axes | None = None,
+    skip_nonfinite: bool | None = None,
+    *,
+    axis: Axes | None = None,
 ) -> Tensor:
-    """The largest finite value: it skips NaN and infinity, so check results with ``amax``.
-
-    ``(ours - reference).abs().max()`` can be 0 for a model whose results are mostly NaN.
+    """The largest finite value along ``axes``. With no axis, NaN and infinities count too.
 
     With ``skip_nonfinite``, a group that has no finite value gives NaN, and a gradient of 0. The
     gradient goes to the first of any ties, row-major in the order of ``axes``, but with
@@ -43,13 +45,14 @@ def max(
 
     Args:
         axes: The name or names to reduce. None is every axis.
-        skip_nonfinite: Whether to pass over NaN and infinities. False is PyTorch's behaviour:
-            infinities count, and NaN wins.
+        skip_nonfinite: Whether to pass over NaN and infinities: by default, only if ``axes`` is
+            given. False is PyTorch's behaviour: infinities count, and NaN wins.
         axis: Another spelling of ``axes``.
 
     Example:
-        >>> Tensor([1.0, float("inf"), float("nan"), 2.0], "i").max("i").item()
-        2.0
+        >>> x = Tensor([1.0, float("inf"), float("nan"), 2.0], "i")
+        >>> x.max("i").item(), x.max().item()
+        (2.0, nan)
     """
     axes = axes_or_axis("max", axes, axis)
     return _extreme("max", x, axes, skip_nonfinite, largest=True)
@@ -57,9 +60,13 @@ def max(
 
 @register(skips_nan=("x",))
 def min(
-    x: Tensor, axes: Axes | None = None, skip_nonfinite: bool = True, *, axis: Axes | None = None
+    x: Tensor,
+    axes: Axes | None = None,
+    skip_nonfinite: bool | None = None,
+    *,
+    axis: Axes | None = None,
 ) -> Tensor:
-    """The smallest finite value: it skips NaN and infinity, so check results with ``amin``.
+    """The smallest finite value along ``axes``. With no axis, NaN and infinities count too.
 
     With ``skip_nonfinite``, a group that has no finite value gives NaN, and a gradient of 0. The
     gradient goes to the first of any ties, row-major in the order of ``axes``, but with
@@ -67,8 +74,8 @@ def min(
 
     Args:
         axes: The name or names to reduce. None is every axis.
-        skip_nonfinite: Whether to pass over NaN and infinities. False is PyTorch's behaviour:
-            infinities count, and NaN wins.
+        skip_nonfinite: Whether to pass over NaN and infinities: by default, only if ``axes`` is
+            given. False is PyTorch's behaviour: infinities count, and NaN wins.
         axis: Another spelling of ``axes``.
 
     Example:
@@ -171,7 +178,7 @@ def sort(x: Tensor, axis: str, descending: bool = False) -> Tensor:
     Args:
         descending: Whether the largest comes first. NaN counts as the largest.
     """
-    warn_unless_real("sort", x)
+    require_real("sort", x)
     descending = as_flag("sort", "descending", descending)
     return along("sort", kernels.sort, as_name("sort", axis), x, descending=descending)
 
@@ -190,7 +197,7 @@ def argsort(x: Tensor, axis: str, descending: bool = False) -> Tensor:
         >>> Tensor([3, 1, 2], "i").argsort("i").to_list()
         [1, 2, 0]
     """
-    warn_unless_real("argsort", x)
+    require_real("argsort", x)
     descending = as_flag("argsort", "descending", descending)
     return along("argsort", kernels.argsort, as_name("argsort", axis), x, descending=descending)
 
@@ -215,6 +222,7 @@ def top_k(x: Tensor, axis: str, k: int, largest: bool = True) -> tuple[Tensor, T
     largest = as_flag("top_k", "largest", largest)
     if k > extent_of("top_k", x, axis):
         raise AxisError(f"top_k cannot take {k} values along {axis!r} of {x.shape}. Lower k.")
+    require_real("top_k", x)
     axes = plan_of("top_k", (x,), axis).axes
     values, indices = apply_many(kernels.top_k, [x.names] * 2, x, axes=axes, k=k, largest=largest)
     return values, indices

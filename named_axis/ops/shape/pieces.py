@@ -54,8 +54,8 @@ def narrow(x: Tensor, axis: str, start: Operand, length: int) -> Tensor:
     """Keep ``length`` consecutive positions of an axis, from ``start``.
 
     Args:
-        start: The first position. A negative Python int counts from the end. It may be traced; then
-            a window that leaves the axis is NaN throughout (for integers, the lowest).
+        start: The first position. A negative int counts from the end. It may be traced; then a
+            window that leaves the axis is NaN throughout (for integers, the lowest).
         length: How many positions to keep.
 
     Returns:

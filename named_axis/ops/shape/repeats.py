@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from named_axis.checks.arguments import as_int, require_integers
-from named_axis.checks.values import require_not_below_zero
+from named_axis.checks.values import readable, require_not_below_zero
 from named_axis.core.apply import along
 from named_axis.core.axes import Axes, as_name, as_names, minus
 from named_axis.core.base import Tensor
@@ -15,7 +15,7 @@ from named_axis.core.registry import register
 from named_axis.kernels.indexing import searching
 from named_axis.kernels.shape import structure as kernels
 from named_axis.ops.indexing.lookup import Positions
-from named_axis.ops.indexing.sizes import along_axis, concrete_for_size
+from named_axis.ops.indexing.sizes import along_axis, concrete_for_size, require_size
 from named_axis.ops.windows.geometry import PerAxis, per_axis
 
 
@@ -52,8 +52,8 @@ def repeat_interleave(
         n: How many copies: an int, or a count for each position, as a flat list or an int Tensor
             over ``axis`` and any other axes of ``x``. A negative count is an error, or under
             ``jit`` makes the result NaN (for integers, the lowest).
-        size: With counts, the extent of the result, which is cut to it or filled with zeros. It is
-            needed if they are traced, or have other axes.
+        size: With counts, the extent of the result, which is filled up with zeros. It is needed if
+            they are traced, or have other axes. Too small a size is treated as a negative count is.
 
     Example:
         >>> x = Tensor([1, 2], "i")
@@ -73,4 +73,7 @@ def repeat_interleave(
     require_not_below_zero(op, n=counts)
     if size is None:
         size = int(concrete_for_size(op, counts, minus(counts.names, (axis,))).sum())
-    return along(op, searching.repeat, axis, x, counts, size=as_int(op, "size", size, at_least=0))
+    size = as_int(op, "size", size, at_least=0)
+    if (known := readable(counts)) is not None:
+        require_size(op, size, known.sum(counts.names.index(axis)))
+    return along(op, searching.repeat, axis, x, counts, size=size)

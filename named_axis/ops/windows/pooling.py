@@ -7,7 +7,8 @@ from typing import Any, Literal, overload
 
 from named_axis.checks.arguments import (
     as_flag,
-    require_in_range,
+    as_mask,
+    guarded,
     require_integers,
     require_real,
     require_scalars,
@@ -15,13 +16,14 @@ from named_axis.checks.arguments import (
 from named_axis.checks.values import require_non_zero
 from named_axis.core.apply import along, apply, apply_many
 from named_axis.core.axes import Axes, Names, require_within
-from named_axis.core.base import Tensor, plan_of, shape_of
+from named_axis.core.base import Operand, Tensor, operand_shape, plan_of, shape_of
 from named_axis.core.errors import AxisError
 from named_axis.core.registry import register
 from named_axis.kernels.windows import pooling as kernels
 from named_axis.kernels.windows import resampling
 from named_axis.kernels.windows.unfolding import Slidings
 from named_axis.ops.elementwise import arithmetic
+from named_axis.ops.indexing.kept import require_kept_in_range
 from named_axis.ops.indexing.lookup import Positions, as_positions
 from named_axis.ops.reductions.sums import special_order
 from named_axis.ops.shape.structure import reshape
@@ -323,7 +325,9 @@ def adaptive_max_pool(
 
 
 @register()
-def max_unpool(x: Tensor, spatial: Axes, indices: Positions, output: PerAxis) -> Tensor:
+def max_unpool(
+    x: Tensor, spatial: Axes, indices: Positions, output: PerAxis, *, mask: Operand | None = None
+) -> Tensor:
     """Put each value back at the position from which ``max_pool`` took it, among zeros.
 
     Of several values with one index, the last stays, and each gets the gradient.
@@ -332,9 +336,11 @@ def max_unpool(x: Tensor, spatial: Axes, indices: Positions, output: PerAxis) ->
         spatial: The name or names of the axes that were pooled.
         indices: The position of each value, row-major within ``spatial``. It is an int Tensor with
             ``spatial`` and any other axes of ``x``, as ``max_pool`` returns, or a flat list in the
-            order of ``to_vec``.
+            order of ``to_vec``. One out of range is an error, or under ``jit`` makes its image NaN.
         output: The spatial extents before pooling. An int for all the spatial axes, a sequence in
             their order, or a mapping by name.
+        mask: True for the positions to keep, with any of the axes of ``x``. The others count for
+            nothing, whatever their index and value.
 
     Returns:
         The axes of ``x``, with the extents ``output`` along ``spatial``.
@@ -349,12 +355,15 @@ def max_unpool(x: Tensor, spatial: Axes, indices: Positions, output: PerAxis) ->
     axes = spatial_axes(op, shape, spatial)
     extents = per_axis(op, "output", output, axes)
     if not isinstance(indices, Tensor):
-        listed = x._wrap(as_positions(op, indices, math.prod(extents)), ("index",))
+        listed = x._wrap(as_positions(op, indices, math.prod(extents), mask), ("index",))
         if listed.size != x.size:
             raise AxisError(f"{op} of {shape} needs {x.size} indices, but got {listed.size}.")
         indices = reshape(listed, shape)
     require_within(op, "indices", indices.shape, shape)
     spatial_axes(op, indices.shape, axes, shape)
     require_integers(op, indices=indices)
-    require_in_range(op, "index", indices, math.prod(extents), f"an output of {extents}")
-    return along(op, kernels.max_unpool, axes, x, indices, extents=extents)
+    require_within(op, "a mask", operand_shape(op, mask), shape)
+    keep = True if mask is None else as_mask(op, mask)
+    require_kept_in_range(op, indices, mask, math.prod(extents), f"an output of {extents}")
+    placed = along(op, kernels.max_unpool, axes, guarded(x, mask), indices, keep, extents=extents)
+    return guarded(placed, mask)

@@ -19,16 +19,16 @@ def padded_rows(torch, rows, size):
 
 
 def compressed(torch, x, keep):
-    return padded_rows(torch, [row[each] for row, each in zip(x, keep.T, strict=True)], 3)
+    return padded_rows(torch, [row[each] for row, each in zip(x, keep.T, strict=True)], 4)
 
 
 def repeated(torch, x, counts):
     rows = [row.repeat_interleave(each.long()) for row, each in zip(x, counts.T, strict=True)]
-    return padded_rows(torch, rows, 6)
+    return padded_rows(torch, rows, 12)
 
 
 def nonzero(torch, x):
-    return torch.stack([each.nonzero_static(size=15) for each in x.permute(1, 2, 0)]).unbind(-1)
+    return torch.stack([each.nonzero_static(size=16) for each in x.permute(1, 2, 0)]).unbind(-1)
 
 
 def unique(torch, x):
@@ -69,7 +69,7 @@ STRUCTURE = [
     Recipe(na.chunk, X, "a", 3).like(lambda torch, x: x.chunk(3, 1), "batch a|batch a"),
     Recipe(na.tile, CUBE, BA, (2, 1)).like(lambda torch, x: x.tile(1, 1, 2)),
     Recipe(na.repeat_interleave, X, "a", 2).like(lambda torch, x: x.repeat_interleave(2, 1)),
-    Recipe(na.repeat_interleave, X, "a", INDEX, size=6).like(repeated),
+    Recipe(na.repeat_interleave, X, "a", INDEX, size=12).like(repeated),
 ]
 
 SEARCHING = [
@@ -79,8 +79,8 @@ SEARCHING = [
     Recipe(na.isin, X, Input("b", extra="never"))
     .exempt(wrong_name="The axes of the set are aligned with nothing.")
     .like(lambda torch, x, values: torch.isin(x, values)),
-    Recipe(na.compress, X, "a", Input("a batch", mask), size=3).like(compressed),
-    Recipe(na.nonzero, CUBE, "hit", over=BA, size=15).like(nonzero, "batch hit|batch hit"),
+    Recipe(na.compress, X, "a", Input("a batch", mask), size=4).like(compressed),
+    Recipe(na.nonzero, CUBE, "hit", over=BA, size=16).like(nonzero, "batch hit|batch hit"),
     Recipe(na.unique, X, "a", "value", size=4, return_inverse=True, return_counts=True).like(
         unique, "batch value|batch a|batch value"
     ),
