@@ -3,25 +3,47 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 SOURCES := named_axis losses nn
+# The interpreter that gets the newest JAX.
+NEWEST ?= python3.12
+PYTEST := -m pytest -q -n auto --maxprocesses 8
+# A fixed share of the tests: one in $(1), and of those made for every op one in $(2). ALL=1 runs all.
+share = $(if $(ALL),,--one-in $(1) --rows-one-in $(2))
+WITH_FORMS := tests/losses/test_heavy_torch.py tests/test_rows_torch.py \
+  $(patsubst %,tests/named_axis/test_%_torch.py,contraction convolution distances pooling reductions resampling)
 # The tests start many interpreters, and each would compile the sources anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test meshes quick optimised parity models onnx browser notebooks docs lint bench gpu generate
+.PHONY: demo test test-all test-oldest test-newest meshes quick optimised parity models onnx browser notebooks docs lint bench gpu generate
 
 demo: $(VENV)/.has-examples  ## Train a small transformer: make demo [FILE=book.txt] [STEPS=2500]
 	@$(BIN)/python examples/train_transformer.py $(if $(FILE),"$(FILE)") $(if $(STEPS),--steps $(STEPS))
 
-test: lint  ## Lint, check types, and run the tests and the docs' examples
-	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadfile
+test: lint  ## Lint, check types, compare every op with PyTorch, and sample the other tests
+	$(BIN)/python $(PYTEST) --dist loadfile --part main
+
+test-all: test-newest test-oldest  ## The tests that `make test` leaves, on both JAX versions
+
+test-newest: export XLA_FLAGS =
+test-newest:  ## The newest JAX, on the machine code that users get
+	@$(MAKE) --no-print-directory PYTHON=$(NEWEST) VENV=$(VENV)/newest $(VENV)/newest/.has-test-without-torch
+	$(VENV)/newest/bin/python $(PYTEST) --without-torch $(call share,1,5) --dist loadfile
+	$(VENV)/newest/bin/python $(PYTEST) --without-torch $(call share,1,8) --four-devices
+	$(VENV)/newest/bin/python $(PYTEST) --without-torch $(call share,1,3) --optimised
+
+test-oldest: $(VENV)/.has-test  ## The rest of those that need PyTorch, and a share of the others
+	$(BIN)/python $(PYTEST) $(call share,6,16) --dist loadfile --part rest
+	$(BIN)/python $(PYTEST) $(call share,4,16) --four-devices
+	$(BIN)/python $(PYTEST) $(call share,2,6) --optimised
+	$(BIN)/python $(PYTEST) $(call share,1,8) --part main --portable $(WITH_FORMS)
 
 meshes: $(VENV)/.has-test  ## The tests of sharding, on four simulated devices
-	$(BIN)/pytest -q -n auto --maxprocesses 8 --four-devices
+	$(BIN)/python $(PYTEST) --four-devices
 
 quick: $(VENV)/.has-test  ## A sample of the tests, or one family's: make quick [FAMILY=pooling]
-	$(BIN)/pytest -q -n auto --maxprocesses 8 --quick $(or $(FAMILY),all)
+	$(BIN)/python $(PYTEST) --quick $(or $(FAMILY),all)
 
 optimised: $(VENV)/.has-test  ## The tests that need the machine code that users get
-	$(BIN)/pytest -q -n auto --maxprocesses 8 --optimised
+	$(BIN)/python $(PYTEST) --optimised
 
 parity: $(VENV)/.has-test  ## Compare on all of PyTorch's OpInfo samples: make parity [ONLY="sum F.conv2d"]
 	$(BIN)/python -m tests.opinfo $(ONLY)

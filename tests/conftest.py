@@ -33,6 +33,16 @@ def pytest_addoption(parser):
         "--quick", metavar="FAMILY", help="run one family's tests, or with `all` a sample"
     )
     parser.addoption(
+        "--part", choices=("main", "rest"), help="run the tests of `make test`, or the others"
+    )
+    parser.addoption(
+        "--one-in",
+        type=int,
+        default=1,
+        metavar="N",
+        help="of the tests that need neither PyTorch nor a row, run a fixed share of one in N",
+    )
+    parser.addoption(
         "--rows-one-in",
         type=int,
         default=1,
@@ -80,7 +90,11 @@ def pytest_collection_modifyitems(config, items):
         chosen = [item for item in chosen if not item.get_closest_marker("four_devices")]
     if family:
         chosen = selection.quick(chosen, family)
-    chosen = selection.share_of_rows(chosen, config.getoption("--rows-one-in"))
+    if part := config.getoption("--part"):
+        chosen = [item for item in chosen if selection.is_main(item) == (part == "main")]
+    chosen = selection.share(
+        chosen, config.getoption("--one-in"), config.getoption("--rows-one-in")
+    )
     config.hook.pytest_deselected(items=list(set(items) - set(chosen)))
     items[:] = chosen
 

@@ -1,4 +1,4 @@
-"""Which tests run under ``--quick`` and ``--rows-one-in``."""
+"""Which tests run under ``--quick``, ``--part``, ``--one-in`` and ``--rows-one-in``."""
 
 import inspect
 import random
@@ -11,6 +11,13 @@ from tests.calls import Recipe
 from tests.helpers import ROOT
 
 _SAMPLE_ONE_IN = 60
+_MAIN_ONE_IN = 25
+
+# Besides every op against PyTorch, `make test` has the whole of these.
+_OF_THE_PROJECT = ("test_docstrings.py", "test_generated.py", "test_imports.py", "test_tuning.py")
+
+# A table of cases is compared under jit, and then again in these ways.
+_REPEATS_OF_A_CASE = ("test_eager_", "test_second_order_")
 
 # Besides the files that read the recipes, these have a test for each op or module.
 _BY_OP = ("test_axis_keyword.py", "test_docs.py", "test_docstrings.py", "test_generated.py")
@@ -26,6 +33,10 @@ _OF_EVERY_FAMILY = (
 
 def _words(path):
     return re.split(r"[/_]", path.relative_to(ROOT / "tests").with_suffix("").as_posix())
+
+
+def _needs_torch(item):
+    return item.path.name.endswith("_torch.py")
 
 
 def _family(module):
@@ -82,14 +93,32 @@ def quick(items, family):
     return sample
 
 
-def share_of_rows(items, one_in):
-    """Every test that takes no recipe, and in each file those of a fixed share of the recipes.
+def _is_among(one_in, seed):
+    """Whether a test is in a fixed share. That of one in 4 lies within that of one in 2."""
+    return random.Random(seed).random() * one_in < 1
 
-    The share differs from file to file, so an op that one leaves out is likely to be in another.
+
+def is_main(item):
+    """Whether ``make test`` has it: every op against PyTorch, and a sample of all else."""
+    if item.get_closest_marker("slow"):
+        return False
+    if item.path.name in _OF_THE_PROJECT:
+        return True
+    is_of_ops = item.path.parent.name in ("named_axis", "losses") or "rows" in _words(item.path)
+    if is_of_ops and _needs_torch(item) and not item.name.startswith(_REPEATS_OF_A_CASE):
+        return True
+    return _is_among(_MAIN_ONE_IN, f"main {item.nodeid}")
+
+
+def share(items, one_in, rows_one_in):
+    """A fixed share of the tests that take a recipe, and one of the others that need no PyTorch.
+
+    The recipes differ from file to file, so an op that one leaves out is likely to be in another.
     """
 
     def is_kept(item):
-        recipe = _parameters(item).get("recipe")
-        return recipe is None or random.Random(f"{item.path.name} {recipe}").randrange(one_in) == 0
+        if (recipe := _parameters(item).get("recipe")) is not None:
+            return _is_among(rows_one_in, f"{item.path.name} {recipe}")
+        return _needs_torch(item) or _is_among(one_in, item.nodeid)
 
     return list(filter(is_kept, items))

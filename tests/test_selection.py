@@ -1,4 +1,4 @@
-"""What ``make quick FAMILY=...`` and ``--rows-one-in`` run."""
+"""What ``make quick FAMILY=...`` and the parts and shares of the tests run."""
 
 import pytest
 
@@ -25,14 +25,17 @@ def test_an_unknown_family_is_refused():
     assert "no family 'poolng'. Did you mean 'pooling'?" in collected("poolng").stderr
 
 
-@pytest.mark.slow
-def test_a_share_of_the_rows_keeps_every_other_test():
-    def tests(*options):
-        file = "tests/transforms/test_forward_mode.py"
-        report = python("-m", "pytest", "-q", "--collect-only", *options, file).stdout
-        return {line for line in report.splitlines() if "::" in line}
+def chosen(*options):
+    file = "tests/transforms/test_forward_mode.py"
+    report = python("-m", "pytest", "-q", "--collect-only", *options, file).stdout
+    return {line for line in report.splitlines() if "::" in line}
 
-    everything, share = tests(), tests("--rows-one-in", "4")
+
+@pytest.mark.slow
+def test_the_parts_leave_nothing_out_and_a_share_of_the_rows_keeps_every_other_test():
+    everything, main, rest = chosen(), chosen("--part", "main"), chosen("--part", "rest")
+    assert everything - rest == main != set()
+    share = chosen("--rows-one-in", "4")
     rows = {name for name in everything if "test_a_recipe_has_both_modes" in name}
     assert share - rows == everything - rows != set()
     assert 0.15 < len(share & rows) / len(rows) < 0.35
