@@ -172,16 +172,17 @@ def _ancestors(root: Node) -> list[Node]:
 def backward(root: Edge, cotangent: Any) -> None:
     """Add to the leaves' gradients, and free the graph. A failure changes nothing.
 
-    Calls from several threads act as if they had come one after another.
+    Calls from several threads act as if they had come one after another. Complex gradients
+    follow PyTorch's convention, whose cotangents are the conjugates of JAX's.
     """
     with _lock:
         steps = [(node, node.pullback, node.inputs) for node in _ancestors(root.node)]
     shares = {}
-    arrived = {root.node: {root.output: cotangent}}
+    arrived = {root.node: {root.output: _conjugate(cotangent)}}
     for node, pullback, inputs in steps:
         cotangents = arrived.pop(node)
         if isinstance(node, Leaf):
-            shares[node] = cotangents[0]
+            shares[node] = _conjugate(cotangents[0])
         elif pullback is not None:
             for edge, share in zip(inputs, pullback(cotangents), strict=True):
                 so_far = arrived.setdefault(edge.node, {})
@@ -200,6 +201,10 @@ def _commit(nodes: list[Node], shares: dict[Leaf, Any]) -> None:
     for node in nodes:
         node.pullback = None
         node.inputs = ()
+
+
+def _conjugate(array: Any) -> Any:
+    return jnp.conj(array) if jnp.iscomplexobj(array) else array
 
 
 def _plus(total: Any, share: Any) -> Any:

@@ -198,11 +198,11 @@ def test_second_order(name):
     check_second_order(Case(name, partial(f, na), partial(f, torch), inputs))
 
 
-def test_a_complex_gradient_is_the_conjugate_of_pytorchs():
+def test_backward_gives_pytorchs_complex_gradient_and_grad_its_conjugate():
     values = [3 + 4j, -1j]
     reference = torch.tensor(values, requires_grad=True)
     (reference * (1 + 2j)).abs().square().sum().backward()
-    expected = t(reference.grad.conj().numpy(force=True))
+    expected = t(reference.grad.numpy(force=True))
 
     def loss(z):
         return (z * (1 + 2j)).abs().square().sum()
@@ -210,6 +210,15 @@ def test_a_complex_gradient_is_the_conjugate_of_pytorchs():
     z = t(values).with_grad()
     loss(z).backward()
     na.testing.assert_close(z.grad, expected)
-    na.testing.assert_close(na.grad(loss)(z.detach()), expected)
-    with pytest.raises(AssertionError):
-        na.testing.assert_close(z.grad.conj(), expected)
+    na.testing.assert_close(na.grad(loss)(z.detach()), expected.conj())
+
+
+def test_backward_takes_pytorchs_complex_cotangent():
+    values, scales, cotangent = [3 + 4j, -1j], [2.0, -3.0], [1 - 2j, 0.5j]
+    theirs = [torch.tensor(each, requires_grad=True) for each in (values, scales)]
+    ours = [t(each).with_grad() for each in (values, scales)]
+    for make, (z, scale) in ((torch.tensor, theirs), (t, ours)):
+        (z * z * scale).backward(make(cotangent))
+        z.backward(make(cotangent))
+    for x, reference in zip(ours, theirs, strict=True):
+        na.testing.assert_close(x.grad, t(reference.grad.numpy(force=True)))

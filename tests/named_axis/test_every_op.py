@@ -40,7 +40,8 @@ def test_backward_agrees_with_grad(recipe):
 
     loss(leaves).backward()
     found = [na.zeros_like(x) if x.grad is None else x.grad for x in leaves]
-    assert_close(found, jax.jit(na.grad(loss))(inputs), rtol=1e-5, atol=1e-5)
+    conjugates = [x.conj() if x.dtype.kind == "c" else x for x in found]  # JAX's convention.
+    assert_close(conjugates, jax.jit(na.grad(loss))(inputs), rtol=1e-5, atol=1e-5)
 
 
 def test_exactly_the_ops_with_a_gradient_have_an_adjoint():
