@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import jax
@@ -33,14 +33,16 @@ from named_axis.checks.values import (
     require_positive,
     require_probability,
     require_that,
+    requirement,
 )
 from named_axis.core.apply import along, apply, elementwise
 from named_axis.core.axes import Shape, ShapeLike, as_name, as_shape, require_within, view
 from named_axis.core.base import Operand, extent_of, operand_shape, plan_of
 from named_axis.core.host import snapshot
 from named_axis.creation.constants import finalise
+from named_axis.kernels.elementwise.masks import invalid_unless
 from named_axis.kernels.precision import result_dtype, working_dtype
-from named_axis.kernels.random import draws, sampling, xorshift
+from named_axis.kernels.random import draws, sampling, truncated, xorshift
 from named_axis.ops.random.keys import require_key_in_place
 from named_axis.ops.reductions.ordering import require_candidates
 from named_axis.ops.shape.structure import broadcast_tensors
@@ -82,8 +84,38 @@ def _float_dtype(op: str, dtype: DTypeLike | None, *, complex_ok: bool = False) 
     return chosen
 
 
-def _from_key(sample: Callable[..., Any], key: jax.Array, shape: Shape, dtype: DTypeLike) -> Tensor:
-    return Tensor(draws.draw(key, sample=sample, shape=tuple(shape.values()), dtype=dtype), shape)
+def _from_key(
+    sample: Callable[..., Any], key: jax.Array, shape: Shape, dtype: np.dtype[Any]
+) -> Tensor:
+    """Half precision draws in float32: its own uniform draws are biased, and miss the tails."""
+    work = working_dtype(dtype)
+    return Tensor(draws.draw(key, sample=sample, shape=tuple(shape.values()), dtype=work), shape)
+
+
+def _guarded(op: str, drawn: Tensor, parameter: Any, *, zero_ok: bool) -> Tensor:
+    """NaN where a parameter that could not be checked is not finite and positive."""
+    if concrete(parameter) is not None:
+        return drawn
+    is_valid = (parameter >= 0 if zero_ok else parameter > 0) & (parameter < math.inf)
+    return elementwise(op, invalid_unless, drawn, is_valid)
+
+
+def _require_uniform_bounds(op: str, dtype: np.dtype[Any], low: Operand, high: Operand) -> None:
+    require_finite(op, low=low, high=high)
+    top = np.float64(jnp.finfo(dtype).max)
+    requirement(f"within the range of {dtype}", lambda v: abs(v) <= top)(op, low=low, high=high)
+    if not (operand_shape(op, low) or operand_shape(op, high)):
+        require_ordered(op, low=low, high=high)
+        return
+    start, end = _as_tensors(dtype, low, high)
+    if (ordered := readable(start <= end)) is not None:
+        require_that(ordered, lambda: ValueError(f"{op} needs low <= high at every position."))
+
+
+def _as_tensors(dtype: np.dtype[Any], *bounds: Operand) -> Sequence[Tensor]:
+    """The bounds with the same axes. Numbers are not rounded to half precision."""
+    work = working_dtype(dtype)
+    return broadcast_tensors(*(x if isinstance(x, Tensor) else Tensor(x, (), work) for x in bounds))
 
 
 def _as_float32(bound: Operand) -> Any:
@@ -111,8 +143,8 @@ def uniform(
 ) -> Tensor:
     """Uniform draws from ``[low, high)``.
 
-    The stream of an int seed is the same on every machine, but weak: seeds 0 and 1 coincide, and
-    for a seed below 1024 the first draw is ``low``. Use keys for training.
+    The stream of an int seed is the same on every machine, but weak: for a seed below 1024 the
+    first draw is ``low``. Use keys for training.
 
     Gradients flow to the bounds.
 
@@ -136,17 +168,17 @@ def uniform(
     source = _seed_or_key(op, seed, key)
     shape = _target(op, shape, low=low, high=high)
     chosen = _float_dtype(op, dtype)
-    require_finite(op, low=low, high=high)
-    require_ordered(op, low=low, high=high)
+    _require_uniform_bounds(op, chosen, low, high)
     if isinstance(source, int):
         start = _as_float32(low)
-        width = _as_float32(high) - start
+        with np.errstate(over="ignore"):
+            width = _as_float32(high) - start
+        require_finite(op, **{"high - low": width})
         drawn = _from_stream(xorshift.uniform, source, shape, start, width)
-        if chosen.itemsize < 4:  # Rounding must not reach the open end.
-            drawn = elementwise(op, draws.below, drawn.astype(chosen), low, high)
+        drawn = elementwise(op, draws.half_open, drawn, low, high, dtype=chosen)
     else:
         unit = _from_key(jax.random.uniform, source, shape, chosen)
-        drawn = elementwise(op, draws.between, unit, low, high)
+        drawn = elementwise(op, draws.between, unit, low, high, dtype=chosen)
     return finalise(drawn, shape, chosen, device)
 
 
@@ -189,7 +221,7 @@ def normal(
         drawn = Tensor(values.reshape(tuple(shape.values())), shape, chosen) * std + mean
     else:
         drawn = _from_stream(xorshift.normal, source, shape, mean, std)
-    return finalise(drawn, shape, chosen, device)
+    return finalise(_guarded(op, drawn, std, zero_ok=True), shape, chosen, device)
 
 
 def truncated_normal(
@@ -202,9 +234,6 @@ def truncated_normal(
     device: Placement | None = None,
 ) -> Tensor:
     """Standard normal draws, given that they lie between ``lower`` and ``upper``.
-
-    It inverts the distribution function, so in float32 an interval that lies wholly beyond about
-    4 standard deviations has few distinct values.
 
     Gradients flow to the bounds. Under ``jit``, the result is NaN where they are out of order.
 
@@ -221,15 +250,12 @@ def truncated_normal(
     shape = _target(op, shape, lower=lower, upper=upper)
     chosen = _float_dtype(op, dtype)
     require_number(op, lower=lower, upper=upper)
-    bounds = [
-        each if isinstance(each, Tensor) else Tensor(each, (), chosen) for each in (lower, upper)
-    ]
-    low, high = broadcast_tensors(*bounds)
+    low, high = _as_tensors(chosen, lower, upper)
     if (ordered := readable(low < high)) is not None:
         message = f"{op} needs lower < upper, or there is nothing to draw."
         require_that(ordered, lambda: ValueError(message))
     drawn = apply(
-        draws.truncated_normal,
+        truncated.truncated_normal,
         tuple(shape),
         low,
         high,
@@ -255,7 +281,7 @@ def gumbel(
     require_key_in_place(op, "key, shape", key, shape=shape)
     shape = as_shape(op, shape)
     chosen = _float_dtype(op, dtype)
-    drawn = _from_key(jax.random.gumbel, as_key(op, key), shape, working_dtype(chosen))
+    drawn = _from_key(jax.random.gumbel, as_key(op, key), shape, chosen)
     return finalise(drawn, shape, chosen, device)
 
 
@@ -282,8 +308,8 @@ def exponential(
     shape = _target(op, shape, rate=rate)
     chosen = _float_dtype(op, dtype)
     require_positive(op, rate=rate)
-    unit = _from_key(jax.random.exponential, as_key(op, key), shape, working_dtype(chosen))
-    return finalise(unit / rate, shape, chosen, device)
+    unit = _from_key(jax.random.exponential, as_key(op, key), shape, chosen)
+    return finalise(_guarded(op, unit / rate, rate, zero_ok=False), shape, chosen, device)
 
 
 def permutation(key: Key, axis: str, n: int, *, device: Placement | None = None) -> Tensor:
@@ -323,7 +349,15 @@ def bernoulli(key: Key, p: Operand, shape: ShapeLike | None = None) -> Tensor:
         raise TypeError(f"{op} got a shape as its p. The order is {op}(key, p, shape).")
     target = _target(op, operand_shape(op, p) if shape is None else shape, p=p)
     require_probability(op, p=p)
-    return _from_key(jax.random.uniform, as_key(op, key), target, float) < p
+    chance = p if isinstance(p, Tensor) else Tensor(p, (), float)
+    return apply(
+        draws.bernoulli,
+        tuple(target),
+        chance,
+        as_key(op, key),
+        views=(view(chance.names, target),),
+        shape=tuple(target.values()),
+    )
 
 
 def _broadcast(bound: Operand, shape: Shape) -> ArrayLike:
@@ -362,7 +396,8 @@ def randint(
         message = f"{op} needs low < high, or there is nothing to draw."
         require_that(below(known_low, known_high), lambda: ValueError(message))
         require_holds(op, dtype, known_low.min(), known_high.max() - 1)
-    array = jax.random.randint(as_key(op, key), tuple(shape.values()), minval, maxval, dtype)
+    extents = tuple(shape.values())
+    array = draws.randint(as_key(op, key), minval, maxval, shape=extents, dtype=as_dtype(dtype))
     return Tensor(array, shape, device=device)
 
 
@@ -458,8 +493,8 @@ def gumbel_softmax(
     require_within(op, "tau", operand_shape(op, tau), logits.shape.without(axis))
     require_positive(op, tau=tau)
     dtype = result_dtype(logits._array, inexact=True)
-    noise = _from_key(jax.random.gumbel, as_key(op, key), logits.shape, working_dtype(dtype))
+    noise = _from_key(jax.random.gumbel, as_key(op, key), logits.shape, dtype)
     drawn = ((logits.astype(noise.dtype) + noise) / tau).softmax(axis)
     if as_flag(op, "hard", hard):
         drawn = along(op, draws.straight_through, axis, drawn)
-    return drawn.astype(dtype)
+    return _guarded(op, drawn, tau, zero_ok=False).astype(dtype)

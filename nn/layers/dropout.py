@@ -12,6 +12,7 @@ from named_axis.checks.arguments import as_flag
 from named_axis.checks.values import require_probability
 from named_axis.core.axes import Names, as_names, positions
 from named_axis.core.base import shape_of
+from named_axis.kernels.precision import working_dtype
 from named_axis.typing import Axes
 
 from ..variables.layer import Module
@@ -64,7 +65,10 @@ class Dropout(Module):
             return x
         if not self.shared:
             return x.dropout(self.rate, key)
-        return x * na.ones(shape.without(*self.shared), dtype=x.dtype).dropout(self.rate, key)
+        # In half precision the scale itself would be rounded, which biases the mean.
+        ones = na.ones(shape.without(*self.shared), dtype=working_dtype(x.dtype))
+        dropped = x * ones.dropout(self.rate, key)
+        return dropped if ones.dtype == x.dtype else dropped.astype(x.dtype)
 
     @property
     def _draws_nothing(self) -> bool:

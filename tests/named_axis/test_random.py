@@ -11,7 +11,7 @@ KEY = jax.random.key(0)
 
 
 def stream(seed, count):
-    state, draws = max(seed, 1), []
+    state, draws = seed or 0xAC3DD98A59F3A17D, []
     for _ in range(count):
         state ^= (state << 13) % 2**64
         state ^= state >> 7
@@ -37,6 +37,12 @@ def test_the_stream_is_that_of_a_plain_loop(seed, count):
     low, high = np.float32(-0.3), np.float32(1.7)
     expected = low + stream(seed, count) * (high - low)
     np.testing.assert_array_equal(na.uniform({"i": count}, seed, -0.3, 1.7).array, expected)
+
+
+def test_small_seeds_start_at_low_and_then_differ():
+    draws = [na.uniform({"i": 4}, seed, 2, 3).to_list() for seed in range(4)]
+    assert {each[0] for each in draws} == {2}
+    assert len(set(map(tuple, draws))) == 4
 
 
 def test_normal_is_box_muller_in_row_major_order():

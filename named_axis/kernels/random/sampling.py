@@ -6,6 +6,7 @@ from jax import Array, lax
 
 from named_axis.kernels.holding import held
 from named_axis.kernels.precision import widen
+from named_axis.kernels.random.draws import below_resolution, draw
 from named_axis.kernels.reductions import ordering
 from named_axis.kernels.sizes import is_static
 from named_axis.kernels.tuning import tunable
@@ -42,6 +43,19 @@ def _without_tail(scores: Array, tail: Array, axis: int) -> Array:
     return jnp.where((scores < threshold) | (ties & in_tail & ~is_last), -jnp.inf, scores)
 
 
+def _gumbel_noise(key: Array, scores: Array) -> Array:
+    """The noise of ``jax.random.categorical``, but for its largest values.
+
+    JAX's end at 15.9 in float32, which all but excludes positions less likely than 1e-7. In a
+    large vocabulary those add up.
+    """
+    limits = jnp.finfo(scores.dtype)
+    unit = draw(key, sample=jax.random.uniform, shape=scores.shape, dtype=scores.dtype)
+    coarse = -jnp.log(jnp.maximum(unit, limits.tiny))
+    fine = 1 - unit - below_resolution(key, scores.dtype)
+    return -jnp.log(jnp.where(1 - unit < 64 * limits.eps, fine, coarse))
+
+
 def greedy(logits: Array, *, axis: int) -> Array:
     """What ``categorical`` gives at a temperature of 0."""
     _, (logits,) = widen(logits)
@@ -76,7 +90,7 @@ def categorical(
         tail = lax.stop_gradient(tail).astype(logits.dtype)
         valid &= (tail >= 0) & (tail <= 1)
         scores = _without_tail(scores, tail, axis)
-    drawn = jax.random.categorical(key, scores, axis)
+    drawn = (scores + _gumbel_noise(key, scores)).argmax(axis)
     if temperature is not None:
         drawn = jnp.where(is_greedy, logits.argmax(axis), drawn)
     return jnp.where(valid.squeeze(axis), drawn, -1)

@@ -12,6 +12,9 @@ from numpy.typing import NDArray
 _States = NDArray[np.uint64]
 _Draws = NDArray[np.float32]
 
+# A state of 0 would stay 0. This one is an unlikely seed, whose first draw is 0, as for small ones.
+_STATE_FOR_0 = 0xAC3DD98A59F3A17D
+
 
 def _step(states: _States) -> _States:
     states = states ^ (states << np.uint64(13))
@@ -34,7 +37,7 @@ def uniform(seed: int, count: int) -> _Draws:
     matrix = np.uint64(1) << np.arange(64, dtype=np.uint64)
     for _ in range(steps):
         matrix = _step(matrix)
-    states = np.array([max(seed, 1)], np.uint64)
+    states = np.array([seed or _STATE_FOR_0], np.uint64)
     while len(states) < lanes:
         states = np.concatenate([states, _jump(matrix, states)])
         matrix = _jump(matrix, matrix)
