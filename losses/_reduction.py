@@ -159,7 +159,9 @@ def as_operand(values: Any, like: object) -> Any:
 def kept(value: Any, mask: Any, filler: float) -> Any:
     """The values to check, if they are readable, with ``filler`` where ``mask`` leaves one out."""
     values = readable(value)
-    keep = readable(True if mask is None else mask)
+    if mask is None:
+        return values
+    keep = readable(mask)
     if values is None or keep is None:
         return None
     value_names = getattr(value, "names", ())

@@ -27,7 +27,7 @@ Explain: TypeAlias = Callable[..., Exception]
 """From some scalars to the exception. It may only print them, as it also gets placeholders."""
 
 # JAX's caches are keyed on this, so a trace with checks never stands in for one without.
-_CHECKING = jax.make_user_context(False)
+_MODE = jax.make_user_context("off")
 
 _TYPES = {each.__name__: each for each in (IndexError, ValueError, np.linalg.LinAlgError)}
 _TEXT = re.compile("\x02(\\w+)\x1f(.*?)\x1f(.*?)\x03", re.DOTALL)
@@ -36,15 +36,24 @@ _KINDS = {"i": np.int64, "u": np.uint64, "f": np.float64}
 _SLOTS = 4
 
 
-def checking() -> AbstractContextManager[None]:
-    """A context in which ops check traced values too."""
-    context: AbstractContextManager[None] = _CHECKING(True)
+def checking(*, report: bool = True) -> AbstractContextManager[None]:
+    """A context in which ops check traced values too. Without ``report``, nothing comes of it."""
+    context: AbstractContextManager[None] = _MODE("report" if report else "discard")
     return context
 
 
 def is_checking() -> bool:
     """Whether ``check_values`` is tracing."""
-    return bool(_CHECKING.value)
+    return bool(_MODE.value != "off")
+
+
+def unreachable(place: str) -> TypeError:
+    """The error for a check that ``checkify`` cannot carry out of a JAX operation."""
+    return TypeError(
+        f"check_values cannot raise from inside {place}, where an op checks its values. Call that "
+        "op outside it, or call the function without check_values. For jax.checkpoint, turn off "
+        "jax_remat3."
+    )
 
 
 # Differentiating a scan drops checkify's own checks, but keeps what has the effect of a debug
@@ -74,9 +83,13 @@ def _report_first(leaves: Sequence[Any], axes: Sequence[int | None], *, structur
     return [], []
 
 
-REPORT.def_impl(lambda *leaves, structure: [])
+def _left_unconverted(*_: Any, structure: Any) -> Any:
+    raise unreachable("a custom JAX operation")
+
+
+REPORT.def_impl(_left_unconverted)
 REPORT.def_effectful_abstract_eval(lambda *leaves, structure: ([], _debug_effects()))
-mlir.register_lowering(REPORT, lambda context, *leaves, structure: [])
+mlir.register_lowering(REPORT, _left_unconverted)
 ad.primitive_jvps[REPORT] = lambda leaves, _, structure: (
     REPORT.bind(*leaves, structure=structure),
     [],
@@ -107,13 +120,15 @@ def _payload(values: Sequence[jax.Array]) -> dict[str, Any]:
         row = jnp.zeros(max(len(values), _SLOTS), jax.dtypes.canonicalize_dtype(widest))
         for slot, value in enumerate(values):
             if _kind(value) == kind:
-                row = jnp.where(np.arange(row.size) == slot, value.real.astype(row.dtype), row)
+                row = jnp.where(jnp.arange(row.size) == slot, value.real.astype(row.dtype), row)
         rows[kind] = _by_shard(row)
     return rows
 
 
 def defer(holds: jax.Array, explain: Explain, values: Sequence[Any]) -> None:
     """Have the program report ``explain(*values)`` if ``holds`` is false."""
+    if _MODE.value == "discard":
+        return
     scalars = [jnp.asarray(value) for value in values]
     fields = [f"{{{_kind(value)}[{slot}]!s}}" for slot, value in enumerate(scalars)]
     error = explain(*(f"\x1a{slot}\x1a" for slot in range(len(scalars))))

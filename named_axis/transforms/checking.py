@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
+from types import MethodType
 from typing import Any, ParamSpec, TypeVar
 
 import jax
 from jax import lax
+from jax.tree_util import Partial
 
 from named_axis.checks import deferred
-from named_axis.transforms.functional_checks import with_error
-from named_axis.trees.captured import Captured, as_pytree
+from named_axis.transforms.calls import call_watching
+from named_axis.transforms.constants import Snapshot, reads_outside_arrays
+from named_axis.transforms.functional_checks import traced, with_error_of
 from named_axis.trees.packing import Packed
 from named_axis.trees.updates import Variables
+from named_axis.trees.variables import is_flax
 
 Params = ParamSpec("Params")
 Result = TypeVar("Result")
@@ -21,21 +26,70 @@ Result = TypeVar("Result")
 _OP = "check_values"
 
 
-def _compile() -> Callable[[Packed], Any]:
-    """A new ``jit`` function from a packed call to its error, result and variable updates."""
+def _as_pytree(f: Callable[..., Any]) -> Callable[..., Any]:
+    """``f`` as a pytree, whose leaves are those of any module that it is or is bound to."""
+    if is_flax(f):
+        return f
+    if isinstance(f, MethodType) and is_flax(f.__self__):
+        return Partial(f.__func__, f.__self__)
+    if type(f) is partial:
+        bound = getattr(f.func, "__self__", f.func), *f.args, *f.keywords.values()
+        if any(map(is_flax, bound)):
+            return Partial(operator.call, _as_pytree(f.func), *f.args, **f.keywords)
+    return Partial(f)
 
-    def run(call: Packed) -> Packed:
-        f, args, kwargs = tree = call.unpack()
-        variables = Variables(tree)
-        with deferred.checking():
-            result = f(*args, **kwargs)
+
+def _call(tree: Any) -> Any:
+    f, args, kwargs = tree
+    return f(*args, **kwargs)
+
+
+class _Program:
+    """A call with its checks, compiled for one type of arguments.
+
+    Arrays that the function reads from elsewhere are constants of the program. Only tracing it
+    again tells whether they are still the same.
+    """
+
+    def __init__(self, read_only: frozenset[str]) -> None:
+        self._read_only = read_only
+        self._compiled = jax.jit(self._checked)
+        self._has_constants = False
+        self._snapshot: Snapshot | None = None
+
+    def __call__(self, call: Packed) -> tuple[Any, Packed]:
+        """The error, and the packed result and updates."""
+        if _is_traced(call):
+            # checkify cannot differentiate a custom rule, so the derivative is taken without it.
+            error, _ = self._compiled(lax.stop_gradient(call))
+            outcome = self._run(call)
+        else:
+            error, outcome = self._compiled(call)
+        if self._has_constants and self._snapshot is None:
+            self._snapshot = self._take_snapshot(call)
+        return error, outcome
+
+    def is_current(self, call: Packed) -> bool:
+        return self._snapshot is None or self._snapshot.matches(self._take_snapshot(call))
+
+    def _take_snapshot(self, call: Packed) -> Snapshot:
+        with deferred.checking(report=False):  # Each report has a new number.
+            return Snapshot(traced(self._run, call)[0])
+
+    def _run(self, call: Packed) -> Packed:
+        result, variables = call_watching(_call, call.unpack(), self._read_only)
         return Packed.of((result, variables.updates(variables.paths)))
 
-    def checked(call: Packed) -> Any:
-        error, outcome = with_error(run, call)
+    def _checked(self, call: Packed) -> tuple[Any, Packed]:
+        with deferred.checking():
+            jaxpr, evaluate = traced(self._run, call)
+        self._has_constants |= reads_outside_arrays(jaxpr)
+        error, outcome = with_error_of(jaxpr, evaluate)
         return lax.stop_gradient(error), outcome
 
-    return jax.jit(checked)
+
+def _is_traced(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
 def check_values(f: Callable[Params, Result]) -> Callable[Params, Result]:
@@ -47,6 +101,7 @@ def check_values(f: Callable[Params, Result]) -> Callable[Params, Result]:
     Args:
         f: A function, or a Flax module. Tensors and arrays among its arguments are traced. All
             else, such as an axis name or a Python number, is static: a new value compiles again.
+            If it reads other arrays, as of a model that it closes over, each call traces it again.
 
     Returns:
         A function with the parameters and the results of ``f``, which waits for the device and
@@ -63,28 +118,29 @@ def check_values(f: Callable[Params, Result]) -> Callable[Params, Result]:
     """
     if not callable(f):
         raise TypeError(f"{_OP} needs a function, but got {type(f).__name__}.")
-    captured = Captured(f)
-    compiled = _compile()
+    programs: dict[Any, _Program] = {}
 
     @wraps(f, updated=())
     def checked(*args: Any, **kwargs: Any) -> Any:
-        nonlocal captured, compiled
         if deferred.is_checking():
             return f(*args, **kwargs)
-        if (now := Captured(f)) != captured:
-            captured, compiled = now, _compile()
-        tree = as_pytree(f), args, kwargs
+        tree = _as_pytree(f), args, kwargs
         call = Packed.of(tree)
         call.require_hashable(_OP)
-        error, outcome = compiled(call)
-        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(error)):
+        variables = Variables(tree)
+        read_only = variables.read_only()
+        key = jax.tree.structure(call), tuple(map(jax.typeof, call.arrays)), read_only
+        if key not in programs or not programs[key].is_current(call):
+            programs[key] = _Program(read_only)
+        error, outcome = programs[key](call)
+        if _is_traced(error):
             raise TypeError(
                 f"{_OP} cannot raise from inside jit, vmap or a compiled loop. "
                 "Apply it to the outermost function."
             )
         deferred.throw(error)
         result, updates = outcome.unpack()
-        Variables(tree).write(_OP, updates)
+        variables.write(_OP, updates)
         return result
 
     return checked

@@ -16,11 +16,13 @@ from named_axis.core.base import Operand, is_tensor, operand_shape, shape_of
 from named_axis.core.errors import AxisError
 from named_axis.tensor import Tensor
 from named_axis.transforms import functional_checks
+from named_axis.transforms.calls import call_watching, is_raw_key, refuse_raw_key
 from named_axis.trees.alignment import realign
 from named_axis.trees.shardings import sharded_by_name, sharded_like, with_leading_axis
 from named_axis.trees.slices import Slices, stacked
 from named_axis.trees.ties import Ties, find_ties, tied
-from named_axis.trees.updates import Updates, Variables, warn_of_lost_writes
+from named_axis.trees.updates import Updates, Variables, cannot_keep
+from named_axis.trees.variables import is_stream_count
 
 Params = ParamSpec("Params")
 Operands = TypeVarTuple("Operands")
@@ -86,7 +88,8 @@ def vmap(f: Callable[Params, Result], axis: str) -> Callable[Params, Result]:
     """Map over an axis of every Tensor and variable that has it. The rest pass as they are.
 
     What ``f`` writes to a variable among its arguments is kept. One without the axis has room for
-    one value, so updates that differ are dropped with a warning, unless ``f`` returns the variable.
+    one value, so updates that differ are an error, unless ``f`` returns the variable. Each slice
+    draws its own numbers from the random keys and streams among the arguments.
 
     Args:
         f: A function of one slice. Inside it, ``axis`` is the ``axis_name`` of JAX's collectives.
@@ -103,20 +106,28 @@ def vmap(f: Callable[Params, Result], axis: str) -> Callable[Params, Result]:
     """
     axis = as_name("vmap", axis)
 
+    def call(arguments: dict[str, Any]) -> Any:
+        return f(*arguments["args"], **arguments["kwargs"])
+
     @wraps(f)
     def mapped(*args: Any, **kwargs: Any) -> Any:
         arguments = {"args": args, "kwargs": kwargs}
         slices = Slices("vmap", arguments, axis, required=True)
+        unkept = {*slices.variables.read_only(), *slices.split_streams()}
         ties: Ties = frozenset()
         shared: Updates = {}
 
         def one(rows: list[Any]) -> tuple[Any, Updates, Updates]:
             nonlocal ties, shared
             inner = slices.one(rows)
-            variables = Variables(inner)
-            result = f(*inner["args"], **inner["kwargs"])
+            if any(map(is_raw_key, slices.unmapped())):
+                refuse_raw_key("vmap", call, inner)
+            result, variables = call_watching(call, inner, unkept)
             ties = find_ties(result)
             shared = variables.updates(slices.shared, unless_in=result)
+            for path in shared:
+                if is_stream_count(variables[path]):  # Some slices may have drawn more often.
+                    shared[path] = lax.pmax(shared[path], axis)
             return result, variables.updates(slices.mapped), shared
 
         rows = with_leading_axis(slices.rows, whole=False)
@@ -126,13 +137,12 @@ def vmap(f: Callable[Params, Result], axis: str) -> Callable[Params, Result]:
         except ValueError:
             if not shared:
                 raise
-            result, each, _ = functional_checks.vmap(one, rows, 0, axis)
+            functional_checks.vmap(one, rows, 0, axis)  # Raises if there is another cause.
             fix = (
                 "An update differs from slice to slice, and its variable lacks that axis. Call "
                 "eval() first, give the variable the axis, or return it from the function"
             )
-            warn_of_lost_writes(f"vmap over {axis!r}", list(shared), fix)
-            shared = {}
+            raise AxisError(cannot_keep(f"vmap over {axis!r}", list(shared), fix)) from None
         result = stacked("vmap", result, axis)
         slices.write(each, shared)
         return tied(result, ties)
@@ -155,7 +165,8 @@ def scan(
     Args:
         f: One step. It may return the carry in any axis order, and None for ``y``.
         axis: The axis to loop along. Tensors and variables in ``xs`` that have it are sliced, and
-            the rest pass as they are. What ``f`` writes to those variables is kept.
+            the rest pass as they are. What ``f`` writes to those variables is kept. A random key
+            without the axis is split, so that each step gets its own.
         length: The number of steps, which is needed only without ``xs``.
         reverse: Whether to run from the last position to the first. ``ys`` keeps the order of
             ``xs``.
@@ -179,8 +190,8 @@ def scan(
     recomputes = policy is not None or as_flag("scan", "remat", remat)
 
     def scanned(carry: Carry, xs: Any = None) -> tuple[Carry, Any]:
-        slices = Slices("scan", xs, axis, required=steps is None)
-        if slices.rows and steps is not None and slices.extent != steps:
+        slices = Slices("scan", xs, axis, required=steps is None, length=steps)
+        if steps is not None and slices.extent != steps:
             raise AxisError(
                 f"scan got length={steps}, but {axis!r} has the extent {slices.extent}."
             )
@@ -189,14 +200,20 @@ def scan(
     def loop(carry: Carry, xs: Any, slices: Slices, ties: Ties) -> tuple[Carry, Any]:
         y_ties: Ties = frozenset()
         written: set[str] = set()
+        read_only = slices.variables.read_only()
 
         # The variables that all steps share are carried too, in case a step writes to them.
         def body(state: tuple[Carry, Updates], rows: list[Any]) -> tuple[Any, Any]:
             nonlocal y_ties
             before, shared = state
             x = slices.one(rows, shared)
-            variables = Variables(x)
-            result = step(tied(before, ties), x)
+
+            def call(x: Any) -> Any:
+                return step(tied(jax.tree.map(lambda leaf: leaf, before), ties), x)
+
+            if any(map(is_raw_key, slices.unmapped())):
+                refuse_raw_key("scan", call, x)
+            result, variables = call_watching(call, x, read_only)
             if not isinstance(result, tuple | list) or len(result) != 2:
                 raise TypeError("scan needs f to return a pair: (carry, y). y may be None.")
             after, y = result
@@ -307,11 +324,12 @@ def cond(
     result_ties: list[Ties] = []
     operand_ties = find_ties(operands)
     written: set[str] = set()
+    outer = Variables(operands)
+    read_only = outer.read_only()
 
     def branch(fun: Callable[..., Any], *operands: Any) -> tuple[Any, Updates]:
         operands = tied(operands, operand_ties)
-        variables = Variables(operands)
-        result = fun(*operands)
+        result, variables = call_watching(lambda operands: fun(*operands), operands, read_only)
         result_ties.append(find_ties(result))
         written.update(variables.updates(variables.paths, unless_in=result))
         if not first:
@@ -323,7 +341,7 @@ def cond(
 
     branches = partial(branch, true_fun), partial(branch, false_fun)
     result, values = lax.cond(_predicate("cond", pred), *branches, *operands)
-    Variables(operands).write("cond", {path: values[path] for path in written})
+    outer.write("cond", {path: values[path] for path in written})
     chosen: Result = tied(result, frozenset.intersection(*result_ties))
     return chosen
 
@@ -349,11 +367,10 @@ def while_loop(
 
     def keep_going(ties: Ties, state: Carry) -> Any:
         state = tied(state, ties)
-        variables = Variables(state)
-        value = _predicate("while_loop", cond_fun(state))
-        if lost := variables.updates(variables.paths):
-            warn_of_lost_writes("while_loop's cond_fun", list(lost), "Do that work in body_fun")
-        return value
+        value, variables = call_watching(cond_fun, state, Variables(state).paths)
+        if lost := list(variables.updates(variables.paths)):
+            raise ValueError(cannot_keep("while_loop's cond_fun", lost, "Do that work in body_fun"))
+        return _predicate("while_loop", value)
 
     def body(ties: Ties, state: Carry) -> Any:
         rule = "the state must match before and after a step"

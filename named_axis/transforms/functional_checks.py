@@ -124,6 +124,8 @@ def _for_checkify(equation: Any) -> Any:
         return _as_call(equation, _check)
     if equation.primitive.name == "shard_map":
         return _as_call(equation, _checked_shard_map)
+    if equation.primitive.name not in _SEARCHED and any(map(_is_check, called_by(equation))):
+        raise deferred.unreachable(equation.primitive.name)
     if not _is_mapped_loop(equation):
         return equation
     if _contains_check(equation):
@@ -139,7 +141,7 @@ def _for_vmap(equation: Any) -> Any:
     return None if equation.primitive.name == "dce_sink" else equation
 
 
-def _traced(f: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], Any]]:
+def traced(f: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], Any]]:
     """The jaxpr of a call, and a function that evaluates such a jaxpr to the call's result."""
     jaxpr, shapes = jax.make_jaxpr(lambda *args: f(*args), return_shape=True)(*args)
 
@@ -152,7 +154,11 @@ def _traced(f: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], Any
 
 def with_error(f: Callable[..., Any], *args: Any) -> tuple[checkify.Error, Any]:
     """The error that the checks in ``f(*args)`` report, and its result."""
-    jaxpr, evaluate = _traced(f, *args)
+    return with_error_of(*traced(f, *args))
+
+
+def with_error_of(jaxpr: Any, evaluate: Callable[[Any], Any]) -> tuple[checkify.Error, Any]:
+    """As ``with_error``, for a call that is already ``traced``."""
     return checkify.checkify(partial(evaluate, _rewritten(jaxpr, _for_checkify)))()
 
 
@@ -166,10 +172,10 @@ def vmap(f: Callable[[Any], Any], rows: Any, out_axes: Any, axis_name: str) -> A
         return jax.vmap(f, out_axes=out_axes, axis_name=axis_name)(rows)
 
     def one(row: Any) -> Any:
-        jaxpr, evaluate = _traced(f, row)
+        jaxpr, evaluate = traced(f, row)
         if not any(map(_checks_conditionally, equations_within(jaxpr, _SEARCHED))):
             return evaluate(jaxpr)
-        jaxpr, evaluate = _traced(partial(with_error, partial(evaluate, jaxpr)))
+        jaxpr, evaluate = traced(partial(with_error, partial(evaluate, jaxpr)))
         error, result = evaluate(_rewritten(jaxpr, _for_vmap))
         deferred.report(error)
         return result

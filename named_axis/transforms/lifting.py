@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from enum import Enum
+from functools import partial
 from typing import Any, Protocol, TypeVar, overload
 
 import jax
@@ -27,6 +28,8 @@ from named_axis.core.base import Operand, is_tensor, operand_shape
 from named_axis.core.errors import AxisError
 from named_axis.core.functions import belongs_to_jax, from_state, to_state
 from named_axis.tensor import Tensor
+from named_axis.transforms.calls import is_raw_key, refuse_raw_key
+from named_axis.trees.slices import is_key, split_keys
 
 Result = TypeVar("Result", covariant=True)
 
@@ -45,8 +48,8 @@ def _lifted(
     mapped: tuple[tuple[int | None, ...], ...],
     ranks: tuple[int, ...],
 ) -> Any:
-    def one(*arrays: Any) -> tuple[Any, ...]:
-        result = f(*arrays, **dict(options))
+    def one(keys: dict[str, Any], *arrays: Any) -> tuple[Any, ...]:
+        result = f(*arrays, **dict(options) | keys)
         results = tuple(result) if isinstance(result, tuple | list) else (result,)
         if tuple(map(jnp.ndim, results)) != ranks:
             raise AxisError(
@@ -57,8 +60,25 @@ def _lifted(
 
     function: Callable[..., Any] = one
     for in_axes in reversed(mapped):
-        function = jax.vmap(function, in_axes)
-    return function(*arrays)
+        function = partial(_map_once, function, in_axes)
+    keys = {name: value for name, value in options if is_key(value)}
+    if mapped and any(is_raw_key(value) for _, value in options):
+        refuse_raw_key(op, lambda arrays: function(keys, *arrays), arrays)
+    return function(keys, *arrays)
+
+
+def _map_once(
+    f: Callable[..., Any], in_axes: tuple[int | None, ...], keys: dict[str, Any], *arrays: Any
+) -> Any:
+    """``jax.vmap(f)(keys, *arrays)``, with the random keys that lack the axis split along it."""
+    extent = arrays[in_axes.index(0)].shape[0]
+    operands = [keys, *arrays]
+    axes = [None, *in_axes]
+    for i, operand in enumerate(operands):
+        if axes[i] is None and (operand is keys or is_key(operand)):
+            operands[i] = jax.tree.map(partial(split_keys, extent=extent), operand)
+            axes[i] = 0
+    return jax.vmap(f, tuple(axes))(*operands)
 
 
 @overload
@@ -82,7 +102,8 @@ def lift(
 
     Returns:
         A function of Tensors, which returns a Tensor or a tuple of them. The batch axes align by
-        the elementwise rule, and come first. Keyword arguments go to ``f`` as they are.
+        the elementwise rule, and come first. Keyword arguments go to ``f`` as they are. A random
+        key, passed either way, is split along the batch axes that it lacks.
 
     Example:
         >>> solve = na.lift(jnp.linalg.solve, [("row", "col"), ("row",)], ("col",))

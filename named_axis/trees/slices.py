@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from named_axis.core.axes import Shape, listed, minus
 from named_axis.core.base import is_tensor
@@ -21,6 +24,7 @@ from named_axis.trees.variables import (
     STACK_KEY,
     TORCH_SHAPE_KEY,
     describes_siblings,
+    is_stream_key,
     is_variable,
     ndim_of,
     stacked_names,
@@ -28,9 +32,14 @@ from named_axis.trees.variables import (
 
 
 class Slices:
-    """The argument tree of ``vmap`` or ``scan``, split into mapped and shared leaves."""
+    """The argument tree of ``vmap`` or ``scan``, split into mapped and shared leaves.
 
-    def __init__(self, op: str, tree: Any, axis: str, required: bool) -> None:
+    A random key that lacks the axis is split, so that each slice draws its own numbers.
+    """
+
+    def __init__(
+        self, op: str, tree: Any, axis: str, required: bool, length: int | None = None
+    ) -> None:
         self._op = op
         self._axis = axis
         self._ties = find_ties(tree)
@@ -46,9 +55,10 @@ class Slices:
         if len(extents) > 1:
             found = listed(dict.fromkeys(shapes[i] for i in self._places))
             raise AxisError(f"{op} needs one extent for {axis!r}, but got {found}.")
-        self.extent = next(iter(extents), None)
+        self.extent = next(iter(extents), length)
         self.rows = [_untagged(self._leaves[i], axis) for i in self._places]
         """The holders that have the axis, with it in front and unnamed."""
+        self._split(is_key)
         self.variables = Variables(tree)
         self.mapped = [path for path in self.variables.paths if self._has_axis(path)]
         self.shared = minus(self.variables.paths, set(self.mapped))
@@ -58,6 +68,26 @@ class Slices:
             for path in self.shared
             if describes_siblings(self.variables[path]) and _owner(path) in sliced_owners
         }
+
+    def split_streams(self) -> list[str]:
+        """Give each slice a key of its own for each shared random stream. Returns their paths.
+
+        Slices that run side by side need that. Those of a loop advance the stream in turn.
+        """
+        # Splitting the stream's own key would repeat those that it gives, for the counts from 0.
+        self._split(is_stream_key, salt=2**32 - 1)
+        return [path for path in self.shared if is_stream_key(self.variables[path])]
+
+    def unmapped(self) -> list[Any]:
+        """The leaves that every slice gets whole."""
+        return [leaf for i, leaf in enumerate(self._leaves) if i not in self._places]
+
+    def _split(self, is_chosen: Callable[[Any], bool], salt: int | None = None) -> None:
+        split = partial(split_keys, extent=self.extent, salt=salt)
+        for place, leaf in enumerate(self._leaves):
+            if is_chosen(leaf) and place not in self._places:
+                self._places.append(place)
+                self.rows.append(jax.tree.map(split, leaf))
 
     def replicate_shared(self, rows: list[Any]) -> None:
         """Replicate the unmapped leaves over the Explicit mesh axes that shard ``rows``."""
@@ -146,6 +176,20 @@ def _holds_array(node: Any) -> bool:
         return is_tensor(node)
     contents = node.get_raw_value()
     return not is_tensor(contents) and hasattr(contents, "shape")
+
+
+def is_key(leaf: Any) -> bool:
+    """Whether this is an array or a Tensor of random keys."""
+    is_array = is_tensor(leaf) or isinstance(leaf, jax.Array)
+    return is_array and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def split_keys(keys: jax.Array, extent: Any, salt: int | None = None) -> jax.Array:
+    """``extent`` new keys for each of ``keys``, along a new first axis."""
+    if keys.ndim:
+        return jax.vmap(partial(split_keys, extent=extent, salt=salt), out_axes=1)(keys)
+    key = keys if salt is None else jax.random.fold_in(keys, np.uint32(salt))
+    return jax.random.split(key, (extent,))
 
 
 def _owner(path: str) -> str:

@@ -9,9 +9,8 @@ from typing import Any, TypeAlias
 import jax
 import numpy as np
 
-from named_axis.core.errors import warn
 from named_axis.trees.leaves import is_holder
-from named_axis.trees.variables import is_variable, try_write
+from named_axis.trees.variables import is_variable, is_writable
 
 Updates: TypeAlias = dict[str, Any]
 """Values for some variables, by path."""
@@ -51,11 +50,22 @@ class Variables:
         returned = set(map(id, jax.tree.leaves(unless_in, is_holder))) if written else set()
         return self.values(path for path in written if id(self[path]) not in returned)
 
+    def forget(self, paths: Iterable[str]) -> None:
+        """Count these variables as not written so far."""
+        for path in paths:
+            self._arrays[path] = jax.tree.leaves(self[path])
+
+    def read_only(self) -> frozenset[str]:
+        """The paths of the variables that an enclosing transform closes over."""
+        return frozenset(path for path in self.paths if not is_writable(self[path]))
+
     def write(self, op: str, updates: Updates) -> None:
-        """Give each variable its new value."""
-        lost = [path for path, value in updates.items() if not try_write(self[path], value)]
-        if lost:
-            warn_of_lost_writes(op, lost, "A transform around it closes over the model: pass it in")
+        """Give each variable its new value, or raise and change none."""
+        if lost := [path for path in updates if not is_writable(self[path])]:
+            fix = "A transform around it closes over the model: pass it in"
+            raise ValueError(cannot_keep(op, lost, fix))
+        for path, value in updates.items():
+            self[path].set_raw_value(value)
 
     def _was_written(self, path: str) -> bool:
         old = self._arrays[path]
@@ -63,10 +73,10 @@ class Variables:
         return len(old) != len(new) or any(map(operator.is_not, old, new))
 
 
-def warn_of_lost_writes(op: str, paths: list[str], fix: str) -> None:
-    """Warn of dropped writes. Not an error, since ``nnx.jit`` also rewrites unchanged variables."""
+def cannot_keep(op: str, paths: list[str], fix: str) -> str:
+    """The message for updates that have nowhere to go."""
     others = f" and {len(paths) - 1} more" if len(paths) > 1 else ""
-    warn(
+    return (
         f"{op} cannot keep what was written to the variable at {paths[0]}{others}. {fix}. "
         "If there is nothing to keep, work on nnx.clone(model)."
     )

@@ -36,6 +36,24 @@ def is_variable(node: object) -> bool:
     return nnx is not None and isinstance(node, nnx.Variable)
 
 
+def is_flax(node: object) -> bool:
+    """Whether this is a Flax module, optimizer, random stream or variable."""
+    nnx = sys.modules.get("flax.nnx")
+    return nnx is not None and isinstance(node, nnx.Pytree | nnx.Variable)
+
+
+def is_stream_key(node: object) -> bool:
+    """Whether this is the key of a Flax random stream."""
+    nnx = sys.modules.get("flax.nnx")
+    return nnx is not None and isinstance(node, nnx.RngKey)
+
+
+def is_stream_count(node: object) -> bool:
+    """Whether this is the number of keys that a Flax random stream has given."""
+    nnx = sys.modules.get("flax.nnx")
+    return nnx is not None and isinstance(node, nnx.RngCount)
+
+
 def is_optimizer_variable(node: object) -> bool:
     """Whether this is the state that a Flax optimizer keeps for a variable, such as a moment."""
     nnx = sys.modules.get("flax.nnx")
@@ -76,10 +94,10 @@ def ndim_of(value: object) -> int:
     return len(getattr(value, "shape", ()))
 
 
-def try_write(variable: Any, value: Any) -> bool:
-    """Write to a variable, unless Flax forbids it because a transform closes over the variable."""
+def is_writable(variable: Any) -> bool:
+    """Whether Flax allows a write, which it does not inside a transform that closes over it."""
     try:
-        variable.set_raw_value(value)
+        variable.set_raw_value(variable.get_raw_value())
     except sys.modules["flax.errors"].TraceContextError:
         return False
     return True

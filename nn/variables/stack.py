@@ -20,7 +20,7 @@ from named_axis.trees.alignment import realign
 from named_axis.trees.leaves import is_holder
 from named_axis.trees.slices import Slices, axis_positions
 from named_axis.trees.updates import Updates, Variables
-from named_axis.trees.variables import is_variable, try_write
+from named_axis.trees.variables import is_variable, is_writable
 from named_axis.typing import ShapeLike
 
 from ..variables.cache import KeyValueCache
@@ -265,7 +265,7 @@ def _make_layers(make: Callable[[nnx.Rngs], Any], keys: dict[str, Tensor], indic
         nodes, structure = jax.tree.flatten(_make_layer(make, keys), is_holder)
         for place, node in enumerate(nodes):
             # Flax lets a variable be written to only in the trace in which it was made.
-            if is_variable(node) and not try_write(node, node.get_raw_value()):
+            if is_variable(node) and not is_writable(node):
                 outer[place], nodes[place] = node, None
         return jax.tree.unflatten(structure, nodes)
 

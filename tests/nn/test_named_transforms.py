@@ -8,7 +8,7 @@ import pytest
 from flax import nnx
 
 import named_axis as na
-from named_axis import AxisError, AxisWarning, nn
+from named_axis import AxisError, nn
 from named_axis.testing import assert_close
 from tests.helpers import close, rand
 
@@ -189,23 +189,26 @@ def test_flax_and_pytorch_see_a_named_stack_as_any_other():
 
 
 def test_an_update_that_all_slices_share_is_kept(run):
-    def draws(x):
-        layer = nn.Dropout(rngs=nnx.Rngs(0))
-        return [na.vmap(nn.Dropout.__call__, "n")(layer, x).select("n", 1) for _ in range(2)]
+    def count(holder, x):
+        holder.calls[...] += 1
 
-    layer, x = nn.Dropout(rngs=nnx.Rngs(0)), na.ones({"c": 20})
-    assert_close(run(draws, x.expand({"n": 2})), [layer(x), layer(x)])
+    def counted(x):
+        holder = Holder(calls=nnx.Variable(jnp.zeros(())))
+        na.vmap(count, "n")(holder, x)
+        return holder.calls[...]
+
+    assert run(counted, X) == 1
 
 
 def test_an_update_for_each_slice_needs_somewhere_to_go(run):
     def each(f):
         return run(lambda x: na.vmap(f, "n")(nn.BatchNorm(C), x), BATCHES)
 
-    with pytest.warns(AxisWarning, match=r"cannot keep.*slice to slice"):
-        dropped = each(lambda layer, x: layer(x))
+    with pytest.raises(AxisError, match=r"cannot keep.*slice to slice"):
+        each(lambda layer, x: layer(x))
     y, layer = each(lambda layer, x: (layer(x), layer))
     close(layer.running_mean.tensor, 0.1 * BATCHES.to_numpy().mean(1), "n c")
-    assert_close([dropped, each(lambda layer, x: nnx.clone(layer)(x))], [y, y])
+    assert_close(each(lambda layer, x: nnx.clone(layer)(x)), y)
 
 
 def test_a_stacked_cache_is_appended_to(run):
@@ -230,13 +233,22 @@ def test_a_transform_that_writes_the_same_values_back_is_no_update_for_each_slic
     jax.eval_shape(lambda x: read_by_each(inner(loss), linear(KEYS.select("member", 0)), x), X)
 
 
-def test_a_model_that_is_closed_over_may_be_read_but_warns_of_an_update():
+CALLERS = {
+    "vmap": lambda f, model, x: na.vmap(f, "n")(model, x),
+    "scan": lambda f, model, x: na.scan(lambda carry, x: (carry, f(*x)), "n")(0, (model, x)),
+    "cond": lambda f, model, x: na.cond(x.sum() > 0, f, f, model, x),
+    "while_loop": lambda f, model, x: na.while_loop(lambda m: f(m, x) > 9, lambda m: m, model),
+}
+
+
+@pytest.mark.parametrize("inner", [lambda f: f, nnx.jit, nnx.remat], ids=["plain", "jit", "remat"])
+@pytest.mark.parametrize("caller", CALLERS.values(), ids=CALLERS)
+def test_a_model_that_is_closed_over_may_be_read_but_not_updated(caller, inner):
     model = nnx.Sequential(linear(KEYS.select("member", 0)), nn.Dropout(rngs=nnx.Rngs(0)))
-    with pytest.warns(AxisWarning, match=r"cannot keep.*count.*closes over") as caught:
-        jax.eval_shape(lambda x: read_by_each(nnx.grad(loss), model, x), X)
-    assert [each.filename for each in caught] == [__file__] * 3
+    with pytest.raises(ValueError, match=r"cannot keep .*count"):
+        jax.eval_shape(lambda x: caller(inner(loss), model, x), X)
     model.eval()
-    jax.eval_shape(lambda x: read_by_each(nnx.grad(loss), model, x), X)
+    jax.eval_shape(lambda x: caller(inner(loss), model, x), X)
 
 
 def trained_by_scan(state, batches):
@@ -307,7 +319,7 @@ def test_variables_may_come_back_in_another_order_and_untied(run):
 
 
 def test_what_cannot_be_kept_or_matched_is_reported():
-    with pytest.warns(AxisWarning, match=r"cond_fun cannot keep.*count"):
+    with pytest.raises(ValueError, match=r"cond_fun cannot keep.*count"):
         na.while_loop(lambda layer: layer(X).sum() > 9, lambda s: s, nn.Dropout(rngs=nnx.Rngs(0)))
     with pytest.raises(AxisError, match=r"carry must match.*\.p"):
         na.scan(lambda m, x: (Holder(p=nn.Param(x)), None), "n")(Holder(p=nn.Param(X)), X)

@@ -2,6 +2,7 @@
 
 import re
 from functools import partial
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -103,7 +104,7 @@ def test_the_error_points_to_the_call():
 
 def test_the_first_failure_is_reported_and_not_what_follows_from_it():
     def step(logits, i):
-        na.random.categorical(jax.random.key(0), logits, "item", temperature=logits.sum())
+        na.categorical(jax.random.key(0), logits, "item", temperature=logits.sum())
         return logits + pick(X, i), None
 
     with pytest.raises(IndexError, match=SEVEN):
@@ -275,19 +276,83 @@ def test_a_module_that_comes_with_the_function_is_an_argument(holding):
         checked(BAD)
 
 
-def test_a_module_that_is_closed_over_is_read_afresh_and_not_written():
-    model = Model()
-    calls = []
+HOLDERS = {
+    "closure": lambda layer: lambda: layer,
+    "dict": lambda layer: partial({"layer": layer}.get, "layer"),
+    "attribute": lambda layer: partial(getattr, SimpleNamespace(layer=layer), "layer"),
+}
 
-    def embed(tokens):
-        calls.append(None)
-        return model.embed(tokens)
 
-    checked = na.check_values(lambda tokens: embed(tokens))
+@pytest.mark.parametrize("inner", [lambda f: f, jax.jit], ids=["plain", "jit"])
+@pytest.mark.parametrize("hold", HOLDERS.values(), ids=HOLDERS)
+def test_a_module_that_is_closed_over_is_read_afresh(hold, inner):
+    layer = nn.Embedding({"vocab": 5}, {"embed": 3}, rngs=nnx.Rngs(0))
+    get = hold(layer)
+    checked = na.check_values(lambda tokens: inner(lambda tokens: get()(tokens))(tokens))
     first = checked(GOOD)
-    checked(GOOD)
-    assert len(calls) == 1
-    model.embed.weight.tensor *= 2
+    layer.weight.tensor *= 2
     assert_close(checked(GOOD), 2 * first)
+
+
+@pytest.mark.parametrize("make", [Tensor, jnp.float32, lambda value: np.full(1, value)])
+def test_an_array_that_is_closed_over_is_read_afresh(make):
+    held = {"scale": make(2.0)}
+    checked = na.check_values(lambda x: held["scale"] * x)
+    for value in (2.0, 3.0):
+        held["scale"] = make(value)
+        assert np.sum(jax.tree.leaves(checked(jnp.float32(1)))) == value
+
+
+def test_constants_that_stay_the_same_compile_nothing(caplog):
+    checked = na.check_values(lambda i: pick(X, i) + Tensor([1.0, 2.0, 3.0], "t"))
+    checked(GOOD)
+    with jax.log_compiles():
+        assert checked(GOOD).to_list() == [5, 3, 5]
+    assert "Compiling" not in caplog.text
+
+
+def test_a_function_of_its_arguments_alone_is_traced_once():
+    calls = []
+    checked = na.check_values(lambda *args, **kwargs: calls.append(train_step(*args, **kwargs)))
+    model = Model()
+    optimizer = nnx.Optimizer(model, optax.adam(0.1), wrt=nnx.Param)
+    for _ in range(2):
+        checked(model, optimizer, GOOD, labels=GOOD)
+    assert len(calls) == 1
+
+
+def test_a_module_that_is_closed_over_is_not_written():
+    model = Model()
     with pytest.raises(errors.TraceContextError):
         na.check_values(lambda tokens: model(tokens))(GOOD)
+
+
+def in_a_solver(x, i):
+    return jax.scipy.sparse.linalg.cg(lambda v: v * pick(x, i).array, x.array)[0]
+
+
+def in_a_batching_rule(x, i):
+    return jax.custom_batching.sequential_vmap(pick)(x, i)
+
+
+@pytest.mark.parametrize("f", [in_a_solver, in_a_batching_rule])
+def test_a_check_that_cannot_be_raised_is_refused(f):
+    with pytest.raises(TypeError, match="cannot raise from inside"):
+        na.check_values(f)(X, BAD)
+
+
+def test_a_check_is_not_lost_in_the_new_remat():
+    before = jax.config.jax_remat3
+    jax.config.update("jax_remat3", True)
+    try:
+        with pytest.raises((IndexError, TypeError), match=f"{SEVEN}|cannot raise from inside"):
+            na.check_values(jax.checkpoint(pick))(X, BAD)
+    finally:
+        jax.config.update("jax_remat3", before)
+
+
+def test_a_check_in_a_function_with_a_rule_survives_a_gradient_from_outside():
+    gradient = na.grad(na.check_values(with_rule))
+    assert gradient(X, GOOD).to_list() == X.to_list()
+    with pytest.raises(IndexError, match=SEVEN):
+        gradient(X, BAD)

@@ -153,19 +153,19 @@ EDGES = {
         reals([np.nan, 1]),
         reals([np.nan, np.inf]),
     ),
-    "randint": (lambda v: na.random.randint(KEY, {}, v, 3), Tensor(2), Tensor(3)),
+    "randint": (lambda v: na.randint(KEY, {}, v, 3), Tensor(2), Tensor(3)),
     "randint's dtype": (
-        lambda v: na.random.randint(KEY, {}, 0, v, dtype="i1"),
+        lambda v: na.randint(KEY, {}, 0, v, dtype="i1"),
         Tensor(128),
         Tensor(129),
     ),
     "truncated_normal": (
-        lambda v: na.random.truncated_normal(KEY, {}, v, 1),
+        lambda v: na.truncated_normal(KEY, {}, v, 1),
         Tensor(0.5),
         Tensor(1.0),
     ),
     "categorical": (
-        lambda v: na.random.categorical(KEY, v, "i"),
+        lambda v: na.categorical(KEY, v, "i"),
         reals([-np.inf, 0]),
         reals([-np.inf, -np.inf]),
     ),
