@@ -222,4 +222,5 @@ def test_a_check_that_reads_only_concrete_values_is_not_added_by_accident():
     assert found == {
         *("_as_coefficient", "_check_bias", "_true_positions", "_window_size", "categorical"),
         *("concrete_for_size", "guarded", "nonzero", "readable", "special_order"),
+        "_guarded",
     }
