@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from named_axis.kernels.precision import DType, invalid, is_integer
+from named_axis.kernels.precision import DType, invalid, is_integer, result_dtype
 
 _Comparison = Callable[[Array, Array], Array]
 
@@ -73,3 +73,10 @@ def as_fill(value: Array, dtype: DType) -> Array:
         return value
     cast = value.astype(dtype)
     return jnp.where(equal(cast, value), cast, invalid(dtype))
+
+
+def extremum(a: Array, b: Array, *, largest: bool) -> Array:
+    """The larger or smaller integer. A Python int that wins, but does not fit, is invalid."""
+    dtype = result_dtype(a, b)
+    a_wins = greater_equal(a, b) if largest else less_equal(a, b)
+    return jnp.where(a_wins, as_fill(a, dtype).astype(dtype), as_fill(b, dtype).astype(dtype))

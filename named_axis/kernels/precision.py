@@ -23,8 +23,23 @@ def is_integer(dtype: DType) -> bool:
 
 def result_dtype(*arrays: Array | None, inexact: bool = False) -> DType:
     """The dtype of a result of these operands; with ``inexact``, integers give a float."""
-    dtype = jnp.result_type(*[array for array in arrays if array is not None])
-    return jnp.result_type(float) if inexact and not is_inexact(dtype) else dtype
+    given = [array for array in arrays if array is not None]
+    dtype = jnp.result_type(*given)
+    if inexact:
+        return dtype if is_inexact(dtype) else jnp.result_type(float)
+    if all(not is_inexact(array.dtype) for array in given):
+        _require_common_integer(dtype, given)
+    return dtype
+
+
+def _require_common_integer(dtype: DType, arrays: list[Array]) -> None:
+    """No integer holds both the widest unsigned one and a signed one: JAX would wrap or round."""
+    typed = {array.dtype for array in arrays if is_integer(array.dtype) and not array.weak_type}
+    if len(typed) > 1 and (is_inexact(dtype) or not all(np.can_cast(t, dtype) for t in typed)):
+        names = " and ".join(sorted(map(str, typed)))
+        raise TypeError(
+            f"No integer dtype holds all the values of {names}. Convert one side with astype()."
+        )
 
 
 def working_dtype(dtype: DType) -> DType:

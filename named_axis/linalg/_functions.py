@@ -12,6 +12,7 @@ from named_axis.core.axes import Axes, as_name, positions, union, view
 from named_axis.core.base import Tensor, shape_of
 from named_axis.core.errors import AxisError, quoted
 from named_axis.core.registry import register
+from named_axis.kernels.linalg import determinants
 from named_axis.kernels.linalg import functions as kernels
 from named_axis.kernels.precision import numeric
 from named_axis.linalg._matrix import as_matrix, as_square, stored_as
@@ -29,7 +30,7 @@ def det(a: Tensor, axes: Axes) -> Tensor:
         axes: The names ``(row, col)``.
     """
     matrix = as_square("det", a, axes)
-    return apply(kernels.det, matrix.batch, a, views=(matrix.view,))
+    return apply(determinants.det, matrix.batch, a, views=(matrix.view,))
 
 
 @register(namespace="linalg")
@@ -51,7 +52,7 @@ def slogdet(a: Tensor, axes: Axes) -> tuple[Tensor, Tensor]:
     """
     matrix = as_square("slogdet", a, axes)
     names = matrix.batch, matrix.batch
-    sign, magnitude = apply_many(kernels.slogdet, names, a, views=(matrix.view,))
+    sign, magnitude = apply_many(determinants.slogdet, names, a, views=(matrix.view,))
     return sign, magnitude
 
 

@@ -334,9 +334,7 @@ class BatchNorm(_Norm):
         if rate is None or 0 in x.shape.values():
             return
         # layer_norm computes the same sums, so under jit XLA computes them once.
-        x = x.astype(_statistics_dtype(x.dtype))
-        mean = x.mean(over)
-        var = (x - mean).square().mean(over)
+        mean, var = x.astype(_statistics_dtype(x.dtype)).moments(over)
         count = size(x.shape.pick(*over))
         unbiased_var = var * count / (count - 1)
         for running, new in ((self.running_mean, mean), (self.running_var, unbiased_var)):
@@ -377,7 +375,10 @@ def _masked_moments(x: Tensor, over: Names, keep: Tensor) -> tuple[Tensor, Tenso
     x = x.astype(_statistics_dtype(x.dtype))
     count = keep.broadcast_like(x).count_nonzero(over).astype(x.dtype)
     mean = na.where(count > 0, x.mean(over, mask=keep), 0)
-    var = na.where(count > 0, (x - mean).square().mean(over, mask=keep), 1)
+    # A second pass corrects the rounding of the first, so a constant group is centred exactly.
+    mean += na.where(count > 0, (x - mean).mean(over, mask=keep), 0).detach()
+    squares = na.where(keep, x - mean, 0).mean_square(over)
+    var = na.where(count > 0, squares * (size(x.shape.pick(*over)) / count.clamp(min=1)), 1)
     return mean, var, count
 
 

@@ -11,9 +11,17 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from named_axis.kernels import integers
 from named_axis.kernels.autodiff.derivatives import as_function_of, perturbed
 from named_axis.kernels.extrema import maximum, minimum
-from named_axis.kernels.precision import highest, is_inexact, lowest, numeric
+from named_axis.kernels.precision import (
+    highest,
+    is_inexact,
+    is_integer,
+    lowest,
+    numeric,
+    result_dtype,
+)
 from named_axis.kernels.varying import vary_alike
 
 _Regions = tuple[Array, Array, Array]
@@ -82,7 +90,7 @@ _open = _bounded(_open_regions)
 
 
 @numeric
-def clamp(x: Array, low: Array | None, high: Array | None) -> Array:
+def _clamp(x: Array, low: Array | None, high: Array | None) -> Array:
     return _closed(
         x,
         jnp.asarray(lowest(x.dtype), x.dtype) if low is None else low,
@@ -90,9 +98,17 @@ def clamp(x: Array, low: Array | None, high: Array | None) -> Array:
     )
 
 
-@numeric
+def clamp(x: Array, low: Array | None, high: Array | None) -> Array:
+    if not is_integer(result_dtype(x, low, high)):
+        return _clamp(x, low, high)
+    if low is not None:
+        x = integers.extremum(x, low, largest=True)
+    return x if high is None else integers.extremum(x, high, largest=False)
+
+
 def hardtanh(x: Array, low: Array, high: Array) -> Array:
-    return _open(x, low, high)
+    clip = clamp if is_integer(result_dtype(x, low, high)) else numeric(_open)
+    return clip(x, low, high)
 
 
 _LOG_FLOOR = -100.0

@@ -18,5 +18,6 @@ from named_axis.kernels.cpu import (  # noqa: F401
     semirings,
     softmax,
     sorting,
+    unscaled,
     vocabularies,
 )

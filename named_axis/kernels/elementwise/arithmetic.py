@@ -5,10 +5,11 @@ import math
 import jax.numpy as jnp
 from jax import Array, lax
 
+from named_axis.kernels import integers
 from named_axis.kernels.autodiff.derivatives import derivative, gate
+from named_axis.kernels.elementwise.masks import invalid_unless
 from named_axis.kernels.extrema import maximum, minimum
-from named_axis.kernels.integers import greater_equal
-from named_axis.kernels.precision import floating, is_inexact, numeric
+from named_axis.kernels.precision import floating, is_inexact, is_integer, numeric, result_dtype
 
 
 # JAX squares the divisor, which overflows long before the gradient does; so would XLA for y / b.
@@ -71,8 +72,19 @@ def absolute(x: Array) -> Array:
     return jnp.abs(x)
 
 
+def _round_integers(x: Array, step: int) -> Array:
+    """To the nearest multiple of ``step``, and a half to the even one."""
+    if step > jnp.iinfo(x.dtype).max:  # No multiple but 0 is in range.
+        return invalid_unless(jnp.zeros_like(x), jnp.abs(x.astype(float)) <= step / 2)
+    multiple, rest = jnp.divmod(x, x.dtype.type(step))
+    rounds_up = (rest > step // 2) | ((rest == step // 2) & (multiple % 2 == 1))
+    return (multiple + rounds_up.astype(x.dtype)) * x.dtype.type(step)
+
+
 @numeric
 def round_to(x: Array, *, decimals: int) -> Array:
+    if is_integer(x.dtype):
+        return x if decimals >= 0 else _round_integers(x, 10**-decimals)
     if not decimals:
         return jnp.round(x)
     scale = 10.0 ** abs(decimals)
@@ -104,10 +116,16 @@ def _extremum_tangent(t: Array, own: Array, other: Array, largest: bool, at_tie:
     lambda t, y, a, b, largest, left_share: _extremum_tangent(t, a, b, largest, left_share),
     lambda t, y, a, b, largest, left_share: _extremum_tangent(t, b, a, largest, 1 - left_share),
 )
-def extremum(a: Array, b: Array, *, largest: bool, left_share: float) -> Array:
-    """The larger or smaller operand. ``left_share`` is the gradient of ``a`` at a tie."""
+def _extremum(a: Array, b: Array, *, largest: bool, left_share: float) -> Array:
     return maximum(a, b) if largest else minimum(a, b)
 
 
+def extremum(a: Array, b: Array, *, largest: bool, left_share: float) -> Array:
+    """The larger or smaller operand. ``left_share`` is the gradient of ``a`` at a tie."""
+    if is_integer(result_dtype(a, b)):
+        return integers.extremum(a, b, largest=largest)
+    return _extremum(a, b, largest=largest, left_share=left_share)
+
+
 def step(x: Array, threshold: Array) -> Array:
-    return greater_equal(x, threshold).astype(x.dtype)
+    return integers.greater_equal(x, threshold).astype(x.dtype)

@@ -17,7 +17,7 @@ def in_row_blocks(a: Array, b: Array, p: Array, *, special: float | None, block:
     """``from_differences``, for as many rows at a time as have ``block`` differences."""
 
     def by_rows(a: Array, b: Array, at_once: int) -> Array:
-        from_row = jax.checkpoint(lambda row: lengths(row[..., None, :] - b.mT, p, special))
+        from_row = jax.checkpoint(lambda row: lengths(row[..., None, :], b.mT, p, special))
         each_row = lax.map(from_row, jnp.moveaxis(a, -2, 0), batch_size=max(at_once, 1))
         return jnp.moveaxis(each_row, 0, -2)
 

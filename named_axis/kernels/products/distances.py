@@ -12,7 +12,9 @@ from named_axis.kernels.folding import over_matrices
 from named_axis.kernels.holding import held_for_gradient
 from named_axis.kernels.precision import floating
 from named_axis.kernels.products.contraction import Groups, matrix_product
-from named_axis.kernels.reductions.sums import AxisNumbers, euclidean, norm, root, with_nans
+from named_axis.kernels.reductions.moments import deviations, norm, root, squared
+from named_axis.kernels.reductions.sums import AxisNumbers, with_nans
+from named_axis.kernels.scaling import inverse_scale, scaled
 from named_axis.kernels.sizes import known_above
 from named_axis.kernels.tuning import tunable
 
@@ -28,7 +30,8 @@ def cosine_similarity(a: Array, b: Array, eps: Array, *, axes: AxisNumbers) -> A
     """The product of the unit vectors, with each length floored at ``eps``."""
 
     def unit(x: Array) -> Array:
-        return x / floor_value(jnp.expand_dims(euclidean(x, axes=axes), axes), eps)
+        values, squares, scale, _ = deviations(x, axes, centred=False, floor=eps)
+        return values / floor_value(root(squares), eps.real * scale)
 
     return (unit(a) * unit(b)).sum(axes)
 
@@ -47,8 +50,17 @@ def _largest(size: Array) -> Array:
     return jnp.where(jnp.isnan(size), 0, size).max(-1, initial=0)
 
 
-def lengths(differences: Array, p: Array, special: float | None) -> Array:
-    """The norms along the last axis, as ``cdist`` takes them."""
+def _scale(x: Array, axis: int) -> Array:
+    """The power of two that brings the largest magnitude of each vector near 1."""
+    return inverse_scale(jnp.abs(lax.stop_gradient(x)).max(axis, keepdims=True, initial=0))
+
+
+def lengths(a: Array, b: Array, p: Array, special: float | None) -> Array:
+    """The norms of ``a - b`` along the last axis, as ``cdist`` takes them."""
+    differences = a - b
+    if special == 2:  # The operands give a scale without a pass over the differences.
+        scale = jnp.minimum(_scale(a, -1), _scale(b, -1))
+        return root(squared(scaled(differences, scale)).sum(-1)) * (1 / scale[..., 0])
     if special == math.inf:
         return _largest(absolute(differences))
     last = (differences.ndim - 1,)
@@ -59,16 +71,22 @@ def lengths(differences: Array, p: Array, special: float | None) -> Array:
 @tunable
 def from_differences(a: Array, b: Array, p: Array, *, special: float | None) -> Array:
     """The distances from the rows of ``(*batch, m, k)`` to the columns of ``(*batch, k, n)``."""
-    return lengths(a[..., :, None, :] - b.mT[..., None, :, :], p, special)
+    return lengths(a[..., :, None, :], b.mT[..., None, :, :], p, special)
 
 
 def _from_product(a: Array, b: Array) -> Array:
     """Euclidean distances from a matrix product."""
-    squares = (a * a).sum(-1, keepdims=True) + (b * b).sum(-2, keepdims=True)
+    row_scale, column_scale = _scale(a, -1), _scale(b, -2)
+    a, b = scaled(a, row_scale), scaled(b, column_scale)
     # The difference is far smaller than either term, so TF32 would leave no digit of it.
     product = matrix_product(a, b, a.ndim - 2, 1, precision=lax.Precision.HIGHEST)
-    squared = squares - 2 * product
-    return root(jnp.where(squared < 0, 0, squared))
+    # Each pair is added at the scale of its larger vector.
+    row_unit, column_unit = 1 / row_scale, 1 / column_scale
+    scale = jnp.minimum(row_scale, column_scale)
+    left, right = scale * row_unit, scale * column_unit
+    squares = left**2 * (a * a).sum(-1, keepdims=True) + right**2 * (b * b).sum(-2, keepdims=True)
+    total = squares - 2 * left * right * product
+    return root(jnp.where(total < 0, 0, total)) * jnp.maximum(row_unit, column_unit)
 
 
 @floating

@@ -1,4 +1,4 @@
-"""Running products and extremes, differences and integrals along one axis."""
+"""Running extremes, differences and integrals along one axis."""
 
 import jax.numpy as jnp
 from jax import Array, export, lax
@@ -8,12 +8,6 @@ from named_axis.kernels.elementwise.masks import coordinates
 from named_axis.kernels.holding import held
 from named_axis.kernels.precision import floating, numeric, widen
 from named_axis.kernels.reductions.sums import AxisNumbers
-
-
-@numeric
-def cumprod(x: Array, *, axes: AxisNumbers) -> Array:
-    # Narrow integers accumulate as they do in a product.
-    return jnp.cumprod(x, axes[0], dtype=jnp.prod(x, ()).dtype)
 
 
 def running_extreme(x: Array, *, axes: AxisNumbers, largest: bool) -> tuple[Array, Array]:

@@ -1,14 +1,18 @@
 """Normalisation."""
 
 import math
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from named_axis.kernels.autodiff.derivatives import derivative
+from named_axis.kernels.elementwise.arithmetic import div
 from named_axis.kernels.precision import cast_all, floating, widen
-from named_axis.kernels.reductions.sums import AxisNumbers, norm
+from named_axis.kernels.reductions.moments import deviations, norm, root
+from named_axis.kernels.reductions.sums import AxisNumbers, count
+from named_axis.kernels.scaling import scaled
 from named_axis.kernels.windows.pooling import window_sums
 from named_axis.kernels.windows.unfolding import Sliding
 
@@ -20,48 +24,55 @@ def _affine(y: Array, weight: Array | None, bias: Array | None) -> Array:
     return y if bias is None else y + bias.astype(y.dtype)
 
 
-def layer_norm(
-    x: Array, weight: Array | None, bias: Array | None, eps: Array, *, axes: AxisNumbers
-) -> Array:
-    return standardise(x, weight, bias, eps, axes=axes)[0]
-
-
 def _input_rule(
-    t: Array, y: Array, x: Array, eps: Array, mean: Array, scale: Array, *, axes: AxisNumbers
+    t: Array,
+    y: Array,
+    x: Array,
+    eps: Array,
+    _: Array,
+    gain: Array,
+    *,
+    axes: AxisNumbers,
+    centred: bool,
 ) -> Array:
-    return scale * (t - t.mean(axes, keepdims=True) - y * (y * t).mean(axes, keepdims=True))
+    change = t - t.mean(axes, keepdims=True) if centred else t
+    return gain * (change - y * (y * t).mean(axes, keepdims=True))
 
 
 def _eps_rule(
-    t: Array, y: Array, x: Array, eps: Array, mean: Array, scale: Array, *, axes: AxisNumbers
+    t: Array, y: Array, x: Array, eps: Array, _: Array, gain: Array, **static: Any
 ) -> Array:
-    return -0.5 * y * scale**2 * t
+    return -0.5 * y * gain**2 * t
 
 
 @derivative(_input_rule, _eps_rule, None, None)
-def _scaled(x: Array, eps: Array, mean: Array, scale: Array, *, axes: AxisNumbers) -> Array:
-    """The rules differentiate through the moments, and save one residual where JAX saves two."""
-    return (x - mean) * scale
+def _with_rules(
+    x: Array, eps: Array, y: Array, gain: Array, *, axes: AxisNumbers, centred: bool
+) -> Array:
+    """``y`` as a function of ``x`` and ``eps``. The rules save one residual where JAX saves two."""
+    return y
 
 
-def standardise(
+def _standardised(x: Array, eps: Array, axes: AxisNumbers, centred: bool) -> Array:
+    """The deviations over the root of their mean square plus ``eps``."""
+    values, squares, scale, _ = deviations(x, axes, centred=centred, floor=jnp.sqrt(jnp.abs(eps)))
+    gain = lax.rsqrt(squares / count(x, axes) + eps.real * scale * scale)
+    return _with_rules(x, eps, scaled(values, gain), gain * scale, axes=axes, centred=centred)
+
+
+def layer_norm(
     x: Array, weight: Array | None, bias: Array | None, eps: Array, *, axes: AxisNumbers
-) -> tuple[Array, Array, Array]:
-    """``layer_norm``, with the mean and the variance that it used, unrounded."""
+) -> Array:
     dtype, (x,) = widen(x)
-    mean = x.mean(axes, keepdims=True)
-    variance = jnp.square(x - mean).mean(axes, keepdims=True)
-    eps = eps.astype(x.dtype)
-    y = _affine(_scaled(x, eps, mean, lax.rsqrt(variance + eps), axes=axes), weight, bias)
-    return y.astype(dtype), mean.squeeze(axes), variance.squeeze(axes)
+    y = _standardised(x, eps.astype(x.dtype), axes, centred=True)
+    return _affine(y, weight, bias).astype(dtype)
 
 
 def rms_norm(x: Array, weight: Array | None, eps: Array | None, *, axes: AxisNumbers) -> Array:
     """``x`` over its root mean square. Without ``eps``, that of the working dtype is used."""
     dtype, (x,) = widen(x)
-    floor = np.finfo(x.dtype).eps if eps is None else eps.astype(x.dtype)
-    scale = lax.rsqrt(jnp.square(x).mean(axes, keepdims=True) + floor)
-    return _affine(x * scale, weight, None).astype(dtype)
+    eps = jnp.asarray(np.finfo(x.dtype).eps if eps is None else eps, x.dtype)
+    return _affine(_standardised(x, eps, axes, centred=False), weight, None).astype(dtype)
 
 
 def batch_norm(
@@ -78,8 +89,13 @@ def batch_norm(
 @floating
 def normalize(x: Array, p: Array, eps: Array, *, axes: AxisNumbers, special: float | None) -> Array:
     """``x`` over its p-norm, which is floored at ``eps``."""
-    length = jnp.expand_dims(norm(x, p, axes=axes, special=special), axes)
-    return x / jnp.where(length < eps, eps, length)
+    if special == 2:  # The scaled length is in range even if the length is not.
+        x, squares, scale, _ = deviations(x, axes, centred=False, floor=eps)
+        length = root(squares)
+        eps = eps.real * scale
+    else:
+        length = jnp.expand_dims(norm(x, p, axes=axes, special=special), axes)
+    return div(x, jnp.where(length < eps, eps, length))
 
 
 def local_response_norm(

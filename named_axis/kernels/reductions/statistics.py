@@ -1,6 +1,6 @@
 """Medians, quantiles, and reductions that skip NaN."""
 
-from functools import partial
+from functools import partial, reduce
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -12,6 +12,7 @@ from named_axis.kernels.precision import floating
 from named_axis.kernels.reductions import sums
 from named_axis.kernels.reductions.ordering import argsort, extreme_rule
 from named_axis.kernels.reductions.sums import AxisNumbers, count
+from named_axis.kernels.sizes import known_above
 
 
 def nansum(x: Array, *, axes: AxisNumbers) -> Array:
@@ -61,29 +62,58 @@ def _interpolate(low: Array, high: Array, weight: Array) -> Array:
     return jnp.where(jnp.isfinite(gap), low + weight * gap, unbounded)
 
 
+def _long_rank(q: Array, q_error: Array, last: int) -> tuple[Array, Array]:
+    """``(q + q_error) * last`` as an int and a fraction, where float32 cannot hold the product.
+
+    It is a long multiplication in digits of 12 bits, whose products are exact.
+    """
+    leading = lax.reduce_precision(lax.stop_gradient(q), exponent_bits=8, mantissa_bits=11)
+    digits = [float(last & (0xFFF << shift)) for shift in range(0, last.bit_length(), 12)]
+    terms = [part * digit for part in (leading, q - leading, q_error) for digit in digits]
+    whole = reduce(jnp.add, (jnp.round(term).astype(int) for term in terms))
+    fraction = reduce(jnp.add, (term - jnp.round(term) for term in terms))
+    # A decimal such as 0.1 is not exact, and should still land on its rank.
+    nearest = jnp.round(fraction)
+    fraction -= lax.stop_gradient(
+        jnp.where(abs(fraction - nearest) < 2**-16, fraction - nearest, 0)
+    )
+    return whole + jnp.floor(fraction).astype(int), fraction - jnp.floor(fraction)
+
+
+def rank_of(q: Array, q_error: Array, last: int) -> tuple[Array, Array]:
+    """``q * last`` as an int and a fraction. Up to 2 ** 24 values, it is PyTorch's rounding."""
+    if q.dtype == jnp.float32 and known_above(last + 1, 2**24):
+        return _long_rank(q, q_error, last)
+    rank = q * jnp.asarray(last).astype(q.dtype)
+    return jnp.floor(rank).astype(int), rank - jnp.floor(rank)
+
+
 @floating
-def quantile(x: Array, q: Array, *, axes: AxisNumbers, interpolation: str) -> Array:
-    """``q`` broadcasts against the other axes of ``x``. One outside 0 to 1 gives NaN."""
+def quantile(x: Array, q: Array, q_error: Array, *, axes: AxisNumbers, interpolation: str) -> Array:
+    """``q`` broadcasts against the other axes of ``x``. One outside 0 to 1 gives NaN.
+
+    ``q_error`` is what rounding a Python float to float32 took from ``q``.
+    """
     rows = _as_rows(x, axes)
     order = _order(rows)
     q = jnp.expand_dims(q, range(q.ndim, rows.ndim))
     valid = (q >= 0) & (q <= 1)
-    last = jnp.asarray(rows.shape[-1] - 1).astype(q.dtype)
-    rank = jnp.where(valid & ~jnp.isnan(rows).any(-1, keepdims=True), q, 1) * last
+    is_number = valid & ~jnp.isnan(rows).any(-1, keepdims=True)
+    q, q_error = jnp.where(is_number, q, 1), jnp.where(is_number, q_error, 0)
+    below, fraction = rank_of(q, q_error, rows.shape[-1] - 1)
+    above = below + (fraction > 0)
 
     def ranked(position: Array) -> Array:
-        # A float may round the last position of a long row upward.
-        return _take(rows, _take(order, jnp.minimum(position.astype(int), rows.shape[-1] - 1)))
+        return _take(rows, _take(order, position))
 
-    below = jnp.floor(rank)
-    above = jnp.ceil(rank)
     if interpolation == "lower":
         result = ranked(below)
     elif interpolation == "higher":
         result = ranked(above)
     elif interpolation == "nearest":
-        result = ranked(jnp.round(rank))
+        rounds_up = (fraction > 0.5) | ((fraction == 0.5) & (below % 2 == 1))
+        result = ranked(jnp.where(rounds_up, above, below))
     else:
-        weight = rank - below if interpolation == "linear" else jnp.full_like(rank, 0.5)
+        weight = fraction if interpolation == "linear" else jnp.full_like(fraction, 0.5)
         result = _interpolate(ranked(below), ranked(above), weight)
     return invalid_unless(result, valid).squeeze(-1)

@@ -1,4 +1,4 @@
-"""Sums, moments and norms."""
+"""Sums and means."""
 
 import math
 from collections.abc import Callable
@@ -8,9 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from named_axis.kernels.autodiff.derivatives import derivative, gate
-from named_axis.kernels.elementwise.arithmetic import absolute, sign
 from named_axis.kernels.elementwise.masks import coordinates
-from named_axis.kernels.holding import held_for_gradient
 from named_axis.kernels.precision import floating, highest, numeric, widen
 
 AxisNumbers = tuple[int, ...]
@@ -27,6 +25,13 @@ def flat_coordinates(shape: tuple[int, ...], axes: AxisNumbers) -> Array:
     for axis in axes:
         flat = flat * shape[axis] + coordinates(shape, axis)
     return flat
+
+
+def first_position(mask: Array, axes: AxisNumbers) -> Array:
+    """The lowest flat coordinate in each group that is true, or else one beyond every group."""
+    flat = flat_coordinates(mask.shape, axes)
+    never = highest(flat.dtype)
+    return jnp.where(mask, flat, never).min(axes, keepdims=True, initial=never)
 
 
 @cache
@@ -51,16 +56,6 @@ def cumsum(x: Array, *, axes: AxisNumbers) -> Array:
     return jnp.cumsum(x, axes[0], dtype=jnp.sum(x, ()).dtype)
 
 
-def _squared(x: Array) -> Array:
-    """The squared magnitude, of complex numbers too."""
-    return (x * jnp.conj(x)).real
-
-
-@floating
-def mean_square(x: Array, *, axes: AxisNumbers) -> Array:
-    return jnp.mean(_squared(x), axes)
-
-
 def masked_total(x: Array, mask: Array, *, axes: AxisNumbers) -> Array:
     return total(jnp.where(mask, x, jnp.zeros_like(x)), axes=axes)
 
@@ -68,7 +63,7 @@ def masked_total(x: Array, mask: Array, *, axes: AxisNumbers) -> Array:
 def masked_mean(x: Array, mask: Array, *, axes: AxisNumbers) -> Array:
     dtype, (x,) = widen(x)
     kept = jnp.where(mask, x, 0)
-    counts = jnp.broadcast_to(mask, kept.shape).sum(axes, x.dtype)
+    counts = jnp.broadcast_to(mask, kept.shape).sum(axes).astype(x.dtype)
     return (kept.sum(axes) / counts).astype(dtype)
 
 
@@ -82,62 +77,6 @@ def allclose(
     if equal_nan:
         close |= jnp.isnan(a) & jnp.isnan(b)
     return close.all(axes)
-
-
-def _squared_deviations(x: Array, axes: AxisNumbers) -> Array:
-    # Shifting by one of the values makes the variance of a constant group exactly zero.
-    first = x[tuple(slice(1 if axis in axes else None) for axis in range(x.ndim))]
-    shifted = x - lax.stop_gradient(first)
-    return jnp.sum(_squared(shifted - jnp.mean(shifted, axes, keepdims=True)), axes)
-
-
-@floating
-def moments(x: Array, *, axes: AxisNumbers) -> tuple[Array, Array]:
-    """The mean and the uncorrected variance."""
-    return jnp.mean(x, axes), _squared_deviations(x, axes) / count(x, axes)
-
-
-@floating
-def variance(x: Array, correction: Array, *, axes: AxisNumbers) -> Array:
-    return _squared_deviations(x, axes) / jnp.maximum(count(x, axes) - correction.real, 0)
-
-
-@derivative(lambda t, y, x: gate(y != 0, t, 0.5 / jnp.where(y != 0, y, 1)))
-def root(x: Array) -> Array:
-    """The square root, with no gradient at zero."""
-    return jnp.sqrt(x)
-
-
-@floating
-def deviation(x: Array, correction: Array, *, axes: AxisNumbers) -> Array:
-    """The standard deviation, with no gradient for a constant group."""
-    return root(variance(x, correction, axes=axes))
-
-
-def _first_kept(x: Array, mask: Array, axes: AxisNumbers) -> Array:
-    """The first value of each group that the mask keeps, or 0, with ``axes`` at extent 1."""
-    flat = flat_coordinates(x.shape, axes) + jnp.zeros((1,) * x.ndim, int)
-    never = highest(flat.dtype)
-    first = jnp.where(mask, flat, never).min(axes, keepdims=True, initial=never)
-    return jnp.where(flat == first, x, 0).sum(axes, keepdims=True)
-
-
-def _masked_variance(x: Array, mask: Array, correction: Array, axes: AxisNumbers) -> Array:
-    counts = jnp.broadcast_to(mask, x.shape).sum(axes, x.real.dtype, keepdims=True)
-    # Shifting by one of the values makes the variance of a constant group exactly zero.
-    shifted = jnp.where(mask, x - _first_kept(lax.stop_gradient(x), mask, axes), 0)
-    centre = shifted.sum(axes, keepdims=True) / counts.astype(x.dtype)
-    squares = _squared(jnp.where(mask, shifted - centre, 0)).sum(axes)
-    return squares / jnp.maximum(counts.squeeze(axes) - correction.astype(counts.dtype), 0)
-
-
-def masked_variance(
-    x: Array, mask: Array, correction: Array, *, axes: AxisNumbers, as_root: bool
-) -> Array:
-    """The variance of what the mask keeps, or with ``as_root`` its standard deviation."""
-    dtype, (x,) = widen(x)
-    spread = _masked_variance(x, mask, correction, axes)
-    return (root(spread) if as_root else spread).astype(jnp.finfo(dtype).dtype)
 
 
 def with_nans(best: Array, x: Array, axes: AxisNumbers) -> Array:
@@ -168,43 +107,3 @@ def logsumexp(x: Array, *, axes: AxisNumbers) -> Array:
 def masked_logsumexp(x: Array, mask: Array, *, axes: AxisNumbers) -> Array:
     dtype, (x,) = widen(x)
     return logsumexp(jnp.where(mask, x, -jnp.inf), axes=axes).astype(dtype)
-
-
-def _power_norm_rule(t: Array, y: Array, size: Array, p: Array, *, axes: AxisNumbers) -> Array:
-    y = jnp.expand_dims(y, axes)
-    varies = (size != 0) & (y != 0)
-    ratio = jnp.where(varies, size, 1) / jnp.where(varies, y, 1)
-    return gate(varies, t, ratio ** (p - 1)).sum(axes)
-
-
-@derivative(_power_norm_rule, None)
-def _power_norm(size: Array, p: Array, *, axes: AxisNumbers) -> Array:
-    return jnp.sum(size**p, axes) ** (1 / p)
-
-
-def _euclidean_rule(t: Array, y: Array, x: Array, *, axes: AxisNumbers) -> Array:
-    y = jnp.expand_dims(y, axes)
-    return gate(y != 0, t, jnp.conj(x) / jnp.where(y != 0, y, 1)).real.sum(axes)
-
-
-@derivative(_euclidean_rule)
-def euclidean(x: Array, *, axes: AxisNumbers) -> Array:
-    """The 2-norm, with no gradient at zero."""
-    return jnp.sqrt(_squared(x).sum(axes))
-
-
-@floating
-def norm(x: Array, p: Array, *, axes: AxisNumbers, special: float | None) -> Array:
-    """The p-norm. ``special`` is ``p`` again if that has a formula of its own, else None."""
-    if special == 2:
-        return euclidean(x, axes=axes)
-    size = absolute(x)
-    if special is None:
-        return _power_norm(size, p.real, axes=axes)
-    if special == 0:
-        return jnp.where(jnp.isnan(size), 1, sign(size)).sum(axes)
-    if special == 1:
-        return size.sum(axes)
-    size = held_for_gradient(size)
-    best = size.max(axes, initial=0) if special > 0 else size.min(axes, initial=jnp.inf)
-    return with_nans(best, size, axes)

@@ -91,7 +91,7 @@ def pad_from_inside(x: Array, *, axes: tuple[int], before: int, after: int, mode
 
 
 def stack(*arrays: Array, axis: int) -> Array:
-    return jnp.stack(arrays, axis)
+    return jnp.stack(cast_all(result_dtype(*arrays), *arrays), axis)
 
 
 def concat(*arrays: Array, axis: int) -> Array:

@@ -141,7 +141,7 @@ def affine_grid(theta: Array, *, extents: tuple[int, ...], align_corners: bool) 
 
     Rows and columns run from the last axis to the first, and the last column is the shift.
     """
-    dtype, (theta,) = widen(theta)
+    _, (theta,) = widen(theta)
     rank = len(extents)
     batch = theta.ndim - 2
     theta = lax.expand_dims(theta, range(batch, batch + rank))
@@ -154,6 +154,6 @@ def affine_grid(theta: Array, *, extents: tuple[int, ...], align_corners: bool) 
 
     def coordinate(row: int) -> Array:
         terms = (theta[..., row, col] * centres(rank - 1 - col) for col in range(rank))
-        return reduce(jnp.add, terms, theta[..., row, rank]).astype(dtype)
+        return reduce(jnp.add, terms, theta[..., row, rank])
 
     return [coordinate(row) for row in reversed(range(rank))]

@@ -30,7 +30,7 @@ from named_axis.core.axes import (
     view,
 )
 from named_axis.core.base import Tensor, hashable, shape_of, signature_of
-from named_axis.core.errors import AxisError, did_you_mean, quoted, warn
+from named_axis.core.errors import AxisError, did_you_mean, quoted
 from named_axis.core.functions import belongs_to_jax, pinned
 from named_axis.core.registry import register
 from named_axis.kernels.products import contraction as kernels
@@ -160,13 +160,13 @@ def _over_semiring(
     return tuple(reduce(guarded, masks, result) for result in results)
 
 
-def warn_of_bool_sum(op: str, *factors: Tensor) -> None:
-    """Warn if an ordinary sum of products is taken in bools, where it cannot count."""
+def refuse_bool_sum(op: str, *factors: Tensor) -> None:
+    """Refuse an ordinary sum of products in bools, where it cannot count."""
     if all(factor.dtype == bool for factor in factors):
-        warn(
-            f"{op} of bools gives bools: whether any product is true, and not how many are. To "
-            "count, convert an operand with astype(int). For bools, pass "
-            "semiring=na.semirings.BOOLEAN to contract or einsum."
+        raise TypeError(
+            f"{op} of bools has two meanings. To count the true products, convert an operand with "
+            "astype(int). To tell whether any is true, pass semiring=na.semirings.BOOLEAN to "
+            "contract or einsum."
         )
 
 
@@ -176,7 +176,7 @@ def product(op: str, x: Tensor, rhs: Tensor, axes: Axes, semiring: Semiring = ST
         return _over_semiring(op, x, rhs, axes, semiring)[0]
     names, views, groups = product_plan(op, x, rhs, axes, as_stored=True)
     if groups.inner:
-        warn_of_bool_sum(op, x, rhs)
+        refuse_bool_sum(op, x, rhs)
     return apply(kernels.contract, names, x, rhs, views=views, groups=groups)
 
 
@@ -384,5 +384,5 @@ def tensordot(x: Tensor, rhs: Tensor, axes_a: Picks, axes_b: Picks) -> Tensor:
     views = view(a, (*rows, *left)), rhs_view
     groups = Groups(0, len(left), tuple(range(len(names))), inner_last)
     if left:
-        warn_of_bool_sum(op, x, rhs)
+        refuse_bool_sum(op, x, rhs)
     return apply(kernels.contract, names, x, rhs, views=views, groups=groups)

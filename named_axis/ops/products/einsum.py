@@ -20,7 +20,7 @@ from named_axis.core.registry import register
 from named_axis.kernels.precision import is_inexact
 from named_axis.kernels.products.semirings import element
 from named_axis.kernels.shape.structure import astype
-from named_axis.ops.products.contraction import as_semiring, product, warn_of_bool_sum
+from named_axis.ops.products.contraction import as_semiring, product, refuse_bool_sum
 from named_axis.ops.products.semirings import BOOLEAN, STANDARD, Semiring
 from named_axis.ops.reductions.sums import sum as total
 from named_axis.ops.shape.structure import in_order
@@ -133,9 +133,8 @@ def einsum(
             f"elements, and the limit is {max_elements:,}. Raise max_elements to allow it."
         )
     sums = any(name not in names for x in tensors for name in x.names)
-    if semiring == STANDARD and sums and all(x.dtype == bool for x in tensors):
-        warn_of_bool_sum(_OP, *tensors)
-        semiring = BOOLEAN  # The same result, without a warning for each pair.
+    if semiring == STANDARD and sums:
+        refuse_bool_sum(_OP, *tensors)
     pairs = zip(_promoted(tensors, semiring), plan.unshared, strict=True)
     values = dict(enumerate(_summed_out(x, unshared, semiring) for x, unshared in pairs))
     for i, (left, right, summed) in enumerate(plan.steps, len(tensors)):

@@ -27,7 +27,7 @@ from named_axis.core.errors import AxisError
 from named_axis.core.registry import register
 from named_axis.kernels.products import linear as kernels
 from named_axis.kernels.products.contraction import Groups
-from named_axis.ops.products.contraction import right_operand, warn_of_bool_sum
+from named_axis.ops.products.contraction import refuse_bool_sum, right_operand
 
 _OP = "linear"
 
@@ -117,5 +117,5 @@ def linear(x: Tensor, weight: Tensor, axis: Axes, bias: Tensor | None = None) ->
         *both_sides(axis),
     )
     if groups.inner:
-        warn_of_bool_sum(_OP, x, weight)
+        refuse_bool_sum(_OP, x, weight)
     return apply(kernels.linear, names, x, weight, bias, views=views, groups=groups, order=order)

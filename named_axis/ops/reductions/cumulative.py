@@ -9,6 +9,7 @@ from named_axis.core.base import Operand, Tensor, operand_shape, plan_of, shape_
 from named_axis.core.errors import AxisError
 from named_axis.core.registry import register
 from named_axis.kernels.reductions import cumulative as kernels
+from named_axis.kernels.reductions.products import product
 
 
 @register()
@@ -17,7 +18,7 @@ def cumprod(x: Tensor, axis: str) -> Tensor:
 
     The gradient is exact where a factor is 0.
     """
-    return along("cumprod", kernels.cumprod, as_name("cumprod", axis), x)
+    return along("cumprod", product, as_name("cumprod", axis), x, running=True)
 
 
 def _running_extreme(op: str, x: Tensor, axis: str, largest: bool) -> tuple[Tensor, Tensor]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import jax.numpy as jnp
+import numpy as np
 
 from named_axis.checks.arguments import require_choice, require_real
 from named_axis.checks.values import require_probability
@@ -80,7 +81,10 @@ def quantile(
     names = (*minus(levels, x.names), *plan.others)
     views = view(x.names, (*names, *reduced)), view(levels, names) if levels else None
     axes = tuple(range(len(names), len(names) + len(reduced)))
-    return apply(kernels.quantile, names, x, q, views=views, axes=axes, interpolation=interpolation)
+    q_error = float(q) - float(np.float32(q)) if isinstance(q, float) else 0.0
+    return apply(
+        kernels.quantile, names, x, q, q_error, views=views, axes=axes, interpolation=interpolation
+    )
 
 
 @register(differentiable=False)

@@ -21,8 +21,10 @@ from named_axis.core.apply import Kernel, along, apply_many, reduce
 from named_axis.core.axes import Axes, as_name, require_within
 from named_axis.core.base import Operand, Tensor, operand_shape, plan_of, shape_of
 from named_axis.core.registry import register
-from named_axis.kernels.precision import floating, numeric
+from named_axis.kernels.precision import floating
+from named_axis.kernels.reductions import moments as spreads
 from named_axis.kernels.reductions import sums as kernels
+from named_axis.kernels.reductions.products import product
 from named_axis.ops.keywords import axes_or_axis
 
 
@@ -102,7 +104,7 @@ def prod(x: Tensor, axes: Axes | None = None, *, axis: Axes | None = None) -> Te
         axis: Another spelling of ``axes``.
     """
     axes = axes_or_axis("prod", axes, axis)
-    return reduce("prod", numeric(kernels.over_axes(jnp.prod)), axes, x)
+    return reduce("prod", product, axes, x, running=False)
 
 
 @register()
@@ -114,7 +116,7 @@ def mean_square(x: Tensor, axes: Axes | None = None, *, axis: Axes | None = None
         axis: Another spelling of ``axes``.
     """
     axes = axes_or_axis("mean_square", axes, axis)
-    return reduce("mean_square", kernels.mean_square, axes, x)
+    return reduce("mean_square", spreads.mean_square, axes, x)
 
 
 @register()
@@ -154,7 +156,7 @@ def moments(
     """
     axes = axes_or_axis("moments", axes, axis)
     plan = plan_of("moments", (x,), axes)
-    average, variance = apply_many(kernels.moments, [plan.others] * 2, x, axes=plan.axes)
+    average, variance = apply_many(spreads.moments, [plan.others] * 2, x, axes=plan.axes)
     return average, variance
 
 
@@ -183,9 +185,9 @@ def var(
     require_finite("var", correction=correction)
     if mask is not None:
         return masked(
-            reduce, "var", kernels.masked_variance, axes, x, mask, correction, as_root=False
+            reduce, "var", spreads.masked_variance, axes, x, mask, correction, as_root=False
         )
-    return reduce("var", kernels.variance, axes, x, correction)
+    return reduce("var", spreads.variance, axes, x, correction, as_root=False)
 
 
 @register()
@@ -219,9 +221,9 @@ def std(
     require_finite("std", correction=correction)
     if mask is not None:
         return masked(
-            reduce, "std", kernels.masked_variance, axes, x, mask, correction, as_root=True
+            reduce, "std", spreads.masked_variance, axes, x, mask, correction, as_root=True
         )
-    return reduce("std", kernels.deviation, axes, x, correction)
+    return reduce("std", spreads.variance, axes, x, correction, as_root=True)
 
 
 def special_order(op: str, p: Any) -> float | None:
@@ -248,7 +250,7 @@ def norm(x: Tensor, axes: Axes | None = None, p: float = 2, *, axis: Axes | None
     """
     axes = axes_or_axis("norm", axes, axis)
     special = special_order("norm", p)
-    return reduce("norm", kernels.norm, axes, x, float(p), special=special)
+    return reduce("norm", spreads.norm, axes, x, float(p), special=special)
 
 
 @register()

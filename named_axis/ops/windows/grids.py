@@ -121,7 +121,8 @@ def affine_grid(
 
     Returns:
         The coordinates along each axis of ``shape``, by name. Each has the other axes of
-        ``theta``, then those of ``shape``.
+        ``theta``, then those of ``shape``. They are float32 or wider, since half precision
+        cannot tell a few hundred positions apart.
 
     Example:
         >>> mirror = Tensor([[-1.0, 0.0, 0.0], [0.0, 1.0, 0.0]], ("row", "col"))

@@ -1,0 +1,258 @@
+"""Variances and norms, which are right wherever the result is in range.
+
+Each group is scaled by a power of two before it is squared. A group that is centred is first
+shifted by one of its own values, so the deviations of a constant group are exactly zero.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from named_axis.kernels.autodiff.derivatives import derivative, gate
+from named_axis.kernels.elementwise.arithmetic import absolute, sign
+from named_axis.kernels.holding import held_for_gradient
+from named_axis.kernels.precision import floating, is_integer, widen
+from named_axis.kernels.reductions.sums import (
+    AxisNumbers,
+    count,
+    first_position,
+    flat_coordinates,
+    with_nans,
+)
+from named_axis.kernels.scaling import inverse_scale, scaled
+from named_axis.kernels.tuning import tunable
+
+
+def squared(x: Array) -> Array:
+    """The squared magnitude, of complex numbers too."""
+    return (x * jnp.conj(x)).real
+
+
+class Sums(NamedTuple):
+    """The statistics of each group, with the reduced axes at extent 1. They have no derivative."""
+
+    scale: Array
+    mean: Array | None
+    """Of ``(x - shift) * scale``, or None if the groups are not centred."""
+    squares: Array
+    """The sum of the squared deviations from that mean."""
+
+
+def _shifted(x: Array, shift: Array, scale: Array) -> Array:
+    return scaled(x, scale) - scaled(shift, scale)
+
+
+def sums_at(x: Array, shift: Array | None, scale: Array, axes: AxisNumbers) -> Sums:
+    if shift is None:
+        return Sums(scale, None, squared(scaled(x, scale)).sum(axes, keepdims=True))
+    shifted = _shifted(x, shift, scale)
+    mean = shifted.mean(axes, keepdims=True)
+    return Sums(scale, mean, squared(shifted - mean).sum(axes, keepdims=True))
+
+
+@tunable
+def scaled_sums(x: Array, shift: Array | None, floor: Array, *, axes: AxisNumbers) -> Sums:
+    """The sums at a scale that keeps them in range. Values far below ``floor`` may underflow."""
+    peak = jnp.abs(x if shift is None else x - shift).max(axes, keepdims=True, initial=0)
+    scale = jnp.where(peak == 0, 1, inverse_scale(jnp.maximum(peak, floor)))
+    return sums_at(x, shift, scale, axes)
+
+
+def _first(x: Array, axes: AxisNumbers) -> Array:
+    """The first value of each group if it is finite, and else 0."""
+    corner = x[tuple(slice(1 if axis in axes else None) for axis in range(x.ndim))]
+    return jnp.where(jnp.isfinite(corner), corner, 0).sum(axes, x.dtype, keepdims=True)
+
+
+def _centring_rule(
+    t: Array, y: Array, x: Array, shift: Array, scale: Array, mean: Array, *, axes: AxisNumbers
+) -> Array:
+    return scaled(t - t.mean(axes, keepdims=True), scale)
+
+
+@derivative(_centring_rule, None, None, None)
+def _centred(x: Array, shift: Array, scale: Array, mean: Array, *, axes: AxisNumbers) -> Array:
+    return _shifted(x, shift, scale) - mean
+
+
+def _squares_rule(t: Array, y: Array, x: Array, squares: Array, *, axes: AxisNumbers) -> Array:
+    return 2 * (t * jnp.conj(x)).real.sum(axes, keepdims=True)
+
+
+@derivative(_squares_rule, None)
+def _sum_of_squares(x: Array, squares: Array, *, axes: AxisNumbers) -> Array:
+    """``squares``, which is known already, as a function of ``x``."""
+    return squares
+
+
+class Deviations(NamedTuple):
+    """How far values are from the centre of their group, times a constant ``scale`` for each."""
+
+    values: Array
+    squares: Array
+    scale: Array
+    centre: Array | None
+    """The mean, unscaled and with no derivative, or None if the centre is 0."""
+
+
+def deviations(
+    x: Array, axes: AxisNumbers, *, centred: bool, floor: Array | float = 0
+) -> Deviations:
+    """``floor`` is a size below which the caller needs no digits, as when it adds an epsilon."""
+    constant, floor = lax.stop_gradient((x, jnp.abs(floor).astype(x.real.dtype)))
+    shift = _first(constant, axes) if centred else None
+    scale, mean, squares = scaled_sums(constant, shift, jnp.asarray(floor), axes=axes)
+    if shift is None or mean is None:
+        values = scaled(x, scale)
+        centre = None
+    else:
+        values = _centred(x, shift, scale, mean, axes=axes)
+        centre = scaled(scaled(shift, scale) + mean, 1 / scale)
+    return Deviations(values, _sum_of_squares(values, squares, axes=axes), scale, centre)
+
+
+@derivative(lambda t, y, x: gate(y != 0, t, 0.5 / jnp.where(y != 0, y, 1)))
+def root(x: Array) -> Array:
+    """The square root, with no gradient at zero."""
+    return jnp.sqrt(x)
+
+
+def _spread_rule(
+    t: Array,
+    y: Array,
+    x: Array,
+    divisor: Array,
+    values: Array,
+    squares: Array,
+    scale: Array,
+    *,
+    axes: AxisNumbers,
+    as_root: bool,
+) -> Array:
+    """The chain rule would pass through the square of the scale, which may be out of range."""
+    if not as_root:
+        return (t * jnp.conj(values)).real.sum(axes, keepdims=True) * (2 / divisor * (1 / scale))
+    varies = y != 0
+    slope = scaled(jnp.conj(values), lax.rsqrt(jnp.where(varies, squares, 1) * divisor))
+    return gate(varies, t, slope).real.sum(axes, keepdims=True)
+
+
+def _divisor_rule(
+    t: Array, y: Array, x: Array, divisor: Array, *_: Array, axes: AxisNumbers, as_root: bool
+) -> Array:
+    return t * (y / divisor * (-0.5 if as_root else -1))
+
+
+@derivative(_spread_rule, _divisor_rule, None, None, None)
+def _unscaled(
+    x: Array,
+    divisor: Array,
+    values: Array,
+    squares: Array,
+    scale: Array,
+    *,
+    axes: AxisNumbers,
+    as_root: bool,
+) -> Array:
+    unit = 1 / scale
+    return jnp.sqrt(squares / divisor) * unit if as_root else squares / divisor * unit * unit
+
+
+def _spread(
+    x: Array, found: Deviations, divisor: Array | int, axes: AxisNumbers, as_root: bool = False
+) -> Array:
+    """The sum of the squared deviations of ``x`` over ``divisor``, or the root of that."""
+    divisor = jnp.asarray(divisor).astype(found.squares.dtype)
+    operands = x, divisor, found.values, found.squares, found.scale
+    return _unscaled(*operands, axes=axes, as_root=as_root).squeeze(axes)
+
+
+@floating
+def mean_square(x: Array, *, axes: AxisNumbers) -> Array:
+    return _spread(x, deviations(x, axes, centred=False), count(x, axes), axes)
+
+
+def _offsets(x: Array, origin: Array) -> Array:
+    """``x - origin`` as floats. Integers are subtracted first, so that large ones keep digits."""
+    if not is_integer(x.dtype):
+        _, (x, origin) = widen(x, origin)
+        return x - origin
+    gap = (jnp.maximum(x, origin) - jnp.minimum(x, origin)).astype(f"u{x.dtype.itemsize}")
+    return jnp.where(x < origin, -gap.astype(float), gap.astype(float))
+
+
+def variance(x: Array, correction: Array, *, axes: AxisNumbers, as_root: bool) -> Array:
+    """The variance, or with ``as_root`` the standard deviation."""
+    dtype, (x,) = widen(_offsets(x, _first(x, axes)) if is_integer(x.dtype) else x)
+    divisor = jnp.maximum(count(x, axes) - correction.astype(x.real.dtype), 0)
+    spread = _spread(x, deviations(x, axes, centred=True), divisor, axes, as_root)
+    return spread.astype(jnp.finfo(dtype).dtype)
+
+
+@derivative(lambda t, y, x, mean, axes: t.mean(axes), None)
+def _mean(x: Array, mean: Array, *, axes: AxisNumbers) -> Array:
+    """``mean``, which is known already, as a function of ``x``."""
+    return mean.squeeze(axes)
+
+
+def moments(x: Array, *, axes: AxisNumbers) -> tuple[Array, Array]:
+    """The mean and the uncorrected variance."""
+    if is_integer(x.dtype):
+        mean, _ = moments(x.astype(float), axes=axes)
+        return mean, variance(x, jnp.zeros(()), axes=axes, as_root=False)
+    dtype, (x,) = widen(x)
+    found = deviations(x, axes, centred=True)
+    assert found.centre is not None
+    spread = _spread(x, found, count(x, axes), axes).astype(jnp.finfo(dtype).dtype)
+    return _mean(x, found.centre, axes=axes).astype(dtype), spread
+
+
+def masked_variance(
+    x: Array, mask: Array, correction: Array, *, axes: AxisNumbers, as_root: bool
+) -> Array:
+    """As ``variance``, of what the mask keeps."""
+    dtype, _ = widen(x)
+    mask = jnp.broadcast_to(mask, x.shape)
+    is_first = flat_coordinates(x.shape, axes) == first_position(mask, axes)
+    first = jnp.where(is_first, lax.stop_gradient(x), jnp.zeros_like(x))
+    shifted = jnp.where(mask, _offsets(x, first.sum(axes, x.dtype, keepdims=True)), 0)
+    counts = mask.sum(axes, keepdims=True).astype(shifted.real.dtype)
+    centre = scaled(shifted, 1 / jnp.maximum(counts, 1)).sum(axes, keepdims=True)
+    centred = jnp.where(mask, shifted - centre, 0)
+    divisor = jnp.maximum(counts - correction.astype(counts.dtype), 0)
+    spread = _spread(centred, deviations(centred, axes, centred=False), divisor, axes, as_root)
+    return spread.astype(jnp.finfo(dtype).dtype)
+
+
+def _power_norm_rule(t: Array, y: Array, size: Array, p: Array, *, axes: AxisNumbers) -> Array:
+    y = jnp.expand_dims(y, axes)
+    varies = (size != 0) & (y != 0)
+    ratio = jnp.where(varies, size, 1) / jnp.where(varies, y, 1)
+    return gate(varies, t, ratio ** (p - 1)).sum(axes)
+
+
+@derivative(_power_norm_rule, None)
+def _power_norm(size: Array, p: Array, *, axes: AxisNumbers) -> Array:
+    """The largest power is scaled to 1."""
+    direction = jnp.sign(p)
+    unit = jnp.abs((size * direction).max(axes, keepdims=True, initial=-jnp.inf))
+    unit = jnp.where((unit > 0) & jnp.isfinite(unit), unit, 1)
+    return jnp.sum((size / unit) ** p, axes) ** (1 / p) * unit.squeeze(axes)
+
+
+@floating
+def norm(x: Array, p: Array, *, axes: AxisNumbers, special: float | None) -> Array:
+    """The p-norm. ``special`` is ``p`` again if that has a formula of its own, else None."""
+    if special == 2:
+        return _spread(x, deviations(x, axes, centred=False), 1, axes, as_root=True)
+    size = absolute(x)
+    if special is None:
+        return _power_norm(size, p.real, axes=axes)
+    if special == 0:
+        return jnp.where(jnp.isnan(size), 1, sign(size)).sum(axes)
+    if special == 1:
+        return size.sum(axes)
+    size = held_for_gradient(size)
+    best = size.max(axes, initial=0) if special > 0 else size.min(axes, initial=jnp.inf)
+    return with_nans(best, size, axes)

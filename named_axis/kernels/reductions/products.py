@@ -1,0 +1,69 @@
+"""Products and running products, in which no partial product overflows or underflows.
+
+XLA multiplies in a tree. After a zero, the product of later factors could overflow on its own, and
+make the result NaN. So the exponents of the factors are added apart from their mantissas.
+"""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from named_axis.kernels.precision import is_inexact, numeric
+from named_axis.kernels.reductions.sums import AxisNumbers, count, first_position, flat_coordinates
+from named_axis.kernels.scaling import exponent_of, ldexp, power_of_two, scaled
+from named_axis.kernels.tuning import tunable
+from named_axis.kernels.varying import vary_like
+
+_Split = tuple[Array, Array]
+"""A mantissa, and the exponent of the power of two that multiplies it, as a float."""
+
+
+def _normalised(mantissa: Array) -> _Split:
+    exponent = jnp.where((mantissa != 0) & jnp.isfinite(mantissa), exponent_of(mantissa), 0)
+    factor = power_of_two(-exponent, mantissa.dtype)
+    return scaled(mantissa, factor), exponent.astype(factor.dtype)
+
+
+def _times(a: _Split, b: _Split) -> _Split:
+    mantissa, carry = _normalised(a[0] * b[0])
+    return mantissa, a[1] + b[1] + carry
+
+
+def _split_product(x: Array, axes: AxisNumbers) -> _Split:
+    one = vary_like((jnp.ones((), x.dtype), jnp.zeros((), x.real.dtype)), x)
+    mantissa, exponent = lax.reduce(_normalised(x), one, _times, axes)
+    return jnp.expand_dims(mantissa, axes), jnp.expand_dims(exponent, axes)
+
+
+def _split_running_product(x: Array, axes: AxisNumbers) -> _Split:
+    """Each factor is scaled so that the running product stays near 1."""
+    (axis,) = axes
+    logs = jnp.log2(jnp.abs(lax.stop_gradient(x)))
+    exponents = jnp.round(jnp.cumsum(jnp.where(jnp.isfinite(logs), logs, 0), axis))
+    steps = jnp.diff(exponents, axis=axis, prepend=0)
+    return jnp.cumprod(ldexp(x, -steps), axis), exponents
+
+
+def xla_product(x: Array, *, axes: AxisNumbers, running: bool) -> Array:
+    if running:  # Narrow integers accumulate as they do in a product.
+        return jnp.cumprod(x, axes[0], dtype=jnp.prod(x, ()).dtype)
+    return jnp.prod(x, axes)
+
+
+@tunable
+def float_product(x: Array, *, axes: AxisNumbers, running: bool) -> Array:
+    """The first zero is multiplied in last, so that its infinite gradient spoils no other."""
+    first = first_position(x == 0, axes)
+    positions = flat_coordinates(x.shape, axes)
+    multiply = _split_running_product if running else _split_product
+    mantissa, exponent = multiply(jnp.where(positions == first, 1, x), axes)
+    zero = jnp.where(positions == first, x, 0).sum(axes, keepdims=True)
+    has_zero = positions >= first if running else first < count(x, axes)
+    y = jnp.where(has_zero, mantissa * ldexp(zero, exponent), ldexp(mantissa, exponent))
+    return y if running else y.squeeze(axes)
+
+
+@numeric
+def product(x: Array, *, axes: AxisNumbers, running: bool) -> Array:
+    """The product over ``axes``, or with ``running`` each partial product along one axis."""
+    multiply = float_product if is_inexact(x.dtype) and axes and 0 not in x.shape else xla_product
+    return multiply(x, axes=axes, running=running)

@@ -1,0 +1,45 @@
+"""Scaling by powers of two, which is exact, to keep intermediate values in range."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from named_axis.kernels.precision import DType
+
+
+def _largest_exponent(dtype: DType) -> int:
+    """The largest power of two whose reciprocal is not subnormal."""
+    return -int(jnp.finfo(dtype).minexp)
+
+
+def exponent_of(x: Array) -> Array:
+    """``floor(log2(abs(x)))``, limited to what ``power_of_two`` takes. That of 0 is the lowest."""
+    size = jnp.abs(lax.stop_gradient(x))
+    limit = _largest_exponent(size.dtype)
+    bits = lax.bitcast_convert_type(size, jnp.dtype(f"i{size.dtype.itemsize}"))
+    biased = (bits >> jnp.finfo(size.dtype).nmant).astype(int)
+    return jnp.clip(biased - (limit + 1), -limit, limit)
+
+
+def power_of_two(exponent: Array, dtype: DType) -> Array:
+    """``2 ** exponent`` in the real dtype of ``dtype``. Unlike XLA's ``exp2``, it is exact."""
+    real = jnp.finfo(dtype)
+    biased = (exponent + _largest_exponent(dtype) + 1).astype(f"i{real.dtype.itemsize}")
+    return lax.bitcast_convert_type(biased << real.nmant, real.dtype)
+
+
+def inverse_scale(x: Array) -> Array:
+    """The power of two that brings ``x`` near 1."""
+    return power_of_two(-exponent_of(x), x.dtype)
+
+
+def scaled(x: Array, factor: Array) -> Array:
+    """``x`` times a real factor. A complex product would turn an infinity into NaN."""
+    return lax.complex(x.real * factor, x.imag * factor) if jnp.iscomplexobj(x) else x * factor
+
+
+def ldexp(x: Array, exponent: Array) -> Array:
+    """``x * 2 ** exponent``, in two finite steps, so that 0 stays 0."""
+    limit = 2 * _largest_exponent(x.dtype)
+    exponent = jnp.clip(exponent, -limit, limit).astype(int)
+    half = exponent >> 1
+    return scaled(scaled(x, power_of_two(half, x.dtype)), power_of_two(exponent - half, x.dtype))
