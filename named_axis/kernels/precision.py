@@ -27,14 +27,15 @@ def result_dtype(*arrays: Array | None, inexact: bool = False) -> DType:
     dtype = jnp.result_type(*given)
     if inexact:
         return dtype if is_inexact(dtype) else jnp.result_type(float)
-    if all(not is_inexact(array.dtype) for array in given):
+    if not any(is_inexact(jnp.result_type(array)) for array in given):
         _require_common_integer(dtype, given)
     return dtype
 
 
 def _require_common_integer(dtype: DType, arrays: list[Array]) -> None:
     """No integer holds both the widest unsigned one and a signed one: JAX would wrap or round."""
-    typed = {array.dtype for array in arrays if is_integer(array.dtype) and not array.weak_type}
+    types = map(jax.typeof, arrays)
+    typed = {each.dtype for each in types if is_integer(each.dtype) and not each.weak_type}
     if len(typed) > 1 and (is_inexact(dtype) or not all(np.can_cast(t, dtype) for t in typed)):
         names = " and ".join(sorted(map(str, typed)))
         raise TypeError(

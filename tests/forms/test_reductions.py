@@ -7,7 +7,15 @@ import pytest
 
 import named_axis as na
 from named_axis import losses
-from named_axis.kernels.cpu import distances, draws, semirings, softmax, sorting, vocabularies
+from named_axis.kernels.cpu import (
+    distances,
+    draws,
+    semirings,
+    softmax,
+    sorting,
+    unscaled,
+    vocabularies,
+)
 from named_axis.kernels.gpu import reductions as gpu
 from named_axis.semirings import BOOLEAN, LOG, MAX_MIN, MAX_PLUS, MIN_PLUS
 from tests.forms.cases import Case, assert_agrees_with_the_plain_kernel, awkward, half
@@ -85,6 +93,9 @@ CASES = [
     # Distances.
     Case(distances.cdist_in_blocks, lambda a, b: a.cdist(b, "k", 3), POINTS, block=24),
     Case(gpu.cdist_in_large_blocks, lambda a, b: a.cdist(b, "k", 1), POINTS, block=24),
+    # Norms and products.
+    Case(unscaled.unscaled_sums_first, lambda x: (x.layer_norm("h"), x.norm("w")), IMAGES),
+    Case(unscaled.unscaled_product_first, lambda x: x.cumprod("w"), IMAGES),
     # Softmax.
     Case(softmax.log_softmax_by_autodiff, lambda x: x.log_softmax("h"), IMAGES),
     Case(

@@ -19,6 +19,7 @@ from named_axis.kernels.cpu.depthwise_convolution import (
 from named_axis.kernels.cpu.patch_convolution import by_patches
 from named_axis.kernels.cpu.pooling import tiled_max_pool, unrolled_max_pool, unrolled_window_sums
 from named_axis.kernels.cpu.resampling import by_products, with_axes_leading
+from named_axis.kernels.cpu.sharded_convolution import by_taps
 from named_axis.kernels.gpu.convolution import in_half_precision, sharded_depthwise
 from named_axis.kernels.gpu.pooling import xla_max_pool
 from named_axis.testing import assert_close
@@ -57,6 +58,8 @@ OVERLAPPING = partial(max_pool, kernel=(3, 2), stride=(2, 1), padding=1, ceil_mo
 
 
 CASES = [
+    Case(by_taps, STRIDED, DENSE),
+    Case(by_taps, partial(TRANSPOSED, groups=2), GROUPED_TRANSPOSED),
     # Convolution.
     Case(by_patches, DISJOINT, DENSE),
     Case(by_patches, DISJOINT, [IMAGES, dict(o=3, c=2, h=1, w=1)]),

@@ -30,3 +30,16 @@ def test_a_convolution_and_its_gradients(name, axis, make_mesh):
     compiled = step.lower(*placed).compile()
     assert_close(jax.device_get(compiled(*placed)), step(x, weight), rtol=1e-4, atol=1e-5)
     assert axis != "batch" or not gathers(compiled)
+
+
+@pytest.mark.parametrize("name", CONVOLUTIONS)
+def test_a_spatial_axis_that_only_in_shardings_splits(name):
+    convolve, shape = CONVOLUTIONS[name]
+    x, weight = rand(c=4, batch=2, t=8), rand(1, **shape)
+    gradients = na.grad(lambda x, w: convolve(x, w).square().mean(), (0, 1))
+    mesh = auto(used=2, spare=2)
+    shardings = [jax.NamedSharding(mesh, spec) for spec in (jax.P(None, None, "used"), jax.P())]
+    found = jax.jit(gradients, in_shardings=shardings)(x, weight)
+    with na.portable():
+        expected = jax.jit(gradients)(x, weight)
+    assert_close(jax.device_get(found), expected, rtol=1e-4, atol=1e-5)

@@ -18,4 +18,11 @@ BREAKS: list[Break] = [
     Break(
         "tensors.md", "(False, nan, 0.0)", "(False, nan, nan)", "`max()` and `min()` with no axis"
     ),
+    Break(
+        "tensors.md",
+        ">>> small.clamp(max=bound).to_list(), small.clamp(max=bound.minimum(127)).to_list()\n"
+        "([-5, -1], [-5, 100])",
+        ">>> small.clamp(max=bound.minimum(127).astype(int)).to_list()\n[-5, 100]",
+        "uint32 with a signed integer",
+    ),
 ]

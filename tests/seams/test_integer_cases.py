@@ -310,15 +310,13 @@ def test_an_int_mask_as_a_bias_is_refused(run):
         lambda a, b: na.einsum(a, out=()),
     ],
 )
-def test_a_sum_of_products_of_bools_warns(run, f):
+def test_a_sum_of_products_of_bools_is_refused(run, f):
     keep = t([True, True, False])
-    with pytest.warns(na.AxisWarning, match="astype.*BOOLEAN") as caught:
-        result = run(f, keep, keep)
-    assert [each.filename for each in caught] == [__file__]
-    assert result.item() is True
+    with pytest.raises(TypeError, match=r"astype.*BOOLEAN"):
+        run(f, keep, keep)
 
 
-def test_bools_that_are_counted_or_not_summed_do_not_warn():
+def test_bools_that_are_counted_or_not_summed_are_accepted():
     keep = t([True, True, False])
     assert (keep.astype(int) @ keep).item() == 2
     assert keep.contract(keep, "i", na.semirings.BOOLEAN).item() is True
@@ -339,3 +337,48 @@ def test_a_bad_index_that_is_masked_afterwards_leaves_no_trace():
         return jax.linear_transpose(pullback, value)((x,))[0]
 
     close(jax.jit(transposed_twice)(ROW, labels), 70 / 3)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda a, b: a.clamp(max=b),
+        lambda a, b: a.maximum(b),
+        lambda a, b: a + b,
+        lambda a, b: a // b,
+        lambda a, b: a | b,
+        lambda a, b: a @ b,
+        lambda a, b: na.where(a > 0, a, b),
+        lambda a, b: na.concat([a, b], "i"),
+        lambda a, b: na.stack([a, b], "n"),
+    ],
+)
+def test_integers_that_no_dtype_holds_together_are_refused(f):
+    small = t([-5, 100], dtype=np.int8)
+    with pytest.raises(TypeError, match="int8 and uint32"):
+        f(small, t([2**32 - 1, 1], dtype=np.uint32))
+    with jax.enable_x64(), pytest.raises(TypeError, match="int8 and uint64"):
+        f(small, t([2**32 - 1, 1], dtype=np.uint64))
+
+
+def test_a_traced_bound_does_not_wrap_round():
+    words = t([5, 2**32 - 2], dtype=np.uint32)
+    assert jax.jit(na.clamp)(words, -1, 7).to_list() == [5, 7]
+    assert jax.jit(na.maximum)(words, -1).to_list() == words.to_list()
+    assert jax.jit(na.maximum)(t([5], dtype=np.int8), 300).to_list() == [-128]
+
+
+def test_integers_are_rounded_without_floats():
+    values = [2**24 + 1, 2**30 + 1, 25, 35, -25, -26]
+    for decimals in (1, -1, -3):
+        assert t(values).round(decimals=decimals).to_list() == [round(v, decimals) for v in values]
+
+
+@pytest.mark.parametrize(("dtype", "largest"), [(np.int32, 2**26), (np.uint8, 255)])
+def test_a_convolution_of_integers_is_exact(dtype, largest):
+    signal = np.random.default_rng(0).integers(largest // 2, largest, 7)
+    taps = np.array([1, 3, 5])
+    x, weight = t([signal], "c t", dtype), t([[taps]], "o c t", dtype)
+    y = x.conv(weight, "t", "c", "o", stride=2, padding=1)
+    assert y.to_list() == [np.correlate(signal, taps, "same")[::2].tolist()]
+    assert x.conv_transpose(weight, "t", "c", "o").to_list() == [np.convolve(signal, taps).tolist()]

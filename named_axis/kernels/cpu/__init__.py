@@ -16,6 +16,7 @@ from named_axis.kernels.cpu import (  # noqa: F401
     recurrence,
     resampling,
     semirings,
+    sharded_convolution,
     softmax,
     sorting,
     unscaled,

@@ -39,8 +39,14 @@ class Sums(NamedTuple):
     """The sum of the squared deviations from that mean."""
 
 
+@derivative(lambda t, y, a, b: t, lambda t, y, a, b: -t)
+def difference(a: Array, b: Array) -> Array:
+    """``a - b``, which is 0 for equal values even if XLA fuses it with a product, unrounded."""
+    return jnp.where((a == b) & jnp.isfinite(b), 0, a - b)
+
+
 def _shifted(x: Array, shift: Array, scale: Array) -> Array:
-    return scaled(x, scale) - scaled(shift, scale)
+    return difference(scaled(x, scale), scaled(shift, scale))
 
 
 def sums_at(x: Array, shift: Array | None, scale: Array, axes: AxisNumbers) -> Sums:
@@ -54,7 +60,7 @@ def sums_at(x: Array, shift: Array | None, scale: Array, axes: AxisNumbers) -> S
 @tunable
 def scaled_sums(x: Array, shift: Array | None, floor: Array, *, axes: AxisNumbers) -> Sums:
     """The sums at a scale that keeps them in range. Values far below ``floor`` may underflow."""
-    peak = jnp.abs(x if shift is None else x - shift).max(axes, keepdims=True, initial=0)
+    peak = jnp.abs(x if shift is None else difference(x, shift)).max(axes, keepdims=True, initial=0)
     scale = jnp.where(peak == 0, 1, inverse_scale(jnp.maximum(peak, floor)))
     return sums_at(x, shift, scale, axes)
 
@@ -177,7 +183,7 @@ def _offsets(x: Array, origin: Array) -> Array:
     """``x - origin`` as floats. Integers are subtracted first, so that large ones keep digits."""
     if not is_integer(x.dtype):
         _, (x, origin) = widen(x, origin)
-        return x - origin
+        return difference(x, origin)
     gap = (jnp.maximum(x, origin) - jnp.minimum(x, origin)).astype(f"u{x.dtype.itemsize}")
     return jnp.where(x < origin, -gap.astype(float), gap.astype(float))
 
@@ -238,6 +244,7 @@ def _power_norm(size: Array, p: Array, *, axes: AxisNumbers) -> Array:
     direction = jnp.sign(p)
     unit = jnp.abs((size * direction).max(axes, keepdims=True, initial=-jnp.inf))
     unit = jnp.where((unit > 0) & jnp.isfinite(unit), unit, 1)
+    unit = jnp.minimum(unit, 1 / jnp.finfo(unit.dtype).tiny)  # XLA multiplies by its reciprocal.
     return jnp.sum((size / unit) ** p, axes) ** (1 / p) * unit.squeeze(axes)
 
 

@@ -10,7 +10,7 @@ from jax import Array, lax
 from named_axis.kernels.autodiff.derivatives import derivative
 from named_axis.kernels.elementwise.arithmetic import div
 from named_axis.kernels.precision import cast_all, floating, widen
-from named_axis.kernels.reductions.moments import deviations, norm, root
+from named_axis.kernels.reductions.moments import deviations, difference, norm, root
 from named_axis.kernels.reductions.sums import AxisNumbers, count
 from named_axis.kernels.scaling import scaled
 from named_axis.kernels.windows.pooling import window_sums
@@ -81,7 +81,7 @@ def batch_norm(
     """Normalise by given moments. ``gamma`` multiplies the scale, which is smaller than ``x``."""
     dtype, (x,) = widen(x)
     mean, var, eps = cast_all(x.dtype, mean, var, eps)
-    centred = x - mean
+    centred = difference(x, mean)
     scale = _affine(lax.rsqrt(var + eps), gamma, None)
     return _affine(centred * scale, None, beta).astype(dtype)
 

@@ -10,8 +10,11 @@ from jax import Array, lax
 from named_axis.kernels.precision import is_inexact, numeric
 from named_axis.kernels.reductions.sums import AxisNumbers, count, first_position, flat_coordinates
 from named_axis.kernels.scaling import exponent_of, ldexp, power_of_two, scaled
+from named_axis.kernels.sizes import is_static
 from named_axis.kernels.tuning import tunable
-from named_axis.kernels.varying import vary_like
+
+_BLOCK = 16
+"""The product of this many mantissas is far from overflow."""
 
 _Split = tuple[Array, Array]
 """A mantissa, and the exponent of the power of two that multiplies it, as a float."""
@@ -23,15 +26,21 @@ def _normalised(mantissa: Array) -> _Split:
     return scaled(mantissa, factor), exponent.astype(factor.dtype)
 
 
-def _times(a: _Split, b: _Split) -> _Split:
-    mantissa, carry = _normalised(a[0] * b[0])
-    return mantissa, a[1] + b[1] + carry
-
-
 def _split_product(x: Array, axes: AxisNumbers) -> _Split:
-    one = vary_like((jnp.ones((), x.dtype), jnp.zeros((), x.real.dtype)), x)
-    mantissa, exponent = lax.reduce(_normalised(x), one, _times, axes)
-    return jnp.expand_dims(mantissa, axes), jnp.expand_dims(exponent, axes)
+    """Mantissas are multiplied in blocks, and those products are normalised in turn."""
+    mantissa, exponents = _normalised(x)
+    exponent = exponents.sum(axes, keepdims=True)
+    for axis in axes:
+        while (extent := mantissa.shape[axis]) > 1:
+            block = min(extent, _BLOCK)
+            widths = [(0, -extent % block if i == axis else 0) for i in range(x.ndim)]
+            padded = jnp.pad(mantissa, widths, constant_values=1)
+            blocks = padded.reshape(
+                *padded.shape[:axis], block, padded.shape[axis] // block, *padded.shape[axis + 1 :]
+            )
+            mantissa, exponents = _normalised(blocks.prod(axis))
+            exponent += exponents.sum(axes, keepdims=True)
+    return mantissa, exponent
 
 
 def _split_running_product(x: Array, axes: AxisNumbers) -> _Split:
@@ -65,5 +74,7 @@ def float_product(x: Array, *, axes: AxisNumbers, running: bool) -> Array:
 @numeric
 def product(x: Array, *, axes: AxisNumbers, running: bool) -> Array:
     """The product over ``axes``, or with ``running`` each partial product along one axis."""
-    multiply = float_product if is_inexact(x.dtype) and axes and 0 not in x.shape else xla_product
+    can_split = running or is_static(count(x, axes))
+    has_floats = is_inexact(x.dtype) and axes and 0 not in x.shape
+    multiply = float_product if has_floats and can_split else xla_product
     return multiply(x, axes=axes, running=running)

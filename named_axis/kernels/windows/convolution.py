@@ -5,12 +5,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from named_axis.kernels.precision import cast_all, result_dtype, working_dtype
+from named_axis.kernels.precision import cast_all, is_inexact, result_dtype, working_dtype
 from named_axis.kernels.shards import may_be_sharded
 from named_axis.kernels.tuning import tunable
+from named_axis.kernels.varying import vary_like
 from named_axis.kernels.windows.spatial_sharding import with_unsharded_axes
 from named_axis.kernels.windows.unfolding import Sliding, Slidings
 
@@ -99,6 +101,40 @@ def convolve(
     return add_bias(restore(y), bias).astype(dtype)
 
 
+def convolve_by_taps(x: Array, weight: Array, plan: Convolution) -> Array:
+    """``convolve`` as a loop of matrix products, one for each position in the kernel."""
+    strides, padding, input_dilation, kernel_dilation = plan.geometry
+    *sizes, inputs, outputs = weight.shape
+    images, restore = as_batch(x, plan.axes)
+    widths = [(*pair, step - 1) for pair, step in zip(padding, input_dilation, strict=True)]
+    images = lax.pad(images, jnp.zeros((), x.dtype), [(0, 0, 0), *widths, (0, 0, 0)])
+    images = images.reshape(*images.shape[:-1], plan.groups, inputs)
+    matrices = weight.reshape(math.prod(sizes), inputs, plan.groups, outputs // plan.groups)
+
+    def term(tap: Array, matrix: Array) -> Array:
+        window = images
+        for i, place in enumerate(jnp.unravel_index(tap, sizes)):
+            reach = images.shape[i + 1] - (sizes[i] - 1) * kernel_dilation[i]
+            window = lax.dynamic_slice_in_dim(window, place * kernel_dilation[i], reach, i + 1)
+            window = lax.slice_in_dim(window, 0, reach, strides[i], i + 1)
+        return jnp.einsum("...gi,igo->...go", window, matrix)
+
+    def add(total: Array, step: tuple[Array, Array]) -> tuple[Array, None]:
+        return total + jax.checkpoint(term)(*step), None
+
+    shape = jax.eval_shape(term, 0, matrices[0]).shape
+    zeros = vary_like(jnp.zeros(shape, x.dtype), x)
+    y, _ = lax.scan(add, zeros, (jnp.arange(len(matrices)), matrices))
+    return restore(y.reshape(*shape[:-2], outputs))
+
+
+def _convolve_integers(x: Array, weight: Array, bias: Array | None, *, plan: Convolution) -> Array:
+    """Narrow integers are widened, as in a sum. cuDNN has no convolution of these."""
+    dtype = jnp.sum(jnp.zeros((), result_dtype(x, weight, bias))).dtype
+    x, weight = cast_all(dtype, x, weight)
+    return add_bias(convolve_by_taps(x, weight, plan), bias)
+
+
 def _flipped(weight: Array, groups: int) -> Array:
     """The weight of a transposed convolution, as XLA takes it."""
     *sizes, inputs, outputs = weight.shape
@@ -126,5 +162,7 @@ def conv(x: Array, weight: Array, bias: Array | None, *, plan: Convolution) -> A
         weight = _flipped(weight, plan.groups)
     if may_be_sharded(x):
         weight, plan = _batch_axes_as_spatial(x, weight, plan)
+    if not any(is_inexact(each.dtype) for each in (x, weight, bias) if each is not None):
+        return _convolve_integers(x, weight, bias, plan=plan)
     run = with_unsharded_axes(partial(convolve, plan=plan), spatial, x, weight)
     return run(x, weight, bias)

@@ -10,14 +10,25 @@ import jax
 from jax import Array, lax
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
-from named_axis.kernels.shards import may_be_sharded
+from named_axis.kernels.shards import known_whole, may_be_sharded
+
+_IS_FIXED = jax.__version_info__ >= (0, 12, 1)
+
+
+def _meshes(*operands: Array) -> list[AbstractMesh]:
+    return [*(jax.typeof(x).sharding.mesh for x in operands), jax.sharding.get_abstract_mesh()]
+
+
+def may_be_affected_unseen(*operands: Array) -> bool:
+    """Whether ``in_shardings`` could put the operands on such a mesh, which no trace can see."""
+    has_room = jax.device_count() >= 4 and not known_whole.value
+    return not _IS_FIXED and has_room and all(mesh.empty for mesh in _meshes(*operands))
 
 
 def _affected_mesh(*operands: Array) -> AbstractMesh | None:
-    if jax.__version_info__ >= (0, 12, 1) or not may_be_sharded(operands):
+    if _IS_FIXED or not may_be_sharded(operands):
         return None
-    meshes: list[AbstractMesh] = [jax.typeof(x).sharding.mesh for x in operands]
-    for mesh in (*meshes, jax.sharding.get_abstract_mesh()):
+    for mesh in _meshes(*operands):
         if sum(mesh.shape[axis] > 1 for axis in mesh.auto_axes) > 1:
             return mesh
     return None

@@ -168,7 +168,8 @@ def conv(
 
     Returns:
         The axes of ``x``, with ``out_axis`` in place of ``channel``. A spatial extent ``n`` becomes
-        ``(n + 2 * padding - dilation * (size - 1) - 1) // stride + 1``.
+        ``(n + 2 * padding - dilation * (size - 1) - 1) // stride + 1``. If all operands are
+        integers, so is the result, which is widened as a ``sum`` is.
 
     Example:
         >>> image = na.ones({"batch": 8, "rgb": 3, "y": 32, "x": 32})
