@@ -27,9 +27,17 @@ def power_of_two(exponent: Array, dtype: DType) -> Array:
     return lax.bitcast_convert_type(biased << real.nmant, real.dtype)
 
 
-def inverse_scale(x: Array) -> Array:
-    """The power of two that brings ``x`` near 1."""
-    return power_of_two(-exponent_of(x), x.dtype)
+def scale_for_squares(size: Array) -> Array:
+    """A power of two that makes ``size`` safe to square and sum. It is 1 for ordinary sizes."""
+    bits = int(jnp.finfo(size.dtype).maxexp)
+    limit, step = 2.0 ** (bits * 5 // 16), 2.0 ** (bits * 3 // 8)  # In float32, 2**40 and 2**48.
+
+    def one_step(size: Array) -> Array:
+        factor = jnp.where(size > limit, 1 / step, jnp.where(size < 1 / limit, step, 1.0))
+        return factor.astype(size.dtype)
+
+    first = one_step(size)
+    return first * one_step(size * first)
 
 
 def scaled(x: Array, factor: Array) -> Array:

@@ -14,7 +14,7 @@ from named_axis.kernels.precision import floating
 from named_axis.kernels.products.contraction import Groups, matrix_product
 from named_axis.kernels.reductions.moments import deviations, norm, root, squared
 from named_axis.kernels.reductions.sums import AxisNumbers, with_nans
-from named_axis.kernels.scaling import inverse_scale, scaled
+from named_axis.kernels.scaling import scale_for_squares, scaled
 from named_axis.kernels.sizes import known_above
 from named_axis.kernels.tuning import tunable
 
@@ -51,8 +51,8 @@ def _largest(size: Array) -> Array:
 
 
 def _scale(x: Array, axis: int) -> Array:
-    """The power of two that brings the largest magnitude of each vector near 1."""
-    return inverse_scale(jnp.abs(lax.stop_gradient(x)).max(axis, keepdims=True, initial=0))
+    """The power of two that makes each vector safe to square."""
+    return scale_for_squares(jnp.abs(lax.stop_gradient(x)).max(axis, keepdims=True, initial=0))
 
 
 def lengths(a: Array, b: Array, p: Array, special: float | None) -> Array:
@@ -84,7 +84,8 @@ def _from_product(a: Array, b: Array) -> Array:
     row_unit, column_unit = 1 / row_scale, 1 / column_scale
     scale = jnp.minimum(row_scale, column_scale)
     left, right = scale * row_unit, scale * column_unit
-    squares = left**2 * (a * a).sum(-1, keepdims=True) + right**2 * (b * b).sum(-2, keepdims=True)
+    squares = left * (left * (a * a).sum(-1, keepdims=True))
+    squares += right * (right * (b * b).sum(-2, keepdims=True))
     total = squares - 2 * left * right * product
     return root(jnp.where(total < 0, 0, total)) * jnp.maximum(row_unit, column_unit)
 

@@ -20,7 +20,7 @@ from named_axis.kernels.reductions.sums import (
     flat_coordinates,
     with_nans,
 )
-from named_axis.kernels.scaling import inverse_scale, scaled
+from named_axis.kernels.scaling import scale_for_squares, scaled
 from named_axis.kernels.tuning import tunable
 
 
@@ -61,7 +61,7 @@ def sums_at(x: Array, shift: Array | None, scale: Array, axes: AxisNumbers) -> S
 def scaled_sums(x: Array, shift: Array | None, floor: Array, *, axes: AxisNumbers) -> Sums:
     """The sums at a scale that keeps them in range. Values far below ``floor`` may underflow."""
     peak = jnp.abs(x if shift is None else difference(x, shift)).max(axes, keepdims=True, initial=0)
-    scale = jnp.where(peak == 0, 1, inverse_scale(jnp.maximum(peak, floor)))
+    scale = jnp.where(peak == 0, 1, scale_for_squares(jnp.maximum(peak, floor)))
     return sums_at(x, shift, scale, axes)
 
 

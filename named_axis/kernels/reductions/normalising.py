@@ -12,7 +12,6 @@ from named_axis.kernels.elementwise.arithmetic import div
 from named_axis.kernels.precision import cast_all, floating, widen
 from named_axis.kernels.reductions.moments import deviations, difference, norm, root
 from named_axis.kernels.reductions.sums import AxisNumbers, count
-from named_axis.kernels.scaling import scaled
 from named_axis.kernels.windows.pooling import window_sums
 from named_axis.kernels.windows.unfolding import Sliding
 
@@ -55,9 +54,12 @@ def _with_rules(
 
 def _standardised(x: Array, eps: Array, axes: AxisNumbers, centred: bool) -> Array:
     """The deviations over the root of their mean square plus ``eps``."""
+    if jnp.iscomplexobj(x):  # As in PyTorch, the values are squared, and not their magnitudes.
+        x = x - x.mean(axes, keepdims=True) if centred else x
+        return x * lax.rsqrt(jnp.square(x).mean(axes, keepdims=True) + eps)
     values, squares, scale, _ = deviations(x, axes, centred=centred, floor=jnp.sqrt(jnp.abs(eps)))
-    gain = lax.rsqrt(squares / count(x, axes) + eps.real * scale * scale)
-    return _with_rules(x, eps, scaled(values, gain), gain * scale, axes=axes, centred=centred)
+    gain = lax.rsqrt(squares / count(x, axes) + eps * scale * scale)
+    return _with_rules(x, eps, values * gain, gain * scale, axes=axes, centred=centred)
 
 
 def layer_norm(

@@ -101,7 +101,7 @@ def quantile(x: Array, q: Array, q_error: Array, *, axes: AxisNumbers, interpola
     is_number = valid & ~jnp.isnan(rows).any(-1, keepdims=True)
     q, q_error = jnp.where(is_number, q, 1), jnp.where(is_number, q_error, 0)
     below, fraction = rank_of(q, q_error, rows.shape[-1] - 1)
-    above = below + (fraction > 0)
+    above = jnp.where(fraction > 0, below + 1, below)
 
     def ranked(position: Array) -> Array:
         return _take(rows, _take(order, position))
