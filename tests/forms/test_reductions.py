@@ -95,6 +95,11 @@ CASES = [
     Case(gpu.cdist_in_large_blocks, lambda a, b: a.cdist(b, "k", 1), POINTS, block=24),
     # Norms and products.
     Case(unscaled.unscaled_sums_first, lambda x: (x.layer_norm("h"), x.norm("w")), IMAGES),
+    Case(
+        unscaled.unscaled_distances_first,
+        lambda a, b: a.cdist(b, "k"),
+        [dict(i=26, k=3), dict(k=3, j=2)],
+    ),
     Case(unscaled.unscaled_product_first, lambda x: x.cumprod("w"), IMAGES),
     # Softmax.
     Case(softmax.log_softmax_by_autodiff, lambda x: x.log_softmax("h"), IMAGES),

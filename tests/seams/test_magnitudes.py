@@ -21,7 +21,11 @@ KEPT = np.arange(768) % 3 > 0
 
 @pytest.fixture(params=["plain", "unscaled_first"])
 def kernels(request):
-    forms = unscaled.unscaled_sums_first, unscaled.unscaled_product_first
+    forms = (
+        unscaled.unscaled_sums_first,
+        unscaled.unscaled_product_first,
+        unscaled.unscaled_distances_first,
+    )
     with tuning.force(*(forms if request.param == "unscaled_first" else ())):
         yield
 
@@ -95,7 +99,7 @@ def test_their_gradients_are_right_at_every_scale(kernels):
 
 
 @pytest.mark.parametrize("exact", [False, True])
-def test_cdist_is_right_between_points_of_any_sizes(exact):
+def test_cdist_is_right_between_points_of_any_sizes(kernels, exact):
     sizes = np.repeat([0, 1e-30, 1, 1e30], 8)[:, None]
     a, b = np.float32(np.random.default_rng(0).normal(size=(2, 32, 16)) * sizes)
     expected = np.linalg.norm(np.float64(a)[:, None] - b, axis=-1)

@@ -8,9 +8,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from named_axis.kernels.autodiff.derivatives import derivative
-from named_axis.kernels.reductions.moments import Sums, scaled_sums, sums_at
+from named_axis.kernels.products.distances import from_product, inner_products, root_of_positive
+from named_axis.kernels.reductions.moments import Sums, scaled_sums, squared, sums_of
 from named_axis.kernels.reductions.products import float_product, xla_product
 from named_axis.kernels.reductions.sums import AxisNumbers, count
+from named_axis.kernels.scaling import scale_for_squares
 from named_axis.kernels.sizes import known_above
 from named_axis.kernels.varying import vary_like
 
@@ -31,14 +33,35 @@ _all.def_vmap(lambda size, is_mapped, flags: (_all(flags), False))
 @scaled_sums.form("cpu", when=_is_large, unsharded=True)
 def unscaled_sums_first(x: Array, shift: Array | None, floor: Array, *, axes: AxisNumbers) -> Sums:
     """Finding the scale takes longer than the sums do, and is rarely needed."""
-    sums = sums_at(x, shift, jnp.ones((), floor.dtype), axes)
+    values = x if shift is None else x - shift
+    sums = sums_of(values, jnp.ones(()), axes, centred=shift is not None)
     sums = sums._replace(scale=vary_like(jnp.ones_like(sums.squares), x))
     limits = jnp.finfo(x.dtype)
-    has_digits = sums.squares / count(x, axes) + floor**2 >= limits.tiny / limits.eps
-    in_range = _all(has_digits & (sums.squares < limits.max * limits.eps))
+    mean_square = sums.squares / count(x, axes)
+    is_right = mean_square + floor**2 >= limits.tiny / limits.eps
+    is_right &= sums.squares < limits.max * limits.eps
+    if shift is not None:  # Fused with a product, the subtraction may leave that one's rounding.
+        is_right &= (sums.mean == 0) | (mean_square > squared(limits.eps * shift))
     result: Sums = lax.cond(
-        in_range, lambda: sums, lambda: scaled_sums.plain(x, shift, floor, axes=axes)
+        _all(is_right), lambda: sums, lambda: scaled_sums.plain(x, shift, floor, axes=axes)
     )
+    return result
+
+
+@from_product.form("cpu", when=_is_large, unsharded=True)
+def unscaled_distances_first(a: Array, b: Array) -> Array:
+    """A scale for each pair doubles the time, and is rarely needed."""
+
+    def is_ordinary(x: Array, axis: int) -> Array:
+        peak = jnp.abs(lax.stop_gradient(x)).max(axis, initial=0)
+        return _all((peak == 0) | (scale_for_squares(peak) == 1))
+
+    def unscaled(a: Array, b: Array) -> Array:
+        left, right, product = inner_products(a, b)
+        return root_of_positive(left + right - 2 * product)
+
+    needs_no_scale = is_ordinary(a, -1) & is_ordinary(b, -2)
+    result: Array = lax.cond(needs_no_scale, unscaled, jax.checkpoint(from_product.plain), a, b)
     return result
 
 

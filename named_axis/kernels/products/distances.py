@@ -74,20 +74,27 @@ def from_differences(a: Array, b: Array, p: Array, *, special: float | None) -> 
     return lengths(a[..., :, None, :], b.mT[..., None, :, :], p, special)
 
 
-def _from_product(a: Array, b: Array) -> Array:
-    """Euclidean distances from a matrix product."""
-    row_scale, column_scale = _scale(a, -1), _scale(b, -2)
-    a, b = scaled(a, row_scale), scaled(b, column_scale)
-    # The difference is far smaller than either term, so TF32 would leave no digit of it.
+def inner_products(a: Array, b: Array) -> tuple[Array, Array, Array]:
+    """Of each row of ``a`` with itself, of each column of ``b`` with itself, and of each pair."""
+    # Their difference is far smaller than any of them, so TF32 would leave no digit of it.
     product = matrix_product(a, b, a.ndim - 2, 1, precision=lax.Precision.HIGHEST)
-    # Each pair is added at the scale of its larger vector.
+    return (a * a).sum(-1, keepdims=True), (b * b).sum(-2, keepdims=True), product
+
+
+def root_of_positive(x: Array) -> Array:
+    return root(jnp.where(x < 0, 0, x))
+
+
+@tunable
+def from_product(a: Array, b: Array) -> Array:
+    """Euclidean distances from a matrix product. A pair has the scale of its larger vector."""
+    row_scale, column_scale = _scale(a, -1), _scale(b, -2)
+    rows, columns, product = inner_products(scaled(a, row_scale), scaled(b, column_scale))
     row_unit, column_unit = 1 / row_scale, 1 / column_scale
     scale = jnp.minimum(row_scale, column_scale)
     left, right = scale * row_unit, scale * column_unit
-    squares = left * (left * (a * a).sum(-1, keepdims=True))
-    squares += right * (right * (b * b).sum(-2, keepdims=True))
-    total = squares - 2 * left * right * product
-    return root(jnp.where(total < 0, 0, total)) * jnp.maximum(row_unit, column_unit)
+    squares = left * (left * rows) + right * (right * columns) - 2 * left * right * product
+    return root_of_positive(squares) * jnp.maximum(row_unit, column_unit)
 
 
 @floating
@@ -108,7 +115,7 @@ def cdist(
         a = a.reshape(*batch, math.prod(rows), depth)
         b = b.reshape(*batch, depth, math.prod(columns))
         if special == 2 and is_large and not exact:
-            distances = _from_product(a, b)
+            distances = from_product(a, b)
         else:
             distances = from_differences(a, b, p, special=special)
         return distances.reshape((*batch, *rows, *columns))

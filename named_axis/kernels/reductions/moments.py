@@ -49,12 +49,11 @@ def _shifted(x: Array, shift: Array, scale: Array) -> Array:
     return difference(scaled(x, scale), scaled(shift, scale))
 
 
-def sums_at(x: Array, shift: Array | None, scale: Array, axes: AxisNumbers) -> Sums:
-    if shift is None:
-        return Sums(scale, None, squared(scaled(x, scale)).sum(axes, keepdims=True))
-    shifted = _shifted(x, shift, scale)
-    mean = shifted.mean(axes, keepdims=True)
-    return Sums(scale, mean, squared(shifted - mean).sum(axes, keepdims=True))
+def sums_of(values: Array, scale: Array, axes: AxisNumbers, centred: bool) -> Sums:
+    """The sums of values that have been shifted and scaled."""
+    mean = values.mean(axes, keepdims=True) if centred else None
+    squares = squared(values if mean is None else values - mean).sum(axes, keepdims=True)
+    return Sums(scale, mean, squares)
 
 
 @tunable
@@ -62,7 +61,8 @@ def scaled_sums(x: Array, shift: Array | None, floor: Array, *, axes: AxisNumber
     """The sums at a scale that keeps them in range. Values far below ``floor`` may underflow."""
     peak = jnp.abs(x if shift is None else difference(x, shift)).max(axes, keepdims=True, initial=0)
     scale = jnp.where(peak == 0, 1, scale_for_squares(jnp.maximum(peak, floor)))
-    return sums_at(x, shift, scale, axes)
+    values = scaled(x, scale) if shift is None else _shifted(x, shift, scale)
+    return sums_of(values, scale, axes, centred=shift is not None)
 
 
 def _first(x: Array, axes: AxisNumbers) -> Array:

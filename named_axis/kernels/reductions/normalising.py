@@ -92,11 +92,10 @@ def batch_norm(
 def normalize(x: Array, p: Array, eps: Array, *, axes: AxisNumbers, special: float | None) -> Array:
     """``x`` over its p-norm, which is floored at ``eps``."""
     if special == 2:  # The scaled length is in range even if the length is not.
-        x, squares, scale, _ = deviations(x, axes, centred=False, floor=eps)
-        length = root(squares)
-        eps = eps.real * scale
-    else:
-        length = jnp.expand_dims(norm(x, p, axes=axes, special=special), axes)
+        values, squares, scale, _ = deviations(x, axes, centred=False, floor=eps)
+        length, floor = root(squares), eps.real * scale
+        return values / jnp.where(length < floor, floor, length)
+    length = jnp.expand_dims(norm(x, p, axes=axes, special=special), axes)
     return div(x, jnp.where(length < eps, eps, length))
 
 
