@@ -54,7 +54,8 @@ def unscaled_distances_first(a: Array, b: Array) -> Array:
 
     def is_ordinary(x: Array, axis: int) -> Array:
         peak = jnp.abs(lax.stop_gradient(x)).max(axis, initial=0)
-        return _all((peak == 0) | (scale_for_squares(peak) == 1))
+        ordinary: Array = _all((peak == 0) | (scale_for_squares(peak) == 1))
+        return ordinary
 
     def unscaled(a: Array, b: Array) -> Array:
         left, right, product = inner_products(a, b)

@@ -78,7 +78,7 @@ def _round_integers(x: Array, step: int) -> Array:
         return invalid_unless(jnp.zeros_like(x), jnp.abs(x.astype(float)) <= step / 2)
     multiple, rest = jnp.divmod(x, x.dtype.type(step))
     rounds_up = (rest > step // 2) | ((rest == step // 2) & (multiple % 2 == 1))
-    return (multiple + rounds_up.astype(x.dtype)) * x.dtype.type(step)
+    return (multiple + rounds_up.astype(x.dtype)) * jnp.asarray(step, x.dtype)
 
 
 @numeric

@@ -240,10 +240,11 @@ def _power_norm_rule(t: Array, y: Array, size: Array, p: Array, *, axes: AxisNum
 
 @derivative(_power_norm_rule, None)
 def _power_norm(size: Array, p: Array, *, axes: AxisNumbers) -> Array:
-    """The largest power is scaled to 1."""
+    """If the largest power is far from 1, it is scaled to 1."""
     direction = jnp.sign(p)
     unit = jnp.abs((size * direction).max(axes, keepdims=True, initial=-jnp.inf))
-    unit = jnp.where((unit > 0) & jnp.isfinite(unit), unit, 1)
+    is_extreme = jnp.abs(p * jnp.log2(unit)) > 60
+    unit = jnp.where(is_extreme & (unit > 0) & jnp.isfinite(unit), unit, 1)
     unit = jnp.minimum(unit, 1 / jnp.finfo(unit.dtype).tiny)  # XLA multiplies by its reciprocal.
     return jnp.sum((size / unit) ** p, axes) ** (1 / p) * unit.squeeze(axes)
 
