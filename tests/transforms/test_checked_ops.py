@@ -220,7 +220,7 @@ def test_a_check_that_reads_only_concrete_values_is_not_added_by_accident():
                 if concrete.__name__ in names:
                     found.add(node.name)
     assert found == {
-        *("_as_coefficient", "_check_bias", "_true_positions", "_window_size", "categorical"),
-        *("concrete_for_size", "guarded", "nonzero", "readable", "special_order"),
-        "_guarded",
+        *("_as_coefficient", "_guarded", "_resolve", "_true_positions", "_window_size"),
+        *("categorical", "concrete_for_size", "from_the_end", "guarded", "nonzero", "readable"),
+        *("special_order",),
     }
