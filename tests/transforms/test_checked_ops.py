@@ -222,5 +222,5 @@ def test_a_check_that_reads_only_concrete_values_is_not_added_by_accident():
     assert found == {
         *("_as_coefficient", "_guarded", "_resolve", "_true_positions", "_window_size"),
         *("categorical", "concrete_for_size", "from_the_end", "guarded", "nonzero", "readable"),
-        *("special_order",),
+        "special_order",
     }
