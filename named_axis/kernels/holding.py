@@ -28,16 +28,17 @@ def _through_a_loop(arrays: Any) -> Any:
     return lax.while_loop(lambda carry: carry[0], overwrite, (never, arrays))[1]
 
 
+def _barrier(arrays: Any) -> Any:
+    if jax.__version_info__ >= (0, 12):
+        return lax.optimization_barrier(arrays)
+    # The CPU backend removes barriers before it fuses.
+    return lax.platform_dependent(arrays, cpu=_through_a_loop, default=lax.optimization_barrier)
+
+
 @jax.custom_jvp
 def held(arrays: Tree) -> Tree:
     """A pytree of arrays, unchanged but held in memory. Tangents and cotangents are not held."""
-    result: Tree
-    if jax.__version_info__ >= (0, 12):
-        result = lax.optimization_barrier(arrays)
-    else:  # The CPU backend removes barriers before it fuses.
-        result = lax.platform_dependent(
-            arrays, cpu=_through_a_loop, default=lax.optimization_barrier
-        )
+    result: Tree = _barrier(arrays)
     return result
 
 

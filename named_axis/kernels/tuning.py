@@ -90,7 +90,9 @@ def portable() -> Iterator[None]:
     """Trace every op as its plain kernel, which is made of JAX's ordinary primitives.
 
     Use it with tools that read jaxprs, and to tell whether a tuned form is at fault. Results are
-    the same up to rounding, but an op may take more time and memory.
+    the same up to rounding, but an op may take more time and memory. One barrier stays, since
+    results depend on it: in ``sort``, ``cummax``, ``cummin``, ``unique`` and filtered sampling,
+    and in the gradients of ops that pick a winner.
 
     Example:
         >>> image, weight = na.ones({"c": 2, "t": 8}), na.ones({"o": 3, "c": 2, "t": 3})

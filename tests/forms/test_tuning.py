@@ -33,7 +33,8 @@ def test_every_form_lies_in_its_platforms_folder_and_gives_its_reason():
         assert form.function.__doc__, form
 
 
-def test_only_the_mechanism_asks_for_the_platform_or_counts_devices():
+def test_no_kernel_asks_for_the_platform_or_counts_devices():
+    """``holding`` is no matter of speed: a barrier has no effect on the CPU before JAX 0.12."""
     questions = {"platform_dependent", "default_backend", "device_count", "local_device_count"}
     asking = set()
     for folder in ("named_axis", "losses", "nn"):
@@ -43,7 +44,7 @@ def test_only_the_mechanism_asks_for_the_platform_or_counts_devices():
             imported = {node.name for node in nodes if isinstance(node, ast.alias)}
             if questions & (attributes | imported):
                 asking.add(path.relative_to(ROOT).as_posix())
-    assert asking == {"named_axis/kernels/tuning.py", "named_axis/kernels/shards.py"}
+    assert asking == {f"named_axis/kernels/{name}.py" for name in ("tuning", "shards", "holding")}
 
 
 @pytest.fixture

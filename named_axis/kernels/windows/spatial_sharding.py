@@ -10,7 +10,7 @@ import jax
 from jax import Array, lax
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
-from named_axis.kernels.shards import known_whole, may_be_sharded
+from named_axis.kernels.shards import known_whole, may_be_sharded, unseen_devices
 
 _IS_FIXED = jax.__version_info__ >= (0, 12, 1)
 
@@ -21,8 +21,8 @@ def _meshes(*operands: Array) -> list[AbstractMesh]:
 
 def may_be_affected_unseen(*operands: Array) -> bool:
     """Whether ``in_shardings`` could put the operands on such a mesh, which no trace can see."""
-    has_room = jax.device_count() >= 4 and not known_whole.value
-    return not _IS_FIXED and has_room and all(mesh.empty for mesh in _meshes(*operands))
+    has_spare_axis = unseen_devices() >= 4 and not known_whole.value
+    return not _IS_FIXED and has_spare_axis and all(mesh.empty for mesh in _meshes(*operands))
 
 
 def _affected_mesh(*operands: Array) -> AbstractMesh | None:
