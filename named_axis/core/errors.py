@@ -1,10 +1,8 @@
 """The library's own exception and warning, and the wording that its messages share."""
 
 import inspect
-import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
-from types import FrameType
 
 _LIBRARIES = ("named_axis", "jax", "flax")
 
@@ -14,28 +12,14 @@ class AxisError(ValueError):
 
 
 class AxisWarning(UserWarning):
-    """A call that is probably a slip, but could be meant. It says how to write either meaning."""
-
-
-def _users_frame() -> tuple[FrameType | None, int]:
-    """The innermost frame outside the libraries, and its ``stacklevel`` for the caller."""
-    frame = inspect.currentframe()
-    level = 0
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
-        frame = frame.f_back
-        level += 1
-    return frame, level
-
-
-def warn(message: str) -> None:
-    """Give an ``AxisWarning`` at the user's line, however deep in layers and transforms we are."""
-    _, level = _users_frame()
-    warnings.warn(message, AxisWarning, stacklevel=level)
+    """The category of the library's warnings. It gives none: a doubtful call raises instead."""
 
 
 def users_line() -> str:
-    """The user's ``file:line`` that has led here."""
-    frame, _ = _users_frame()
+    """The ``file:line`` of the innermost frame outside the libraries."""
+    frame = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
+        frame = frame.f_back
     return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else "an unknown line"
 
 

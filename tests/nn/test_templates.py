@@ -29,7 +29,6 @@ CHECKS = {
     "named_axis.checks.values": """concrete readable require_finite require_positive
         require_probability require_that""",
     "named_axis.core.base": "shape_of",
-    "named_axis.core.errors": "warn",
     "named_axis.ops.products.attention": "Segments Window require_on_keys",
     "named_axis.ops.windows.geometry": "PerAxis as_padding padding_widths per_axis",
     "named_axis.losses._reduction": "Reduction",
