@@ -63,16 +63,13 @@ def binary_cross_entropy_with_logits(
     """The cross-entropy of ``sigmoid(x)`` with yes-or-no targets, computed without overflow.
 
     It is ``weight * (pos_weight * targets * softplus(-x) + (1 - targets) * softplus(x))``. Unlike
-    ``binary_cross_entropy``, it puts no floor under the logarithms.
+    ``binary_cross_entropy``, it puts no floor under the logarithms. Other arguments are those of
+    ``binary_cross_entropy``.
 
     Args:
         x: Logits, with any axes.
-        targets: From 0 to 1. A number, or a Tensor with any axes of ``x``.
         pos_weight: A factor for the positive term. A number, or a Tensor with any axes of ``x``.
         weight: A factor for each loss. A number, or a Tensor with any axes of ``x``.
-        reduction: ``"none"``, ``"mean"`` or ``"sum"``. The mean divides by the count.
-        mask: True keeps a loss. It may have any axes of the unreduced result.
-        dtype: The dtype of the result, such as float32 for half-precision inputs.
     """
     loss = Loss("binary_cross_entropy_with_logits", {"x": x}, reduction, mask, dtype=dtype)
     loss.check(require_probability, targets=targets)
@@ -96,17 +93,14 @@ def sigmoid_focal_loss(
     It is multiplied by ``alpha * (1 - sigmoid(x)) ** gamma`` for a target of 1, and by
     ``(1 - alpha) * sigmoid(x) ** gamma`` for a target of 0, as in torchvision.
 
-    The gradient stays finite where the sigmoid saturates, even for a ``gamma`` below 1.
+    The gradient stays finite where the sigmoid saturates, even for a ``gamma`` below 1. Other
+    arguments are those of ``binary_cross_entropy``.
 
     Args:
         x: Logits, with any axes.
-        targets: From 0 to 1. A number, or a Tensor with any axes of ``x``.
         alpha: The weight of the positives, from 0 to 1. A number, or a Tensor with any axes of
             ``x``. None, like torchvision's -1, gives both kinds the weight 1.
         gamma: At least 0. A number, or a Tensor with any axes of ``x``.
-        reduction: ``"none"``, ``"mean"`` or ``"sum"``. The mean divides by the count.
-        mask: True keeps a loss. It may have any axes of the unreduced result.
-        dtype: The dtype of the result, such as float32 for half-precision inputs.
 
     Example:
         >>> losses.sigmoid_focal_loss(Tensor([-200.0, 200.0], "i"), 1).to_list()
@@ -132,12 +126,11 @@ def soft_margin_loss(
 ) -> Tensor:
     """The logistic loss, ``ln(1 + exp(-targets * x))``, computed without overflow.
 
+    The options are those of ``binary_cross_entropy``.
+
     Args:
         x: Logits, with any axes.
         targets: 1 or -1. A number, or a Tensor with any axes of ``x``.
-        reduction: ``"none"``, ``"mean"`` or ``"sum"``.
-        mask: True keeps a loss. It may have any axes of the unreduced result.
-        dtype: The dtype of the result, such as float32 for half-precision inputs.
     """
     loss = Loss("soft_margin_loss", {"x": x}, reduction, mask, dtype=dtype)
     loss.check(require_sign, filler=1, targets=targets)
@@ -157,24 +150,13 @@ def multilabel_soft_margin_loss(
 ) -> Tensor:
     """The mean of ``binary_cross_entropy_with_logits`` over a class axis.
 
-    It is ``mean(weight * (targets * softplus(-x) + (1 - targets) * softplus(x)))``.
+    It is ``mean(weight * (targets * softplus(-x) + (1 - targets) * softplus(x)))``. The options are
+    those of ``binary_cross_entropy``.
 
     Args:
         x: Logits, with ``axis`` and any other axes.
         targets: From 0 to 1, with ``axis`` and any other axes of ``x``.
         axis: The class axis.
-        weight: A number, or a Tensor with any axes of ``x``.
-        reduction: ``"none"``, ``"mean"`` or ``"sum"``.
-        mask: True keeps a loss. It may have any axes of the unreduced result.
-        dtype: The dtype of the result, such as float32 for half-precision inputs.
-
-    Returns:
-        The axes of ``x`` without ``axis``, or a scalar if reduced.
-
-    Example:
-        >>> x, targets = Tensor([0.0, 2.0], "class"), Tensor([1, 0], "class")
-        >>> f"{losses.multilabel_soft_margin_loss(x, targets, 'class'):.4f}"
-        '1.4100'
     """
     loss = Loss("multilabel_soft_margin_loss", {"x": x}, reduction, mask, axis, dtype=dtype)
     extent_of(loss.op, targets, axis)

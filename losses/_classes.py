@@ -139,9 +139,6 @@ def categorical_cross_entropy_with_logits(
         mask: True keeps a loss. It may have any axes of the unreduced result.
         dtype: The dtype of the result, such as float32 for half-precision inputs.
 
-    Returns:
-        The axes of ``x`` without ``axis``, or a scalar if reduced.
-
     Example:
         >>> x = Tensor([[0.0, 0.0], [2.0, 0.0], [5.0, 1.0]], ("batch", "class"))
         >>> labels = Tensor([0, 1, -100], "batch")
@@ -170,27 +167,13 @@ def nll_loss(
     """The negative log-likelihood of the targets, given log-probabilities.
 
     It is ``-sum(weight * targets * x)`` over the class axis, where a label stands for its one-hot
-    row. A class with a target of 0 adds nothing, even at ``-inf``.
+    row. A class with a target of 0 adds nothing, even at ``-inf``. Other arguments are those of
+    ``categorical_cross_entropy_with_logits``.
 
     Args:
         x: Log-probabilities, with ``axis`` and any other axes.
-        targets: Int labels without ``axis``, or probabilities with it. Either may have any other
-            axes of ``x``.
-        axis: The class axis.
-        weight: A weight for each class, with ``axis`` and any other axes of ``x``.
-        ignore_index: A label that counts for nothing, or None. With probabilities it names a
-            class, and each row is scaled by the probability outside that class.
         reduction: ``"none"``, ``"mean"`` or ``"sum"``. The mean divides by the sum of the targets'
             weights.
-        mask: True keeps a loss. It may have any axes of the unreduced result.
-        dtype: The dtype of the result, such as float32 for half-precision inputs.
-
-    Returns:
-        The axes of ``x`` without ``axis``, or a scalar if reduced.
-
-    Example:
-        >>> losses.nll_loss(Tensor([-0.25, -1.5], "class"), Tensor(1), "class").item()
-        1.5
     """
     loss = Loss("nll_loss", {"x": x}, reduction, mask, axis, dtype=dtype)
     return _class_loss(loss, targets, weight, ignore_index, label_smoothing=0.0, from_logits=False)
@@ -217,7 +200,7 @@ def kl_div_loss(
 ) -> Tensor:
     """The terms of the Kullback-Leibler divergence, ``targets * (ln(targets) - x)``.
 
-    A term is 0 where its target is 0.
+    A term is 0 where its target is 0. Other options are those of ``binary_cross_entropy``.
 
     Args:
         x: Log-probabilities, with any axes.
@@ -225,13 +208,7 @@ def kl_div_loss(
         log_target: Whether ``targets`` holds log-probabilities instead.
         reduction: ``"none"``, ``"mean"``, ``"sum"`` or ``"batchmean"``. The last is the mean
             divergence of a row: the sum, over the number of kept positions along ``batch_axis``.
-        mask: True keeps a loss. It may have any axes of the unreduced result.
         batch_axis: The axis or axes that count the rows. Give it with ``"batchmean"`` only.
-        dtype: The dtype of the result, such as float32 for half-precision inputs.
-
-    Example:
-        >>> losses.kl_div_loss(Tensor([-0.5, -9.0], "i"), Tensor([1.0, 0.0], "i")).to_list()
-        [0.5, 0.0]
     """
     op = "kl_div_loss"
     require_choice(op, "reduction", reduction, ("none", "mean", "sum", "batchmean"))

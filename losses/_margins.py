@@ -44,20 +44,14 @@ def margin_ranking_loss(
 ) -> Tensor:
     """The hinge loss on the order of two scores, ``max(0, margin - targets * (x - rhs))``.
 
+    Other options are those of ``binary_cross_entropy``.
+
     Args:
         x: The first scores, with any axes.
         rhs: The second scores, aligned with ``x``. They get a gradient too.
         targets: 1 where ``x`` should be the higher, and -1 where ``rhs`` should: a number, or a
             Tensor with any of their axes.
         margin: The lead at which the loss reaches 0.
-        reduction: ``"none"``, ``"mean"`` or ``"sum"``.
-        mask: True keeps a loss. It may have any axes of the unreduced result.
-        dtype: The dtype of the result, such as float32 for half-precision inputs.
-
-    Example:
-        >>> x, rhs = Tensor([1.0, 3.0], "i"), Tensor([2.0, 2.0], "i")
-        >>> losses.margin_ranking_loss(x, rhs, 1).to_list()
-        [1.0, 0.0]
     """
     loss = Loss("margin_ranking_loss", {"x": x, "rhs": rhs}, reduction, mask, dtype=dtype)
     return _with_signs(loss, kernels.ranking, targets, margin)
@@ -75,19 +69,13 @@ def hinge_embedding_loss(
 ) -> Tensor:
     """A loss on distances that pulls similar pairs together and pushes the others apart.
 
-    It is ``x`` where the target is 1, and ``max(0, margin - x)`` where it is -1.
+    It is ``x`` where the target is 1, and ``max(0, margin - x)`` where it is -1. Other options are
+    those of ``binary_cross_entropy``.
 
     Args:
         x: Distances, with any axes.
         targets: 1 for a similar pair, or -1. A number, or a Tensor with any axes of ``x``.
         margin: The distance beyond which a dissimilar pair costs nothing.
-        reduction: ``"none"``, ``"mean"`` or ``"sum"``.
-        mask: True keeps a loss. It may have any axes of the unreduced result.
-        dtype: The dtype of the result, such as float32 for half-precision inputs.
-
-    Example:
-        >>> losses.hinge_embedding_loss(Tensor([0.25, 0.25], "i"), Tensor([1, -1], "i")).to_list()
-        [0.25, 0.75]
     """
     loss = Loss("hinge_embedding_loss", {"x": x}, reduction, mask, dtype=dtype)
     return _with_signs(loss, kernels.hinge_embedding, targets, margin)
@@ -108,6 +96,7 @@ def cosine_embedding_loss(
     """A loss on the cosine of two vectors that aligns similar pairs and parts the others.
 
     It is ``1 - cosine`` where the target is 1, and ``max(0, cosine - margin)`` where it is -1.
+    Other options are those of ``binary_cross_entropy``.
 
     Args:
         x: Vectors along ``axis``, with any other axes.
@@ -115,17 +104,6 @@ def cosine_embedding_loss(
         targets: 1 for a similar pair, or -1: a number, or a Tensor with any of the other axes.
         axis: The axis of the vectors' components.
         margin: The cosine below which a dissimilar pair costs nothing.
-        reduction: ``"none"``, ``"mean"`` or ``"sum"``.
-        mask: True keeps a loss. It may have any axes of the unreduced result.
-        dtype: The dtype of the result, such as float32 for half-precision inputs.
-
-    Returns:
-        The axes of ``x`` and ``rhs`` without ``axis``, or a scalar if reduced.
-
-    Example:
-        >>> x, rhs = Tensor([1.0, 0.0], "embed"), Tensor([3.0, 4.0], "embed")
-        >>> f"{losses.cosine_embedding_loss(x, rhs, 1, 'embed'):.4f}"
-        '0.4000'
     """
     loss = Loss("cosine_embedding_loss", {"x": x, "rhs": rhs}, reduction, mask, axis, dtype=dtype)
     return _with_signs(loss, kernels.cosine_embedding, targets, margin)
@@ -150,6 +128,7 @@ def triplet_margin_loss(
 
     It is ``max(0, margin + d(x, positive) - d(x, negative))``, where ``d(a, b)`` is
     ``pairwise_distance``: the ``p``-norm of ``a - b + eps``. All three vectors get a gradient.
+    Other options are those of ``binary_cross_entropy``.
 
     Args:
         x: The anchors: vectors along ``axis``, with any other axes.
@@ -160,17 +139,6 @@ def triplet_margin_loss(
         p: The order of the norm.
         eps: Added to each difference, so that the norm is smooth at equal vectors.
         swap: Whether ``d(positive, negative)`` replaces ``d(x, negative)`` where it is smaller.
-        reduction: ``"none"``, ``"mean"`` or ``"sum"``.
-        mask: True keeps a loss. It may have any axes of the unreduced result.
-        dtype: The dtype of the result, such as float32 for half-precision inputs.
-
-    Returns:
-        The axes of the three without ``axis``, or a scalar if reduced.
-
-    Example:
-        >>> x, positive, negative = (Tensor(v, "embed") for v in ([0.0, 0], [3.0, 4], [0.0, 2]))
-        >>> f"{losses.triplet_margin_loss(x, positive, negative, 'embed'):.4f}"
-        '4.0000'
     """
     op = "triplet_margin_loss"
     require_finite(op, margin=margin, eps=eps)
@@ -199,7 +167,8 @@ def triplet_margin_with_distance_loss(
 ) -> Tensor:
     """The triplet margin loss, with a distance function of your own.
 
-    It is ``max(0, margin + distance(x, positive) - distance(x, negative))``.
+    It is ``max(0, margin + distance(x, positive) - distance(x, negative))``. Other options are
+    those of ``binary_cross_entropy``.
 
     Args:
         x: The anchors, with any axes.
@@ -210,12 +179,6 @@ def triplet_margin_with_distance_loss(
             is smaller.
         distance: A function from two Tensors to their distances. Give either this or ``axis``.
         axis: The axis along which to take the Euclidean distance, as ``triplet_margin_loss`` does.
-        reduction: ``"none"``, ``"mean"`` or ``"sum"``.
-        mask: True keeps a loss. It may have any axes of the unreduced result.
-        dtype: The dtype of the result, such as float32 for half-precision inputs.
-
-    Returns:
-        The axes of the distances, or a scalar if reduced.
 
     Example:
         >>> a, b, c = (Tensor([value], "d") for value in (0.0, 2.0, 1.0))
@@ -285,7 +248,8 @@ def multi_margin_loss(
     """The multi-class hinge loss, which wants the label's score above every other by a margin.
 
     For a label ``y``, it is ``weight[y] * max(0, margin - x[y] + x[i]) ** p``, summed over the
-    classes ``i != y`` and divided by the number of classes.
+    classes ``i != y`` and divided by the number of classes. Other options are those of
+    ``binary_cross_entropy``.
 
     Args:
         x: Scores, with ``axis`` and any other axes.
@@ -295,12 +259,6 @@ def multi_margin_loss(
         p: The power of each hinge, 1 or 2.
         margin: The lead at which a class costs nothing.
         weight: A weight for each class, with ``axis`` and any other axes of ``x``.
-        reduction: ``"none"``, ``"mean"`` or ``"sum"``. The mean divides by the count.
-        mask: True keeps a loss. It may have any axes of the unreduced result.
-        dtype: The dtype of the result, such as float32 for half-precision inputs.
-
-    Returns:
-        The axes of ``x`` without ``axis``, or a scalar if reduced.
 
     Example:
         >>> losses.multi_margin_loss(Tensor([2.0, 1.5], "class"), Tensor(0), "class").item()
@@ -349,7 +307,7 @@ def multi_label_margin_loss(
     """The hinge loss that wants the score of each of a row's labels above those of the rest.
 
     It is ``max(0, 1 - x[j] + x[i])``, summed over the labels ``j`` and the other classes ``i``, and
-    divided by the number of classes.
+    divided by the number of classes. Other options are those of ``binary_cross_entropy``.
 
     Args:
         x: Scores, with ``axis`` and any other axes.
@@ -357,12 +315,6 @@ def multi_label_margin_loss(
             that end at the first -1. Either may have any other axes of ``x``.
         axis: The class axis, with at least two classes.
         label_axis: The axis of ``targets`` that lists the labels, if they are not multi-hot.
-        reduction: ``"none"``, ``"mean"`` or ``"sum"``.
-        mask: True keeps a loss. It may have any axes of the unreduced result.
-        dtype: The dtype of the result, such as float32 for half-precision inputs.
-
-    Returns:
-        The axes of ``x`` without ``axis``, or a scalar if reduced.
 
     Example:
         >>> x = Tensor([2.0, 1.5, 0.0, 0.0], "class")

@@ -93,7 +93,8 @@ def categorical_accuracy(
 ) -> Accuracy:
     """Count the rows whose first largest score is at the target.
 
-    A row is right if ``argmax(x) == label`` and it holds no NaN.
+    A row is right if ``argmax(x) == label`` and it holds no NaN. It counts over all the other axes
+    of ``x``.
 
     Args:
         x: Scores, with ``axis`` and any other axes.
@@ -101,9 +102,6 @@ def categorical_accuracy(
             label. Either may have any other axes of ``x``.
         axis: The class axis.
         ignore_index: An int label whose rows are not counted, or None.
-
-    Returns:
-        An ``Accuracy``, counted over all the other axes of ``x``.
 
     Example:
         >>> x = Tensor([[2.0, 1.0], [0.0, 3.0]], ("batch", "class"))
@@ -120,23 +118,9 @@ def masked_categorical_accuracy(
 ) -> Accuracy:
     """Count the rows whose first largest score is at the target, among those that a mask keeps.
 
-    A row is right if ``argmax(x) == label`` and it holds no NaN.
+    Other arguments are those of ``categorical_accuracy``.
 
     Args:
-        x: Scores, with ``axis`` and any other axes.
-        targets: Int labels without ``axis``, or probabilities with it, whose first largest is the
-            label. Either may have any other axes of ``x``.
         mask: True keeps a row. It may have any axes of ``x`` but ``axis``.
-        axis: The class axis.
-        ignore_index: An int label whose rows are not counted, or None.
-
-    Returns:
-        An ``Accuracy``, counted over all the other axes of ``x``.
-
-    Example:
-        >>> x = Tensor([[2.0, 1.0], [0.0, 3.0]], ("batch", "class"))
-        >>> labels, keep = Tensor([0, 0], "batch"), Tensor([True, False], "batch")
-        >>> float(losses.masked_categorical_accuracy(x, labels, keep, "class").accuracy)
-        1.0
     """
     return _count("masked_categorical_accuracy", x, targets, mask, axis, ignore_index)

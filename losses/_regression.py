@@ -49,15 +49,10 @@ def absolute_error(
 ) -> Tensor:
     """The absolute error, ``weight * abs(x - rhs)``.
 
-    The gradient is zero where the two are equal.
+    The gradient is zero where the two are equal. Other arguments are those of ``squared_error``.
 
     Args:
         x: The predictions, real or complex, with any axes.
-        rhs: A number, or a Tensor aligned with ``x``. It gets a gradient too.
-        weight: A number, or a Tensor with any axes of ``x`` and ``rhs``.
-        reduction: ``"none"``, ``"mean"`` or ``"sum"``. The mean divides by the sum of the weights.
-        mask: True keeps a loss. It may have any axes of the unreduced result.
-        dtype: The dtype of the result, such as float32 for half-precision inputs.
     """
     loss = Loss(
         "absolute_error", {"x": x, "rhs": rhs}, reduction, mask, complex_ok=True, dtype=dtype
@@ -79,16 +74,13 @@ def huber_loss(
     """An error that is quadratic below ``delta``, and linear beyond.
 
     With ``d = abs(x - rhs)``, it is ``d**2 / 2`` if ``d < delta``, and otherwise
-    ``delta * (d - delta / 2)``.
+    ``delta * (d - delta / 2)``. Other arguments are those of ``squared_error``.
 
     Args:
-        rhs: A number, or a Tensor aligned with ``x``. It gets a gradient too.
         delta: Where the loss turns linear. It must be positive.
         weight: A factor for each loss: a number, or a Tensor with any axes of ``x`` and ``rhs``.
         reduction: ``"none"``, ``"mean"`` or ``"sum"``. As in PyTorch, this mean divides by the
             count, even with a ``weight``.
-        mask: True keeps a loss. It may have any axes of the unreduced result.
-        dtype: The dtype of the result, such as float32 for half-precision inputs.
     """
     require_positive("huber_loss", delta=delta)
     loss = Loss("huber_loss", {"x": x, "rhs": rhs}, reduction, mask, dtype=dtype)
@@ -108,14 +100,12 @@ def smooth_l1_loss(
     """The absolute error, with its corner rounded within ``beta`` of zero.
 
     With ``d = abs(x - rhs)``, it is ``d**2 / (2 * beta)`` if ``d < beta``, and otherwise
-    ``d - beta / 2``. That is ``huber_loss(delta=beta) / beta``.
+    ``d - beta / 2``. That is ``huber_loss(delta=beta) / beta``. Other options are those of
+    ``binary_cross_entropy``.
 
     Args:
         rhs: A number, or a Tensor aligned with ``x``. It gets a gradient too.
         beta: Where the loss turns linear, at least 0. At 0 the loss is ``absolute_error``.
-        reduction: ``"none"``, ``"mean"`` or ``"sum"``.
-        mask: True keeps a loss. It may have any axes of the unreduced result.
-        dtype: The dtype of the result, such as float32 for half-precision inputs.
     """
     require_non_negative("smooth_l1_loss", beta=beta)
     loss = Loss("smooth_l1_loss", {"x": x, "rhs": rhs}, reduction, mask, dtype=dtype)
@@ -137,6 +127,7 @@ def poisson_nll_loss(
     """The negative log-likelihood of counts under a Poisson distribution.
 
     It is ``exp(x) - targets * x``, or with ``log_input=False``, ``x - targets * ln(x + eps)``.
+    Other options are those of ``binary_cross_entropy``.
 
     Args:
         x: The logarithms of the predicted rates, with any axes.
@@ -144,9 +135,6 @@ def poisson_nll_loss(
         log_input: If False, ``x`` holds the rates themselves.
         full: Whether to add Stirling's approximation of ``ln(targets!)`` where a target exceeds 1.
         eps: A positive number that keeps the logarithm of a rate of 0 finite.
-        reduction: ``"none"``, ``"mean"`` or ``"sum"``.
-        mask: True keeps a loss. It may have any axes of the unreduced result.
-        dtype: The dtype of the result, such as float32 for half-precision inputs.
     """
     op = "poisson_nll_loss"
     require_positive(op, eps=eps)
@@ -173,7 +161,8 @@ def gaussian_nll_loss(
 ) -> Tensor:
     """The negative log-likelihood of targets under a normal distribution.
 
-    It is ``(ln(v) + (x - targets) ** 2 / v) / 2``, where ``v = max(var, eps)``.
+    It is ``(ln(v) + (x - targets) ** 2 / v) / 2``, where ``v = max(var, eps)``. Other options are
+    those of ``binary_cross_entropy``.
 
     Args:
         x: The predicted means, with any axes.
@@ -182,9 +171,6 @@ def gaussian_nll_loss(
             the gradient with respect to ``v``, even below ``eps``.
         eps: The least variance. It must be positive.
         full: Whether to add the constant ``ln(2 * pi) / 2``.
-        reduction: ``"none"``, ``"mean"`` or ``"sum"``.
-        mask: True keeps a loss. It may have any axes of the unreduced result.
-        dtype: The dtype of the result, such as float32 for half-precision inputs.
     """
     op = "gaussian_nll_loss"
     require_positive(op, eps=eps)

@@ -64,7 +64,8 @@ def linear_cross_entropy_with_logits(
 
     It is ``cross_entropy(x.contract(weight, input_axis) + bias, targets, axis)``. For int labels,
     neither pass holds the logits, which accumulate in float32 or wider. Targets that are
-    probabilities are as large as the logits already, and take the plain route.
+    probabilities are as large as the logits already, and take the plain route. Other arguments are
+    those of ``categorical_cross_entropy_with_logits``.
 
     Args:
         x: The inputs, with ``input_axis`` and any other axes but ``axis``.
@@ -73,15 +74,9 @@ def linear_cross_entropy_with_logits(
         input_axis: The axis that the layer sums over.
         targets: Int labels without ``axis``, or probabilities with it. Either may have any other
             axes of the logits.
-        axis: The class axis.
         class_weight: A weight for each class, with ``axis`` alone.
-        ignore_index: A label that counts for nothing, or None. With probabilities it names a
-            class, and each row is scaled by the probability outside that class.
-        label_smoothing: The share of each target, from 0 to 1, to spread evenly over all classes.
         reduction: ``"none"``, ``"mean"`` or ``"sum"``. For labels, the mean divides by the sum of
             their class weights.
-        mask: True keeps a loss. It may have any axes of the unreduced result.
-        dtype: The dtype of the result, such as float32 for half-precision inputs.
 
     Returns:
         The axes of ``x`` and ``weight`` without ``input_axis`` and ``axis``, or a scalar if

@@ -53,11 +53,7 @@ def gammainc(a: Operand, x: Operand) -> Tensor:
 def gammaincc(a: Operand, x: Operand) -> Tensor:
     """``1 - gammainc(a, x)``, accurate in the tail.
 
-    Both operands get a gradient, but that with respect to ``a`` cannot be differentiated again.
-
-    Args:
-        a: The shape, at least 0: a Tensor with any axes, or a number if ``x`` is a Tensor.
-        x: At least 0: a number, or a Tensor aligned with ``a``.
+    The gradients are as in ``gammainc``. The arguments are those of ``gammainc``.
     """
     return on_reals("gammaincc", kernels.gammaincc, a=a, x=x)
 
@@ -120,10 +116,6 @@ def logit(x: Tensor, *, eps: Operand | None = None) -> Tensor:
     Args:
         x: Probabilities, with any axes.
         eps: If given, ``x`` is first clamped to ``[eps, 1 - eps]``, and gets no gradient outside.
-
-    Example:
-        >>> na.special.logit(Tensor([0.0, 0.5], "i"), eps=0.1)
-        Tensor(i=2; float32) [-2.1972,  0.    ]
     """
     require_real("logit", x, eps)
     if eps is not None:

@@ -122,11 +122,8 @@ class Tensor(Methods):
     def to_array(self, *names: Axes) -> jax.Array:
         """The array with its axes in this order; with no names, in stored order.
 
-        Args:
-            *names: Every axis, one by one or as a sequence; or none.
-
-        Returns:
-            A ``jax.Array``. A Tensor that ``backward`` tracks has to be detached first.
+        Name every axis, one by one or as a sequence. A Tensor that ``backward`` tracks has to be
+        detached first.
 
         Example:
             >>> x = Tensor([[1, 2, 3], [4, 5, 6]], ("batch", "embed"))
@@ -136,19 +133,7 @@ class Tensor(Methods):
         return self._ordered("to_array", names).array
 
     def to_numpy(self, *names: Axes) -> NDArray[Any]:
-        """A NumPy copy with its axes in this order; with no names, in stored order.
-
-        Args:
-            *names: Every axis, one by one or as a sequence; or none.
-
-        Returns:
-            An array on the host, which is yours to write to.
-
-        Example:
-            >>> x = Tensor([[1, 2, 3], [4, 5, 6]], ("batch", "embed"))
-            >>> x.to_numpy("embed", "batch").tolist()
-            [[1, 4], [2, 5], [3, 6]]
-        """
+        """A writable NumPy copy, with its axes in the order given, as for ``to_array``."""
         return np.array(self._ordered("to_numpy", names)._array)
 
     def _ordered(self, op: str, names: tuple[Axes, ...]) -> Tensor:
@@ -268,9 +253,6 @@ class Tensor(Methods):
     def with_grad(self) -> Tensor:
         """The same values as a new leaf, whose ``grad`` is filled by ``backward``.
 
-        Returns:
-            A Tensor with the same axes, which eager ops track.
-
         Example:
             >>> x = Tensor([1.0, 2.0], "i").with_grad()
             >>> x.square().sum().backward()
@@ -306,15 +288,6 @@ class Tensor(Methods):
         Args:
             gradient: The gradient with respect to this Tensor, with its axes in any order. A Tensor
                 without axes needs none.
-
-        Returns:
-            Nothing. Read each leaf's ``grad``.
-
-        Example:
-            >>> x = Tensor([1.0, 2.0], "i").with_grad()
-            >>> x.square().backward(Tensor([1.0, 10.0], "i"))
-            >>> x.grad.to_list()
-            [2.0, 40.0]
         """
         if self._edge is None:
             raise ValueError(
@@ -340,30 +313,16 @@ class Tensor(Methods):
     def astype(self, dtype: DTypeLike) -> Tensor:
         """The values in another dtype.
 
-        Args:
-            dtype: A JAX dtype. ``float`` and ``int`` have 32 bits, unless JAX has 64 enabled.
-
-        Returns:
-            The same axes. The gradient flows from one float dtype to another.
-
-        Example:
-            >>> Tensor([1.5, -2.5], "i").astype(int).to_list()
-            [1, -2]
+        ``float`` and ``int`` have 32 bits, unless JAX has 64 enabled. The gradient flows from one
+        float dtype to another.
         """
         return apply(structure_kernels.astype, self._names, self, dtype=dtype)
 
     def to(self, device: Placement) -> Tensor:
-        """The values on another device.
+        """The values on another device. The gradient flows back to where they were.
 
         Args:
             device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
-
-        Returns:
-            The same axes and dtype. The gradient flows back to where the values were.
-
-        Example:
-            >>> Tensor([1, 2], "i").to("cpu").device.platform
-            'cpu'
         """
         is_buffer = isinstance(self._array, np.ndarray)
         source = jnp.asarray(snapshot(self._array)) if is_buffer else self._array
@@ -397,9 +356,6 @@ class Tensor(Methods):
         Args:
             *names: A new name for each axis that has none, outermost first. The names of the axes
                 that come next may follow, so it does no harm to tag what ``na.vmap`` has named.
-
-        Returns:
-            The same array, with every axis named.
 
         Example:
             >>> x = na.zeros({"embed": 4, "batch": 8})

@@ -45,21 +45,15 @@ def _host(leaf: Any) -> np.ndarray[Any, Any]:
 def assert_close(a: Any, b: Any, *, rtol: float | None = None, atol: float | None = None) -> None:
     """Assert that two Tensors, or trees of them, have the same named shapes and close values.
 
-    The default tolerances are PyTorch's, for the coarser of the two dtypes. NaN equals NaN.
+    The default tolerances are PyTorch's, for the coarser of the two dtypes. NaN equals NaN. The
+    ``AssertionError`` counts the values that differ, and gives the first and the worst of them by
+    named position.
 
     Args:
         a: A Tensor, an array, or a pytree of them.
         b: The same structure, with the axes in any order.
         rtol: The relative tolerance: ``|a - b| <= atol + rtol * |b|`` has to hold.
         atol: The absolute tolerance.
-
-    Returns:
-        Nothing. A mismatch raises ``AssertionError``, which counts the values that differ, and
-        gives the first and the worst of them by named position.
-
-    Example:
-        >>> x = na.normal({"a": 2, "b": 2}, 1)
-        >>> na.testing.assert_close(x, x.transpose())
     """
     try:
         b = realign("assert_close", "the two sides must match", b, a)
@@ -120,11 +114,7 @@ def assert_axes(x: Tensor, shape: ShapeLike | Axes) -> None:
     It runs while tracing too, so it can stay in a model.
 
     Args:
-        x: The Tensor to check.
         shape: A shape, in which None is any extent; or bare names. The order is ignored.
-
-    Returns:
-        Nothing. A mismatch raises ``AssertionError``.
 
     Example:
         >>> na.testing.assert_axes(na.zeros({"batch": 8, "embed": 4}), {"embed": 4, "batch": None})
@@ -167,9 +157,6 @@ def check_grads(
         rtol: The relative tolerance; by default, JAX's for gradients of that dtype.
         atol: The absolute tolerance, likewise.
         eps: The step of the finite differences; by default, JAX's.
-
-    Returns:
-        Nothing. A mismatch raises ``AssertionError``.
 
     Example:
         >>> na.testing.check_grads(lambda x: x.softmax("i"), [Tensor([0.5, 2.0], "i")])

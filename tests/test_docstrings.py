@@ -1,6 +1,7 @@
 """Every public callable has a docstring that describes its options, and an op's has no filler.
 
-One line is enough for an op with no options. ``test_docs`` runs the examples.
+One line is enough for an op with no options. A variant may leave options to the callable that
+describes them: "Other arguments are those of ``conv``." ``test_docs`` runs the examples.
 """
 
 import inspect
@@ -23,6 +24,8 @@ UNREADABLE = re.compile(r"~\w|ForwardRef|TensorBase|collections\.abc\.|typing\.|
 FILLER = re.compile(
     r"^ +(\*?\w+: Any axes|The axes of (``x``|the operand that has the most))\.$", re.MULTILINE
 )
+
+REFERRAL = re.compile(r"(?:The|Other) (?:arguments|options) are those of ``(.+?)``\.")
 
 
 def is_ours(value):
@@ -58,6 +61,9 @@ def public_callables():
     return list(found.values())
 
 
+PUBLIC = dict(public_callables())
+
+
 def signature_of(value):
     """A class has its constructor's: Flax's metaclass hides that behind ``*args, **kwargs``."""
     if not inspect.isclass(value):
@@ -82,6 +88,16 @@ def section(documented, title):
     return match[1] if match else ""
 
 
+def args_of(documented):
+    return re.findall(r"^    \*{0,2}(\w+):\s+\S", section(documented, "Args"), re.MULTILINE)
+
+
+def sibling(value, name):
+    """The public callable called ``name`` in the module that exports ``value``, or None."""
+    path = next(path for path, each in PUBLIC.items() if each is value)
+    return PUBLIC.get(f"{path.partition('.')[0]}.{name}")
+
+
 def faults(value):
     """What is missing from the help of a function, a class or a method, and what is filler."""
     if match := UNREADABLE.search(str(signature_of(value))):
@@ -90,10 +106,15 @@ def faults(value):
         yield "no docstring"
         return
     parameters = {each.name: each for each in parameters_of(value)}
-    described = re.findall(r"^    \*{0,2}(\w+):\s+\S", section(value, "Args"), re.MULTILINE)
+    described = args_of(value)
     for name in described:
         if name not in parameters:
             yield f"Args has {name}, which is not a parameter"
+    for name in REFERRAL.findall(" ".join(value.__doc__.split())):
+        if general := sibling(value, name):
+            described += args_of(general)
+        else:
+            yield f"it refers to {name}, which is not public"
     quoted = re.findall(r"\w+", " ".join(re.findall(r"``(.+?)``", value.__doc__)))
     for name, parameter in parameters.items():
         if is_option(parameter) and name not in (*described, *quoted):
@@ -104,17 +125,14 @@ def faults(value):
         yield f"{match[0].strip()!r} says nothing"
 
 
-@pytest.mark.parametrize(
-    "value", [pytest.param(value, id=path) for path, value in public_callables()]
-)
+@pytest.mark.parametrize("value", PUBLIC.values(), ids=list(PUBLIC))
 def test_help_is_enough(value):
     assert not list(faults(value))
 
 
 def test_every_kind_of_callable_is_found():
-    paths = {path for path, _ in public_callables()}
     expected = {"na.conv", "na.Tensor.astype", "x.at[].set", "losses.ctc_loss", "nn.Linear"}
-    assert expected | {"nn.Linear.__call__", "testing.assert_close"} <= paths
+    assert expected | {"nn.Linear.__call__", "testing.assert_close"} <= set(PUBLIC)
 
 
 @pytest.mark.parametrize(
@@ -128,6 +146,21 @@ def test_every_kind_of_callable_is_found():
 def test_a_fault_is_caught(monkeypatch, old, new, fault):
     monkeypatch.setattr(na.round, "__doc__", na.round.__doc__.replace(old, new))
     assert fault in faults(na.round)
+
+
+@pytest.mark.parametrize(
+    ("name", "fault"),
+    [
+        ("convolve", "it refers to convolve, which is not public"),
+        ("max_pool", "the option channel is not described"),
+        # It has the option, but refers onward for it.
+        ("conv_transpose", "the option channel is not described"),
+    ],
+)
+def test_a_wrong_referral_is_caught(monkeypatch, name, fault):
+    doc = f"A variant. Other arguments are those of ``{name}``."
+    monkeypatch.setattr(na.conv2d, "__doc__", doc)
+    assert fault in faults(na.conv2d)
 
 
 def test_an_expanded_alias_is_caught(monkeypatch):

@@ -23,15 +23,13 @@ def checked(f: Function) -> Function:
     """Check the axes that a function's annotations name, on its arguments and its result.
 
     Within a call, each name has one extent. Only shapes and dtypes are read, so under ``jit`` the
-    checks run while tracing, and add nothing to the compiled program.
+    checks run while tracing, and add nothing to the compiled program. A value that does not fit its
+    annotation raises ``AxisError``.
 
     Args:
         f: A function or a method, annotated with ``Float``, ``Int``, ``Bool`` or ``Shaped`` from
             ``named_axis.typing``. They may be within unions, tuples, lists and dicts. Other
             annotations are left alone.
-
-    Returns:
-        ``f``, which now raises ``AxisError`` where a value does not fit its annotation.
 
     Example:
         >>> from named_axis.typing import Float

@@ -45,13 +45,7 @@ class Axis(str):
         return super().__new__(cls, as_name("Axis", name))
 
     def of(self, extent: int) -> "Dim":
-        """This axis with an extent.
-
-        Args:
-            extent: How many positions it has: 0 or more.
-
-        Returns:
-            A ``Dim``. A list of them is a shape.
+        """This axis with an extent of 0 or more, as a ``Dim``. A list of those is a shape.
 
         Example:
             >>> na.zeros([na.Axis("batch").of(2), na.Axis("embed").of(3)]).shape
@@ -62,10 +56,6 @@ class Axis(str):
 
 class Dim(NamedTuple):
     """One axis of a shape: its name and its extent.
-
-    Args:
-        axis: The name.
-        extent: How many positions it has.
 
     Example:
         >>> na.Shape(na.Dim("batch", 8))
@@ -102,34 +92,12 @@ class Shape(Mapping[str, int]):
         self._extents = as_extents("Shape", pairs)
 
     def pick(self, *names: str) -> "Shape":
-        """Only these axes, in the order given.
-
-        Args:
-            *names: Axes of this shape.
-
-        Returns:
-            A new Shape.
-
-        Example:
-            >>> na.Shape(batch=8, time=5, embed=64).pick("embed", "batch")
-            Shape(embed=64, batch=8)
-        """
+        """Only these axes, in the order given."""
         positions("pick", self, as_names("pick", names))
         return _trusted((name, self[name]) for name in names)
 
     def without(self, *names: str) -> "Shape":
-        """All but these axes.
-
-        Args:
-            *names: Axes of this shape.
-
-        Returns:
-            A new Shape, with the other axes in their order.
-
-        Example:
-            >>> na.Shape(batch=8, embed=64).without("batch")
-            Shape(embed=64)
-        """
+        """All but these axes, in their order."""
         positions("without", self, as_names("without", names))
         return _trusted((name, self[name]) for name in minus(self, names))
 

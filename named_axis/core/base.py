@@ -103,18 +103,7 @@ class TensorBase:
         return extents
 
     def extent(self, axis: str) -> int:
-        """The extent of one axis.
-
-        Args:
-            axis: One of the names.
-
-        Returns:
-            How many positions it has.
-
-        Example:
-            >>> na.zeros({"batch": 8, "embed": 4}).extent("embed")
-            4
-        """
+        """The extent of one axis."""
         return extent_of("extent", self, axis)
 
 

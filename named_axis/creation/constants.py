@@ -64,10 +64,6 @@ def from_slice(
         shape: The names and extents: a mapping, or an iterable of ``Dim``.
         dtype: The type of the elements; by default, that of ``values``.
         device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
-
-    Example:
-        >>> na.from_slice([1, 2, 3, 4], {"row": 2, "col": 2}).to_list()
-        [[1, 2], [3, 4]]
     """
     shape = as_shape("from_slice", shape)
     array = as_array("from_slice", values, dtype, None)
@@ -201,10 +197,7 @@ def ones(
 ) -> Tensor:
     """All ones.
 
-    Args:
-        shape: The names and extents: a mapping, or an iterable of ``Dim``.
-        dtype: The type of the elements; by default, JAX's float.
-        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+    The arguments are those of ``zeros``.
     """
     return _filled("ones", as_shape("ones", shape), 1.0, dtype, device)
 
@@ -220,15 +213,11 @@ def _like(
 def zeros_like(
     x: Tensor, *, dtype: DTypeLike | None = None, device: Placement | None = None
 ) -> Tensor:
-    """Zeros with the shape, dtype and placement of ``x``.
+    """Zeros with the shape, dtype and placement of ``x``, which gets no gradient.
 
     Args:
-        x: Its values are not read.
         dtype: The type of the elements; by default, that of ``x``.
         device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
-
-    Returns:
-        The axes of ``x``, in its order. No gradient flows to ``x``.
     """
     return _like("zeros_like", x, 0, dtype, device)
 
@@ -236,15 +225,9 @@ def zeros_like(
 def ones_like(
     x: Tensor, *, dtype: DTypeLike | None = None, device: Placement | None = None
 ) -> Tensor:
-    """Ones with the shape, dtype and placement of ``x``.
+    """Ones with the shape, dtype and placement of ``x``, which gets no gradient.
 
-    Args:
-        x: Its values are not read.
-        dtype: The type of the elements; by default, that of ``x``.
-        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
-
-    Returns:
-        The axes of ``x``, in its order. No gradient flows to ``x``.
+    The arguments are those of ``zeros_like``.
     """
     return _like("ones_like", x, 1, dtype, device)
 
@@ -252,16 +235,12 @@ def ones_like(
 def full_like(
     x: Tensor, value: Operand, *, dtype: DTypeLike | None = None, device: Placement | None = None
 ) -> Tensor:
-    """One value everywhere, with the shape, dtype and placement of ``x``.
+    """One value everywhere, with the shape, dtype and placement of ``x``, which gets no gradient.
+
+    Other arguments are those of ``zeros_like``.
 
     Args:
-        x: Its values are not read.
         value: A number, or a Tensor without axes, which then gets a gradient.
-        dtype: The type of the elements; by default, that of ``x``.
-        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
-
-    Returns:
-        The axes of ``x``, in its order. No gradient flows to ``x``.
     """
     op = "full_like"
     shape = shape_of(op, x)
@@ -326,15 +305,11 @@ def eye(
 ) -> Tensor:
     """The identity matrix: 1 where ``col - row == offset``, and 0 elsewhere.
 
+    Other options are those of ``zeros``.
+
     Args:
         shape: Two axes, the rows and then the columns. Their extents may differ.
         offset: A static int: 0 is the main diagonal, and 1 the next above it.
-        dtype: The type of the elements; by default, JAX's float.
-        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
-
-    Example:
-        >>> na.eye({"row": 2, "col": 3}).to_list()
-        [[1.0, 0.0, 0.0], [0.0, 1.0, 0.0]]
     """
     shape = as_shape("eye", shape)
     row, col = as_row_and_col("eye", shape)
@@ -355,9 +330,6 @@ def bincount(
         bucket_count: Its extent, a static int.
         mask: True for the entries to count, with any of the axes of ``index``. The others may be
             out of range.
-
-    Returns:
-        The counts, as ints along ``bucket``.
 
     Example:
         >>> na.bincount([2, 0, 2], "bin", 4).to_list()
@@ -399,11 +371,6 @@ def from_dlpack(
         copy: False shares the memory where JAX can. Nothing may write to it afterwards.
         dtype: The type of the elements; by default, that of ``data``.
         device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
-
-    Example:
-        >>> import numpy
-        >>> na.from_dlpack(numpy.ones((2, 3)), ("row", "col")).shape
-        Shape(row=2, col=3)
     """
     array = read_dlpack("from_dlpack", data, as_flag("from_dlpack", "copy", copy))
     return Tensor(array, names, dtype, device=device)
@@ -418,14 +385,6 @@ def from_xarray(
         data: A DataArray whose dimensions are valid axis names.
         dtype: The type of the elements; by default, that of ``data``.
         device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
-
-    Returns:
-        A Tensor with the dimensions of ``data``, in their order.
-
-    Example:
-        >>> import xarray
-        >>> na.from_xarray(xarray.DataArray([[1, 2, 3]], dims=("lat", "lon"))).shape
-        Shape(lat=1, lon=3)
     """
     if not isinstance(data, optional("from_xarray", "xarray").DataArray):
         raise TypeError(

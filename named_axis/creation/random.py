@@ -194,18 +194,15 @@ def normal(
 ) -> Tensor:
     """Normal draws: ``mean + std * z``, where ``z`` is standard normal.
 
-    Gradients flow to ``mean`` and ``std``.
+    Gradients flow to ``mean`` and ``std``. Other arguments are those of ``uniform``.
 
     Args:
-        shape: The names and extents: a mapping, or an iterable of ``Dim``.
         seed: A JAX random key, or an int for Box-Muller on the stream of ``uniform``. For an
             int below 1024, the first two standard draws are exactly 0. Use keys for training.
         mean: A number, or a Tensor with some of the axes of ``shape``.
         std: The standard deviation, likewise: 0 or more.
-        key: A JAX random key, in place of ``seed``. Giving both is a ``TypeError``.
         dtype: A float or complex dtype; by default, JAX's float. The two parts of a complex ``z``
             each have the variance 1/2. An int seed's draws have the precision of float32.
-        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
     """
     op = "normal"
     require_key_in_place(op, "shape, key", seed if key is None else key, shape=shape)
@@ -236,13 +233,11 @@ def truncated_normal(
     """Standard normal draws, given that they lie between ``lower`` and ``upper``.
 
     Gradients flow to the bounds. Under ``jit``, the result is NaN where they are out of order.
+    Other arguments are those of ``uniform``.
 
     Args:
-        shape: The names and extents: a mapping, or an iterable of ``Dim``.
         lower: A number, or a Tensor with some of the axes of ``shape``. It may be ``-inf``.
         upper: Likewise, and above ``lower``. It may be ``inf``.
-        dtype: A float dtype; by default, JAX's float.
-        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
     """
     op = "truncated_normal"
     usage = "key, shape, lower, upper"
@@ -272,10 +267,7 @@ def gumbel(
 ) -> Tensor:
     """Standard Gumbel draws: ``-ln(-ln(u))``, where ``u`` is uniform.
 
-    Args:
-        shape: The names and extents: a mapping, or an iterable of ``Dim``.
-        dtype: A float dtype; by default, JAX's float.
-        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+    It takes a JAX random key, and no int seed. Other arguments are those of ``uniform``.
     """
     op = "gumbel"
     require_key_in_place(op, "key, shape", key, shape=shape)
@@ -295,13 +287,10 @@ def exponential(
 ) -> Tensor:
     """Exponential draws, with the density ``rate * exp(-rate * x)``.
 
-    Gradients flow to ``rate``.
+    Gradients flow to ``rate``. Other arguments are those of ``uniform``.
 
     Args:
-        shape: The names and extents: a mapping, or an iterable of ``Dim``.
         rate: Positive: a number, or a Tensor with some of the axes of ``shape``.
-        dtype: A float dtype; by default, JAX's float.
-        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
     """
     op = "exponential"
     require_key_in_place(op, "key, shape", key, shape=shape)
@@ -319,9 +308,6 @@ def permutation(key: Key, axis: str, n: int, *, device: Placement | None = None)
         axis: The name of the new axis.
         n: Its extent: a static int, 0 or more.
         device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
-
-    Returns:
-        Ints along ``axis``.
     """
     op = "permutation"
     require_key_in_place(op, "key, axis, n", key, axis=axis, n=n)
@@ -335,13 +321,6 @@ def bernoulli(key: Key, p: Operand, shape: ShapeLike | None = None) -> Tensor:
     Args:
         p: From 0 to 1: a number, or a Tensor with some of the axes of ``shape``.
         shape: The names and extents; by default, those of ``p``.
-
-    Returns:
-        Bools with the axes of ``shape``, in its order.
-
-    Example:
-        >>> na.bernoulli(jax.random.key(0), Tensor([0.0, 1.0], "i")).to_list()
-        [False, True]
     """
     op = "bernoulli"
     require_key_in_place(op, "key, p, shape", key, p=p, shape=shape)

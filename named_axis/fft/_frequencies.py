@@ -68,20 +68,8 @@ def rfftfreq(
     dtype: DTypeLike | None = None,
     device: Placement | None = None,
 ) -> Tensor:
-    """The frequencies of ``rfft``, from zero up.
+    """The ``n // 2 + 1`` frequencies of ``rfft``, from zero up.
 
-    Args:
-        axis: The name of the new axis.
-        n: The length of the signal: a static int, 1 or more.
-        d: The spacing of its samples, a scalar. In seconds, it gives frequencies in hertz.
-        dtype: A float dtype; by default, JAX's float.
-        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
-
-    Returns:
-        A Tensor with the one axis, of extent ``n // 2 + 1``.
-
-    Example:
-        >>> na.fft.rfftfreq("freq", 4, d=1 / 8).to_list()
-        [0.0, 2.0, 4.0]
+    The arguments are those of ``fftfreq``.
     """
     return _frequencies("rfftfreq", np.fft.rfftfreq, axis, n, d, dtype, device)

@@ -156,24 +156,17 @@ def istft(
 ) -> Tensor:
     """The inverse of ``stft``: the signal whose frames are nearest to these, by least squares.
 
+    Other arguments are those of ``stft``.
+
     Args:
         x: Spectra, with ``frame``, ``freq`` and any other axes. There are ``n_fft // 2 + 1``
             frequencies, or all ``n_fft``.
         axis: The name of the new axis, of the samples.
-        n_fft: As it was for ``stft``.
-        hop_length: Likewise.
-        window: Likewise, along ``axis``. A sample at which every frame's window is zero is an
-            error, or under ``jit`` is NaN.
-        center: Likewise.
-        normalized: Likewise.
+        window: As it was for ``stft``, along ``axis``. A sample at which every frame's window is
+            zero is an error, or under ``jit`` is NaN.
         length: The number of samples to give. Any beyond the last frame are zeros. By default, a
             centred signal ends at the centre of the last frame.
         return_complex: Give a complex signal, which takes all ``n_fft`` frequencies.
-        frame: The axis that counts the frames.
-        freq: The axis of the frequencies.
-
-    Returns:
-        The axes of ``x``, with ``axis`` in place of ``frame`` and ``freq``.
 
     Example:
         >>> audio, window = na.normal({"time": 100}, 7), na.fft.hann_window("time", 16)

@@ -141,21 +141,7 @@ def ifft(
 ) -> Tensor:
     """The inverse of ``fft``: ``y[t] = sum(x[k] * exp(2j * pi * k * t / n)) / n``.
 
-    Args:
-        x: Real or complex, with ``axes`` and any others.
-        axes: One name or several. A mapping, such as ``{"freq": "time"}``, also renames them.
-        n: The length of the signal: an int, one for each axis, or a mapping by either name.
-            Each axis is first cropped, or padded with zeros, at its end.
-        norm: Which direction divides by the number of points, ``"backward"`` or ``"forward"``.
-            With ``"ortho"``, both divide by its square root.
-        axis: The same as ``axes``.
-
-    Returns:
-        Complex values, with the axes of ``x``. Each transformed one has the extent ``n``.
-
-    Example:
-        >>> na.fft.ifft(Tensor([4.0, 2.0], "freq"), {"freq": "time"}).abs()
-        Tensor(time=2; float32) [3., 1.]
+    The arguments are those of ``fft``.
     """
     op = "ifft"
     return _transform(op, kernels.ifft, x, axes_or_axis(op, axes, axis), n, norm)
@@ -172,18 +158,8 @@ def rfft(
 ) -> Tensor:
     """The ``fft`` of a real signal, without the negative frequencies, which mirror the others.
 
-    Args:
-        x: Real, with ``axes`` and any others.
-        axes: One name or several. A mapping, such as ``{"time": "freq"}``, also renames them.
-            The last one listed is the one that is halved.
-        n: The length of the signal: an int, one for each axis, or a mapping by either name.
-            Each axis is first cropped, or padded with zeros, at its end.
-        norm: Which direction divides by the number of points, ``"backward"`` or ``"forward"``.
-            With ``"ortho"``, both divide by its square root.
-        axis: The same as ``axes``.
-
-    Returns:
-        Complex values, with the axes of ``x``. The halved one has the extent ``n // 2 + 1``.
+    ``x`` has to be real. The last of ``axes`` is halved, to the extent ``n // 2 + 1``. The
+    arguments are those of ``fft``.
 
     Example:
         >>> na.fft.rfft(na.ones({"y": 6, "x": 8}), {"y": "ky", "x": "kx"}).shape
@@ -205,18 +181,8 @@ def irfft(
 ) -> Tensor:
     """The inverse of ``rfft``: the real signal that has this half of a spectrum.
 
-    Args:
-        x: Real or complex, with ``axes`` and any others.
-        axes: One name or several. A mapping, such as ``{"freq": "time"}``, also renames them.
-            The last one listed is the one that was halved.
-        n: The length of the signal: an int, one for each axis, or a mapping by either name.
-            By default it is ``2 * (extent - 1)`` for the last axis, so an odd one has to be given.
-        norm: Which direction divides by the number of points, ``"backward"`` or ``"forward"``.
-            With ``"ortho"``, both divide by its square root.
-        axis: The same as ``axes``.
-
-    Returns:
-        Real values, with the axes of ``x``. Each transformed one has the extent ``n``.
+    The last of ``axes`` is the one that was halved. Its ``n`` is by default ``2 * (extent - 1)``,
+    so an odd one has to be given. The arguments are those of ``fft``.
 
     Example:
         >>> na.fft.irfft(Tensor([3.0, 0.0], "freq"), {"freq": "time"}, n=3)
@@ -237,22 +203,8 @@ def hfft(
 ) -> Tensor:
     """The ``fft`` of a signal with Hermitian symmetry, from its first half.
 
-    Args:
-        x: Real or complex, with ``axes`` and any others.
-        axes: One name or several. A mapping, such as ``{"time": "freq"}``, also renames them.
-            The last one listed is the one that was halved.
-        n: The length of the signal: an int, one for each axis, or a mapping by either name.
-            By default it is ``2 * (extent - 1)`` for the last axis, so an odd one has to be given.
-        norm: Which direction divides by the number of points, ``"backward"`` or ``"forward"``.
-            With ``"ortho"``, both divide by its square root.
-        axis: The same as ``axes``.
-
-    Returns:
-        Real values, with the axes of ``x``. Each transformed one has the extent ``n``.
-
-    Example:
-        >>> na.fft.hfft(Tensor([1, 1j, 0], "time"), {"time": "freq"}).to_list()
-        [1.0, 3.0, 1.0, -1.0]
+    The result is real. The last of ``axes`` and its ``n`` are as in ``irfft``. The arguments are
+    those of ``fft``.
     """
     op = "hfft"
     return _transform(op, kernels.hfft, x, axes_or_axis(op, axes, axis), n, norm, from_half=True)
@@ -269,22 +221,8 @@ def ihfft(
 ) -> Tensor:
     """The inverse of ``hfft``: the first half of the ``ifft`` of a real spectrum.
 
-    Args:
-        x: Real, with ``axes`` and any others.
-        axes: One name or several. A mapping, such as ``{"freq": "time"}``, also renames them.
-            The last one listed is the one that is halved.
-        n: The length of the signal: an int, one for each axis, or a mapping by either name.
-            Each axis is first cropped, or padded with zeros, at its end.
-        norm: Which direction divides by the number of points, ``"backward"`` or ``"forward"``.
-            With ``"ortho"``, both divide by its square root.
-        axis: The same as ``axes``.
-
-    Returns:
-        Complex values, with the axes of ``x``. The halved one has the extent ``n // 2 + 1``.
-
-    Example:
-        >>> na.fft.ihfft(Tensor([1.0, 3.0, 1.0, -1.0], "freq"), "freq").abs().to_list()
-        [1.0, 1.0, 0.0]
+    The last of ``axes`` is halved, to the extent ``n // 2 + 1``. The arguments are those of
+    ``fft``.
     """
     op = "ihfft"
     _require_real(op, x, "ifft")
@@ -311,9 +249,7 @@ def fftshift(x: Tensor, axes: Axes = REQUIRED, *, axis: Axes | None = None) -> T
 def ifftshift(x: Tensor, axes: Axes = REQUIRED, *, axis: Axes | None = None) -> Tensor:
     """The inverse of ``fftshift``: move the zero frequency back to the start.
 
-    Args:
-        axes: One name or several. A mapping from name to name also renames them.
-        axis: The same as ``axes``.
+    The options are those of ``fftshift``.
     """
     op = "ifftshift"
     return _shift(op, jnp.fft.ifftshift, x, axes_or_axis(op, axes, axis))

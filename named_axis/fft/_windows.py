@@ -85,19 +85,11 @@ def hamming_window(
 ) -> Tensor:
     """The Hamming window, ``alpha - beta * cos(2 * pi * k / N)``.
 
+    Other arguments are those of ``hann_window``.
+
     Args:
-        axis: The name of the new axis.
-        n: Its extent: a static int, 0 or more.
-        periodic: If true, as for ``stft``, the period ``N`` is ``n``. If false, it is ``n - 1``,
-            and the window is symmetric, as for designing a filter.
         alpha: The constant term.
         beta: The weight of the cosine.
-        dtype: A float dtype; by default, JAX's float.
-        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
-
-    Example:
-        >>> na.fft.hamming_window("time", 3, periodic=False)
-        Tensor(time=3; float32) [0.08, 1.  , 0.08]
     """
     op = "hamming_window"
     alpha = _as_coefficient(op, "alpha", alpha)
@@ -116,13 +108,7 @@ def blackman_window(
 ) -> Tensor:
     """The Blackman window, ``0.42 - 0.5 * cos(2 * pi * k / N) + 0.08 * cos(4 * pi * k / N)``.
 
-    Args:
-        axis: The name of the new axis.
-        n: Its extent: a static int, 0 or more.
-        periodic: If true, as for ``stft``, the period ``N`` is ``n``. If false, it is ``n - 1``,
-            and the window is symmetric, as for designing a filter.
-        dtype: A float dtype; by default, JAX's float.
-        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+    The arguments are those of ``hann_window``.
     """
     op = "blackman_window"
     return _window(op, np.blackman, axis, n, periodic, dtype, device)
@@ -138,17 +124,7 @@ def bartlett_window(
 ) -> Tensor:
     """The Bartlett window, a triangle: ``1 - abs(2 * k / N - 1)``.
 
-    Args:
-        axis: The name of the new axis.
-        n: Its extent: a static int, 0 or more.
-        periodic: If true, as for ``stft``, the period ``N`` is ``n``. If false, it is ``n - 1``,
-            and the window is symmetric, as for designing a filter.
-        dtype: A float dtype; by default, JAX's float.
-        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
-
-    Example:
-        >>> na.fft.bartlett_window("time", 5, periodic=False).to_list()
-        [0.0, 0.5, 1.0, 0.5, 0.0]
+    The arguments are those of ``hann_window``.
     """
     op = "bartlett_window"
     return _window(op, np.bartlett, axis, n, periodic, dtype, device)
@@ -165,14 +141,10 @@ def kaiser_window(
 ) -> Tensor:
     """The Kaiser window, ``i0(beta * sqrt(1 - (2 * k / N - 1) ** 2)) / i0(beta)``.
 
+    Other arguments are those of ``hann_window``.
+
     Args:
-        axis: The name of the new axis.
-        n: Its extent: a static int, 0 or more.
-        periodic: If true, as for ``stft``, the period ``N`` is ``n``. If false, it is ``n - 1``,
-            and the window is symmetric, as for designing a filter.
         beta: At least 0, which is flat. A larger one has lower side lobes and a wider main lobe.
-        dtype: A float dtype; by default, JAX's float.
-        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
     """
     op = "kaiser_window"
     require_non_negative(op, beta=beta)

@@ -29,10 +29,6 @@ def cholesky(a: Tensor, axes: Axes, *, upper: bool = False) -> Tensor:
             is Hermitian.
         axes: The names ``(row, col)``.
         upper: Whether to return the conjugate transpose, which is upper triangular.
-
-    Example:
-        >>> na.linalg.cholesky(Tensor([[4.0, 2.0], [2.0, 2.0]], ("i", "j")), ("i", "j")).to_list()
-        [[2.0, 0.0], [1.0, 1.0]]
     """
     op = "cholesky"
     matrix = as_square(op, a, axes)
@@ -75,14 +71,7 @@ def eigh(a: Tensor, axes: Axes, new: str, *, upper: bool = False) -> tuple[Tenso
 def eigvalsh(a: Tensor, axes: Axes, new: str, *, upper: bool = False) -> Tensor:
     """The eigenvalues that ``eigh`` gives. Their gradient is finite even if they repeat.
 
-    Args:
-        a: Hermitian matrices.
-        axes: The names ``(row, col)``.
-        new: The name of the axis that counts the eigenvalues.
-        upper: As in ``eigh``.
-
-    Returns:
-        The other axes of ``a``, then ``new``.
+    The arguments are those of ``eigh``.
     """
     matrix = as_square("eigvalsh", a, axes)
     upper = as_flag("eigvalsh", "upper", upper)
@@ -104,12 +93,6 @@ def eig(a: Tensor, axes: Axes, new: str) -> tuple[Tensor, Tensor]:
     Returns:
         Values along ``new``, and vectors along ``(row, new)``, each after the batch. Both are
         complex. A vector has length 1 and any phase.
-
-    Example:
-        >>> turn = Tensor([[0.0, -1.0], [1.0, 0.0]], ("i", "j"))
-        >>> values, vectors = na.linalg.eig(turn, ("i", "j"), "mode")
-        >>> values.to_list(), vectors.shape
-        ([1j, -1j], Shape(i=2, mode=2))
     """
     matrix = as_square("eig", a, axes)
     names = _factor_names("eig", matrix, (new,), (matrix.row, new))
@@ -121,15 +104,7 @@ def eig(a: Tensor, axes: Axes, new: str) -> tuple[Tensor, Tensor]:
 def eigvals(a: Tensor, axes: Axes, new: str) -> Tensor:
     """The complex eigenvalues of any square matrix, in no set order.
 
-    JAX cannot compute these on a TPU.
-
-    Args:
-        a: Square matrices.
-        axes: The names ``(row, col)``.
-        new: The name of the axis that counts the eigenvalues.
-
-    Returns:
-        The other axes of ``a``, then ``new``.
+    JAX cannot compute these on a TPU. The arguments are those of ``eig``.
     """
     matrix = as_square("eigvals", a, axes)
     (names,) = _factor_names("eigvals", matrix, (new,))
@@ -165,13 +140,7 @@ def svd(a: Tensor, axes: Axes, new: str) -> tuple[Tensor, Tensor, Tensor]:
 def svdvals(a: Tensor, axes: Axes, new: str) -> Tensor:
     """The singular values, descending. Their gradient is finite even if they repeat.
 
-    Args:
-        a: Matrices of any shape.
-        axes: The names ``(row, col)``.
-        new: The name of the axis that counts the values.
-
-    Returns:
-        The other axes of ``a``, then ``new``.
+    They lie along ``new``, after the batch. The arguments are those of ``svd``.
     """
     matrix = as_matrix("svdvals", a, axes)
     (names,) = _factor_names("svdvals", matrix, (new,))
@@ -182,19 +151,11 @@ def svdvals(a: Tensor, axes: Axes, new: str) -> Tensor:
 def qr(a: Tensor, axes: Axes, new: str) -> tuple[Tensor, Tensor]:
     """Orthonormal columns ``q`` and an upper triangular ``r``: ``q.contract(r, new)`` is ``a``.
 
-    Args:
-        a: Matrices of any shape.
-        axes: The names ``(row, col)``.
-        new: The name of the axis that joins the factors, whose extent is the smaller of the two.
+    The arguments are those of ``svd``.
 
     Returns:
         ``q`` along ``(row, new)`` and ``r`` along ``(new, col)``, each after the batch. The
         diagonal of ``r`` has any signs.
-
-    Example:
-        >>> q, r = na.linalg.qr(Tensor([[3.0], [4.0]], ("i", "j")), ("i", "j"), "basis")
-        >>> q.shape, r.abs().to_list()
-        (Shape(i=2, basis=1), [[5.0]])
     """
     matrix = as_matrix("qr", a, axes)
     names = _factor_names("qr", matrix, (matrix.row, new), (new, matrix.col))
@@ -206,10 +167,7 @@ def qr(a: Tensor, axes: Axes, new: str) -> tuple[Tensor, Tensor]:
 def lu(a: Tensor, axes: Axes, new: str) -> tuple[Tensor, Tensor, Tensor]:
     """Elimination with pivoting: ``lower.contract(upper, new)`` has the rows of ``a`` in ``order``.
 
-    Args:
-        a: Matrices of any shape and rank.
-        axes: The names ``(row, col)``.
-        new: The name of the axis that joins the factors, whose extent is the smaller of the two.
+    The matrices may have any rank. The arguments are those of ``svd``.
 
     Returns:
         The ints ``order`` along ``row``, ``lower`` along ``(row, new)`` with ones on its diagonal,

@@ -23,12 +23,7 @@ _ORDERS = ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
 
 @register(namespace="linalg")
 def det(a: Tensor, axes: Axes) -> Tensor:
-    """The determinant. Its gradient is the matrix of cofactors, at a singular matrix too.
-
-    Args:
-        a: Square matrices.
-        axes: The names ``(row, col)``.
-    """
+    """The determinant over ``(row, col)``. Its gradient is the cofactors, even if it is 0."""
     matrix = as_square("det", a, axes)
     return apply(determinants.det, matrix.batch, a, views=(matrix.view,))
 
@@ -37,18 +32,11 @@ def det(a: Tensor, axes: Axes) -> Tensor:
 def slogdet(a: Tensor, axes: Axes) -> tuple[Tensor, Tensor]:
     """The sign of the determinant and the logarithm of its magnitude, which does not overflow.
 
-    Args:
-        a: Square matrices.
-        axes: The names ``(row, col)``.
+    The arguments are those of ``inv``.
 
     Returns:
         Two Tensors with the other axes of ``a``. A singular matrix gives 0 and ``-inf``, and a
         complex one has a sign of magnitude 1.
-
-    Example:
-        >>> swap = Tensor([[0.0, 1.0], [1.0, 0.0]], ("i", "j"))
-        >>> [each.item() for each in na.linalg.slogdet(swap, ("i", "j"))]
-        [-1.0, 0.0]
     """
     matrix = as_square("slogdet", a, axes)
     names = matrix.batch, matrix.batch
@@ -69,11 +57,6 @@ def matrix_norm(a: Tensor, axes: Axes, *, ord: float | str = "fro") -> Tensor:
 
     Returns:
         Real numbers, with the other axes of ``a``. Ties share the gradient.
-
-    Example:
-        >>> a = Tensor([[1.0, -2.0], [3.0, 4.0]], ("i", "j"))
-        >>> na.linalg.matrix_norm(a, ("i", "j"), ord=1).item()
-        6.0
     """
     matrix = as_matrix("matrix_norm", a, axes)
     if not isinstance(ord, str | int | float) or ord not in _ORDERS:
@@ -85,17 +68,12 @@ def matrix_norm(a: Tensor, axes: Axes, *, ord: float | str = "fro") -> Tensor:
 def matrix_power(a: Tensor, axes: Axes, n: int) -> Tensor:
     """The product of ``n`` copies of a matrix, by repeated squaring.
 
+    The rows lie along ``row`` for any ``n``.
+
     Args:
         a: Square matrices.
         axes: The names ``(row, col)``.
         n: A Python int. A negative one takes powers of the inverse, and fails as ``inv`` does.
-
-    Returns:
-        The axes of ``a``, with the rows along ``row`` for any ``n``.
-
-    Example:
-        >>> na.linalg.matrix_power(Tensor([[1, 1], [1, 0]], ("i", "j")), ("i", "j"), 10).to_list()
-        [[89, 55], [55, 34]]
     """
     op = "matrix_power"
     matrix = as_square(op, a, axes)
@@ -113,11 +91,6 @@ def matrix_exp(a: Tensor, axes: Axes) -> Tensor:
     Args:
         a: Square matrices. One whose 1-norm exceeds 6.5e7 gives NaN.
         axes: The names ``(row, col)``.
-
-    Example:
-        >>> a = Tensor([[0.0, 2.0], [0.0, 0.0]], ("i", "j"))
-        >>> na.linalg.matrix_exp(a, ("i", "j")).round().to_list()
-        [[1.0, 2.0], [0.0, 1.0]]
     """
     matrix = as_square("matrix_exp", a, axes)
     return stored_as(apply(kernels.matrix_exp, matrix.names, a, views=(matrix.view,)), a.names)

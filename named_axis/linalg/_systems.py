@@ -125,21 +125,12 @@ def solve_triangular(
 ) -> Tensor:
     """As ``solve``, reading only one triangle of ``a``.
 
+    Other arguments are those of ``solve``.
+
     Args:
         a: Square matrices. One with a zero on its diagonal is singular.
-        b: ``row``, and any others but ``col``.
-        axes: The names ``(row, col)``.
         upper: Whether to read the triangle where ``row <= col``, and not the other.
         unitriangular: Whether to take the diagonal as ones.
-
-    Returns:
-        The axes that ``solve`` gives.
-
-    Example:
-        >>> a = Tensor([[2.0, 9.0], [1.0, 1.0]], ("i", "j"))
-        >>> b = Tensor([2.0, 4.0], "i")
-        >>> na.linalg.solve_triangular(a, b, ("i", "j"), upper=False).to_list()
-        [1.0, 3.0]
     """
     op = "solve_triangular"
     upper = as_flag(op, "upper", upper)
@@ -151,19 +142,11 @@ def solve_triangular(
 def cholesky_solve(factor: Tensor, b: Tensor, axes: Axes, *, upper: bool = False) -> Tensor:
     """As ``solve``, for the matrix whose Cholesky factor is given.
 
+    Other arguments are those of ``solve``.
+
     Args:
         factor: What ``cholesky`` returns. Its other triangle is not read.
-        b: ``row``, and any others but ``col``.
-        axes: The names ``(row, col)``.
         upper: Whether the factor is the upper one.
-
-    Returns:
-        The axes that ``solve`` gives.
-
-    Example:
-        >>> factor = na.linalg.cholesky(Tensor([[4.0, 2.0], [2.0, 2.0]], ("i", "j")), ("i", "j"))
-        >>> na.linalg.cholesky_solve(factor, Tensor([8.0, 6.0], "i"), ("i", "j")).to_list()
-        [1.0, 2.0]
     """
     op = "cholesky_solve"
     return _solve(op, kernels.cholesky_solve, factor, b, axes, upper=as_flag(op, "upper", upper))
@@ -173,14 +156,13 @@ def cholesky_solve(factor: Tensor, b: Tensor, axes: Axes, *, upper: bool = False
 def lstsq(a: Tensor, b: Tensor, axes: Axes, *, rcond: Operand | None = None) -> Tensor:
     """The shortest ``x`` that brings ``a.contract(x, col)`` nearest to ``b``.
 
+    It returns the solution alone, with the axes that ``solve`` gives.
+
     Args:
         a: Matrices of any shape and rank.
         b: ``row``, and any others but ``col``.
         axes: The names ``(row, col)``.
         rcond: As ``rtol`` in ``pinv``.
-
-    Returns:
-        The solution alone, with the axes that ``solve`` gives.
 
     Example:
         >>> a = Tensor([[1.0, 0.0], [1.0, 1.0], [1.0, 2.0]], ("point", "term"))
@@ -221,6 +203,7 @@ def pinv(
     """The pseudoinverse: ``pinv(a, axes).contract(b, row)`` is ``lstsq(a, b, axes)``.
 
     A singular value counts as zero unless it exceeds both ``atol`` and ``rtol`` times the largest.
+    The axes have the roles that ``inv`` gives them.
 
     Args:
         a: Matrices of any shape and rank.
@@ -228,14 +211,6 @@ def pinv(
         atol: A number, or a Tensor with batch axes of ``a``. By default 0.
         rtol: Likewise. By default the dtype's epsilon times the larger extent, or 0 if ``atol``
             is positive.
-
-    Returns:
-        The axes of ``a``, with the roles that ``inv`` gives them.
-
-    Example:
-        >>> a = Tensor([[2.0, 0.0], [0.0, 0.0]], ("i", "j"))
-        >>> na.linalg.pinv(a, ("i", "j")).to_list()
-        [[0.5, 0.0], [0.0, 0.0]]
     """
     matrix = as_matrix("pinv", a, axes)
     views = (matrix.view, *_tolerance_views("pinv", matrix, atol=atol, rtol=rtol))
@@ -250,16 +225,7 @@ def matrix_rank(
     """How many singular values ``pinv`` would keep.
 
     A matrix that is not finite raises ``numpy.linalg.LinAlgError``, or under ``jit`` gives the
-    lowest int.
-
-    Args:
-        a: Matrices of any shape.
-        axes: The names ``(row, col)``.
-        atol: As in ``pinv``.
-        rtol: As in ``pinv``.
-
-    Returns:
-        Ints, with the other axes of ``a``.
+    lowest int. The arguments are those of ``pinv``.
     """
     op = "matrix_rank"
     matrix = as_matrix(op, a, axes)

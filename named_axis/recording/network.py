@@ -77,19 +77,7 @@ class Run:
     _symbols: dict[str, Tensor]
 
     def of(self, symbol: str) -> Tensor:
-        """A value that the recorded function marked with ``x.symbol(name)``.
-
-        Args:
-            symbol: The name that it was marked with.
-
-        Returns:
-            Its value in this run, with the axes that it had there.
-
-        Example:
-            >>> network = na.record(lambda x: x.relu().symbol("kept").sum("i"), Tensor([0, 0], "i"))
-            >>> network.run(Tensor([-1, 2], "i")).of("kept").to_list()
-            [0, 2]
-        """
+        """The value in this run that the recorded function marked with ``x.symbol(symbol)``."""
         value: Tensor = _pick("Run.of", "symbol", symbol, self._symbols)
         return value
 
@@ -141,9 +129,6 @@ class Network:
     def describe(self) -> str:
         """The inputs, symbols and outputs, with their named shapes and dtypes.
 
-        Returns:
-            Text, with a line for each array. A dynamic axis has the extent ``any``.
-
         Example:
             >>> print(na.record(na.relu, na.ones({"batch": 2, "c": 3}), dynamic="batch").describe())
             Network relu
@@ -166,10 +151,6 @@ class Network:
 
         Returns:
             A module whose ``main`` takes the inputs, and returns the outputs and then the symbols.
-
-        Example:
-            >>> "stablehlo.tanh" in na.record(na.tanh, na.ones({"i": 2})).stablehlo()
-            True
         """
         return self._program.as_text()
 
@@ -202,9 +183,6 @@ class Network:
                 order. One that is left out keeps its recorded value, but those that share a
                 dynamic axis must be given together.
             **kwargs: The same, by the names of the recorded function's parameters.
-
-        Returns:
-            A ``Run``, which holds the output and the symbols.
 
         Example:
             >>> network = na.record(lambda w, x: w @ x, Tensor([1, 2], "i"), Tensor([0, 0], "i"))
@@ -273,15 +251,6 @@ class Network:
                 this machine. The default is the platform that the network runs on.
             gradient: If false, the gradient is left out. Otherwise one that cannot be exported is
                 an error. A function that has none, because of a ``while_loop``, is saved without.
-
-        Returns:
-            None, once the file is on the disk.
-
-        Example:
-            >>> network = na.record(na.relu, Tensor([-1.0, 2.0], "i"))
-            >>> network.save("relu.safetensors", platforms=("cpu", "cuda", "tpu"))
-            >>> na.Network.load("relu.safetensors").run().output.to_list()
-            [0.0, 2.0]
         """
         op = "Network.save"
         name = as_file_name(op, path)
@@ -305,18 +274,8 @@ class Network:
     def load(cls, path: PathLike) -> Network:
         """Read a saved network, which runs without the source of its function.
 
-        The file holds a program: load only what you trust.
-
-        Args:
-            path: A file that ``Network.save`` wrote.
-
-        Returns:
-            The network. Where the function returned a class of yours, a run gives a dict.
-
-        Example:
-            >>> na.record(na.neg, Tensor([1, 2], "i")).save("neg.safetensors")
-            >>> na.Network.load("neg.safetensors").run(Tensor([3, 4], "i")).output.to_list()
-            [-3, -4]
+        The file holds a program: load only what you trust. Where the function returned a class of
+        yours, a run gives a dict.
         """
         name = as_file_name("Network.load", path)
         cannot_read = f"Network.load cannot read {name!r}"

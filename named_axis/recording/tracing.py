@@ -60,9 +60,6 @@ def record(f: Callable[..., Any], *example_args: Any, dynamic: Axes = ()) -> Net
             them. The network keeps a copy of each, as the default for a run.
         dynamic: The axes that may have other extents when the network runs.
 
-    Returns:
-        A ``Network``, which can be run, described and saved.
-
     Example:
         >>> def f(x):
         ...     return x.square().symbol("squares").sum("i")

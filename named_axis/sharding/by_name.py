@@ -23,7 +23,7 @@ def shard(tree: Tree, mesh: Mesh, mapping: Mapping[str, str | Sequence[str] | No
     """A new tree whose Tensors, named variables and optimizer moments are split over ``mesh``.
 
     Every other axis and every array without names is replicated. Under ``jit`` this is a
-    constraint.
+    constraint. ``tree`` is left as it is.
 
     Args:
         tree: A Tensor, a Flax module or optimizer, or any pytree of them.
@@ -31,9 +31,6 @@ def shard(tree: Tree, mesh: Mesh, mapping: Mapping[str, str | Sequence[str] | No
             all of its axes are taken as Auto.
         mapping: For an axis name, the mesh axis or axes to split it over, or None. If two axes of
             one array ask for the same mesh axis, the one that comes first here gets it.
-
-    Returns:
-        The same structure and values, on the devices of ``mesh``. ``tree`` is left as it is.
 
     Example:
         >>> mesh = jax.make_mesh((jax.device_count(),), ("data",))

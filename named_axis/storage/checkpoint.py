@@ -43,9 +43,6 @@ def save(path: PathLike, tree: Any) -> None:
         tree: Any pytree of Tensors, arrays, random keys, numbers, strings and None. Flax modules
             and optimizers are such trees.
 
-    Returns:
-        None, once the file is on the disk.
-
     Example:
         >>> na.save("state.safetensors", {"w": na.ones({"in": 2, "out": 3}), "step": 7})
         >>> na.load("state.safetensors")["w"].shape

@@ -31,9 +31,6 @@ def save_sharded(folder: PathLike, tree: Any) -> None:
         tree: What ``save`` takes. Leaves that are not split across processes, such as Python
             numbers, must be equal in all of them.
 
-    Returns:
-        None, in each process, once the whole checkpoint is on the disk.
-
     Example:
         >>> mesh = jax.make_mesh((jax.device_count(),), ("data",))
         >>> state = na.shard({"x": na.ones({"batch": 8}), "step": 7}, mesh, {"batch": "data"})
@@ -68,23 +65,9 @@ def save_sharded(folder: PathLike, tree: Any) -> None:
 def load_sharded(folder: PathLike, like: Tree, *, strict: bool = True) -> Tree:
     """Read a folder that ``save_sharded`` wrote, aligning each array by name with ``like``.
 
-    Call it in every process. Each reads the shards that its devices need, whatever the mesh and
-    the number of processes that saved them.
-
-    Args:
-        folder: The folder to read.
-        like: A tree with the structure, axis order and sharding that the result should have. It
-            is left as it is, and may come from ``eval_shape`` and ``na.shard``.
-        strict: If false, leaves that the folder lacks keep their values, and leaves that ``like``
-            lacks are not read. Names, extents and dtypes must match either way.
-
-    Returns:
-        A new tree with the structure of ``like``.
-
-    Example:
-        >>> na.save_sharded("weights", Tensor([[1, 2], [3, 4]], ("in", "out")))
-        >>> na.load_sharded("weights", like=na.zeros({"out": 2, "in": 2}, dtype=int)).to_list()
-        [[1, 3], [2, 4]]
+    Call it in every process. Each reads the shards that its devices need, whatever the mesh and the
+    number of processes that saved them. ``like`` may come from ``eval_shape`` and ``na.shard``.
+    With ``strict=False``, leaves that it lacks are not read. The options are those of ``load``.
     """
     root = _as_folder("load_sharded", folder)
     strict = as_flag("load_sharded", "strict", strict)

@@ -311,14 +311,6 @@ def cond(
         false_fun: The other branch. It has to return the same structure, named shapes and dtypes.
         *operands: The arguments of either branch. What it writes to a variable among them is kept,
             in the result if it returns the variable, and otherwise in place.
-
-    Returns:
-        The result of the chosen branch.
-
-    Example:
-        >>> x = Tensor([1, 2], "i")
-        >>> na.cond(x.sum() > 5, na.square, na.neg, x).to_list()
-        [-1, -2]
     """
     first: list[Any] = []  # The result of the branch that is traced first, which sets the order.
     result_ties: list[Ties] = []
@@ -359,10 +351,6 @@ def while_loop(
     Returns:
         The first state of which ``cond_fun`` is false, in the axis order of ``init_val``. It has no
         reverse-mode derivative.
-
-    Example:
-        >>> na.while_loop(lambda x: x.sum() < 10, lambda x: x * 2, Tensor([1, 2], "i")).to_list()
-        [4, 8]
     """
 
     def keep_going(ties: Ties, state: Carry) -> Any:

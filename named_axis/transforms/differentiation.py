@@ -42,20 +42,8 @@ def value_and_grad(
 ) -> Callable[..., Any]:
     """``jax.value_and_grad`` for an ``f`` that may return a Tensor without axes.
 
-    Args:
-        f: A function that returns a single float: a Tensor without axes, or a scalar.
-        argnums: The position of the argument to differentiate with respect to, or several.
-        has_aux: Whether ``f`` returns ``(loss, aux)``, of which only the loss is differentiated.
-
-    Returns:
-        A function with the parameters of ``f`` that returns ``(value, gradient)``, where the value
-        is whatever ``f`` returns. The gradient has the structure and axes of its argument; for
-        several ``argnums`` it is a tuple.
-
-    Example:
-        >>> value, gradient = na.value_and_grad(lambda x: x.square().sum())(Tensor([1.0, 2.0], "i"))
-        >>> value.item(), gradient.to_list()
-        (5.0, [2.0, 4.0])
+    The function that it returns gives ``(value, gradient)``, where the value is whatever ``f``
+    returns. The arguments are those of ``grad``.
     """
 
     @wraps(f)
@@ -206,23 +194,15 @@ def jvp(
     """``jax.jvp`` by transposing the VJP, so it also crosses a ``custom_vjp`` of your own.
 
     Ops, losses and layers work under either. Through a ``while_loop``, which has no VJP, use
-    ``jax.jvp``.
+    ``jax.jvp``. Other arguments are those of ``vjp``.
 
     Args:
-        f: A function of Tensors, or of pytrees of them.
         primals: The arguments at which to differentiate it, as a tuple or a list.
         tangents: A tangent for each, with its axes in any order.
-        has_aux: Whether ``f`` returns ``(output, aux)``, of which only the output is
-            differentiated.
 
     Returns:
         ``(output, tangent)``, and then ``aux`` if there is one. The tangent has the structure and
         axes of the output.
-
-    Example:
-        >>> x = Tensor([0.5, 2.0], "i")
-        >>> na.jvp(lambda x: x.clamp(0, 1), (x,), (na.ones_like(x),))[1].to_list()
-        [1.0, 0.0]
     """
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise TypeError("jvp needs primals and tangents as tuples, one entry for each argument.")

@@ -81,9 +81,7 @@ def muon_dimensions(model: Any, wrt: nnx.filterlib.Filter = nnx.Param) -> nnx.St
       ``nn.Param``, and ``(inputs, outputs)`` if it is Flax's.
     - It is a matrix whose axes are unknown. That is an ``AxisError`` here.
 
-    Args:
-        model: A module, which may be abstract.
-        wrt: The filter that the optimizer is given.
+    The arguments are those of ``decay_mask``.
 
     Returns:
         A ``MuonDimensionNumbers`` or None for each variable of ``nnx.state(model, wrt)``: the

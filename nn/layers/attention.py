@@ -163,16 +163,8 @@ class MultiheadAttention(HeadProjections):
     def init_cache(self, shape: ShapeLike) -> KeyValueCache:
         """An empty cache, for decoding a step at a time.
 
-        Args:
-            shape: The inputs' other axes. The extent of ``axis`` is the capacity.
-
-        Returns:
-            A cache to pass to each call, which appends to it.
-
-        Example:
-            >>> layer = nn.MultiheadAttention({"embed": 8}, 2, axis="time", rngs=nnx.Rngs(0))
-            >>> layer.init_cache({"batch": 3, "time": 100}).keys.tensor.shape
-            Shape(batch=3, head=2, time=100, head_dim=4)
+        ``shape`` has the inputs' other axes, and ``axis``, whose extent is the capacity. Pass the
+        cache to each call, which appends to it.
         """
         op = f"{self._op}.init_cache"
         given = as_shape(op, shape)

@@ -53,17 +53,12 @@ class _OffsetBags(NamedTuple):
 class EmbeddingBag(Embedding):
     """The sum, the mean or the maximum of the vectors in each bag of indices. An empty bag gives 0.
 
+    Other arguments are those of ``Embedding``.
+
     Args:
-        in_shape: The one axis of the rows.
-        out_shape: The axes of each vector.
         axis: The axis of the indices along which a bag lies.
         mode: ``"mean"``, ``"sum"`` or ``"max"``.
         padding_idx: A row that starts at zero, and is left out of every bag, and of its count.
-        weight_init: A JAX initialiser, which sees ``(rows, outputs)``. By default, the standard
-            normal.
-        dtype: The dtype to compute in. By default, inputs and weights promote as in any op.
-        param_dtype: The dtype to store the weights in.
-        rngs: The source of the initial weights.
 
     Example:
         >>> bags = nn.EmbeddingBag({"vocab": 256}, {"embed": 64}, axis="word", rngs=nnx.Rngs(0))

@@ -167,16 +167,7 @@ class RNNCell(_Cell):
 class GRUCell(_Cell):
     """One step of a ``GRU``. For a whole sequence, that is faster than a loop of these.
 
-    Args:
-        in_shape: The input's feature axes.
-        out_shape: The hidden axes, which take their place.
-        bias: Whether to add learned biases.
-        weight_init: A JAX initialiser. It sees each gate of each weight as ``(inputs, outputs)``.
-            By default, PyTorch's.
-        bias_init: A JAX initialiser for each bias, which it sees as flat. By default, PyTorch's.
-        dtype: The dtype to compute in. By default, inputs and weights promote as in any op.
-        param_dtype: The dtype to store the weights in.
-        rngs: The source of the initial weights.
+    ``weight_init`` sees each gate apart. The arguments are those of ``RNNCell``.
 
     Example:
         >>> cell = nn.GRUCell({"embed": 8}, {"hidden": 16}, rngs=nnx.Rngs(0))
@@ -190,12 +181,7 @@ class GRUCell(_Cell):
     def __call__(self, x: Tensor, state: Tensor | None = None) -> Tensor:
         """Take one step.
 
-        Args:
-            x: Has ``in_shape``. Its other axes are batch axes.
-            state: The last result, or a first state with any of its axes. By default, zeros.
-
-        Returns:
-            The new state, with the axes of ``x``, and ``out_shape`` in place of ``in_shape``.
+        The arguments are those of ``RNNCell.__call__``.
         """
         input_reset, input_update, input_new = self._project_input(x)
         hidden = self._read_state(state, input_new)
@@ -209,16 +195,7 @@ class GRUCell(_Cell):
 class LSTMCell(_Cell):
     """One step of an ``LSTM``. For a whole sequence, that is faster than a loop of these.
 
-    Args:
-        in_shape: The input's feature axes.
-        out_shape: The hidden axes, which take their place.
-        bias: Whether to add learned biases.
-        weight_init: A JAX initialiser. It sees each gate of each weight as ``(inputs, outputs)``.
-            By default, PyTorch's.
-        bias_init: A JAX initialiser for each bias, which it sees as flat. By default, PyTorch's.
-        dtype: The dtype to compute in. By default, inputs and weights promote as in any op.
-        param_dtype: The dtype to store the weights in.
-        rngs: The source of the initial weights.
+    ``weight_init`` sees each gate apart. The arguments are those of ``RNNCell``.
 
     Example:
         >>> cell = nn.LSTMCell({"embed": 8}, {"hidden": 16}, rngs=nnx.Rngs(0))
@@ -234,12 +211,7 @@ class LSTMCell(_Cell):
     ) -> tuple[Tensor, Tensor]:
         """Take one step. A state is a pair, ``(h, c)``.
 
-        Args:
-            x: Has ``in_shape``. Its other axes are batch axes.
-            state: The last result, or a first state with any of its axes. By default, zeros.
-
-        Returns:
-            The new state, with the axes of ``x``, and ``out_shape`` in place of ``in_shape``.
+        The arguments are those of ``RNNCell.__call__``.
         """
         require_state_pair(self._op, state)
         from_input = self._project_input(x)

@@ -194,22 +194,11 @@ class Conv(_Convolution):
 class ConvTranspose(_Convolution):
     """``conv_transpose``. As in PyTorch, its weight is ``(in, out, *kernel)``.
 
+    Other arguments are those of ``Conv``.
+
     Args:
-        in_shape: The input's channel axis.
-        out_shape: The output's channel axis, which takes its place. It may have the same name.
-        kernel: The spatial axes, each with the kernel's extent along it.
-        stride: An int, a tuple in the order of ``kernel``, or a mapping from names.
         padding: What to cut from both ends of the result, given as ``stride`` is.
         output_padding: What to add to the far end of the result, likewise.
-        dilation: The spacing of the kernel's taps, given as ``stride`` is.
-        groups: The number of groups of channels, which are convolved separately.
-        bias: Whether to add a learned bias.
-        weight_init: A JAX initialiser. It sees each group as ``(*kernel, inputs, outputs)``. By
-            default, PyTorch's.
-        bias_init: A JAX initialiser for the bias, which it sees as flat. By default, PyTorch's.
-        dtype: The dtype to compute in. By default, inputs and weights promote as in any op.
-        param_dtype: The dtype to store the weights in.
-        rngs: The source of the initial weights.
 
     Example:
         >>> layer = nn.ConvTranspose({"c": 3}, {"c": 1}, {"t": 2}, stride=2, rngs=nnx.Rngs(0))

@@ -33,7 +33,7 @@ class Linear(Layer):
         weight_init: A JAX initialiser, which sees ``(inputs, outputs)``. By default, PyTorch's.
         bias_init: A JAX initialiser for the bias, which it sees as flat. By default, PyTorch's.
         dtype: The dtype to compute in. By default, inputs and weights promote as in any op.
-        param_dtype: The dtype to store the weights in, which may be complex.
+        param_dtype: The dtype to store the weights in. A ``Linear``'s may be complex.
         rngs: The source of the initial weights.
 
     Example:
@@ -98,17 +98,13 @@ class Linear(Layer):
 class Bilinear(Layer):
     """``x1 . weight . x2 + bias``.
 
+    Other arguments are those of ``Linear``.
+
     Args:
         in1_shape: The axes of the first input to sum over.
         in2_shape: Those of the second.
-        out_shape: The axes to make.
-        bias: Whether to add a learned bias.
         weight_init: A JAX initialiser, which sees ``(inputs1 * inputs2, outputs)``. By default,
             PyTorch's.
-        bias_init: A JAX initialiser for the bias, which it sees as flat. By default, PyTorch's.
-        dtype: The dtype to compute in. By default, inputs and weights promote as in any op.
-        param_dtype: The dtype to store the weights in.
-        rngs: The source of the initial weights.
 
     Example:
         >>> layer = nn.Bilinear({"a": 3}, {"b": 4}, {"out": 5}, rngs=nnx.Rngs(0))
@@ -152,14 +148,11 @@ class Bilinear(Layer):
             self.bias = self._new_bias(bias_init, rngs, bound, self.out_shape)
 
     def __call__(self, x1: Tensor, x2: Tensor) -> Tensor:
-        """Apply the map.
+        """Apply the map. The result has the inputs' other axes, and ``out_shape``.
 
         Args:
             x1: Has ``in1_shape``.
             x2: Has ``in2_shape``. The other axes of the two align as in ``x1 + x2``.
-
-        Returns:
-            Those other axes, and ``out_shape``.
         """
         x1 = self.read_input(x1, self.in1_shape)
         x2 = self.read_input(x2, self.in2_shape)
@@ -258,16 +251,7 @@ class Embedding(Layer):
     def attend(self, x: Tensor) -> Tensor:
         """The product of ``x`` with every row: the logits of a tied output layer.
 
-        Args:
-            x: Has ``out_shape``.
-
-        Returns:
-            The axes of ``x``, with ``in_shape`` in place of ``out_shape``.
-
-        Example:
-            >>> table = nn.Embedding({"vocab": 256}, {"embed": 64}, rngs=nnx.Rngs(0))
-            >>> table.attend(na.ones({"time": 3, "embed": 64})).shape
-            Shape(time=3, vocab=256)
+        ``in_shape`` takes the place of ``out_shape`` among the axes of ``x``.
         """
         x = self.read_input(x, self.out_shape)
         table = self.read_weight(self.weight, self._weight_shape)

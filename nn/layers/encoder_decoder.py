@@ -53,11 +53,8 @@ class _Layers(Module):
     def init_cache(self, shape: ShapeLike) -> list[KeyValueCache]:
         """Empty caches, for decoding a step at a time.
 
-        Args:
-            shape: The inputs' other axes. The extent of the layers' ``axis`` is the capacity.
-
-        Returns:
-            A cache for each layer. Pass the list to each call, which appends to them.
+        Each is as ``MultiheadAttention.init_cache`` makes it. Pass the list to each call, which
+        appends to them.
         """
         return [layer.init_cache(shape) for layer in self.layers]
 
@@ -140,12 +137,8 @@ class TransformerDecoder(_Layers):
     def project_memory(self, memory: Tensor, *, memory_axis: str | None = None) -> list[Memory]:
         """Project an encoder's output once, for all the steps of decoding.
 
-        Args:
-            memory: Has the layers' ``shape``, and their ``axis`` or ``memory_axis``.
-            memory_axis: The axis of its positions, if not ``axis``.
-
-        Returns:
-            Keys and values for each layer. Pass the list to a call as ``memory``.
+        Pass the list, which has keys and values for each layer, to a call as ``memory``. The
+        arguments are those of ``TransformerDecoderLayer.project_memory``.
         """
         return [layer.project_memory(memory, memory_axis=memory_axis) for layer in self.layers]
 
@@ -179,24 +172,14 @@ class TransformerDecoder(_Layers):
 class Transformer(Layer):
     """An ``encoder`` and a ``decoder``, each of which ends in a ``LayerNorm``.
 
+    Other arguments are those of ``TransformerEncoderLayer``.
+
     Args:
-        shape: The axes of an embedding.
-        heads: A count, for an axis named ``head``, or a shape with one axis.
-        hidden: The perceptrons' width: an extent, for an axis named ``hidden``, or a shape.
         axis: The axis of the positions, in the source and in the target.
         num_encoder_layers: The depth of the encoder.
         num_decoder_layers: The depth of the decoder.
-        dropout: The rate of every dropout.
-        activation: A function, ``"relu"``, or ``"gelu"``, which as in PyTorch is ``gelu_exact``.
-        layer_norm_eps: The ``eps`` of the norms.
-        norm_first: Whether a norm comes before its block, and not after the residual.
-        bias: Whether the projections and the norms add learned biases.
         weight_init: A JAX initialiser, which sees each projection as ``(inputs, outputs)``. By
             default, PyTorch's: Xavier's uniform. The norms start as the identity in any case.
-        bias_init: A JAX initialiser for the projections' biases. By default, PyTorch's.
-        dtype: The dtype to compute in. By default, inputs and weights promote as in any op.
-        param_dtype: The dtype to store the weights in.
-        rngs: The source of the initial weights, and of the dropout's keys.
 
     Example:
         >>> depths = dict(num_encoder_layers=1, num_decoder_layers=1)
@@ -280,7 +263,7 @@ class Transformer(Layer):
 
         Args:
             source: Has ``axis`` and ``shape``. Its other axes are batch axes.
-            target: Likewise, with any extent along ``axis``.
+            target: Likewise, with any extent along ``axis``. The result has its axes.
             causal: Whether a position of the target sees the target only up to itself.
             key_axis: A name of its own for the keys' axis, for masks that have both queries and
                 keys. Without it, ``axis`` on a mask means the keys.
@@ -288,9 +271,6 @@ class Transformer(Layer):
             target_mask: True keeps a position of the target, in the decoder.
             memory_mask: True keeps a position of the source, in the decoder. As in PyTorch,
                 padding has to be masked both here and in ``source_mask``.
-
-        Returns:
-            The axes of ``target``.
         """
         memory = self.encoder(source, key_axis=key_axis, mask=source_mask)
         return self.decoder(

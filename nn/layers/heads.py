@@ -26,6 +26,8 @@ from ..variables.shapes import unused
 class AdaptiveLogSoftmaxWithLoss(Layer):
     """A softmax over ``out_shape`` that spends less on the classes past each of ``cutoffs``.
 
+    Other options are those of ``Linear``.
+
     Args:
         in_shape: The one axis of the features.
         out_shape: The one axis of the classes, with the most common first.
@@ -34,10 +36,6 @@ class AdaptiveLogSoftmaxWithLoss(Layer):
         head_bias: Whether the projection to the common classes adds a learned bias.
         weight_init: A JAX initialiser, which sees each projection as ``(inputs, outputs)``. By
             default, PyTorch's.
-        bias_init: A JAX initialiser for the bias, which it sees as flat. By default, PyTorch's.
-        dtype: The dtype to compute in. By default, inputs and weights promote as in any op.
-        param_dtype: The dtype to store the weights in.
-        rngs: The source of the initial weights.
 
     Example:
         >>> head = nn.AdaptiveLogSoftmaxWithLoss({"c": 16}, {"v": 50}, [10], rngs=nnx.Rngs(0))
@@ -137,13 +135,7 @@ class AdaptiveLogSoftmaxWithLoss(Layer):
         return result
 
     def log_prob(self, x: Tensor) -> Tensor:
-        """The log-probability of every class, with ``out_shape`` in place of ``in_shape``.
-
-        Example:
-            >>> head = nn.AdaptiveLogSoftmaxWithLoss({"c": 16}, {"v": 50}, [10], rngs=nnx.Rngs(0))
-            >>> head.log_prob(na.ones({"token": 3, "c": 16})).shape
-            Shape(token=3, v=50)
-        """
+        """The log-probability of every class, with ``out_shape`` in place of ``in_shape``."""
         (axis,) = self.out_shape
         common = self.cutoffs[0]
         head = self.head(self.read_input(x, self.in_shape)).log_softmax(axis)
@@ -154,12 +146,6 @@ class AdaptiveLogSoftmaxWithLoss(Layer):
         return na.concat([head.narrow(axis, 0, common), *tails], axis)
 
     def predict(self, x: Tensor) -> Tensor:
-        """The most probable class, as ints with the axes of ``x`` other than ``in_shape``.
-
-        Example:
-            >>> head = nn.AdaptiveLogSoftmaxWithLoss({"c": 16}, {"v": 50}, [10], rngs=nnx.Rngs(0))
-            >>> head.predict(na.ones({"token": 3, "c": 16})).shape
-            Shape(token=3)
-        """
+        """The most probable class, as ints with the axes of ``x`` other than ``in_shape``."""
         (axis,) = self.out_shape
         return self.log_prob(x).argmax(axis, skip_nonfinite=False)

@@ -144,11 +144,6 @@ class LoRA(Layer):
         Returns:
             A ``Linear`` that gives what this layer gives without dropout. It is stacked if the
             base is, and has its dtypes.
-
-        Example:
-            >>> base = nn.Linear({"embed": 4}, {"hidden": 2}, rngs=nnx.Rngs(0))
-            >>> nn.LoRA(base, 1, rngs=nnx.Rngs(1)).merged().weight.tensor.shape
-            Shape(hidden=2, embed=4)
         """
         linear = copied(self.base)
         linear.weight.tensor = self._merged_weight()

@@ -104,14 +104,11 @@ class LayerNorm(_Norm):
 class RMSNorm(_Norm):
     """``rms_norm`` with a learned scale.
 
+    Other arguments are those of ``LayerNorm``.
+
     Args:
-        shape: The axes to normalise over.
         eps: Added to the mean square. By default, the machine epsilon.
         elementwise_affine: Whether to learn a scale.
-        weight_init: A JAX initialiser for the scale, which it sees as flat. By default, ones.
-        dtype: The dtype of the result. By default, that of the input.
-        param_dtype: The dtype to store the weights in.
-        rngs: Needed only by a random initialiser.
 
     Example:
         >>> nn.RMSNorm({"embed": 2}, eps=0)(Tensor([2.0, -2.0], "embed")).to_list()
@@ -152,18 +149,13 @@ class RMSNorm(_Norm):
 class GroupNorm(_Norm):
     """Normalise each group of consecutive channels, together with the axes ``over``.
 
+    Other options are those of ``LayerNorm``.
+
     Args:
         shape: The one axis of the channels.
         groups: The number of groups, which has to divide the channels.
         over: The other axes to normalise over, such as ``("y", "x")``.
-        eps: Added to the variance.
         affine: Whether to learn a scale and a shift for each channel.
-        bias: False leaves out the shift.
-        weight_init: A JAX initialiser for the scale, which it sees as flat. By default, ones.
-        bias_init: Likewise for the shift. By default, zeros.
-        dtype: The dtype of the result. By default, that of the input.
-        param_dtype: The dtype to store the weights in.
-        rngs: Needed only by a random initialiser.
 
     Example:
         >>> layer = nn.GroupNorm({"channel": 4}, 2, over=(), eps=0)
@@ -214,20 +206,14 @@ class BatchNorm(_Norm):
     """Normalise each element of ``shape`` over the batch.
 
     Training uses the batch's moments and updates the running ones, which ``eval()`` switches to.
+    Other options are those of ``LayerNorm``.
 
     Args:
         shape: The axes that have a statistic for each position, such as the channels.
         over: The axes to take the moments over. By default, all the others.
-        eps: Added to the variance.
         momentum: The weight of the new batch, as in PyTorch. None weighs all batches equally.
         affine: Whether to learn a scale and a shift.
-        bias: False leaves out the shift.
         track_running_stats: False keeps no running moments, and always uses the batch's.
-        weight_init: A JAX initialiser for the scale, which it sees as flat. By default, ones.
-        bias_init: Likewise for the shift. By default, zeros.
-        dtype: The dtype of the result. By default, that of the input.
-        param_dtype: The dtype to store the weights in.
-        rngs: Needed only by a random initialiser.
 
     Example:
         >>> layer = nn.BatchNorm({"channel": 1})
@@ -390,19 +376,14 @@ def _statistics_dtype(dtype: DTypeLike) -> DTypeLike:
 class InstanceNorm(BatchNorm):
     """Normalise each channel of each example over the axes ``over``. By default it has no state.
 
+    Other options are those of ``LayerNorm``.
+
     Args:
         shape: The axes of the channels.
         over: The axes to take the moments over, such as ``("y", "x")``.
-        eps: Added to the variance.
         momentum: The weight of the new batch in the running moments. None leaves them as they are.
         affine: Whether to learn a scale and a shift.
-        bias: False leaves out the shift.
         track_running_stats: Whether to keep running moments, which ``eval()`` switches to.
-        weight_init: A JAX initialiser for the scale, which it sees as flat. By default, ones.
-        bias_init: Likewise for the shift. By default, zeros.
-        dtype: The dtype of the result. By default, that of the input.
-        param_dtype: The dtype to store the weights in.
-        rngs: Needed only by a random initialiser.
 
     Example:
         >>> layer = nn.InstanceNorm({"channel": 1}, over="time", eps=0)

@@ -284,22 +284,7 @@ class RNN(_Recurrent):
 class GRU(_Recurrent):
     """Gated recurrent units along ``axis``.
 
-    Args:
-        in_shape: The input's feature axes.
-        out_shape: The hidden axes, which take their place.
-        axis: The axis of the steps.
-        num_layers: The number of layers, each of which reads the outputs of the one before.
-        bidirectional: Whether each layer also runs backward. The first axis of ``out_shape`` then
-            doubles in the output: forward, then backward.
-        dropout: The rate of dropout between layers.
-        bias: Whether to add learned biases.
-        layer_axis: The axis of the state that has an entry for each layer and direction.
-        weight_init: A JAX initialiser. It sees each gate of each weight as ``(inputs, outputs)``.
-            By default, PyTorch's.
-        bias_init: A JAX initialiser for each bias, which it sees as flat. By default, PyTorch's.
-        dtype: The dtype to compute in. By default, inputs and weights promote as in any op.
-        param_dtype: The dtype to store the weights in.
-        rngs: The source of the initial weights, and of the dropout's keys.
+    The arguments are those of ``RNN``.
 
     Example:
         >>> layer = nn.GRU({"c": 8}, {"c": 16}, axis="time", bidirectional=True, rngs=nnx.Rngs(0))
@@ -315,15 +300,7 @@ class GRU(_Recurrent):
     ) -> tuple[Tensor, Tensor]:
         """Run over a sequence.
 
-        Args:
-            x: Has ``axis`` and ``in_shape``. Its other axes are batch axes.
-            state: The first state, with any of the axes of the last. By default, zeros.
-            mask: Has any of ``axis`` and the batch axes. A step where it is false keeps the state
-                and gives zeros, as in a packed sequence.
-
-        Returns:
-            The outputs, with ``out_shape`` in place of ``in_shape``; and the last state, with
-            ``layer_axis``, the batch axes and ``out_shape``.
+        The arguments are those of ``RNN.__call__``.
         """
         return self._run("gru", x, state, mask)
 
@@ -331,24 +308,11 @@ class GRU(_Recurrent):
 class LSTM(_Recurrent):
     """Long short-term memory along ``axis``.
 
+    Other arguments are those of ``RNN``.
+
     Args:
-        in_shape: The input's feature axes.
-        out_shape: The hidden axes, which take their place.
-        axis: The axis of the steps.
-        num_layers: The number of layers, each of which reads the outputs of the one before.
-        bidirectional: Whether each layer also runs backward. The first axis of ``out_shape`` then
-            doubles in the output: forward, then backward.
-        dropout: The rate of dropout between layers.
-        bias: Whether to add learned biases.
         proj_size: If not 0, each new ``h`` is projected to this extent, which the outputs then
             have too. ``c`` keeps ``out_shape``, which has to be one axis.
-        layer_axis: The axis of the state that has an entry for each layer and direction.
-        weight_init: A JAX initialiser. It sees each gate of each weight as ``(inputs, outputs)``.
-            By default, PyTorch's.
-        bias_init: A JAX initialiser for each bias, which it sees as flat. By default, PyTorch's.
-        dtype: The dtype to compute in. By default, inputs and weights promote as in any op.
-        param_dtype: The dtype to store the weights in.
-        rngs: The source of the initial weights, and of the dropout's keys.
 
     Example:
         >>> layer = nn.LSTM({"embed": 8}, {"hidden": 16}, axis="time", rngs=nnx.Rngs(0))
@@ -399,15 +363,7 @@ class LSTM(_Recurrent):
     ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
         """Run over a sequence. A state is a pair, ``(h, c)``.
 
-        Args:
-            x: Has ``axis`` and ``in_shape``. Its other axes are batch axes.
-            state: The first state, with any of the axes of the last. By default, zeros.
-            mask: Has any of ``axis`` and the batch axes. A step where it is false keeps the state
-                and gives zeros, as in a packed sequence.
-
-        Returns:
-            The outputs, with ``out_shape`` in place of ``in_shape``; and the last state, with
-            ``layer_axis``, the batch axes and ``out_shape``.
+        The arguments are those of ``RNN.__call__``.
         """
         require_state_pair(self._op, state)
         return self._run("lstm", x, state, mask)

@@ -86,19 +86,7 @@ class _TransformerLayer(Layer):
             self.norm3 = LayerNorm(self.shape, eps=layer_norm_eps, **shared)
 
     def init_cache(self, shape: ShapeLike) -> KeyValueCache:
-        """An empty cache for the self-attention, for decoding a step at a time.
-
-        Args:
-            shape: The inputs' other axes. The extent of ``axis`` is the capacity.
-
-        Returns:
-            A cache to pass to each call, which appends to it.
-
-        Example:
-            >>> layer = nn.TransformerEncoderLayer({"c": 8}, 2, 32, axis="time", rngs=nnx.Rngs(0))
-            >>> layer.init_cache({"time": 100}).keys.tensor.shape
-            Shape(head=2, time=100, head_dim=4)
-        """
+        """An empty cache for the self-attention, as ``MultiheadAttention.init_cache`` makes it."""
         return self.self_attn.init_cache(shape)
 
     def _feed_forward(self, x: Tensor) -> Tensor:
@@ -157,23 +145,10 @@ class TransformerEncoderLayer(_TransformerLayer):
     ) -> Tensor:
         """Apply the two blocks.
 
+        The options are those of ``MultiheadAttention.__call__``.
+
         Args:
             x: Has ``axis`` and ``shape``. Its other axes are batch axes.
-            key_axis: A name of its own for the keys' axis, for a mask or a bias that has both.
-                Without it, ``axis`` on those means the keys.
-            mask: True keeps a key. It has any of the batch axes, the heads, queries and keys.
-            causal: Whether a query sees only the keys up to its own position.
-            bias: Added to the scores. It has the axes that a mask may have.
-            cache: From ``init_cache``. The call appends to it, and the queries follow the positions
-                in it and see them too. The keys of a mask or a bias then span its capacity.
-            window: As in ``na.attention``: with ``causal``, the last so many keys; or
-                ``(left, right)``.
-            segments: For packed sequences, ints along ``axis``: a query sees only the keys with
-                its number. Or a pair, for the queries and the keys, as a cache needs.
-            softcap: The scores become ``softcap * tanh(scores / softcap)``, before bias and mask.
-            scale: Multiplies the scores. By default, one over the root of the size of a head.
-            positions: For ``rope``: along ``axis`` and any batch axes, as for a left-padded batch.
-                By default they count on from the cache's length, or from 0.
         """
         attend = partial(
             self.self_attn,
@@ -195,26 +170,8 @@ class TransformerEncoderLayer(_TransformerLayer):
 class TransformerDecoderLayer(_TransformerLayer):
     """Self-attention, attention to a memory, and a perceptron, each with a residual and a norm.
 
-    Args:
-        shape: The axes of an embedding.
-        heads: A count, for an axis named ``head``, or a shape with one axis.
-        hidden: The perceptron's width: an extent, for an axis named ``hidden``, or a shape.
-        axis: The axis of the positions, in the input and in the memory.
-        kv_heads: With fewer than ``heads``, runs of query heads share their keys and values.
-        head_dim: The size of a head. By default, the heads divide the size of ``shape``.
-        rope: Whether the self-attention gets rotary positions. For other options than the
-            defaults, pass a function such as ``partial(na.rope, base=1e6)``.
-        dropout: The rate of every dropout in the layer.
-        activation: A function, ``"relu"``, or ``"gelu"``, which as in PyTorch is ``gelu_exact``.
-        layer_norm_eps: The ``eps`` of the three norms.
-        norm_first: Whether a norm comes before its block, and not after the residual.
-        bias: Whether the projections and the norms add learned biases.
-        weight_init: A JAX initialiser, which sees each projection as ``(inputs, outputs)``. By
-            default, PyTorch's. The norms start as the identity in any case.
-        bias_init: A JAX initialiser for the projections' biases. By default, PyTorch's.
-        dtype: The dtype to compute in. By default, inputs and weights promote as in any op.
-        param_dtype: The dtype to store the weights in.
-        rngs: The source of the initial weights, and of the dropout's keys.
+    ``axis`` runs over the positions of the memory too. Only the self-attention gets ``rope``. The
+    arguments are those of ``TransformerEncoderLayer``.
 
     Example:
         >>> layer = nn.TransformerDecoderLayer({"embed": 8}, 2, 32, axis="time", rngs=nnx.Rngs(0))
@@ -254,20 +211,13 @@ class TransformerDecoderLayer(_TransformerLayer):
     ) -> Tensor:
         """Apply the three blocks.
 
+        A query sees all the memory, even with ``causal``: only the options that start with
+        ``memory_`` apply to it. Other options are those of ``MultiheadAttention.__call__``.
+
         Args:
             x: Has ``axis`` and ``shape``. Its other axes are batch axes.
             memory: An encoder's output, with ``shape``, and ``axis`` or ``memory_axis`` at any
                 extent. Or the pair from ``project_memory``.
-            key_axis: A name of its own for the keys of the self-attention, for a mask or a bias
-                that has both queries and keys. Without it, ``axis`` on those means the keys.
-            mask: True keeps a position of ``x`` as a key. It has any of the batch axes, the heads,
-                queries and keys.
-            causal: Whether a query sees ``x`` only up to its own position. It sees all the memory.
-            bias: Added to the scores of the self-attention, with the axes that a mask may have.
-            cache: From ``init_cache``. The call appends ``x`` to it, and the queries follow the
-                positions in it and see them too. A mask or a bias then spans its capacity.
-            positions: For ``rope``: along ``axis`` and any batch axes. By default they count on
-                from the cache's length, or from 0.
             memory_axis: As ``key_axis``, for the positions of the memory.
             memory_mask: As ``mask``: true keeps a position of the memory.
             memory_bias: As ``bias``, for the attention to the memory.

@@ -124,12 +124,7 @@ class Layer(Module):
     def weight_inputs(self, in_shape: Shape, out_shape: Shape) -> Shape:
         """The input axes as a weight names them, so that none has the name of an output.
 
-        Args:
-            in_shape: The axes that the layer sums over.
-            out_shape: The axes that it makes.
-
-        Returns:
-            ``in_shape``, with ``_in`` after each name that ``out_shape`` has too.
+        That is ``in_shape``, with ``_in`` after each name that ``out_shape`` has too.
         """
         return as_inputs(in_shape, out_shape)
 
@@ -144,10 +139,11 @@ class Layer(Module):
         kernel: Axes = (),
         blocks: Axes = (),
     ) -> Tensor:
-        """The initial value of a weight. The initialiser sees the right fan-in and fan-out.
+        """The initial value of a weight, in ``param_dtype``, with the right fan-in and fan-out.
 
         Args:
-            shape: All the axes of the weight. The outputs are those that no other argument names.
+            shape: All the axes of the weight, in its order. The outputs are those that no other
+                argument names.
             init: A JAX initialiser, or None for ``default``. It sees ``(*kernel, inputs,
                 outputs)``, where each of the last two is the product of its axes.
             rngs: The source of the key. Needed only for random values.
@@ -158,9 +154,6 @@ class Layer(Module):
             kernel: The spatial axes of a convolution.
             blocks: The axes along which several maps are packed, such as gates or groups.
                 ``init`` draws each map separately.
-
-        Returns:
-            The axes of ``shape``, in its order, and in ``param_dtype``.
 
         Example:
             >>> he_normal = jax.nn.initializers.he_normal()

@@ -157,13 +157,7 @@ class Stack(Module, Generic[Block]):
         return (self[index] for index in range(len(self)))
 
     def init_cache(self, shape: ShapeLike) -> Any:
-        """One cache for all layers, where a layer has an ``init_cache``.
-
-        Args:
-            shape: What one layer's ``init_cache`` takes.
-
-        Returns:
-            A cache that has the axis of the stack too.
+        """One cache with the stack's axis, from what a layer's ``init_cache(shape)`` gives.
 
         Example:
             >>> def make(rngs):

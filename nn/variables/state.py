@@ -221,10 +221,7 @@ class Param(Variable, nnx.Param[jax.Array]):
 class BatchStat(Variable, nnx.BatchStat[jax.Array]):
     """A running statistic.
 
-    Args:
-        value: A Tensor. The variable stores its array, and its names as metadata.
-        **metadata: More metadata, as for any ``nnx.Variable``. ``torch_shape`` is the shape that
-            the variable has in a PyTorch state dict, where that is not its own.
+    The arguments are those of ``Param``.
 
     Example:
         >>> mean = nn.BatchStat(na.zeros({"channel": 2}))
@@ -237,10 +234,7 @@ class BatchStat(Variable, nnx.BatchStat[jax.Array]):
 class Buffer(Variable):
     """State that is neither trained nor a statistic.
 
-    Args:
-        value: A Tensor. The variable stores its array, and its names as metadata.
-        **metadata: More metadata, as for any ``nnx.Variable``. ``torch_shape`` is the shape that
-            the variable has in a PyTorch state dict, where that is not its own.
+    The arguments are those of ``Param``.
 
     Example:
         >>> nn.Buffer(na.arange("time", 3)).tensor.to_list()

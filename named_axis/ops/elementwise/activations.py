@@ -59,10 +59,6 @@ def prelu(x: Tensor, weight: Operand) -> Tensor:
 
     Args:
         weight: A number, or a Tensor with any of the axes of ``x``.
-
-    Example:
-        >>> Tensor([-2.0, -2.0], "c").prelu(Tensor([0.5, -1.0], "c")).to_list()
-        [-1.0, 2.0]
     """
     require_given("prelu", weight=weight)
     require_within("prelu", "weight", operand_shape("prelu", weight), shape_of("prelu", x))
@@ -183,10 +179,6 @@ def hardshrink(x: Tensor, lambd: Operand = 0.5) -> Tensor:
 
     Args:
         lambd: A non-negative number, or a Tensor aligned with ``x``.
-
-    Example:
-        >>> Tensor([0.25, -0.5, 3.0], "i").hardshrink().to_list()
-        [0.0, 0.0, 3.0]
     """
     require_non_negative("hardshrink", lambd=lambd)
     return elementwise("hardshrink", kernels.hardshrink, x, lambd)
@@ -202,10 +194,6 @@ def softshrink(x: Tensor, lambd: Operand = 0.5) -> Tensor:
 
     Args:
         lambd: A non-negative number, or a Tensor aligned with ``x``.
-
-    Example:
-        >>> Tensor([-2.0, 0.25, 2.0], "i").softshrink().to_list()
-        [-1.5, 0.0, 1.5]
     """
     require_non_negative("softshrink", lambd=lambd)
     return elementwise("softshrink", kernels.softshrink, x, lambd)
@@ -220,10 +208,6 @@ def threshold(x: Tensor, threshold: Operand, value: Operand) -> Tensor:
     Args:
         threshold: A finite number, or a Tensor aligned with ``x``.
         value: A finite number, or a Tensor aligned with ``x``.
-
-    Example:
-        >>> Tensor([1.0, 2.0, 3.0], "i").threshold(2, -1).to_list()
-        [-1.0, -1.0, 3.0]
     """
     require_finite("threshold", threshold=threshold, value=value)
     require_fits("threshold", x, threshold, value)
@@ -252,11 +236,7 @@ def sign_straight_through(x: Tensor) -> Tensor:
 def glu(x: Tensor, axis: str) -> Tensor:
     """The gated linear unit: the first half of an axis times the sigmoid of the second half.
 
-    Args:
-        axis: The axis to halve. Its extent has to be even.
-
-    Returns:
-        The axes of ``x``, with ``axis`` half as long.
+    The extent of ``axis`` has to be even.
 
     Example:
         >>> Tensor([2.0, 6.0, 0.0, 0.0], "i").glu("i").to_list()

@@ -188,13 +188,10 @@ def ceil(x: Tensor) -> Tensor:
 
 @register()
 def round(x: Tensor, *, decimals: int = 0) -> Tensor:
-    """Round to the nearest, and a half to the even neighbour.
+    """Round to the nearest, and a half to the even neighbour. The dtype stays; the gradient is 0.
 
     Args:
         decimals: How many decimal places to keep. -1 rounds to tens.
-
-    Returns:
-        The axes and dtype of ``x``. The gradient is 0.
 
     Example:
         >>> Tensor([0.5, 1.5, 2.6], "i").round().to_list()
@@ -219,10 +216,6 @@ def clamp(x: Tensor, min: Operand | None = None, max: Operand | None = None) -> 
     Args:
         min: A number, a Tensor aligned with ``x``, or None for no lower bound.
         max: The same for the upper bound. If both are scalars, it has to be at least ``min``.
-
-    Example:
-        >>> Tensor([-1.0, 0.5, 2.0], "i").clamp(0, 1).to_list()
-        [0.0, 0.5, 1.0]
     """
     bounds = {"min": min, "max": max}
     scalars = {k: v for k, v in bounds.items() if not isinstance(v, Tensor | None)}
@@ -256,9 +249,7 @@ def maximum(x: Tensor, rhs: Operand, ties: Ties = "split") -> Tensor:
 def minimum(x: Tensor, rhs: Operand, ties: Ties = "split") -> Tensor:
     """The smaller of ``x`` and ``rhs``, element by element, or NaN if either is.
 
-    Args:
-        ties: Where the two are equal, ``"split"`` gives each half of the gradient, and ``"left"``
-            gives ``x`` the whole.
+    The options are those of ``maximum``.
     """
     return _extremum("minimum", x, rhs, ties, largest=False)
 
@@ -268,10 +259,6 @@ def step(x: Tensor, threshold: Operand = 0) -> Tensor:
     """1 where ``x >= threshold``, and 0 elsewhere.
 
     The result has the dtype of ``x``, and no gradient.
-
-    Example:
-        >>> Tensor([-1.0, 0.0, 2.0], "i").step().to_list()
-        [0.0, 1.0, 1.0]
     """
     require_real("step", x, threshold)
     return compare("step", kernels.step, x, threshold)

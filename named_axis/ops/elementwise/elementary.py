@@ -180,10 +180,6 @@ def nan_to_num(
         nan: What replaces NaN: a number, or a Tensor aligned with ``x``.
         posinf: The same for ``inf``; by default, the largest number of the dtype.
         neginf: The same for ``-inf``; by default, the lowest.
-
-    Example:
-        >>> Tensor([float("nan"), float("inf"), 2.0], "i").nan_to_num(posinf=9).to_list()
-        [0.0, 9.0, 2.0]
     """
     require_given("nan_to_num", nan=nan)
     require_real("nan_to_num", nan, posinf, neginf)
@@ -208,10 +204,6 @@ def isclose(
         rtol: The relative tolerance, at least 0.
         atol: The absolute tolerance, at least 0.
         equal_nan: Whether NaN is close to NaN.
-
-    Example:
-        >>> Tensor([1.000001, 1.001], "i").isclose(1).to_list()
-        [True, False]
     """
     require_given("isclose", rhs=rhs)
     require_not_below_zero("isclose", rtol=rtol, atol=atol)

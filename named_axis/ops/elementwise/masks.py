@@ -115,12 +115,7 @@ def isfinite(x: Tensor) -> Tensor:
 def any(x: Tensor, axes: Axes | None = None, *, axis: Axes | None = None) -> Tensor:
     """Whether any value along ``axes`` is non-zero.
 
-    Args:
-        axes: The name or names to reduce. None is every axis.
-        axis: Another spelling of ``axes``.
-
-    Returns:
-        Bools, with the axes of ``x`` but ``axes``.
+    The options are those of ``sum``.
     """
     axes = axes_or_axis("any", axes, axis)
     return reduce("any", over_axes(jnp.any), axes, x)
@@ -130,12 +125,7 @@ def any(x: Tensor, axes: Axes | None = None, *, axis: Axes | None = None) -> Ten
 def all(x: Tensor, axes: Axes | None = None, *, axis: Axes | None = None) -> Tensor:
     """Whether every value along ``axes`` is non-zero.
 
-    Args:
-        axes: The name or names to reduce. None is every axis.
-        axis: Another spelling of ``axes``.
-
-    Returns:
-        Bools, with the axes of ``x`` but ``axes``.
+    The options are those of ``sum``.
     """
     axes = axes_or_axis("all", axes, axis)
     return reduce("all", over_axes(jnp.all), axes, x)
@@ -151,11 +141,6 @@ def where(cond: Tensor, a: Operand, b: Operand) -> Tensor:
         cond: Bools, or zeros and ones, with any axes.
         a: A number, or a Tensor aligned with the other operands.
         b: The same.
-
-    Example:
-        >>> x = Tensor([-1.0, 2.0], "i")
-        >>> na.where(x > 0, x, 0).to_list()
-        [0.0, 2.0]
     """
     require_fits("where", a, b)
     require_fits("where", b, a)
@@ -186,7 +171,7 @@ def masked_fill(x: Tensor, mask: Operand, value: Operand) -> Tensor:
 
 @register(differentiable=False)
 def one_hot(x: Tensor, axis: str, n: int, *, dtype: DTypeLike = float) -> Tensor:
-    """Spread integer labels over a new axis, with 1 at the label and 0 elsewhere.
+    """Spread integer labels over a new last axis, with 1 at the label and 0 elsewhere.
 
     Args:
         x: Integers from 0 to ``n - 1``, with any axes. Another is an error, or under ``jit`` gives
@@ -194,9 +179,6 @@ def one_hot(x: Tensor, axis: str, n: int, *, dtype: DTypeLike = float) -> Tensor
         axis: The name of the new axis.
         n: Its extent: the number of classes.
         dtype: The type of the result.
-
-    Returns:
-        The axes of ``x``, and then ``axis``.
 
     Example:
         >>> Tensor([2, 0], "batch").one_hot("class", 3).to_list()
@@ -231,9 +213,6 @@ def causal_mask(x: Tensor, query: str, key: str, offset: Operand = 0) -> Tensor:
         offset: The position of the first query among the keys: an int, which may be traced, or an
             int Tensor with any of the axes of ``x``.
 
-    Returns:
-        Floats, with the axes of ``x``.
-
     Example:
         >>> na.zeros({"q": 2, "k": 2}).causal_mask("q", "k").to_list()
         [[0.0, -inf], [0.0, 0.0]]
@@ -245,16 +224,12 @@ def causal_mask(x: Tensor, query: str, key: str, offset: Operand = 0) -> Tensor:
 def prefix_causal_mask(x: Tensor, query: str, key: str, prefix: Operand) -> Tensor:
     """Fill scores with ``-inf`` where key ``j`` is after query ``i``, unless ``j < prefix``.
 
+    Other arguments are those of ``causal_mask``.
+
     Args:
-        x: The scores: ``query``, ``key``, and any other axes.
-        query: The axis that runs over the queries, ``i``.
-        key: The axis that runs over the keys, ``j``.
         prefix: How many of the first keys every query sees: an int, which may be traced, or an int
             Tensor with any of the axes of ``x``. One below 0 or above the number of keys is an
             error, or under ``jit`` gives NaN.
-
-    Returns:
-        Floats, with the axes of ``x``.
 
     Example:
         >>> na.zeros({"q": 2, "k": 3}).prefix_causal_mask("q", "k", 2).to_list()

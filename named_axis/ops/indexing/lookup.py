@@ -327,21 +327,11 @@ class Update:
         return self._write("multiply", value, mask)
 
     def min(self, value: Operand, *, mask: Operand | None = None) -> Tensor:
-        """Lower to ``value`` the selected values that are above it.
-
-        Example:
-            >>> Tensor([1, 5, 9], "i").at[{"i": slice(2)}].min(3).to_list()
-            [1, 3, 9]
-        """
+        """Lower to ``value`` the selected values that are above it."""
         return self._write("min", value, mask)
 
     def max(self, value: Operand, *, mask: Operand | None = None) -> Tensor:
-        """Raise to ``value`` the selected values that are below it.
-
-        Example:
-            >>> Tensor([1, 5, 2], "i").at[{"i": slice(2)}].max(3).to_list()
-            [3, 5, 2]
-        """
+        """Raise to ``value`` the selected values that are below it."""
         return self._write("max", value, mask)
 
 
@@ -363,10 +353,6 @@ def select(x: Tensor, axis: str, i: Operand) -> Tensor:
 
     Args:
         i: The position, which may be traced. A negative int counts from the end.
-
-    Example:
-        >>> Tensor([[1, 2], [3, 4]], ("row", "col")).select("col", -1).to_list()
-        [2, 4]
     """
     operand_shape("select", i)
     _refuse_mask("select", i, axis)
@@ -376,13 +362,6 @@ def select(x: Tensor, axis: str, i: Operand) -> Tensor:
 @register()
 def isel(x: Tensor, /, **index: int | slice | Positions) -> Tensor:
     """Index with keywords, as xarray does: ``x.isel(time=0)`` is ``x[{"time": 0}]``.
-
-    Args:
-        **index: For each of those, an int, a slice, a list of ints, an int Tensor, or bools.
-
-    Returns:
-        The other axes as they are. An int removes its axis, a slice or a list keeps it, and a
-        Tensor puts its own axes in its place.
 
     Example:
         >>> Tensor([[1, 2, 3], [4, 5, 6]], ("y", "x")).isel(y=-1, x=slice(2)).to_list()

@@ -106,10 +106,6 @@ def isin(x: Tensor, values: Values | float) -> Tensor:
     Args:
         values: A number, a flat list, or a Tensor. All of it is one set, so its axes are not
             aligned with those of ``x``. NaN equals nothing.
-
-    Example:
-        >>> Tensor([5, 0, 2], "token").isin([0, 1, 2]).to_list()
-        [False, True, True]
     """
     op = "isin"
     names = tuple(shape_of(op, x))

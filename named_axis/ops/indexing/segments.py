@@ -31,26 +31,12 @@ def scatter_reduce(
     """Reduce the positions of an axis into buckets.
 
     The formula is ``y[b] = reduce(x[i] for i if index[i] == b)``. To reduce into values that are
-    there already, use ``x.at[...]``.
+    there already, use ``x.at[...]``. An empty bucket is 0. Other arguments are those of
+    ``scatter_add``.
 
     Args:
-        axis: The axis whose positions are reduced.
-        index: The bucket of each position: a flat list, or an int Tensor over ``axis`` and any
-            other axes of ``x``. One out of range is an error, or under ``jit`` makes every bucket
-            NaN (for integers, the lowest).
-        bucket: The name of the axis of buckets.
-        bucket_count: Its extent.
         reduce: ``"sum"``, ``"mean"``, ``"prod"``, ``"amax"`` or ``"amin"``. The mean of integers is
             a float. Ties for an extreme share its gradient.
-        mask: True for the positions to keep, with any of the axes of ``x``. The others count for
-            nothing, whatever their index and value.
-
-    Returns:
-        The axes of ``x``, with ``bucket`` in place of ``axis``. An empty bucket is 0.
-
-    Example:
-        >>> Tensor([1.0, 2.0, 4.0], "i").scatter_reduce("i", [2, 0, 2], "bin", 3, "mean").to_list()
-        [2.0, 0.0, 2.5]
     """
     op = "scatter_reduce"
     require_choice(op, "reduce", reduce, (*_KERNELS, *_EXTREMES))

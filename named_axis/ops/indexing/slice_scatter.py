@@ -22,7 +22,7 @@ from named_axis.ops.indexing.lookup import write
 def slice_scatter(
     x: Tensor, src: Tensor, axis: str, start: Operand = 0, *, mask: Operand | None = None
 ) -> Tensor:
-    """Write ``src`` over the positions from ``start``: those that ``narrow`` would read.
+    """Write ``src``, in the dtype of ``x``, where ``narrow`` would read from ``start``.
 
     Args:
         src: Has ``axis``, at most as long as in ``x``, and any of the other axes of ``x``.
@@ -31,9 +31,6 @@ def slice_scatter(
             integers, the lowest).
         mask: True for the entries to write, with any of the axes of the window. The others may lie
             beyond the axis.
-
-    Returns:
-        The axes and the dtype of ``x``.
 
     Example:
         >>> na.zeros({"time": 4}).slice_scatter(Tensor([7.0, 8.0], "time"), "time", 1).to_list()

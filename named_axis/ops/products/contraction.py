@@ -233,11 +233,10 @@ def contract_with_argmax(
 ) -> tuple[Tensor, dict[str, Tensor]]:
     """``contract`` over a semiring whose sum picks a term, and where on each axis that term is.
 
+    Other arguments are those of ``contract``.
+
     Args:
-        rhs: The axes that it shares with ``x`` are batched.
-        axes: The name or names to sum over.
         semiring: One whose sum picks a term, such as ``na.semirings.MAX_PLUS``.
-        axis: Another spelling of ``axes``.
 
     Returns:
         The result of ``contract``, and a dict that gives, for each of ``axes``, the winning
@@ -293,11 +292,7 @@ def diagonal(x: Tensor, a: str, b: str, axis: str) -> Tensor:
 def outer(x: Tensor, rhs: Tensor) -> Tensor:
     """The product of every pairing of the axes that two Tensors do not share.
 
-    Args:
-        rhs: The axes that it shares with ``x`` still align.
-
-    Returns:
-        The axes of ``x``, then those that only ``rhs`` has.
+    Shared axes still align. The axes of ``x`` come first.
 
     Example:
         >>> Tensor([1, 2], "i").outer(Tensor([1, 10], "j")).to_list()
@@ -310,16 +305,7 @@ def outer(x: Tensor, rhs: Tensor) -> Tensor:
 def matmul(x: Tensor, rhs: Tensor, axis: str | None = None) -> Tensor:
     """The matrix product ``x @ rhs``: ``contract`` over one axis, by default the only one shared.
 
-    Args:
-        rhs: The axes that it shares with ``x`` are batched.
-        axis: The axis to sum over. It is needed if the two share more than one.
-
-    Returns:
-        The remaining axes of ``x`` in their order, then those that only ``rhs`` has.
-
-    Example:
-        >>> Tensor([[1, 2], [3, 4]], ("row", "k")).matmul(Tensor([1, 10], "k")).to_list()
-        [21, 43]
+    ``axis`` is needed if the two share more than one. The arguments are those of ``contract``.
     """
     if axis is not None:
         return product("matmul", x, rhs, as_name("matmul", axis))

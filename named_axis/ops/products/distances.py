@@ -35,13 +35,6 @@ def cosine_similarity(x: Tensor, rhs: Tensor, axis: Axes, eps: float = 1e-8) -> 
         rhs: ``axis``, and other axes aligned with those of ``x``.
         axis: The name or names along which the vectors run.
         eps: A positive floor for each length.
-
-    Returns:
-        The axes of whichever operand has more, without ``axis``.
-
-    Example:
-        >>> Tensor([2.0, 0.0], "i").cosine_similarity(Tensor([-5.0, 0.0], "i"), "i").item()
-        -1.0
     """
     op = "cosine_similarity"
     require_in_both(op, x, rhs, axis)
@@ -62,13 +55,6 @@ def pairwise_distance(
         axis: The name or names along which the vectors run.
         p: The order of the norm: a positive Python number, which may be infinite.
         eps: Added to each difference.
-
-    Returns:
-        The axes of whichever operand has more, without ``axis``.
-
-    Example:
-        >>> Tensor([3.0, 5.0], "i").pairwise_distance(Tensor([0.0, 1.0], "i"), "i", eps=0).item()
-        5.0
     """
     op = "pairwise_distance"
     require_in_both(op, x, rhs, axis)

@@ -105,14 +105,11 @@ def einsum(
 
     Args:
         *tensors: A name may be in any number of them, and there may be any number of names.
-        out: The names to keep.
+        out: The names to keep, in the order of the result.
         semiring: Other meanings for "sum" and "multiply". The operands are reordered, so its
             product has to be commutative.
         max_elements: If the best order found has an intermediate larger than this, the call is
             refused before any work.
-
-    Returns:
-        The axes ``out``, in that order.
 
     Example:
         >>> a, b = na.ones({"i": 2, "j": 3}), na.ones({"j": 3, "k": 4})

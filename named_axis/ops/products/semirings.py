@@ -57,12 +57,6 @@ class Semiring:
     def zero_of(self, dtype: DTypeLike) -> Any:
         """The zero in a dtype. In integers, an infinity is the smallest or the largest value.
 
-        Args:
-            dtype: The dtype of the operands.
-
-        Returns:
-            A scalar, with which to pad an operand.
-
         Example:
             >>> int(na.semirings.MAX_PLUS.zero_of(jnp.int8))
             -128

@@ -20,11 +20,6 @@ def dropout(x: Tensor, rate: Operand, key: Any) -> Tensor:
 
     Args:
         rate: From 0 to 1: a number, or a Tensor with any of the axes of ``x``.
-
-    Example:
-        >>> kept = na.ones({"i": 100}).dropout(0.5, jax.random.key(0))
-        >>> sorted(set(kept.to_list()))
-        [0.0, 2.0]
     """
     op = "dropout"
     require_key_in_place(op, "x, rate, key", key, x=x, rate=rate)

@@ -49,9 +49,7 @@ def cummax(x: Tensor, axis: str) -> tuple[Tensor, Tensor]:
 def cummin(x: Tensor, axis: str) -> tuple[Tensor, Tensor]:
     """The smallest value so far along an axis, and its position.
 
-    Returns:
-        The values and their positions, each with the axes of ``x``. The last of any ties wins, and
-        gets the gradient. From a NaN onward, the values are NaN.
+    Ties and NaN are as in ``cummax``.
     """
     return _running_extreme("cummin", x, axis, largest=False)
 
@@ -60,8 +58,7 @@ def cummin(x: Tensor, axis: str) -> tuple[Tensor, Tensor]:
 def logcumsumexp(x: Tensor, axis: str) -> Tensor:
     """``ln(cumsum(exp(x)))`` along an axis, without overflow.
 
-    Returns:
-        Floats, with the axes of ``x``. A value of ``-inf`` adds nothing, and gets a gradient of 0.
+    A value of ``-inf`` adds nothing, and gets a gradient of 0.
     """
     return along("logcumsumexp", kernels.logcumsumexp, as_name("logcumsumexp", axis), x)
 
@@ -75,10 +72,6 @@ def diff(x: Tensor, axis: str, n: int = 1) -> Tensor:
 
     Returns:
         The axes of ``x``, with ``axis`` shorter by ``n``, or empty. Bools give whether they differ.
-
-    Example:
-        >>> Tensor([1, 4, 9, 16], "i").diff("i").to_list()
-        [3, 5, 7]
     """
     n = as_int("diff", "n", n, at_least=0)
     return along("diff", kernels.diff, as_name("diff", axis), x, n=n)
@@ -95,9 +88,6 @@ def trapezoid(
             ``x``. By default, 1.
         points: In place of ``dx``, where each sample was taken: a Tensor with ``axis``, and any of
             the other axes of ``x``.
-
-    Returns:
-        Floats, with the axes of ``x`` but ``axis``.
 
     Example:
         >>> speed = Tensor([0.0, 2.0, 2.0], "time")

@@ -45,10 +45,6 @@ def layer_norm(
         bias: The shift, in the same forms, or None for 0.
         eps: A scalar that is added to the variance.
         axis: Another spelling of ``axes``.
-
-    Example:
-        >>> Tensor([1.0, 5.0], "embed").layer_norm("embed", eps=0).to_list()
-        [-1.0, 1.0]
     """
     axes = axes_or_axis("layer_norm", axes, axis)
     _require_eps("layer_norm", eps)
@@ -67,18 +63,12 @@ def rms_norm(
 ) -> Tensor:
     """Divide by the root mean square over ``axes``, then scale.
 
-    The formula is ``x / sqrt(mean_square(x) + eps) * weight``.
+    The formula is ``x / sqrt(mean_square(x) + eps) * weight``. Other options are those of
+    ``layer_norm``.
 
     Args:
-        axes: The name or names over which the mean is taken.
-        weight: The scale: a number, a Tensor with any of the axes of ``x``, or None for 1.
         eps: A scalar that is added to the mean square. None is the machine epsilon, which for half
             precision is float32's, as in PyTorch.
-        axis: Another spelling of ``axes``.
-
-    Example:
-        >>> Tensor([2.0, -2.0], "embed").rms_norm("embed", 3.0, eps=0).round(decimals=4).to_list()
-        [3.0, -3.0]
     """
     axes = axes_or_axis("rms_norm", axes, axis)
     if eps is not None:
@@ -130,10 +120,6 @@ def normalize(x: Tensor, axis: Axes, p: float = 2, *, eps: float = 1e-12) -> Ten
         axis: The name or names along which the vectors run.
         p: The order of the norm, a Python number.
         eps: A floor for the length.
-
-    Example:
-        >>> Tensor([1.0, -3.0], "i").normalize("i", p=1).to_list()
-        [0.25, -0.75]
     """
     special = special_order("normalize", p)
     _require_eps("normalize", eps)

@@ -68,19 +68,7 @@ def min(
 ) -> Tensor:
     """The smallest finite value along ``axes``. With no axis, NaN and infinities count too.
 
-    With ``skip_nonfinite``, a group that has no finite value gives NaN, and a gradient of 0. The
-    gradient goes to the first of any ties, row-major in the order of ``axes``, but with
-    ``axes=None`` they share it.
-
-    Args:
-        axes: The name or names to reduce. None is every axis.
-        skip_nonfinite: Whether to pass over NaN and infinities: by default, only if ``axes`` is
-            given. False is PyTorch's behaviour: infinities count, and NaN wins.
-        axis: Another spelling of ``axes``.
-
-    Example:
-        >>> Tensor([1.0, float("-inf"), float("nan"), 2.0], "i").min("i").item()
-        1.0
+    Ties and groups with no finite value are as in ``max``. The options are those of ``max``.
     """
     axes = axes_or_axis("min", axes, axis)
     return _extreme("min", x, axes, skip_nonfinite, largest=False)
@@ -101,11 +89,6 @@ def amax(x: Tensor, axis: Axes | None = None) -> Tensor:
 
     Args:
         axis: The name or names to reduce. None is every axis.
-
-    Example:
-        >>> x = Tensor([[1.0, 2.0], [1.0, float("nan")]], ("row", "col"))
-        >>> x.amax("col").to_list()
-        [2.0, nan]
     """
     return _shared_extreme("amax", x, axis, largest=True)
 
@@ -114,11 +97,7 @@ def amax(x: Tensor, axis: Axes | None = None) -> Tensor:
 def amin(x: Tensor, axis: Axes | None = None) -> Tensor:
     """The smallest value along ``axis``, or NaN if there is one.
 
-    Infinities count. Ties share the gradient equally, and a group that holds NaN has a gradient of
-    NaN.
-
-    Args:
-        axis: The name or names to reduce. None is every axis.
+    Infinities, ties and the gradient are as in ``amax``. The options are those of ``amax``.
     """
     return _shared_extreme("amin", x, axis, largest=False)
 
@@ -148,10 +127,6 @@ def argmax(x: Tensor, axis: str, skip_nonfinite: bool = True) -> Tensor:
     Returns:
         Integers, with the axes of ``x`` but ``axis``. With ``skip_nonfinite``, a group that has no
         finite value is an error, or under ``jit`` gives -1.
-
-    Example:
-        >>> Tensor([1.0, 7.0, 7.0], "i").argmax("i").item()
-        1
     """
     return _arg_extreme("argmax", x, axis, skip_nonfinite, largest=True)
 
@@ -160,13 +135,7 @@ def argmax(x: Tensor, axis: str, skip_nonfinite: bool = True) -> Tensor:
 def argmin(x: Tensor, axis: str, skip_nonfinite: bool = True) -> Tensor:
     """The first position of the smallest finite value: it skips NaN and infinity, hiding them.
 
-    Args:
-        skip_nonfinite: Whether to pass over NaN and infinities. False is PyTorch's behaviour:
-            infinities count, and NaN wins.
-
-    Returns:
-        Integers, with the axes of ``x`` but ``axis``. With ``skip_nonfinite``, a group that has no
-        finite value is an error, or under ``jit`` gives -1.
+    A group with no finite value is as in ``argmax``. The options are those of ``argmax``.
     """
     return _arg_extreme("argmin", x, axis, skip_nonfinite, largest=False)
 
@@ -189,13 +158,6 @@ def argsort(x: Tensor, axis: str, descending: bool = False) -> Tensor:
 
     Args:
         descending: Whether the largest comes first. NaN counts as the largest.
-
-    Returns:
-        Integers, with the axes of ``x``.
-
-    Example:
-        >>> Tensor([3, 1, 2], "i").argsort("i").to_list()
-        [1, 2, 0]
     """
     require_real("argsort", x)
     descending = as_flag("argsort", "descending", descending)

@@ -31,12 +31,8 @@ def softmax(x: Tensor, axis: Axes, *, mask: Operand | None = None) -> Tensor:
 def log_softmax(x: Tensor, axis: Axes, *, mask: Operand | None = None) -> Tensor:
     """The logarithm of ``softmax``, accurate however large the values or their differences.
 
-    The formula is ``x - logsumexp(x)``.
-
-    Args:
-        axis: The axis to normalise over, or several to normalise over together.
-        mask: True for the values to keep, with any of the axes of ``x``. The others give ``-inf``,
-            also in a group with none kept, and add nothing to the gradient, even if they are NaN.
+    The formula is ``x - logsumexp(x)``. What ``mask`` leaves out gives ``-inf``. The arguments are
+    those of ``softmax``.
     """
     if mask is not None:
         return masked(along, "log_softmax", kernels.masked_log_softmax, axis, x, mask)
@@ -59,11 +55,6 @@ def masked_softmax(x: Tensor, axis: Axes, mask: Operand) -> Tensor:
         axis: The axis to normalise over, or several to normalise over together.
         mask: True for the values to keep, aligned with ``x``. The others get no gradient, and count
             for nothing even if they are NaN.
-
-    Example:
-        >>> x = Tensor([3.0, float("nan"), 3.0], "i")
-        >>> x.masked_softmax("i", Tensor([True, False, True], "i")).to_list()
-        [0.5, 0.0, 0.5]
     """
     op = "masked_softmax"
     weights = along(op, kernels.masked_softmax, axis, guarded(x, mask), as_mask(op, mask))

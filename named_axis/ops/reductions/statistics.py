@@ -30,10 +30,6 @@ def median(x: Tensor, axis: Axes | None = None) -> Tensor:
 
     Args:
         axis: The name or names to reduce. None is every axis.
-
-    Example:
-        >>> Tensor([9, 1, 4, 2], "i").median("i").item()
-        2
     """
     require_candidates("median", x, axis)
     require_real("median", x)
@@ -89,14 +85,7 @@ def quantile(
 
 @register(differentiable=False)
 def count_nonzero(x: Tensor, axis: Axes | None = None) -> Tensor:
-    """How many values along ``axis`` are not zero. NaN is counted.
-
-    Args:
-        axis: The name or names to reduce. None is every axis.
-
-    Returns:
-        Integers, with the axes of ``x`` but ``axis``.
-    """
+    """How many values along ``axis`` are not zero, NaN included. ``axis=None`` is every axis."""
     return reduce("count_nonzero", over_axes(jnp.count_nonzero), axis, x)
 
 
@@ -104,10 +93,7 @@ def count_nonzero(x: Tensor, axis: Axes | None = None) -> Tensor:
 def nansum(x: Tensor, axis: Axes | None = None) -> Tensor:
     """The sum along ``axis`` of the values that are not NaN.
 
-    A NaN gets a gradient of 0.
-
-    Args:
-        axis: The name or names to reduce. None is every axis.
+    A NaN gets a gradient of 0. The options are those of ``amax``.
     """
     return reduce("nansum", kernels.nansum, axis, x)
 
@@ -116,9 +102,7 @@ def nansum(x: Tensor, axis: Axes | None = None) -> Tensor:
 def nanmean(x: Tensor, axis: Axes | None = None) -> Tensor:
     """The mean along ``axis`` of the values that are not NaN.
 
-    A group of nothing but NaN gives NaN. A NaN gets a gradient of 0.
-
-    Args:
-        axis: The name or names to reduce. None is every axis.
+    A group of nothing but NaN gives NaN. A NaN gets a gradient of 0. The options are those of
+    ``amax``.
     """
     return reduce("nanmean", kernels.nanmean, axis, x)

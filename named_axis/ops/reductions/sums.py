@@ -75,17 +75,8 @@ def mean(
 ) -> Tensor:
     """The arithmetic mean of the values along ``axes``, by default of all of them.
 
-    Integers give a float.
-
-    Args:
-        axes: The name or names to reduce. None is every axis.
-        axis: Another spelling of ``axes``.
-        mask: True for the values to keep, with any of the axes of ``x``. The others add nothing to
-            the result or the gradient, even if they are NaN. A group with none kept gives NaN.
-
-    Example:
-        >>> Tensor([[1, 2], [3, 4]], ("row", "col")).mean(axis="col").to_list()
-        [1.5, 3.5]
+    Integers give a float. A group of which ``mask`` keeps nothing gives NaN. The options are those
+    of ``sum``.
     """
     axes = axes_or_axis("mean", axes, axis)
     if mask is not None:
@@ -97,11 +88,7 @@ def mean(
 def prod(x: Tensor, axes: Axes | None = None, *, axis: Axes | None = None) -> Tensor:
     """The product of the values along ``axes``, by default of all of them.
 
-    The gradient is exact where a factor is 0.
-
-    Args:
-        axes: The name or names to reduce. None is every axis.
-        axis: Another spelling of ``axes``.
+    The gradient is exact where a factor is 0. The options are those of ``sum``.
     """
     axes = axes_or_axis("prod", axes, axis)
     return reduce("prod", product, axes, x, running=False)
@@ -111,9 +98,7 @@ def prod(x: Tensor, axes: Axes | None = None, *, axis: Axes | None = None) -> Te
 def mean_square(x: Tensor, axes: Axes | None = None, *, axis: Axes | None = None) -> Tensor:
     """The mean of the squared magnitudes along ``axes``: ``mean(abs(x) ** 2)``.
 
-    Args:
-        axes: The name or names to reduce. None is every axis.
-        axis: Another spelling of ``axes``.
+    The options are those of ``sum``.
     """
     axes = axes_or_axis("mean_square", axes, axis)
     return reduce("mean_square", spreads.mean_square, axes, x)
@@ -125,13 +110,8 @@ def logsumexp(
 ) -> Tensor:
     """``ln(sum(exp(x)))`` along ``axes``, without overflow.
 
-    A group that is all ``-inf`` gives ``-inf``, and a gradient of 0.
-
-    Args:
-        axes: The name or names to reduce. None is every axis.
-        axis: Another spelling of ``axes``.
-        mask: True for the values to keep, with any of the axes of ``x``. The others add nothing to
-            the result or the gradient, even if they are NaN. A group with none kept gives ``-inf``.
+    A group that is all ``-inf``, or of which ``mask`` keeps nothing, gives ``-inf`` and a gradient
+    of 0. The options are those of ``sum``.
     """
     axes = axes_or_axis("logsumexp", axes, axis)
     if mask is not None:
@@ -145,14 +125,7 @@ def moments(
 ) -> tuple[Tensor, Tensor]:
     """The mean and the population variance along ``axes``.
 
-    The variance is ``mean((x - mean(x)) ** 2)``.
-
-    Args:
-        axes: The name or names to reduce. None is every axis.
-        axis: Another spelling of ``axes``.
-
-    Returns:
-        The mean and the variance, each with the axes of ``x`` but ``axes``.
+    The variance is ``mean((x - mean(x)) ** 2)``. The options are those of ``sum``.
     """
     axes = axes_or_axis("moments", axes, axis)
     plan = plan_of("moments", (x,), axes)
@@ -171,15 +144,12 @@ def var(
 ) -> Tensor:
     """The variance along ``axes``, unbiased by default.
 
-    The formula is ``sum((x - mean(x)) ** 2) / max(n - correction, 0)``.
+    The formula is ``sum((x - mean(x)) ** 2) / max(n - correction, 0)``, where ``n`` counts the
+    values that ``mask`` keeps. Other options are those of ``sum``.
 
     Args:
-        axes: The name or names to reduce. None is every axis.
         correction: Subtracted from the count ``n``. 1 makes the variance unbiased, and 0 gives that
             of the population.
-        axis: Another spelling of ``axes``.
-        mask: True for the values to keep, with any of the axes of ``x``. The others add nothing to
-            the result or the gradient, even if they are NaN. ``n`` counts those that are kept.
     """
     axes = axes_or_axis("var", axes, axis)
     require_finite("var", correction=correction)
@@ -201,21 +171,8 @@ def std(
 ) -> Tensor:
     """The standard deviation along ``axes``, which is the square root of ``var``.
 
-    The formula is ``sqrt(sum((x - mean(x)) ** 2) / max(n - correction, 0))``.
-
-    Where the result is 0, so is its gradient.
-
-    Args:
-        axes: The name or names to reduce. None is every axis.
-        correction: Subtracted from the count ``n``. 1 makes the variance unbiased, and 0 gives that
-            of the population.
-        axis: Another spelling of ``axes``.
-        mask: True for the values to keep, with any of the axes of ``x``. The others add nothing to
-            the result or the gradient, even if they are NaN. ``n`` counts those that are kept.
-
-    Example:
-        >>> Tensor([1.0, 5.0], "i").std("i", correction=0).item()
-        2.0
+    Where the result is 0, so is its gradient. ``correction`` and ``mask`` count as in ``var``. The
+    options are those of ``sum``.
     """
     axes = axes_or_axis("std", axes, axis)
     require_finite("std", correction=correction)
@@ -240,13 +197,12 @@ def special_order(op: str, p: Any) -> float | None:
 def norm(x: Tensor, axes: Axes | None = None, p: float = 2, *, axis: Axes | None = None) -> Tensor:
     """The vector p-norm along ``axes``: ``sum(abs(x) ** p) ** (1 / p)``.
 
-    Where the result is 0, so is its gradient; for ``p=inf``, ties share the gradient.
+    Where the result is 0, so is its gradient; for ``p=inf``, ties share the gradient. Other options
+    are those of ``sum``.
 
     Args:
-        axes: The name or names to reduce. None is every axis.
         p: A Python number. 0 counts the non-zero values, and ``inf`` and ``-inf`` give the largest
             and the smallest magnitude.
-        axis: Another spelling of ``axes``.
     """
     axes = axes_or_axis("norm", axes, axis)
     special = special_order("norm", p)
@@ -259,17 +215,11 @@ def masked_mean(
 ) -> Tensor:
     """The mean along ``axes`` of the values that ``mask`` keeps.
 
-    A group that the mask empties gives NaN.
+    A group that the mask empties gives NaN. The options are those of ``sum``.
 
     Args:
         mask: True for the values to keep, with any of the axes of ``x``. The others count for
             nothing, even if they are NaN. A mask that keeps nothing at all is an error.
-        axes: The name or names to reduce. None is every axis.
-        axis: Another spelling of ``axes``.
-
-    Example:
-        >>> Tensor([1.0, 9.0, 3.0], "i").masked_mean(Tensor([1, 0, 1], "i")).item()
-        2.0
     """
     axes = axes_or_axis("masked_mean", axes, axis)
     op = "masked_mean"
@@ -287,19 +237,10 @@ def allclose(
 ) -> Tensor:
     """Whether ``abs(x - rhs) <= atol + rtol * abs(rhs)`` everywhere. A NaN makes it false.
 
-    Args:
-        rhs: A number, or a Tensor aligned with ``x``. An infinity is close only to itself.
-        rtol: The tolerance, relative to ``rhs``.
-        atol: The absolute tolerance.
-        equal_nan: Whether NaN is close to NaN.
+    The arguments are those of ``isclose``.
 
     Returns:
         A bool with no axes, which ``if`` and ``assert`` accept outside ``jit``.
-
-    Example:
-        >>> x = Tensor([[1.0, 2.0], [3.0, 4.0]], ("row", "col"))
-        >>> bool(x.allclose(x.permute("col", "row") + 1e-6))
-        True
     """
     op = "allclose"
     shape_of(op, x)

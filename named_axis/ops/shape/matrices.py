@@ -50,17 +50,8 @@ def tril(x: Tensor, axis: Axes, diagonal: Operand = 0) -> Tensor:
 def triu(x: Tensor, axis: Axes, diagonal: Operand = 0) -> Tensor:
     """The upper triangle: ``x`` where ``col - row >= diagonal``, and 0 elsewhere.
 
-    What is dropped gives 0 even if it is NaN.
-
-    Args:
-        x: The two axes, whose extents may differ, and any others.
-        axis: The pair ``(row, col)``.
-        diagonal: The first diagonal to keep: 0 is the main one, and 1 the next above it. An int,
-            which may be traced, or an int Tensor with any of the axes of ``x``.
-
-    Example:
-        >>> Tensor([[1, 2], [3, 4]], ("row", "col")).triu(("row", "col"), 1).to_list()
-        [[0, 2], [0, 0]]
+    What is dropped gives 0 even if it is NaN. ``diagonal`` is the first to keep. The arguments are
+    those of ``tril``.
     """
     return _triangle("triu", x, axis, diagonal, upper=True)
 
@@ -73,13 +64,6 @@ def trace(x: Tensor, axis: Axes, *, offset: int = 0) -> Tensor:
         x: The two axes, whose extents may differ, and any others.
         axis: The pair ``(row, col)``.
         offset: A static int: 0 is the main diagonal, and 1 the next above it.
-
-    Returns:
-        The axes of ``x``, without the two.
-
-    Example:
-        >>> Tensor([[1, 2], [3, 4]], ("row", "col")).trace(("row", "col")).item()
-        5
     """
     offset = as_int("trace", "offset", offset)
     return reduce("trace", kernels.trace, as_row_and_col("trace", axis), x, offset=offset)
@@ -96,10 +80,6 @@ def diag_embed(x: Tensor, axis: str, new: Axes, *, offset: int = 0) -> Tensor:
 
     Returns:
         The axes of ``x``, with the two in place of ``axis``, each longer by ``abs(offset)``.
-
-    Example:
-        >>> Tensor([1, 2], "i").diag_embed("i", ("row", "col")).to_list()
-        [[1, 0], [0, 2]]
     """
     op = "diag_embed"
     shape = shape_of(op, x)

@@ -57,13 +57,6 @@ def narrow(x: Tensor, axis: str, start: Operand, length: int) -> Tensor:
         start: The first position. A negative int counts from the end. It may be traced; then a
             window that leaves the axis is NaN throughout (for integers, the lowest).
         length: How many positions to keep.
-
-    Returns:
-        The axes of ``x``, with the extent ``length`` along ``axis``.
-
-    Example:
-        >>> na.arange("time", 5).narrow("time", 1, 3).to_list()
-        [1, 2, 3]
     """
     length = as_int("narrow", "length", length, at_least=0)
     first = window_start("narrow", "take", x, axis, start, length)
@@ -72,15 +65,7 @@ def narrow(x: Tensor, axis: str, start: Operand, length: int) -> Tensor:
 
 @register()
 def pad_zeros(x: Tensor, axis: str, before: int, after: int) -> Tensor:
-    """Add zeros at the two ends of an axis.
-
-    Args:
-        before: How many to add at the start, at least 0.
-        after: How many to add at the end, at least 0.
-
-    Returns:
-        The axes of ``x``, with ``axis`` longer by ``before + after``.
-    """
+    """Add ``before`` zeros at the start of an axis and ``after`` at its end, each at least 0."""
     op = "pad_zeros"
     before = as_int(op, "before", before, at_least=0)
     after = as_int(op, "after", after, at_least=0)
@@ -107,9 +92,6 @@ def pad(
         mode: ``"constant"`` adds ``value``; ``"reflect"`` mirrors the axis about its end, which is
             not repeated; ``"replicate"`` repeats the end; ``"circular"`` wraps round, once at most.
         value: A scalar, for the mode ``"constant"`` only.
-
-    Returns:
-        The axes of ``x``, with ``axis`` longer by ``before + after``.
 
     Example:
         >>> Tensor([1, 2, 3], "i").pad("i", 2, 0, mode="reflect").to_list()
@@ -192,10 +174,6 @@ def roll(
         axis: The name or names to move along.
         shift: An int of either sign, which may be traced; or one for each axis, as a sequence or
             by name.
-
-    Example:
-        >>> Tensor([1, 2, 3], "i").roll("i", 1).to_list()
-        [3, 1, 2]
     """
     axes = as_names("roll", axis)
     shape = shape_of("roll", x)
@@ -253,17 +231,12 @@ def _batches(tensors: list[Tensor]) -> list[list[Tensor]]:
 def stack(values: Iterable[Tensor], axis: str, position: int = 0) -> Tensor:
     """Join Tensors of one shape along a new axis.
 
+    The other axes are stored as in the first Tensor.
+
     Args:
         values: One or more Tensors with the same axes and extents, stored in any order.
         axis: The name of the new axis.
         position: Where it is stored. -1 is last.
-
-    Returns:
-        The axes of the first Tensor, and ``axis``.
-
-    Example:
-        >>> na.stack([Tensor([1, 2], "i"), Tensor([3, 4], "i")], "layer").shape
-        Shape(layer=2, i=2)
     """
     tensors, shape, views = _aligned("stack", values)
     names = inserted("stack", shape, axis, position)
@@ -274,18 +247,11 @@ def stack(values: Iterable[Tensor], axis: str, position: int = 0) -> Tensor:
 
 @register(method=False)
 def concat(values: Iterable[Tensor], axis: str) -> Tensor:
-    """Join Tensors end to end along an axis that they all have.
+    """Join Tensors end to end along an axis that they all have, in the axis order of the first.
 
     Args:
         values: One or more Tensors with the same axes, stored in any order. Only their extents
             along ``axis`` may differ.
-
-    Returns:
-        The axes of the first Tensor, in its order.
-
-    Example:
-        >>> na.concat([Tensor([1, 2], "i"), Tensor([3], "i")], "i").to_list()
-        [1, 2, 3]
     """
     tensors, shape, views = _aligned("concat", values, apart_from=(as_name("concat", axis),))
     if len(tensors) > _MAX_PIECES:
@@ -296,15 +262,7 @@ def concat(values: Iterable[Tensor], axis: str) -> Tensor:
 
 @register()
 def unstack(x: Tensor, axis: str) -> tuple[Tensor, ...]:
-    """One Tensor for each position along an axis: the reverse of ``stack``.
-
-    Returns:
-        A tuple of Tensors, each with the axes of ``x`` but ``axis``.
-
-    Example:
-        >>> [row.to_list() for row in Tensor([[1, 2], [3, 4]], ("row", "col")).unstack("row")]
-        [[1, 2], [3, 4]]
-    """
+    """One Tensor for each position along an axis: the reverse of ``stack``."""
     extent = extent_of("unstack", x, axis)
     position = x.names.index(axis)
     if extent <= _MAX_PIECES:
@@ -342,9 +300,6 @@ def chunk(x: Tensor, axis: str, count_or_sizes: int | Sequence[int]) -> tuple[Te
     Args:
         count_or_sizes: The extent of each piece, or how many pieces. A count gives each the extent
             divided by it and rounded up, so the last may be shorter, and there may be fewer.
-
-    Returns:
-        A tuple of Tensors, each with the axes of ``x``.
 
     Example:
         >>> [piece.to_list() for piece in na.arange("i", 5).chunk("i", 2)]

@@ -57,15 +57,8 @@ def pixel_shuffle(x: Tensor, channel: str, spatial: Axes, factor: PerAxis) -> Te
 def pixel_unshuffle(x: Tensor, channel: str, spatial: Axes, factor: PerAxis) -> Tensor:
     """Gather each block of positions into a run of channels: the inverse of ``pixel_shuffle``.
 
-    Args:
-        channel: The axis to lengthen.
-        spatial: The name or names of the axes to shorten. Each factor has to divide its extent.
-        factor: The extent of a block. An int for all the spatial axes, a sequence in their order,
-            or a mapping by name.
-
-    Returns:
-        The axes of ``x``, with each spatial axis shorter by its factor, and ``channel`` longer by
-        their product.
+    Each factor has to divide the extent of its spatial axis. The arguments are those of
+    ``pixel_shuffle``.
 
     Example:
         >>> na.zeros({"c": 3, "y": 8, "x": 8}).pixel_unshuffle("c", ("y", "x"), 2).shape

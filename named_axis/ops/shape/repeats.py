@@ -27,9 +27,6 @@ def tile(x: Tensor, axis: Axes, n: PerAxis) -> Tensor:
         axis: The name or names to lengthen.
         n: How many copies: an int, or one for each axis, as a sequence or by name.
 
-    Returns:
-        The axes of ``x``, with each of ``axis`` ``n`` times as long.
-
     Example:
         >>> Tensor([1, 2], "i").tile("i", 2).to_list()
         [1, 2, 1, 2]

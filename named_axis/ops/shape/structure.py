@@ -44,9 +44,6 @@ def rename(x: Tensor, old: str | Mapping[str, str], new: str | None = None) -> T
         old: The name to change, or a mapping from old names to new ones, which may swap them.
         new: The new name, unless ``old`` is a mapping.
 
-    Returns:
-        The same array, under the new names.
-
     Example:
         >>> na.zeros({"a": 1, "b": 2}).rename({"a": "b", "b": "a"}).shape
         Shape(b=1, a=2)
@@ -129,19 +126,7 @@ def permute_like(x: Tensor, other: Tensor) -> Tensor:
 
 @register()
 def transpose(x: Tensor, a: str | None = None, b: str | None = None) -> Tensor:
-    """Swap where two axes are stored, or with no arguments reverse the order of all.
-
-    Args:
-        a: One of the two axes.
-        b: The other.
-
-    Returns:
-        The axes of ``x``, in the new order. Each keeps its name and its values.
-
-    Example:
-        >>> na.zeros({"a": 1, "b": 2, "c": 3}).transpose("a", "b").shape
-        Shape(b=2, a=1, c=3)
-    """
+    """Swap where the axes ``a`` and ``b`` are stored, or with neither reverse the stored order."""
     shape = shape_of("transpose", x)
     if a is None and b is None:
         return in_order("transpose", x, x.names[::-1])
@@ -152,13 +137,10 @@ def transpose(x: Tensor, a: str | None = None, b: str | None = None) -> Tensor:
 
 @register()
 def with_layout(x: Tensor, order: Axes) -> Tensor:
-    """Ask XLA to lay memory out in a given order, which changes nothing visible.
+    """Ask XLA to lay memory out in a given order. The values and ``names`` do not change.
 
     Args:
         order: Every name of ``x``, with the one that varies slowest in memory first.
-
-    Returns:
-        The values and axes of ``x``, with ``names`` in the same order as before.
     """
     found = permutation("with_layout", shape_of("with_layout", x), as_names("with_layout", order))
     return apply(kernels.with_layout, x.names, x, major_to_minor=found)
@@ -192,9 +174,6 @@ def split(x: Tensor, axis: str, shape: ShapeLike) -> Tensor:
     Args:
         shape: The new axes, whose extents multiply to that of ``axis``. One extent may be -1, and
             is then worked out.
-
-    Returns:
-        The axes of ``x``, with those of ``shape`` in place of ``axis``.
 
     Example:
         >>> na.arange("embed", 6).split("embed", {"head": 2, "dim": -1}).to_list()
@@ -237,13 +216,6 @@ def reshape(x: Tensor, shape: ShapeLike) -> Tensor:
     Args:
         shape: The new axes, whose extents multiply to ``x.size``. One extent may be -1, and is then
             worked out.
-
-    Returns:
-        The axes of ``shape``, in its order.
-
-    Example:
-        >>> na.arange("i", 6).reshape({"row": 2, "col": -1}).to_list()
-        [[0, 1, 2], [3, 4, 5]]
     """
     source = shape_of("reshape", x)
     extents = _infer_extent("reshape", shape, math.prod(source.values()), str(source))
@@ -303,13 +275,10 @@ def _broadcast(
 
 @register()
 def expand(x: Tensor, shape: ShapeLike) -> Tensor:
-    """Repeat the values along new axes.
+    """Repeat the values along new axes, which are stored first.
 
     Args:
         shape: The new axes. Those of ``x`` need not be listed, and have to keep their extents.
-
-    Returns:
-        The new axes, then those of ``x``.
 
     Example:
         >>> Tensor([1, 2], "i").expand({"copy": 2}).to_list()
@@ -326,34 +295,17 @@ def broadcast_to(x: Tensor, shape: ShapeLike, *, stretch: bool = False) -> Tenso
 
     Args:
         x: Any of the axes of ``shape``.
-        shape: Every axis of the result.
+        shape: Every axis of the result, in its order.
         stretch: Whether an axis of extent 1 may be repeated too.
-
-    Returns:
-        The axes of ``shape``, in its order.
-
-    Example:
-        >>> Tensor([1, 2], "i").broadcast_to({"i": 2, "copy": 3}).to_list()
-        [[1, 1, 1], [2, 2, 2]]
     """
     return _broadcast("broadcast_to", x, as_shape("broadcast_to", shape), stretch)
 
 
 @register()
 def broadcast_like(x: Tensor, other: Tensor, *, stretch: bool = False) -> Tensor:
-    """Repeat the values to fill the shape of another Tensor.
+    """Repeat the values to fill the shape of another Tensor, in its axis order.
 
-    Args:
-        x: Any of the axes of ``other``.
-        other: The Tensor whose shape to take.
-        stretch: Whether an axis of extent 1 may be repeated too.
-
-    Returns:
-        The axes of ``other``, in its order.
-
-    Example:
-        >>> Tensor([1, 2], "i").broadcast_like(na.zeros({"i": 2, "copy": 3})).to_list()
-        [[1, 1, 1], [2, 2, 2]]
+    The arguments are those of ``broadcast_to``.
     """
     return _broadcast("broadcast_like", x, shape_of("broadcast_like", other), stretch, (other,))
 

@@ -13,13 +13,10 @@ SYMBOL_PREFIX = "named_axis.symbol "
 
 
 def symbol(x: Tensor, name: str) -> Tensor:
-    """Mark a value, so that a run of a recorded network can return it.
+    """Mark a value, unchanged, so that a run of a recorded network can return it.
 
     Args:
         name: What to call it. ``jax.checkpoint`` policies know it by the same name.
-
-    Returns:
-        The values and axes of ``x``, unchanged.
     """
     if not isinstance(name, str):
         raise TypeError(f"symbol needs a string as its name, but got {type(name).__name__}.")

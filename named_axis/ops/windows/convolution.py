@@ -208,35 +208,8 @@ def conv2d(
 ) -> Tensor:
     """``conv`` over exactly two spatial axes.
 
-    None for ``stride``, ``padding`` or ``groups`` means its default.
-
-    Args:
-        x: ``channel``, ``spatial``, and any other axes, which pass through.
-        weight: ``out_axis``, ``in_axis`` and ``spatial``, and no others. Its extents along
-            ``spatial`` are the kernel's size.
-        spatial: The names of the two axes to slide along.
-        in_axis: The weight's axis of input channels.
-        out_axis: The weight's axis of output channels, and the result's.
-        bias: Added to the result: a Tensor along ``out_axis``, or None.
-        stride: The step from one window to the next. An int for all the spatial axes, a sequence in
-            their order, or a mapping by name.
-        padding: How many zeros to add at each end, in the forms of ``stride``. ``"valid"`` is none.
-            ``"same"`` turns an extent ``n`` into ``ceil(n / stride)``, with an odd zero going at
-            the end, as in JAX.
-        groups: Split the channels into this many groups, each convolved apart. The weight's
-            ``in_axis`` is then as long as one group.
-        channel: The channel axis of ``x``. By default it is ``in_axis``.
-        dilation: The step from one tap of the kernel to the next, in the forms of ``stride``.
-
-    Returns:
-        The axes of ``x``, with ``out_axis`` in place of ``channel``, and the extents that ``conv``
-        gives.
-
-    Example:
-        >>> image = na.ones({"rgb": 3, "y": 4, "x": 4})
-        >>> weight = na.ones({"feature": 2, "rgb": 3, "y": 3, "x": 3})
-        >>> image.conv2d(weight, ("y", "x"), "rgb", "feature").shape
-        Shape(feature=2, y=2, x=2)
+    None for ``stride``, ``padding`` or ``groups`` means its default. The arguments are those of
+    ``conv``.
     """
     return _conv(
         "conv2d",
@@ -274,21 +247,14 @@ def conv_transpose(
 
         y[o, t * stride + k * dilation - padding] += weight[c, o, k] * x[c, t]
 
+    Other arguments are those of ``conv``.
+
     Args:
-        x: ``channel``, ``spatial``, and any other axes, which pass through.
-        weight: ``out_axis``, ``in_axis`` and ``spatial``, and no others. Its extents along
-            ``spatial`` are the kernel's size.
-        spatial: The name or names of the axes to slide along.
-        in_axis: The weight's axis of input channels.
-        out_axis: The weight's axis of output channels, and the result's.
-        bias: Added to the result: a Tensor along ``out_axis``, or None.
-        channel: The channel axis of ``x``. By default it is ``in_axis``.
         stride: The step from one copy of the kernel to the next. An int for all the spatial axes, a
             sequence in their order, or a mapping by name.
         padding: How much to crop from each end of the result, in the forms of ``stride``.
         output_padding: How much to add at the far end, in the forms of ``stride``. It has to be
             below the stride or the dilation.
-        dilation: The step from one tap of the kernel to the next, in the forms of ``stride``.
         groups: Split the channels into this many groups, each convolved apart. The weight's
             ``out_axis`` is then as long as one group.
 

@@ -152,26 +152,15 @@ def avg_pool(
     """The mean of each window that slides along the spatial axes.
 
     Without ``ceil_mode``, a spatial extent ``n`` becomes
-    ``(n + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1``.
+    ``(n + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1``. Other arguments are those of
+    ``max_pool``.
 
     Args:
-        spatial: The name or names of the axes to pool.
-        kernel: The size of a window. An int for all the spatial axes, a sequence in their order, or
-            a mapping by name.
-        stride: The step from one window to the next, in the forms of ``kernel``. By default it is
-            the kernel's size.
         padding: How many zeros to add at each end, in the forms of ``kernel``, and at most half of
             what a window spans.
-        dilation: The step from one tap of a window to the next, in the forms of ``kernel``.
-        ceil_mode: Whether to keep a last window that runs over the end, unless it would start in
-            the padding.
         count_include_pad: Whether the padding counts towards a window's size in the mean. If
             not, a dilated window that reads only padding gives NaN.
         divisor_override: A non-zero scalar by which to divide each sum, in place of that size.
-
-    Example:
-        >>> Tensor([3.0, 6.0, 9.0], "t").avg_pool("t", 3, 1, padding=1).to_list()
-        [3.0, 6.0, 5.0]
     """
     op = "avg_pool"
     slidings = _windows(
@@ -200,22 +189,14 @@ def lp_pool(
 
     As in PyTorch, a finite ``p`` takes no absolute value, and a sum of 0 has a gradient of 0.
 
-    Without ``ceil_mode``, a spatial extent ``n`` becomes ``(n - kernel) // stride + 1``.
+    Without ``ceil_mode``, a spatial extent ``n`` becomes ``(n - kernel) // stride + 1``. Other
+    arguments are those of ``max_pool``.
 
     Args:
-        spatial: The name or names of the axes to pool.
         p: A Python number other than 0. ``inf`` gives the largest magnitude, and ``-inf`` the
             smallest.
-        kernel: The size of a window. An int for all the spatial axes, a sequence in their order, or
-            a mapping by name.
-        stride: The step from one window to the next, in the forms of ``kernel``. By default it is
-            the kernel's size.
         ceil_mode: Whether to keep a last window that runs over the end. Its sum is scaled up to
             that of a whole window.
-
-    Example:
-        >>> Tensor([3.0, -4.0, 0.0, 2.0], "t").lp_pool("t", 2, 2).to_list()
-        [5.0, 2.0]
     """
     op = "lp_pool"
     slidings = _windows(op, x, spatial, kernel, stride, padding=0, dilation=1, ceil_mode=ceil_mode)
@@ -247,9 +228,6 @@ def adaptive_avg_pool(x: Tensor, spatial: Axes, target: PerAxis) -> Tensor:
         spatial: The name or names of the axes to pool.
         target: The number of bins. An int for all the spatial axes, a sequence in their order, or a
             mapping by name. An axis that a mapping leaves out keeps its extent.
-
-    Returns:
-        The axes of ``x``, with the extents ``target`` along ``spatial``.
 
     Example:
         >>> Tensor([1.0, 2.0, 6.0], "t").adaptive_avg_pool("t", 2).to_list()
@@ -301,25 +279,13 @@ def adaptive_max_pool(
 ) -> Tensor | tuple[Tensor, Tensor]:
     """The largest finite value in each of ``target`` bins, which cover the spatial axes.
 
-    Of ``m`` bins over an extent ``n``, bin ``i`` runs from ``floor(i * n / m)`` to just before
-    ``ceil((i + 1) * n / m)``.
+    The bins are as in ``adaptive_avg_pool``. Other arguments are those of ``adaptive_avg_pool``.
 
     Args:
-        spatial: The name or names of the axes to pool.
-        target: The number of bins. An int for all the spatial axes, a sequence in their order, or a
-            mapping by name. An axis that a mapping leaves out keeps its extent.
         skip_nonfinite: Whether to pass over NaN and infinities, so that a bin with no finite value
             gives NaN. False is PyTorch's behaviour: infinities count, and NaN wins.
         return_indices: Whether to return each winner's position too, row-major within ``spatial``,
             as ``max_unpool`` takes it.
-
-    Returns:
-        The axes of ``x``, with the extents ``target`` along ``spatial``. With ``return_indices``, a
-        pair of that and the positions.
-
-    Example:
-        >>> Tensor([1.0, 2.0, 6.0], "t").adaptive_max_pool("t", 2).to_list()
-        [2.0, 6.0]
     """
     return bin_maxima(x, spatial, target, skip_nonfinite, return_indices)
 

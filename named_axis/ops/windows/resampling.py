@@ -147,9 +147,6 @@ def upsample_nearest(x: Tensor, axis: Axes, factor: PerAxis) -> Tensor:
     Args:
         axis: The name or names of the axes to resize.
         factor: A positive int for all of them, a sequence in their order, or a mapping by name.
-
-    Returns:
-        The axes of ``x``, with ``axis`` longer by that factor.
     """
     op = "upsample_nearest"
     shape = shape_of(op, x)
@@ -161,27 +158,16 @@ def upsample_nearest(x: Tensor, axis: Axes, factor: PerAxis) -> Tensor:
 
 @register()
 def resample_bilinear(x: Tensor, axis: str, extent: int) -> Tensor:
-    """Resize one axis by linear interpolation, as ``interpolate`` does in the mode ``"linear"``.
-
-    Args:
-        extent: Its new extent.
-    """
+    """Resize one axis to ``extent``, as ``interpolate`` does in the mode ``"linear"``."""
     op = "resample_bilinear"
     return _interpolate(op, x, {as_name(op, axis): extent}, "linear")
 
 
 @register()
 def resample_bicubic(x: Tensor, axis: str, extent: int) -> Tensor:
-    """Resize one axis by cubic interpolation, as ``interpolate`` does in the mode ``"cubic"``.
+    """Resize one axis to ``extent``, as ``interpolate`` does in the mode ``"cubic"``.
 
     The kernel is Keys', with ``a = -0.75``, so the result may overshoot.
-
-    Args:
-        extent: Its new extent.
-
-    Example:
-        >>> Tensor([0.0, 256.0], "t").resample_bicubic("t", 4).to_list()
-        [-27.0, 58.0, 198.0, 283.0]
     """
     op = "resample_bicubic"
     return _interpolate(op, x, {as_name(op, axis): extent}, "cubic")

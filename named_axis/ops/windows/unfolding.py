@@ -61,15 +61,13 @@ def fold(
 ) -> Tensor:
     """Add windows back onto an axis, summing where they overlap: the transpose of ``unfold``.
 
-    The formula is ``y[i * step + k * dilation] += x[i, k]``.
+    The formula is ``y[i * step + k * dilation] += x[i, k]``. The options are those of ``unfold``.
 
     Args:
         axis: The axis that counts the windows.
         window: The axis that runs within a window.
         extent: The extent of ``axis`` in the result. Unfolding it has to give as many windows as
             ``x`` has.
-        step: The step from one window to the next.
-        dilation: The step from one tap of a window to the next.
 
     Returns:
         The axes of ``x``, without ``window``. Bools are true where any window is.
