@@ -46,7 +46,6 @@ def require_labels(
 
 
 def class_count(op: str, x: Operand, axis: str, at_least: int = 1) -> int:
-    """The extent of a class axis."""
     classes = extent_of(op, x, axis)
     if not is_symbolic(classes) and classes < at_least:
         raise AxisError(
@@ -56,7 +55,6 @@ def class_count(op: str, x: Operand, axis: str, at_least: int = 1) -> int:
 
 
 def as_ignore_index(op: str, ignore_index: int | None) -> int | None:
-    """An ``ignore_index``, checked."""
     return None if ignore_index is None else as_int(op, "ignore_index", ignore_index)
 
 

@@ -259,10 +259,6 @@ def multi_margin_loss(
         p: The power of each hinge, 1 or 2.
         margin: The lead at which a class costs nothing.
         weight: A weight for each class, with ``axis`` and any other axes of ``x``.
-
-    Example:
-        >>> losses.multi_margin_loss(Tensor([2.0, 1.5], "class"), Tensor(0), "class").item()
-        0.25
     """
     op = "multi_margin_loss"
     loss = Loss(op, {"x": x}, reduction, mask, axis, dtype=dtype)

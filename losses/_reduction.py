@@ -32,7 +32,6 @@ def checked_mask(op: str, mask: Operand | None, reduction: str, losses: Shape) -
 
 
 def checked_dtype(op: str, dtype: DTypeLike | None) -> np.dtype[Any] | None:
-    """The dtype that a loss was asked for, if any."""
     if dtype is None:
         return None
     chosen = as_dtype(dtype)

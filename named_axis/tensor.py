@@ -124,11 +124,6 @@ class Tensor(Methods):
 
         Name every axis, one by one or as a sequence. A Tensor that ``backward`` tracks has to be
         detached first.
-
-        Example:
-            >>> x = Tensor([[1, 2, 3], [4, 5, 6]], ("batch", "embed"))
-            >>> x.to_array("embed", "batch").shape
-            (3, 2)
         """
         return self._ordered("to_array", names).array
 
@@ -374,10 +369,7 @@ class Tensor(Methods):
         return relabel(self, distinct("tag", (*new, *self._names)))
 
     def untag(self, *names: Axes) -> Tensor:
-        """Move these axes to the front and drop their names, ready for a plain JAX transform.
-
-        Args:
-            *names: The axes that the transform will map over, outermost first.
+        """Move these axes to the front, in this order, and drop their names, for a JAX transform.
 
         Returns:
             A Tensor that names only its trailing axes. Ops refuse it until the transform has taken

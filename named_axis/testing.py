@@ -115,9 +115,6 @@ def assert_axes(x: Tensor, shape: ShapeLike | Axes) -> None:
 
     Args:
         shape: A shape, in which None is any extent; or bare names. The order is ignored.
-
-    Example:
-        >>> na.testing.assert_axes(na.zeros({"batch": 8, "embed": 4}), {"embed": 4, "batch": None})
     """
     entries: Any = shape.items() if isinstance(shape, Mapping) else shape
     if isinstance(shape, str | Dim):

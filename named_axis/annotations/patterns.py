@@ -134,8 +134,6 @@ def _wrong_dtype(kind: str, dtype: Any) -> str:
 
 
 def parse(kind: str, text: str) -> Pattern:
-    """The pattern of ``kind[Tensor, text]``."""
-
     def malformed(reason: str) -> AxisError:
         return AxisError(f'{kind}[Tensor, "{text}"] is malformed: {reason}')
 

@@ -35,7 +35,6 @@ Key: TypeAlias = jax.Array | Tensor
 
 
 def require_given(op: str, **arguments: object) -> None:
-    """Check that operands which have no default are not None."""
     for name, value in arguments.items():
         if value is None:
             raise TypeError(f"{op} needs {name} to be a Tensor or a number, but got None.")
@@ -63,7 +62,6 @@ def require_ordered(op: str, **bounds: object) -> None:
 
 
 def require_choice(op: str, name: str, value: object, choices: Collection[str]) -> None:
-    """Check an option that is one of a few strings."""
     if not isinstance(value, str) or value not in choices:
         raise ValueError(
             f"{op} needs {name} to be one of {quoted(choices)}, but got {value!r}."
@@ -158,7 +156,6 @@ def as_dtype(dtype: DTypeLike) -> np.dtype[Any]:
 
 
 def require_scalars(op: str, **arguments: object) -> None:
-    """Check that operands have no axes."""
     for name, value in arguments.items():
         if shape := operand_shape(op, value):
             raise AxisError(
@@ -195,7 +192,6 @@ def guarded(x: _T, mask: Any) -> _T:
 
 
 def require_integers(op: str, **arguments: Any) -> None:
-    """Check that operands are ints, or Tensors of ints."""
     for name, value in arguments.items():
         operand_shape(op, value)
         dtype = getattr(value, "dtype", type(value))

@@ -45,12 +45,7 @@ class Axis(str):
         return super().__new__(cls, as_name("Axis", name))
 
     def of(self, extent: int) -> "Dim":
-        """This axis with an extent of 0 or more, as a ``Dim``. A list of those is a shape.
-
-        Example:
-            >>> na.zeros([na.Axis("batch").of(2), na.Axis("embed").of(3)]).shape
-            Shape(batch=2, embed=3)
-        """
+        """This axis with an extent of 0 or more, as a ``Dim``. A list of those is a shape."""
         return Dim(self, _as_extent("Axis.of", self, extent))
 
 
@@ -181,7 +176,6 @@ def as_names(op: str, axes: Axes) -> Names:
 
 
 def distinct(op: str, names: Names, *operands: Shape) -> Names:
-    """The names of a result, after checking that none appears twice."""
     if len(set(names)) == len(names):
         return names
     twice = next(name for name in names if names.count(name) > 1)
@@ -194,7 +188,6 @@ def distinct(op: str, names: Names, *operands: Shape) -> Names:
 
 
 def as_shape(op: str, shape: ShapeLike) -> Shape:
-    """A mapping or an iterable of ``Dim`` as a ``Shape``."""
     return shape if isinstance(shape, Shape) else _trusted(as_extents(op, shape).items())
 
 

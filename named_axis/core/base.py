@@ -119,7 +119,6 @@ Operand: TypeAlias = Tensor | ArrayLike
 
 
 def is_tensor(value: object) -> bool:
-    """The ``is_leaf`` of tree functions that should stop at a Tensor."""
     return isinstance(value, Tensor)
 
 
@@ -166,7 +165,6 @@ def signature_of(op: str, x: object) -> Signature:
 
 
 def shape_of(op: str, x: object) -> Shape:
-    """The shape of an operand that has to be a Tensor."""
     return bind(op, signature_of(op, x))
 
 
@@ -177,7 +175,6 @@ def operand_shape(op: str, x: object) -> Shape:
 
 
 def extent_of(op: str, x: object, axis: str) -> int:
-    """The extent of an axis that ``x`` has to have."""
     shape = shape_of(op, x)
     positions(op, shape, (as_name(op, axis),))
     return shape[axis]

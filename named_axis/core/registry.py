@@ -88,7 +88,6 @@ def register(
 
 
 def all_ops() -> list[Op]:
-    """Every op of every namespace."""
     for name in NAMESPACES:
         importlib.import_module(f"named_axis.{name}")
     return list(_OPS.values())
@@ -103,5 +102,4 @@ def find(name: str) -> Op | None:
 
 
 def entry_of(function: Callable[..., Any]) -> Op | None:
-    """The entry of a function, if it is an op."""
     return next((op for op in _OPS.values() if op.function is function), None)

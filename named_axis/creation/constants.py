@@ -81,11 +81,7 @@ def from_list(
 ) -> Tensor:
     """A Tensor from nested lists, outermost name first: the reverse of ``to_list``.
 
-    Args:
-        nested: Lists of numbers, of one length at each depth.
-        names: A name for each depth.
-        dtype: The type of the elements; by default, that of the numbers.
-        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+    The lists have one length at each depth. The options are those of ``from_slice``.
     """
     order = as_names("from_list", names)
     array = as_array("from_list", nested, dtype, device, order)
@@ -258,11 +254,8 @@ def arange(
 ) -> Tensor:
     """``0, 1, ..., n - 1`` along an axis.
 
-    Args:
-        axis: The name of the new axis.
-        n: Its extent: a static int, 0 or more.
-        dtype: The type of the elements; by default, JAX's int.
-        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+    ``n`` is a static int, 0 or more. The default dtype is JAX's int. The options are those of
+    ``zeros``.
     """
     n = as_int("arange", "n", n, at_least=0)
     if dtype is not None:
@@ -280,15 +273,10 @@ def linspace(
     dtype: DTypeLike | None = None,
     device: Placement | None = None,
 ) -> Tensor:
-    """``n`` evenly spaced values from ``start`` to ``stop``, both included.
+    """``n`` evenly spaced values along a new axis, from ``start`` to ``stop``, both included.
 
-    Args:
-        axis: The name of the new axis.
-        start: The first value, a scalar.
-        stop: The last value, a scalar.
-        n: How many values: a static int, 0 or more.
-        dtype: The type of the elements; by default, JAX's float.
-        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+    The ends are scalars, and ``n`` is a static int, 0 or more. The options are those of
+    ``zeros``.
     """
     require_scalars("linspace", start=start, stop=stop)
     ends = [snapshot(end) if isinstance(end, np.ndarray) else end for end in (start, stop)]
@@ -381,10 +369,7 @@ def from_xarray(
 ) -> Tensor:
     """The values of an ``xarray.DataArray``, named by its dimensions. Coordinates are not kept.
 
-    Args:
-        data: A DataArray whose dimensions are valid axis names.
-        dtype: The type of the elements; by default, that of ``data``.
-        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+    The options are those of ``from_slice``.
     """
     if not isinstance(data, optional("from_xarray", "xarray").DataArray):
         raise TypeError(

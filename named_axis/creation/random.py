@@ -304,10 +304,7 @@ def exponential(
 def permutation(key: Key, axis: str, n: int, *, device: Placement | None = None) -> Tensor:
     """``0, 1, ..., n - 1`` in a random order. To shuffle a Tensor, index it with the result.
 
-    Args:
-        axis: The name of the new axis.
-        n: Its extent: a static int, 0 or more.
-        device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
+    ``n`` is a static int, 0 or more. The options are those of ``zeros``.
     """
     op = "permutation"
     require_key_in_place(op, "key, axis, n", key, axis=axis, n=n)
@@ -459,11 +456,6 @@ def gumbel_softmax(
         tau: The temperature, which is positive: a number, or a Tensor with any of the other axes.
             The lower it is, the nearer the result is to one-hot.
         hard: Give 1 at the largest value and 0 elsewhere, but keep the gradient of the softmax.
-
-    Example:
-        >>> logits = Tensor([0.0, 50.0, 0.0], "choice")
-        >>> na.gumbel_softmax(jax.random.key(0), logits, "choice", hard=True).to_list()
-        [0.0, 1.0, 0.0]
     """
     op = "gumbel_softmax"
     require_key_in_place(op, "key, logits, axis", key, logits=logits, axis=axis)

@@ -62,12 +62,11 @@ _RULER = "display:flex;justify-content:space-between;gap:8px;overflow:hidden;whi
 def to_html(x: Tensor, theme: Literal["light", "dark"] | None = None) -> str:
     """The notebook card: shape, dtype, device, statistics, and a table, a heat map or images.
 
+    It is one ``<div>`` that needs no script, style sheet or network.
+
     Args:
         x: Any Tensor. One without values to read, such as a traced one, shows why.
         theme: ``"light"`` or ``"dark"``. Without one, it takes the colours of the page around it.
-
-    Returns:
-        One ``<div>`` that needs no script, style sheet or network.
     """
     if theme is not None:
         require_choice("to_html", "theme", theme, _THEMES)

@@ -43,7 +43,6 @@ def describe_axes(x: Tensor) -> str:
 
 
 def dtype_of(x: Tensor) -> str | None:
-    """The dtype, if the leaf is like an array."""
     is_array = extents_of(x) is not None and hasattr(x._array, "dtype")
     return str(x._array.dtype) if is_array else None
 
@@ -105,6 +104,5 @@ def _short(values: NDArray[Any]) -> str:
 
 
 def _corners(values: NDArray[Any], count: int) -> NDArray[Any]:
-    """Only the first and the last ``count`` positions of each axis."""
     ends = [np.r_[:count, n - count : n] if n > 2 * count else np.arange(n) for n in values.shape]
     return values[np.ix_(*ends)]

@@ -51,7 +51,6 @@ def as_index(index: Array) -> Array:
 
 
 def in_range(index: Array, extent: int) -> Array:
-    """Whether ``0 <= index < extent``."""
     index = as_index(index)
     return (index >= 0) & (index < extent)
 

@@ -44,7 +44,6 @@ def _require_common_integer(dtype: DType, arrays: list[Array]) -> None:
 
 
 def working_dtype(dtype: DType) -> DType:
-    """The dtype to compute in."""
     return np.dtype(np.float32) if is_inexact(dtype) and dtype.itemsize < 4 else dtype
 
 

@@ -100,12 +100,11 @@ def matrix_exp(a: Tensor, axes: Axes) -> Tensor:
 def cross(a: Tensor, b: Tensor, axis: str) -> Tensor:
     """The cross product of vectors in three dimensions.
 
+    The axes of ``a`` come first.
+
     Args:
         b: ``axis``, and any others. Those that it shares with ``a`` are batched.
         axis: The axis along which the vectors run, of extent 3.
-
-    Returns:
-        The axes of ``a``, then those that only ``b`` has.
     """
     op = "cross"
     axis = as_name(op, axis)

@@ -32,7 +32,6 @@ class Matrix(NamedTuple):
 
 
 def as_matrix(op: str, a: Tensor, axes: Axes) -> Matrix:
-    """The roles that ``axes`` gives to the axes of ``a``."""
     shape = shape_of(op, a)
     names = as_names(op, axes)
     if len(names) != 2:

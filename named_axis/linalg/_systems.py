@@ -89,7 +89,6 @@ def _transposed(matrix: Matrix) -> Names:
 
 
 def inverse(op: str, a: Tensor, matrix: Matrix) -> Tensor:
-    """``inv``, with errors that name ``op``."""
     names = (*matrix.batch, matrix.col, matrix.row), matrix.batch
     result, singular = apply_many(kernels.inv, names, a, views=(matrix.view,))
     _require_invertible(op, singular)

@@ -40,7 +40,6 @@ def _strip_locations(module: Any) -> None:
 
 
 def as_text(bytecode: bytes) -> str:
-    """The module in StableHLO's text form."""
     with _parsed(bytecode) as module:
         _strip_locations(module)
         return str(module)

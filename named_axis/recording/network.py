@@ -147,21 +147,16 @@ class Network:
         return self.describe()
 
     def stablehlo(self) -> str:
-        """The program, as StableHLO text.
-
-        Returns:
-            A module whose ``main`` takes the inputs, and returns the outputs and then the symbols.
-        """
+        """StableHLO text, whose ``main`` maps the inputs to the outputs and then the symbols."""
         return self._program.as_text()
 
     def payload(self, name: str) -> Any:
         """An input as it was recorded.
 
+        A class of yours, such as a module, is returned as a dict.
+
         Args:
             name: The name of an argument, or the label that ``describe`` gives one of its arrays.
-
-        Returns:
-            That argument or array. A class of yours, such as a module, is returned as a dict.
 
         Example:
             >>> network = na.record(lambda params: params["w"].sum(), {"w": Tensor([1, 2], "i")})

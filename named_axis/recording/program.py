@@ -67,7 +67,6 @@ class Program:
         return bytecode.as_text(self.forward.bytecode)
 
     def gradient_types(self) -> tuple[tuple[ArrayType, ...], tuple[ArrayType, ...]]:
-        """The inputs and the outputs of ``gradient``."""
         cotangents = tuple(output.tangent() for output in self.outputs)
         return self.inputs + cotangents, tuple(each.tangent() for each in self.inputs)
 

@@ -70,13 +70,11 @@ def load(path: PathLike, like: Any = None, strict: bool = True) -> Any:
 
     Args:
         path: The file to read.
-        like: A tree with the structure, axis order and sharding that the result should have. It
-            is left as it is, and may come from ``eval_shape``.
+        like: A tree with the structure, axis order and sharding that the result should have. It is
+            left as it is, and may come from ``eval_shape``. Without it, the result is nested dicts
+            and lists.
         strict: If false, leaves that the file lacks keep their values, and leaves that ``like``
             lacks are ignored. Names, extents and dtypes must match either way.
-
-    Returns:
-        A new tree with the structure of ``like``. Without ``like``, nested dicts and lists.
 
     Example:
         >>> na.save("w.safetensors", Tensor([[1, 2], [3, 4]], ("in", "out")))

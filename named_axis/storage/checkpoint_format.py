@@ -68,7 +68,6 @@ def _step(key: Any) -> Step:
 
 
 def is_step(step: Any) -> bool:
-    """Whether a value read from JSON is a ``Step``."""
     if isinstance(step, list):
         return len(step) == 1 and type(step[0]) is int and step[0] >= 0
     if isinstance(step, dict):
@@ -77,7 +76,6 @@ def is_step(step: Any) -> bool:
 
 
 def dict_key(step: Step) -> str | int:
-    """Convert a path step to a dict key or a list index."""
     if isinstance(step, dict):
         return f"<{step['repr']}>"
     return step[0] if isinstance(step, list) else step
@@ -90,7 +88,6 @@ def _format_step(step: Step) -> str:
 
 
 def steps(path: Sequence[Any]) -> list[Step]:
-    """Convert a key path to JSON values."""
     return [_step(key) for key in path]
 
 
@@ -154,7 +151,6 @@ def key_data_shape(generator: str) -> tuple[int, ...]:
 
 
 def encode_entry(entry: Entry, value: Any) -> Entry:
-    """Convert an entry to JSON values."""
     if entry.kind == "key":
         return replace(entry, value=str(jax.random.key_impl(value)))
     if entry.kind == "python" and isinstance(value, float | complex):

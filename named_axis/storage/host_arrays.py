@@ -16,7 +16,6 @@ _BLOCK = 2**18  # Values that are checked at a time, which bounds the scratch me
 
 
 def is_numeric(dtype: np.dtype[Any]) -> bool:
-    """Whether a dtype holds numbers or bools."""
     return dtype.kind not in "mM" and (dtype.kind == "b" or jnp.issubdtype(dtype, jnp.number))
 
 
@@ -61,7 +60,6 @@ def bytes_of(array: NDArray[Any]) -> memoryview:
 
 
 def may_overflow(source: np.dtype[Any], target: np.dtype[Any]) -> bool:
-    """Whether some values of one dtype lie beyond the range of another."""
     source_min, source_max = _range(source)
     target_min, target_max = _range(target)
     return source_min < target_min or source_max > target_max

@@ -142,8 +142,6 @@ class StoredArray:
 
 
 class Contents(NamedTuple):
-    """What the header of an open file lists."""
-
     metadata: dict[str, str]
     arrays: dict[str, StoredArray]
 
@@ -194,7 +192,6 @@ def _contents(stream: BufferedReader, pool: ThreadPoolExecutor, cannot_read: str
 
 
 def _diagnose(file: Path, stream: BufferedReader, error: Exception) -> str:
-    """Why safetensors refused a file."""
     size = file.stat().st_size
     stream.seek(0)
     start = stream.read(64)

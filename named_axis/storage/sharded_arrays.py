@@ -172,7 +172,6 @@ def _restore_args(request: Request) -> Any:
 
 
 def _as_requested(request: Request, array: Any) -> Any:
-    """The loaded leaf, from what Orbax read for it, if anything."""
     _, saved, target, like = request
     if saved.kind == "python":
         return saved.value

@@ -28,7 +28,6 @@ _CONTENTS = (INDEX, f".{INDEX}.*.tmp", ARRAYS, f"{ARRAYS}.orbax-checkpoint-tmp*"
 
 
 def save_path(folder: Path, number: int) -> Path:
-    """The subfolder of one save."""
     return folder / f"named_axis-save-{number}"
 
 

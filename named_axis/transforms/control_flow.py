@@ -247,7 +247,8 @@ def associative_scan(
     """Every running ``f`` along an axis, in parallel: ``x[0]``, ``f(x[0], x[1])``, and so on.
 
     It takes a number of rounds that is logarithmic in the extent, where ``scan`` takes a step for
-    each position.
+    each position. The function that it returns takes a Tensor, or a pytree of Tensors that all have
+    ``axis``, and keeps their structure and axes.
 
     Args:
         f: An associative function of two slices, which lack ``axis``. The first stands for the
@@ -255,10 +256,6 @@ def associative_scan(
             in any axis order.
         axis: The axis to run along.
         reverse: Whether to run from the last position to the first.
-
-    Returns:
-        A function of a Tensor, or of a pytree of Tensors that all have ``axis``. Its result has the
-        structure and the axes of its argument.
 
     Example:
         >>> na.associative_scan(na.maximum, "t")(Tensor([1, 3, 2, 4], "t")).to_list()

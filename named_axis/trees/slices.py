@@ -179,7 +179,6 @@ def _holds_array(node: Any) -> bool:
 
 
 def is_key(leaf: Any) -> bool:
-    """Whether this is an array or a Tensor of random keys."""
     is_array = is_tensor(leaf) or isinstance(leaf, jax.Array)
     return is_array and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 

@@ -74,7 +74,6 @@ class Variables:
 
 
 def cannot_keep(op: str, paths: list[str], fix: str) -> str:
-    """The message for updates that have nowhere to go."""
     others = f" and {len(paths) - 1} more" if len(paths) > 1 else ""
     return (
         f"{op} cannot keep what was written to the variable at {paths[0]}{others}. {fix}. "

@@ -31,7 +31,6 @@ AXIS_KEYS = (NAMES_KEY, STACK_KEY, SLICE_KEY, TORCH_SHAPE_KEY)
 
 
 def is_variable(node: object) -> bool:
-    """Whether this is a Flax variable."""
     nnx = sys.modules.get("flax.nnx")
     return nnx is not None and isinstance(node, nnx.Variable)
 
@@ -43,7 +42,6 @@ def is_flax(node: object) -> bool:
 
 
 def is_stream_key(node: object) -> bool:
-    """Whether this is the key of a Flax random stream."""
     nnx = sys.modules.get("flax.nnx")
     return nnx is not None and isinstance(node, nnx.RngKey)
 

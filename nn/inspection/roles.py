@@ -115,7 +115,6 @@ def muon_dimensions(model: Any, wrt: nnx.filterlib.Filter = nnx.Param) -> nnx.St
 
 
 def _roles(op: str, model: Any, wrt: nnx.filterlib.Filter) -> list[tuple[Any, _Variable, _Role]]:
-    """The path, the variable and the role of each parameter."""
     modules = [module for _, module in nnx.iter_modules(model)]
     if not modules:
         raise TypeError(

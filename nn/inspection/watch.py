@@ -26,8 +26,6 @@ Arrays = dict[str, Any]
 
 @dataclasses.dataclass(eq=False)
 class Call:
-    """One call of a module."""
-
     module: Any
     paths: list[str]
     """Where the model holds the module: in several places if it is shared."""

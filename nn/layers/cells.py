@@ -68,7 +68,6 @@ class _Cell(Layer):
             self.bias_hh = self._new_bias(bias_init, rngs, bound, gates)
 
     def _project_input(self, x: Tensor) -> list[Tensor]:
-        """The input's part of each gate."""
         x = self.read_input(x, self.in_shape)
         return self._project(x, self._from_input, self.weight_ih, self.bias_ih)
 
@@ -80,7 +79,6 @@ class _Cell(Layer):
         return self._cast(state).broadcast_like(gate)
 
     def _project_hidden(self, hidden: Tensor) -> list[Tensor]:
-        """The hidden state's part of each gate."""
         return self._project(hidden, self._from_hidden, self.weight_hh, self.bias_hh)
 
     def _project(
@@ -149,14 +147,11 @@ class RNNCell(_Cell):
         self.nonlinearity = nonlinearity
 
     def __call__(self, x: Tensor, state: Tensor | None = None) -> Tensor:
-        """Take one step.
+        """Take one step. In the new state, ``out_shape`` takes the place of ``in_shape``.
 
         Args:
             x: Has ``in_shape``. Its other axes are batch axes.
             state: The last result, or a first state with any of its axes. By default, zeros.
-
-        Returns:
-            The new state, with the axes of ``x``, and ``out_shape`` in place of ``in_shape``.
         """
         (from_input,) = self._project_input(x)
         (from_hidden,) = self._project_hidden(self._read_state(state, from_input))

@@ -105,16 +105,13 @@ class AdaptiveLogSoftmaxWithLoss(Layer):
         reduction: Reduction = "mean",
         mask: Operand | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """Score the labels, without computing the log-probability of every class.
+        """Each row's log-probability of its label, and the loss, without scoring every class.
 
         Args:
             x: Has ``in_shape``. Each position along its other axes is a row.
             targets: The class of each row, as ints.
             reduction: ``"mean"``, ``"sum"`` or ``"none"``, over the rows.
             mask: True keeps a row.
-
-        Returns:
-            Each row's log-probability of its label, and the loss.
         """
         (feature,) = self.in_shape
         (classes,) = self.out_shape.values()

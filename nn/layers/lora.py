@@ -141,9 +141,8 @@ class LoRA(Layer):
     def merged(self) -> Linear:
         """A copy of the base with the update added to its weight. This layer does not change.
 
-        Returns:
-            A ``Linear`` that gives what this layer gives without dropout. It is stacked if the
-            base is, and has its dtypes.
+        It is stacked if the base is, has its dtypes, and gives what this layer gives without
+        dropout.
         """
         linear = copied(self.base)
         linear.weight.tensor = self._merged_weight()

@@ -183,14 +183,11 @@ class TransformerDecoderLayer(_TransformerLayer):
     _has_cross_attention = True
 
     def project_memory(self, memory: Tensor, *, memory_axis: str | None = None) -> Memory:
-        """Project an encoder's output once, for all the steps of decoding.
+        """Project an encoder's output once, for all steps. Pass the pair to a call as ``memory``.
 
         Args:
             memory: Has ``shape``, and ``axis`` or ``memory_axis``.
             memory_axis: The axis of its positions, if not ``axis``.
-
-        Returns:
-            The keys and the values of each head. Pass the pair to a call as ``memory``.
         """
         return self.multihead_attn.project_memory(memory, key_axis=memory_axis)
 

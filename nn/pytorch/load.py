@@ -73,15 +73,14 @@ class _KeyMapping(NamedTuple):
 def torch_state_dict(
     model: nnx.Module, *, stacks: str | Iterable[str] | None = None
 ) -> dict[str, NDArray[Any]]:
-    """Copy a model's weights and statistics out, with PyTorch's keys and flat shapes.
+    """Copy a model's weights and statistics out to NumPy, with PyTorch's keys and flat shapes.
+
+    A tied weight is there under each of its keys.
 
     Args:
         model: A module whose attributes have the names that PyTorch's model gives them.
         stacks: Globs for the keys of the modules that ``nnx.vmap`` made, whose layers get the keys
             of a ``ModuleList``. ``""`` is the whole model. By default they are guessed.
-
-    Returns:
-        A NumPy array for each key. A tied weight is there under each of its keys.
 
     Example:
         >>> layer = nn.Linear({"embed": 64}, {"head": 4, "dim": 8}, rngs=nnx.Rngs(0))

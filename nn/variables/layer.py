@@ -246,11 +246,9 @@ class Layer(Module):
         """The value of a weight, in the dtype to compute in.
 
         Args:
-            variable: An ``nn.Param`` or another named variable, or None for one that is left out.
-            shape: The axes that it must have. A user may have assigned one in any order.
-
-        Returns:
-            Its Tensor, in the order of ``shape`` if that is given. None for None.
+            variable: An ``nn.Param`` or another named variable, or None, which gives None.
+            shape: The axes that it must have, which the result has in this order. A user may have
+                assigned one in any order.
         """
         if variable is None:
             return None

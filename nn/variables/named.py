@@ -58,15 +58,12 @@ class Named(Module):
         self.out_axes = _as_name_groups(out_axes)
 
     def __call__(self, *xs: Tensor, **options: Any) -> Any:
-        """Call the module.
+        """Call the module. In each result, ``out_axes`` take the place of ``in_axes``.
 
         Args:
             *xs: A Tensor for each entry of ``in_axes``. Their other axes align as in a sum.
             **options: The module's own keyword arguments, which it gets as they are. It cannot
                 read names, so a Tensor with axes is refused here.
-
-        Returns:
-            A Tensor with ``out_axes`` in place of ``in_axes``, or a tuple for several results.
         """
         if len(xs) != len(self.in_axes):
             raise TypeError(f"{_OP} needs a Tensor for each of {self.in_axes}, but got {len(xs)}.")

@@ -97,13 +97,11 @@ class Stack(Module, Generic[Block]):
         under ``nnx.capture`` gains the axis. Outside ``jit``, each call compiles the loop.
 
         Args:
-            x: A Tensor, or any pytree. A layer has to return the same named shapes and dtypes.
+            x: A Tensor, or any pytree. A layer has to return the same named shapes and dtypes,
+                which are put back in the axis order of ``x``.
             *args: A Tensor, a variable or a cache that has the axis is sliced, also within a
                 pytree. Any other is passed whole.
             **kwargs: Likewise.
-
-        Returns:
-            What the last layer returns, in the axis order of ``x``.
         """
 
         def step(x: Carry, sliced: Any) -> tuple[Carry, None]:
@@ -157,15 +155,7 @@ class Stack(Module, Generic[Block]):
         return (self[index] for index in range(len(self)))
 
     def init_cache(self, shape: ShapeLike) -> Any:
-        """One cache with the stack's axis, from what a layer's ``init_cache(shape)`` gives.
-
-        Example:
-            >>> def make(rngs):
-            ...     return nn.MultiheadAttention({"embed": 8}, 2, axis="time", rngs=rngs)
-            >>> stack = nn.Stack(make, {"layer": 3}, rngs=nnx.Rngs(0))
-            >>> stack.init_cache({"time": 100}).keys.tensor.shape
-            Shape(layer=3, head=2, time=100, head_dim=4)
-        """
+        """One cache with the stack's axis, from what a layer's ``init_cache(shape)`` gives."""
         return _init_cache(self.stacked, {**self.shape, **as_shape(f"{_OP}.init_cache", shape)})
 
     def unstack(self) -> Unstacked:
@@ -173,10 +163,8 @@ class Stack(Module, Generic[Block]):
 
         There, the loop copies each layer's weights out of the stack, which for a few tokens takes
         longer than computing with them. Separate layers need no copy, but each is compiled. Call
-        this once, outside ``jit``.
-
-        Returns:
-            An ``nnx.List`` that takes the same calls as the stack, and has the same state dict.
+        this once, outside ``jit``. The result is an ``nnx.List`` that takes the same calls as the
+        stack, and has the same state dict.
 
         Example:
             >>> stack = nn.Stack(lambda rngs: nn.PReLU(init=0.5), {"layer": 3}, rngs=nnx.Rngs(0))

@@ -101,12 +101,10 @@ def _correlate(x: Array, cotangent: Array, *, axes: _Axes) -> Array:
 
 
 def _flipped(weight: Array) -> Array:
-    """The weight of the transposed convolution."""
     return lax.rev(weight, range(weight.ndim - 2)).mT
 
 
 def gradients(x: Array, weight: Array, cotangent: Array, geometry: Geometry) -> tuple[Array, Array]:
-    """The gradients of ``convolve`` with respect to ``x`` and ``weight``."""
     axes = spatial_axes(x, weight, geometry)
     transposed = tuple(axis.for_input_grad() for axis in axes)
     inputs, outputs = weight.shape[-2:]

@@ -23,7 +23,6 @@ _HIGHEST = np.iinfo(np.int32).max
 
 
 def _has_keys(x: Array, *others: Array, axis: int, **options: Any) -> bool:
-    """Whether the values, and the positions along an axis, fit an int32."""
     is_float = x.dtype in (jnp.float32, jnp.bfloat16, jnp.float16)
     fits = is_float or (is_integer(x.dtype) and np.can_cast(x.dtype, np.int32))
     return fits and known_above(x.size, 0) and x.shape[axis] < _HIGHEST

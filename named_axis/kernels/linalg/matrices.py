@@ -40,7 +40,6 @@ def lu_solve(factors: Array, order: Array, b: Array, *, transposed: bool = False
 
 
 def is_finite(a: Array) -> Array:
-    """For each matrix, whether all of its elements are finite."""
     return jnp.isfinite(a).all(MATRIX)
 
 

@@ -106,7 +106,6 @@ def _tolerances(a: Array, atol: Array | None, rtol: Array | None) -> tuple[Array
 
 
 def _is_negligible(values: Array, atol: Array, rtol: Array) -> Array:
-    """Which singular values count as zero."""
     return values <= extrema.maximum(atol, rtol * values.max(-1, initial=0))[..., None]
 
 

@@ -32,7 +32,6 @@ def softmin(x: Array, *, axes: AxisNumbers) -> Array:
 
 
 def log_softmax_value(x: Array, *, axes: AxisNumbers) -> Array:
-    """The log-softmax, with no derivative rule."""
     shifted = x - _peak(x, axes)
     return shifted - jnp.log(jnp.exp(shifted).sum(axes, keepdims=True))
 

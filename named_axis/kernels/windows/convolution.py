@@ -30,8 +30,6 @@ class Geometry(NamedTuple):
 
 
 class Convolution(NamedTuple):
-    """The static arguments of a convolution."""
-
     channel: int
     slidings: Slidings
     extents: tuple[int, ...]

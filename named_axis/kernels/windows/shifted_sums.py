@@ -59,13 +59,11 @@ def dot(a: list[Array], b: list[Array]) -> Array:
 
 
 def _gathered(plan: GroupPlan, x: Array, weight: Array) -> Array:
-    """The convolution."""
     slidings = (*plan.slidings, _whole_axis(plan.inputs, x.shape[plan.inputs]))
     return dot(taps(x, slidings), entries(weight, [s.axis for s in slidings]))
 
 
 def _scattered(plan: GroupPlan, y: Array, weight: Array) -> Array:
-    """The transposed convolution."""
     axes = [s.axis for s in plan.slidings]
     weights = entries(weight, axes)
     shape = list(y.shape)

@@ -179,10 +179,6 @@ def one_hot(x: Tensor, axis: str, n: int, *, dtype: DTypeLike = float) -> Tensor
         axis: The name of the new axis.
         n: Its extent: the number of classes.
         dtype: The type of the result.
-
-    Example:
-        >>> Tensor([2, 0], "batch").one_hot("class", 3).to_list()
-        [[0.0, 0.0, 1.0], [1.0, 0.0, 0.0]]
     """
     op = "one_hot"
     shape = shape_of(op, x)

@@ -310,11 +310,11 @@ class Update:
         return write(f"at[].{how}", self._x, self._index, how, value, mask)
 
     def set(self, value: Operand, *, mask: Operand | None = None) -> Tensor:
-        """Replace the selected values. Which write wins at a repeated index is up to the device."""
+        """Replace what is selected and ``mask`` keeps. At a repeated index, any write may win."""
         return self._write("set", value, mask)
 
     def add(self, value: Operand, *, mask: Operand | None = None) -> Tensor:
-        """Add to the selected values, once for each time that an index appears.
+        """Add to what is selected and ``mask`` keeps, once for each time that an index appears.
 
         Example:
             >>> Tensor([1, 2, 3], "i").at[{"i": [0, 0, 2]}].add(10).to_list()
@@ -323,15 +323,15 @@ class Update:
         return self._write("add", value, mask)
 
     def multiply(self, value: Operand, *, mask: Operand | None = None) -> Tensor:
-        """Multiply the selected values, once for each time that an index appears."""
+        """Multiply what is selected and ``mask`` keeps, once for each time an index appears."""
         return self._write("multiply", value, mask)
 
     def min(self, value: Operand, *, mask: Operand | None = None) -> Tensor:
-        """Lower to ``value`` the selected values that are above it."""
+        """Lower to ``value`` what is above it, of what is selected and ``mask`` keeps."""
         return self._write("min", value, mask)
 
     def max(self, value: Operand, *, mask: Operand | None = None) -> Tensor:
-        """Raise to ``value`` the selected values that are below it."""
+        """Raise to ``value`` what is below it, of what is selected and ``mask`` keeps."""
         return self._write("max", value, mask)
 
 
@@ -461,13 +461,11 @@ def scatter_add(
         index: The bucket of each position: a flat list, or an int Tensor over ``axis`` and any
             other axes of ``x``. One out of range is an error, or under ``jit`` makes every bucket
             NaN (for integers, the lowest).
-        bucket: The name of the axis of buckets.
+        bucket: The name of the axis of buckets, which takes the place of ``axis``. An empty one is
+            0.
         bucket_count: Its extent.
         mask: True for the positions to keep, with any of the axes of ``x``. The others count for
             nothing, whatever their index and value.
-
-    Returns:
-        The axes of ``x``, with ``bucket`` in place of ``axis``. An empty bucket is 0.
 
     Example:
         >>> Tensor([1, 2, 4], "i").scatter_add("i", [2, 0, 2], "bin", 3).to_list()

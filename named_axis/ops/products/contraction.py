@@ -274,10 +274,6 @@ def diagonal(x: Tensor, a: str, b: str, axis: str) -> Tensor:
 
     Returns:
         The axes of ``x``, with ``axis`` in place of the earlier of the two, and the other gone.
-
-    Example:
-        >>> Tensor([[1, 2], [3, 4]], ("row", "col")).diagonal("row", "col", "i").to_list()
-        [1, 4]
     """
     op = "diagonal"
     shape = shape_of(op, x)
@@ -347,9 +343,6 @@ def tensordot(x: Tensor, rhs: Tensor, axes_a: Picks, axes_b: Picks) -> Tensor:
         rhs: ``axes_b``, and others whose names differ from the others of ``x``: no axis is batched.
         axes_a: An axis of ``x``, or a sequence of them, by name or by stored position.
         axes_b: As many axes of ``rhs``, with the same extents in turn.
-
-    Returns:
-        The remaining axes of ``x``, then those of ``rhs``.
 
     Example:
         >>> na.tensordot(na.ones({"i": 2, "k": 3}), na.ones({"m": 3, "j": 4}), "k", "m").shape

@@ -68,7 +68,8 @@ def cdist(x: Tensor, rhs: Tensor, axis: str, p: float = 2, *, exact: bool = Fals
     """The distance ``norm(x - rhs, p)`` between every pair of vectors.
 
     Like PyTorch's, a Euclidean distance among more than 25 vectors comes from a matrix product,
-    which is fast but loses digits between near points.
+    which is fast but loses digits between near points. The other axes of ``x`` come first, then
+    those that only ``rhs`` has.
 
     Args:
         rhs: The axes that it shares with ``x`` are batched, so ``rename`` the points of one
@@ -76,9 +77,6 @@ def cdist(x: Tensor, rhs: Tensor, axis: str, p: float = 2, *, exact: bool = Fals
         axis: The axis along which the vectors run.
         p: The order of the norm: a Python number from 0 to infinity.
         exact: Whether to take differences, however many vectors there are.
-
-    Returns:
-        The remaining axes of ``x`` in their order, then those that only ``rhs`` has.
 
     Example:
         >>> points = Tensor([[0.0, 0.0], [3.0, 4.0]], ("point", "xy"))

@@ -28,7 +28,8 @@ def rope(
     """Rotary position embedding: turn pairs of features by angles that grow with the position.
 
     Of ``n`` features, pair ``i`` turns by ``positions * base ** (-2 * i / n)``. The product of a
-    query and a key then depends on their positions only through the difference.
+    query and a key then depends on their positions only through the difference. The dtype of ``x``
+    is kept, and half precision is computed in float32.
 
     Args:
         x: Queries or keys: ``axis``, and any others.
@@ -41,9 +42,6 @@ def rope(
             of ``transformers``. It runs along ``axis``, or along one axis that ``x`` lacks, and
             may have other axes of ``x``. With ``m`` frequencies, the first ``n = 2 * m`` features
             turn, and the rest are kept.
-
-    Returns:
-        The axes and the float dtype of ``x``. Half precision is computed in float32.
 
     Example:
         >>> x = Tensor([[1.0, 0.0], [1.0, 0.0]], ("time", "dim"))

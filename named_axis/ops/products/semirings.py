@@ -55,12 +55,7 @@ class Semiring:
             raise TypeError("Semiring needs two functions, add and mul, then two numbers.")
 
     def zero_of(self, dtype: DTypeLike) -> Any:
-        """The zero in a dtype. In integers, an infinity is the smallest or the largest value.
-
-        Example:
-            >>> int(na.semirings.MAX_PLUS.zero_of(jnp.int8))
-            -128
-        """
+        """The zero in a dtype. In integers, an infinity is the smallest or the largest value."""
         return element(self.zero, as_dtype(dtype))
 
     def __getstate__(self) -> dict[str, Any]:

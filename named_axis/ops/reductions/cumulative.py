@@ -67,11 +67,10 @@ def logcumsumexp(x: Tensor, axis: str) -> Tensor:
 def diff(x: Tensor, axis: str, n: int = 1) -> Tensor:
     """The differences of neighbours along an axis: ``y[i] = x[i + 1] - x[i]``.
 
+    ``axis`` gets shorter by ``n``, or empty. Bools give whether they differ.
+
     Args:
         n: How many times to take them: a static int, 0 or more.
-
-    Returns:
-        The axes of ``x``, with ``axis`` shorter by ``n``, or empty. Bools give whether they differ.
     """
     n = as_int("diff", "n", n, at_least=0)
     return along("diff", kernels.diff, as_name("diff", axis), x, n=n)

@@ -141,10 +141,6 @@ def local_response_norm(
         alpha: A scalar that scales the mean square.
         beta: The exponent, a scalar.
         k: A scalar that is added before the power.
-
-    Example:
-        >>> Tensor([2.0, 2.0], "c").local_response_norm("c", 2, alpha=1, beta=1, k=0).to_list()
-        [1.0, 0.5]
     """
     op = "local_response_norm"
     axes = spatial_axes(op, shape_of(op, x), axis)

@@ -75,11 +75,9 @@ def diag_embed(x: Tensor, axis: str, new: Axes, *, offset: int = 0) -> Tensor:
 
     Args:
         axis: The axis to lay along the diagonal.
-        new: The names ``(row, col)`` of the matrices' axes. One of them may be ``axis``.
+        new: The names ``(row, col)`` that take its place, each longer by ``abs(offset)``. One of
+            them may be ``axis``.
         offset: A static int: 0 is the main diagonal, and 1 the next above it.
-
-    Returns:
-        The axes of ``x``, with the two in place of ``axis``, each longer by ``abs(offset)``.
     """
     op = "diag_embed"
     shape = shape_of(op, x)

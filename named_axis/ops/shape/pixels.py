@@ -34,10 +34,6 @@ def pixel_shuffle(x: Tensor, channel: str, spatial: Axes, factor: PerAxis) -> Te
         factor: The extent of a block. An int for all the spatial axes, a sequence in their order,
             or a mapping by name.
 
-    Returns:
-        The axes of ``x``, with each spatial axis longer by its factor, and ``channel`` shorter by
-        their product.
-
     Example:
         >>> x = na.arange("c", 4).expand({"y": 1, "x": 1})
         >>> x.pixel_shuffle("c", ("y", "x"), 2).squeeze("c").to_list()
@@ -59,10 +55,6 @@ def pixel_unshuffle(x: Tensor, channel: str, spatial: Axes, factor: PerAxis) -> 
 
     Each factor has to divide the extent of its spatial axis. The arguments are those of
     ``pixel_shuffle``.
-
-    Example:
-        >>> na.zeros({"c": 3, "y": 8, "x": 8}).pixel_unshuffle("c", ("y", "x"), 2).shape
-        Shape(c=12, y=4, x=4)
     """
     op = "pixel_unshuffle"
     axes, factors = _blocks(op, x, channel, spatial, factor)

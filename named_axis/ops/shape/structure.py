@@ -190,10 +190,7 @@ def merge(x: Tensor, axes: Axes, axis: str) -> Tensor:
 
     Args:
         axes: The names to flatten. The last varies fastest.
-        axis: The name of the axis that they become.
-
-    Returns:
-        The axes of ``x``, with ``axis`` where the earliest of ``axes`` was stored, and those gone.
+        axis: The name of the axis that they become, stored where the earliest of them was.
 
     Example:
         >>> Tensor([[0, 1], [2, 3]], ("a", "b")).merge(("b", "a"), "flat").to_list()
@@ -279,10 +276,6 @@ def expand(x: Tensor, shape: ShapeLike) -> Tensor:
 
     Args:
         shape: The new axes. Those of ``x`` need not be listed, and have to keep their extents.
-
-    Example:
-        >>> Tensor([1, 2], "i").expand({"copy": 2}).to_list()
-        [[1, 2], [1, 2]]
     """
     own = shape_of("expand", x)
     full = union("expand", own, as_shape("expand", shape))
@@ -305,7 +298,7 @@ def broadcast_to(x: Tensor, shape: ShapeLike, *, stretch: bool = False) -> Tenso
 def broadcast_like(x: Tensor, other: Tensor, *, stretch: bool = False) -> Tensor:
     """Repeat the values to fill the shape of another Tensor, in its axis order.
 
-    The arguments are those of ``broadcast_to``.
+    The options are those of ``broadcast_to``.
     """
     return _broadcast("broadcast_like", x, shape_of("broadcast_like", other), stretch, (other,))
 
@@ -314,11 +307,7 @@ def broadcast_like(x: Tensor, other: Tensor, *, stretch: bool = False) -> Tensor
 def broadcast_tensors(*xs: Tensor) -> tuple[Tensor, ...]:
     """Repeat each Tensor over the axes of all the others: the explicit way to every pairing.
 
-    Args:
-        *xs: Shared names need equal extents.
-
-    Returns:
-        A Tensor for each, with all the axes in order of first appearance.
+    Shared names need equal extents. The axes are stored in order of first appearance.
 
     Example:
         >>> a, b = na.broadcast_tensors(Tensor([10, 20], "i"), Tensor([1, 2], "j"))

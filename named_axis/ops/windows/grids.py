@@ -40,7 +40,7 @@ def grid_sample(
 ) -> Tensor:
     """Read ``x`` between its positions, at coordinates that run from -1 to 1 along each axis.
 
-    A NaN coordinate gives NaN.
+    A NaN coordinate gives NaN. The axes of the points take the place of the sampled ones.
 
     Args:
         grid: The coordinates along each sampled axis, by its name: Tensors that align with each
@@ -52,9 +52,6 @@ def grid_sample(
             ``"reflection"`` about -1 and 1.
         align_corners: Whether -1 and 1 are the centres of the first and last positions, and not
             their outer edges.
-
-    Returns:
-        The axes of ``x``, with those of the points in place of the sampled ones.
 
     Example:
         >>> image = Tensor([[0.0, 2.0], [4.0, 6.0]], ("y", "x"))

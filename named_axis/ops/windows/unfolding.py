@@ -33,13 +33,11 @@ def unfold(
     The formula is ``y[i, k] = x[i * step + k * dilation]``.
 
     Args:
-        window: The name of the new axis, which runs within a window.
+        window: The name of the new last axis, which runs within a window. ``axis`` counts those
+            that fit.
         size: The number of taps in a window.
         step: The step from one window to the next.
         dilation: The step from one tap of a window to the next.
-
-    Returns:
-        The axes of ``x``, of which ``axis`` counts the windows that fit, followed by ``window``.
 
     Example:
         >>> na.arange("time", 5).unfold("time", "tap", 3, step=2).to_list()
@@ -65,12 +63,10 @@ def fold(
 
     Args:
         axis: The axis that counts the windows.
-        window: The axis that runs within a window.
+        window: The axis that runs within a window, which is removed. Bools are true where any
+            window is.
         extent: The extent of ``axis`` in the result. Unfolding it has to give as many windows as
             ``x`` has.
-
-    Returns:
-        The axes of ``x``, without ``window``. Bools are true where any window is.
 
     Example:
         >>> na.ones({"time": 2, "tap": 3}).fold("time", "tap", 5, step=2).to_list()
@@ -107,6 +103,8 @@ def unfold2d(
 ) -> Tensor:
     """Replace the channels by whole patches of an image, flattened as in PyTorch's ``F.unfold``.
 
+    The spatial axes then count the patches.
+
     Args:
         channels: The channel axis.
         spatial: The names of the axes to slide along, of which there may be any number.
@@ -117,10 +115,6 @@ def unfold2d(
         stride: The step from one patch to the next, in the forms of ``kernel``.
         padding: How many zeros to add at each end, in the forms of ``kernel``.
         dilation: The step from one tap of a patch to the next, in the forms of ``kernel``.
-
-    Returns:
-        The axes of ``x``, with ``patch`` in place of ``channels``. The spatial axes count the
-        patches.
 
     Example:
         >>> na.zeros({"c": 3, "y": 8, "x": 8}).unfold2d("c", ("y", "x"), "patch", 3).shape
