@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from named_axis.kernels.tuning import is_portable
 from named_axis.kernels.varying import vary_like
 
 Tree = TypeVar("Tree")
@@ -32,6 +33,8 @@ def _barrier(arrays: Any) -> Any:
     if jax.__version_info__ >= (0, 12):
         return lax.optimization_barrier(arrays)
     # The CPU backend removes barriers before it fuses.
+    if is_portable.value:  # Other tools cannot read a switch on the platform.
+        return _through_a_loop(arrays)
     return lax.platform_dependent(arrays, cpu=_through_a_loop, default=lax.optimization_barrier)
 
 

@@ -26,5 +26,11 @@ def test_an_op_has_no_platform_switch_barrier_or_primitive_of_ours(recipe, monke
         assert unusual_primitives(recipe) == set()
 
 
+def test_the_barrier_that_stays_has_no_platform_switch():
+    with na.portable():
+        found = unusual_primitives(next(each for each in ops.RECIPES if each.op is na.sort))
+    assert found == {"optimization_barrier"}
+
+
 def test_a_tuned_form_is_caught():
     assert unusual_primitives(next(each for each in ops.RECIPES if each.op is na.conv))

@@ -126,10 +126,35 @@ def test_lstm_classifier():
         lambda x: x.avg_pool(("y", "x"), 2),
         lambda x: x.logsumexp("channel"),
         lambda x: x.log_softmax("channel"),
+        lambda x: x.cumsum("y"),
+        lambda x: x.sort("y"),
     ],
 )
 def test_ops(op):
     check(lambda x: op(na.Tensor(x, IMAGES)).array, normal(2, 3, 6, 7))
+
+
+def test_group_norm():
+    norm = seeded(lambda rngs: nn.GroupNorm({"channel": 4}, 2, over=("y", "x"), rngs=rngs))
+    check(lambda x: norm(na.Tensor(x, IMAGES)).permute(*IMAGES).array, normal(2, 4, 3, 5))
+
+
+def test_max_unpool_leaves_zeros():
+    def unpooled(x, indices):
+        y = na.Tensor(x, SENTENCES).max_unpool("time", na.Tensor(indices, SENTENCES), 6)
+        return y.permute(*SENTENCES).array
+
+    check(unpooled, normal(2, 3), np.array([[0, 3, 4], [1, 2, 5]], np.int32))
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "nearest"])
+def test_grid_sample_reads_zeros_outside(mode):
+    def sampled(images, ys, xs):
+        grid = {"y": na.Tensor(ys, ("batch", "point")), "x": na.Tensor(xs, ("batch", "point"))}
+        y = na.Tensor(images, IMAGES).grid_sample(grid, mode)
+        return y.permute("batch", "channel", "point").array
+
+    check(sampled, normal(2, 3, 4, 5), normal(2, 20, seed=1), normal(2, 20, seed=2))
 
 
 def test_the_recipe_in_the_manual(tmp_path, monkeypatch):

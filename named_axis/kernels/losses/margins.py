@@ -94,6 +94,6 @@ def multi_label_margin(x: Array, targets: Array, *, axes: AxisNumbers) -> Array:
     valid = ~(jnp.isnan(counts) | jnp.isnan(x)).any(-1)
     x = invalid_unless(x, valid[..., None])
     points, counts = lax.sort((jnp.where(counts > 0, x - 1, x), counts), num_keys=2)
-    below = jnp.cumsum(counts, -1)[..., :-1]
+    below = jnp.cumsum(counts, axis=-1)[..., :-1]
     above = lax.cumsum((counts == 0).astype(x.dtype), x.ndim - 1, reverse=True)[..., 1:]
     return invalid_unless(weighted(below * above, jnp.diff(points)).sum(-1) / x.shape[-1], valid)

@@ -26,7 +26,7 @@ def _within_top_k(scores: Array, k: int, axis: int) -> Array:
 def weighted_quantile(scores: Array, probabilities: Array, tail: Array, *, axis: int) -> Array:
     """The least score up to which the probabilities exceed ``tail``, or else the largest."""
     scores, probabilities = lax.sort((scores, probabilities), axis, is_stable=False)
-    exceeds = jnp.cumsum(probabilities, axis) > tail
+    exceeds = jnp.cumsum(probabilities, axis=axis) > tail
     return jnp.where(exceeds, scores, scores.max(axis, keepdims=True)).min(axis, keepdims=True)
 
 
@@ -37,7 +37,7 @@ def _without_tail(scores: Array, tail: Array, axis: int) -> Array:
     threshold = weighted_quantile(scores, probabilities, tail, axis=axis)
     below = jnp.where(scores < threshold, probabilities, 0).sum(axis, keepdims=True)
     ties = scores == threshold
-    rank = jnp.cumsum(ties, axis, dtype=jnp.int32)
+    rank = jnp.cumsum(ties, axis=axis, dtype=jnp.int32)
     in_tail = below + rank.astype(scores.dtype) * probabilities <= tail
     is_last = rank == ties.sum(axis, jnp.int32, keepdims=True)
     return jnp.where((scores < threshold) | (ties & in_tail & ~is_last), -jnp.inf, scores)

@@ -47,7 +47,7 @@ def _split_running_product(x: Array, axes: AxisNumbers) -> _Split:
     """Each factor is scaled so that the running product stays near 1."""
     (axis,) = axes
     logs = jnp.log2(jnp.abs(lax.stop_gradient(x)))
-    exponents = jnp.round(jnp.cumsum(jnp.where(jnp.isfinite(logs), logs, 0), axis))
+    exponents = jnp.round(jnp.cumsum(jnp.where(jnp.isfinite(logs), logs, 0), axis=axis))
     steps = jnp.diff(exponents, axis=axis, prepend=0)
     return jnp.cumprod(ldexp(x, -steps), axis), exponents
 

@@ -52,8 +52,8 @@ def total(x: Array, *, axes: AxisNumbers) -> Array:
 
 @numeric
 def cumsum(x: Array, *, axes: AxisNumbers) -> Array:
-    # Narrow integers accumulate as they do in a sum.
-    return jnp.cumsum(x, axes[0], dtype=jnp.sum(x, ()).dtype)
+    # Narrow integers accumulate as they do in a sum. Importing jax2onnx makes `axis` keyword-only.
+    return jnp.cumsum(x, axis=axes[0], dtype=jnp.sum(x, ()).dtype)
 
 
 def masked_total(x: Array, mask: Array, *, axes: AxisNumbers) -> Array:

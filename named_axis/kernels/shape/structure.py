@@ -23,6 +23,11 @@ def astype(x: Array, *, dtype: DType) -> Array:
     return x.astype(dtype)
 
 
+def reshape(x: Array, *, shape: tuple[int, ...]) -> Array:
+    """jax2onnx replaces ``jnp.reshape`` by a function that has no ``shape=``."""
+    return x.reshape(shape)
+
+
 def broadcast(x: Array, *_like: Array, shape: tuple[int, ...]) -> Array:
     """``_like`` are not read. They are operands so that the result is sharded as they are."""
     if not jnp.issubdtype(x.dtype, jnp.floating):

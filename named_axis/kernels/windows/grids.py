@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from named_axis.kernels.precision import cast_all, invalid, result_dtype, widen, working_dtype
+from named_axis.kernels.tuning import is_portable
 
 _CUBIC = -0.75
 _REACH = 3
@@ -86,9 +87,17 @@ def _read(x: Array, indices: list[Array], batch: int) -> Array:
     def read(x: Array, indices: list[Array]) -> Array:
         return x.at[tuple(indices)].get(mode="fill", fill_value=0, wrap_negative_indices=False)
 
+    def read_clipped(x: Array, indices: list[Array]) -> Array:
+        """jax2onnx ignores the fill value, and reads -1 as the last position."""
+        clipped = [jnp.clip(index, 0, x.shape[axis] - 1) for axis, index in enumerate(indices)]
+        inside = reduce(jnp.logical_and, map(jnp.equal, indices, clipped))
+        y = read(x, clipped)
+        return jnp.where(lax.expand_dims(inside, range(inside.ndim, y.ndim)), y, jnp.zeros_like(y))
+
+    mapped = read_clipped if is_portable.value else read
     for _ in range(batch):
-        read = jax.vmap(read)
-    return read(x, indices)
+        mapped = jax.vmap(mapped)
+    return mapped(x, indices)
 
 
 def grid_sample(

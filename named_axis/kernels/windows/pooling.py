@@ -191,8 +191,11 @@ def _scatter_rows(how: str, target: Array, index: Array, values: Array) -> Array
 def _last_write(x: Array, index: Array, *, size: int) -> Array:
     """Rows of ``size`` zeros with ``x`` written at ``index``. The last write to a place stays."""
     order = lax.broadcasted_iota(int, x.shape, 1)
-    writer = _scatter_rows("max", jnp.full((x.shape[0], size), -1), index, order)
-    return jnp.take_along_axis(x, writer, 1, fill_value=0, wrap_negative_indices=False)
+    writer = _scatter_rows("max", lax.full((x.shape[0], size), -1, order.dtype), index, order)
+    y = jnp.take_along_axis(x, writer, 1, fill_value=0, wrap_negative_indices=False)
+    if is_portable.value:  # jax2onnx ignores the fill value, and reads -1 as the last position.
+        return jnp.where(writer < 0, jnp.zeros_like(y), y)
+    return y
 
 
 def max_unpool(

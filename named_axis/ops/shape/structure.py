@@ -7,8 +7,6 @@ from collections.abc import Mapping, Sequence
 from types import EllipsisType
 from typing import Any
 
-import jax.numpy as jnp
-
 from named_axis.checks.arguments import as_int
 from named_axis.core import meshes
 from named_axis.core.apply import apply, relabel
@@ -164,7 +162,7 @@ def _infer_extent(op: str, shape: ShapeLike, size: int, source: str) -> dict[str
 def _reshaped(x: Tensor, names: Names, extents: Mapping[str, int], order: Names) -> Tensor:
     """Read ``x`` row-major in ``order``, into ``names``."""
     shape = tuple(extents[name] for name in names)
-    return apply(jnp.reshape, names, x, views=(view(x.names, order),), shape=shape)
+    return apply(kernels.reshape, names, x, views=(view(x.names, order),), shape=shape)
 
 
 @register()
