@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, Concatenate, Literal, ParamSpec, TypeAlias, TypeVar, TypeVarTuple, overload
 
 import jax
@@ -17,6 +17,7 @@ from named_axis.core.errors import AxisError
 from named_axis.tensor import Tensor
 from named_axis.transforms.jacobians import Mode, named_jacobian, require_float_inputs
 from named_axis.trees.alignment import realign
+from named_axis.trees.ties import Ties, find_ties, summed_over
 
 Argnums: TypeAlias = int | Sequence[int]
 
@@ -65,15 +66,15 @@ def value_and_grad(
 
     @wraps(f)
     def with_gradient(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        positions = argnums if isinstance(argnums, Sequence) else [argnums]
+        given = [args[i] for i in positions if -len(args) <= i < len(args)]
         with meshes.activated((args, kwargs)):
             try:
                 (_, result), gradient = differentiated(*args, **kwargs)
             except TypeError:  # JAX has checked the dtypes, so a good call need not do so again.
-                positions = argnums if isinstance(argnums, Sequence) else [argnums]
-                given = [args[i] for i in positions if -len(args) <= i < len(args)]
                 require_float_inputs("grad", given)
                 raise
-        return result, gradient
+            return result, summed_over(find_ties(given), gradient)
 
     return with_gradient
 
@@ -152,11 +153,16 @@ def vjp(f: Callable[[*Primals], Any], *primals: *Primals, has_aux: bool = False)
         [2.0, 6.0]
     """
     output, pullback, *aux = jax.vjp(f, *primals, has_aux=has_aux)  # type: ignore[call-overload]
-    return output, jax.tree_util.Partial(_pull_back, pullback, output), *aux
+    ties = find_ties(primals)
+    pull_back = partial(_pull_back, ties=ties) if ties else _pull_back  # jit compares by identity.
+    return output, jax.tree_util.Partial(pull_back, pullback, output), *aux
 
 
-def _pull_back(pullback: Callable[..., Any], output: Any, cotangent: Any) -> Any:
-    return pullback(realign("vjp", "the output and its cotangent must match", cotangent, output))
+def _pull_back(
+    pullback: Callable[..., Any], output: Any, cotangent: Any, ties: Ties = frozenset()
+) -> Any:
+    aligned = realign("vjp", "the output and its cotangent must match", cotangent, output)
+    return summed_over(ties, pullback(aligned))
 
 
 def _is_differentiable(array: Any) -> bool:

@@ -31,3 +31,17 @@ def tied(tree: Any, ties: Ties) -> Any:
     for first, second in sorted(ties):
         nodes[second] = nodes[first]
     return jax.tree.unflatten(structure, nodes)
+
+
+def summed_over(ties: Ties, gradient: Any) -> Any:
+    """``gradient`` with each tie's total in all of its places. JAX gives each place a part."""
+    if not ties:
+        return gradient
+
+    def add(a: Any, b: Any) -> Any:
+        return a if a.dtype == jax.dtypes.float0 else a + b
+
+    nodes, structure = jax.tree.flatten(gradient, is_holder)
+    for first, second in sorted(ties):
+        nodes[first] = jax.tree.map(add, nodes[first], nodes[second])
+    return tied(jax.tree.unflatten(structure, nodes), ties)

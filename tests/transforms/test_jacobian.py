@@ -64,6 +64,18 @@ def test_a_tied_parameter_is_one_input():
     close(found[0].tensor, [2, 6])
 
 
+def test_a_tied_parameter_has_its_whole_gradient_in_each_place():
+    def cubes(ws, *_):
+        return (ws[0].tensor * ws[1].tensor * ws[2].tensor).sum()
+
+    weights, counts = [nn.Param(t([1.0, 3.0]))] * 3, [nn.Buffer(t([0]))] * 2
+    by_grad = na.grad(cubes)(weights)
+    by_vjp, _ = na.vjp(cubes, weights, counts)[1](na.Tensor(1.0))
+    for found in (by_grad, by_vjp, nnx.jit(na.grad(cubes, (0,)))(weights)[0]):
+        assert found[0] is found[1] is found[2]
+        close(found[0].tensor, [3, 27])
+
+
 def test_the_hessian_with_respect_to_a_parameter():
     hessian = na.hessian(lambda w: (w.tensor**3).sum(), rename={"i": "j"})
     close(hessian(nn.Param(t([1.0, 2.0]))).tensor, [[6, 0], [0, 12]], "i j")
