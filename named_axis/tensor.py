@@ -18,6 +18,7 @@ from named_axis._methods import Methods
 from named_axis.checks.arguments import require_real
 from named_axis.checks.conversion import Placement, as_array, as_placement
 from named_axis.checks.numpy_functions import ArrayFunction
+from named_axis.checks.values import checked_division
 from named_axis.core import autograd, hints, meshes
 from named_axis.core.apply import Kernel, apply, elementwise, relabel
 from named_axis.core.axes import Axes, as_names, as_shape, distinct, minus, positions, union
@@ -62,6 +63,15 @@ def _operators(name: str, op: str, kernel: Kernel) -> tuple[_Operator, _Operator
     """An elementwise operator and its reflection."""
     forward = partial(elementwise, op, kernel)
     return _operator(name, forward), _operator(f"r{name}", _reflected(op, kernel))
+
+
+def _divisions(name: str, op: str, kernel: Kernel) -> tuple[_Operator, _Operator]:
+    """As ``_operators``, for those that cannot divide integers by zero."""
+
+    def divide(a: Any, b: Any) -> Tensor:
+        return checked_division(op, elementwise(op, kernel, a, b), b)
+
+    return _operator(name, divide), _operator(f"r{name}", lambda x, lhs: divide(lhs, x))
 
 
 class Tensor(Methods):
@@ -427,8 +437,8 @@ class Tensor(Methods):
     __sub__, __rsub__ = _operators("sub", "sub", numeric(jnp.subtract))
     __mul__, __rmul__ = _operators("mul", "mul", numeric(jnp.multiply))
     __truediv__, __rtruediv__ = _operators("truediv", "div", arithmetic_kernels.div)
-    __floordiv__, __rfloordiv__ = _operators("floordiv", "//", arithmetic_kernels.floor_divide)
-    __mod__, __rmod__ = _operators("mod", "%", numeric(jnp.remainder))
+    __floordiv__, __rfloordiv__ = _divisions("floordiv", "//", arithmetic_kernels.floor_divide)
+    __mod__, __rmod__ = _divisions("mod", "%", arithmetic_kernels.remainder)
     __and__, __rand__ = _operators("and", "&", numeric(jnp.bitwise_and))
     __or__, __ror__ = _operators("or", "|", numeric(jnp.bitwise_or))
     __xor__, __rxor__ = _operators("xor", "^", numeric(jnp.bitwise_xor))

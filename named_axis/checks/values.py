@@ -117,6 +117,20 @@ _binary = partial(requirement, "bool, or 0 and 1", lambda v: (v == 0) | (v == 1)
 require_binary = _binary()
 
 
+def checked_division(op: str, result: Tensor, divisor: object) -> Tensor:
+    """``result``, unless it holds integers and the divisor has a zero."""
+
+    def explain() -> ValueError:
+        return ValueError(
+            f"{op} cannot divide integers by zero. Replace the zeros with where(), or convert an "
+            "operand with astype(float)."
+        )
+
+    if jnp.issubdtype(result.dtype, jnp.integer) and (values := readable(divisor)) is not None:
+        require_that(values != 0, explain)
+    return result
+
+
 def comparable(value: Any) -> Any:
     """An operand of a comparison with integers. ``jit`` refuses an int beyond the default dtype."""
     if not isinstance(value, int | np.integer):

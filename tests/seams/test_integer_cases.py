@@ -382,3 +382,17 @@ def test_a_convolution_of_integers_is_exact(dtype, largest):
     y = x.conv(weight, "t", "c", "o", stride=2, padding=1)
     assert y.to_list() == [np.correlate(signal, taps, "same")[::2].tolist()]
     assert x.conv_transpose(weight, "t", "c", "o").to_list() == [np.convolve(signal, taps).tolist()]
+
+
+@pytest.mark.parametrize(
+    ("f", "quotient"), [(operator.floordiv, -4), (operator.mod, 1), (na.fmod, -1)]
+)
+def test_integers_are_not_divided_by_zero(f, quotient):
+    x, divisors = t([-7, 7]), t([2, 0])
+    for call in (f, na.check_values(f)):
+        with pytest.raises(ValueError, match="integers by zero"):
+            call(x, divisors)
+    with pytest.raises(ValueError, match="integers by zero"):
+        f(x, 0)
+    assert jax.jit(f)(x, divisors).to_list() == [quotient, INT_MIN]
+    assert f(x.astype(float), divisors).isfinite().to_list() == [True, False]

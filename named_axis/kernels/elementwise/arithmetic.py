@@ -22,8 +22,23 @@ def div(a: Array, b: Array) -> Array:
 @numeric
 def floor_divide(a: Array, b: Array) -> Array:
     if not is_inexact(a.dtype):
-        return a // b
+        return _invalid_at_zero(a // b, b)
     return lax.stop_gradient(jnp.where(b == 0, a / b, a // b))
+
+
+@numeric
+def remainder(a: Array, b: Array) -> Array:
+    return _invalid_at_zero(jnp.remainder(a, b), b)
+
+
+@numeric
+def fmod(a: Array, b: Array) -> Array:
+    return _invalid_at_zero(jnp.fmod(a, b), b)
+
+
+def _invalid_at_zero(y: Array, divisor: Array) -> Array:
+    """JAX gives an ordinary number for an integer that is divided by zero."""
+    return invalid_unless(y, divisor != 0) if is_integer(y.dtype) else y
 
 
 def _base_rule(t: Array, y: Array, base: Array, exponent: Array) -> Array:

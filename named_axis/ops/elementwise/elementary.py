@@ -5,10 +5,11 @@ from __future__ import annotations
 import jax.numpy as jnp
 
 from named_axis.checks.arguments import as_flag, require_given, require_real
-from named_axis.checks.values import require_not_below_zero
+from named_axis.checks.values import checked_division, require_not_below_zero
 from named_axis.core.apply import elementwise
 from named_axis.core.base import Operand, Tensor
 from named_axis.core.registry import register
+from named_axis.kernels.elementwise import arithmetic
 from named_axis.kernels.elementwise import elementary as kernels
 from named_axis.kernels.precision import floating, numeric
 from named_axis.ops.elementwise.complex_numbers import on_reals
@@ -131,7 +132,7 @@ def fmod(x: Tensor, rhs: Operand) -> Tensor:
 
     Integers stay integers.
     """
-    return on_reals("fmod", numeric(jnp.fmod), x=x, rhs=rhs)
+    return checked_division("fmod", on_reals("fmod", arithmetic.fmod, x=x, rhs=rhs), rhs)
 
 
 @register()
