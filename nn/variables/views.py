@@ -100,7 +100,7 @@ def _viewable(cls: Any) -> Any:
 @functools.cache
 def _fixable(cls: Any) -> Any:
     def refuse(self: Any, name: str, value: Any = None) -> None:
-        if id(self) in _FIXED_MODULES and name in vars(self) and vars(self)[name] is not value:
+        if id(self) in _FIXED_MODULES and _is_change(self, name, value):
             raise AttributeError(
                 f"Cannot change {cls.__name__}.{name} in one layer of a Stack. Change it for all "
                 f"layers in stack.stacked, or assign to a variable's .tensor. {_OR_COPY}"
@@ -120,6 +120,16 @@ def _fixable(cls: Any) -> Any:
         return module
 
     return _subclass((cls,), plain, __setattr__=set_attribute, __delattr__=delete_attribute)
+
+
+def _is_change(module: Any, name: str, value: Any) -> bool:
+    """Whether an assignment alters the layer. Flax's records and sown values do not."""
+    if name.startswith(("__", "_pytree__")):
+        return False
+    if name in vars(module):
+        return vars(module)[name] is not value
+    is_private_note = name.startswith("_") and not nnx.is_data(value)  # As nn.compare leaves.
+    return not (is_private_note or isinstance(value, nnx.Intermediate))
 
 
 def _subclass(bases: tuple[Any, ...], plain: Any, **methods: Any) -> Any:

@@ -342,6 +342,20 @@ def test_a_write_that_the_stack_cannot_keep_is_refused():
     assert_close(stack[0].linear.bias.tensor, blocks(0.5)[0].linear.bias.tensor + 1)
 
 
+def test_a_new_attribute_of_one_layer_is_refused_unless_it_is_sown():
+    class Sowing(Block):
+        def __call__(self, x):
+            self.sow(nnx.Intermediate, "seen", x)
+            return x
+
+    layer = nn.Stack(Sowing, LAYERS, rngs=nnx.Rngs(0))[0]
+    for value in (nn.Param(X), nn.PReLU(), 2.0):
+        with pytest.raises(AttributeError, match="Sowing.extra in one layer"):
+            layer.extra = value
+    _, sown = nnx.capture(layer, nnx.Intermediate)(X)
+    assert_close(sown.seen.get_value()[0], X)
+
+
 def test_indices():
     stack = blocks()
     assert_close(stack[-1].linear.weight.tensor, stack.stacked.linear.weight.tensor[{"layer": 2}])
