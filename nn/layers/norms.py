@@ -298,9 +298,15 @@ class BatchNorm(_Norm):
             y = x.layer_norm(over, weight, bias, eps=self.eps)
             self._update_running(x.detach(), over)
             return y
-        mean, var, count = _masked_moments(x, over, keep)
-        self._update_running_masked(mean.detach(), var.detach(), count)
-        return x.batch_norm(weight, bias, mean, var, self.eps)
+        mean, count = _masked_mean(x, over, keep)
+        # A mean square counts the masked zeros too, which the factor makes up for.
+        factor = (size(x.shape.pick(*over)) / count.clamp(min=1)).sqrt()
+        deviations = na.where(count > 0, na.where(keep, x - mean, 0) * factor, 1)
+        self._update_running_masked(mean.detach(), deviations.detach().mean_square(over), count)
+        y = deviations.rms_norm(over, eps=self.eps) / factor  # The variance itself may overflow.
+        y = y if weight is None else y * weight
+        y = y if bias is None else y + bias
+        return y.astype(x.dtype) if jnp.issubdtype(x.dtype, jnp.inexact) else y
 
     def _count_batch(self, batches: Tensor | int = 1) -> Tensor | float | None:
         """Count a batch, and return its weight in the running moments, or None if they stay."""
@@ -356,16 +362,14 @@ class BatchNorm(_Norm):
             self.use_running_average = as_flag(self._op, "use_running_average", use_running_average)
 
 
-def _masked_moments(x: Tensor, over: Names, keep: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The mean, variance and count of what is kept. An empty group has the moments 0 and 1."""
+def _masked_mean(x: Tensor, over: Names, keep: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and the count of what is kept. An empty group has the mean 0."""
     x = x.astype(_statistics_dtype(x.dtype))
     count = keep.broadcast_like(x).count_nonzero(over).astype(x.dtype)
     mean = na.where(count > 0, x.mean(over, mask=keep), 0)
     # A second pass corrects the rounding of the first, so a constant group is centred exactly.
     mean += na.where(count > 0, (x - mean).mean(over, mask=keep), 0).detach()
-    squares = na.where(keep, x - mean, 0).mean_square(over)
-    var = na.where(count > 0, squares * (size(x.shape.pick(*over)) / count.clamp(min=1)), 1)
-    return mean, var, count
+    return mean, count
 
 
 def _statistics_dtype(dtype: DTypeLike) -> DTypeLike:

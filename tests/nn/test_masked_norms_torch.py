@@ -75,3 +75,11 @@ def test_a_batch_with_too_few_values_has_no_weight_in_the_average():
 def test_a_mask_with_another_axis_is_refused():
     with pytest.raises(na.AxisError, match="BatchNorm got a mask of shape"):
         nn.BatchNorm({"c": 3})(t(VALUES, NAMES), mask=t([True], "tme"))
+
+
+def test_values_whose_variance_is_out_of_range():
+    keep = np.arange(3) < np.array([3, 1, 0])[:, None]
+    y = nn.BatchNorm({"c": 3})(padded(keep) * 1e25, mask=t(keep, "batch time"))
+    expected = np.zeros_like(VALUES)
+    expected[keep] = torch.nn.BatchNorm1d(3, eps=1e-30)(torch.tensor(VALUES[keep])).detach().numpy()
+    close(y, expected, NAMES, atol=2e-5)

@@ -192,3 +192,9 @@ def test_the_hessian_of_det_is_right_at_every_rank(size):
         found = hessian(np.float32(a)).reshape(expected.shape)
         largest_minor = np.linalg.norm(a, 2) ** (size - 2)
         np.testing.assert_allclose(found, expected, atol=2e-6 * max(largest_minor, 1))
+
+
+def test_local_response_norm_is_right_or_nan_where_a_square_overflows(run):
+    x = t([1e18, 1e18, 0, 1e25, 0, 0, 2])
+    y = run(lambda x: x.local_response_norm("i", 3, alpha=3.0, beta=0.5, k=0.0), x)
+    close(y, [0.5**0.5, 0.5**0.5, NAN, NAN, NAN, 0, 1])

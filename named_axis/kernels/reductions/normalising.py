@@ -110,4 +110,6 @@ def local_response_norm(
         for axis, size in zip(axes, sizes, strict=True)
     )
     mean_square = window_sums(jnp.square(x), slidings=slidings) / math.prod(sizes)
-    return (x * (k + alpha * mean_square) ** -beta).astype(dtype)
+    base = k + alpha * mean_square
+    base = jnp.where(jnp.isinf(base), jnp.nan, base)  # An overflow would give a plausible 0.
+    return (x * base**-beta).astype(dtype)
