@@ -301,11 +301,12 @@ class BatchNorm(_Norm):
         mean, count = _masked_mean(x, over, keep)
         # A mean square counts the masked zeros too, which the factor makes up for.
         factor = (size(x.shape.pick(*over)) / count.clamp(min=1)).sqrt()
-        deviations = na.where(count > 0, na.where(keep, x - mean, 0) * factor, 1)
+        centred = na.where(keep, x.astype(mean.dtype) - mean, 0)
+        deviations = na.where(count > 0, centred * factor, 1)
         self._update_running_masked(mean.detach(), deviations.detach().mean_square(over), count)
         y = deviations.rms_norm(over, eps=self.eps) / factor  # The variance itself may overflow.
-        y = y if weight is None else y * weight
-        y = y if bias is None else y + bias
+        y = y if weight is None else y * weight.astype(y.dtype)
+        y = y if bias is None else y + bias.astype(y.dtype)
         return y.astype(x.dtype) if jnp.issubdtype(x.dtype, jnp.inexact) else y
 
     def _count_batch(self, batches: Tensor | int = 1) -> Tensor | float | None:
