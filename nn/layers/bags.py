@@ -12,10 +12,8 @@ import named_axis as na
 from named_axis import AxisError, Tensor
 from named_axis.checks.arguments import require_choice, require_integers
 from named_axis.checks.values import readable, require_that
-from named_axis.core.apply import apply
 from named_axis.core.axes import as_name, positions, require_within
 from named_axis.core.base import shape_of
-from named_axis.kernels.holding import held
 from named_axis.typing import Initializer, ShapeLike
 
 from ..layers.dense import Embedding
@@ -33,6 +31,9 @@ class _AxisBags(NamedTuple):
     def is_largest(self, x: Tensor) -> Tensor:
         return x == x.amax(self.axis)
 
+    def amax(self, x: Tensor) -> Tensor:
+        return x.amax(self.axis)
+
 
 class _OffsetBags(NamedTuple):
     """Bags that are consecutive segments of an axis."""
@@ -46,8 +47,10 @@ class _OffsetBags(NamedTuple):
         return x.scatter_add(self.axis, self.bag_ids, self.bag_axis, self.bag_count)
 
     def is_largest(self, x: Tensor) -> Tensor:
-        best = x.scatter_reduce(self.axis, self.bag_ids, self.bag_axis, self.bag_count, "amax")
-        return x == best.gather(self.bag_axis, self.bag_ids)
+        return x == self.amax(x).gather(self.bag_axis, self.bag_ids)
+
+    def amax(self, x: Tensor) -> Tensor:
+        return x.scatter_reduce(self.axis, self.bag_ids, self.bag_axis, self.bag_count, "amax")
 
 
 class EmbeddingBag(Embedding):
@@ -162,8 +165,8 @@ class EmbeddingBag(Embedding):
             keep = indices != self.padding_idx
         if self.mode == "max" and rows.size:
             values = na.where(keep, rows.detach(), -jnp.inf)
-            values = apply(held, values.names, values)  # They are compared with their maximum.
-            is_tied = keep & bags.is_largest(values)
+            # The gradient marks the maxima. Under jit, a comparison of floats could miss them.
+            is_tied = keep & (na.grad(lambda x: bags.amax(x).sum())(values) > 0)
             length = rows.extent(self.axis)
             is_first = bags.is_largest(na.where(is_tied, -na.arange(self.axis, length), -length))
             keep = (is_tied & is_first) | values.isnan()

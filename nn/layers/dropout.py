@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import jax.numpy as jnp
 from flax import nnx
 
 import named_axis as na
@@ -12,7 +13,6 @@ from named_axis.checks.arguments import as_flag
 from named_axis.checks.values import require_probability
 from named_axis.core.axes import Names, as_names, positions
 from named_axis.core.base import shape_of
-from named_axis.kernels.precision import working_dtype
 from named_axis.typing import Axes
 
 from ..variables.layer import Module
@@ -66,13 +66,10 @@ class Dropout(Module):
         if not self.shared:
             return x.dropout(self.rate, key)
         # In half precision the scale itself would be rounded, which biases the mean.
-        ones = na.ones(shape.without(*self.shared), dtype=working_dtype(x.dtype))
+        is_half = jnp.issubdtype(x.dtype, jnp.floating) and x.dtype.itemsize < 4
+        ones = na.ones(shape.without(*self.shared), dtype=jnp.float32 if is_half else x.dtype)
         dropped = x * ones.dropout(self.rate, key)
-        return dropped if ones.dtype == x.dtype else dropped.astype(x.dtype)
-
-    @property
-    def _draws_nothing(self) -> bool:
-        return self.deterministic or not self.rate
+        return dropped.astype(x.dtype) if is_half else dropped
 
     def set_view(self, deterministic: bool | None = None) -> None:
         """The hook of ``nnx.view``.
@@ -93,7 +90,7 @@ class Dropout(Module):
 
 def dropout_key(layer: Dropout, rngs: nnx.Rngs | None = None) -> Any:
     """The key for one call, or None if nothing is to be dropped."""
-    if layer._draws_nothing:
+    if layer.deterministic or not layer.rate:
         return None
     stream = layer.rngs if rngs is None else _stream(rngs)
     if stream is None:

@@ -30,7 +30,8 @@ def without_idle_keys(module: Any) -> Any:
     """The same variables, less the keys of each ``Dropout`` that is off. ONNX has no such type."""
 
     def is_idle(node: Any) -> bool:
-        return isinstance(node, nnx.Module) and getattr(node, "_draws_nothing", False)
+        is_dropout = isinstance(node, nnx.Module) and {"deterministic", "rate"} <= vars(node).keys()
+        return is_dropout and (node.deterministic or not node.rate)
 
     view = jax.tree.map(lambda holder: holder, module, is_leaf=is_holder)
     for layer in filter(is_idle, jax.tree.leaves(view, is_idle)):

@@ -288,7 +288,9 @@ def test_indexing_a_dynamic_axis(values):
     past, before, mean, written, cut = na.record(f, rand(i=5), dynamic="i").run(t(values)).output
     assert past.isnan() & before.isnan()
     close(mean, np.mean(values))
-    assert [x.to_list() for x in written] == [values, [*values[:-1], 0]]
+    np.testing.assert_equal(
+        [x.to_list() for x in written], [[*values[:-1], y] for y in (np.nan, 0)]
+    )
     assert [x.to_list() for x in cut] == [values[s] for s in slices]
 
 

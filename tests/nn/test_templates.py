@@ -13,7 +13,7 @@ import named_axis as na
 from named_axis import nn
 from tests.helpers import ROOT, rand
 
-NOT_LAYERS = ("__init__", "stack", "state")
+NOT_LAYERS = ("__init__", "dimensions", "stack", "state", "streams")
 LAYER_FILES = [
     path
     for folder in ("layers", "variables")
@@ -21,7 +21,7 @@ LAYER_FILES = [
     if path.stem not in NOT_LAYERS
 ]
 
-# Besides what is public: these read arguments or raise errors or warn, and compute no Tensor.
+# Besides what is public: these read arguments or raise errors, and compute no Tensor.
 CHECKS = {
     "named_axis.core.axes": """Names as_name as_names as_shape distinct minus positions replaced
         require_axes require_within union widest""",

@@ -59,10 +59,11 @@ def best_terms(a: Array, b: Array, *, semiring: TypedSemiring) -> Array:
 @tunable
 def best_terms_and_winners(a: Array, b: Array, *, semiring: TypedSemiring) -> tuple[Array, Array]:
     """``best_terms``, and the first ``k`` that has each."""
+    add = semiring.add  # JAX caches a reducer, which must not keep alive what `mul` closes over.
 
     def better(own: tuple[Array, Array], other: tuple[Array, Array]) -> tuple[Array, Array]:
         (term, k), (other_term, other_k) = own, other
-        best = semiring.add(term, other_term)
+        best = add(term, other_term)
         loses = (best != term) | ((other_term == term) & (other_k < k))
         return best, jnp.where(loses, other_k, k)
 
