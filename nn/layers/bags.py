@@ -166,7 +166,8 @@ class EmbeddingBag(Embedding):
         if self.mode == "max" and rows.size:
             values = na.where(keep, rows.detach(), -jnp.inf)
             # The gradient marks the maxima. Under jit, a comparison of floats could miss them.
-            is_tied = keep & (na.grad(lambda x: bags.amax(x).sum())(values) > 0)
+            best, pullback = na.vjp(bags.amax, values)
+            is_tied = keep & (pullback(na.ones_like(best))[0] > 0)
             length = rows.extent(self.axis)
             is_first = bags.is_largest(na.where(is_tied, -na.arange(self.axis, length), -length))
             keep = (is_tied & is_first) | values.isnan()

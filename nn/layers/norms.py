@@ -301,7 +301,8 @@ class BatchNorm(_Norm):
         mean, count = _masked_mean(x, over, keep)
         # A mean square counts the masked zeros too, which the factor makes up for.
         factor = (size(x.shape.pick(*over)) / count.clamp(min=1)).sqrt()
-        centred = na.where(keep, x.astype(mean.dtype) - mean, 0)
+        # Unlike `x - mean`, this is 0 for equal values even if XLA fuses it with a product.
+        centred = na.where(keep, x.astype(mean.dtype).batch_norm(None, None, mean, 1, eps=0), 0)
         deviations = na.where(count > 0, centred * factor, 1)
         self._update_running_masked(mean.detach(), deviations.detach().mean_square(over), count)
         y = deviations.rms_norm(over, eps=self.eps) / factor  # The variance itself may overflow.

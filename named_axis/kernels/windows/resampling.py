@@ -23,7 +23,7 @@ def apply_band(x: Array, band: Band, axis: int) -> Array:
     weights = band.weights.reshape((1,) * axis + band.weights.shape + (1,) * (x.ndim - axis - 1))
     if jax.sharding.get_abstract_mesh().auto_axes:
         # An eager jax.grad would save a bare constant, and give it back on the wrong mesh.
-        weights = jax.sharding.reshard(weights, jax.P())
+        positions, weights = jax.sharding.reshard((positions, weights), jax.P())
     terms = take(x, positions, axis) * weights
     return jnp.where(weights == 0, 0, terms).sum(axis + 1)  # So that an infinity stays local.
 
