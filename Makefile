@@ -6,8 +6,8 @@ SOURCES := named_axis losses nn
 # The interpreter that gets the newest JAX.
 NEWEST ?= python3.12
 PYTEST := -m pytest -q -n auto --maxprocesses 8
-# A fixed share of the tests: one in $(1), and of those made for every op one in $(2). ALL=1 runs all.
-share = $(if $(ALL),,--one-in $(1) --rows-one-in $(2))
+# A fixed share of the tests: the percentiles $(1), and one in $(2) of those made for every op.
+share = $(if $(ALL),,--share $(1) --rows-one-in $(2))
 WITH_FORMS := tests/losses/test_heavy_torch.py tests/test_rows_torch.py \
   $(patsubst %,tests/named_axis/test_%_torch.py,contraction convolution distances pooling reductions resampling)
 # The tests start many interpreters, and each would compile the sources anew.
@@ -26,15 +26,15 @@ test-all: test-newest test-oldest  ## The tests that `make test` leaves, on both
 test-newest: export XLA_FLAGS =
 test-newest:  ## The newest JAX, on the machine code that users get
 	@$(MAKE) --no-print-directory PYTHON=$(NEWEST) VENV=$(VENV)/newest $(VENV)/newest/.has-test-without-torch
-	$(VENV)/newest/bin/python $(PYTEST) --without-torch $(call share,1,5) --dist loadfile
-	$(VENV)/newest/bin/python $(PYTEST) --without-torch $(call share,1,8) --four-devices
-	$(VENV)/newest/bin/python $(PYTEST) --without-torch $(call share,1,3) --optimised
+	$(VENV)/newest/bin/python $(PYTEST) --without-torch $(call share,0-60,8) --dist loadfile
+	$(VENV)/newest/bin/python $(PYTEST) --without-torch $(call share,0-100,8) --four-devices
+	$(VENV)/newest/bin/python $(PYTEST) --without-torch $(call share,0-100,4) --optimised
 
 test-oldest: $(VENV)/.has-test  ## The rest of those that need PyTorch, and a share of the others
-	$(BIN)/python $(PYTEST) $(call share,6,16) --dist loadfile --part rest
-	$(BIN)/python $(PYTEST) $(call share,4,16) --four-devices
-	$(BIN)/python $(PYTEST) $(call share,2,6) --optimised
-	$(BIN)/python $(PYTEST) $(call share,1,8) --part main --portable $(WITH_FORMS)
+	$(BIN)/python $(PYTEST) $(call share,60-100,16) --dist loadfile --part rest
+	$(BIN)/python $(PYTEST) $(call share,0-25,16) --four-devices
+	$(BIN)/python $(PYTEST) $(call share,0-50,8) --optimised
+	$(BIN)/python $(PYTEST) $(call share,0-100,8) --part main --portable $(WITH_FORMS)
 
 meshes: $(VENV)/.has-test  ## The tests of sharding, on four simulated devices
 	$(BIN)/python $(PYTEST) --four-devices

@@ -36,11 +36,11 @@ def pytest_addoption(parser):
         "--part", choices=("main", "rest"), help="run the tests of `make test`, or the others"
     )
     parser.addoption(
-        "--one-in",
-        type=int,
-        default=1,
-        metavar="N",
-        help="of the tests that need neither PyTorch nor a row, run a fixed share of one in N",
+        "--share",
+        type=lambda text: range(*map(int, text.split("-"))),
+        default="0-100",
+        metavar="FROM-TO",
+        help="of the tests that need neither PyTorch nor a row, run these fixed percentiles",
     )
     parser.addoption(
         "--rows-one-in",
@@ -92,9 +92,7 @@ def pytest_collection_modifyitems(config, items):
         chosen = selection.quick(chosen, family)
     if part := config.getoption("--part"):
         chosen = [item for item in chosen if selection.is_main(item) == (part == "main")]
-    chosen = selection.share(
-        chosen, config.getoption("--one-in"), config.getoption("--rows-one-in")
-    )
+    chosen = selection.share(chosen, config.getoption("--share"), config.getoption("--rows-one-in"))
     config.hook.pytest_deselected(items=list(set(items) - set(chosen)))
     items[:] = chosen
 

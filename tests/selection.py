@@ -1,4 +1,4 @@
-"""Which tests run under ``--quick``, ``--part``, ``--one-in`` and ``--rows-one-in``."""
+"""Which tests run under ``--quick``, ``--part``, ``--share`` and ``--rows-one-in``."""
 
 import inspect
 import random
@@ -110,7 +110,7 @@ def is_main(item):
     return _is_among(_MAIN_ONE_IN, f"main {item.nodeid}")
 
 
-def share(items, one_in, rows_one_in):
+def share(items, percentiles, rows_one_in):
     """A fixed share of the tests that take a recipe, and one of the others that need no PyTorch.
 
     The recipes differ from file to file, so an op that one leaves out is likely to be in another.
@@ -119,6 +119,6 @@ def share(items, one_in, rows_one_in):
     def is_kept(item):
         if (recipe := _parameters(item).get("recipe")) is not None:
             return _is_among(rows_one_in, f"{item.path.name} {recipe}")
-        return _needs_torch(item) or _is_among(one_in, item.nodeid)
+        return _needs_torch(item) or int(100 * random.Random(item.nodeid).random()) in percentiles
 
     return list(filter(is_kept, items))
