@@ -74,9 +74,9 @@ def pretrained():
 @na.checked
 def generate(model, prompt: Tokens, count) -> Int[Tensor, "*batch time=_"]:
     """The ``count`` tokens that follow ``prompt``, each the most likely one."""
-    room = {**prompt.shape, "time": prompt.extent("time") + count}
-    if room["time"] > (limit := model.wpe.in_shape["position"]):
-        raise ValueError(f"GPT-2 has {limit} positions, but this needs {room['time']}.")
+    capacity = {**prompt.shape, "time": prompt.extent("time") + count}
+    if capacity["time"] > (limit := model.wpe.in_shape["position"]):
+        raise ValueError(f"GPT-2 has {limit} positions, but this needs {capacity['time']}.")
 
     def predict(tokens, caches):
         last = model.features(tokens, caches).select("time", -1)
@@ -87,7 +87,7 @@ def generate(model, prompt: Tokens, count) -> Int[Tensor, "*batch time=_"]:
         token = predict(token.unsqueeze("time"), caches)
         return (token, caches), token
 
-    caches = [layer.init_cache(room) for layer in model.h]
+    caches = [layer.init_cache(capacity) for layer in model.h]
     first = predict(prompt, caches)
     _, rest = na.scan(step, "time", length=count - 1)((first, caches))
     return na.concat([first.unsqueeze("time"), rest], "time")
