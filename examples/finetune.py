@@ -78,7 +78,7 @@ def merge_adapters(model):
         setattr(layers, name, getattr(layers, name).merged())
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(jax.jit, static_argnums=(0, 1), donate_argnums=(3, 4))
 def train_step(structure, optimizer, frozen, adapters, state, tokens, segments):
     """One update, from the gradients of all the batches along the axis ``part``."""
 

@@ -75,7 +75,7 @@ def train(key, steps=500):
     weights_key, data_key = jax.random.split(key)
     optimizer = optax.adam(optax.cosine_decay_schedule(2e-2, steps))
 
-    @jax.jit
+    @jax.jit(donate_argnums=(0, 1))
     def step(params, state, number):
         grads = gradients(params, *burgers(jax.random.fold_in(data_key, number), BATCH, POINTS))
         updates, state = optimizer.update(grads, state)

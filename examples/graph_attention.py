@@ -70,7 +70,7 @@ def main(nodes=150, classes=3, features=16, steps=50):
     layers = [new_layer(keys[1], features, 4, 8), new_layer(keys[2], 4 * 8, 2, classes)]
     optimizer = optax.adam(0.01)
 
-    @jax.jit
+    @jax.jit(donate_argnums=(0, 1))
     def step(layers, state):
         updates, state = optimizer.update(na.grad(loss)(layers, *graph, labels, known), state)
         return optax.apply_updates(layers, updates), state

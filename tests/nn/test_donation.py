@@ -1,7 +1,9 @@
 """No layer holds a buffer twice, and no copy shares one, so that each can be donated."""
 
+import chex
 import jax
 import jax.numpy as jnp
+import optax
 import pytest
 from flax import nnx
 
@@ -57,3 +59,29 @@ def test_every_buffer_is_held_once(make, copy):
 def test_an_abstract_layer_can_be_copied():
     layer = nnx.eval_shape(linear)
     assert nn.TransformerEncoder(layer, 2).layers[1].weight.shape == (2, 2)
+
+
+def test_the_step_that_the_docs_teach_advances_all_state_and_is_traced_once():
+    def block(rngs):
+        return nnx.Sequential(linear(rngs), nn.Dropout(0.25, rngs=rngs))
+
+    def train(model, optimizer, x):
+        traces.append(x)
+        optimizer.update(model, nnx.grad(lambda model: model(x).square().mean().scalar())(model))
+
+    traces, tied = [], linear()
+    layers = nn.Stack(block, {"layer": 2}, rngs=nnx.Rngs(1))
+    model = nnx.Sequential(tied, nn.BatchNorm(E), layers, tied)
+    state = model, nnx.Optimizer(model, optax.sgd(0.1, 0.9), wrt=nnx.Param)
+    expected = nnx.clone(state, arrays=True)
+    x = na.normal({"batch": 8, **E}, jax.random.key(0))
+    step = nnx.jit_partial(train, *state, graph_updates=False, donate_argnums=0)
+    for _ in range(3):
+        step(x)
+        model.eval()  # The step keeps the mode in which it was bound.
+    assert len(traces) == 1
+    walking = nnx.jit(train)
+    for _ in range(3):
+        walking(*expected, x)
+    ours, theirs = (nnx.state(each, nnx.Not(nnx.RngKey)) for each in (state, expected))
+    chex.assert_trees_all_close(ours, theirs, atol=1e-6)
