@@ -1,4 +1,4 @@
-"""Haliax's side of every suite. It is an optional peer: see ``_peers.haliax_side``."""
+"""Haliax's side of the suites. It is an optional peer: see ``_peers.haliax_side``."""
 
 import haliax as hax
 import jax

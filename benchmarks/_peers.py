@@ -31,5 +31,5 @@ def takes_part(peer):
 
 
 def haliax_side():
-    """The module with Haliax's side of every suite, or None if Haliax takes no part."""
+    """The module with Haliax's side of the suites, or None if Haliax takes no part."""
     return import_module("benchmarks._haliax") if takes_part("Haliax") else None

@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from functools import cache
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import torch
@@ -17,49 +18,70 @@ from benchmarks.harness import MIB, compare
 from named_axis import nn
 
 OPTIMIZERS = {
+    "adam": (optax.adam(1e-3), lambda p: torch.optim.Adam(p, 1e-3)),
     "adamw": (optax.adamw(1e-3, weight_decay=0.01), lambda p: torch.optim.AdamW(p, 1e-3)),
     "sgd": (optax.sgd(1e-3, 0.9), lambda p: torch.optim.SGD(p, 1e-3, 0.9)),
 }
 
 
+def _scalar(value):
+    return value.scalar() if isinstance(value, na.Tensor) else value
+
+
+def flax_step(model, loss, optimizer, scanned=False):
+    """The tutorial's step. If ``scanned``, it takes batches that are stacked along a first axis."""
+
+    def train(model, optimizer, *batch):
+        value, grads = nnx.value_and_grad(lambda model: _scalar(loss(model, *batch)))(model)
+        optimizer.update(model, grads)
+        return value
+
+    def train_on_each(model, optimizer, *batches):
+        loop = nnx.scan(lambda state, batch: (state, train(*state, *batch)))
+        return loop((model, optimizer), batches)[1]
+
+    optimizer = nnx.Optimizer(model, OPTIMIZERS[optimizer][0], wrt=nnx.Param)
+    function = train_on_each if scanned else train
+    return nnx.jit_partial(function, model, optimizer, graph_updates=False, donate_argnums=0)
+
+
+class TreeStep:
+    """The same for a pytree of weights that is not Flax's, as Haliax has."""
+
+    def __init__(self, weights, loss, optimizer):
+        tx = OPTIMIZERS[optimizer][0]
+
+        def train(weights, moments, *batch):
+            value, grads = jax.value_and_grad(loss)(weights, *batch)
+            updates, moments = tx.update(grads, moments, weights)
+            return (optax.apply_updates(weights, updates), moments), value
+
+        self.train = jax.jit(train, donate_argnums=(0, 1))
+        self.state = weights, tx.init(weights)
+
+    def __call__(self, *batch):
+        self.state, value = self.train(*self.state, *batch)
+        return value
+
+    def lower(self, *batch):
+        return self.train.lower(*self.state, *batch)
+
+
 class JaxStep:
-    """Calling it updates a Flax module, or a tree of weights, in donated buffers."""
+    """Calling it trains a copy of a Flax module, or of a tree of weights, on one batch."""
 
     def __init__(self, model, loss, batch, optimizer, steps=1):
-        tx = OPTIMIZERS[optimizer][0]
-        is_module = isinstance(model, nnx.Module)
-        graph, params, rest = nnx.split(model, nnx.Param, ...) if is_module else (None, model, None)
-
-        def objective(params, rest, batch):
-            model = nnx.merge(graph, params, rest, copy=True) if is_module else params
-            return loss(model, *batch), nnx.split(model, nnx.Param, ...)[2] if is_module else None
-
-        def step(state, batch):
-            params, rest, moments = state
-            (value, rest), grads = na.value_and_grad(objective, has_aux=True)(params, rest, batch)
-            updates, moments = tx.update(grads, moments, params)
-            return (optax.apply_updates(params, updates), rest, moments), value
-
-        def several(state, batches):
-            return na.scan(step, "step")(state, batches)
-
-        if steps > 1:
-            batch = tuple(x.expand({"step": steps}) for x in batch)
-        state = jax.tree.map(jax.numpy.copy, (params, rest, tx.init(params)))
-        # Flat, so that no contender pays to walk a tree of modules at every step.
-        (self.leaves, tree), self.batch = jax.tree.flatten(state), batch
-
-        def flat(leaves, batch):
-            state, value = (several if steps > 1 else step)(tree.unflatten(leaves), batch)
-            return jax.tree.leaves(state), value
-
+        if isinstance(model, nnx.Module):
+            self.step = flax_step(nnx.clone(model, arrays=True), loss, optimizer, steps > 1)
+        else:
+            self.step = TreeStep(jax.tree.map(jnp.copy, model), loss, optimizer)
+        self.batch = jax.tree.map(lambda x: jnp.stack([x] * steps), batch) if steps > 1 else batch
         start = time.perf_counter()
-        self.compiled = jax.jit(flat, donate_argnums=0).lower(self.leaves, batch).compile()
+        self.compiled = self.step.lower(*self.batch).compile()
         self.compile_seconds = time.perf_counter() - start
 
     def __call__(self):
-        self.leaves, value = self.compiled(self.leaves, self.batch)
-        return np.asarray(value)
+        return np.asarray(self.step(*self.batch))
 
     def peak_bytes(self):
         use = self.compiled.memory_analysis()
@@ -72,7 +94,7 @@ def torch_cross_entropy(module, inputs, labels):
 
 
 class TorchStep:
-    """The same for a PyTorch module, which takes the weights of ours."""
+    """The same for a PyTorch module, which takes the weights of ``ours`` unless that is None."""
 
     def __init__(
         self,
@@ -86,7 +108,8 @@ class TorchStep:
     ):
         self.loss = loss
         self.autocast = autocast or nullcontext
-        module.load_state_dict({k: torch.tensor(v) for k, v in nn.torch_state_dict(ours).items()})
+        if ours is not None:
+            module.load_state_dict(jax.tree.map(torch.tensor, nn.torch_state_dict(ours)))
         self.batch, self.optimizer = batch, OPTIMIZERS[optimizer][1](module.parameters())
         self.module = torch.compile(module) if compiled else module
         self.update = torch.compile(self.optimizer.step) if compiled else self.optimizer.step
@@ -130,7 +153,7 @@ def torch_steps(make, ours, batch, optimizer):
 def matmul_rate():
     """The best float32 rate, in FLOP/s, that either library reaches on 2048x2048 matrices."""
     best = np.inf
-    for x in (jax.numpy.ones((2048, 2048)), torch.ones(2048, 2048)):
+    for x in (jnp.ones((2048, 2048)), torch.ones(2048, 2048)):
         for _ in range(6):
             start = time.perf_counter()
             jax.block_until_ready(x @ x)

@@ -34,7 +34,7 @@ def agree(ours, theirs, tolerance=1e-3):
         np.testing.assert_allclose(a, b, rtol=0, atol=atol)
 
 
-def _seconds(call, repeats):
+def seconds_per_call(call, repeats):
     start = time.perf_counter()
     for _ in range(repeats):
         result = call()
@@ -51,18 +51,18 @@ def report(label, ratio, target=None, detail=""):
     print(f"    {ratio:6.3f}x {label:34} {detail:32} {verdict}".rstrip(), flush=True)
 
 
-def timed(calls, rounds, in_a_row=1):
-    """The seconds that each of ``calls`` takes in each round."""
+def timed(calls, rounds, in_a_row=1, measure=seconds_per_call):
+    """The seconds that each of ``calls`` takes in each round, by ``measure(call, repeats)``."""
     rounds = int(os.environ.get("ROUNDS", rounds))
     repeats = {}
     for name, call in calls.items():
-        _seconds(call, 1)
-        repeats[name] = max(in_a_row, round(SAMPLE_SECONDS / _seconds(call, 1)))
+        measure(call, 1)
+        repeats[name] = max(in_a_row, round(SAMPLE_SECONDS / measure(call, 1)))
     times, order = {name: [] for name in calls}, list(calls)
     for _ in range(rounds):
         for name in order:
             time.sleep(0.02)  # Let the last contender's worker threads stop spinning.
-            times[name].append(_seconds(calls[name], repeats[name]))
+            times[name].append(measure(calls[name], repeats[name]))
         order.append(order.pop(0))
     return times
 

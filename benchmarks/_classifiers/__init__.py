@@ -1,0 +1,1 @@
+"""The four models of ``benchmarks.tutorial``, in a module for each library."""
