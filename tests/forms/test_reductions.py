@@ -126,7 +126,11 @@ CASES = [
     ),
     Case(sorting.top_k_of_ints, lambda x: both_ends("t", 99)(as_ints(x)), [dict(t=300, n=2)]),
     # Draws.
-    Case(draws.flat_draw, lambda x: x.dropout(0.5, key=jax.random.key(0)), [dict(a=3, b=4)]),
+    Case(
+        draws.flat_draw,
+        lambda x: x * na.bernoulli(jax.random.key(0), 0.5, x.shape),
+        [dict(a=3, b=4)],
+    ),
     Case(
         sorting.quantile_by_bisection,
         lambda x, p: na.categorical(jax.random.key(0), x.round(), "v", top_p=p.sigmoid()),

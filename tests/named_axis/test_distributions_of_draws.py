@@ -136,6 +136,23 @@ def test_bernoulli_and_dropout_have_their_rates(dtype):
         assert_frequency(np.sum(np.asarray(ones.dropout(rate, KEY).array) == 0), COUNT, rate)
 
 
+@pytest.mark.parametrize("impl", ["threefry2x32", "rbg"])
+def test_dropout_treats_neighbours_independently(impl):
+    ones = na.ones({"row": COUNT // 5, "i": 5})
+    dropped = ones.dropout(0.3, jax.random.key(0, impl=impl)).to_numpy() == 0
+    patterns = np.arange(32)[:, None] >> np.arange(5) & 1
+    counts = np.bincount(dropped @ 2 ** np.arange(5), minlength=32)
+    assert_frequency(counts, COUNT // 5, np.where(patterns, 0.3, 0.7).prod(1))
+
+
+@pytest.mark.parametrize("rate", [2**-18, 1 - 2**-18])
+def test_dropout_has_rates_that_16_bits_cannot_hold(rate):
+    ones = na.ones({"row": 2**19, "i": 2})
+    dropped = jax.jit(lambda key: (ones.dropout(rate, key) == 0).sum("row"))
+    counts = sum(dropped(key).to_numpy() for key in jax.random.split(KEY, 32))
+    assert_frequency(counts, 2**24, rate)
+
+
 def test_dropout_of_whole_channels_does_not_round_its_scale():
     x = na.normal({"c": 8, "i": 500}, KEY, dtype="bfloat16")
     layer = nn.Dropout(0.1, shared="i")

@@ -17,7 +17,7 @@ from named_axis.kernels.products.attention_scores import (
     zero_unseen,
 )
 from named_axis.kernels.products.contraction import Groups, matrix_product, wide_product
-from named_axis.kernels.random.draws import dropout
+from named_axis.kernels.random.dropout import dropout
 from named_axis.kernels.reductions.softmax import softmax_or_zero
 from named_axis.kernels.tuning import tunable
 

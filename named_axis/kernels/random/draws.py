@@ -11,7 +11,7 @@ from jax.typing import DTypeLike
 
 from named_axis.kernels import integers
 from named_axis.kernels.elementwise.masks import invalid_unless
-from named_axis.kernels.precision import DType, cast_all, invalid, widen, working_dtype
+from named_axis.kernels.precision import DType, cast_all, invalid, working_dtype
 from named_axis.kernels.tuning import tunable
 
 
@@ -116,12 +116,3 @@ def straight_through(soft: Array, *, axes: tuple[int]) -> Array:
     (axis,) = axes
     hard = jax.nn.one_hot(soft.argmax(axis), soft.shape[axis], dtype=soft.dtype, axis=axis)
     return hard + (soft - lax.stop_gradient(soft))
-
-
-def dropout(x: Array, rate: Array, key: Array) -> Array:
-    """Zero each element with probability ``rate``, and scale the rest to keep the mean."""
-    dtype, (x,) = widen(x)
-    keep = jnp.where((rate >= 0) & (rate <= 1), 1 - rate.astype(x.dtype), jnp.nan)
-    unit = draw(key, sample=jax.random.uniform, shape=x.shape, dtype=keep.dtype)
-    dropped = unit >= keep  # Not if it is NaN.
-    return jnp.where(dropped, 0, x / jnp.where(keep == 0, 1, keep)).astype(dtype)

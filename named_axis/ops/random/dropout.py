@@ -10,7 +10,7 @@ from named_axis.core.apply import apply
 from named_axis.core.axes import require_within
 from named_axis.core.base import Operand, Tensor, operand_shape, plan_of, shape_of
 from named_axis.core.registry import register
-from named_axis.kernels.random import draws
+from named_axis.kernels.random import dropout as kernels
 from named_axis.ops.random.keys import require_key_in_place
 
 
@@ -26,4 +26,4 @@ def dropout(x: Tensor, rate: Operand, key: Any) -> Tensor:
     require_within(op, "a rate", operand_shape(op, rate), shape_of(op, x))
     require_probability(op, rate=rate)
     views = plan_of(op, (x, rate)).views
-    return apply(draws.dropout, x.names, x, rate, as_key(op, key), views=views)
+    return apply(kernels.dropout, x.names, x, rate, as_key(op, key), views=views)
