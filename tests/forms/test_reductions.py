@@ -10,6 +10,7 @@ from named_axis import losses
 from named_axis.kernels.cpu import (
     distances,
     draws,
+    normalising,
     semirings,
     softmax,
     sorting,
@@ -94,7 +95,8 @@ CASES = [
     Case(distances.cdist_in_blocks, lambda a, b: a.cdist(b, "k", 3), POINTS, block=24),
     Case(gpu.cdist_in_large_blocks, lambda a, b: a.cdist(b, "k", 1), POINTS, block=24),
     # Norms and products.
-    Case(unscaled.unscaled_sums_first, lambda x: (x.layer_norm("h"), x.norm("w")), IMAGES),
+    Case(normalising.held_residual, lambda x: (x.layer_norm("h"), x.rms_norm("w")), IMAGES),
+    Case(unscaled.unscaled_squares_first, lambda x: (x.normalize("h"), x.norm("w")), IMAGES),
     Case(
         unscaled.unscaled_distances_first,
         lambda a, b: a.cdist(b, "k"),

@@ -22,7 +22,7 @@ KEPT = np.arange(768) % 3 > 0
 @pytest.fixture(params=["plain", "unscaled_first"])
 def kernels(request):
     forms = (
-        unscaled.unscaled_sums_first,
+        unscaled.unscaled_squares_first,
         unscaled.unscaled_product_first,
         unscaled.unscaled_distances_first,
     )

@@ -10,6 +10,7 @@ from named_axis.kernels.cpu import (  # noqa: F401
     draws,
     grouped_tiles,
     matrix_products,
+    normalising,
     patch_convolution,
     planar_convolution,
     pooling,

@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from named_axis.kernels.autodiff.derivatives import derivative
 from named_axis.kernels.products.distances import from_product, inner_products, root_of_positive
-from named_axis.kernels.reductions.moments import Sums, scaled_sums, squared, sums_of
+from named_axis.kernels.reductions.moments import scaled_squares, squared
 from named_axis.kernels.reductions.products import float_product, xla_product
 from named_axis.kernels.reductions.sums import AxisNumbers, count
 from named_axis.kernels.scaling import scale_for_squares
@@ -30,20 +30,17 @@ def _all(flags: Array) -> Array:
 _all.def_vmap(lambda size, is_mapped, flags: (_all(flags), False))
 
 
-@scaled_sums.form("cpu", when=_is_large, unsharded=True)
-def unscaled_sums_first(x: Array, shift: Array | None, floor: Array, *, axes: AxisNumbers) -> Sums:
-    """Finding the scale takes longer than the sums do, and is rarely needed."""
-    values = x if shift is None else x - shift
-    sums = sums_of(values, jnp.ones(()), axes, centred=shift is not None)
-    sums = sums._replace(scale=vary_like(jnp.ones_like(sums.squares), x))
+@scaled_squares.form("cpu", when=_is_large, unsharded=True)
+def unscaled_squares_first(x: Array, floor: Array, *, axes: AxisNumbers) -> tuple[Array, Array]:
+    """Finding the scale takes longer than the sum does, and is rarely needed."""
+    squares = squared(x).sum(axes, keepdims=True)
     limits = jnp.finfo(x.dtype)
-    mean_square = sums.squares / count(x, axes)
-    is_right = mean_square + floor**2 >= limits.tiny / limits.eps
-    is_right &= sums.squares < limits.max * limits.eps
-    if shift is not None:  # Fused with a product, the subtraction may leave that one's rounding.
-        is_right &= (sums.mean == 0) | (mean_square > squared(limits.eps * shift))
-    result: Sums = lax.cond(
-        _all(is_right), lambda: sums, lambda: scaled_sums.plain(x, shift, floor, axes=axes)
+    is_right = squares / count(x, axes) + floor**2 >= limits.tiny / limits.eps
+    is_right &= squares < limits.max * limits.eps
+    result: tuple[Array, Array] = lax.cond(
+        _all(is_right),
+        lambda: (squares, vary_like(jnp.ones_like(squares), x)),
+        lambda: scaled_squares.plain(x, floor, axes=axes),
     )
     return result
 

@@ -29,40 +29,25 @@ def squared(x: Array) -> Array:
     return (x * jnp.conj(x)).real
 
 
-class Sums(NamedTuple):
-    """The statistics of each group, with the reduced axes at extent 1. They have no derivative."""
-
-    scale: Array
-    mean: Array | None
-    """Of ``(x - shift) * scale``, or None if the groups are not centred."""
-    squares: Array
-    """The sum of the squared deviations from that mean."""
-
-
 @derivative(lambda t, y, a, b: t, lambda t, y, a, b: -t)
 def difference(a: Array, b: Array) -> Array:
     """``a - b``, which is 0 for equal values even if XLA fuses it with a product, unrounded."""
     return jnp.where((a == b) & jnp.isfinite(b), 0, a - b)
 
 
-def _shifted(x: Array, shift: Array, scale: Array) -> Array:
-    return difference(scaled(x, scale), scaled(shift, scale))
-
-
-def sums_of(values: Array, scale: Array, axes: AxisNumbers, centred: bool) -> Sums:
-    """The sums of values that have been shifted and scaled."""
-    mean = values.mean(axes, keepdims=True) if centred else None
-    squares = squared(values if mean is None else values - mean).sum(axes, keepdims=True)
-    return Sums(scale, mean, squares)
+def _scale(x: Array, floor: Array | float, axes: AxisNumbers) -> Array:
+    peak = jnp.abs(x).max(axes, keepdims=True, initial=0)
+    return jnp.where(peak == 0, 1, scale_for_squares(jnp.maximum(peak, floor)))
 
 
 @tunable
-def scaled_sums(x: Array, shift: Array | None, floor: Array, *, axes: AxisNumbers) -> Sums:
-    """The sums at a scale that keeps them in range. Values far below ``floor`` may underflow."""
-    peak = jnp.abs(x if shift is None else difference(x, shift)).max(axes, keepdims=True, initial=0)
-    scale = jnp.where(peak == 0, 1, scale_for_squares(jnp.maximum(peak, floor)))
-    values = scaled(x, scale) if shift is None else _shifted(x, shift, scale)
-    return sums_of(values, scale, axes, centred=shift is not None)
+def scaled_squares(x: Array, floor: Array | float, *, axes: AxisNumbers) -> tuple[Array, Array]:
+    """The sum of the squares of ``x * scale``, and that scale, which keeps them in range.
+
+    Values far below ``floor`` may underflow.
+    """
+    scale = _scale(x, floor, axes)
+    return squared(scaled(x, scale)).sum(axes, keepdims=True), scale
 
 
 def _first(x: Array, axes: AxisNumbers) -> Array:
@@ -71,15 +56,39 @@ def _first(x: Array, axes: AxisNumbers) -> Array:
     return jnp.where(jnp.isfinite(corner), corner, 0).sum(axes, x.dtype, keepdims=True)
 
 
+class Centring(NamedTuple):
+    """Values and their statistics, all but ``centre`` times ``scale``. Do not differentiate it."""
+
+    shifted: Array
+    """The values less the first of their group."""
+    mean: Array
+    """Of ``shifted``."""
+    squares: Array
+    """The sum of the squared deviations from that mean."""
+    scale: Array
+    centre: Array
+    """The mean of the values themselves."""
+
+
+def centring(x: Array, axes: AxisNumbers) -> Centring:
+    scale = _scale(x, 0, axes)
+    shift = scaled(_first(x, axes), scale)
+    shifted = difference(scaled(x, scale), shift)
+    mean = shifted.mean(axes, keepdims=True)
+    squares = squared(shifted - mean).sum(axes, keepdims=True)
+    return Centring(shifted, mean, squares, scale, scaled(shift + mean, 1 / scale))
+
+
 def _centring_rule(
-    t: Array, y: Array, x: Array, shift: Array, scale: Array, mean: Array, *, axes: AxisNumbers
+    t: Array, y: Array, x: Array, values: Array, scale: Array, *, axes: AxisNumbers
 ) -> Array:
     return scaled(t - t.mean(axes, keepdims=True), scale)
 
 
-@derivative(_centring_rule, None, None, None)
-def _centred(x: Array, shift: Array, scale: Array, mean: Array, *, axes: AxisNumbers) -> Array:
-    return _shifted(x, shift, scale) - mean
+@derivative(_centring_rule, None, None)
+def _centred(x: Array, values: Array, scale: Array, *, axes: AxisNumbers) -> Array:
+    """The scaled deviations ``values``, which are known already, as a function of ``x``."""
+    return values
 
 
 def _squares_rule(t: Array, y: Array, x: Array, squares: Array, *, axes: AxisNumbers) -> Array:
@@ -105,16 +114,14 @@ class Deviations(NamedTuple):
 def deviations(
     x: Array, axes: AxisNumbers, *, centred: bool, floor: Array | float = 0
 ) -> Deviations:
-    """``floor`` is a size below which the caller needs no digits, as when it adds an epsilon."""
+    """Without centring, ``floor`` is a size below which the caller needs no digits."""
     constant, floor = lax.stop_gradient((x, jnp.abs(floor).astype(x.real.dtype)))
-    shift = _first(constant, axes) if centred else None
-    scale, mean, squares = scaled_sums(constant, shift, jnp.asarray(floor), axes=axes)
-    if shift is None or mean is None:
-        values = scaled(x, scale)
-        centre = None
+    if centred:
+        shifted, mean, squares, scale, centre = centring(constant, axes)
+        values = _centred(x, shifted - mean, scale, axes=axes)
     else:
-        values = _centred(x, shift, scale, mean, axes=axes)
-        centre = scaled(scaled(shift, scale) + mean, 1 / scale)
+        squares, scale = scaled_squares(constant, floor, axes=axes)
+        values, centre = scaled(x, scale), None
     return Deviations(values, _sum_of_squares(values, squares, axes=axes), scale, centre)
 
 

@@ -1,65 +1,98 @@
 """Normalisation."""
 
 import math
+from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
 
 from named_axis.kernels.autodiff.derivatives import derivative
 from named_axis.kernels.elementwise.arithmetic import div
 from named_axis.kernels.precision import cast_all, floating, widen
-from named_axis.kernels.reductions.moments import deviations, difference, norm, root
+from named_axis.kernels.reductions.moments import (
+    centring,
+    deviations,
+    difference,
+    norm,
+    root,
+    scaled_squares,
+)
 from named_axis.kernels.reductions.sums import AxisNumbers, count
+from named_axis.kernels.tuning import barrier, in_this_context, tunable
+from named_axis.kernels.varying import vary_alike
 from named_axis.kernels.windows.pooling import window_sums
 from named_axis.kernels.windows.unfolding import Sliding
+
+
+@derivative(lambda t, _, y, weight: t * barrier(weight), lambda t, _, y, weight: t * y)
+def _weighted(y: Array, weight: Array) -> Array:
+    """If both passes shared one broadcast of the weight, XLA would store it at full size."""
+    return y * weight
 
 
 def _affine(y: Array, weight: Array | None, bias: Array | None) -> Array:
     """Scale and shift in the dtype of ``y``: float32 parameters do not widen half precision."""
     if weight is not None:
-        y = y * weight.astype(y.dtype)
+        y = _weighted(y, weight.astype(y.dtype))
     return y if bias is None else y + bias.astype(y.dtype)
 
 
-def _input_rule(
-    t: Array,
-    y: Array,
-    x: Array,
-    eps: Array,
-    _: Array,
-    gain: Array,
-    *,
-    axes: AxisNumbers,
-    centred: bool,
-) -> Array:
-    change = t - t.mean(axes, keepdims=True) if centred else t
-    return gain * (change - y * (y * t).mean(axes, keepdims=True))
+def _scaled_gain(variance: Array, scale: Array, eps: Array) -> tuple[Array, Array]:
+    """``rsqrt(variance / scale**2 + eps)`` as two factors, the second a power of two."""
+    # Beside a tiny variance, a scaled eps could overflow. Beside none, it must not underflow.
+    unit = jnp.where((eps != 0) & ((scale > 1) | (variance == 0)), 1, scale)
+    ratio = unit / scale
+    return lax.rsqrt(variance * ratio * ratio + eps * unit * unit), unit
 
 
-def _eps_rule(
-    t: Array, y: Array, x: Array, eps: Array, _: Array, gain: Array, **static: Any
-) -> Array:
-    return -0.5 * y * gain**2 * t
+def _values_and_gain(x: Array, eps: Array, axes: AxisNumbers, centred: bool) -> tuple[Array, Array]:
+    """The standardised values, and what the deviations were multiplied by.
+
+    The values repeat no term of the sums of squares, since XLA would then store that term.
+    """
+    if not centred:
+        # In a model, the tuned form takes longer to compile than it is worth.
+        squares, scale = scaled_squares.plain(x, 0, axes=axes)
+        gain, unit = _scaled_gain(squares / count(x, axes), scale, eps)
+        return x * gain * unit, gain * unit
+    shifted, mean, squares, scale, _ = centring(x, axes)
+    gain, unit = _scaled_gain(squares / count(x, axes), scale, eps)
+    factor = gain * jnp.where(unit < scale, 1 / scale, 1)
+    return shifted * factor - mean * factor, gain * unit
 
 
-@derivative(_input_rule, _eps_rule, None, None)
-def _with_rules(
-    x: Array, eps: Array, y: Array, gain: Array, *, axes: AxisNumbers, centred: bool
-) -> Array:
-    """``y`` as a function of ``x`` and ``eps``. The rules save one residual where JAX saves two."""
+@tunable
+def residual(y: Array) -> Array:
+    """``y``, which is the one large array that the backward pass reads."""
     return y
 
 
 def _standardised(x: Array, eps: Array, axes: AxisNumbers, centred: bool) -> Array:
     """The deviations over the root of their mean square plus ``eps``."""
+    mean = partial(jnp.mean, axis=axes, keepdims=True)
     if jnp.iscomplexobj(x):  # As in PyTorch, the values are squared, and not their magnitudes.
-        x = x - x.mean(axes, keepdims=True) if centred else x
-        return x * lax.rsqrt(jnp.square(x).mean(axes, keepdims=True) + eps)
-    values, squares, scale, _ = deviations(x, axes, centred=centred, floor=jnp.sqrt(jnp.abs(eps)))
-    gain = lax.rsqrt(squares / count(x, axes) + eps * scale * scale)
-    return _with_rules(x, eps, values * gain, gain * scale, axes=axes, centred=centred)
+        x = x - mean(x) if centred else x
+        return x * lax.rsqrt(mean(jnp.square(x)) + eps)
+    standardise: Any = jax.custom_jvp(partial(_values_and_gain, axes=axes, centred=centred))
+
+    def jvp(primals: tuple[Array, Array], tangents: tuple[Any, Any]) -> Any:
+        y, gain = standardise(*primals)
+        y = residual(y)
+        t, t_eps = tangents
+        t = jnp.zeros_like(y) if isinstance(t, SymbolicZero) else t
+        growth = mean(y * t)  # The tangent of `1 / gain`.
+        if not isinstance(t_eps, SymbolicZero):
+            growth += 0.5 * gain * t_eps
+        change = t - mean(t) if centred else t
+        return (y, gain), (gain * (change - y * growth), -gain * (gain * growth))
+
+    standardise.defjvp(in_this_context(jvp), symbolic_zeros=True)
+    y: Array = standardise(*vary_alike((x, eps)))[0]
+    return y
 
 
 def layer_norm(
