@@ -53,7 +53,9 @@ def _bounded(regions_of: Callable[[Array, Array, Array], _Regions]) -> Callable[
         regions = regions_of(x, low, high)
         clipped = lax.stop_gradient(_clip(x, low, high))
         ordered = ~jnp.isnan(clipped)
-        return jnp.select([r & ordered for r in regions], (x, low, high), clipped), regions
+        for region, operand in zip(regions[::-1], (high, low, x), strict=True):
+            clipped = jnp.where(region & ordered, operand, clipped)
+        return clipped, regions
 
     def backward(regions: _Regions, cotangent: Array) -> tuple[Array, ...]:
         return tuple(jnp.where(region, cotangent, 0) for region in regions)

@@ -8,6 +8,7 @@ from named_axis.kernels.cpu import (  # noqa: F401
     depthwise_convolution,
     distances,
     draws,
+    elementary,
     grouped_tiles,
     matrix_products,
     normalising,

@@ -8,12 +8,13 @@ from jax.typing import ArrayLike
 
 from named_axis.kernels.autodiff.derivatives import derivative
 from named_axis.kernels.elementwise.arithmetic import absolute, sign
-from named_axis.kernels.extrema import clip, maximum
+from named_axis.kernels.extrema import clip, maximum, minimum
 from named_axis.kernels.precision import floating, numeric
 
 _GELU_SCALE = math.sqrt(2 / math.pi)
 _GELU_CUBIC = 0.044715
 _GELU_SATURATED = 10.0  # Beyond this the tanh is exactly 1, in float64 too.
+_MISH_SATURATED = 20.0  # Likewise.
 _SATURATED = 1e3  # Beyond this exp(-x) is exactly 0, in float64 too.
 _SELU_ALPHA = 1.6732632423543772
 _SELU_SCALE = 1.0507009873554805
@@ -92,16 +93,23 @@ def log_sigmoid(x: Array) -> Array:
     return -log1p_exp(-x)
 
 
+def _tanh_of_softplus(x: Array) -> Array:
+    """``tanh(ln(1 + exp(x)))`` is a rational function of ``exp(x)``."""
+    power = jnp.exp(minimum(x, _MISH_SATURATED))
+    numerator = power * (power + 2)
+    return jnp.where(x > _MISH_SATURATED, 1, numerator / (numerator + 2))
+
+
 def _mish_rule(t: Array, y: Array, x: Array) -> Array:
     x = clip(x, -_SATURATED, _SATURATED)
-    tanh = jnp.tanh(log1p_exp(x))
+    tanh = _tanh_of_softplus(x)
     return t * (tanh + x * lax.logistic(x) * (1 - tanh * tanh))
 
 
 @floating
 @derivative(_mish_rule)
 def mish(x: Array) -> Array:
-    return maximum(x, -_SATURATED) * jnp.tanh(log1p_exp(x))
+    return maximum(x, -_SATURATED) * _tanh_of_softplus(x)
 
 
 # JAX's derivative is expm1(x) + 1, which loses all precision for a very negative x.

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from named_axis.kernels.autodiff.derivatives import derivative, gate
+from named_axis.kernels.elementwise.elementary import polar_angle
 from named_axis.kernels.precision import floating
 
 
@@ -29,6 +30,6 @@ def _angle_rule(t: Array, y: Array, z: Array) -> Array:
 @derivative(_angle_rule)
 def angle(z: Array) -> Array:
     if jnp.iscomplexobj(z):
-        return jnp.angle(z)
+        return polar_angle(z.imag, z.real)
     # jnp.angle would take -0.0 for a negative number.
     return jnp.where(z < 0, math.pi, jnp.where(jnp.isnan(z), z, 0))

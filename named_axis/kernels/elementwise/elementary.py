@@ -7,6 +7,18 @@ from jax import Array, lax
 
 from named_axis.kernels.autodiff.derivatives import derivative, gate
 from named_axis.kernels.precision import cast_all, floating, is_inexact, result_dtype
+from named_axis.kernels.tuning import tunable
+
+
+@tunable
+def tangent(x: Array) -> Array:
+    return jnp.tan(x)
+
+
+@floating
+@derivative(lambda t, y, x: t * (1 + y * y))
+def tan(x: Array) -> Array:
+    return tangent(x)
 
 
 @floating
@@ -23,24 +35,30 @@ def _whole_power_of_two(exponent: Array) -> tuple[Array, Array]:
     return n.astype(exponent.dtype), lax.bitcast_convert_type(bits, exponent.dtype)
 
 
-# JAX computes these two in base e, so that exp2(13) is not 8192, and floor(log2(8192)) is 12.
+# These two work in base e, which XLA vectorises. Whole powers are then made exact, or exp2(13)
+# would not be 8192, and floor(log2(8192)) would be 12.
 @floating
 @derivative(lambda t, y, x: t * (y * math.log(2)))
 def exp2(x: Array) -> Array:
     if jnp.iscomplexobj(x):
         return jnp.exp2(x)
     n, power = _whole_power_of_two(x)
-    return jnp.exp2(x - n) * power
+    return jnp.exp((x - n) * math.log(2)) * power
 
 
 @floating
 @derivative(lambda t, y, x: t / (x * math.log(2)))
 def log2(x: Array) -> Array:
-    y = jnp.log2(x)
+    y = jnp.log(x) / math.log(2)
     if jnp.iscomplexobj(x):
         return y
     n, power = _whole_power_of_two(jnp.round(y))
     return jnp.where(x == power, n, y)
+
+
+@tunable
+def polar_angle(y: Array, x: Array) -> Array:
+    return jnp.arctan2(y, x)
 
 
 def _over_squared_norm(t: Array, numerator: Array, a: Array, b: Array) -> Array:
@@ -55,7 +73,7 @@ def _over_squared_norm(t: Array, numerator: Array, a: Array, b: Array) -> Array:
     lambda t, y, a, b: _over_squared_norm(t, -a, a, b),
 )
 def atan2(a: Array, b: Array) -> Array:
-    return jnp.arctan2(a, b)
+    return polar_angle(a, b)
 
 
 def _hypot_tangent(t: Array, y: Array, own: Array) -> Array:

@@ -9,6 +9,7 @@ from jax.scipy import special
 from numpy.polynomial import Polynomial
 
 from named_axis.kernels.autodiff.derivatives import derivative, gate
+from named_axis.kernels.elementwise.elementary import tan
 from named_axis.kernels.precision import floating
 
 
@@ -26,7 +27,7 @@ def _cotangent_derivative(x: Array, n: int) -> Array:
     polynomial = Polynomial([0, math.pi])
     for _ in range(n):
         polynomial = polynomial.deriv() * Polynomial([-math.pi, 0, -math.pi])
-    return _horner(polynomial, 1 / jnp.tan(math.pi * (x - jnp.round(x))))
+    return _horner(polynomial, 1 / tan(math.pi * (x - jnp.round(x))))
 
 
 def _polygamma_rule(t: Array, y: Array, x: Array, *, n: int) -> Array:

@@ -21,6 +21,7 @@ from named_axis.kernels.precision import (
     widen,
     working_dtype,
 )
+from named_axis.kernels.reductions.ordering import argsort
 from named_axis.kernels.varying import vary_alike, vary_like
 
 
@@ -132,10 +133,16 @@ def _distinct_rows(rows: Array, size: int) -> tuple[Array, Array, Array]:
         return jnp.full(size, -1, int), jnp.zeros(0, int), jnp.zeros(size, int)
     if rows.size == 0:  # Rows without elements are all equal.
         rows = jnp.zeros((len(rows), 1))
-    _, first, inverse, counts = jnp.unique(
-        rows, True, True, True, axis=0, size=size, equal_nan=False
-    )
-    return jnp.where(counts > 0, first, -1), inverse.ravel(), counts
+    if rows.shape[1] == 1:
+        order = argsort(rows[:, 0], axes=(0,), descending=False)
+    else:
+        order = jnp.lexsort(rows.T[::-1]).astype(int)
+    ordered = rows[order]
+    is_new = jnp.pad((ordered[1:] != ordered[:-1]).any(1), (1, 0), constant_values=True)
+    ranks = jnp.cumsum(is_new, dtype=int) - 1
+    first = jnp.full(size, -1, int).at[jnp.where(is_new, ranks, size)].set(order, mode="drop")
+    inverse = jnp.zeros_like(ranks).at[order].set(ranks, unique_indices=True)
+    return first, inverse, jnp.zeros(size, int).at[ranks].add(1, mode="drop")
 
 
 def unique(x: Array, fill: Array, *, searched: int, within: int, size: int) -> list[Array]:

@@ -112,8 +112,3 @@ def contract(a: Array, b: Array, *, groups: Groups) -> Array:
     a, b = cast_all(result_dtype(a, b), a, b)
     product = matrix_product(a, b, groups.batch, groups.inner, groups.inner_last)
     return product.transpose(groups.order)
-
-
-def diagonal(x: Array, *, axes: tuple[int, int]) -> Array:
-    """The diagonal of two axes, in place of the earlier one."""
-    return jnp.moveaxis(jnp.diagonal(x, 0, *axes), -1, min(axes))

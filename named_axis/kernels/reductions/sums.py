@@ -63,8 +63,11 @@ def masked_total(x: Array, mask: Array, *, axes: AxisNumbers) -> Array:
 def masked_mean(x: Array, mask: Array, *, axes: AxisNumbers) -> Array:
     dtype, (x,) = widen(x)
     kept = jnp.where(mask, x, 0)
-    counts = jnp.broadcast_to(mask, kept.shape).sum(axes).astype(x.dtype)
-    return (kept.sum(axes) / counts).astype(dtype)
+    # The mask is counted at its own size, as XLA would count every copy of a broadcast one.
+    mask = lax.expand_dims(mask, range(kept.ndim - mask.ndim))
+    copies = math.prod(kept.shape[axis] for axis in axes if mask.shape[axis] == 1)
+    counts = mask.sum(axes) * copies
+    return (kept.sum(axes) / counts.astype(x.dtype)).astype(dtype)
 
 
 def allclose(

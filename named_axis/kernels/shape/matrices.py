@@ -4,6 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from named_axis.kernels import integers
+from named_axis.kernels.autodiff.derivatives import derivative
 from named_axis.kernels.elementwise.masks import coordinates
 from named_axis.kernels.precision import numeric
 
@@ -20,7 +21,19 @@ def triangle(x: Array, diagonal: Array, *, axes: tuple[int, int], upper: bool) -
     return jnp.where(inside, x, jnp.zeros((), x.dtype))
 
 
+def _on_diagonal(t: Array, axes: tuple[int, int], offset: int) -> Array:
+    """A tangent with zeros off a diagonal. Transposed, it fuses, where a gather would scatter."""
+    return jnp.where(_diagonals(t.shape, axes) == offset, t, 0)
+
+
+@derivative(lambda t, y, x, axes: _on_diagonal(t, axes, 0).sum(max(axes)))
+def diagonal(x: Array, *, axes: tuple[int, int]) -> Array:
+    """The diagonal of two axes, in place of the earlier one."""
+    return jnp.moveaxis(jnp.diagonal(x, 0, *axes), -1, min(axes))
+
+
 @numeric
+@derivative(lambda t, y, x, axes, offset: _on_diagonal(t, axes, offset).sum(axes))
 def trace(x: Array, *, axes: tuple[int, int], offset: int) -> Array:
     diagonal: Array = jnp.diagonal(x, offset, *axes)
     return diagonal.sum(-1)

@@ -18,7 +18,7 @@ from named_axis.ops.elementwise.complex_numbers import on_reals
 @register()
 def tan(x: Tensor) -> Tensor:
     """The tangent of an angle in radians."""
-    return elementwise("tan", floating(jnp.tan), x)
+    return elementwise("tan", kernels.tan, x)
 
 
 @register()

@@ -36,6 +36,7 @@ from named_axis.core.registry import register
 from named_axis.kernels.products import contraction as kernels
 from named_axis.kernels.products import semirings
 from named_axis.kernels.products.contraction import Groups
+from named_axis.kernels.shape import matrices
 from named_axis.ops.keywords import REQUIRED, axes_or_axis
 from named_axis.ops.products.semirings import (
     BOOLEAN,
@@ -281,7 +282,7 @@ def diagonal(x: Tensor, a: str, b: str, axis: str) -> Tensor:
     names = replaced(op, shape, pair, (as_name(op, axis),))
     if shape[a] != shape[b]:
         raise AxisError(f"{op} of {shape} needs {a!r} and {b!r} to have the same extent.")
-    return apply(kernels.diagonal, names, x, axes=positions(op, shape, pair))
+    return apply(matrices.diagonal, names, x, axes=positions(op, shape, pair))
 
 
 @register()
