@@ -1,0 +1,1 @@
+"""The rows of ``benchmarks.sweep``: how they grow, and their peers."""
