@@ -38,6 +38,12 @@ GEOMETRIES = {
     "rows that leave a short last block": (
         na.conv, dict(n=2, c=2, h=13, w=4), dict(o=3, c=2, h=3, w=2), dict(stride=2, padding=(1, 0))
     ),
+    "a shifted cotangent, in blocks of strided rows": (
+        na.conv,
+        dict(n=2, c=2, h=13, w=4),
+        dict(o=3, c=2, h=2, w=3),
+        dict(stride=(2, 1), dilation=(1, 2), padding=(1, 5)),
+    ),
     "a transposed result that is cropped": (
         na.conv_transpose,
         dict(n=2, h=4, w=5, c=3),

@@ -11,12 +11,14 @@ from named_axis.kernels.autodiff.backward import with_backward
 from named_axis.kernels.cpu import planar_convolution as planar
 from named_axis.kernels.cpu.barriers import materialised
 from named_axis.kernels.cpu.convolution import in_working_dtype
+from named_axis.kernels.precision import cast_all, result_dtype, working_dtype
 from named_axis.kernels.products.contraction import matrix_product
 from named_axis.kernels.sizes import known_above
 from named_axis.kernels.windows.convolution import Convolution, Geometry, as_batch, convolve
 from named_axis.kernels.windows.unfolding import Sliding, taps, unrolled_size
 
-_Pair = tuple[Array, Array]
+_Operands = tuple[Array, Array, Array | None]
+"""The input, the weight and the bias."""
 
 
 def _unfused(order: tuple[int, ...], *arrays: Array) -> tuple[Array, ...]:
@@ -27,27 +29,29 @@ def _unfused(order: tuple[int, ...], *arrays: Array) -> tuple[Array, ...]:
     return arrays if list(order) == sorted(order) else materialised(*arrays)
 
 
-def _forward(order: tuple[int, ...], geometry: Geometry, operands: _Pair) -> tuple[Array, None]:
-    x, weight = operands
+def _forward(order: tuple[int, ...], geometry: Geometry, operands: _Operands) -> tuple[Array, None]:
+    x, weight, bias = operands
     x = _unfused(order, x)[0].transpose(order)
     y = planar.convolve(x, weight, axes=planar.spatial_axes(x, weight, geometry))
+    if bias is not None:
+        y += jnp.broadcast_to(bias, y.shape)
     return _unfused(order, y.transpose(np.argsort(order)))[0], None
 
 
 def _backward(
-    order: tuple[int, ...], geometry: Geometry, operands: _Pair, _: None, cotangent: Array
-) -> _Pair:
-    x, weight = operands
+    order: tuple[int, ...], geometry: Geometry, operands: _Operands, _: None, cotangent: Array
+) -> _Operands:
+    x, weight, bias = operands
     x, cotangent = _unfused(order, x, cotangent)
-    x_grad, weight_grad = planar.gradients(
-        x.transpose(order), weight, cotangent.transpose(order), geometry
-    )
+    (cotangent,) = _unfused(order, cotangent.transpose(order))  # Once, for all three gradients.
+    x_grad, weight_grad = planar.gradients(x.transpose(order), weight, cotangent, geometry)
+    bias_grad = None if bias is None else cotangent.sum(range(cotangent.ndim - 1))
     # Together, so that an update of the weight in place need not keep a copy for ``x_grad``.
     x_grad, weight_grad = _unfused(order, x_grad.transpose(np.argsort(order)), weight_grad)
-    return x_grad, weight_grad
+    return x_grad, weight_grad, bias_grad
 
 
-def _convolve(order: tuple[int, ...], geometry: Geometry, operands: _Pair) -> Array:
+def _convolve(order: tuple[int, ...], geometry: Geometry, operands: _Operands) -> Array:
     """Convolve a batch of images, whose transposition by ``order`` is channels-last."""
     forward, backward = partial(_forward, order, geometry), partial(_backward, order, geometry)
     # One barrier holds both ``x`` and the cotangent, so JAX cannot transpose that backward pass.
@@ -57,17 +61,21 @@ def _convolve(order: tuple[int, ...], geometry: Geometry, operands: _Pair) -> Ar
 
 
 @convolve.form("cpu", valid=lambda *_, plan: plan.groups == 1)
-@in_working_dtype
-def channels_last(x: Array, weight: Array, plan: Convolution) -> Array:
+def channels_last(x: Array, weight: Array, bias: Array | None, *, plan: Convolution) -> Array:
     """Every convolution is channels-last, those of the gradients too.
 
     XLA rewrites other layouts into that one only outside loops and branches. Inside, as in a scan
-    over layers, they are more than ten times slower.
+    over layers, they are more than ten times slower. The bias is added during the transposition
+    back: after it, XLA would store the result and its cotangent twice.
     """
+    dtype = result_dtype(x, weight, inexact=True)
+    x, weight = cast_all(working_dtype(dtype), x, weight)
+    if bias is not None:
+        bias = jnp.broadcast_to(bias.astype(x.dtype).ravel(), weight.shape[-1:])
     stored = tuple(sorted(plan.axes))
     images, restore = as_batch(x, stored)
     order = (0, *(1 + stored.index(axis) for axis in plan.axes))
-    return restore(_convolve(order, plan.geometry, (images, weight)))
+    return restore(_convolve(order, plan.geometry, (images, weight, bias))).astype(dtype)
 
 
 @convolve.form("cpu", valid=lambda *_, plan: plan.groups > 1, unsharded=True)
@@ -81,7 +89,7 @@ def group_by_group(x: Array, weight: Array, plan: Convolution) -> Array:
 
     images, restore = as_batch(x, plan.axes)
     one_group = partial(_convolve, tuple(range(images.ndim)), plan.geometry)
-    y = lax.map(one_group, (by_group(images), by_group(weight)))
+    y = lax.map(one_group, (by_group(images), by_group(weight), None))
     return restore(lax.collapse(jnp.moveaxis(y, 0, -2), -2))
 
 

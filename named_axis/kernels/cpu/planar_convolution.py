@@ -288,53 +288,61 @@ def _has_blocks(x: Array, cotangent: Array, *, axes: _Axes) -> bool:
     return len(axes) == 2 and _phase_count(axes) == 1 and has_values
 
 
-def _is_large_and_wide(x: Array, cotangent: Array, *, axes: _Axes) -> bool:
-    """A small or a narrow convolution gains less than its loop takes to compile."""
+def _is_large(x: Array, cotangent: Array, *, axes: _Axes) -> bool:
+    """A small convolution, or one with many taps, gains less than it takes to compile."""
     multiplications = cotangent.size * x.shape[-1] * math.prod(axis.size for axis in axes)
-    return axes[-1].size <= 8 and cotangent.shape[-1] >= 64 and multiplications > 2 * 10**8
+    return max(axis.size for axis in axes) <= 8 and multiplications > 5 * 10**7
 
 
-@_correlate.form("cpu", when=_is_large_and_wide, valid=_has_blocks, unsharded=True, block=1280)
+def _padded(x: Array, dimension: int, padding: tuple[int, int]) -> Array:
+    widths = [(0, 0, 0)] * x.ndim
+    widths[dimension] = (*padding, 0)
+    return lax.pad(x, jnp.zeros((), x.dtype), widths)
+
+
+def _shifts(padded: Array, dimension: int, axis: _Axis) -> list[Array]:
+    """What each tap along ``axis`` reads."""
+    span = padded.shape[dimension] - axis.reach
+    starts = range(0, axis.reach + 1, axis.kernel_dilation)
+    return [lax.slice_in_dim(padded, at, at + span, axis.stride, dimension) for at in starts]
+
+
+@_correlate.form("cpu", when=_is_large, valid=_has_blocks, unsharded=True, block=2048)
 def weight_grad_in_blocks(x: Array, cotangent: Array, *, axes: _Axes, block: int) -> Array:
-    """``block`` positions at a time stay in the cache: a few examples, or a few rows of one.
+    """A matrix product for ``block`` positions, which stay in the cache: a few examples, or rows.
 
-    XLA multiplies matrices whose rows run along a convolution's last spatial axis. So that axis
-    holds the channels, once for each tap along the columns, and the columns join the batch.
+    The input is shifted for each row of the kernel, and the cotangent for each column. So a 3x3
+    kernel copies each of them three times, where a matrix of patches copies the input nine times.
     """
     rows, columns = axes
     inputs, outputs = x.shape[-1], cotangent.shape[-1]
-    row_padding, column_padding = ((*axis.for_weight_grad().padding, 0) for axis in axes)
-    widths = [(0, 0, 0), row_padding, (0, 0, 0), column_padding]
-    padded = lax.pad(x.mT, jnp.zeros((), x.dtype), widths)
-    geometry = Geometry(
-        strides=(rows.kernel_dilation, 1),
-        padding=((0, 0), (0, 0)),
-        input_dilation=(1, 1),
-        kernel_dilation=(rows.stride, 1),
-    )
-    shape = (rows.size, columns.size, inputs, outputs)
+    x = jnp.moveaxis(x, -1, 1)
+    # The input takes both shifts if the cotangent would gain many zeros, or is the larger by far.
+    is_dense = columns.stride == 1 and columns.extent <= 1.25 * columns.outputs
+    shifts_cotangent = is_dense and outputs <= rows.size * inputs
+    middle = (inputs, columns.size) if shifts_cotangent else (columns.size, inputs)
+    shape = (rows.size, *middle, outputs)
     zeros = vary_like(jnp.zeros(shape, x.dtype), (x, cotangent))
+    cut = partial(lax.dynamic_slice_in_dim, allow_negative_indices=False)
 
-    def of_block(example: _Index, examples: int, row: _Index, height: int) -> Array:
-        def cut(array: Array, row: _Index, height: int) -> Array:
-            run = partial(lax.dynamic_slice_in_dim, allow_negative_indices=False)
-            return run(run(array, example, examples), row, height, axis=1)
-
+    def of_rows(images: Array, grads: Array, row: _Index, height: int) -> Array:
         span = (height - 1) * rows.stride + rows.reach + 1
-        read = jnp.moveaxis(cut(padded, row * rows.stride, span), 0, 2)
-        taps = [
-            lax.slice_in_dim(read, start, start + columns.last_start + 1, columns.stride, axis=3)
-            for start in range(0, columns.reach + 1, columns.kernel_dilation)
-        ]
-        image = jnp.stack(taps, 1).reshape(1, span, columns.size * inputs, -1)
-        kernel = cut(cotangent, row, height).swapaxes(0, 1).reshape(height, 1, -1, outputs)
-        return lax.conv_general_dilated(image, kernel, *geometry, dimension_numbers(4)).reshape(
-            shape
-        )
+        images, grads = cut(images, row * rows.stride, span, 2), cut(grads, row, height, 1)
+        if shifts_cotangent:
+            grads = _padded(grads, 2, columns.for_input_grad().padding)
+            grads = jnp.concatenate(_shifts(grads, 2, columns)[::-1], -1)
+        else:
+            images = _padded(images, 3, columns.for_weight_grad().padding)
+            images = jnp.concatenate(_shifts(images, 3, columns))
+        images = jnp.concatenate(_shifts(images, 2, rows))
+        return (lax.collapse(images, 1) @ lax.collapse(grads, 0, 3)).reshape(shape)
 
     def of_examples(example: _Index, examples: int) -> Array:
-        most_rows = max(block // columns.outputs, 1)
-        return _sum_of_blocks(partial(of_block, example, examples), rows.outputs, most_rows, zeros)
+        images = cut(x, example, examples).swapaxes(0, 1)
+        images = _padded(images, 2, rows.for_weight_grad().padding)
+        of_block = partial(of_rows, images, cut(cotangent, example, examples))
+        return _sum_of_blocks(of_block, rows.outputs, max(block // columns.outputs, 1), zeros)
 
     most_examples = max(block // (rows.outputs * columns.outputs), 1)
-    return _sum_of_blocks(of_examples, len(x), most_examples, zeros)
+    grad = _sum_of_blocks(of_examples, len(x), most_examples, zeros)
+    return grad.swapaxes(1, 2) if shifts_cotangent else grad
