@@ -16,6 +16,7 @@ from named_axis.kernels.autodiff.backward import with_backward
 from named_axis.kernels.precision import cast_all
 from named_axis.kernels.products.contraction import matrix_product, wide_product
 from named_axis.kernels.products.recurrence import (
+    CELLS,
     Gates,
     Loop,
     State,
@@ -37,16 +38,30 @@ def _lstm_projection_grads(gates: Gates, gate_grads: Gates) -> Gates:
     return (jnp.concatenate(grads, -1),)
 
 
+def _gru_projection_grads(gates: Gates, gate_grads: Gates) -> Gates:
+    reset_gate, update_gate, candidate, hidden_new = gates
+    _, update_grad, candidate_grad, _ = gate_grads
+    new_grad = candidate_grad * (1 - jnp.square(candidate))
+    reset_grad = new_grad * hidden_new * reset_gate * (1 - reset_gate)
+    update_grad *= update_gate * (1 - update_gate)
+    return jnp.concatenate([reset_grad, update_grad, new_grad], -1), new_grad * reset_gate
+
+
 _PROJECTION_GRADS: dict[str, Callable[[Gates, Gates], Gates]] = {
     "tanh": lambda gates, grads: (grads[0] * (1 - jnp.square(gates[0])),),
     "relu": lambda gates, grads: (jnp.where(gates[0] <= 0, 0, grads[0]),),
-    "gru": lambda gates, grads: grads,
+    "gru": _gru_projection_grads,
     "lstm": _lstm_projection_grads,
 }
-"""From the gates and their cotangents: those of the two projections, or one for both."""
+"""From the gates and their cotangents: that of the input's projection, and if that of the hidden
+state's differs, its last columns."""
 
-_OVERWRITING_GATES = {"tanh": 1, "relu": 1, "gru": 1, "lstm": 4}
-"""How many of the first gates, side by side, are as wide as the input's projection."""
+
+def _from_hidden_grad(from_input_grad: Array, last_columns: Array | None = None) -> Array:
+    if last_columns is None:
+        return from_input_grad
+    start = from_input_grad.shape[-1] - last_columns.shape[-1]
+    return lax.dynamic_update_slice_in_dim(from_input_grad, last_columns, start, -1)
 
 
 def _scan_in_place(
@@ -86,13 +101,13 @@ def _scan_in_place(
 def _forward(cell: str, reverse: bool, loop: Loop) -> tuple[tuple[Array, State], Any]:
     """The results and the residuals. The gates overwrite the projected inputs."""
     projected = wide_product(loop.x, loop.weight_ih.T)
-    weight_hh = loop.weight_hh.T
+    weight_hh, count = loop.weight_hh.T, CELLS[cell].gate_count
 
     def step(state: State, row: Gates, mask: Array | None) -> tuple[State, Array, Any]:
         gates = step_gates(cell, loop, weight_hh, row[0], state)
         new = step_update(cell, mask, gates, state)
-        new_row = jnp.concatenate(gates[: _OVERWRITING_GATES[cell]], -1)
-        return new, new_row, (new[0], gates[_OVERWRITING_GATES[cell] :], state[1:])
+        new_row = jnp.concatenate(gates[:count], -1)
+        return new, new_row, (new[0], gates[count:], state[1:])
 
     last, gates, (outputs, other_gates, other_states) = _scan_in_place(
         step, loop.state, projected, loop.mask, pieces=1, reverse=reverse
@@ -121,21 +136,28 @@ def _backward(cell: str, reverse: bool, loop: Loop, saved: Any, cotangents: Any)
         new_grad = (state_grad[0] + output_grad, *state_grad[1:])
         gate_grads, (hidden_grad, *other_grads) = pullback(new_grad)
         projection_grads = _PROJECTION_GRADS[cell](gates, gate_grads)
-        hidden_grad += projection_grads[-1] @ loop.weight_hh
+        hidden_grad += _from_hidden_grad(*projection_grads) @ loop.weight_hh
         return (hidden_grad, *other_grads), projection_grads[0], projection_grads[1:]
 
     inputs = output_grads, loop.mask, other_gates, (hiddens, *other_states)
     first_grad, from_input_grad, other_grads = _scan_in_place(
-        step, last_grad, gates, inputs, pieces=_OVERWRITING_GATES[cell], reverse=not reverse
+        step, last_grad, gates, inputs, pieces=CELLS[cell].gate_count, reverse=not reverse
     )
-    from_hidden_grad = other_grads[0] if other_grads else from_input_grad
-    x_grad = matrix_product(from_input_grad, loop.weight_ih, 0, 1)
+    of_inputs = (
+        matrix_product(from_input_grad, loop.weight_ih, 0, 1),
+        _weight_grad(loop.x, from_input_grad),
+        from_input_grad.sum((0, 1)),
+    )
+    if other_grads:  # These overwrite their columns, once nothing else reads those.
+        of_inputs, from_input_grad = lax.optimization_barrier((of_inputs, from_input_grad))
+    from_hidden_grad = _from_hidden_grad(from_input_grad, *other_grads)
+    x_grad, weight_ih_grad, bias_ih_grad = of_inputs
     return Loop(
         x=x_grad,
         state=first_grad,
-        weight_ih=_weight_grad(loop.x, from_input_grad),
+        weight_ih=weight_ih_grad,
         weight_hh=_weight_grad(hiddens, from_hidden_grad),
-        bias_ih=from_input_grad.sum((0, 1)),
+        bias_ih=bias_ih_grad,
         bias_hh=from_hidden_grad.sum((0, 1)),
         mask=None,
     )

@@ -51,21 +51,25 @@ def _lstm_update(gates: Gates, state: State) -> State:
     return output_gate * jnp.tanh(memory), memory
 
 
-def _gru_update(projections: Gates, state: State) -> State:
-    from_input, from_hidden = projections
-    (hidden,) = state
+def _gru_gates(from_input: Array, from_hidden: Array) -> Gates:
+    """The two gates, the candidate, and the hidden state's share of it before the reset."""
     input_reset, input_update, input_new = jnp.split(from_input, 3, -1)
     hidden_reset, hidden_update, hidden_new = jnp.split(from_hidden, 3, -1)
     reset_gate = lax.logistic(input_reset + hidden_reset)
     update_gate = lax.logistic(input_update + hidden_update)
-    candidate = jnp.tanh(input_new + reset_gate * hidden_new)
+    return reset_gate, update_gate, jnp.tanh(input_new + reset_gate * hidden_new), hidden_new
+
+
+def _gru_update(gates: Gates, state: State) -> State:
+    _, update_gate, candidate, _ = gates
+    (hidden,) = state
     return (candidate + update_gate * (hidden - candidate),)
 
 
 CELLS = {
     "tanh": Cell(1, lambda a, b: (jnp.tanh(a + b),), lambda gates, state: gates),
     "relu": Cell(1, lambda a, b: (relu(a + b),), lambda gates, state: gates),
-    "gru": Cell(3, lambda a, b: (a, b), _gru_update),
+    "gru": Cell(3, _gru_gates, _gru_update),
     "lstm": Cell(4, _lstm_gates, _lstm_update),
 }
 
