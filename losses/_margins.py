@@ -278,7 +278,6 @@ def multi_margin_loss(
 
 def _label_counts(loss: Loss, targets: Tensor, label_axis: str, axis: str, classes: int) -> Tensor:
     """How often each class is listed before the first -1. A traced bad label counts as NaN."""
-    extent_of(loss.op, targets, label_axis)
     require_within(loss.op, "targets", targets.shape.without(label_axis), loss.rows)
     require_integers(loss.op, targets=targets)
     listed = (targets == -1).cumsum(label_axis) == 0
@@ -320,11 +319,13 @@ def multi_label_margin_loss(
     op = "multi_label_margin_loss"
     loss = Loss(op, {"x": x}, reduction, mask, axis, dtype=dtype)
     classes = class_count(op, x, axis, at_least=2)
+    labels = None
     if label_axis is None:
         extent_of(op, targets, axis)
         loss.check(require_binary, targets=targets)
         if targets.dtype != bool:
             targets = where(_is_binary(targets), targets.astype(float), float("nan"))
     else:
+        labels = extent_of(op, targets, label_axis)
         targets = _label_counts(loss, targets, label_axis, axis, classes)
-    return loss.evaluate(kernels.multi_label_margin, {"targets": targets})
+    return loss.evaluate(kernels.multi_label_margin, {"targets": targets}, labels=labels)

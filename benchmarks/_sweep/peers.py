@@ -113,6 +113,10 @@ def _namesakes(module, names, *args, **kwargs):
     return {name: peer(getattr(module, name)) for name in names.split()}
 
 
+def _counts(correct):
+    return correct.sum(), (correct | True).sum()
+
+
 def _in_both(xp):
     """What ``torch`` and ``jax.numpy`` spell alike."""
     return {
@@ -198,7 +202,7 @@ def _in_both(xp):
         "squared_error-weight-mask-reduction": lambda x, y, weight, keep: (
             ((x - y.T) ** 2 * weight * keep[:, None]).sum() / (weight.sum() * keep.sum())
         ),
-        "categorical_accuracy": lambda x, labels: (x.argmax(1) == labels).sum() / len(x),
+        "categorical_accuracy": lambda x, labels: _counts(x.argmax(1) == labels),
     }
 
 
@@ -377,9 +381,7 @@ PYTORCH = {
         F.cross_entropy(x @ w.T, p.T, **_EACH) * keep
     ),
     "ctc_loss-label_axis-target_lengths-reduction": _ctc,
-    "masked_categorical_accuracy": lambda x, p, keep: (
-        (x.argmax(1) == p.argmax(0))[keep].float().mean()
-    ),
+    "masked_categorical_accuracy": lambda x, p, keep: _counts((x.argmax(1) == p.argmax(0))[keep]),
 }
 
 

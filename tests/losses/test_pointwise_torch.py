@@ -137,6 +137,13 @@ CASES = [
         "n",
     ),
     Case(
+        "multi_label_margin_loss listed, repeated and at the hinge",
+        lambda x, y: losses.multi_label_margin_loss(x, y, "c", label_axis="k"),
+        lambda x, y: F.multilabel_margin_loss(x, F.pad(y, (0, 4), value=-1), reduction="none"),
+        [tied("n=9 c=7"), integers("n=9 k=3", -1, 4)],
+        "n",
+    ),
+    Case(
         "multi_label_margin_loss multi-hot at the hinge",
         lambda x, y: losses.multi_label_margin_loss(x, y, "c"),
         lambda x, y: F.multilabel_margin_loss(

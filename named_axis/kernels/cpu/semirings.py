@@ -111,13 +111,18 @@ def _selection_tile(a: Array, block: int) -> int:
     return block if known_above(a.shape[2], 128) else 4 * block
 
 
-@selective.best_terms.form("cpu", block=_TILE)
+def _reuses_b(a: Array, b: Array, *, semiring: TypedSemiring) -> bool:
+    """A batch of single rows reads each ``b`` once, so cutting it into blocks only adds a copy."""
+    return a.shape[1] != 1 or not known_above(a.shape[0], 1)
+
+
+@selective.best_terms.form("cpu", when=_reuses_b, block=_TILE)
 def by_running_best(a: Array, b: Array, *, semiring: TypedSemiring, block: int) -> Array:
     """Each term is compared with the best so far. XLA fuses a block of those into one loop."""
     return in_tiles(partial(_running_best, semiring), a, b, block=_selection_tile(a, block))
 
 
-@selective.best_terms_and_winners.form("cpu", block=_TILE)
+@selective.best_terms_and_winners.form("cpu", when=_reuses_b, block=_TILE)
 def by_running_winners(
     a: Array, b: Array, *, semiring: TypedSemiring, block: int
 ) -> tuple[Array, Array]:

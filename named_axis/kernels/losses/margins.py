@@ -10,10 +10,13 @@ from named_axis.kernels.integers import as_index, in_range
 from named_axis.kernels.losses.classes import pick, with_rank
 from named_axis.kernels.losses.reduction import by_sign, weighted
 from named_axis.kernels.products.distances import pairwise_distance
+from named_axis.kernels.reductions.ordering import top_k
 from named_axis.kernels.reductions.sums import AxisNumbers
+from named_axis.kernels.sizes import is_static
 from named_axis.kernels.tuning import barrier
 
 _COSINE_EPS = 1e-12  # PyTorch adds it to each squared length.
+_FEW_LABELS = 16
 
 
 def _hinge(x: Array) -> Array:
@@ -83,17 +86,40 @@ def multi_margin(
     return weighted(label_weight, losses).squeeze(axes)
 
 
-def multi_label_margin(x: Array, targets: Array, *, axes: AxisNumbers) -> Array:
-    """The sum over all pairs, from one sort. ``targets`` counts how often a class is a label.
+def _hinges_by_sorting(x: Array, counts: Array) -> Array:
+    """The sum over all pairs, from one sort.
 
     A pair's hinge is the distance from the label's score less 1 up to the other class's score. So
     each gap between sorted neighbours counts once for each label below it and other class above.
     """
-    x, counts = (jnp.moveaxis(each, axes[0], -1) for each in jnp.broadcast_arrays(x, targets))
-    # A NaN score would sort last, where the gap below a label counts for nothing.
-    valid = ~(jnp.isnan(counts) | jnp.isnan(x)).any(-1)
-    x = invalid_unless(x, valid[..., None])
     points, counts = lax.sort((jnp.where(counts > 0, x - 1, x), counts), num_keys=2)
     below = jnp.cumsum(counts, axis=-1)[..., :-1]
     above = lax.cumsum((counts == 0).astype(x.dtype), x.ndim - 1, reverse=True)[..., 1:]
-    return invalid_unless(weighted(below * above, jnp.diff(points)).sum(-1) / x.shape[-1], valid)
+    return weighted(below * above, jnp.diff(points)).sum(-1)
+
+
+def _hinges_by_label(x: Array, counts: Array, labels: int) -> Array:
+    """The same sum, from one pass over the classes for each of at most ``labels`` labels."""
+    repeats, positions = top_k(counts, axes=(x.ndim - 1,), k=labels, largest=True)
+    scores = jnp.take_along_axis(x, positions, -1, mode="promise_in_bounds")
+    gaps = x[..., None, :] - (scores[..., None] - 1)
+    hinges = jnp.where((gaps > 0) & (counts[..., None, :] == 0), gaps, 0)
+    return weighted(repeats, hinges.sum(-1)).sum(-1)
+
+
+def multi_label_margin(x: Array, targets: Array, *, axes: AxisNumbers, labels: int | None) -> Array:
+    """``targets`` counts how often a class is a label. ``labels``, if known, bounds their sum."""
+    x, counts = (jnp.moveaxis(each, axes[0], -1) for each in jnp.broadcast_arrays(x, targets))
+    # A NaN score would be in no hinge.
+    valid = ~(jnp.isnan(counts) | jnp.isnan(x)).any(-1)
+    x = invalid_unless(x, valid[..., None])
+    classes = x.shape[-1]
+    if (
+        labels is not None
+        and is_static(labels, classes)
+        and 0 < labels <= min(classes, _FEW_LABELS)
+    ):
+        total = _hinges_by_label(x, counts, labels)
+    else:
+        total = _hinges_by_sorting(x, counts)
+    return invalid_unless(total / classes, valid)
