@@ -10,7 +10,7 @@ from named_axis.kernels.sizes import known_above
 
 
 def _is_float32(x: Array, *others: Array) -> bool:
-    return x.dtype == jnp.float32
+    return bool(x.dtype == jnp.float32)
 
 
 def _is_long(*operands: Array) -> bool:
