@@ -27,7 +27,7 @@ Explain: TypeAlias = Callable[..., Exception]
 """From some scalars to the exception. It may only print them, as it also gets placeholders."""
 
 # JAX's caches are keyed on this, so a trace with checks never stands in for one without.
-_MODE = jax.make_user_context("off")
+_CHECKING = jax.make_user_context(False)
 
 _TYPES = {each.__name__: each for each in (IndexError, ValueError, np.linalg.LinAlgError)}
 _TEXT = re.compile("\x02(\\w+)\x1f(.*?)\x1f(.*?)\x03", re.DOTALL)
@@ -36,15 +36,15 @@ _KINDS = {"i": np.int64, "u": np.uint64, "f": np.float64}
 _SLOTS = 4
 
 
-def checking(*, report: bool = True) -> AbstractContextManager[None]:
-    """A context in which ops check traced values too. Without ``report``, nothing comes of it."""
-    context: AbstractContextManager[None] = _MODE("report" if report else "discard")
+def checking() -> AbstractContextManager[None]:
+    """A context in which ops check traced values too."""
+    context: AbstractContextManager[None] = _CHECKING(True)
     return context
 
 
 def is_checking() -> bool:
     """Whether ``check_values`` is tracing."""
-    return bool(_MODE.value != "off")
+    return bool(_CHECKING.value)
 
 
 def unreachable(place: str) -> TypeError:
@@ -127,8 +127,6 @@ def _payload(values: Sequence[jax.Array]) -> dict[str, Any]:
 
 def defer(holds: jax.Array, explain: Explain, values: Sequence[Any]) -> None:
     """Have the program report ``explain(*values)`` if ``holds`` is false."""
-    if _MODE.value == "discard":
-        return
     scalars = [jnp.asarray(value) for value in values]
     fields = [f"{{{_kind(value)}[{slot}]!s}}" for slot, value in enumerate(scalars)]
     error = explain(*(f"\x1a{slot}\x1a" for slot in range(len(scalars))))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
 import jax
@@ -20,12 +20,12 @@ from named_axis.core.axes import (
 )
 from named_axis.core.base import Tensor, is_tensor, plan_of
 from named_axis.core.host import snapshot
+from named_axis.core.staging import INLINE, staged
 from named_axis.kernels.varying import vary_alike
 
 Kernel: TypeAlias = Callable[..., Any]
 
 _NUMPY = (np.generic, np.ndarray)
-_INLINE: Any = jax.Inline.JAX_EARLY if hasattr(jax, "Inline") else True
 
 
 def _argument(operand: Any) -> Any:
@@ -82,7 +82,7 @@ def _compiled(
     run.__name__ = kernel.__name__
     on_mesh = sharding.mesh is not None
     # Without an active mesh, it is the operands that tell jit the devices, even if it reads none.
-    return jax.jit(meshes.with_sharding(run, sharding), inline=_INLINE, keep_unused=on_mesh)
+    return jax.jit(meshes.with_sharding(run, sharding), inline=INLINE, keep_unused=on_mesh)
 
 
 def _has_floats(operands: Sequence[Any]) -> bool:
@@ -189,7 +189,7 @@ def apply_uncached(
     sharding = meshes.sharding_of(operands, arrays, names)
     function = meshes.with_sharding(run, sharding)
     if sharding.mesh is not None:
-        function = jax.jit(function, keep_unused=True)
+        function = partial(staged, function)
     results, edges = autograd.run_tracked(function, arrays, tracked)
     wrap = next(iter(tensors.values()))._wrap
     return tuple(wrap(*row) for row in zip(results, names, edges, strict=True))

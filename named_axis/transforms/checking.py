@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from functools import partial, wraps
+from functools import lru_cache, partial, wraps
 from types import MethodType
 from typing import Any, ParamSpec, TypeVar
 
@@ -13,9 +13,10 @@ from jax import lax
 from jax.tree_util import Partial
 
 from named_axis.checks import deferred
+from named_axis.core.staging import staged
 from named_axis.transforms.calls import call_watching
-from named_axis.transforms.constants import Snapshot, reads_outside_arrays
 from named_axis.transforms.functional_checks import traced, with_error_of
+from named_axis.transforms.jaxprs import reads_outside_arrays
 from named_axis.trees.packing import Packed
 from named_axis.trees.updates import Variables
 from named_axis.trees.variables import is_flax
@@ -24,6 +25,7 @@ Params = ParamSpec("Params")
 Result = TypeVar("Result")
 
 _OP = "check_values"
+_MOST_PROGRAMS = 128
 
 
 def _as_pytree(f: Callable[..., Any]) -> Callable[..., Any]:
@@ -47,34 +49,31 @@ def _call(tree: Any) -> Any:
 class _Program:
     """A call with its checks, compiled for one type of arguments.
 
-    Arrays that the function reads from elsewhere are constants of the program. Only tracing it
-    again tells whether they are still the same.
+    If the function reads arrays from elsewhere, only tracing it again finds their current values.
     """
 
     def __init__(self, read_only: frozenset[str]) -> None:
         self._read_only = read_only
-        self._compiled = jax.jit(self._checked)
         self._has_constants = False
-        self._snapshot: Snapshot | None = None
+        self._compiled: Callable[[Packed], tuple[Any, Packed]] | None = None
 
     def __call__(self, call: Packed) -> tuple[Any, Packed]:
         """The error, and the packed result and updates."""
-        if _is_traced(call):
-            # checkify cannot differentiate a custom rule, so the derivative is taken without it.
-            error, _ = self._compiled(lax.stop_gradient(call))
-            outcome = self._run(call)
-        else:
-            error, outcome = self._compiled(call)
-        if self._has_constants and self._snapshot is None:
-            self._snapshot = self._take_snapshot(call)
-        return error, outcome
+        if not _is_traced(call):
+            return self._run_compiled(call)
+        # checkify cannot differentiate a custom rule, so the derivative is taken without it.
+        error, _ = self._run_compiled(lax.stop_gradient(call))
+        return error, self._run(call)
 
-    def is_current(self, call: Packed) -> bool:
-        return self._snapshot is None or self._snapshot.matches(self._take_snapshot(call))
-
-    def _take_snapshot(self, call: Packed) -> Snapshot:
-        with deferred.checking(report=False):  # Each report has a new number.
-            return Snapshot(traced(self._run, call)[0])
+    def _run_compiled(self, call: Packed) -> tuple[Any, Packed]:
+        compiled = self._compiled
+        if compiled is None and not self._has_constants:
+            compiled = jax.jit(partial(self._checked))
+            compiled.trace(call)
+        if compiled is None or self._has_constants:
+            return staged(self._checked, call)
+        self._compiled = compiled
+        return compiled(call)
 
     def _run(self, call: Packed) -> Packed:
         result, variables = call_watching(_call, call.unpack(), self._read_only)
@@ -118,7 +117,10 @@ def check_values(f: Callable[Params, Result]) -> Callable[Params, Result]:
     """
     if not callable(f):
         raise TypeError(f"{_OP} needs a function, but got {type(f).__name__}.")
-    programs: dict[Any, _Program] = {}
+
+    @lru_cache(_MOST_PROGRAMS)
+    def program_for(structure: Any, types: Any, read_only: frozenset[str]) -> _Program:
+        return _Program(read_only)
 
     @wraps(f, updated=())
     def checked(*args: Any, **kwargs: Any) -> Any:
@@ -128,11 +130,8 @@ def check_values(f: Callable[Params, Result]) -> Callable[Params, Result]:
         call = Packed.of(tree)
         call.require_hashable(_OP)
         variables = Variables(tree)
-        read_only = variables.read_only()
-        key = jax.tree.structure(call), tuple(map(jax.typeof, call.arrays)), read_only
-        if key not in programs or not programs[key].is_current(call):
-            programs[key] = _Program(read_only)
-        error, outcome = programs[key](call)
+        types = tuple(map(jax.typeof, call.arrays))
+        error, outcome = program_for(jax.tree.structure(call), types, variables.read_only())(call)
         if _is_traced(error):
             raise TypeError(
                 f"{_OP} cannot raise from inside jit, vmap or a compiled loop. "

@@ -14,6 +14,7 @@ from named_axis.checks.arguments import as_flag, as_int
 from named_axis.core.axes import as_name, positions
 from named_axis.core.base import Operand, is_tensor, operand_shape, shape_of
 from named_axis.core.errors import AxisError
+from named_axis.core.staging import staged
 from named_axis.tensor import Tensor
 from named_axis.transforms import functional_checks
 from named_axis.transforms.calls import call_watching, is_raw_key, refuse_raw_key
@@ -228,8 +229,15 @@ def scan(
         rows = with_leading_axis(slices.rows, whole=True)
         # XLA would merge the two computations of a step, unless they are in separate loops.
         may_merge = unroll is True or unroll != 1
-        run = jax.checkpoint(body, prevent_cse=may_merge, policy=policy) if recomputes else body
-        (carry, shared), (ys, each) = lax.scan(run, start, rows, steps, reverse, unroll)
+
+        def run() -> Any:
+            # JAX remembers the trace of a function that it has seen, so it gets a new one.
+            fresh: Callable[..., Any] = partial(body)
+            if recomputes:
+                fresh = jax.checkpoint(fresh, prevent_cse=may_merge, policy=policy)
+            return lax.scan(fresh, start, rows, steps, reverse, unroll)
+
+        (carry, shared), (ys, each) = staged(run)
         ys = stacked("scan", ys, axis)
         slices.write(each, {path: shared[path] for path in written})
         return tied(carry, ties), tied(ys, y_ties)
@@ -294,6 +302,11 @@ def _predicate(op: str, value: Any) -> Any:
     return value.array if isinstance(value, Tensor) else value
 
 
+def _abstract(array: Any) -> jax.ShapeDtypeStruct:
+    aval = jax.typeof(array)
+    return jax.ShapeDtypeStruct(aval.shape, aval.dtype, sharding=aval.sharding)
+
+
 def cond(
     pred: Operand,
     true_fun: Callable[[*Operands], Result],
@@ -322,14 +335,17 @@ def cond(
         result_ties.append(find_ties(result))
         written.update(variables.updates(variables.paths, unless_in=result))
         if not first:
-            first.append(jax.eval_shape(lambda tree: tree, result))
+            first.append(jax.tree.map(_abstract, result))
         rule = "the results of the two branches must match"
         result = _matched("cond", rule, result, first[0], is_carry=False)
         # All of them, since the other branch may write to any.
         return result, variables.values(variables.paths)
 
-    branches = partial(branch, true_fun), partial(branch, false_fun)
-    result, values = lax.cond(_predicate("cond", pred), *branches, *operands)
+    def run() -> Any:
+        branches = partial(branch, true_fun), partial(branch, false_fun)
+        return lax.cond(_predicate("cond", pred), *branches, *operands)
+
+    result, values = staged(run)
     outer.write("cond", {path: values[path] for path in written})
     chosen: Result = tied(result, frozenset.intersection(*result_ties))
     return chosen
@@ -363,9 +379,8 @@ def while_loop(
 
     def loop(ties: Ties) -> Carry:
         start = sharded_by_name(init_val, None)
-        last: Carry = tied(
-            lax.while_loop(partial(keep_going, ties), partial(body, ties), start), ties
-        )
-        return last
+        last = staged(lambda: lax.while_loop(partial(keep_going, ties), partial(body, ties), start))
+        retied: Carry = tied(last, ties)
+        return retied
 
     return _with_tied_carry(loop, init_val)

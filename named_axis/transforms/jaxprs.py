@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Iterator
 from typing import Any
 
+import jax
 from jax.extend import core
 
 
@@ -36,3 +37,17 @@ def equations_within(jaxpr: Any, through: Container[str] | None = None) -> Itera
     for equation in jaxpr.eqns:
         yield equation
         yield from called_by(equation, through)
+
+
+def reads_outside_arrays(closed: Any) -> bool:
+    """Whether a traced function may have read an array that was not among its arguments.
+
+    Kernels have NumPy constants of their own, so those count only at the top level.
+    """
+    constants = []
+    for equation in equations_within(closed.jaxpr):
+        constants += [each.val for each in equation.invars if isinstance(each, core.Literal)]
+        for inner in jax.tree.leaves(list(parameters(equation).values())):
+            if isinstance(inner, core.ClosedJaxpr):
+                constants += inner.consts
+    return bool(closed.consts) or any(isinstance(each, jax.Array) for each in constants)
