@@ -206,7 +206,7 @@ def _call_again(equation: Any, function: Callable[..., Any], operands: list[Any]
 
 
 def _scan_again(equation: Any, body: Callable[..., list[Any]], operands: list[Any]) -> list[Any]:
-    """The versions of JAX store the counts differently, but only the scanned arrays lose an axis."""
+    """Each JAX stores the counts in its own way. But only a scanned array loses an axis."""
     params = equation.params
 
     def count_whole(atoms: Sequence[Any], avals: Sequence[Any]) -> int:

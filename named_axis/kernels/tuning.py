@@ -206,9 +206,10 @@ class Tunable(Generic[Arguments, Result]):
         if len(branches) == 1:
             (run,) = branches.values()
         elif saves_operands:
-            run = _recomputed(partial(_by_platform, branches))
+            run = _checkpointed(partial(_by_platform, branches))
         else:
-            run = partial(_by_platform, _without_foreign_residuals(branches))
+            bounds_memory = any(form.block is not None for form in self.forms)
+            run = partial(_by_platform, _without_foreign_residuals(branches, bounds_memory))
         return run(*operands)
 
     def _branches(
@@ -255,21 +256,33 @@ def tunable_product(plain: Callable[Arguments, Result]) -> Tunable[Arguments, Re
     return Tunable(plain, saves_operands=True)
 
 
-def _recomputed(function: Callable[..., Result]) -> Callable[..., Result]:
+def _checkpointed(function: Callable[..., Result]) -> Callable[..., Result]:
     """``function``, whose residuals are its operands. XLA may merge the two forward passes."""
     return jax.checkpoint(function, prevent_cse=False)
 
 
-def _without_foreign_residuals(branches: _Branches[Result]) -> _Branches[Result]:
+def recomputed(f: Callable[..., Result], *, prevent_cse: bool = False) -> Callable[..., Result]:
+    """``f``, whose intermediates neither a first nor a second derivative saves.
+
+    A derivative takes one ``jax.checkpoint`` off the forward pass, so there are two.
+    """
+    return jax.checkpoint(_checkpointed(f), prevent_cse=prevent_cse)
+
+
+def _without_foreign_residuals(
+    branches: _Branches[Result], bounds_memory: bool
+) -> _Branches[Result]:
     """A switch returns zeros for the residuals of each branch that it does not take.
 
     So only the expected platform saves any. A recorded gradient is one program, and returns none.
+    Where a form ``bounds_memory``, this holds for a second derivative too.
     """
     if exporting.value:
         return branches
     expected = _traced_platforms()[0]
+    foreign = recomputed if bounds_memory else _checkpointed
     return {
-        platforms: run if expected in platforms else _recomputed(run)
+        platforms: run if expected in platforms else foreign(run)
         for platforms, run in branches.items()
     }
 

@@ -107,7 +107,8 @@ def test_no_weight_is_kept_alive(wrap, compilations):
     compilations.clear()
     second = run(3.0)
     gc.collect()
-    assert first() is None and second() is None and not compilations
+    assert (first(), second()) == (None, None)
+    assert not compilations
 
 
 def test_the_number_of_programs_is_bounded(monkeypatch):

@@ -85,7 +85,7 @@ def seen_in_blocks(rows: Rows, *, keys: int, block: int) -> Array:
         def cut(x: Array) -> Array:  # The last block overlaps the one before.
             return lax.dynamic_slice_in_dim(x, start, min(block, x.shape[-2]), x.ndim - 2)
 
-        return seen_by_any.plain(jax.tree.map(cut, rows), keys=keys)
+        return seen_by_any.plain(rows._replace(**jax.tree.map(cut, rows.by_query())), keys=keys)
 
     seen: Array = lax.map(seen_from, jnp.arange(0, queries, block))
     return seen.any(0)

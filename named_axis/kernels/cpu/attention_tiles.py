@@ -20,9 +20,11 @@ from named_axis.kernels.products.attention_blocks import scores_per_query
 from named_axis.kernels.products.attention_scores import (
     Rows,
     Structure,
+    look_up,
     masked_scores,
     seen_per_key,
 )
+from named_axis.kernels.tuning import recomputed
 from named_axis.kernels.varying import vary_like
 
 Carry = TypeVar("Carry")
@@ -64,6 +66,18 @@ class _Slice(NamedTuple):
     def add(self, x: Array, part: Array) -> Array:
         held = self.read(x)
         return self.write(x, held + part.reshape(held.shape))
+
+
+class _TableRows(NamedTuple):
+    """The rows of a table that some heads' queries read."""
+
+    index: tuple[Array, ...]
+
+    def read(self, x: Array) -> Array:
+        return x[self.index]
+
+    def add(self, x: Array, part: Array) -> Array:
+        return x.at[self.index].add(part)
 
 
 class _Tile(NamedTuple):
@@ -109,9 +123,26 @@ class _Tile(NamedTuple):
         part = self.per_key(x).read(x).reshape(*self._stack(), -1, x.shape[-1])
         return part if seen is None else jnp.where(self.read_keys(seen), part, 0)
 
+    def place_in(self, rows: Rows, name: str) -> _Slice | _TableRows:
+        """Its part of a field of ``rows``."""
+        if name not in rows.tables():
+            return self.scores
+        axes = zip(*self.scores, getattr(rows, name).shape[:-2], strict=False)
+        heads = [jnp.arange(1) if n == 1 else start + jnp.arange(size) for start, size, n in axes]
+        return _TableRows(jnp.ix_(*heads, self.scores.read(rows.tables()[name][0]).ravel()))
+
+    def as_scores(self, rows: Rows, name: str, part: Array) -> Array:
+        """Such a part, with a column for each key if it is of a table, and folded."""
+        if name in rows.tables():
+            part = look_up(part, self.scores.read(rows.tables()[name][1]), -1)
+        return self.folded(part)
+
     def read_rows(self, rows: Rows) -> Rows:
-        others = {name: self.folded(self.scores.read(x)) for name, x in rows.modifiers().items()}
-        return rows._replace(q=self.read_queries(rows.q), **others)
+        fields = {
+            name: self.as_scores(rows, name, self.place_in(rows, name).read(x))
+            for name, x in rows.with_expanded().modifiers().items()
+        }
+        return rows.with_expanded(q=self.read_queries(rows.q), **fields)
 
 
 class _Operands(NamedTuple):
@@ -159,6 +190,7 @@ def _over_tiles(
     counts = [extent // size for extent, size in zip(heads, head_sizes, strict=True)]
     counts.append(math.ceil(len(span.queries) / queries))
 
+    @recomputed  # For a second derivative.
     def numbered_step(number: Array, carry: Carry) -> Carry:
         places = [
             lax.rem(lax.div(number, math.prod(counts[axis + 1 :])), count) * sizes[axis]
@@ -227,9 +259,8 @@ def _backward(
 ) -> _Operands:
     y_grad *= 1 / saved.total  # In place of the weights, which are many more.
     mean_grad = (y_grad * saved.y).sum(-1, keepdims=True)
-    terms = {
-        name: x for name, x in operands.rows.modifiers().items() if name in ("bias", "softcap")
-    }
+    whole = operands.rows
+    terms = {name: x for name in ("bias", "softcap") if (x := getattr(whole, name)) is not None}
 
     def step(tile: _Tile, grads: _Grads) -> _Grads:
         rows = tile.read_rows(operands.rows)
@@ -243,10 +274,11 @@ def _backward(
             mean = jnp.where(is_new, mean, 0)
 
         def to_scores(products: Array, parts: dict[str, Array]) -> Array:
-            folded = jax.tree.map(tile.folded, parts)
+            folded = {name: tile.as_scores(whole, name, part) for name, part in parts.items()}
             return masked_scores(products, rows._replace(**folded), tile.key_positions())
 
-        parts = jax.tree.map(tile.scores.read, terms)
+        places = {name: tile.place_in(whole, name) for name in terms}
+        parts = {name: places[name].read(x) for name, x in terms.items()}
         scores, pullback = jax.vjp(to_scores, _dot(rows.q, k, -1, -1), parts)
         weights = jnp.exp(scores - tile.read_queries(saved.peak))
         products_grad, parts_grad = pullback(weights * (_dot(cotangent, v, -1, -1) - mean))
@@ -254,7 +286,7 @@ def _backward(
             q=tile.per_query(grads.q).add(grads.q, products_grad @ k),
             k=tile.per_key(grads.k).add(grads.k, _dot(products_grad, rows.q, -2, -2)),
             v=tile.per_key(grads.v).add(grads.v, _dot(weights, cotangent, -2, -2)),
-            terms=jax.tree.map(tile.scores.add, grads.terms, parts_grad),
+            terms={name: places[name].add(x, parts_grad[name]) for name, x in grads.terms.items()},
         )
 
     grads = _Grads(operands.rows.q, operands.k, operands.v, terms)

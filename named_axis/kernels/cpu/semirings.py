@@ -19,6 +19,7 @@ from named_axis.kernels.products.semirings import (
 from named_axis.kernels.products.tiles import in_tiles
 from named_axis.kernels.shards import may_be_sharded
 from named_axis.kernels.sizes import is_static, known_above
+from named_axis.kernels.tuning import recomputed
 from named_axis.kernels.varying import vary_like
 
 _TILE = 2**18
@@ -53,7 +54,7 @@ def in_term_blocks(total: Array, a: Array, b: Array, *, step: Step, block: int) 
         done = count * block
         left = a[:, :, :done].reshape(batch, m, count, block).transpose(2, 0, 1, 3)
         right = b[:, :done].reshape(batch, count, block, b.shape[2]).swapaxes(0, 1)
-        body = jax.checkpoint(add_block, prevent_cse=False)
+        body = recomputed(add_block)
         total, _ = lax.scan(body, vary_like(total, (a, b)), (left, right))
     for start in range(done, k, block):
         total = step(total, a[:, :, start : start + block], b[:, start : start + block])

@@ -23,6 +23,7 @@ from named_axis.kernels.losses.vocabularies import Head, Losses, negative_log_li
 from named_axis.kernels.precision import DType, working_dtype
 from named_axis.kernels.products.contraction import wide_product
 from named_axis.kernels.sizes import known_above
+from named_axis.kernels.tuning import recomputed
 from named_axis.kernels.varying import vary_like
 
 _NARROWEST_CHUNK = 128
@@ -109,6 +110,7 @@ def _at_label(head: Head, chunk: _Chunk, start: Array, so_far: Array, parts: int
 def _forward(parts: int, width: int, head: Head) -> tuple[Array, tuple[Array, Array]]:
     """The one or two ``Losses``, stacked: apart, neither would depend on every operand."""
 
+    @recomputed  # For a second derivative.
     def step(running: _Running, start: Array) -> tuple[_Running, None]:
         chunk = _chunk(head, start, parts, width)
         logits = jnp.where(chunk.is_new, chunk.logits, -jnp.inf)
@@ -146,6 +148,7 @@ def _backward(
         logsumexp_grad += over_classes_grad * head.smoothing_weight.sum()
     scale = (logsumexp_grad / total)[..., None]
 
+    @recomputed  # For a second derivative.
     def step(grads: tuple[Array, ...], start: Array) -> tuple[tuple[Array, ...], None]:
         x_grad, weight_grad, bias_grad = grads
         chunk = _chunk(head, start, parts, width)

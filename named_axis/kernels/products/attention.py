@@ -1,5 +1,6 @@
 """Scaled dot-product attention."""
 
+import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -25,6 +26,22 @@ from named_axis.kernels.tuning import tunable
 class Dropout(NamedTuple):
     rate: Array
     key: Array
+
+
+class Table(NamedTuple):
+    """How a mask or a bias is stored that lacks some of the merged query and key axes.
+
+    Each field has a pair for each of those axes: the table's extent, which may be 1, and its own.
+    """
+
+    queries: tuple[tuple[int, int], ...]
+    keys: tuple[tuple[int, int], ...]
+
+
+def _table_index(axes: tuple[tuple[int, int], ...]) -> Array:
+    """A table's row for each query, or its column for each key."""
+    stored, whole = zip(*axes, strict=True)
+    return jnp.broadcast_to(jnp.arange(math.prod(stored)).reshape(stored), whole).ravel()
 
 
 def softmax_weights(products: Array, rows: Rows, drop: Dropout | None) -> Array:
@@ -116,11 +133,14 @@ def attention(
     inner_heads: int = 0,
     covers_keys: bool = False,
     need_weights: bool = False,
+    mask_table: Table | None = None,
+    bias_table: Table | None = None,
 ) -> tuple[Array, ...]:
     """Attend with ``q`` as ``(*batch, *group, query, feature)``. Return the result and any weights.
 
     ``k`` is ``(*batch, feature, key)`` and ``v`` is ``(*batch, key, *value)``. The mask, the bias,
-    the offset and the segments broadcast against the scores, ``(*batch, *group, query, key)``.
+    the offset and the segments broadcast against the scores, ``(*batch, *group, query, key)``,
+    but for the last two axes of a mask or a bias that has a ``Table``.
     A query sees ``left`` keys before its own, and ``right`` after it, which is None if ``causal``.
     Without an offset, either needs as many queries as keys. ``window``, ``inner_heads`` and
     ``covers_keys`` are as in ``Structure``, and change no result.
@@ -129,7 +149,7 @@ def attention(
     batch = groups.batch
     keys = k.shape[-1]
     q = jnp.broadcast_to(q, k.shape[:batch] + q.shape[batch:])
-    rows = Rows(q, mask, bias, softcap=softcap)
+    rows = Rows(q, mask, bias, scale=scale, softcap=softcap)
     if causal:
         rows = rows._replace(last_visible=_visible_key(q, keys, offset, 0))
     if right is not None:
@@ -139,8 +159,12 @@ def attention(
     if query_segment is not None and key_segment is not None:
         segments = cast_all(result_dtype(query_segment, key_segment), query_segment, key_segment)
         rows = rows._replace(query_segment=segments[0], key_segment=segments[1])
+    for name, table in (("mask", mask_table), ("bias", bias_table)):
+        if table is not None:
+            i, j = map(_table_index, table)
+            rows = rows._replace(**{f"{name}_rows": i[:, None], f"{name}_columns": j})
     full_rank = {name: lax.broadcast_to_rank(x, q.ndim) for name, x in rows.modifiers().items()}
-    rows = rows._replace(**full_rank, scale=scale)
+    rows = rows._replace(**full_rank)
     drop = None if rate is None or key is None else Dropout(rate, key)
     structure = Structure(causal and offset is None, window, inner_heads, covers_keys)
 

@@ -12,6 +12,7 @@ from named_axis.kernels.products.attention import Dropout, attend_scaled
 from named_axis.kernels.products.attention_scores import Rows, Structure, within_window, zero_unseen
 from named_axis.kernels.products.contraction import loop_constant
 from named_axis.kernels.sizes import is_static
+from named_axis.kernels.tuning import recomputed
 
 
 def fold_in(drop: Dropout | None, number: Array | int) -> Dropout | None:
@@ -20,11 +21,8 @@ def fold_in(drop: Dropout | None, number: Array | int) -> Dropout | None:
 
 
 def slice_queries(rows: Rows, start: int, stop: int) -> Rows:
-    def cut(x: Array) -> Array:
-        return x if x.shape[-2] == 1 else lax.slice_in_dim(x, start, stop, axis=-2)
-
-    some: Rows = jax.tree.map(cut, rows)
-    return some
+    fields = rows.by_query().items()
+    return rows._replace(**{name: lax.slice_in_dim(x, start, stop, axis=-2) for name, x in fields})
 
 
 def map_query_blocks(
@@ -42,13 +40,12 @@ def map_query_blocks(
     in_full_blocks = slice_queries(rows, 0, count * block)
     blocks = {
         name: jnp.moveaxis(x.reshape(*x.shape[:-2], count, block, x.shape[-1]), axis, 0)
-        for name, x in in_full_blocks._asdict().items()
-        if x is not None and x.shape[-2] != 1
+        for name, x in in_full_blocks.by_query().items()
     }
     read_k = loop_constant(k)
     read_v = loop_constant(v)
 
-    @partial(jax.checkpoint, prevent_cse=False)
+    @recomputed
     def attend(numbered: tuple[dict[str, Array], Array]) -> Array:
         fields, number = numbered
         some_rows = in_full_blocks._replace(**fields)

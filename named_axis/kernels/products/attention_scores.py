@@ -39,10 +39,50 @@ class Rows(NamedTuple):
     softcap: Array | None = None
     seen: Array | None = None
     """Whether any query sees each key. None if all are seen, or the others are zero already."""
+    mask_rows: Array | None = None
+    """With these two, the mask is a table: they hold each query's row, and each key's column."""
+    mask_columns: Array | None = None
+    bias_rows: Array | None = None
+    """Likewise for the bias."""
+    bias_columns: Array | None = None
+
+    def tables(self) -> dict[str, tuple[Array, Array]]:
+        """The rows and columns of the fields that are tables."""
+        indices = {
+            "mask": (self.mask_rows, self.mask_columns),
+            "bias": (self.bias_rows, self.bias_columns),
+        }
+        return {name: (i, j) for name, (i, j) in indices.items() if i is not None and j is not None}
 
     def modifiers(self) -> dict[str, Array]:
-        """The fields other than ``q`` that are present. Each broadcasts against the scores."""
-        return {name: x for name, x in self._asdict().items() if x is not None and name != "q"}
+        """The fields that are present, but for ``q`` and tables. Each broadcasts as the scores."""
+        others = "q", *self.tables()
+        return {
+            name: x for name, x in self._asdict().items() if x is not None and name not in others
+        }
+
+    def by_query(self) -> dict[str, Array]:
+        """The fields that have a row for each query, unless there is only one query."""
+        return {
+            name: x for name, x in {"q": self.q, **self.modifiers()}.items() if x.shape[-2] != 1
+        }
+
+    def with_expanded(self, **fields: Array) -> "Rows":
+        """With these fields, which broadcast as the scores, in place of the tables."""
+        indices = dict.fromkeys(("mask_rows", "mask_columns", "bias_rows", "bias_columns"))
+        return self._replace(**fields | indices)
+
+
+def look_up(table: Array, index: Array, axis: int) -> Array:
+    return jnp.take(table, index.ravel(), axis, mode="clip")
+
+
+def _expanded(rows: Rows) -> Rows:
+    fields = {
+        name: look_up(look_up(getattr(rows, name), i, -2), j, -1)
+        for name, (i, j) in rows.tables().items()
+    }
+    return rows.with_expanded(**fields)
 
 
 def _conditions(rows: Rows, key_positions: Array) -> list[Array]:
@@ -62,7 +102,7 @@ def _conditions(rows: Rows, key_positions: Array) -> list[Array]:
 
 def combined_mask(rows: Rows, key_positions: Array) -> Array | None:
     """One mask from the given mask, the first and last visible keys, and the segments."""
-    conditions = _conditions(rows, key_positions)
+    conditions = _conditions(_expanded(rows), key_positions)
     return reduce(operator.and_, conditions) if conditions else None
 
 
@@ -73,6 +113,7 @@ def _varies_by_query(x: Array | None) -> bool:
 @tunable
 def seen_by_any(rows: Rows, *, keys: int) -> Array:
     """Whether any query sees each key. A bias of ``-inf`` hides a key too."""
+    rows = _expanded(rows)
     conditions = _conditions(rows, jnp.arange(keys))
     if rows.bias is not None:
         conditions.append(rows.bias != -jnp.inf)
@@ -83,11 +124,23 @@ def seen_by_any(rows: Rows, *, keys: int) -> Array:
     return seen
 
 
+def _with_any_row(rows: Rows) -> Rows:
+    """With one row in place of the table, which hides the keys that all of its rows hide."""
+    ((name, (_, columns)),) = rows.tables().items()
+    table = getattr(rows, name)
+    shows = table if name == "mask" else table != -jnp.inf
+    seen = look_up(shows.any(-2, keepdims=True), columns, -1)
+    return rows.with_expanded(**{name: seen if name == "mask" else jnp.where(seen, 0, -jnp.inf)})
+
+
 def with_seen_keys(rows: Rows, k: Array, structure: Structure) -> Rows:
     """With ``seen``, which is found without visiting each pair of a query and a key if possible."""
     hiding = rows._replace(scale=None, softcap=None)
     first, last = rows.first_visible, rows.last_visible
-    if not (_varies_by_query(rows.mask) or _varies_by_query(rows.bias)):
+    tables = rows.tables()
+    if len(tables) == 1 and len(hiding.by_query().keys() - {"q"}) == 1:
+        hiding = _with_any_row(hiding)  # Only the table tells the queries apart.
+    elif not (tables or _varies_by_query(rows.mask) or _varies_by_query(rows.bias)):
         if structure.covers_keys:
             hiding = Rows(rows.q, rows.mask, rows.bias)
         elif rows.query_segment is None and last is not None:
@@ -123,6 +176,7 @@ def zero_unseen(rows: Rows, k: Array, v: Array) -> tuple[Rows, Array, Array]:
 
 def masked_scores(products: Array, rows: Rows, key_positions: Array) -> Array:
     """The products scaled, capped and biased, with ``-inf`` for each key that is hidden."""
+    rows = _expanded(rows)
     scores = products if rows.scale is None else products * rows.scale
     if rows.softcap is not None:
         scores = rows.softcap * jnp.tanh(scores * (1 / rows.softcap))

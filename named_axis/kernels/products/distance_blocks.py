@@ -1,12 +1,12 @@
 """``cdist`` in blocks of rows, for the tuned forms."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from named_axis.kernels.folding import copies, parted, shards
 from named_axis.kernels.products.distances import lengths
 from named_axis.kernels.sizes import known_above
+from named_axis.kernels.tuning import recomputed
 
 
 def has_more_differences(a: Array, b: Array, limit: int) -> bool:
@@ -17,7 +17,9 @@ def in_row_blocks(a: Array, b: Array, p: Array, *, special: float | None, block:
     """``from_differences``, for as many rows at a time as have ``block`` differences."""
 
     def by_rows(a: Array, b: Array, at_once: int) -> Array:
-        from_row = jax.checkpoint(lambda row: lengths(row[..., None, :], b.mT, p, special))
+        from_row = recomputed(
+            lambda row: lengths(row[..., None, :], b.mT, p, special), prevent_cse=True
+        )
         each_row = lax.map(from_row, jnp.moveaxis(a, -2, 0), batch_size=max(at_once, 1))
         return jnp.moveaxis(each_row, 0, -2)
 

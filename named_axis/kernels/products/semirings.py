@@ -18,7 +18,7 @@ from named_axis.kernels.products.contraction import Groups
 from named_axis.kernels.products.selective import Binary, TypedSemiring, larger, smaller
 from named_axis.kernels.reductions.sums import finite_peak
 from named_axis.kernels.sizes import is_static
-from named_axis.kernels.tuning import tunable
+from named_axis.kernels.tuning import recomputed, tunable
 from named_axis.kernels.varying import vary_like
 
 Step = Callable[[Array, Array, Array], Array]
@@ -65,7 +65,7 @@ def fold_terms(total: Array, a: Array, b: Array, *, step: Step) -> Array:
         return step(total, column[:, :, None], row[:, None]), None
 
     factors = jnp.moveaxis(a, 2, 0), jnp.moveaxis(b, 1, 0)
-    body = jax.checkpoint(add_one, prevent_cse=False)
+    body = recomputed(add_one)
     return lax.scan(body, vary_like(total, (a, b)), factors)[0]
 
 

@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from named_axis.kernels.folding import copies, parted, shards
 from named_axis.kernels.sizes import is_static, known_above
+from named_axis.kernels.tuning import recomputed
 
 Result = TypeVar("Result")
 _Product = Callable[[Array, Array], Result]
@@ -71,7 +72,7 @@ def in_tiles(f: _Product[Result], a: Array, b: Array, *, block: int) -> Result:
 
     The backward pass computes each tile again, so it holds the intermediates of only one.
     """
-    f = jax.checkpoint(f)
+    f = recomputed(f, prevent_cse=True)
     block = max(block // copies.value, 1)
     m, n = a.shape[_ROWS], b.shape[_COLUMNS]
     if not is_static(m, n):

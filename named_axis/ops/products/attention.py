@@ -192,8 +192,9 @@ def attention(
 
     Axes of ``q`` that ``k`` lacks share its keys, which is grouped-query attention. The query and
     key axes may have one name; on a mask or a bias that name then means the keys. Long sequences go
-    in blocks of queries, so memory grows with the length and not its square. A key that no query
-    sees may hold anything, even NaN, and so may its value: it changes no result and no gradient.
+    in blocks of queries, so memory grows with the length and not its square, also for a first or
+    a second derivative. A key that no query sees may hold anything, even NaN, and so may its value:
+    it changes no result and no gradient.
 
     Args:
         q: The queries: ``query_axis``, ``feature``, and any batch or head axes.
@@ -203,7 +204,7 @@ def attention(
         feature: The axis over which ``q`` and ``k`` are multiplied.
         query_axis: The axis of ``q`` that runs over the queries. Several, such as
             ``("y", "x")``, count as one, row-major in that order. An operand that has only some of
-            them is repeated along the rest.
+            them counts as repeated along the rest.
         key_axis: The axis or axes of ``k`` and ``v`` that run over the keys.
         mask: True where a query may see a key. It has any of the axes of the scores, which are
             those of ``q`` and ``k`` but ``feature``.
@@ -241,11 +242,13 @@ def attention(
         >>> na.attention(x * 0, x, x, **axes, segments=Tensor([0, 1], "time")).to_list()
         [[2.0], [6.0]]
     """
-    merged = None
+    merged = mask_table = bias_table = None
     if not (isinstance(query_axis, str) and isinstance(key_axis, str)):
         merged = MergedAxes(q, k, v, feature, query_axis, key_axis)
         q, k, v = merged.queries(q), merged.keys(k), merged.keys(v)
-        mask, bias, offset = merged.scores(mask), merged.scores(bias), merged.scores(offset)
+        mask, mask_table = merged.table(mask)
+        bias, bias_table = merged.table(bias)
+        offset = merged.scores(offset)
         segments = merged.segments(segments)
         query_axis, key_axis = merged.query_axis, merged.key_axis
     signatures = tuple(signature_of(_OP, x) for x in (q, k, v))
@@ -268,8 +271,8 @@ def attention(
     fix = " If it runs over the keys, name it as key_axis." if query_axis == key_axis else ""
     views = (
         *plan.views,
-        _score_view(plan, "a mask", mask, fix),
-        _score_view(plan, "a bias", bias, fix),
+        _score_view(plan, "a mask", mask, fix, mask_table),
+        _score_view(plan, "a bias", bias, fix, bias_table),
         _score_view(plan, "an offset", offset, fix),
         *segment_views,
     )
@@ -301,6 +304,8 @@ def attention(
         inner_heads=plan.inner_heads,
         covers_keys=offset is None and not isinstance(segments, tuple | list),
         need_weights=need_weights,
+        mask_table=mask_table,
+        bias_table=bias_table,
     )
     if merged is not None:
         results = merged.result(results[0]), *map(merged.weights, results[1:])
@@ -391,10 +396,13 @@ def _check_bias(bias: Tensor | None) -> None:
         )
 
 
-def _score_view(plan: _Plan, role: str, operand: Operand | None, fix: str) -> View:
+def _score_view(
+    plan: _Plan, role: str, operand: Operand | None, fix: str, table: kernels.Table | None = None
+) -> View:
     """The view that aligns an operand with the scores."""
     shape = operand_shape(_OP, operand)
-    require_within(_OP, role, shape, plan.scores, fix)
+    checked = shape if table is None else shape.without(*plan.score_order[-2:])
+    require_within(_OP, role, checked, plan.scores, fix)
     return view(shape, plan.score_order)
 
 

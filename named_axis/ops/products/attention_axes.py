@@ -8,6 +8,7 @@ from typing import TypeVar, cast
 from named_axis.core.axes import Axes, Names, Shape, as_names, minus, positions, require_axes, union
 from named_axis.core.base import Tensor, shape_of
 from named_axis.core.errors import AxisError
+from named_axis.kernels.products.attention import Table
 from named_axis.ops.shape.structure import expand, in_order, merge, split
 
 _OP = "attention"
@@ -69,6 +70,17 @@ class MergedAxes:
     def scores(self, x: _T) -> _T:
         """A mask, a bias or an offset. A name of both a query and a key axis means the keys."""
         return self.queries(self.keys(x))
+
+    def table(self, x: _T) -> tuple[_T, Table | None]:
+        """A mask or a bias. One that would be repeated for pairs of queries and keys is not."""
+        if not isinstance(x, Tensor) or self.query_axis == self.key_axis:
+            return self.scores(x), None
+        groups = self._queries, self._keys
+        queries, keys = (each.without(*minus(each, x.names)) for each in groups)
+        if not (queries and keys) or len(queries) + len(keys) == sum(map(len, groups)):
+            return self.scores(x), None
+        axes = [tuple((n if name in x.names else 1, n) for name, n in g.items()) for g in groups]
+        return _merged(_merged(x, keys, self.key_axis), queries, self.query_axis), Table(*axes)
 
     def segments(self, segments: _T) -> _T:
         """Those of the queries, or a pair of them and those of the keys."""
