@@ -94,7 +94,7 @@ class Stack(Module, Generic[Block]):
         """Run ``x = layer(x, *args, **kwargs)`` for each layer.
 
         What a layer writes to its variables, or to those of an argument, is kept. What it sows
-        under ``nnx.capture`` gains the axis. Outside ``jit``, each call compiles the loop.
+        under ``nnx.capture`` gains the axis. Outside ``jit``, each call traces one layer again.
 
         Args:
             x: A Tensor, or any pytree. A layer has to return the same named shapes and dtypes,
