@@ -65,13 +65,14 @@ class Separated:
         def atoms_key(atoms: Sequence[Any], place: int) -> Hashable:
             found: list[Hashable] = []
             for i, atom in enumerate(atoms):
+                aval = atom.aval
                 if not isinstance(atom, core.Literal):
                     found.append(numbers[atom])
-                elif path is not None and takes_literals and atom.aval.sharding.mesh.empty:
+                elif path is not None and takes_literals and aval.sharding.mesh.empty:
                     self._take((*path, place, i), atom.val)
-                    found.append(atom.aval)
+                    found.append(aval)
                 else:
-                    found.append((atom.aval, self._constant_key(atom.val)))
+                    found.append((aval, self._constant_key(atom.val)))
             return tuple(found)
 
         for place, equation in enumerate(jaxpr.eqns):

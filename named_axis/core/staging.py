@@ -35,13 +35,12 @@ def staged(f: Callable[..., Result], *args: Any) -> Result:
 
     Within ``jit`` it only calls ``f``.
     """
-    if jax.config.jax_disable_jit or isinstance(_probe(), jax.core.Tracer):
+    is_disabled = jax.config.jax_disable_jit  # type: ignore[attr-defined]
+    if is_disabled or isinstance(_probe(), jax.core.Tracer):
         return f(*args)
     trace = _Trace(f, args)
     separated = trace.separated
-    if not separated.is_complete:
-        return trace.run(trace.program())
-    program = _programs.get(separated.key)
+    program = _programs.get(separated.key) if separated.is_complete else trace.program()
     if program is None:
         program = trace.program()
         # A callback or a derivative rule that each trace makes anew would never be found again.

@@ -157,3 +157,19 @@ def test_check_values_compiles_nothing_for_new_weights_in_a_closure(compilations
             pick(bad)
         assert scale == 2 or not compilations
         compilations.clear()
+
+
+@pytest.mark.parametrize("add", [jnp.add, jnp.maximum])
+def test_a_semiring_with_a_large_table_compiles_once_and_keeps_none(add, compilations):
+    def run(value):
+        table = jnp.full(2**15, value)
+        semiring = na.Semiring(add, lambda a, b: a * b * table[0], 0.0, 1.0)
+        close(X.contract(X, "i", semiring=semiring), add(value, 4 * value))
+        return weakref.ref(table)
+
+    first = run(2.0)
+    compilations.clear()
+    run(3.0)
+    gc.collect()
+    assert first() is None
+    assert not compilations

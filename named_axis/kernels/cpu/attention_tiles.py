@@ -71,13 +71,13 @@ class _Slice(NamedTuple):
 class _TableRows(NamedTuple):
     """The rows of a table that some heads' queries read."""
 
-    index: tuple[Array, ...]
+    positions: tuple[Array, ...]
 
     def read(self, x: Array) -> Array:
-        return x[self.index]
+        return x[self.positions]
 
     def add(self, x: Array, part: Array) -> Array:
-        return x.at[self.index].add(part)
+        return x.at[self.positions].add(part)
 
 
 class _Tile(NamedTuple):

@@ -69,8 +69,8 @@ class Rows(NamedTuple):
 
     def with_expanded(self, **fields: Array) -> "Rows":
         """With these fields, which broadcast as the scores, in place of the tables."""
-        indices = dict.fromkeys(("mask_rows", "mask_columns", "bias_rows", "bias_columns"))
-        return self._replace(**fields | indices)
+        rows = self._replace(**fields)
+        return rows._replace(mask_rows=None, mask_columns=None, bias_rows=None, bias_columns=None)
 
 
 def look_up(table: Array, index: Array, axis: int) -> Array:

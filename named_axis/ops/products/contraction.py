@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache, reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -33,6 +33,7 @@ from named_axis.core.base import Tensor, hashable, shape_of, signature_of
 from named_axis.core.errors import AxisError, did_you_mean, quoted
 from named_axis.core.functions import belongs_to_jax, pinned
 from named_axis.core.registry import register
+from named_axis.core.staging import staged
 from named_axis.kernels.products import contraction as kernels
 from named_axis.kernels.products import semirings
 from named_axis.kernels.products.contraction import Groups
@@ -131,6 +132,11 @@ def _pinned_functions(semiring: Semiring, x: Tensor, rhs: Tensor) -> tuple[Kerne
     return None if add is None or mul is None else (add, mul)
 
 
+def _staged_contract(*arrays: Any, **static: Any) -> Any:
+    """Its loops would otherwise compile on each eager call."""
+    return staged(lambda *arrays: semirings.contract(*arrays, **static), *arrays)
+
+
 def _over_semiring(
     op: str, x: Tensor, rhs: Tensor, axes: Axes, semiring: Semiring, winners: int = 0
 ) -> tuple[Tensor, ...]:
@@ -147,7 +153,7 @@ def _over_semiring(
     keys = _pinned_functions(semiring, x, rhs)
     add, mul = keys or (semiring.add, semiring.mul)
     results = (apply_many if keys else apply_uncached)(
-        semirings.contract,
+        semirings.contract if keys else _staged_contract,
         [names] * (1 + winners),
         x,
         rhs,
