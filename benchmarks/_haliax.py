@@ -95,3 +95,40 @@ def eager_ops(*tensors):
         "softmax": lambda: hax.nn.softmax(x, "c"),
         "contract": lambda: hax.dot(x, w, axis="c"),
     }
+
+
+def from_numpy(values, names):
+    return hax.named(jax.numpy.asarray(values), names)
+
+
+def first_ops(x, y, row, w):
+    yield x + y
+    yield x * row
+    yield x / 3
+    yield x - x.mean("embed")
+    yield hax.exp(x)
+    yield hax.sqrt(hax.abs(x))
+    yield hax.tanh(x)
+    yield hax.nn.relu(x)
+    yield hax.nn.gelu(x)
+    yield hax.nn.sigmoid(x)
+    yield hax.clip(x, -1, 1)
+    yield x > y
+    yield hax.where(x > 0, x, y)
+    yield x.sum("batch")
+    yield x.max("embed")
+    yield x.var("embed")
+    yield x.argmax("embed")
+    yield hax.nn.softmax(x, "embed")
+    yield hax.nn.logsumexp(x, "embed")
+    yield hax.cumsum(x, "batch")
+    yield hax.sort(x, "embed")
+    yield hax.dot(x, w, axis="embed")
+    yield x.rearrange(("embed", "batch"))
+    yield x["batch", 0]
+    yield x["embed", 2:6]
+    yield hax.concatenate("batch", [x, y])
+    yield hax.stack("pair", [x, y])
+    yield x.astype(jax.numpy.int32)
+    yield hax.ones((hax.Axis("i", 3), hax.Axis("j", 5)))
+    yield hax.arange(hax.Axis("i", 10))

@@ -53,7 +53,11 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     gc.set_threshold(100_000)  # Tracing makes so many objects that the default costs a tenth.
-    if not config.getoption("--optimised"):
+    if config.getoption("--optimised"):  # Naming a level gives it to small eager ops too.
+        os.environ["XLA_FLAGS"] = (
+            os.environ.get("XLA_FLAGS") or "--xla_backend_optimization_level=3"
+        )
+    else:
         os.environ.setdefault("XLA_FLAGS", UNOPTIMISED)
     if config.getoption("--four-devices"):
         jax.config.update("jax_platforms", "cpu")

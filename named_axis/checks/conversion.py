@@ -15,7 +15,7 @@ from jax.typing import DTypeLike
 from named_axis.core.axes import Names
 from named_axis.core.base import Tensor, shape_of
 from named_axis.core.errors import AxisError
-from named_axis.core.host import require_unmasked, snapshot
+from named_axis.core.host import fits_on_host, require_unmasked, snapshot
 
 Placement: TypeAlias = jax.Device | jax.sharding.Sharding | str
 """A JAX device, a sharding, or the name of a local device, such as ``"cpu"`` or ``"cuda:1"``."""
@@ -132,6 +132,9 @@ def _from_host(op: str, data: Any, dtype: DTypeLike | None) -> jax.Array:
                 f"{op} got integers that do not fit in {target}. Pass a wider or a float dtype; "
                 "64 bits need jax_enable_x64."
             )
+    if fits_on_host() and (dtype is None or dtype == target):  # Or JAX may have to warn.
+        array: jax.Array = jax.device_put(host.astype(target, copy=False))
+        return array
     return jnp.asarray(host, dtype or target)
 
 

@@ -6,7 +6,6 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -19,6 +18,7 @@ from named_axis.core.axes import (
     View,
 )
 from named_axis.core.base import Tensor, is_tensor, plan_of
+from named_axis.core.eager import Jitted
 from named_axis.core.host import snapshot
 from named_axis.core.staging import INLINE, staged
 from named_axis.kernels.varying import vary_alike
@@ -82,7 +82,7 @@ def _compiled(
     run.__name__ = kernel.__name__
     on_mesh = sharding.mesh is not None
     # Without an active mesh, it is the operands that tell jit the devices, even if it reads none.
-    return jax.jit(meshes.with_sharding(run, sharding), inline=INLINE, keep_unused=on_mesh)
+    return Jitted(meshes.with_sharding(run, sharding), inline=INLINE, keep_unused=on_mesh)
 
 
 def _has_floats(operands: Sequence[Any]) -> bool:

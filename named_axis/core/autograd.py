@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import threading
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
@@ -13,11 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from named_axis.core.axes import CACHE_SIZE
+from named_axis.core.eager import Jitted
 from named_axis.core.host import snapshot
 
 Pullback: TypeAlias = Callable[[dict[int, Any]], Sequence[Any]]
 """From the cotangents of the outputs that have one, by position, to those of the inputs."""
 
+_add = Jitted(lambda a, b: a + b)
 _clock = itertools.count()
 _lock = threading.RLock()
 """Held to walk or free a graph, and to change a leaf's gradient."""
@@ -76,27 +78,40 @@ def require_eager(action: str, *arrays: Any) -> None:
 
 
 @lru_cache(CACHE_SIZE)
-def _compiled_vjp(function: Callable[..., Any], tracked: tuple[int, ...]) -> Callable[..., Any]:
-    """One dispatch for an op's backward pass. It recomputes what it needs of the forward one."""
+def _compiled_vjp(
+    function: Callable[..., Any], tracked: tuple[int, ...], used: tuple[int, ...]
+) -> Jitted:
+    """One dispatch for an op's backward pass. It recomputes what it needs of the forward one.
 
-    def pullback(arrays: Sequence[Any], cotangents: dict[int, Any]) -> Any:
-        def used_outputs(*varied: Any) -> dict[int, Any]:
+    It takes the cotangents of the outputs at ``used``, and then the op's operands.
+    """
+
+    def pullback(*arguments: Any) -> Any:
+        cotangents, arrays = arguments[: len(used)], arguments[len(used) :]
+
+        def used_outputs(*varied: Any) -> tuple[Any, ...]:
             replaced = dict(zip(tracked, varied, strict=True))
             outputs = jax.tree.leaves(function(*(replaced.get(i, a) for i, a in enumerate(arrays))))
-            return {position: outputs[position] for position in cotangents}
+            return tuple(outputs[position] for position in used)
 
         _, vjp = jax.vjp(used_outputs, *(arrays[i] for i in tracked))
         return vjp(cotangents)
 
-    return jax.jit(pullback, keep_unused=True)  # Without an active mesh, they tell the devices.
+    return Jitted(pullback, keep_unused=True)  # Without an active mesh, they tell the devices.
 
 
 def track(
     function: Callable[..., Any], arrays: Sequence[Any], edges: dict[int, Edge], result: Any
 ) -> list[Edge | None]:
     """An edge for each float in ``result = function(*arrays)``. ``edges`` are the arrays' own."""
+    tracked = tuple(edges)
+
+    def pullback(cotangents: dict[int, Any]) -> Any:
+        used = tuple(sorted(cotangents))
+        return _compiled_vjp(function, tracked, used)(*map(cotangents.get, used), *arrays)
+
     outputs = result if isinstance(result, tuple | list) else (result,)
-    return _output_edges(partial(_compiled_vjp(function, tuple(edges)), arrays), edges, outputs)
+    return _output_edges(pullback, edges, outputs)
 
 
 def run_tracked(
@@ -208,4 +223,4 @@ def _conjugate(array: Any) -> Any:
 
 
 def _plus(total: Any, share: Any) -> Any:
-    return share if total is None else total + share
+    return share if total is None else _add(total, share)

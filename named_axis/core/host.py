@@ -1,11 +1,15 @@
-"""NumPy inputs, which may be masked, in another byte order, or mutated after a call."""
+"""NumPy's arrays: inputs that may be masked or mutated, and results that need no compilation."""
 
 from __future__ import annotations
 
 from typing import Any
 
+import jax
 import numpy as np
 from numpy.typing import NDArray
+
+from named_axis.core.eager import is_eager
+from named_axis.kernels.tuning import is_portable
 
 
 def require_unmasked(op: str, data: object) -> None:
@@ -24,3 +28,17 @@ def snapshot(array: NDArray[Any]) -> NDArray[Any]:
     reaches the device, when an outer ``jit`` is compiled, or in ``backward``.
     """
     return np.array(array, array.dtype.newbyteorder("="))
+
+
+def fits_on_host(*arrays: Any) -> bool:
+    """Whether ``jax.device_put`` of NumPy's result can stand for an op of JAX's on these arrays.
+
+    That holds for an eager call on the CPU, where neither a mesh nor an operand sets the placement.
+    """
+    return (
+        is_eager()
+        and not is_portable.value
+        and jax.default_backend() == "cpu"
+        and jax.sharding.get_abstract_mesh().empty
+        and all(isinstance(array, jax.Array) and not array.committed for array in arrays)
+    )

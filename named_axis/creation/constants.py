@@ -6,7 +6,7 @@ The result has the axes of ``shape`` or ``names``, in that order.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -41,13 +41,16 @@ from named_axis.core.axes import (
 from named_axis.core.base import Operand, operand_shape, shape_of
 from named_axis.core.errors import AxisError
 from named_axis.core.hints import with_hints
-from named_axis.core.host import snapshot
+from named_axis.core.host import fits_on_host, snapshot
 from named_axis.display.optional import optional
 from named_axis.kernels.indexing import lookup
 from named_axis.ops.indexing.kept import require_kept_in_range
 from named_axis.ops.indexing.lookup import Positions, as_positions
 from named_axis.ops.shape.matrices import as_row_and_col
 from named_axis.tensor import Tensor
+
+_MOST_ON_HOST = 2**14
+"""NumPy fills an array of up to this size about as fast as a warm call of JAX."""
 
 
 def from_slice(
@@ -143,12 +146,18 @@ def finalise(x: Tensor, shape: Shape, dtype: DTypeLike, device: Placement | None
     return x if device is None else x.to(device)
 
 
+def _is_for_host(extents: Iterable[int], *arrays: Any) -> bool:
+    return fits_on_host(*arrays) and math.prod(extents) <= _MOST_ON_HOST
+
+
 def _filled(
     op: str, shape: Shape, value: Any, dtype: DTypeLike | None, device: Placement | None
 ) -> Tensor:
     require_scalars(op, value=value)
     if isinstance(value, Tensor):
         return finalise(value.expand(shape), shape, dtype or value.dtype, device)
+    if isinstance(value, int | float) and device is None and _is_for_host(shape.values()):
+        return Tensor(as_array(op, np.full(tuple(shape.values()), value), dtype, None), shape)
     fill = as_array(op, value, dtype, None)
     placement = None if device is None else as_placement(device)
     return Tensor(jnp.full(tuple(shape.values()), fill, device=placement), shape)
@@ -202,6 +211,9 @@ def _like(
     op: str, x: Tensor, value: ArrayLike, dtype: DTypeLike | None, device: Placement | None
 ) -> Tensor:
     shape = shape_of(op, x)
+    is_plain = device is None and isinstance(value, int) and jnp.issubdtype(x.dtype, jnp.number)
+    if is_plain and _is_for_host(shape.values(), x._array):
+        return _filled(op, shape, value, dtype or x.dtype, None)
     placement = None if device is None else as_placement(device)
     return Tensor(jnp.full_like(x._array, value, dtype, device=placement), shape)
 
@@ -260,7 +272,7 @@ def arange(
     n = as_int("arange", "n", n, at_least=0)
     if dtype is not None:
         require_holds("arange", dtype, n - 1 if n != 0 else 0)
-    array = jnp.arange(n, dtype=dtype)
+    array = np.arange(n) if dtype is None and _is_for_host([n]) else jnp.arange(n, dtype=dtype)
     return Tensor(array, as_name("arange", axis), device=device)
 
 
@@ -301,8 +313,10 @@ def eye(
     """
     shape = as_shape("eye", shape)
     row, col = as_row_and_col("eye", shape)
-    array = jnp.eye(shape[row], shape[col], as_int("eye", "offset", offset), dtype)
-    return Tensor(array, shape, device=device)
+    offset = as_int("eye", "offset", offset)
+    if _is_for_host(shape.values()):
+        return Tensor(np.eye(shape[row], shape[col], offset), shape, dtype, device=device)
+    return Tensor(jnp.eye(shape[row], shape[col], offset, dtype), shape, device=device)
 
 
 def bincount(

@@ -39,6 +39,7 @@ from named_axis.core.apply import along, apply, elementwise
 from named_axis.core.axes import Shape, ShapeLike, as_name, as_shape, require_within, view
 from named_axis.core.base import Operand, extent_of, operand_shape, plan_of
 from named_axis.core.host import snapshot
+from named_axis.creation import blocks
 from named_axis.creation.constants import finalise
 from named_axis.kernels.elementwise.masks import invalid_unless
 from named_axis.kernels.precision import result_dtype, working_dtype
@@ -176,6 +177,8 @@ def uniform(
         require_finite(op, **{"high - low": width})
         drawn = _from_stream(xorshift.uniform, source, shape, start, width)
         drawn = elementwise(op, draws.half_open, drawn, low, high, dtype=chosen)
+    elif blocks.can_draw(source, shape, low, high):
+        drawn = Tensor(blocks.uniform(source, shape, chosen, low, high), shape)
     else:
         unit = _from_key(jax.random.uniform, source, shape, chosen)
         drawn = elementwise(op, draws.between, unit, low, high, dtype=chosen)
@@ -212,7 +215,10 @@ def normal(
     require_finite(op, mean=mean)
     require_non_negative(op, std=std)
     if not isinstance(source, int):
-        drawn = _from_key(jax.random.normal, source, shape, chosen) * std + mean
+        if chosen.kind != "c" and blocks.can_draw(source, shape, mean, std):
+            drawn = Tensor(blocks.normal(source, shape, chosen, mean, std), shape)
+        else:
+            drawn = _from_key(jax.random.normal, source, shape, chosen) * std + mean
     elif chosen.kind == "c":
         values = xorshift.complex_normal(source, math.prod(shape.values()))
         drawn = Tensor(values.reshape(tuple(shape.values())), shape, chosen) * std + mean

@@ -16,7 +16,7 @@ from named_axis.core.base import shape_of
 from named_axis.typing import Axes
 
 from ..variables.layer import Module
-from ..variables.streams import as_rngs
+from ..variables.streams import as_rngs, forked
 
 
 class Dropout(Module):
@@ -49,7 +49,7 @@ class Dropout(Module):
         self.rate = float(rate)
         self.shared = as_names("Dropout", shared)
         self.deterministic = False
-        self.rngs = nnx.data(_stream(rngs).fork() if rngs is not None and rate else None)
+        self.rngs = nnx.data(forked(_stream(rngs)) if rngs is not None and rate else None)
 
     def __call__(self, x: Tensor, *, rngs: nnx.Rngs | None = None) -> Tensor:
         """Drop values, and scale the rest by ``1 / (1 - rate)``.

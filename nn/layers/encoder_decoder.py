@@ -24,6 +24,7 @@ from ..variables.cache import KeyValueCache
 from ..variables.copies import copied
 from ..variables.layer import Layer, Module
 from ..variables.shapes import size
+from ..variables.streams import next_key
 
 
 class _Layers(Module):
@@ -80,7 +81,7 @@ def _clone_with_new_streams(layer: nnx.Module) -> nnx.Module:
     """With the same streams, all the copies would drop the same values."""
     copy = copied(layer)
     for old, new in zip(_streams(layer), _streams(copy), strict=True):
-        new.key.set_value(old())
+        new.key.set_value(next_key(old))
     return copy
 
 

@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
+from named_axis.core.host import fits_on_host
+
 Node = TypeVar("Node")
 
 
@@ -18,4 +20,6 @@ def copied(node: Node) -> Node:
 
 
 def copied_leaf(leaf: Any) -> Any:
+    if fits_on_host(leaf):
+        return jax.device_put(leaf, may_alias=False)  # Which compiles nothing.
     return jnp.copy(leaf) if isinstance(leaf, jax.Array) else leaf

@@ -6,11 +6,15 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import DTypeLike
 
+import named_axis as na
 from named_axis import Shape, Tensor
+from named_axis.core.host import fits_on_host
 from named_axis.typing import Initializer
 
+from ..variables.copies import copied_leaf
 from ..variables.shapes import joined, size
 
 NO_AXES = Shape()
@@ -35,13 +39,34 @@ def _call(op: str, init: Initializer, key: Any, extents: tuple[int, ...], dtype:
             f"{op} asked its initialiser for an array of shape {extents}, but got {found}. "
             "Pass he_normal(), for instance, and not he_normal."
         )
-    return jnp.array(array)  # A copy, since an initialiser may return one array every time.
+    return array
+
+
+def reshaped(array: Any, shape: Shape) -> Tensor:
+    """A copy of an array, row-major in ``shape``."""
+    extents = tuple(shape.values())
+    values = np.asarray(array) if fits_on_host(array) else jnp.array(array)
+    return Tensor(values.reshape(extents), shape)
+
+
+def stored(values: Tensor, shape: Shape, dtype: np.dtype[Any]) -> Tensor:
+    """``values`` in a weight's axis order and dtype.
+
+    It is a copy, since an initialiser may return one array every time.
+    """
+    if values.requires_grad or not fits_on_host(values.array) or values.shape != shape:
+        return values.permute(shape).astype(dtype)
+    if values.names == tuple(shape) and values.dtype == dtype:
+        return Tensor(copied_leaf(values.array), shape)
+    order = [values.names.index(name) for name in shape]
+    return Tensor(np.asarray(values).transpose(order), shape, dtype)
 
 
 def vector(op: str, init: Initializer, key: Any, dtype: DTypeLike, shape: Shape) -> Tensor:
     """A bias or a scale, which the initialiser sees as flat."""
-    array = _call(op, init, key, (size(shape),), dtype)
-    return Tensor(array.reshape(tuple(shape.values())), shape)
+    if init is jax.nn.initializers.zeros:  # Which would compile for each size.
+        return na.zeros(shape, dtype=dtype)
+    return reshaped(_call(op, init, key, (size(shape),), dtype), shape)
 
 
 def matrix(
@@ -65,5 +90,4 @@ def matrix(
     else:
         keys = jax.random.split(key, size(blocks))
         array = jax.vmap(lambda key: _call(op, init, key, extents, dtype))(keys)
-    shape = joined(op, blocks, kernel, inputs, outputs)
-    return Tensor(array.reshape(tuple(shape.values())), shape)
+    return reshaped(array, joined(op, blocks, kernel, inputs, outputs))

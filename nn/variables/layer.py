@@ -18,13 +18,14 @@ from named_axis import AxisError, Shape, Tensor
 from named_axis.checks.arguments import as_dtype, as_key
 from named_axis.core.axes import as_names, as_shape, distinct, positions, require_axes
 from named_axis.core.base import shape_of
+from named_axis.creation.blocks import drawing_once
 from named_axis.typing import Axes, Initializer, ShapeLike
 
-from ..variables.initialisers import NO_AXES, matrix, vector
+from ..variables.initialisers import NO_AXES, matrix, stored, vector
 from ..variables.scopes import in_named_scope
 from ..variables.shapes import as_inputs, joined, size
 from ..variables.state import Param, Variable
-from ..variables.streams import as_rngs
+from ..variables.streams import as_rngs, next_key
 
 
 class _ConstructorSignature:
@@ -176,10 +177,7 @@ class Layer(Module):
 
         if init is None:
             if callable(default):
-                values = default(shape, self._key(rngs))
-                if self.param_dtype.kind == "c":
-                    imaginary = default(shape, self._key(rngs)).astype(self.param_dtype)
-                    values = values.astype(self.param_dtype) + imaginary * 1j
+                values = self._drawn(default, shape, rngs)
             else:
                 values = na.full(shape, default, dtype=self.param_dtype)
         elif inputs is None:
@@ -196,10 +194,20 @@ class Layer(Module):
                 kernel=shape.pick(*kernel),
                 blocks=shape.pick(*blocks),
             )
-        return values.permute(shape).astype(self.param_dtype)
+        return stored(values, shape, self.param_dtype)
+
+    @drawing_once()
+    def _drawn(
+        self, draw: Callable[[Shape, jax.Array], Tensor], shape: Shape, rngs: nnx.Rngs | None
+    ) -> Tensor:
+        real = draw(shape, self._key(rngs))
+        if self.param_dtype.kind != "c":
+            return real
+        imaginary = draw(shape, self._key(rngs))
+        return real.astype(self.param_dtype) + imaginary.astype(self.param_dtype) * 1j
 
     def _key(self, rngs: nnx.Rngs | None) -> Any:
-        return as_key(self._op, as_rngs(self._op, rngs).params())
+        return as_key(self._op, next_key(as_rngs(self._op, rngs).params))
 
     def _param(self, values: Tensor, *dims: Shape) -> Param:
         """A variable for ``values``. In a PyTorch state dict, each of ``dims`` is one dimension."""

@@ -7,10 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-from jax.extend.core import find_top_trace
 
-with jax.core.eval_context():  # The first use of na.nn imports this, maybe during a trace.
-    _EAGER = find_top_trace(())
+from named_axis.core.eager import is_eager
 
 
 def in_named_scope(call: Callable[..., Any]) -> Callable[..., Any]:
@@ -22,7 +20,7 @@ def in_named_scope(call: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(call)
     def scoped(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if find_top_trace(()) is _EAGER or type(self).__call__ is not scoped:
+        if is_eager() or type(self).__call__ is not scoped:
             return call(self, *args, **kwargs)
         with jax.named_scope(type(self).__name__):
             return call(self, *args, **kwargs)

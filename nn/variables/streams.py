@@ -1,14 +1,17 @@
-"""Checking an ``nnx.Rngs``, and splitting its streams along named axes."""
+"""Checking an ``nnx.Rngs``, taking keys from it, and splitting its streams along named axes."""
 
 from __future__ import annotations
 
 from typing import Any
 
 import jax
+import numpy as np
 from flax import nnx
 
 from named_axis import Shape, Tensor
 from named_axis.checks.arguments import as_key
+from named_axis.core.host import fits_on_host
+from named_axis.creation import blocks
 from named_axis.trees.leaves import is_holder
 
 
@@ -18,10 +21,29 @@ def as_rngs(op: str, rngs: object) -> nnx.Rngs:
     return rngs
 
 
+def next_key(stream: nnx.RngStream) -> jax.Array:
+    """``stream()`` for a constructor, from the program that draws the weights in any case."""
+    if type(stream) is not nnx.RngStream:
+        return stream()
+    key, count = stream.key.get_value(), stream.count.get_value()
+    if not (fits_on_host(count) and key.shape == () and blocks.supports(key)):
+        return stream()
+    stream.count.set_value(jax.device_put(np.asarray(count) + np.uint32(1)))
+    return blocks.fold_in(key, int(count))
+
+
+def forked(stream: nnx.RngStream) -> nnx.RngStream:
+    """``stream.fork()``, by way of ``next_key``."""
+    if type(stream) is not nnx.RngStream:
+        fork: nnx.RngStream = stream.fork()
+        return fork
+    return nnx.RngStream(next_key(stream), tag=stream.tag)
+
+
 def split_streams(op: str, rngs: nnx.Rngs, shape: Shape) -> dict[str, Tensor]:
     """For each stream, a key for each position of ``shape``, to map over with ``na.vmap``."""
     return {
-        name: Tensor(jax.random.split(as_key(op, stream()), tuple(shape.values())), shape)
+        name: Tensor(jax.random.split(as_key(op, next_key(stream)), tuple(shape.values())), shape)
         for name, stream in as_rngs(op, rngs).items()
     }
 
