@@ -15,11 +15,19 @@ from named_axis.kernels.cpu.depthwise_convolution import (
     by_kernel_rows,
     depthwise,
     weight_grad_by_tiles,
+    weight_grad_in_one_pass,
 )
 from named_axis.kernels.cpu.patch_convolution import by_patches
 from named_axis.kernels.cpu.pooling import tiled_max_pool, unrolled_max_pool, unrolled_window_sums
-from named_axis.kernels.cpu.resampling import by_products, with_axes_leading
+from named_axis.kernels.cpu.resampling import (
+    by_flat_positions,
+    by_products,
+    with_axes_leading,
+    with_gathered_gradient,
+)
 from named_axis.kernels.cpu.sharded_convolution import by_taps
+from named_axis.kernels.cpu.unfolding import add_by_slices, read_by_slices
+from named_axis.kernels.cpu.wide_pooling import bin_maxima_first, maxima_first, strided_window_sums
 from named_axis.kernels.gpu.convolution import in_half_precision, sharded_depthwise
 from named_axis.kernels.gpu.pooling import xla_max_pool
 from named_axis.testing import assert_close
@@ -41,6 +49,14 @@ def max_pool(x, **options):
 
 def resize(mode, **extents):
     return lambda x: x.interpolate(extents, mode)
+
+
+def bin_maxima(target, **options):
+    return lambda x: x.adaptive_max_pool(("w", "h"), target, **options, return_indices=True)
+
+
+def sample(x, grid):
+    return x.grid_sample({"h": grid, "w": 0.5 - grid})
 
 
 IMAGES = dict(n=4, c=2, h=6, w=4)
@@ -65,13 +81,18 @@ CASES = [
     Case(by_patches, DISJOINT, [IMAGES, dict(o=3, c=2, h=1, w=1)]),
     Case(by_patches, partial(DISJOINT, op=na.conv_transpose, output_padding=(2, 1)), DENSE),
     Case(by_patches, partial(DISJOINT, op=na.conv_transpose), [CHANNELS_LAST, DENSE[1]]),
+    Case(by_patches, partial(STRIDED, groups=2), GROUPED),
+    Case(by_patches, partial(convolve, groups=2), [GROUPED[0], dict(o=6, c=2, h=6, w=3)]),
+    Case(by_patches, TRANSPOSED, DENSE),
     Case(as_product, STRIDED, DENSE),
     Case(as_product, partial(convolve, padding=1), [dict(IMAGES, h=1), DENSE[1]]),
     Case(depthwise, partial(STRIDED, groups=2), DEPTHWISE),
     Case(depthwise, partial(STRIDED, groups=8), MANY_GROUPS),
     Case(depthwise, partial(TRANSPOSED, groups=2), GROUPED_TRANSPOSED),
+    Case(depthwise, STRIDED, DENSE),
+    Case(weight_grad_in_one_pass, partial(STRIDED, groups=2), GROUPED, (depthwise,)),
     Case(weight_grad_by_tiles, partial(STRIDED, groups=2), GROUPED, (depthwise,), block=4),
-    Case(by_kernel_rows, partial(STRIDED, groups=2, dilation=2), GROUPED, (depthwise,)),
+    Case(by_kernel_rows, partial(STRIDED, groups=2, dilation=2), GROUPED, (depthwise,), 8),
     Case(sharded_depthwise, partial(STRIDED, groups=2), DEPTHWISE),
     Case(group_by_group, partial(STRIDED, groups=2), GROUPED),
     Case(group_by_group, partial(TRANSPOSED, groups=2), GROUPED_TRANSPOSED),
@@ -96,7 +117,34 @@ CASES = [
         lambda x: x.avg_pool(("h", "w"), (3, 2), (2, 1), padding=1, ceil_mode=True),
         [IMAGES],
     ),
+    Case(maxima_first, OVERLAPPING, [IMAGES], prepare=awkward),
+    Case(maxima_first, partial(max_pool, kernel=3, stride=1), [IMAGES], prepare=awkward),
+    Case(bin_maxima_first, bin_maxima((3, 4)), [IMAGES], prepare=awkward),
+    Case(bin_maxima_first, bin_maxima((3, 4), skip_nonfinite=False), [IMAGES], prepare=awkward),
+    Case(bin_maxima_first, bin_maxima(2), [IMAGES], (maxima_first,), prepare=awkward),
+    Case(
+        strided_window_sums,
+        lambda x: x.avg_pool(("h", "w"), (5, 2), (2, 3), padding=1, ceil_mode=True),
+        [IMAGES],
+    ),
+    # Unfolding.
+    Case(
+        read_by_slices,
+        lambda x: x.unfold2d("c", ("h", "w"), "p", 3, stride=(2, 1), padding=1),
+        [IMAGES],
+    ),
+    Case(read_by_slices, lambda x: x.unfold("t", "k", 2, 4, dilation=2), [dict(t=12, c=2)]),
+    Case(
+        add_by_slices,
+        lambda x: x.fold("h", "w", 13, dilation=2).fold("n", "c", 9, 2),
+        [dict(IMAGES, h=7)],
+    ),
+    Case(add_by_slices, lambda x: x.fold("t", "k", 42), [dict(t=3, k=40)]),
     # Resampling.
+    Case(by_flat_positions, sample, [IMAGES, dict(n=4, p=5)]),
+    Case(with_gathered_gradient, resize("nearest", h=4, w=9), [IMAGES]),
+    Case(with_gathered_gradient, resize("nearest-exact", h=12, w=3), [IMAGES]),
+    Case(by_products, resize("linear", t=70), [dict(n=2, t=5)], block=1, prepare=abs),
     Case(with_axes_leading, resize("cubic", w=7, h=4), [IMAGES]),
     Case(by_products, resize("linear", h=4, c=3), [IMAGES], prepare=abs),
     Case(by_products, resize("linear", h=9, w=7), [IMAGES], prepare=awkward),
@@ -118,7 +166,8 @@ def test_a_portable_program_has_only_ordinary_primitives(case):
     operands = [case.prepare(rand(seed, **shape)) for seed, shape in enumerate(case.shapes)]
     with na.portable():
         program = str(jax.make_jaxpr(lambda *xs: jax.jvp(case.call, xs, xs))(*operands))
-    assert any(name in program for name in ("conv_general_dilated", "reduce_window", "gather"))
+    ordinary = "conv_general_dilated", "reduce_window", "gather", "scatter"
+    assert any(name in program for name in ordinary)
     for primitive in ("platform_index", "optimization_barrier", "linear_map"):
         assert primitive not in program
 
@@ -161,3 +210,20 @@ def test_xlas_max_pool_gives_the_gradient_to_the_first_nan():
     with tuning.force(xla_max_pool):
         gradient = na.grad(lambda x: x.max_pool("t", 4).sum())(x)
     assert gradient.to_list() == [0, 1, 0, 0, 1, 0, 0, 0]
+
+
+@pytest.mark.parametrize("kernel", [64, 4096])
+def test_a_nan_wins_in_a_large_window(kernel):
+    values = rand(n=4, t=4096).to_numpy().copy()
+    values[1, 70] = values[2, 0] = NAN
+    expected = values.reshape(4, -1, kernel).max(-1)
+    assert_close(
+        na.Tensor(values, ("n", "t")).max_pool("t", kernel), na.Tensor(expected, ("n", "t"))
+    )
+
+
+@pytest.mark.parametrize(("extent", "count"), [(50_000, 99), (128, 50_000)])
+def test_the_constants_of_a_resize_are_of_the_order_of_its_longer_axis(extent, count):
+    x = jax.eval_shape(lambda: na.zeros({"t": extent}))
+    program = jax.jit(resize("area", t=count)).lower(x).as_text()
+    assert len(program) < 20 * 8 * max(extent, count)  # A float is eight hexadecimal digits.

@@ -120,7 +120,7 @@ def test_a_kernel_compiles_its_own_backward_pass(form):
         assert str(reverse).count("linear_map[") == 1
         assert "optimization_barrier" in str(reverse)
         assert "optimization_barrier" not in str(forward)
-    elif form is channels_last:  # So is this one, where the channels are not stored last.
+    elif form in (channels_last, depthwise):  # So are these, which have barriers.
         assert str(reverse).count("linear_map[") == 1
     else:
         assert "linear_map" not in str(reverse)

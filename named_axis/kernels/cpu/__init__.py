@@ -21,6 +21,8 @@ from named_axis.kernels.cpu import (  # noqa: F401
     sharded_convolution,
     softmax,
     sorting,
+    unfolding,
     unscaled,
     vocabularies,
+    wide_pooling,
 )

@@ -20,7 +20,9 @@ def materialised(*arrays: Array) -> tuple[Array, ...]:
         return arrays
     # Flat, or XLA would give an array the layout that moves a transposition past the barrier.
     flat = lax.optimization_barrier([x.ravel() for x in arrays])
-    return tuple(each.reshape(x.shape) for each, x in zip(flat, arrays, strict=True))
+    shaped = tuple(each.reshape(x.shape) for each, x in zip(flat, arrays, strict=True))
+    # JAX 0.12 has a fast transposition, but not for one that is fused with a reshape.
+    return lax.optimization_barrier(shaped) if jax.__version_info__ >= (0, 12) else shaped
 
 
 def call_unfused(function: Callable[..., Result], *operands: Any) -> Result:
@@ -36,6 +38,7 @@ def call_unfused(function: Callable[..., Result], *operands: Any) -> Result:
 
     @partial(jax.jit, inline=True)  # So that it is traced once.
     def always(squeezed: Any) -> Result:
+        squeezed = lax.optimization_barrier(squeezed)  # Or XLA would hoist the reshapes.
         return function(*jax.tree.map(lambda x, y: x.reshape(y.shape), squeezed, operands))
 
     def never(squeezed: Any) -> Any:

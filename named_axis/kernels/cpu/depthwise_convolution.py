@@ -1,9 +1,13 @@
-"""Convolution in groups of one channel or a few on the CPU."""
+"""Convolution of one channel or a few, alone or in groups, on the CPU."""
+
+import math
+from functools import partial
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from named_axis.kernels.autodiff.derivatives import differentiated_as
 from named_axis.kernels.cpu.barriers import call_unfused
 from named_axis.kernels.cpu.convolution import in_working_dtype
 from named_axis.kernels.shards import may_be_sharded
@@ -29,17 +33,20 @@ def _has_narrow_groups(x: Array, weight: Array, bias: Array | None, *, plan: Con
     can_loop = not may_be_sharded((x, weight))  # See ``by_kernel_rows``.
     size = unrolled_size(plan.slidings[1:] if can_loop else plan.slidings)
     width = max(weight.shape[-2], weight.shape[-1] // plan.groups)
-    return width <= min(plan.groups, 8) and size <= 16 and size * width <= 81
+    widest = min(plan.groups, 8)
+    if plan.groups == 1:  # A filter of an image or a signal. A small one would not repay compiling.
+        widest = 4 if can_loop and known_above(x.size, 2**14) else 0
+    return width <= widest and size <= 16 and size * width <= 81
 
 
-@convolve.form("cpu", when=_has_narrow_groups, valid=lambda *_, plan: plan.groups > 1, priority=1)
+@convolve.form("cpu", when=_has_narrow_groups, priority=1)
 @in_working_dtype
 def depthwise(x: Array, weight: Array, plan: Convolution) -> Array:
-    """A sum of shifted slices. XLA has no fast grouped convolution on the CPU."""
+    """A sum of shifted slices. XLA has no fast grouped or narrow convolution on the CPU."""
     is_strided = any(s.stride > 1 for s in plan.slidings)
-    if plan.groups < 8 or (known_above(x.shape[-1], 15) and not is_strided):
+    if plan.groups < 8 or (known_above(x.shape[-1], 3) and not is_strided):
         return as_shifted_sum(x, weight, plan, call_unfused)
-    # The last axis is vectorised, so it should be long and read without a stride: the channels.
+    # The last axis is vectorised. In place of a tiny or a strided one, use the channels.
     channel = plan.channel
     moved = tuple(s._replace(axis=s.axis - 1) if s.axis > channel else s for s in plan.slidings)
     plan = plan._replace(channel=x.ndim - 1, slidings=moved)
@@ -47,57 +54,60 @@ def depthwise(x: Array, weight: Array, plan: Convolution) -> Array:
     return jnp.moveaxis(y, -1, channel)
 
 
-def _first_row(plan: GroupPlan) -> tuple[GroupPlan, tuple[int, int]]:
-    """The plan for one tap along the first sliding, and the padding that all of its taps need."""
+def _rows(plan: GroupPlan, count: int) -> GroupPlan:
+    """The plan for ``count`` taps along the first sliding, within the part that they read."""
     first, *others = plan.slidings
-    row = first._replace(size=1, dilation=1, before=0)
-    extents = ((first.windows - 1) * first.stride + 1, *plan.extents[1:])
-    return GroupPlan((row, *others), extents, plan.inputs), (
-        first.before,
-        first.after(plan.extents[0]),
-    )
+    rows = first._replace(size=count, before=0)
+    extents = ((first.windows - 1) * first.stride + rows.span, *plan.extents[1:])
+    return GroupPlan((rows, *others), extents, plan.inputs)
 
 
-def _gathered_by_rows(plan: GroupPlan, x: Array, weight: Array) -> Array:
-    first = plan.slidings[0]
-    row, padding = _first_row(plan)
-    x = padded(x, {first.axis: padding})
-
-    def term(tap: int | Array) -> Array:
-        part = lax.dynamic_slice_in_dim(x, tap * first.dilation, row.extents[0], first.axis)
-        kernel = lax.dynamic_slice_in_dim(weight, tap, 1, first.axis)
-        return sum_taps.plain(part, kernel, plan=row, transposed=False)
-
-    total: Array = lax.fori_loop(1, first.size, lambda tap, total: total + term(tap), term(0))
-    return total
-
-
-def _scattered_by_rows(plan: GroupPlan, y: Array, weight: Array) -> Array:
-    first = plan.slidings[0]
-    row, (before, after) = _first_row(plan)
-
-    def term(tap: int | Array) -> Array:
-        kernel = lax.dynamic_slice_in_dim(weight, tap, 1, first.axis)
-        return sum_taps.plain(y, kernel, plan=row, transposed=True)
-
-    def add(tap: Array, total: Array) -> Array:
-        start = tap * first.dilation
-        part = lax.dynamic_slice_in_dim(total, start, row.extents[0], first.axis)
-        return lax.dynamic_update_slice_in_dim(total, part + term(tap), start, first.axis)
-
-    total = lax.fori_loop(1, first.size, add, padded(term(0), {first.axis: (0, first.span - 1)}))
-    return padded(total, {first.axis: (-before, -after)})
+def _terms(weight: Array, plan: GroupPlan, transposed: bool) -> int:
+    width = weight.shape[plan.outputs if transposed else plan.inputs]
+    return unrolled_size(plan.slidings) * width
 
 
 def _has_many_terms(x: Array, weight: Array, *, plan: GroupPlan, transposed: bool) -> bool:
-    width = weight.shape[plan.outputs if transposed else plan.inputs]
-    return unrolled_size(plan.slidings) * width > 81
+    return _terms(weight, plan, transposed) > 81
 
 
-@sum_taps.form("cpu", when=_has_many_terms, unsharded=True)
-def by_kernel_rows(x: Array, weight: Array, *, plan: GroupPlan, transposed: bool) -> Array:
-    """A loop over the rows of a large kernel. XLA makes slow code of one long sum."""
-    return _scattered_by_rows(plan, x, weight) if transposed else _gathered_by_rows(plan, x, weight)
+@sum_taps.form("cpu", when=_has_many_terms, unsharded=True, block=16)
+def by_kernel_rows(
+    x: Array, weight: Array, *, plan: GroupPlan, transposed: bool, block: int
+) -> Array:
+    """A loop over the rows of a large kernel, with about ``block`` terms in each step.
+
+    XLA makes slow code of one long sum.
+    """
+    first = plan.slidings[0]
+    axis, before, after = first.axis, first.before, first.after(plan.extents[0])
+    count = min(max(block * first.size // _terms(weight, plan, transposed), 1), first.size)
+    steps, head = divmod(first.size - 1, count)
+    head += 1
+    if not transposed:
+        x = padded(x, {axis: (before, after)})
+
+    def read(image: Array, row: int | Array, count: int) -> Array:
+        extent = _rows(plan, count).extents[0]
+        return lax.dynamic_slice_in_dim(image, row * first.dilation, extent, axis)
+
+    def term(row: int | Array, count: int) -> Array:
+        kernel = lax.dynamic_slice_in_dim(weight, row, count, axis)
+        part = x if transposed else read(x, row, count)
+        return sum_taps.plain(part, kernel, plan=_rows(plan, count), transposed=transposed)
+
+    def add(step: Array, total: Array) -> Array:
+        row = head + step * count
+        if not transposed:
+            return total + term(row, count)
+        part = read(total, row, count) + term(row, count)
+        return lax.dynamic_update_slice_in_dim(total, part, row * first.dilation, axis)
+
+    total = term(0, head)
+    if transposed:
+        total = padded(total, {axis: (0, (first.size - head) * first.dilation)})
+    total = lax.fori_loop(0, steps, add, total)
+    return padded(total, {axis: (-before, -after)}) if transposed else total
 
 
 def _tile_extent(windows: int, most: int) -> int:
@@ -156,3 +166,28 @@ def weight_grad_by_tiles(x: Array, y: Array, *, plan: GroupPlan, block: int) -> 
     slidings = tuple(s._replace(axis=i) for i, s in enumerate(plan.slidings, len(batch)))
     sums = _correlate_tiles(slidings, x.transpose(order), y.transpose(order), block)
     return sums.sum(range(len(batch)))
+
+
+def _has_long_rows(x: Array, y: Array, *, plan: GroupPlan) -> bool:
+    """Whether the last axis is read without a stride. A longer sum would lose precision."""
+    last = max(plan.slidings)
+    is_short = math.prod(s.windows for s in plan.slidings) <= 2**18
+    is_contiguous = last.axis == x.ndim - 1 and last.stride == 1
+    return is_contiguous and is_short and unrolled_size(plan.slidings) <= 25
+
+
+@weight_grad.form("cpu", when=_has_long_rows, valid=_has_windows, unsharded=True, priority=1)
+def weight_grad_in_one_pass(x: Array, y: Array, *, plan: GroupPlan) -> Array:
+    """One reduction with a sum for each tap reads the images once, and as they are stored."""
+    batch, spatial = plan.batch_axes(x.ndim), [s.axis for s in plan.slidings]
+
+    def in_one_pass(x: Array, y: Array) -> Array:
+        products = [each * y for each in taps(x, plan.slidings)]
+        zeros = [jnp.zeros((), x.dtype)] * len(products)
+        sums = lax.reduce(products, zeros, lambda a, b: list(map(jnp.add, a, b)), spatial)
+        grad = jnp.stack([jnp.expand_dims(each, spatial) for each in sums])
+        grad = grad.sum([1 + axis for axis in (*batch, *spatial)])
+        return grad.reshape(*(s.size for s in plan.slidings), *grad.shape[1:])
+
+    grad: Array = differentiated_as(partial(weight_grad.plain, plan=plan), in_one_pass)(x, y)
+    return grad

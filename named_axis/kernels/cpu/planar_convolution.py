@@ -149,9 +149,15 @@ def _phase(axis: _Axis, phase: int) -> tuple[range, _Axis]:
     return taps, _Axis(axis.extent, len(taps), 1, padding, 1, axis.kernel_dilation // common)
 
 
-@convolve.form(
-    "cpu", when=lambda *_, axes: _phase_count(axes) <= 16, valid=_has_phases, unsharded=True
-)
+def _has_few_phases(x: Array, weight: Array, *, axes: _Axes) -> bool:
+    """On a plane, XLA is as fast with many phases, and in JAX 0.12 with unequal ones."""
+    if len(axes) != 2:
+        return _phase_count(axes) <= 16
+    are_equal = all(axis.size % axis.input_dilation == 0 for axis in axes)
+    return _phase_count(axes) <= 4 and (are_equal or jax.__version_info__ < (0, 12))
+
+
+@convolve.form("cpu", when=_has_few_phases, valid=_has_phases, unsharded=True)
 def by_phases(x: Array, weight: Array, *, axes: _Axes) -> Array:
     """A plain convolution for each phase. XLA multiplies by the zeros between the inputs.
 
@@ -231,8 +237,12 @@ def weight_grad_by_planes(x: Array, cotangent: Array, *, axes: _Axes) -> Array:
 # A plane. Its shape decides whether XLA calls YNNPACK or Eigen.
 
 
+def _is_plane_or_line(x: Array, weight: Array, *, axes: _Axes) -> bool:
+    return len(axes) <= 2 and _phase_count(axes) == 1 and _is_static(x, axes)
+
+
 def _is_plane(x: Array, weight: Array, *, axes: _Axes) -> bool:
-    return len(axes) == 2 and _phase_count(axes) == 1 and _is_static(x, axes)
+    return len(axes) == 2 and _is_plane_or_line(x, weight, axes=axes)
 
 
 def _runs_on_one_core(x: Array, weight: Array, *, axes: _Axes) -> bool:
@@ -258,7 +268,7 @@ def _exceeds_input(x: Array, weight: Array, *, axes: _Axes) -> bool:
     return any(max(axis.outputs, axis.size) > axis.extent for axis in axes)
 
 
-@convolve.form("cpu", when=_exceeds_input, valid=_is_plane)
+@convolve.form("cpu", when=_exceeds_input, valid=_is_plane_or_line)
 def padded_first(x: Array, weight: Array, *, axes: _Axes) -> Array:
     """XLA does not call YNNPACK if the result or the kernel is larger than the input."""
     widths = [(0, 0, 0), *((*axis.padding, 0) for axis in axes), (0, 0, 0)]

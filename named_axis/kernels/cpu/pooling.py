@@ -1,5 +1,6 @@
 """Pooling of small windows on the CPU, by comparing or adding shifted slices."""
 
+from collections.abc import Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -10,6 +11,7 @@ from jax import Array, lax
 from named_axis.kernels.autodiff.backward import with_backward, with_transpose
 from named_axis.kernels.autodiff.derivatives import derivative
 from named_axis.kernels.precision import lowest, widen
+from named_axis.kernels.shards import may_be_sharded
 from named_axis.kernels.windows.pooling import max_pool, window_sums
 from named_axis.kernels.windows.unfolding import Slidings, spread, taps, unrolled_size
 
@@ -19,7 +21,11 @@ def _has_few_taps(x: Array, *, slidings: Slidings, **_: Any) -> bool:
     return unrolled_size(slidings) <= 49
 
 
-@window_sums.form("cpu", when=_has_few_taps)
+def _has_many_small_windows(x: Array, *, slidings: Slidings) -> bool:
+    return _has_few_taps(x, slidings=slidings) and any(s.windows != 1 for s in slidings)
+
+
+@window_sums.form("cpu", when=_has_many_small_windows)
 def unrolled_window_sums(x: Array, *, slidings: Slidings) -> Array:
     """XLA vectorises a sum of shifted slices, forward and backward, better than a window."""
     shape = x.shape
@@ -94,7 +100,14 @@ def _is_tiled(x: Array, *, slidings: Slidings, indices: bool) -> bool:
     return is_disjoint and _winner_fits_int8(x, slidings=slidings, indices=indices)
 
 
-@max_pool.form("cpu", when=_has_few_taps, valid=_is_tiled, priority=1)
+def _interleaves_quickly(x: Array, *, slidings: Slidings, indices: bool) -> bool:
+    """Larger windows over the last two axes are faster with a scatter."""
+    last = max(slidings)
+    is_simple = len(slidings) == 1 or last.axis != x.ndim - 1 or last.stride <= 2
+    return _has_few_taps(x, slidings=slidings) and (is_simple or may_be_sharded(x))
+
+
+@max_pool.form("cpu", when=_interleaves_quickly, valid=_is_tiled, priority=1)
 def tiled_max_pool(x: Array, *, slidings: Slidings, indices: bool) -> tuple[Array, ...]:
     """Where no windows overlap, the gradient is a select for each tap, and needs no scatter."""
     dtype, (x,) = widen(x, inexact=False)
@@ -103,19 +116,17 @@ def tiled_max_pool(x: Array, *, slidings: Slidings, indices: bool) -> tuple[Arra
     return (best, _winning_index(x, slidings)) if indices else (best,)
 
 
-def _winners_tangent(t: Array, y: Array, x: Array, *, slidings: Slidings) -> Array:
-    """The tangent at each window's maximum."""
-    axes = [s.axis for s in slidings]
+def at_positions(x: Array, index: Array, axes: Sequence[int]) -> Array:
+    """``x`` at positions that are row-major within ``axes``, and 0 at those out of range."""
     together = range(min(axes), min(axes) + len(axes))
+    x, index = (jnp.moveaxis(each, axes, together) for each in (x, index))
+    x, flat = (lax.collapse(each, together.start, together.stop) for each in (x, index))
+    picked = jnp.take_along_axis(x, flat, together.start, fill_value=0, wrap_negative_indices=False)
+    return jnp.moveaxis(picked.reshape(index.shape), together, axes)
 
-    def merged(array: Array) -> Array:
-        return lax.collapse(jnp.moveaxis(array, axes, together), together.start, together.stop)
 
-    index = merged(_winning_index(x, slidings))
-    picked = jnp.take_along_axis(
-        merged(t), index, together.start, fill_value=0, wrap_negative_indices=False
-    )
-    return jnp.moveaxis(picked.reshape(jnp.moveaxis(y, axes, together).shape), together, axes)
+def _winners_tangent(t: Array, y: Array, x: Array, *, slidings: Slidings) -> Array:
+    return at_positions(t, _winning_index(x, slidings), [s.axis for s in slidings])
 
 
 @derivative(_winners_tangent)

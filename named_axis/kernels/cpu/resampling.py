@@ -1,18 +1,25 @@
-"""Resampling on the CPU: as matrix products, or else with the resampled axes leading."""
+"""Resampling on the CPU, to new extents or at the points of a grid."""
 
 import math
 from collections.abc import Sequence
 from functools import partial, reduce
+from itertools import product
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from named_axis.kernels.autodiff.backward import as_linear_map, with_transpose
-from named_axis.kernels.sizes import known_above
+from named_axis.kernels.holding import held
+from named_axis.kernels.reductions.sums import AxisNumbers
+from named_axis.kernels.sizes import is_static, known_above
 from named_axis.kernels.windows import bands
 from named_axis.kernels.windows.bands import Band
-from named_axis.kernels.windows.resampling import apply_band, apply_bands
+from named_axis.kernels.windows.grids import Tap, blend_corners, per_point
+from named_axis.kernels.windows.resampling import Factors, apply_band, apply_bands, copy_nearest
+from named_axis.kernels.windows.unfolding import take
 
 _MOST_UNROLLED = 8
 
@@ -27,9 +34,11 @@ def _multiply(x: Array, band: Band, block: int) -> Array:
     """Apply a band along the second of two or three axes, as a matrix product for each tile."""
     before, extent, *after = x.shape
     count = len(band.starts)
-    shorter = min(extent, count)
-    tiles = shorter // block if shorter > 4 * block else 1
-    starts, matrices = bands.tiled(band, extent, tiles)
+    shorter, longer = sorted((extent, count))
+    # A tile is short on both sides, so that the matrices are of the order of the longer axis.
+    tiles = max(shorter // block if shorter > 4 * block else 1, longer // (8 * block))
+    starts, matrices = bands.tiled(band, extent, min(tiles, shorter))
+    tiles = len(starts)
 
     def windows(x: Array, axis: int, tile_axis: int) -> Array:
         if tiles == 1:
@@ -124,3 +133,59 @@ def with_axes_leading(x: Array, *, by_axis: dict[int, Band]) -> Array:
 
     y = with_transpose(partial(apply_bands.plain, by_axis=moved), backward, x)
     return jnp.moveaxis(y, leading, axes)
+
+
+def _has_floats(x: Array, **_: Any) -> bool:
+    return jnp.issubdtype(x.dtype, jnp.floating) and is_static(*x.shape)
+
+
+@copy_nearest.form("cpu", valid=_has_floats, unsharded=True)
+def with_gathered_gradient(
+    x: Array, *, axes: AxisNumbers, counts: tuple[int, ...], exact: bool, factors: Factors
+) -> Array:
+    """The gradient gathers the copies of each input. JAX's scatters, or sums over short axes."""
+    shape = x.shape
+
+    def backward(cotangent: Array) -> Array:
+        for axis, count, factor in sorted(zip(axes, counts, factors, strict=True)):
+            sources = bands.nearest(shape[axis], count, exact, factor)
+            if factor is None and count % shape[axis] == 0:
+                sources = np.arange(count) // (count // shape[axis])
+            band = Band(sources, np.ones((count, 1), cotangent.dtype))
+            cotangent = _gather(cotangent, bands.transposed(band, shape[axis]), axis)
+        return cotangent
+
+    forward = partial(copy_nearest.plain, axes=axes, counts=counts, exact=exact, factors=factors)
+    return with_transpose(forward, backward, x)
+
+
+def _has_values(x: Array, taps: list[list[Tap]], **_: Any) -> bool:
+    return known_above(x.size, 0) and x.size <= jnp.iinfo(jnp.int32).max
+
+
+@blend_corners.form("cpu", valid=_has_values, unsharded=True)
+def by_flat_positions(
+    x: Array, taps: list[list[Tap]], *, batch: int, order: tuple[int, ...]
+) -> Array:
+    """Positions and weights are held in memory. XLA would compute them anew for each channel."""
+    extents = x.shape[batch : batch + len(taps)]
+
+    def flattened(corner: tuple[Tap, ...]) -> Tap:
+        position, inside = jnp.zeros((), int), jnp.ones((), bool)
+        for tap, extent in zip(corner, extents, strict=True):
+            position = position * extent + tap.position
+            inside &= (tap.position >= 0) & (tap.position < extent)
+        weight = reduce(jnp.multiply, (tap.weight for tap in corner))
+        return Tap(jnp.where(inside, position, -1), weight.astype(x.dtype))
+
+    read: Any = partial(take, axis=0)
+    for _ in range(batch):
+        read = jax.vmap(read)
+    rows = lax.collapse(x, batch, batch + len(taps))
+    terms = []
+    for position, weight in held([flattened(corner) for corner in product(*taps)]):
+        values = read(rows, jnp.maximum(position, 0)).transpose(order)
+        terms.append(
+            jnp.where(per_point(position < 0, order), 0, values) * per_point(weight, order)
+        )
+    return reduce(jnp.add, terms)

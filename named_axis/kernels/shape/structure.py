@@ -2,7 +2,6 @@
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.experimental.layout import Layout, with_layout_constraint
 
@@ -11,8 +10,7 @@ from named_axis.kernels.precision import DType, cast_all, numeric, result_dtype,
 from named_axis.kernels.shards import may_be_sharded
 from named_axis.kernels.tuning import exporting, is_portable
 
-_NUMPY_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
-PAD_MODES = ("constant", *_NUMPY_MODES)
+PAD_MODES = ("constant", "reflect", "replicate", "circular")
 
 
 def identity(x: Array) -> Array:
@@ -87,9 +85,23 @@ def pad_from_inside(x: Array, *, axes: tuple[int], before: int, after: int, mode
         return lax.slice_in_dim(x, max(-before, 0), x.shape[axis] - max(-after, 0), axis=axis)
 
     def padded(x: Array) -> Array:
-        widths = np.zeros((x.ndim, 2), int)
-        widths[axis] = max(before, 0), max(after, 0)
-        return jnp.pad(x, widths, _NUMPY_MODES[mode])
+        extent, start, end = x.shape[axis], max(before, 0), max(after, 0)
+
+        def run(first: int, count: int) -> Array:
+            if mode == "replicate":
+                edge = lax.slice_in_dim(x, first, first + 1, axis=axis)
+                return jnp.repeat(edge, count, axis) if count > 1 else edge
+            part = lax.slice_in_dim(x, first, first + count, axis=axis)
+            return jnp.flip(part, axis) if mode == "reflect" else part
+
+        left, right = {
+            "reflect": (1, extent - 1 - end),
+            "replicate": (0, extent - 1),
+            "circular": (extent - start, 0),
+        }[mode]
+        head = [run(left, start)] if start else []
+        tail = [run(right, end)] if end else []
+        return jnp.concatenate([*head, x, *tail], axis)
 
     # PyTorch crops before it wraps, but after it reflects or replicates.
     return padded(cropped(x)) if mode == "circular" else cropped(padded(x))

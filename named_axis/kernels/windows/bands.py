@@ -47,6 +47,7 @@ def tiled(band: Band, extent: int, tiles: int) -> tuple[NDArray[Any], _Floats]:
     Rows of zeros fill the last tile. A single tile takes the whole ``extent``.
     """
     size = -(-len(band.starts) // tiles)
+    tiles = -(-len(band.starts) // size)
     outputs, taps = np.nonzero(band.weights)
     inputs = band.starts[outputs] + taps
     tile, row = np.divmod(outputs, size)

@@ -9,14 +9,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from named_axis.kernels.precision import cast_all, invalid, result_dtype, widen, working_dtype
-from named_axis.kernels.tuning import is_portable
+from named_axis.kernels.tuning import is_portable, tunable
 
 _CUBIC = -0.75
 _REACH = 3
 """From this far beyond an end, no tap of any mode reads inside."""
 
 
-class _Tap(NamedTuple):
+class Tap(NamedTuple):
     """One neighbour of each point along one axis. Its position may be out of range."""
 
     position: Array
@@ -65,18 +65,18 @@ def _cubic_weights(fraction: Array) -> list[Array]:
     return [far(1 + fraction), near(fraction), near(1 - fraction), far(2 - fraction)]
 
 
-def _taps(position: Array, extent: int, mode: str, padding: str, align_corners: bool) -> list[_Tap]:
+def _taps(position: Array, extent: int, mode: str, padding: str, align_corners: bool) -> list[Tap]:
     """``linear`` pads the position, and ``cubic`` pads each of its neighbours."""
     if mode == "linear":
         position = _padded(position, extent, padding, align_corners)
         below = jnp.floor(position)
         fraction = position - below
-        return [_Tap(below.astype(int), 1 - fraction), _Tap(below.astype(int) + 1, fraction)]
+        return [Tap(below.astype(int), 1 - fraction), Tap(below.astype(int) + 1, fraction)]
     if padding != "reflection":  # So that an infinite coordinate has finite weights.
         position = _clamped(position, -_REACH, extent + _REACH)
     below = jnp.floor(position)
     return [
-        _Tap(_padded(below + offset, extent, padding, align_corners).astype(int), weight)
+        Tap(_padded(below + offset, extent, padding, align_corners).astype(int), weight)
         for offset, weight in enumerate(_cubic_weights(position - below), -1)
     ]
 
@@ -100,6 +100,23 @@ def _read(x: Array, indices: list[Array], batch: int) -> Array:
     return mapped(x, indices)
 
 
+def per_point(values: Array, order: tuple[int, ...]) -> Array:
+    """``(*batch, *points)``, ready to broadcast against a result transposed by ``order``."""
+    return lax.expand_dims(values, range(values.ndim, len(order))).transpose(order)
+
+
+@tunable
+def blend_corners(x: Array, taps: list[list[Tap]], *, batch: int, order: tuple[int, ...]) -> Array:
+    """The weighted sum of each point's neighbours, given the taps along each sampled axis."""
+    terms = []
+    for corner in product(*taps):
+        weight = reduce(jnp.multiply, (tap.weight for tap in corner))
+        # Blending in the result's order keeps XLA from fusing one transpose with the whole sum.
+        values = _read(x, [tap.position for tap in corner], batch).transpose(order)
+        terms.append(values * per_point(weight, order).astype(x.dtype))
+    return reduce(jnp.add, terms)
+
+
 def grid_sample(
     x: Array,
     *coordinates: Array,
@@ -114,7 +131,6 @@ def grid_sample(
     The result is ``(*batch, *points, *rest)``, transposed by ``order``.
     """
     extents = x.shape[batch : batch + len(coordinates)]
-    rest = x.ndim - batch - len(coordinates)
     dtype = result_dtype(x, inexact=True)
     work = working_dtype(dtype)
     real = jnp.finfo(work).dtype
@@ -124,25 +140,15 @@ def grid_sample(
             jnp.broadcast_arrays(*cast_all(real, *coordinates)), extents, strict=True
         )
     ]
-
-    def per_point(values: Array) -> Array:
-        return lax.expand_dims(values, range(values.ndim, values.ndim + rest)).transpose(order)
-
     pairs = list(zip(positions, extents, strict=True))
     if mode == "nearest":
         places = [jnp.round(_padded(*pair, padding, align_corners)) for pair in pairs]
         y = _read(x, [place.astype(int) for place in places], batch).transpose(order)
         is_nan = reduce(jnp.logical_or, map(jnp.isnan, places))
-        return jnp.where(per_point(is_nan), invalid(y.dtype), y)
+        return jnp.where(per_point(is_nan, order), invalid(y.dtype), y)
 
-    x = x.astype(work)
-    terms = []
-    for corner in product(*(_taps(*pair, mode, padding, align_corners) for pair in pairs)):
-        weight = reduce(jnp.multiply, (tap.weight for tap in corner))
-        # Blending in the result's order keeps XLA from fusing one transpose with the whole sum.
-        values = _read(x, [tap.position for tap in corner], batch).transpose(order)
-        terms.append(values * per_point(weight).astype(work))
-    return reduce(jnp.add, terms).astype(dtype)
+    taps = [_taps(*pair, mode, padding, align_corners) for pair in pairs]
+    return blend_corners(x.astype(work), taps, batch=batch, order=order).astype(dtype)
 
 
 def affine_grid(theta: Array, *, extents: tuple[int, ...], align_corners: bool) -> list[Array]:

@@ -30,7 +30,7 @@ from named_axis.kernels.windows.unfolding import (
 _Pass = Callable[[Array], tuple[Array, Array]]
 
 
-def _reduce_window(operands: Any, initial: Any, combine: Any, sliding: Sliding) -> Any:
+def reduce_window(operands: Any, initial: Any, combine: Any, sliding: Sliding) -> Any:
     """``lax.reduce_window`` along one axis."""
     x = jax.tree.leaves(operands)[0]
 
@@ -61,7 +61,7 @@ def _sliding_max(x: Array, sliding: Sliding) -> tuple[Array, Array]:
     places = lax.broadcasted_iota(int, x.shape, sliding.axis)
     past_the_end = jnp.asarray(x.shape[sliding.axis], int)
     initial = jnp.asarray(lowest(x.dtype), x.dtype), past_the_end
-    _, position = _reduce_window((lax.stop_gradient(x), places), initial, _better, sliding)
+    _, position = reduce_window((lax.stop_gradient(x), places), initial, _better, sliding)
     return jnp.take_along_axis(x, position, sliding.axis, fill_value=lowest(x.dtype)), position
 
 
@@ -74,7 +74,7 @@ def _window_max(x: Array, *, sliding: Sliding) -> Array:
     """The maxima alone, and of rows: onnxruntime pools no array of more than three axes."""
 
     def pool(rows: Array) -> Array:
-        maxima: Array = _reduce_window(rows, -np.inf, lax.max, sliding._replace(axis=1))
+        maxima: Array = reduce_window(rows, -np.inf, lax.max, sliding._replace(axis=1))
         return maxima
 
     pooled = over_rows(pool, x.ndim - 1, jnp.moveaxis(x, sliding.axis, -1))
@@ -118,7 +118,7 @@ def max_pool(x: Array, *, slidings: Slidings, indices: bool) -> tuple[Array, ...
 def window_sums(x: Array, *, slidings: Slidings) -> Array:
     """The sum of each window, in which padding is 0."""
     for sliding in slidings:
-        x = _reduce_window(x, x.dtype.type(0), lax.add, sliding)
+        x = reduce_window(x, x.dtype.type(0), lax.add, sliding)
     return x
 
 
@@ -164,6 +164,7 @@ def _binned_max(x: Array, axis: int, count: int, skip: bool) -> tuple[Array, Arr
     return best, position
 
 
+@tunable
 def adaptive_max_pool(
     x: Array, *, axes: AxisNumbers, counts: tuple[int, ...], skip: bool, indices: bool
 ) -> tuple[Array, ...]:

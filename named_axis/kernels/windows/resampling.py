@@ -75,8 +75,8 @@ def blend(
     return apply_bands(x, by_axis=by_axis)
 
 
-@numeric
-def nearest(
+@tunable
+def copy_nearest(
     x: Array, *, axes: AxisNumbers, counts: tuple[int, ...], exact: bool, factors: Factors
 ) -> Array:
     """Resample by copying: the input under each output's start, or with ``exact`` its centre."""
@@ -87,3 +87,6 @@ def nearest(
         else:
             x = take(x, bands.nearest(extent, count, exact, factor), axis)
     return x
+
+
+nearest = numeric(copy_nearest)

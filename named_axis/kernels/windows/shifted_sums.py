@@ -124,6 +124,7 @@ def as_shifted_sum(
         lambda pair: (call(partial(sum_taps, plan=plan, transposed=transposed), *pair), None),
         partial(call, partial(_backward, plan, transposed=transposed)),
         (x, _aligned(plan, weight, x.ndim)),
+        looks_linear=False,  # A barrier or a reduction may hold both x and the cotangent.
     )
     return lax.collapse(jnp.moveaxis(y, plan.groups, channel), channel, channel + 3)
 

@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from itertools import product
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from named_axis.kernels.precision import numeric
 from named_axis.kernels.sizes import known_above
-from named_axis.kernels.tuning import is_portable
+from named_axis.kernels.tuning import is_portable, tunable
 
 
 class Sliding(NamedTuple):
@@ -145,27 +146,45 @@ def take(x: Array, positions: Any, axis: int) -> Array:
     return x.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
+def slices_at(x: Array, starts: Any, size: int, axis: int) -> Array:
+    """Runs of ``size`` positions that are known to be in range, along a new axis after ``axis``."""
+    run = partial(
+        lax.dynamic_slice_in_dim, slice_size=size, axis=axis, allow_negative_indices=False
+    )
+    return jax.vmap(run, (None, 0), axis)(x, starts)
+
+
 def _positions(sliding: Sliding) -> Array:
     windows = lax.broadcasted_iota(int, (sliding.windows, 1), 0)
     offsets = lax.broadcasted_iota(int, (1, sliding.size), 1)
     return windows * sliding.stride + offsets * sliding.dilation
 
 
-@numeric
-def unfold(x: Array, *, sliding: Sliding) -> Array:
+@tunable
+def read_windows(x: Array, *, sliding: Sliding) -> Array:
     """The windows, with their taps on a new axis after theirs."""
     widths = {sliding.axis: (sliding.before, sliding.after(x.shape[sliding.axis]))}
     return take(padded(x, widths), _positions(sliding), sliding.axis)
 
 
+@tunable
+def add_windows(windows: Array, *, sliding: Sliding, extent: int) -> Array:
+    """The transpose of ``read_windows``."""
+    axis, before, after = sliding.axis, sliding.before, max(sliding.after(extent), 0)
+    shape = (*windows.shape[:axis], before + extent + after, *windows.shape[axis + 2 :])
+    places = jnp.zeros(shape, windows.dtype).at[(*[slice(None)] * axis, _positions(sliding))]
+    accumulate = places.max if windows.dtype == bool else places.add
+    return padded(accumulate(windows, mode="promise_in_bounds"), {axis: (-before, -after)})
+
+
+@numeric
+def unfold(x: Array, *, sliding: Sliding) -> Array:
+    return read_windows(x, sliding=sliding)
+
+
 @numeric
 def fold(windows: Array, *, sliding: Sliding, extent: int) -> Array:
-    """The transpose of ``unfold``, without padding."""
-    shape = (*windows.shape[: sliding.axis], extent, *windows.shape[sliding.axis + 2 :])
-    index = (*[slice(None)] * sliding.axis, _positions(sliding))
-    places = jnp.zeros(shape, windows.dtype).at[index]
-    accumulate = places.max if windows.dtype == bool else places.add
-    return accumulate(windows, mode="promise_in_bounds")
+    return add_windows(windows, sliding=sliding, extent=extent)
 
 
 @numeric
@@ -173,6 +192,6 @@ def patches(x: Array, *, channel: int, slidings: Slidings) -> Array:
     """The windows over several axes, with channel and taps flattened in place of the channel."""
     ndim = x.ndim
     for sliding in slidings:
-        x = jnp.moveaxis(unfold(x, sliding=sliding), sliding.axis + 1, -1)
+        x = jnp.moveaxis(read_windows(x, sliding=sliding), sliding.axis + 1, -1)
     x = jnp.moveaxis(lax.collapse(x, ndim), -1, channel + 1)
     return lax.collapse(x, channel, channel + 2)
