@@ -11,7 +11,13 @@ from named_axis.kernels.cpu.attention import in_blocks, in_causal_spans, seen_in
 from named_axis.kernels.cpu.attention_decoding import across_heads, without_copies
 from named_axis.kernels.cpu.attention_tiles import in_tiles
 from named_axis.kernels.cpu.grouped_tiles import in_row_tiles
-from named_axis.kernels.cpu.matrix_products import folded, in_bfloat16, one_row
+from named_axis.kernels.cpu.matrix_products import (
+    folded,
+    in_bfloat16,
+    weight_first,
+    widened_in_blocks,
+    widened_in_registers,
+)
 from named_axis.kernels.cpu.recurrence import with_own_backward
 from named_axis.kernels.gpu.attention import by_cudnn, in_half_precision, in_large_blocks
 from named_axis.kernels.gpu.grouped import by_ragged_dot, in_padded_tiles
@@ -24,6 +30,13 @@ from tests.named_axis import cudnn_stand_in
 def grouped(sizes):
     options = dict(rows="i", group="g", sizes=na.Tensor(sizes, "g"))
     return lambda x, weight: x.grouped_contract(weight, "k", **options)
+
+
+def in_float16(x, weight):
+    """Also for each row apart, which ``vmap`` makes one product again."""
+    x, weight = x.astype("float16"), weight.astype("float16")
+    by_row = jax.vmap(lambda row: na.Tensor(row, "k").linear(weight, "k").array)(x.array)
+    return x.linear(weight, "k"), by_row
 
 
 def attend(q, k, v, bias=None, **options):
@@ -56,7 +69,15 @@ CASES = [
         Case(in_bfloat16, lambda a, b: half(a).contract(half(b), "k"), shapes, prepare=half)
         for shapes in (MATRICES, [dict(n=2, i=3, k=5), dict(o=4, k=5)], [dict(k=5), dict(o=4, k=5)])
     ),
-    Case(one_row, lambda a, b: a.contract(b, "k"), [dict(i=1, k=3), dict(o=2, p=3, k=3)]),
+    *(
+        Case(weight_first, lambda a, b: a.contract(b, "k"), [dict(i=i, k=3), dict(o=2, p=3, k=3)])
+        for i in (1, 2)
+    ),
+    *(
+        Case(form, in_float16, [dict(i=2, k=11), weight], block=block, tolerance=2e-3)
+        for form, block in ((widened_in_registers, 3), (widened_in_blocks, 22))
+        for weight in (dict(o=5, k=11), dict(k=11, o=5))
+    ),
     Case(in_row_tiles, grouped([2, 0, 7, 1]), [dict(i=11, k=3), dict(g=4, k=3, o=2)]),
     Case(in_row_tiles, grouped([0, 0, 0, 0, 1, 8]), [dict(i=9, k=3), dict(g=6, o=2, k=3)]),
     Case(by_ragged_dot, grouped([2, 0, 7, 1]), [dict(i=11, k=3), dict(g=4, o=2, k=3)]),
