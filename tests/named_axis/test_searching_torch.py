@@ -257,3 +257,10 @@ def test_the_hessian_of_a_scattered_product(factors, run):
         lambda x: na.ones({"n": 1}).at[{"n": index}].multiply(x).sum(),
     ):
         close(run(na.hessian(product, rename={"i": "j"}), t(factors, "i")), expected)
+
+
+@pytest.mark.parametrize("offset", [0, 1e6])
+def test_a_value_on_an_edge_is_in_the_bin_above_however_narrow_the_bins_are(offset):
+    x = (np.arange(-20, 21) / 10 + offset).astype(np.float32)
+    counts, edges = na.Tensor(x, "i").histogram("i", "bin", 120)
+    np.testing.assert_array_equal(counts.to_numpy(), np.histogram(x, edges.to_numpy())[0])

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from named_axis.kernels.elementwise.masks import invalid_unless
+from named_axis.kernels.folding import in_every_copy
 from named_axis.kernels.holding import held
 from named_axis.kernels.integers import as_fill, as_index
 from named_axis.kernels.precision import (
@@ -180,6 +181,32 @@ def even_edges(
     return lax.stop_gradient(jnp.where(steps == bins, high, edges))
 
 
+def _bins_of(row: Array, edges: Array) -> Array:
+    """The last bin whose lower edge each value reaches, or else the first.
+
+    Arithmetic is right to within one bin if the edges are nearly even, and they decide the rest.
+    """
+    last = edges.shape[0] - 2
+
+    def estimate(x: Array) -> Array:
+        return (x - edges[0]) * ((last + 1) / (edges[-1] - edges[0]))
+
+    def by_arithmetic() -> Array:
+        guess = jnp.clip(estimate(row).astype(int), 0, last)
+        lower, upper = (
+            each.at[guess].get(mode="promise_in_bounds", wrap_negative_indices=False)
+            for each in (edges[:-1], edges[1:])
+        )
+        return jnp.clip(guess - (row < lower).astype(int) + (row >= upper).astype(int), 0, last)
+
+    def by_bisection() -> Array:
+        return jnp.maximum(searchsorted(edges[:-1], row, right=True) - 1, 0)
+
+    errors = jnp.abs(estimate(edges) - jnp.arange(last + 2).astype(edges.dtype))
+    bins: Array = lax.cond(in_every_copy((errors < 0.5).all()), by_arithmetic, by_bisection)
+    return bins
+
+
 def histogram(
     x: Array, weight: Array | None, edges: Array, *, searched: int, density: bool, spans: bool
 ) -> Array:
@@ -194,10 +221,8 @@ def histogram(
     amounts = jnp.broadcast_to(1 if weight is None else weight, x.shape)
 
     def of_row(row: Array, amounts: Array, edges: Array) -> Array:
-        slots = searchsorted(edges[:-1], row, right=True) - 1
-        if spans:
-            slots = jnp.maximum(slots, 0)
-        else:
+        slots = _bins_of(row, edges)
+        if not spans:
             slots = jnp.where((row >= edges[0]) & (row <= edges[-1]), slots, bins)
         totals = jnp.zeros(bins, amounts.dtype).at[slots].add(amounts, mode="drop")
         totals = totals.astype(row.dtype)
