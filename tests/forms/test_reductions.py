@@ -94,6 +94,13 @@ CASES = [
     # Distances.
     Case(distances.cdist_in_blocks, lambda a, b: a.cdist(b, "k", 3), POINTS, block=24),
     Case(gpu.cdist_in_large_blocks, lambda a, b: a.cdist(b, "k", 1), POINTS, block=24),
+    Case(
+        distances.manhattan_by_rows,
+        lambda a, b: a.cdist(b, "k", 1),
+        POINTS,
+        block=2,
+        prepare=awkward,
+    ),
     # Norms and products.
     Case(normalising.held_residual, lambda x: (x.layer_norm("h"), x.rms_norm("w")), IMAGES),
     Case(unscaled.unscaled_squares_first, lambda x: (x.normalize("h"), x.norm("w")), IMAGES),
@@ -102,7 +109,7 @@ CASES = [
         lambda a, b: a.cdist(b, "k"),
         [dict(i=26, k=3), dict(k=3, j=2)],
     ),
-    Case(unscaled.unscaled_product_first, lambda x: x.cumprod("w"), IMAGES),
+    Case(unscaled.unscaled_product_first, lambda x: x.prod(("c", "w")), IMAGES),
     # Softmax.
     Case(softmax.log_softmax_by_autodiff, lambda x: x.log_softmax("h"), IMAGES),
     Case(

@@ -1,19 +1,25 @@
 """Sorting and selecting by integer keys, which XLA's CPU backend compares fastest."""
 
+from functools import reduce
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from named_axis.kernels.folding import parted
 from named_axis.kernels.holding import held
 from named_axis.kernels.precision import is_inexact, is_integer
 from named_axis.kernels.random.sampling import weighted_quantile
 from named_axis.kernels.reductions.ordering import (
+    best_position,
+    candidates,
+    ranked_position,
     sorted_positions,
     top_positions,
     top_positions_by_sorting,
 )
+from named_axis.kernels.reductions.scans import running_sum
 from named_axis.kernels.shards import may_be_sharded
 from named_axis.kernels.sizes import known_above
 from named_axis.kernels.varying import vary_like
@@ -102,6 +108,67 @@ def argsort_by_counting(x: Array, *, axis: int, descending: bool) -> Array:
     for i in range(len(keys)):
         order += jnp.where(ranks[i : i + 1] == positions, i, 0)
     return jnp.moveaxis(order, 0, axis)
+
+
+@ranked_position.form(
+    "cpu",
+    when=lambda x, axis, rank: x.shape[axis] > 16 and x.size >= 2**13,
+    valid=_has_keys,
+    unsharded=True,
+    block=16,
+)
+def rank_by_bisection(x: Array, *, axis: int, rank: int, block: int) -> Array:
+    """32 counts beat a sort. Each settles one bit of the key that has this rank."""
+    keys = _keys(x, axis, negated=False)
+    *others, extent = keys.shape
+    rows = jnp.pad(
+        keys.reshape(-1, extent), [(0, 0), (0, -extent % block)], constant_values=_HIGHEST
+    )
+    # XLA vectorises along the last axis, so that is the longer one.
+    along = 0 if len(rows) > extent // block else 1
+    keys = held(jnp.moveaxis(rows, 1, along))
+
+    def count_below(key: Array) -> Array:
+        counts = ((part < key).astype(jnp.int32) for part in jnp.split(keys, block, along))
+        return reduce(jnp.add, counts).sum(along, jnp.int32, keepdims=True)
+
+    def step(found: Array, bit: Array) -> tuple[Array, None]:
+        return jnp.where(count_below(found ^ bit) <= rank, found ^ bit, found), None
+
+    start = jnp.full_like(lax.index_in_dim(keys, 0, along), _LOWEST)
+    found, _ = lax.scan(step, vary_like(start, x), 1 << jnp.arange(31, -1, -1, dtype=jnp.int32))
+    ties = running_sum((keys == found).astype(jnp.int32), axis=along)
+    position = (ties <= rank - count_below(found)).sum(along)
+    return jnp.expand_dims(position.reshape(others), axis)
+
+
+@best_position.form(
+    "cpu",
+    when=lambda x, axis, **_: x.shape[axis] > 16 and x.size >= 2**14,
+    valid=lambda x, axis, **_: is_inexact(x.dtype) and _has_keys(x, axis=axis),
+    unsharded=True,
+    block=32,
+)
+def best_of_runs(x: Array, *, axis: int, largest: bool, skip: bool, block: int) -> Array:
+    """XLA vectorises a maximum but not an argmax, so only the best run of a long axis gets one."""
+
+    def keys_of(x: Array) -> Array:
+        eligible = candidates(x, largest, skip)
+        return jnp.moveaxis(_keys(eligible if largest else -eligible, axis, False), -1, axis)
+
+    extent = x.shape[axis]
+    if extent < 8 * block:
+        return keys_of(x).argmax(axis)
+    x = held(x)
+    end = extent - extent % block
+    runs = parted(lax.slice_in_dim(x, 0, end, axis=axis), axis, end // block)
+    maxima = [keys_of(runs).max(axis + 1)]
+    if end < extent:
+        maxima.append(keys_of(lax.slice_in_dim(x, end, None, axis=axis)).max(axis, keepdims=True))
+    start = block * jnp.concatenate(maxima, axis).argmax(axis, keepdims=True)
+    offsets = jnp.arange(block).reshape([block if each == axis else 1 for each in range(x.ndim)])
+    run = _take(x, jnp.minimum(start + offsets, extent - 1), axis)
+    return start.squeeze(axis) + keys_of(run).argmax(axis)
 
 
 def _has_few_maxima(x: Array, *, axis: int, k: int, largest: bool) -> bool:

@@ -10,9 +10,9 @@ from jax import Array, lax
 from named_axis.kernels.autodiff.derivatives import derivative
 from named_axis.kernels.products.distances import from_product, inner_products, root_of_positive
 from named_axis.kernels.reductions.moments import scaled_squares, squared
-from named_axis.kernels.reductions.products import float_product, xla_product
+from named_axis.kernels.reductions.products import float_product, normalised, split_product
 from named_axis.kernels.reductions.sums import AxisNumbers, count
-from named_axis.kernels.scaling import scale_for_squares
+from named_axis.kernels.scaling import ldexp, scale_for_squares
 from named_axis.kernels.sizes import known_above
 from named_axis.kernels.varying import vary_like
 
@@ -63,33 +63,56 @@ def unscaled_distances_first(a: Array, b: Array) -> Array:
     return result
 
 
-def _stayed_in_range(x: Array, y: Array) -> Array:
-    """Whether ``y`` shows no overflow, and no underflow that a later factor could undo."""
-    x, y = lax.stop_gradient((x, y))
-    in_range: Array = lax.cond(
-        _all(jnp.isfinite(y) & (y != 0)),
-        lambda: vary_like(jnp.array(True), x),
-        lambda: _all(jnp.abs(x) <= 1),
-    )
+def _is_in_range(y: Array) -> Array:
+    """Whether a product shows no overflow, and no underflow that a later factor could undo."""
+    in_range: Array = _all(jnp.isfinite(y) & (y != 0))
     return in_range
 
 
-def _product_rule(t: Array, y: Array, x: Array, **static: Any) -> Array:
-    def tangent_of(product: Any) -> Any:
-        return jax.checkpoint(lambda x, t: jax.jvp(partial(product, **static), (x,), (t,))[1])
+def _slopes_rule(t: Array, slopes: Array, x: Array, y: Array, *, axes: AxisNumbers) -> Array:
+    def gradient(x: Array) -> Any:
+        y, pullback = jax.vjp(partial(float_product.plain, axes=axes, running=False), x)
+        return pullback(jnp.ones_like(y))[0]
 
-    in_range = _stayed_in_range(x, xla_product(lax.stop_gradient(x), **static))
-    tangent: Array = lax.cond(
-        in_range, tangent_of(xla_product), tangent_of(float_product.plain), x, t
-    )
+    tangent: Array = jax.jvp(gradient, (x,), (t,))[1]
     return tangent
 
 
-@float_product.form("cpu", when=_is_large, unsharded=True)
-@derivative(_product_rule)
+@derivative(_slopes_rule, None)
+def _slopes(x: Array, y: Array, *, axes: AxisNumbers) -> Array:
+    """For each factor, the product of the others. ``y`` is the product of all."""
+
+    def with_exponents_apart() -> Array:
+        absorbs = (x == 0) | ~jnp.isfinite(x)
+        ordinary = jnp.where(absorbs, 1, x)
+        mantissa, exponent = split_product(ordinary, axes)
+        own_mantissa, own_exponent = normalised(ordinary)
+        others = mantissa / own_mantissa
+        absorbed = others * jnp.where(absorbs, x, 1).prod(axes, keepdims=True)
+        is_absorbed = absorbs.sum(axes, keepdims=True) > absorbs.astype(int)
+        return jnp.where(is_absorbed, absorbed, ldexp(others, exponent - own_exponent))
+
+    def by_division() -> Array:
+        return jnp.expand_dims(y, axes) / x
+
+    slopes: Array = lax.cond(_is_in_range(y), by_division, with_exponents_apart)
+    return slopes
+
+
+@float_product.form(
+    "cpu", when=_is_large, valid=lambda x, axes, running: not running, unsharded=True
+)
+@derivative(lambda t, y, x, axes, running: (_slopes(x, y, axes=axes) * t).sum(axes))
 def unscaled_product_first(x: Array, *, axes: AxisNumbers, running: bool) -> Array:
     """Keeping the exponents apart takes several times as long, and is rarely needed."""
-    y = xla_product(x, axes=axes, running=running)
-    exact = partial(float_product.plain, x, axes=axes, running=running)
-    result: Array = lax.cond(_stayed_in_range(x, y), lambda: y, exact)
+    y = jnp.prod(x, axes)
+
+    def exact() -> Array:
+        return ldexp(*split_product(x, axes)).squeeze(axes)
+
+    def unless_it_can_grow() -> Array:
+        checked: Array = lax.cond(_all(jnp.abs(x).max(axes) <= 1), lambda: y, exact)
+        return checked
+
+    result: Array = lax.cond(_is_in_range(y), lambda: y, unless_it_can_grow)
     return result

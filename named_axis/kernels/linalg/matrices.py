@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from named_axis.kernels.autodiff.derivatives import derivative
+from named_axis.kernels.tuning import tunable, tunable_product
 
 MATRIX = (-2, -1)
 
@@ -14,11 +15,13 @@ def adjoint(a: Array) -> Array:
     return jnp.conj(a.mT)
 
 
+@tunable_product
 def product(a: Array, b: Array) -> Array:
     """A matrix product that an accelerator does not round to fewer bits."""
     return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
 
 
+@tunable
 def diagonal(a: Array) -> Array:
     values: Array = jnp.diagonal(a, axis1=-2, axis2=-1)
     return values
@@ -28,8 +31,16 @@ def has_zero_on_diagonal(a: Array) -> Array:
     return (diagonal(a) == 0).any(-1)
 
 
-def lu_solve(factors: Array, order: Array, b: Array, *, transposed: bool = False) -> Array:
-    """Solve with what ``lax.linalg.lu`` returns. SciPy's form loops to find ``order`` again."""
+@tunable
+def lu_factors(a: Array) -> tuple[Array, Array, Array]:
+    """``lax.linalg.lu``, where it is not differentiated."""
+    factors, pivots, order = lax.linalg.lu(a)
+    return factors, pivots, order
+
+
+@tunable
+def lu_solve(factors: Array, order: Array, b: Array, *, transposed: bool) -> Array:
+    """Solve with what ``lu_factors`` returns. SciPy's form loops to find ``order`` again."""
     divide = partial(lax.linalg.triangular_solve, factors, left_side=True, transpose_a=transposed)
     by_lower = partial(divide, lower=True, unit_diagonal=True)
     by_upper = partial(divide, lower=False)

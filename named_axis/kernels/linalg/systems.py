@@ -16,6 +16,7 @@ from named_axis.kernels.linalg.matrices import (
     adjoint,
     has_zero_on_diagonal,
     is_finite,
+    lu_factors,
     lu_solve,
     nan_where,
     product,
@@ -37,7 +38,7 @@ def _as_columns(solver: Callable[[Array], Array], a: Array, b: Array) -> Array:
 @floating
 def solve(a: Array, b: Array) -> tuple[Array, Array]:
     """As ``jnp.linalg.solve``, but it also reads from the pivots which matrices are singular."""
-    factors, _, order = lax.linalg.lu(lax.stop_gradient(a))
+    factors, _, order = lu_factors(lax.stop_gradient(a))
     singular = has_zero_on_diagonal(factors)
 
     def substitute(_: object, b: Array, transposed: bool = False) -> Array:

@@ -4,21 +4,33 @@ import jax.numpy as jnp
 from jax import Array, export, lax
 
 from named_axis.kernels.autodiff.derivatives import derivative, gate
-from named_axis.kernels.elementwise.masks import coordinates
 from named_axis.kernels.holding import held
 from named_axis.kernels.precision import floating, numeric, widen
+from named_axis.kernels.reductions.scans import (
+    fill_forward,
+    last_marked,
+    previous,
+    running_best,
+)
 from named_axis.kernels.reductions.sums import AxisNumbers
+
+
+def _leads(x: Array, best: Array) -> Array:
+    return (x == best) | jnp.isnan(x)
+
+
+@derivative(lambda t, y, x, axis, largest: fill_forward(t, _leads(x, y), axis=axis))
+def _running_extreme(x: Array, *, axis: int, largest: bool) -> Array:
+    return running_best(x, axis=axis, largest=largest)
 
 
 def running_extreme(x: Array, *, axes: AxisNumbers, largest: bool) -> tuple[Array, Array]:
     """The running maximum or minimum, and where it last occurred. NaN beats every number."""
     (axis,) = axes
     dtype, (x,) = widen(held(x), inexact=False)  # The gradient is a sum.
-    key = x.astype(jnp.uint8) if x.dtype == jnp.bool_ else lax.stop_gradient(x)
-    best = lax.cummax(key, axis) if largest else lax.cummin(key, axis)
-    leads = (key == best) | jnp.isnan(key)
-    index = lax.cummax(jnp.where(leads, coordinates(x.shape, axis), 0), axis)
-    return jnp.take_along_axis(x, index, axis, mode="promise_in_bounds").astype(dtype), index
+    key = x.astype(jnp.uint8) if x.dtype == jnp.bool_ else x
+    best = _running_extreme(key, axis=axis, largest=largest)
+    return best.astype(dtype), last_marked(_leads(key, best), axis)
 
 
 def _decayed_sum(earlier: tuple[Array, Array], later: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -29,10 +41,8 @@ def _decayed_sum(earlier: tuple[Array, Array], later: tuple[Array, Array]) -> tu
 def _logcumsumexp_rule(t: Array, y: Array, x: Array, *, axes: AxisNumbers) -> Array:
     """Each total splits between the one before it and the new value. JAX's is NaN at ``-inf``."""
     (axis,) = axes
-    shift = [(1, -1, 0) if each == axis else (0, 0, 0) for each in range(y.ndim)]
-    previous = lax.pad(y, jnp.array(-jnp.inf, y.dtype), shift)
     total = jnp.where(y == -jnp.inf, 0, y)
-    steps = jnp.exp(previous - total), gate(x != -jnp.inf, t, jnp.exp(x - total))
+    steps = jnp.exp(previous(y, axis, -jnp.inf) - total), gate(x != -jnp.inf, t, jnp.exp(x - total))
     tangent: Array = lax.associative_scan(_decayed_sum, steps, axis=axis)[1]
     return tangent
 

@@ -66,18 +66,33 @@ def shared_extreme(x: Array, *, axes: AxisNumbers, largest: bool) -> Array:
     return numeric(_shared_extreme)(held_for_gradient(x), axes=axes, largest=largest)
 
 
+@tunable
+def best_position(x: Array, *, axis: int, largest: bool, skip: bool) -> Array:
+    eligible = candidates(x, largest, skip)
+    return eligible.argmax(axis) if largest else eligible.argmin(axis)
+
+
 def arg_extreme(x: Array, *, axes: AxisNumbers, largest: bool, skip: bool) -> Array:
     """Where the first maximum or minimum is; -1 if ``skip`` leaves no value."""
     (axis,) = axes
-    eligible = candidates(x, largest, skip)
-    best = eligible.argmax(axis) if largest else eligible.argmin(axis)
-    return jnp.where(jnp.isfinite(x).any(axis), best, -1) if skip else best
+    best = best_position(lax.stop_gradient(x), axis=axis, largest=largest, skip=skip)
+    if not skip:
+        return best
+    # If no value is finite they all tie, and the first wins.
+    first = lax.index_in_dim(x, 0, axis, keepdims=False)
+    return jnp.where((best == 0) & ~jnp.isfinite(first), -1, best)
 
 
 @tunable
 def sorted_positions(x: Array, *, axis: int, descending: bool) -> Array:
     # Within shard_map, JAX gives the order the type of a constant.
     return vary_like(jnp.argsort(x, axis, stable=True, descending=descending), x)
+
+
+@tunable
+def ranked_position(x: Array, *, axis: int, rank: int) -> Array:
+    """Where the value is that a stable sort puts at ``rank``. The axis keeps the extent 1."""
+    return lax.index_in_dim(sorted_positions(x, axis=axis, descending=False), rank, axis)
 
 
 def argsort(x: Array, *, axes: AxisNumbers, descending: bool) -> Array:

@@ -20,15 +20,15 @@ _Split = tuple[Array, Array]
 """A mantissa, and the exponent of the power of two that multiplies it, as a float."""
 
 
-def _normalised(mantissa: Array) -> _Split:
+def normalised(mantissa: Array) -> _Split:
     exponent = jnp.where((mantissa != 0) & jnp.isfinite(mantissa), exponent_of(mantissa), 0)
     factor = power_of_two(-exponent, mantissa.dtype)
     return scaled(mantissa, factor), exponent.astype(factor.dtype)
 
 
-def _split_product(x: Array, axes: AxisNumbers) -> _Split:
+def split_product(x: Array, axes: AxisNumbers) -> _Split:
     """Mantissas are multiplied in blocks, and those products are normalised in turn."""
-    mantissa, exponents = _normalised(x)
+    mantissa, exponents = normalised(x)
     exponent = exponents.sum(axes, keepdims=True)
     for axis in axes:
         while (extent := mantissa.shape[axis]) > 1:
@@ -38,7 +38,7 @@ def _split_product(x: Array, axes: AxisNumbers) -> _Split:
             blocks = padded.reshape(
                 *padded.shape[:axis], block, padded.shape[axis] // block, *padded.shape[axis + 1 :]
             )
-            mantissa, exponents = _normalised(blocks.prod(axis))
+            mantissa, exponents = normalised(blocks.prod(axis))
             exponent += exponents.sum(axes, keepdims=True)
     return mantissa, exponent
 
@@ -52,18 +52,12 @@ def _split_running_product(x: Array, axes: AxisNumbers) -> _Split:
     return jnp.cumprod(ldexp(x, -steps), axis), exponents
 
 
-def xla_product(x: Array, *, axes: AxisNumbers, running: bool) -> Array:
-    if running:  # Narrow integers accumulate as they do in a product.
-        return jnp.cumprod(x, axes[0], dtype=jnp.prod(x, ()).dtype)
-    return jnp.prod(x, axes)
-
-
 @tunable
 def float_product(x: Array, *, axes: AxisNumbers, running: bool) -> Array:
     """The first zero is multiplied in last, so that its infinite gradient spoils no other."""
     first = first_position(x == 0, axes)
     positions = flat_coordinates(x.shape, axes)
-    multiply = _split_running_product if running else _split_product
+    multiply = _split_running_product if running else split_product
     mantissa, exponent = multiply(jnp.where(positions == first, 1, x), axes)
     zero = jnp.where(positions == first, x, 0).sum(axes, keepdims=True)
     has_zero = positions >= first if running else first < count(x, axes)
@@ -76,5 +70,8 @@ def product(x: Array, *, axes: AxisNumbers, running: bool) -> Array:
     """The product over ``axes``, or with ``running`` each partial product along one axis."""
     can_split = running or is_static(count(x, axes))
     has_floats = is_inexact(x.dtype) and axes and 0 not in x.shape
-    multiply = float_product if has_floats and can_split else xla_product
-    return multiply(x, axes=axes, running=running)
+    if has_floats and can_split:
+        return float_product(x, axes=axes, running=running)
+    if running:  # Narrow integers accumulate as they do in a product.
+        return jnp.cumprod(x, axes[0], dtype=jnp.prod(x, ()).dtype)
+    return jnp.prod(x, axes)

@@ -10,7 +10,7 @@ from named_axis.kernels.elementwise.masks import invalid_unless
 from named_axis.kernels.holding import held_for_gradient
 from named_axis.kernels.precision import floating
 from named_axis.kernels.reductions import sums
-from named_axis.kernels.reductions.ordering import argsort, extreme_rule
+from named_axis.kernels.reductions.ordering import argsort, extreme_rule, ranked_position
 from named_axis.kernels.reductions.sums import AxisNumbers, count
 from named_axis.kernels.sizes import known_above
 
@@ -30,11 +30,6 @@ def _as_rows(x: Array, axes: AxisNumbers) -> Array:
     return x.transpose(*others, *axes).reshape(shape)
 
 
-def _order(rows: Array) -> Array:
-    """The positions that sort each row, stably, with NaN last."""
-    return argsort(rows, axes=(rows.ndim - 1,), descending=False)
-
-
 def _take(rows: Array, index: Array) -> Array:
     return jnp.take_along_axis(rows, index, -1, mode="promise_in_bounds")
 
@@ -42,7 +37,8 @@ def _take(rows: Array, index: Array) -> Array:
 def median(x: Array, *, axes: AxisNumbers) -> Array:
     """The lower of the middle values, or the first NaN."""
     rows = _as_rows(x, axes)
-    middle = lax.index_in_dim(_order(rows), (rows.shape[-1] - 1) // 2, rows.ndim - 1)
+    rank = (rows.shape[-1] - 1) // 2
+    middle = ranked_position(lax.stop_gradient(rows), axis=rows.ndim - 1, rank=rank)
     missing = jnp.isnan(rows)
     first_missing = missing.argmax(-1, keepdims=True).astype(middle.dtype)
     index = jnp.where(missing.any(-1, keepdims=True), first_missing, middle)
@@ -95,7 +91,7 @@ def quantile(x: Array, q: Array, q_error: Array, *, axes: AxisNumbers, interpola
     ``q_error`` is what rounding a Python float to float32 took from ``q``.
     """
     rows = _as_rows(x, axes)
-    order = _order(rows)
+    order = argsort(rows, axes=(rows.ndim - 1,), descending=False)  # NaN comes last.
     q = jnp.expand_dims(q, range(q.ndim, rows.ndim))
     valid = (q >= 0) & (q <= 1)
     is_number = valid & ~jnp.isnan(rows).any(-1, keepdims=True)

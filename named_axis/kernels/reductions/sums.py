@@ -10,6 +10,7 @@ from jax import Array, lax
 from named_axis.kernels.autodiff.derivatives import derivative, gate
 from named_axis.kernels.elementwise.masks import coordinates
 from named_axis.kernels.precision import floating, highest, numeric, widen
+from named_axis.kernels.reductions.scans import running_sum
 
 AxisNumbers = tuple[int, ...]
 
@@ -52,8 +53,8 @@ def total(x: Array, *, axes: AxisNumbers) -> Array:
 
 @numeric
 def cumsum(x: Array, *, axes: AxisNumbers) -> Array:
-    # Narrow integers accumulate as they do in a sum. Importing jax2onnx makes `axis` keyword-only.
-    return jnp.cumsum(x, axis=axes[0], dtype=jnp.sum(x, ()).dtype)
+    dtype = jnp.sum(x, ()).dtype  # Narrow integers accumulate as they do in a sum.
+    return running_sum(x.astype(dtype), axis=axes[0])
 
 
 def masked_total(x: Array, mask: Array, *, axes: AxisNumbers) -> Array:
@@ -84,7 +85,8 @@ def allclose(
 
 def with_nans(best: Array, x: Array, axes: AxisNumbers) -> Array:
     """A maximum or minimum of ``x`` with NaN put back: on the CPU, a long reduction drops it."""
-    return jnp.where(jnp.isnan(x).any(axes), jnp.nan, best)
+    # Magnitudes sum to NaN only if one is NaN, and floats are summed faster than booleans.
+    return jnp.where(jnp.isnan(jnp.abs(lax.stop_gradient(x)).sum(axes)), jnp.nan, best)
 
 
 def finite_peak(x: Array, axes: AxisNumbers) -> Array:
