@@ -110,6 +110,15 @@ CASES = [
     Case(in_blocks, partial(attend_masked, offset=1), SEQUENCES, block=2),
     Case(in_causal_spans, attend_masked, SEQUENCES, block=2),
     # Recurrent layers.
+    Case(  # Wide enough for the weight to go on the left, and for the gates to be held.
+        with_own_backward,
+        partial(masked_recurrence, "gru"),
+        [
+            dict(t=3, n=2, c=2),
+            *(dict(gate=3, h=256, **more) for more in ({"c": 2}, {"i": 256}, {})),
+        ],
+        prepare=lambda x: x / 16,
+    ),
     Case(
         with_own_backward,
         partial(masked_recurrence, "lstm"),

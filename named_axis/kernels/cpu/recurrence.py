@@ -13,6 +13,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from named_axis.kernels.autodiff.backward import with_backward
+from named_axis.kernels.cpu.barriers import materialised
+from named_axis.kernels.holding import held
 from named_axis.kernels.precision import cast_all
 from named_axis.kernels.products.contraction import matrix_product, wide_product
 from named_axis.kernels.products.recurrence import (
@@ -21,9 +23,11 @@ from named_axis.kernels.products.recurrence import (
     Loop,
     State,
     scan_cell,
+    scan_steps,
     step_gates,
     step_update,
 )
+from named_axis.kernels.sizes import known_above
 
 
 def _lstm_projection_grads(gates: Gates, gate_grads: Gates) -> Gates:
@@ -98,13 +102,37 @@ def _scan_in_place(
     return state, rows, outputs
 
 
+def _multiplier(loop: Loop, matrix: Array) -> Callable[[Array], Array]:
+    """A function that multiplies a step's rows by ``matrix``.
+
+    XLA reads a left operand in place, and copies a right one in every step. So beside a few rows,
+    a large matrix goes on the left.
+    """
+    rows, width = loop.state[0].shape
+    if known_above(width, 255) and known_above(width + 1, 16 * rows):
+        (transposed,) = materialised(matrix.T)
+        return lambda x: materialised(transposed @ x.T)[0].T
+    return lambda x: x @ matrix
+
+
+def _without_saving(cell: str, reverse: bool, loop: Loop) -> tuple[Array, State]:
+    """The results alone. Fused into the update of the state, the gates would not be vectorised."""
+    project = _multiplier(loop, loop.weight_hh.T)
+
+    def gates_of(from_input: Array, hidden: Array) -> Gates:
+        gates = step_gates(cell, loop, from_input, project(hidden))
+        return held(gates) if len(gates) > 1 and known_above(hidden.size, 255) else gates
+
+    return scan_steps(loop, gates_of, cell, reverse)
+
+
 def _forward(cell: str, reverse: bool, loop: Loop) -> tuple[tuple[Array, State], Any]:
     """The results and the residuals. The gates overwrite the projected inputs."""
     projected = wide_product(loop.x, loop.weight_ih.T)
-    weight_hh, count = loop.weight_hh.T, CELLS[cell].gate_count
+    project, count = _multiplier(loop, loop.weight_hh.T), CELLS[cell].gate_count
 
     def step(state: State, row: Gates, mask: Array | None) -> tuple[State, Array, Any]:
-        gates = step_gates(cell, loop, weight_hh, row[0], state)
+        gates = step_gates(cell, loop, row[0], project(state[0]))
         new = step_update(cell, mask, gates, state)
         new_row = jnp.concatenate(gates[:count], -1)
         return new, new_row, (new[0], gates[count:], state[1:])
@@ -128,6 +156,7 @@ def _backward(cell: str, reverse: bool, loop: Loop, saved: Any, cotangents: Any)
     output_grads, last_grad = cotangents
     first = loop.state[0][None]
     hiddens = jnp.concatenate([outputs[1:], first] if reverse else [first, outputs[:-1]])
+    project_back = _multiplier(loop, loop.weight_hh)
 
     def step(state_grad: State, row: Gates, inputs: Any) -> tuple[State, Array, Gates]:
         output_grad, mask, other_gates, state = inputs
@@ -136,7 +165,7 @@ def _backward(cell: str, reverse: bool, loop: Loop, saved: Any, cotangents: Any)
         new_grad = (state_grad[0] + output_grad, *state_grad[1:])
         gate_grads, (hidden_grad, *other_grads) = pullback(new_grad)
         projection_grads = _PROJECTION_GRADS[cell](gates, gate_grads)
-        hidden_grad += _from_hidden_grad(*projection_grads) @ loop.weight_hh
+        hidden_grad += project_back(_from_hidden_grad(*projection_grads))
         return (hidden_grad, *other_grads), projection_grads[0], projection_grads[1:]
 
     inputs = output_grads, loop.mask, other_gates, (hiddens, *other_states)
@@ -178,7 +207,7 @@ def with_own_backward(loop: Loop, *, cell: str, reverse: bool) -> tuple[Array, S
         partial(_forward, cell, reverse),
         partial(_backward, cell, reverse),
         loop._replace(x=x, weight_ih=weight_ih, weight_hh=weight_hh),
-        without_saving=partial(scan_cell.plain, cell=cell, reverse=reverse),
+        without_saving=partial(_without_saving, cell, reverse),
         looks_linear=False,  # The cotangents overwrite the gates.
     )
     return result

@@ -99,20 +99,19 @@ def step_update(
     return new if mask is None else jax.tree.map(partial(jnp.where, mask), new, state)
 
 
-def step_gates(cell: str, loop: Loop, weight_hh: Array, from_input: Array, state: State) -> Gates:
-    from_hidden = wide_product(state[0], weight_hh) + loop.bias_hh[None]
-    return CELLS[cell].gates(from_input + loop.bias_ih[None], from_hidden)
+def step_gates(cell: str, loop: Loop, from_input: Array, from_hidden: Array) -> Gates:
+    return CELLS[cell].gates(from_input + loop.bias_ih[None], from_hidden + loop.bias_hh[None])
 
 
-@tunable
-def scan_cell(loop: Loop, *, cell: str, reverse: bool) -> tuple[Array, State]:
-    """Every hidden state, and the last state. The inputs are projected before the loop."""
+def scan_steps(
+    loop: Loop, gates_of: Callable[[Array, Array], Gates], cell: str, reverse: bool
+) -> tuple[Array, State]:
+    """The loop over time. ``gates_of`` takes a step's projected input, and the hidden state."""
     projected = wide_product(loop.x, loop.weight_ih.T)
-    weight_hh = loop_constant(loop.weight_hh.T)
 
     def step(state: State, inputs: tuple[Array, Array | None]) -> tuple[State, Array]:
         from_input, mask = inputs
-        gates = step_gates(cell, loop, weight_hh(), from_input, state)
+        gates = gates_of(from_input, state[0])
         new = step_update(cell, mask, gates, state, loop.weight_hr)
         return new, new[0]
 
@@ -122,6 +121,17 @@ def scan_cell(loop: Loop, *, cell: str, reverse: bool) -> tuple[Array, State]:
         return jnp.flip(outputs, 0), last
     last, outputs = lax.scan(step, loop.state, inputs, reverse=reverse)
     return outputs, last
+
+
+@tunable
+def scan_cell(loop: Loop, *, cell: str, reverse: bool) -> tuple[Array, State]:
+    """Every hidden state, and the last state. The inputs are projected before the loop."""
+    weight_hh = loop_constant(loop.weight_hh.T)
+
+    def gates_of(from_input: Array, hidden: Array) -> Gates:
+        return step_gates(cell, loop, from_input, wide_product(hidden, weight_hh()))
+
+    return scan_steps(loop, gates_of, cell, reverse)
 
 
 class AxisGroups(NamedTuple):
