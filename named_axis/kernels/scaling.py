@@ -28,12 +28,9 @@ def power_of_two(exponent: Array, dtype: DType) -> Array:
 
 
 def scale_for_squares(size: Array) -> Array:
-    """A power of two that makes ``size``, and its last digit, safe to square and sum.
-
-    It is 1 for ordinary sizes.
-    """
+    """A power of two that makes ``size`` safe to square and sum. It is 1 for ordinary sizes."""
     bits = int(jnp.finfo(size.dtype).maxexp)
-    limit, step = 2.0 ** (bits // 4), 2.0 ** (bits * 3 // 8)  # In float32, 2**32 and 2**48.
+    limit, step = 2.0 ** (bits * 5 // 16), 2.0 ** (bits * 3 // 8)  # In float32, 2**40 and 2**48.
 
     def one_step(size: Array) -> Array:
         factor = jnp.where(size > limit, 1 / step, jnp.where(size < 1 / limit, step, 1.0))

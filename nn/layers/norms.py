@@ -367,8 +367,11 @@ class BatchNorm(_Norm):
 def _masked_mean(x: Tensor, over: Names, keep: Tensor) -> tuple[Tensor, Tensor]:
     """The mean and the count of what is kept. An empty group has the mean 0."""
     x = x.astype(_statistics_dtype(x.dtype))
-    count = keep.broadcast_like(x).count_nonzero(over).astype(x.dtype)
-    mean = na.where(count > 0, x.mean(over, mask=keep), 0)
+    mean = x.mean(over, mask=keep)
+    repeated = minus(over, keep.names)
+    count = keep.count_nonzero(minus(over, repeated)) * size(x.shape.pick(*repeated))
+    count = count.broadcast_like(mean).astype(x.dtype)
+    mean = na.where(count > 0, mean, 0)
     # A second pass corrects the rounding of the first, so a constant group is centred exactly.
     mean += na.where(count > 0, (x - mean).mean(over, mask=keep), 0).detach()
     return mean, count

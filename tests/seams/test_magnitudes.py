@@ -10,7 +10,7 @@ import pytest
 import named_axis as na
 from named_axis import nn
 from named_axis.kernels import tuning
-from named_axis.kernels.cpu import unscaled
+from named_axis.kernels.cpu import normalising, unscaled
 from named_axis.kernels.reductions.statistics import rank_of
 from tests.helpers import INF, NAN, close, rand, t
 
@@ -19,14 +19,15 @@ SUBNORMAL = 1.2e-38
 KEPT = np.arange(768) % 3 > 0
 
 
-@pytest.fixture(params=["plain", "unscaled_first"])
+@pytest.fixture(params=["plain", "tuned"])
 def kernels(request):
     forms = (
+        normalising.centring_in_place,
         unscaled.unscaled_squares_first,
         unscaled.unscaled_product_first,
         unscaled.unscaled_distances_first,
     )
-    with tuning.force(*(forms if request.param == "unscaled_first" else ())):
+    with tuning.force(*(forms if request.param == "tuned" else ())):
         yield
 
 

@@ -1,7 +1,7 @@
 """Variances and norms, which are right wherever the result is in range.
 
 Each group is scaled by a power of two before it is squared. A group that is centred is first
-shifted by one of its own values, so the deviations of a constant group are exactly zero.
+shifted towards zero, so a large mean costs no digits, and a constant group has no deviations.
 """
 
 from typing import NamedTuple
@@ -16,6 +16,7 @@ from named_axis.kernels.precision import floating, is_integer, widen
 from named_axis.kernels.reductions.sums import (
     AxisNumbers,
     count,
+    count_kept,
     first_position,
     flat_coordinates,
     with_nans,
@@ -35,18 +36,14 @@ def difference(a: Array, b: Array) -> Array:
     return jnp.where((a == b) & jnp.isfinite(b), 0, a - b)
 
 
-def _scale(x: Array, floor: Array | float, axes: AxisNumbers) -> Array:
-    peak = jnp.abs(x).max(axes, keepdims=True, initial=0)
-    return jnp.where(peak == 0, 1, scale_for_squares(jnp.maximum(peak, floor)))
-
-
 @tunable
 def scaled_squares(x: Array, floor: Array | float, *, axes: AxisNumbers) -> tuple[Array, Array]:
     """The sum of the squares of ``x * scale``, and that scale, which keeps them in range.
 
     Values far below ``floor`` may underflow.
     """
-    scale = _scale(x, floor, axes)
+    peak = jnp.abs(x).max(axes, keepdims=True, initial=0)
+    scale = jnp.where(peak == 0, 1, scale_for_squares(jnp.maximum(peak, floor)))
     return squared(scaled(x, scale)).sum(axes, keepdims=True), scale
 
 
@@ -57,26 +54,41 @@ def _first(x: Array, axes: AxisNumbers) -> Array:
 
 
 class Centring(NamedTuple):
-    """Values and their statistics, all but ``centre`` times ``scale``. Do not differentiate it."""
+    """The statistics of each group, with the reduced axes at extent 1. Do not differentiate it."""
 
-    shifted: Array
-    """The values less the first of their group."""
+    shift: Array
+    scale: Array
+    """It is 0 for a constant group, since XLA may fuse ``x - shift`` with a product, unrounded."""
     mean: Array
-    """Of ``shifted``."""
+    """Of ``(x - shift) * scale``."""
     squares: Array
     """The sum of the squared deviations from that mean."""
-    scale: Array
-    centre: Array
-    """The mean of the values themselves."""
 
 
-def centring(x: Array, axes: AxisNumbers) -> Centring:
-    scale = _scale(x, 0, axes)
-    shift = scaled(_first(x, axes), scale)
-    shifted = difference(scaled(x, scale), shift)
-    mean = shifted.mean(axes, keepdims=True)
-    squares = squared(shifted - mean).sum(axes, keepdims=True)
-    return Centring(shifted, mean, squares, scale, scaled(shift + mean, 1 / scale))
+def shift_and_range(low: Array, high: Array) -> tuple[Array, Array]:
+    """The point between the bounds that is nearest to 0, or 0 if infinite, and their distance."""
+    shift = jnp.where(low > 0, low, jnp.where(high < 0, high, 0))
+    return jnp.where(jnp.isinf(shift), 0, shift), difference(high, low)
+
+
+def scale_for_range(size: Array) -> Array:
+    return jnp.where(size == 0, 0, scale_for_squares(size))
+
+
+def _bounds(x: Array, axes: AxisNumbers) -> tuple[Array, Array]:
+    return x.min(axes, keepdims=True, initial=jnp.inf), x.max(axes, keepdims=True, initial=-jnp.inf)
+
+
+@tunable
+def centring(x: Array, *, axes: AxisNumbers) -> Centring:
+    shift, size = shift_and_range(*_bounds(x.real, axes))
+    if jnp.iscomplexobj(x):
+        imaginary, other_size = shift_and_range(*_bounds(x.imag, axes))
+        shift, size = lax.complex(shift, imaginary), size + other_size
+    scale = scale_for_range(size)
+    values = scaled(x - shift, scale)
+    mean = values.mean(axes, keepdims=True)
+    return Centring(shift, scale, mean, squared(values - mean).sum(axes, keepdims=True))
 
 
 def _centring_rule(
@@ -117,8 +129,10 @@ def deviations(
     """Without centring, ``floor`` is a size below which the caller needs no digits."""
     constant, floor = lax.stop_gradient((x, jnp.abs(floor).astype(x.real.dtype)))
     if centred:
-        shifted, mean, squares, scale, centre = centring(constant, axes)
-        values = _centred(x, shifted - mean, scale, axes=axes)
+        shift, scale, mean, squares = centring(constant, axes=axes)
+        values = scaled(constant - shift, scale) - mean
+        scale = jnp.where(scale == 0, 1, scale)
+        values, centre = _centred(x, values, scale, axes=axes), shift + scaled(mean, 1 / scale)
     else:
         squares, scale = scaled_squares(constant, floor, axes=axes)
         values, centre = scaled(x, scale), None
@@ -226,11 +240,12 @@ def masked_variance(
 ) -> Array:
     """As ``variance``, of what the mask keeps."""
     dtype, _ = widen(x)
+    counts = count_kept(mask, x.shape, axes)
     mask = jnp.broadcast_to(mask, x.shape)
     is_first = flat_coordinates(x.shape, axes) == first_position(mask, axes)
     first = jnp.where(is_first, lax.stop_gradient(x), jnp.zeros_like(x))
     shifted = jnp.where(mask, _offsets(x, first.sum(axes, x.dtype, keepdims=True)), 0)
-    counts = mask.sum(axes, keepdims=True).astype(shifted.real.dtype)
+    counts = counts.astype(shifted.real.dtype)
     centre = scaled(shifted, 1 / jnp.maximum(counts, 1)).sum(axes, keepdims=True)
     centred = jnp.where(mask, shifted - centre, 0)
     divisor = jnp.maximum(counts - correction.astype(counts.dtype), 0)

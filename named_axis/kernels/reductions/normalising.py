@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.custom_derivatives import SymbolicZero
 
 from named_axis.kernels.autodiff.derivatives import derivative
 from named_axis.kernels.elementwise.arithmetic import div
@@ -43,26 +42,23 @@ def _affine(y: Array, weight: Array | None, bias: Array | None) -> Array:
 
 def _scaled_gain(variance: Array, scale: Array, eps: Array) -> tuple[Array, Array]:
     """``rsqrt(variance / scale**2 + eps)`` as two factors, the second a power of two."""
-    # Beside a tiny variance, a scaled eps could overflow. Beside none, it must not underflow.
-    unit = jnp.where((eps != 0) & ((scale > 1) | (variance == 0)), 1, scale)
+    # Scaled up, eps could overflow. Beside it, a tiny variance may as well underflow.
+    unit = jnp.where((eps != 0) & (scale > 1), 1, scale)
     ratio = unit / scale
     return lax.rsqrt(variance * ratio * ratio + eps * unit * unit), unit
 
 
 def _values_and_gain(x: Array, eps: Array, axes: AxisNumbers, centred: bool) -> tuple[Array, Array]:
-    """The standardised values, and what the deviations were multiplied by.
-
-    The values repeat no term of the sums of squares, since XLA would then store that term.
-    """
+    """The standardised values, and what the deviations were multiplied by."""
     if not centred:
         # In a model, the tuned form takes longer to compile than it is worth.
         squares, scale = scaled_squares.plain(x, 0, axes=axes)
         gain, unit = _scaled_gain(squares / count(x, axes), scale, eps)
         return x * gain * unit, gain * unit
-    shifted, mean, squares, scale, _ = centring(x, axes)
-    gain, unit = _scaled_gain(squares / count(x, axes), scale, eps)
-    factor = gain * jnp.where(unit < scale, 1 / scale, 1)
-    return shifted * factor - mean * factor, gain * unit
+    shift, scale, mean, squares = centring(x, axes=axes)
+    nonzero_scale = jnp.where(scale == 0, 1, scale)
+    gain, unit = _scaled_gain(squares / count(x, axes), nonzero_scale, eps)
+    return ((x - shift) * scale - mean) * (gain * (unit / nonzero_scale)), gain * unit
 
 
 @tunable
@@ -71,43 +67,60 @@ def residual(y: Array) -> Array:
     return y
 
 
-def _standardised(x: Array, eps: Array, axes: AxisNumbers, centred: bool) -> Array:
-    """The deviations over the root of their mean square plus ``eps``."""
+def _standardised(
+    x: Array, weight: Array, bias: Array, eps: Array, axes: AxisNumbers, centred: bool
+) -> Array:
+    """The deviations over the root of their mean square plus ``eps``, scaled and shifted."""
     mean = partial(jnp.mean, axis=axes, keepdims=True)
-    if jnp.iscomplexobj(x):  # As in PyTorch, the values are squared, and not their magnitudes.
-        x = x - mean(x) if centred else x
-        return x * lax.rsqrt(mean(jnp.square(x)) + eps)
-    standardise: Any = jax.custom_jvp(partial(_values_and_gain, axes=axes, centred=centred))
 
-    def jvp(primals: tuple[Array, Array], tangents: tuple[Any, Any]) -> Any:
-        y, gain = standardise(*primals)
+    @jax.custom_jvp
+    def with_gain(x: Array, weight: Array, bias: Array, eps: Array) -> tuple[Array, Array]:
+        y, gain = _values_and_gain(x, eps, axes, centred)
+        return y * weight + bias, gain
+
+    def jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> Any:
+        """Transposed, this sums the cotangent only twice, alone and times ``y``."""
+        x, weight, bias, eps = primals
+        t, t_weight, t_bias, t_eps = tangents
+        y, gain = with_gain(x, jnp.ones_like(eps), jnp.zeros_like(eps), eps)
         y = residual(y)
-        t, t_eps = tangents
-        t = jnp.zeros_like(y) if isinstance(t, SymbolicZero) else t
-        growth = mean(y * t)  # The tangent of `1 / gain`.
-        if not isinstance(t_eps, SymbolicZero):
-            growth += 0.5 * gain * t_eps
-        change = t - mean(t) if centred else t
-        return (y, gain), (gain * (change - y * growth), -gain * (gain * growth))
+        slope = gain * weight
+        t_spread = mean(y * t) + 0.5 * gain * t_eps
+        t_offset = t_bias - slope * mean(t) if centred else t_bias
+        t_result = t * slope + y * (t_weight - slope * t_spread) + t_offset
+        return (y * weight + bias, gain), (t_result, -gain * (gain * t_spread))
 
-    standardise.defjvp(in_this_context(jvp), symbolic_zeros=True)
-    y: Array = standardise(*vary_alike((x, eps)))[0]
-    return y
+    with_gain.defjvp(in_this_context(jvp))
+    return with_gain(*vary_alike((x, weight, bias, eps)))[0]
+
+
+def _normalised(
+    x: Array, weight: Array | None, bias: Array | None, eps: Array, axes: AxisNumbers, centred: bool
+) -> Array:
+    if jnp.iscomplexobj(x):  # As in PyTorch, the values are squared, and not their magnitudes.
+        x = x - x.mean(axes, keepdims=True) if centred else x
+        y = x * lax.rsqrt(jnp.square(x).mean(axes, keepdims=True) + eps)
+        return _affine(y, weight, bias)
+    one, zero = jnp.ones((), x.dtype), jnp.zeros((), x.dtype)
+    if weight is None or count(lax.broadcast_to_rank(weight, x.ndim), axes) == count(x, axes):
+        # With a weight for each element of a group, no sum serves two gradients.
+        return _affine(_standardised(x, one, zero, eps, axes, centred), weight, bias)
+    weight, bias = cast_all(x.dtype, weight, zero if bias is None else bias)
+    return _standardised(x, weight, bias, eps, axes, centred)
 
 
 def layer_norm(
     x: Array, weight: Array | None, bias: Array | None, eps: Array, *, axes: AxisNumbers
 ) -> Array:
     dtype, (x,) = widen(x)
-    y = _standardised(x, eps.astype(x.dtype), axes, centred=True)
-    return _affine(y, weight, bias).astype(dtype)
+    return _normalised(x, weight, bias, eps.astype(x.dtype), axes, centred=True).astype(dtype)
 
 
 def rms_norm(x: Array, weight: Array | None, eps: Array | None, *, axes: AxisNumbers) -> Array:
     """``x`` over its root mean square. Without ``eps``, that of the working dtype is used."""
     dtype, (x,) = widen(x)
     eps = jnp.asarray(np.finfo(x.dtype).eps if eps is None else eps, x.dtype)
-    return _affine(_standardised(x, eps, axes, centred=False), weight, None).astype(dtype)
+    return _normalised(x, weight, None, eps, axes, centred=False).astype(dtype)
 
 
 def batch_norm(

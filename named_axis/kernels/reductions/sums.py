@@ -20,6 +20,16 @@ def count(x: Array, axes: AxisNumbers) -> int:
     return math.prod(x.shape[axis] for axis in axes)
 
 
+def count_kept(mask: Array, shape: tuple[int, ...], axes: AxisNumbers) -> Array:
+    """How many elements of each group a mask keeps, with ``axes`` at extent 1.
+
+    The mask is counted at its own size, as XLA would count every copy of a broadcast one.
+    """
+    mask = lax.broadcast_to_rank(mask, len(shape))
+    repeats = math.prod(shape[axis] for axis in axes if mask.shape[axis] == 1)
+    return mask.sum(axes, keepdims=True) * repeats
+
+
 def flat_coordinates(shape: tuple[int, ...], axes: AxisNumbers) -> Array:
     """The row-major position within ``axes``, taken in the order given."""
     flat = jnp.zeros((), int)
@@ -64,11 +74,8 @@ def masked_total(x: Array, mask: Array, *, axes: AxisNumbers) -> Array:
 def masked_mean(x: Array, mask: Array, *, axes: AxisNumbers) -> Array:
     dtype, (x,) = widen(x)
     kept = jnp.where(mask, x, 0)
-    # The mask is counted at its own size, as XLA would count every copy of a broadcast one.
-    mask = lax.expand_dims(mask, range(kept.ndim - mask.ndim))
-    copies = math.prod(kept.shape[axis] for axis in axes if mask.shape[axis] == 1)
-    counts = mask.sum(axes) * copies
-    return (kept.sum(axes) / counts.astype(x.dtype)).astype(dtype)
+    counts = count_kept(mask, kept.shape, axes).squeeze(axes).astype(x.dtype)
+    return (kept.sum(axes) / counts).astype(dtype)
 
 
 def allclose(
