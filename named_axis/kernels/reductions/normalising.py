@@ -48,6 +48,7 @@ def _scaled_gain(variance: Array, scale: Array, eps: Array) -> tuple[Array, Arra
     return lax.rsqrt(variance * ratio * ratio + eps * unit * unit), unit
 
 
+@partial(jax.jit, static_argnums=(2, 3), inline=True)  # The rule calls it again: trace it once.
 def _values_and_gain(x: Array, eps: Array, axes: AxisNumbers, centred: bool) -> tuple[Array, Array]:
     """The standardised values, and what the deviations were multiplied by."""
     if not centred:
@@ -74,6 +75,7 @@ def _standardised(
     mean = partial(jnp.mean, axis=axes, keepdims=True)
 
     @jax.custom_jvp
+    @in_this_context
     def with_gain(x: Array, weight: Array, bias: Array, eps: Array) -> tuple[Array, Array]:
         y, gain = _values_and_gain(x, eps, axes, centred)
         return y * weight + bias, gain
