@@ -31,10 +31,12 @@ def scale_for_squares(size: Array) -> Array:
     """A power of two that makes ``size`` safe to square and sum. It is 1 for ordinary sizes."""
     bits = int(jnp.finfo(size.dtype).maxexp)
     limit, step = 2.0 ** (bits * 5 // 16), 2.0 ** (bits * 3 // 8)  # In float32, 2**40 and 2**48.
+    down, up, one = (lax.full_like(size, factor) for factor in (1 / step, step, 1))
 
-    def one_step(size: Array) -> Array:
-        factor = jnp.where(size > limit, 1 / step, jnp.where(size < 1 / limit, step, 1.0))
-        return factor.astype(size.dtype)
+    def one_step(size: Array) -> Array:  # Every norm traces this, and `lax` traces faster.
+        is_small = lax.lt(size, size.dtype.type(1 / limit))
+        is_large = lax.gt(size, size.dtype.type(limit))
+        return lax.select(is_large, down, lax.select(is_small, up, one))
 
     first = one_step(size)
     return first * one_step(size * first)

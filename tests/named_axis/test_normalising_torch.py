@@ -36,6 +36,20 @@ CASES = [
         )
     ),
     Case(
+        "layer_norm with one weight for a group",
+        lambda x, w, b: x.layer_norm(("a", "c"), w, b),
+        lambda x, w, b: F.batch_norm(x, None, None, w, b, training=True),
+        [X, normal("b"), normal("b", 1)],
+        second_order=True,
+    ),
+    Case(
+        "layer_norm with a weight along one of its axes",
+        lambda x, w, b: x.layer_norm(("b", "c"), w, b),
+        lambda x, w, b: F.group_norm(x, 1, w, b),
+        [X, normal("b"), normal("b", 1)],
+        second_order=True,
+    ),
+    Case(
         "batch_norm by its own moments",
         lambda x: x.batch_norm(None, None, *x.moments(("a", "c")), eps=0.1),
         lambda x: F.batch_norm(x, None, None, training=True, eps=0.1),

@@ -12,7 +12,7 @@ from named_axis import nn
 from named_axis.kernels import tuning
 from named_axis.kernels.cpu import normalising, unscaled
 from named_axis.kernels.reductions.statistics import rank_of
-from tests.helpers import INF, NAN, close, rand, t
+from tests.helpers import INF, NAN, close, rand, t, temporary_bytes
 
 NOISE = np.random.default_rng(0).normal(size=(2, 768))
 SUBNORMAL = 1.2e-38
@@ -124,6 +124,34 @@ def test_a_constant_group_has_no_deviations(kernels, before):
     x = t(np.float32([[5.3], [1234.567], [-7.7e9], [1e30]]).repeat(768, 1), "b e")
     for name, found in jax.jit(program)(x).items():
         assert not found.to_numpy().any(), name
+
+
+def test_a_large_mean_or_an_outlier_costs_no_digits(kernels):
+    x = np.float32([NOISE[0] + 1e6, NOISE[0] - 1e6, NOISE[0], np.sign(NOISE[0]) * 3e38])
+    x[2, 0] = 1e6
+    exact = np.float64(x)
+    expected = centred(exact) / exact.std(1, keepdims=True)
+    close(t(x, "b e").layer_norm("e", eps=0), expected, rtol=1e-5, atol=2e-6)
+    close(t([[INF, INF], [1, -INF]], "b e").moments("e")[0], [INF, -INF])
+
+
+@pytest.mark.optimised
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="It counts the CPU's buffers.")
+@pytest.mark.parametrize("axis", ["b", "e"])
+def test_a_norm_keeps_one_array_for_its_backward_pass(axis):
+    x = rand(b=1024, e=64)
+
+    def scratch(depth):
+        def loss(layers, x):
+            for matrix, weight in layers:
+                x = t(x.array @ matrix, "b e").layer_norm(axis, weight, weight)
+            return x.sin().sum()
+
+        layers = [(jnp.eye(64), rand(e=64))] * depth
+        return temporary_bytes(jax.grad(loss), layers, x)
+
+    # Each further product keeps its input too.
+    assert scratch(5) - scratch(2) < 3 * 2.5 * x.array.nbytes
 
 
 def test_the_spread_of_large_integers_keeps_its_digits():

@@ -66,13 +66,15 @@ class Centring(NamedTuple):
 
 
 def shift_and_range(low: Array, high: Array) -> tuple[Array, Array]:
-    """The point between the bounds that is nearest to 0, or 0 if infinite, and their distance."""
-    shift = jnp.where(low > 0, low, jnp.where(high < 0, high, 0))
-    return jnp.where(jnp.isinf(shift), 0, shift), difference(high, low)
+    """The finite point between the bounds that is nearest to 0, and their distance."""
+    zero, top = lax.full_like(low, 0), jnp.finfo(low.dtype).max
+    shift = lax.max(lax.min(lax.max(low, zero), lax.min(high, top)), -top)
+    is_constant = lax.eq(low, shift) & lax.eq(high, shift)
+    return shift, lax.select(is_constant, zero, high - low)
 
 
 def scale_for_range(size: Array) -> Array:
-    return jnp.where(size == 0, 0, scale_for_squares(size))
+    return lax.select(size == 0, size, scale_for_squares(size))
 
 
 def _bounds(x: Array, axes: AxisNumbers) -> tuple[Array, Array]:
