@@ -145,7 +145,7 @@ def test_a_norm_keeps_one_array_for_its_backward_pass(axis):
         def loss(layers, x):
             for matrix, weight in layers:
                 x = t(x.array @ matrix, "b e").layer_norm(axis, weight, weight)
-            return x.sin().sum()
+            return x.sin().sum().array
 
         layers = [(jnp.eye(64), rand(e=64))] * depth
         return temporary_bytes(jax.grad(loss), layers, x)

@@ -43,7 +43,7 @@ def centring_in_place(x: Array, *, axes: AxisNumbers) -> Centring:
         return reduction(lax.optimization_barrier(values), last, keepdims=True) if last else values
 
     def for_one_pass(*statistics: Array) -> list[Array]:
-        return lax.optimization_barrier([jnp.broadcast_to(each, shape) for each in statistics])
+        return list(lax.optimization_barrier([jnp.broadcast_to(s, shape) for s in statistics]))
 
     low = reduce(partial(jnp.min, initial=jnp.inf), x)
     shift, size = shift_and_range(low, reduce(partial(jnp.max, initial=-jnp.inf), x))
@@ -58,4 +58,5 @@ def centring_in_place(x: Array, *, axes: AxisNumbers) -> Centring:
 @residual.form("cpu", when=_is_large)
 def held_residual(y: Array) -> Array:
     """XLA would store it for the sums, and keep the input too, to compute it again for the rest."""
-    return held(y)
+    stored: Array = held(y)
+    return stored

@@ -13,7 +13,8 @@ def _philox_key(key: Array) -> Array:
     words = jax.random.key_data(key)
     if words.shape != (2,):
         words = jax.random.bits(key, (2,), jnp.uint32)
-    return jax.random.wrap_key_data(words, impl="philox4x32")
+    philox: Array = jax.random.wrap_key_data(words, impl="philox4x32")
+    return philox
 
 
 def _random_words(key: Array, shape: tuple[int, ...]) -> Array:
