@@ -317,6 +317,7 @@ PYTORCH = {
     "adaptive_max_pool2d": lambda x: F.adaptive_max_pool2d(x, (2, 3)),
     "adaptive_avg_pool3d": lambda x: F.adaptive_avg_pool3d(x[None], (4, 1, 3))[0],
     "adaptive_max_pool3d": lambda x: F.adaptive_max_pool3d(x[None], (4, 1, 3))[0],
+    "affine_grid": lambda theta: F.affine_grid(theta, (len(theta), 1, 4, 3), False).unbind(-1),
     "upsample_nearest": lambda x: F.interpolate(x[None], scale_factor=2)[0],
     "resample_bilinear": lambda x: F.interpolate(x[None], 7, mode="linear")[0],
     "interpolate": partial(_resized, mode="nearest"),
