@@ -227,3 +227,13 @@ def test_the_constants_of_a_resize_are_of_the_order_of_its_longer_axis(extent, c
     x = jax.eval_shape(lambda: na.zeros({"t": extent}))
     program = jax.jit(resize("area", t=count)).lower(x).as_text()
     assert len(program) < 20 * 8 * max(extent, count)  # A float is eight hexadecimal digits.
+
+
+def test_a_large_window_is_pooled_with_a_symbolic_batch():
+    def pool(values):
+        return na.Tensor(values, ("n", "t")).max_pool("t", 64)
+
+    free = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n, 128"), "float32")
+    values = rand(n=3, t=128).to_numpy()
+    (found,) = jax.export.export(jax.jit(lambda x: jax.tree.leaves(pool(x))))(free).call(values)
+    assert found.tolist() == values.reshape(3, 2, 64).max(-1).tolist()

@@ -85,23 +85,19 @@ def pad_from_inside(x: Array, *, axes: tuple[int], before: int, after: int, mode
         return lax.slice_in_dim(x, max(-before, 0), x.shape[axis] - max(-after, 0), axis=axis)
 
     def padded(x: Array) -> Array:
-        extent, start, end = x.shape[axis], max(before, 0), max(after, 0)
+        start, end = max(before, 0), max(after, 0)
+        if mode != "replicate":
+            widths = [(start, end) if i == axis else (0, 0) for i in range(x.ndim)]
+            return jnp.pad(x, widths, "reflect" if mode == "reflect" else "wrap")
 
-        def run(first: int, count: int) -> Array:
-            if mode == "replicate":
-                edge = lax.slice_in_dim(x, first, first + 1, axis=axis)
-                return jnp.repeat(edge, count, axis) if count > 1 else edge
-            part = lax.slice_in_dim(x, first, first + count, axis=axis)
-            return jnp.flip(part, axis) if mode == "reflect" else part
+        # One axis after another, the gradient of jnp.pad's "edge" can be twenty times slower.
+        def copies(position: int, count: int) -> list[Array]:
+            if count == 0:
+                return []
+            edge = lax.slice_in_dim(x, position, position + 1, axis=axis)
+            return [jnp.repeat(edge, count, axis) if count > 1 else edge]
 
-        left, right = {
-            "reflect": (1, extent - 1 - end),
-            "replicate": (0, extent - 1),
-            "circular": (extent - start, 0),
-        }[mode]
-        head = [run(left, start)] if start else []
-        tail = [run(right, end)] if end else []
-        return jnp.concatenate([*head, x, *tail], axis)
+        return jnp.concatenate([*copies(0, start), x, *copies(x.shape[axis] - 1, end)], axis)
 
     # PyTorch crops before it wraps, but after it reflects or replicates.
     return padded(cropped(x)) if mode == "circular" else cropped(padded(x))

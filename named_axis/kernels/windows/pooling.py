@@ -53,7 +53,8 @@ def _better(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Arra
     (value, position), (other, elsewhere) = a, b
     later_nan = jnp.isnan(other) & (~jnp.isnan(value) | (elsewhere > position))
     wins = later_nan | (other > value) | ((other == value) & (elsewhere < position))
-    return jnp.where(wins, other, value), jnp.where(wins, elsewhere, position)
+    # jnp.where is a call, which JAX cannot lower here if a size is symbolic.
+    return lax.select(wins, other, value), lax.select(wins, elsewhere, position)
 
 
 def _sliding_max(x: Array, sliding: Sliding) -> tuple[Array, Array]:
