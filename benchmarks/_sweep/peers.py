@@ -31,6 +31,14 @@ _LABELS = Input("k=8 n", lambda rng, shape: rng.integers(1, 4, shape, np.int32))
 _WITH_A_NUMBER = "leaky_relu elu celu hardshrink softshrink"
 
 
+def _near_one(rng, shape):
+    return 1 + rng.standard_normal(shape, np.float32) / 100
+
+
+def _near_identity(rng, shape):
+    return np.eye(shape[-1], dtype=np.float32) + rng.standard_normal(shape, np.float32) / 100
+
+
 def _buckets(name, *args):
     return Recipe(lambda x, i: OPS[name](x, "a", i, "bucket", x.shape["a"], *args), X, _INDEX)
 
@@ -52,6 +60,10 @@ REWRITTEN = {
     "threshold": Recipe(na.threshold, X, 0.5, 2.0),
     "clamp": Recipe(na.clamp, X, -1, 1),
     "dropout": Recipe(na.dropout, X, 0.1, jax.random.key(0)),
+    # A long product of the tests' values would overflow or underflow.
+    "prod": Recipe(na.prod, Input("a batch b", _near_one), ("b", "a")),
+    "cumprod": Recipe(na.cumprod, Input("batch a", _near_one), "a"),
+    "det": Recipe(na.linalg.det, Input("batch row col", _near_identity), ("row", "col")),
     # PyTorch has these for one vector at a time.
     "compress-size": Recipe(
         lambda x, keep: x.compress("a", keep, size=x.size), ROW, Input("a", mask)
@@ -123,9 +135,10 @@ def _in_both(xp):
         **_namesakes(xp, "abs sign square exp expm1 sin cos tanh floor ceil round sqrt log1p"),
         **_namesakes(xp, "add maximum minimum pow isnan isfinite isin"),
         **_namesakes(xp, "logical_and logical_or logical_not"),
-        **_namesakes(xp, "any all argmin argmax argsort cumsum", 1),
+        **_namesakes(xp, "any all argmin argmax argsort cumsum cumprod", 1),
         **_namesakes(xp, "sum mean", (0, 2)),
         **_namesakes(xp.fft, "fftshift ifftshift", 1),
+        "det": xp.linalg.det,
         "neg": xp.negative,
         "ln": xp.log,
         "sub": xp.subtract,
