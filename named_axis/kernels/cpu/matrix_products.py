@@ -118,6 +118,9 @@ def widened_in_registers(a: Array, b: Array, *, shape: ProductShape, block: int,
 
     What is left to sum is small. XLA's product first copies a float16 weight to float32.
     """
+    if jax.__version_info__ < (0, 11) and shape.inner_last and math.prod(shape.rows) == 1:
+        row, weight = _as_matrices(a, b, shape)
+        return _unfolded(row @ weight.T, shape)  # Of this spelling, JAX 0.10 makes a faster loop.
     axis = int(shape.inner_last)
 
     def multiply(a: Array, b: Array) -> Array:
