@@ -104,6 +104,8 @@ CASES = [
     # Norms and products.
     Case(normalising.centring_in_place, lambda x: (x.layer_norm("h"), x.var("w")), IMAGES),
     Case(normalising.centring_in_place, lambda x: x.moments(("t", "c")), [dict(t=5, g=2, c=3)]),
+    Case(normalising.plain_sums_first, lambda x: (x.layer_norm("h"), x.rms_norm("w")), IMAGES),
+    Case(normalising.plain_sums_first, lambda x: x.moments(("t", "c")), [dict(t=5, g=2, c=3)]),
     Case(normalising.held_residual, lambda x: (x.layer_norm("h"), x.rms_norm("w")), IMAGES),
     Case(unscaled.unscaled_squares_first, lambda x: (x.normalize("h"), x.norm("w")), IMAGES),
     Case(

@@ -23,6 +23,7 @@ KEPT = np.arange(768) % 3 > 0
 def kernels(request):
     forms = (
         normalising.centring_in_place,
+        normalising.plain_sums_first,
         unscaled.unscaled_squares_first,
         unscaled.unscaled_product_first,
         unscaled.unscaled_distances_first,
@@ -133,6 +134,19 @@ def test_a_large_mean_or_an_outlier_costs_no_digits(kernels):
     expected = centred(exact) / exact.std(1, keepdims=True)
     close(t(x, "b e").layer_norm("e", eps=0), expected, rtol=1e-5, atol=2e-6)
     close(t([[INF, INF], [1, -INF]], "b e").moments("e")[0], [INF, -INF])
+
+
+def test_one_offset_or_constant_group_among_ordinary_ones_is_right(kernels):
+    """Nothing overflows here, so only the mean shows that plain sums are not enough."""
+    program = jax.jit(lambda x: x.layer_norm("e", eps=1e-12))
+    for offset in (0, 3.5, 100, 1e6):
+        x = np.float32(NOISE + np.array([[0], [offset]]))
+        exact = np.float64(x)
+        expected = centred(exact) / exact.std(1, keepdims=True)
+        close(program(t(x, "b e")), expected, rtol=1e-5, atol=2e-6)
+    for value in (0, 1.1e-25, 5.3):
+        x = np.float32([NOISE[0], np.full(768, value)])
+        assert not program(t(x, "b e")).to_numpy()[1].any()
 
 
 @pytest.mark.optimised

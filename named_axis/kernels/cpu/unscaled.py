@@ -22,12 +22,12 @@ def _is_large(x: Array, *operands: Any, **static: Any) -> bool:
 
 
 @jax.custom_batching.custom_vmap
-def _all(flags: Array) -> Array:
+def all_mapped(flags: Array) -> Array:
     """``all``, over mapped axes too: with a mapped predicate, ``cond`` would run both branches."""
     return flags.all()
 
 
-_all.def_vmap(lambda size, is_mapped, flags: (_all(flags), False))
+all_mapped.def_vmap(lambda size, is_mapped, flags: (all_mapped(flags), False))
 
 
 @scaled_squares.form("cpu", when=_is_large, unsharded=True)
@@ -38,7 +38,7 @@ def unscaled_squares_first(x: Array, floor: Array, *, axes: AxisNumbers) -> tupl
     is_right = squares / count(x, axes) + floor**2 >= limits.tiny / limits.eps
     is_right &= squares < limits.max * limits.eps
     result: tuple[Array, Array] = lax.cond(
-        _all(is_right),
+        all_mapped(is_right),
         lambda: (squares, vary_like(jnp.ones_like(squares), x)),
         lambda: scaled_squares.plain(x, floor, axes=axes),
     )
@@ -51,7 +51,7 @@ def unscaled_distances_first(a: Array, b: Array) -> Array:
 
     def is_ordinary(x: Array, axis: int) -> Array:
         peak = jnp.abs(lax.stop_gradient(x)).max(axis, initial=0)
-        ordinary: Array = _all((peak == 0) | (scale_for_squares(peak) == 1))
+        ordinary: Array = all_mapped((peak == 0) | (scale_for_squares(peak) == 1))
         return ordinary
 
     def unscaled(a: Array, b: Array) -> Array:
@@ -65,7 +65,7 @@ def unscaled_distances_first(a: Array, b: Array) -> Array:
 
 def _is_in_range(y: Array) -> Array:
     """Whether a product shows no overflow, and no underflow that a later factor could undo."""
-    in_range: Array = _all(jnp.isfinite(y) & (y != 0))
+    in_range: Array = all_mapped(jnp.isfinite(y) & (y != 0))
     return in_range
 
 
@@ -111,7 +111,7 @@ def unscaled_product_first(x: Array, *, axes: AxisNumbers, running: bool) -> Arr
         return ldexp(*split_product(x, axes)).squeeze(axes)
 
     def unless_it_can_grow() -> Array:
-        checked: Array = lax.cond(_all(jnp.abs(x).max(axes) <= 1), lambda: y, exact)
+        checked: Array = lax.cond(all_mapped(jnp.abs(x).max(axes) <= 1), lambda: y, exact)
         return checked
 
     result: Array = lax.cond(_is_in_range(y), lambda: y, unless_it_can_grow)

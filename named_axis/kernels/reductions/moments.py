@@ -4,12 +4,14 @@ Each group is scaled by a power of two before it is squared. A group that is cen
 shifted towards zero, so a large mean costs no digits, and a constant group has no deviations.
 """
 
+from functools import partial
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from named_axis.kernels.autodiff.derivatives import derivative, gate
+from named_axis.kernels.autodiff.derivatives import derivative, differentiated_as, gate
 from named_axis.kernels.elementwise.arithmetic import absolute, sign
 from named_axis.kernels.holding import held_for_gradient
 from named_axis.kernels.precision import floating, is_integer, widen
@@ -22,7 +24,7 @@ from named_axis.kernels.reductions.sums import (
     with_nans,
 )
 from named_axis.kernels.scaling import scale_for_squares, scaled
-from named_axis.kernels.tuning import tunable
+from named_axis.kernels.tuning import in_this_context, tunable
 
 
 def squared(x: Array) -> Array:
@@ -93,6 +95,34 @@ def centring(x: Array, *, axes: AxisNumbers) -> Centring:
     return Centring(shift, scale, mean, squared(values - mean).sum(axes, keepdims=True))
 
 
+@partial(jax.jit, static_argnums=(1, 2), inline=True)  # An op and its rule share one trace.
+def statistics(x: Array, axes: AxisNumbers, centred: bool) -> Centring:
+    """As ``centring``. Unless ``centred``, the shift and the mean are 0."""
+    x = lax.stop_gradient(x)
+    if centred:
+        return centring(x, axes=axes)
+    # In training, the tuned form takes longer to compile than it is worth.
+    squares, scale = scaled_squares.plain(x, 0, axes=axes)
+    zero = jnp.zeros_like(squares)
+    return Centring(zero, scale, zero, squares)
+
+
+@tunable
+def forward_statistics(x: Array, eps: Array, *, axes: AxisNumbers, centred: bool) -> Centring:
+    """``statistics`` if nothing is differentiated. Beside ``eps``, squares may underflow."""
+    found: Centring = statistics(x, axes, centred)
+    return found
+
+
+def _constant_centring(x: Array, axes: AxisNumbers) -> Centring:
+    find = differentiated_as(
+        in_this_context(lambda x: statistics(x, axes, True)),
+        lambda x: forward_statistics(x, jnp.zeros(()), axes=axes, centred=True),
+    )
+    found: Centring = lax.stop_gradient(find(x))
+    return found
+
+
 def _centring_rule(
     t: Array, y: Array, x: Array, values: Array, scale: Array, *, axes: AxisNumbers
 ) -> Array:
@@ -131,7 +161,7 @@ def deviations(
     """Without centring, ``floor`` is a size below which the caller needs no digits."""
     constant, floor = lax.stop_gradient((x, jnp.abs(floor).astype(x.real.dtype)))
     if centred:
-        shift, scale, mean, squares = centring(constant, axes=axes)
+        shift, scale, mean, squares = _constant_centring(x, axes)
         values = scaled(constant - shift, scale) - mean
         scale = jnp.where(scale == 0, 1, scale)
         values, centre = _centred(x, values, scale, axes=axes), shift + scaled(mean, 1 / scale)

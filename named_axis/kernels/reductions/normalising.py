@@ -13,12 +13,13 @@ from named_axis.kernels.autodiff.derivatives import derivative
 from named_axis.kernels.elementwise.arithmetic import div
 from named_axis.kernels.precision import cast_all, floating, widen
 from named_axis.kernels.reductions.moments import (
-    centring,
+    Centring,
     deviations,
     difference,
+    forward_statistics,
     norm,
     root,
-    scaled_squares,
+    statistics,
 )
 from named_axis.kernels.reductions.sums import AxisNumbers, count
 from named_axis.kernels.tuning import barrier, in_this_context, tunable
@@ -48,15 +49,14 @@ def _scaled_gain(variance: Array, scale: Array, eps: Array) -> tuple[Array, Arra
     return lax.rsqrt(variance * ratio * ratio + eps * unit * unit), unit
 
 
-@partial(jax.jit, static_argnums=(2, 3), inline=True)  # The rule calls it again: trace it once.
-def _values_and_gain(x: Array, eps: Array, axes: AxisNumbers, centred: bool) -> tuple[Array, Array]:
+def _values_and_gain(
+    x: Array, found: Centring, eps: Array, axes: AxisNumbers, centred: bool
+) -> tuple[Array, Array]:
     """The standardised values, and what the deviations were multiplied by."""
+    shift, scale, mean, squares = found
     if not centred:
-        # In a model, the tuned form takes longer to compile than it is worth.
-        squares, scale = scaled_squares.plain(x, 0, axes=axes)
         gain, unit = _scaled_gain(squares / count(x, axes), scale, eps)
         return x * gain * unit, gain * unit
-    shift, scale, mean, squares = centring(x, axes=axes)
     nonzero_scale = jnp.where(scale == 0, 1, scale)
     gain, unit = _scaled_gain(squares / count(x, axes), nonzero_scale, eps)
     return ((x - shift) * scale - mean) * (gain * (unit / nonzero_scale)), gain * unit
@@ -74,17 +74,23 @@ def _standardised(
     """The deviations over the root of their mean square plus ``eps``, scaled and shifted."""
     mean = partial(jnp.mean, axis=axes, keepdims=True)
 
-    @jax.custom_jvp
+    @partial(jax.custom_jvp, nondiff_argnums=(0,))
     @in_this_context
-    def with_gain(x: Array, weight: Array, bias: Array, eps: Array) -> tuple[Array, Array]:
-        y, gain = _values_and_gain(x, eps, axes, centred)
+    def with_gain(
+        is_differentiated: bool, x: Array, weight: Array, bias: Array, eps: Array
+    ) -> tuple[Array, Array]:
+        if is_differentiated:
+            found = statistics(x, axes, centred)
+        else:
+            found = forward_statistics(x, eps, axes=axes, centred=centred)
+        y, gain = _values_and_gain(x, found, eps, axes, centred)
         return y * weight + bias, gain
 
-    def jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> Any:
+    def jvp(_: bool, primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> Any:
         """Transposed, this sums the cotangent only twice, alone and times ``y``."""
         x, weight, bias, eps = primals
         t, t_weight, t_bias, t_eps = tangents
-        y, gain = with_gain(x, jnp.ones_like(eps), jnp.zeros_like(eps), eps)
+        y, gain = with_gain(True, x, jnp.ones_like(eps), jnp.zeros_like(eps), eps)
         y = residual(y)
         slope = gain * weight
         t_spread = mean(y * t) + 0.5 * gain * t_eps
@@ -93,7 +99,7 @@ def _standardised(
         return (y * weight + bias, gain), (t_result, -gain * (gain * t_spread))
 
     with_gain.defjvp(in_this_context(jvp))
-    return with_gain(*vary_alike((x, weight, bias, eps)))[0]
+    return with_gain(False, *vary_alike((x, weight, bias, eps)))[0]
 
 
 def _normalised(
