@@ -394,7 +394,7 @@ class MultiheadAttention(HeadProjections):
         shared = [name for name in mask.names if name in minus(outer, self.key_shape)]
         if key_axis not in shared or any(mask.extent(name) != outer[name] for name in shared):
             return memory  # Attention reports a mask that does not fit.
-        seen = (mask != 0).any(minus(mask.names, shared))
+        seen = mask.astype(bool).any(minus(mask.names, shared))
         return na.where(seen.rename(key_axis, axis), memory, na.zeros_like(memory))
 
     def _attend(
