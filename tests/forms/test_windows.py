@@ -122,6 +122,11 @@ CASES = [
     Case(bin_maxima_first, bin_maxima((3, 4)), [IMAGES], prepare=awkward),
     Case(bin_maxima_first, bin_maxima((3, 4), skip_nonfinite=False), [IMAGES], prepare=awkward),
     Case(bin_maxima_first, bin_maxima(2), [IMAGES], (maxima_first,), prepare=awkward),
+    Case(strided_window_sums, lambda x: x.avg_pool("t", 9, 1, padding=2), [dict(t=8, n=2)]),
+    Case(strided_window_sums, lambda x: x.avg_pool("t", 5, 2, padding=1), [dict(n=2, t=20)]),
+    Case(
+        maxima_first, lambda x: x.max_pool("t", 9, 1, padding=1), [dict(n=3, t=9)], prepare=awkward
+    ),
     Case(
         strided_window_sums,
         lambda x: x.avg_pool(("h", "w"), (5, 2), (2, 3), padding=1, ceil_mode=True),

@@ -108,7 +108,14 @@ def _has_real_values(x: Array, *, by_axis: dict[int, Band]) -> bool:
     return not jnp.iscomplexobj(x) and known_above(x.size, 0)
 
 
-@apply_bands.form("cpu", valid=_has_real_values, unsharded=True, block=32, priority=1)
+def _reads_much(x: Array, *, by_axis: dict[int, Band]) -> bool:
+    """Where the taps skip most of each axis, the plain kernel gains by not reading the rest."""
+    return any(8 * band.weights.size > x.shape[axis] for axis, band in by_axis.items())
+
+
+@apply_bands.form(
+    "cpu", when=_reads_much, valid=_has_real_values, unsharded=True, block=32, priority=1
+)
 def by_products(x: Array, *, by_axis: dict[int, Band], block: int) -> Array:
     """A matrix product along each axis, or along a long one for each tile of about ``block``.
 
@@ -119,7 +126,7 @@ def by_products(x: Array, *, by_axis: dict[int, Band], block: int) -> Array:
     return as_linear_map(forward, backward, x)
 
 
-@apply_bands.form("cpu")
+@apply_bands.form("cpu", when=_reads_much)
 def with_axes_leading(x: Array, *, by_axis: dict[int, Band]) -> Array:
     """Every tap reads a long contiguous run. The gradient gathers too, where JAX's scatters."""
     axes, leading = tuple(by_axis), tuple(range(len(by_axis)))

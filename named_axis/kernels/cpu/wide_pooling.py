@@ -6,7 +6,7 @@ maxima come first, and only a gradient or the indices need a second pass, which 
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -75,7 +75,7 @@ def _window_maxima(x: Array, slidings: Slidings) -> Array:
 
 
 def _window_winners(x: Array, best: Array, slidings: Slidings) -> Array:
-    overlap = math.prod(s.size / s.stride for s in slidings)
+    overlap = math.prod(min(s.size / s.stride, s.windows) for s in slidings)
     if overlap > 4 or any(s.dilation > 1 for s in slidings):
         return max_pool.plain(x, slidings=slidings, indices=True)[1]
     windows = padded(x, {s.axis: (s.before, s.after(x.shape[s.axis])) for s in slidings}, -np.inf)
@@ -154,12 +154,29 @@ def bin_maxima_first(
     return best.astype(dtype), *rest
 
 
+def _has_few_windows(s: Sliding) -> bool:
+    """Whether there are so few that all of them overlap."""
+    return 0 < s.windows <= min(32, math.ceil(s.size / s.stride))
+
+
+def _spread_each(cotangent: Array, s: Sliding, extent: int) -> Array:
+    """The transpose of one axis's sums, with a term for each window."""
+    shape = (*cotangent.shape[: s.axis], extent, *cotangent.shape[s.axis + 1 :])
+    terms = []
+    for window in range(s.windows):
+        tap = coordinates(shape, s.axis) + (s.before - window * s.stride)
+        share = lax.index_in_dim(cotangent, window, s.axis)
+        terms.append(jnp.where((tap >= 0) & (tap < s.size), share, 0))
+    return reduce(jnp.add, terms)
+
+
 def _spread_sums(cotangent: Array, s: Sliding, extent: int) -> Array:
     """The transpose of one axis's sums. A window covers whole strides, and a part of one more."""
-    stride = s.size if s.windows == 1 else s.stride
-    whole, part = divmod(s.size, stride)
+    if _has_few_windows(s):
+        return _spread_each(cotangent, s, extent)
+    whole, part = divmod(s.size, s.stride)
     rows = s.windows + whole - (part == 0)
-    shape = (*cotangent.shape[: s.axis], rows, stride, *cotangent.shape[s.axis + 1 :])
+    shape = (*cotangent.shape[: s.axis], rows, s.stride, *cotangent.shape[s.axis + 1 :])
     y = jnp.zeros(shape, cotangent.dtype)
     if whole:
         covering = Sliding(s.axis, whole, 1, 1, whole - 1, rows)
@@ -168,7 +185,7 @@ def _spread_sums(cotangent: Array, s: Sliding, extent: int) -> Array:
         last = jnp.expand_dims(padded(cotangent, {s.axis: (whole, 0)}), s.axis + 1)
         y += jnp.where(coordinates(shape, s.axis + 1) < part, last, 0)
     y = lax.collapse(y, s.axis, s.axis + 2)
-    return padded(y, {s.axis: (-s.before, extent + s.before - rows * stride)})
+    return padded(y, {s.axis: (-s.before, extent + s.before - rows * s.stride)})
 
 
 def _is_undilated(x: Array, *, slidings: Slidings) -> bool:
@@ -176,7 +193,7 @@ def _is_undilated(x: Array, *, slidings: Slidings) -> bool:
 
 
 def _is_strided(x: Array, *, slidings: Slidings) -> bool:
-    return any(s.stride > 1 or s.windows == 1 for s in slidings)
+    return any(s.stride > 1 or _has_few_windows(s) for s in slidings)
 
 
 @window_sums.form("cpu", when=_is_strided, valid=_is_undilated, unsharded=True, priority=-1)
