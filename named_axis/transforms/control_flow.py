@@ -44,6 +44,18 @@ class _Untied(Exception):
     """Raised when a loop body returns separate variables for a tied one."""
 
 
+def _staged(run: Callable[[], Result]) -> Result:
+    try:
+        return staged(run)
+    except Exception as error:
+        if type(error).__name__ == "TraceContextError":  # Flax may not be imported.
+            error.add_note(
+                "A loop or a branch cannot update a module that it closes over, as Dropout and "
+                "BatchNorm do in training. Pass it as an operand, in the carry, or in scan's xs."
+            )
+        raise
+
+
 def _with_tied_carry(loop: Callable[[Ties], Result], state: Any) -> Result:
     """Run a loop with the tied variables of its carry kept tied, if the body preserves the ties.
 
@@ -237,7 +249,7 @@ def scan(
                 fresh = jax.checkpoint(fresh, prevent_cse=may_merge, policy=policy)
             return lax.scan(fresh, start, rows, steps, reverse, unroll)
 
-        (carry, shared), (ys, each) = staged(run)
+        (carry, shared), (ys, each) = _staged(run)
         ys = stacked("scan", ys, axis)
         slices.write(each, {path: shared[path] for path in written})
         return tied(carry, ties), tied(ys, y_ties)
@@ -345,7 +357,7 @@ def cond(
         branches = partial(branch, true_fun), partial(branch, false_fun)
         return lax.cond(_predicate("cond", pred), *branches, *operands)
 
-    result, values = staged(run)
+    result, values = _staged(run)
     outer.write("cond", {path: values[path] for path in written})
     chosen: Result = tied(result, frozenset.intersection(*result_ties))
     return chosen
@@ -379,7 +391,9 @@ def while_loop(
 
     def loop(ties: Ties) -> Carry:
         start = sharded_by_name(init_val, None)
-        last = staged(lambda: lax.while_loop(partial(keep_going, ties), partial(body, ties), start))
+        last = _staged(
+            lambda: lax.while_loop(partial(keep_going, ties), partial(body, ties), start)
+        )
         retied: Carry = tied(last, ties)
         return retied
 

@@ -64,3 +64,11 @@ def test_equal_rows_and_zero_columns_are_singular_and_nan_spreads():
     assert np.isnan(x[:209]).all()
     assert np.isfinite(x[209:]).all()
     np.testing.assert_array_equal(determinants[:209], [0] * 200 + [np.nan] * 9)
+
+
+@pytest.mark.optimised
+def test_a_matrix_that_is_singular_alone_is_singular_among_many():
+    a = np.tile(np.eye(3, dtype=np.float32), (300, 1, 1))
+    a[7] = np.arange(1, 10).reshape(3, 3)
+    with pytest.raises(np.linalg.LinAlgError, match="'n': 7"):
+        na.linalg.inv(na.Tensor(a, ("n", *AXES)), AXES)

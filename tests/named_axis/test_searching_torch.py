@@ -176,6 +176,16 @@ def test_a_padding_edge_is_nan_alone_and_can_be_masked():
     close(gradient, [0, 0, 0])
 
 
+@pytest.mark.optimised
+@pytest.mark.parametrize(("bins", "size"), [(6, 50), (10, 50), (40, 60_000)])
+def test_values_on_the_edges_fall_in_pytorchs_bins(run, bins, size):
+    values = np.random.default_rng(0).normal(size=size).round(1).astype(np.float32)
+    for span in (-3.0, 3.0), (-1.0, 1.0), (0.1, 0.7), None:
+        ours = run(lambda x, span=span: x.histogram("i", "bin", bins, range=span), t(values, "i"))
+        theirs = torch.histogram(torch.tensor(values), bins, range=span)
+        assert [each.to_list() for each in ours] == [each.tolist() for each in theirs]
+
+
 def test_a_nan_reaches_its_own_histogram_only():
     counts, edges = t([[0.0, NAN], [0.0, 2.0]], "row i").histogram("i", "bin", 2, range=(0, 2))
     close(counts, [[NAN, NAN], [1, 1]], "row bin")

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import treescope
 from flax import nnx
+from flax.errors import TraceContextError
 
 import named_axis as na
 from named_axis import AxisError, nn
@@ -74,3 +75,11 @@ def test_an_output_whose_names_do_not_fit_is_blamed_on_the_function(op):
     with pytest.raises(AxisError, match=f"{op} over 'batch'.*more names than axes"):
         over_batch(lambda row: jax.tree.map(jnp.sum, row))
     assert over_batch(lambda row: steps(row).tag("time")).names == ("batch", "time", "c")
+
+
+def test_a_module_that_a_branch_updates_has_to_be_an_operand():
+    dropout, x = nn.Dropout(0.5, rngs=nnx.Rngs(0)), na.ones({"i": 64})
+    with pytest.raises(TraceContextError, match="Pass it as an operand"):
+        na.cond(True, lambda x: dropout(x), lambda x: x, x)
+    y = na.cond(True, lambda layer, x: layer(x), lambda _, x: x, dropout, x)
+    assert set(y.to_list()) == {0, 2}

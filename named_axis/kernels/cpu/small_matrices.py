@@ -10,6 +10,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
+from named_axis.kernels.folding import in_every_copy
 from named_axis.kernels.holding import held
 from named_axis.kernels.linalg.matrices import diagonal, lu_factors, lu_solve, product
 from named_axis.kernels.sizes import known_above
@@ -50,7 +51,10 @@ def _select_rows(a: Array, index: Array) -> Array:
 
 @lu_factors.form("cpu", when=_are_many_and_small, valid=_are_real_and_square, unsharded=True)
 def lu_across_matrices(a: Array) -> tuple[Array, Array, Array]:
-    """LAPACK's elimination with partial pivoting, in all matrices at once."""
+    """LAPACK's elimination with partial pivoting, in all matrices at once.
+
+    If a pivot is mere rounding error, LAPACK decides, as it does for that matrix alone.
+    """
     batch, size = a.shape[:-2], a.shape[-1]
     rows = jnp.arange(size, dtype=jnp.int32)[:, None, None]
     columns = rows.swapaxes(0, 1)
@@ -79,14 +83,16 @@ def lu_across_matrices(a: Array) -> tuple[Array, Array, Array]:
         a = jnp.where((rows > k) & (columns > k), a - multipliers * row, a)
         return (jnp.where(columns == k, multipliers, a), order), pivot[0, 0]
 
-    a = _batch_last(a)
-    start = a, vary_like(jnp.broadcast_to(rows, (size, 1, a.shape[-1])), a)
+    start = _batch_last(a), vary_like(jnp.broadcast_to(rows, (size, 1, math.prod(batch))), a)
     (factors, order), pivots = lax.scan(step, start, rows.ravel())
-    return (
-        _batch_first(factors, batch),
-        _batch_first(pivots, batch),
-        _batch_first(order[:, 0], batch),
+    sizes = jnp.abs(jnp.stack([factors[i, i] for i in range(size)]))
+    noise = jnp.finfo(a.dtype).eps * jnp.abs(start[0]).max((0, 1))[None]
+    found: tuple[Array, Array, Array] = lax.cond(
+        in_every_copy(~((sizes > 0) & (sizes < noise)).any()),
+        lambda: tuple(_batch_first(each, batch) for each in (factors, pivots, order[:, 0])),
+        lambda: lu_factors.plain(a),
     )
+    return found
 
 
 def _has_sides(factors: Array, order: Array, b: Array, **_: Any) -> bool:

@@ -162,6 +162,16 @@ def unique(x: Array, fill: Array, *, searched: int, within: int, size: int) -> l
     ]
 
 
+def _multiply_add(a: Array, count: Array, b: Array) -> Array:
+    """``a * count + b``, rounded once for a small whole ``count``, whether or not XLA fuses it."""
+    limits = jnp.finfo(a.dtype)
+    head = lax.reduce_precision(a, limits.nexp, limits.nmant // 2)
+    total = b + head * count
+    added = total - b
+    error = (b - (total - added)) + (head * count - added)
+    return total + (error + (a - head) * count)
+
+
 def even_edges(
     x: Array, low: Array | None, high: Array | None, *, searched: int, bins: int
 ) -> Array:
@@ -176,9 +186,12 @@ def even_edges(
     margin = jnp.where(low == high, 0.5, 0).astype(x.dtype)
     low = low - margin
     high = high + margin
+    # XLA would multiply by the reciprocal of a constant, and reorder sums of constants.
+    low, high, count = held(lax.stop_gradient((low, high, jnp.full_like(high - low, bins))))
     steps = lax.expand_dims(jnp.arange(bins + 1), range(low.ndim - 1))
-    edges = low + (high - low) * steps.astype(x.dtype) / bins
-    return lax.stop_gradient(jnp.where(steps == bins, high, edges))
+    from_low = steps < (bins + 1) // 2  # As PyTorch rounds them, for values that lie on an edge.
+    steps = jnp.where(from_low, steps, steps - bins).astype(x.dtype)
+    return _multiply_add((high - low) / count, steps, jnp.where(from_low, low, high))
 
 
 def _bins_of(row: Array, edges: Array) -> Array:
