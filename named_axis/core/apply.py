@@ -18,7 +18,7 @@ from named_axis.core.axes import (
     View,
 )
 from named_axis.core.base import Tensor, is_tensor, plan_of
-from named_axis.core.eager import Jitted
+from named_axis.core.eager import Jitted, is_eager, types_of
 from named_axis.core.host import snapshot
 from named_axis.core.staging import INLINE, staged
 from named_axis.kernels.varying import vary_alike
@@ -26,6 +26,9 @@ from named_axis.kernels.varying import vary_alike
 Kernel: TypeAlias = Callable[..., Any]
 
 _NUMPY = (np.generic, np.ndarray)
+
+_warm: dict[Hashable, Kernel] = {}
+"""The programs of eager, untracked calls off any mesh: one lookup, in place of three."""
 
 
 def _argument(operand: Any) -> Any:
@@ -69,7 +72,7 @@ def _compiled(
     static: tuple[tuple[str, Hashable], ...],
     types: tuple[Hashable, ...],
     sharding: meshes.Sharding,
-) -> Kernel:
+) -> Jitted:
     """A kernel under ``jit``: one dispatch when eager, and inlined into an outer ``jit``.
 
     ``types`` are those of the static values. They only serve the cache, as part of its key.
@@ -111,8 +114,15 @@ def _run(
         # Nearly every operand is a JAX array, and is spared the call.
         arrays.append(_argument(operand) if isinstance(array, _NUMPY) else array)
     types = _types(static.values()) if static else ()
+    options = tuple(static.items())
+    call = (kernel, views, options, types, types_of(arrays)) if is_eager() and not edges else None
+    if (program := _warm.get(call)) is not None:
+        try:
+            return cls, program(*arrays), None
+        except OverflowError:
+            pass  # It is handled below.
     sharding = meshes.sharding_of(operands, arrays, names)
-    compiled = _compiled(kernel, views, tuple(static.items()), types, sharding)
+    compiled = _compiled(kernel, views, options, types, sharding)
     try:
         result = compiled(*arrays)
     except OverflowError:
@@ -120,6 +130,10 @@ def _run(
             raise
         arrays = [float(a) if type(a) is int else a for a in arrays]
         result = compiled(*arrays)
+    if call is not None and sharding is meshes.NO_MESH:
+        if len(_warm) >= CACHE_SIZE:
+            _warm.clear()
+        _warm[call] = compiled.for_operands(arrays)
     if not edges:
         return cls, result, None
     return cls, result, autograd.track(compiled, arrays, edges, result)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax
@@ -19,7 +19,7 @@ with jax.core.eval_context():  # The import may happen during a trace.
     _EAGER = find_top_trace(())
 
 _MOST_WORK = {0: 2**12, 1: 2**17}
-"""By optimisation level, the work up to which it adds no more than a few microseconds to a call."""
+"""By optimisation level, the work up to which it adds about a microsecond at most to a call."""
 
 _FAST_BACKEND: dict[str, Any] = {"xla_cpu_parallel_codegen_split_count": 1}
 if jax.__version_info__ < (0, 11):
@@ -33,21 +33,30 @@ _FREE = """
 _SIMPLE = """
     abs add add_any and bitcast_convert_type ceil clamp complex concatenate conj
     convert_element_type div dynamic_slice dynamic_update_slice eq floor ge gt imag integer_pow iota
-    is_finite le lt max min mul ne neg not one_minus_square or pad real reduce_and reduce_max
-    reduce_min reduce_or reduce_prod reduce_sum rem rev round rsqrt select_n shift_left
-    shift_right_arithmetic shift_right_logical sign slice split sqrt square stack sub tile
-    transpose unstack xor
+    is_finite le lt max min mul ne neg not one_minus_square or pad real rem rev round rsqrt select_n
+    shift_left shift_right_arithmetic shift_right_logical sign slice split sqrt square stack sub
+    tile transpose unstack xor
 """
 _COSTLY = "atan2 cos erf erfc exp exp2 expm1 gather log log1p logistic pow sin tan tanh"
+# XLA vectorises elementwise code at any level, but leaves these to LLVM.
+_REDUCING = "reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum"
 _LOOPING = """
-    argmax argmin cummax cummin cumprod cumsum random_bits random_fold_in random_split reduce
-    scatter scatter-add sort top_k
+    argmax argmin random_bits random_fold_in random_split reduce scatter scatter-add sort top_k
 """
+_CUMULATIVE = "cummax cummin cumprod cumsum"
 # Any other primitive keeps the optimiser. That is meant for loops, linear algebra and convolutions,
 # and for erf_inv and nextafter, so that a key draws the same floats eagerly and under jit.
 _WORK_PER_ELEMENT = {
     name: work
-    for work, names in ((0, _CALLS), (0, _FREE), (1, _SIMPLE), (3, _COSTLY), (24, _LOOPING))
+    for work, names in (
+        (0, _CALLS),
+        (0, _FREE),
+        (1, _SIMPLE),
+        (3, _COSTLY),
+        (16, _REDUCING),
+        (32, _LOOPING),
+        (128, _CUMULATIVE),
+    )
     for name in names.split()
 }
 
@@ -88,6 +97,11 @@ def compiler_options(level: int | None) -> dict[str, Any] | None:
     return {option: level, **_FAST_BACKEND}
 
 
+def types_of(arrays: Sequence[Any]) -> Hashable:
+    """As much of the operands' types as decides the level."""
+    return tuple([getattr(x, "aval", None) or getattr(x, "shape", None) for x in arrays])
+
+
 class Jitted:
     """``jax.jit`` of a function of arrays. An eager call compiles at the level that suits it."""
 
@@ -101,13 +115,17 @@ class Jitted:
         # Under a transform, JAX refuses compiler options.
         if find_top_trace(()) is not _EAGER:
             return self._plain(*arrays)
-        types = tuple([getattr(x, "aval", None) or getattr(x, "shape", None) for x in arrays])
+        return self.for_operands(arrays)(*arrays)
+
+    def for_operands(self, arrays: Sequence[Any]) -> Callable[..., Any]:
+        """What an eager call runs for operands of these types."""
+        types = types_of(arrays)
         jitted = self._by_types.get(types)
         if jitted is None:
             jitted = self._by_types[types] = self._suited_to(arrays)
-        return jitted(*arrays)
+        return jitted
 
-    def _suited_to(self, arrays: tuple[Any, ...]) -> Callable[..., Any]:
+    def _suited_to(self, arrays: Sequence[Any]) -> Callable[..., Any]:
         program = self._plain.trace(*arrays).jaxpr  # JAX caches it, so the call traces nothing.
         options = compiler_options(optimisation_level(program.jaxpr))
         if options is None:

@@ -42,7 +42,7 @@ class Sharding(NamedTuple):
     """The mesh axes for each result."""
 
 
-_UNSHARDED = Sharding(unsharded=True)
+NO_MESH = Sharding(unsharded=True)
 _UNKNOWN = Sharding(unsharded=False)
 
 
@@ -50,7 +50,7 @@ def sharding_of(
     operands: Sequence[Any], arrays: Sequence[Any], results: Sequence[Names]
 ) -> Sharding:
     """The sharding of a call, from its operands, their arrays, and the names of its results."""
-    sharding = _UNSHARDED
+    sharding = NO_MESH
     for array in arrays:
         # Every eager op comes through here, and jax.typeof takes eight times as long.
         if (aval := getattr(array, "aval", None)) is None:

@@ -118,19 +118,25 @@ def _compiled(function: Callable[..., Any], **static: Any) -> Callable[..., Any]
     return jax.jit(partial(function, **static), compiler_options=compiler_options(1))
 
 
+@cache
+def _hasher(size: int) -> Callable[..., Any]:
+    """Compiled ahead of time, since ``jit`` would compile again within each named ``vmap``."""
+    jitted: Any = _compiled(_hash_block, size=size)
+    compiled: Callable[..., Any] = jitted.lower(np.zeros(3, np.uint32)).compile()
+    return compiled
+
+
 def _hashes(key: Array, starts: range) -> Iterator[_Hashes]:
     """The hashes of each block. Its size is the step of ``starts``."""
-    hash_block = _compiled(_hash_block, size=starts.step)
+    hash_block = _hasher(starts.step)
     words = np.asarray(jax.random.key_data(key)).tolist()
     return (hash_block(np.array([*words, start], np.uint32)) for start in starts)
 
 
-def fold_in(key: Array, data: int) -> Array:
-    """``jax.random.fold_in``, whose result is the hash of the position ``data``."""
+def folded_words(key: Array, data: int) -> NDArray[np.uint32]:
+    """The key data of ``jax.random.fold_in``, which is the hash of the position ``data``."""
     (hashes,) = _hashes(key, range(data, data + 1, _ONCE.block))
-    words = jax.device_put(np.array([np.asarray(each)[0] for each in hashes]))
-    folded: Array = jax.random.wrap_key_data(words, impl=jax.random.key_impl(key))
-    return folded
+    return np.array([np.asarray(each)[0] for each in hashes])
 
 
 def _drawn(

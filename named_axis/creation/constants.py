@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import jax
@@ -261,6 +262,13 @@ def full_like(
     return _like(op, x, as_array(op, stored, dtype, None), dtype, device)
 
 
+@lru_cache(64)
+def _positions(n: int, dtype: np.dtype[Any], device: Any) -> jax.Array:
+    """Copying these is twice as fast as a new transfer. ``device`` is only part of the key."""
+    positions: jax.Array = jax.device_put(np.arange(n, dtype=dtype))
+    return positions
+
+
 def arange(
     axis: str, n: int, *, dtype: DTypeLike | None = None, device: Placement | None = None
 ) -> Tensor:
@@ -272,7 +280,11 @@ def arange(
     n = as_int("arange", "n", n, at_least=0)
     if dtype is not None:
         require_holds("arange", dtype, n - 1 if n != 0 else 0)
-    array = np.arange(n) if dtype is None and _is_for_host([n]) else jnp.arange(n, dtype=dtype)
+    if dtype is None and _is_for_host([n]):
+        kept = _positions(n, jax.dtypes.canonicalize_dtype(int), jax.default_device.value)
+        array = jax.device_put(kept, may_alias=False)
+    else:
+        array = jnp.arange(n, dtype=dtype)
     return Tensor(array, as_name("arange", axis), device=device)
 
 

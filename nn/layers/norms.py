@@ -328,12 +328,14 @@ class BatchNorm(_Norm):
         if rate is None or 0 in x.shape.values():
             return
         # layer_norm computes the same sums, so under jit XLA computes them once.
-        mean, var = x.astype(_statistics_dtype(x.dtype)).moments(over)
+        dtype = _statistics_dtype(x.dtype)
+        mean, var = (x if x.dtype == dtype else x.astype(dtype)).moments(over)
         count = size(x.shape.pick(*over))
-        unbiased_var = var * count / (count - 1)
+        unbiased_var = var * (count / (count - 1))
         for running, new in ((self.running_mean, mean), (self.running_var, unbiased_var)):
-            new = new.mean(minus(new.names, self.shape))
-            running.tensor = (1 - rate) * running.tensor + rate * new
+            if examples := minus(new.names, self.shape):
+                new = new.mean(examples)
+            running.tensor = running.tensor * (1 - rate) + new * rate
 
     def _update_running_masked(self, mean: Tensor, var: Tensor, count: Tensor) -> None:
         if self.running_mean is None or self.running_var is None:

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-import named_axis as na
 from named_axis import Shape, Tensor
 from named_axis.core.host import fits_on_host
 from named_axis.typing import Initializer
@@ -64,8 +63,6 @@ def stored(values: Tensor, shape: Shape, dtype: np.dtype[Any]) -> Tensor:
 
 def vector(op: str, init: Initializer, key: Any, dtype: DTypeLike, shape: Shape) -> Tensor:
     """A bias or a scale, which the initialiser sees as flat."""
-    if init is jax.nn.initializers.zeros:  # Which would compile for each size.
-        return na.zeros(shape, dtype=dtype)
     return reshaped(_call(op, init, key, (size(shape),), dtype), shape)
 
 

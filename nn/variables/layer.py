@@ -22,6 +22,7 @@ from named_axis.creation.blocks import drawing_once
 from named_axis.typing import Axes, Initializer, ShapeLike
 
 from ..variables.initialisers import NO_AXES, matrix, stored, vector
+from ..variables.mapped_weights import for_each_layer, is_mapped, same_for_all_layers
 from ..variables.scopes import in_named_scope
 from ..variables.shapes import as_inputs, joined, size
 from ..variables.state import Param, Variable
@@ -36,6 +37,13 @@ class _ConstructorSignature:
             raise AttributeError("__signature__")
         _, *parameters = inspect.signature(owner.__init__).parameters.values()
         return inspect.Signature(parameters)
+
+
+def _reads_only_its_key(draw: Callable[..., Tensor]) -> bool:
+    """Whether this is ``na.uniform`` or ``na.normal``, with numbers for any parameters."""
+    bound = partial(draw)  # A partial of a partial is flattened.
+    has_numbers = all(isinstance(each, int | float) for each in bound.keywords.values())
+    return bound.func in (na.uniform, na.normal) and has_numbers and not bound.args
 
 
 class Module(nnx.Module):
@@ -177,11 +185,14 @@ class Layer(Module):
 
         if init is None:
             if callable(default):
-                values = self._drawn(default, shape, rngs)
-            else:
-                values = na.full(shape, default, dtype=self.param_dtype)
+                return self._drawn(default, shape, rngs)
+            if isinstance(default, int | float):
+                return self._filled(shape, default)
+            values = na.full(shape, default, dtype=self.param_dtype)
         elif inputs is None:
             key = None if rngs is None else self._key(rngs)
+            if init is jax.nn.initializers.zeros:  # Which would compile for each size.
+                return self._filled(shape, 0)
             values = vector(op, init, key, self.param_dtype, shape)
         else:
             values = matrix(
@@ -196,15 +207,26 @@ class Layer(Module):
             )
         return stored(values, shape, self.param_dtype)
 
+    def _filled(self, shape: Shape, value: float) -> Tensor:
+        with same_for_all_layers():
+            return na.full(shape, value, dtype=self.param_dtype)
+
     @drawing_once()
     def _drawn(
         self, draw: Callable[[Shape, jax.Array], Tensor], shape: Shape, rngs: nnx.Rngs | None
     ) -> Tensor:
-        real = draw(shape, self._key(rngs))
-        if self.param_dtype.kind != "c":
-            return real
-        imaginary = draw(shape, self._key(rngs))
-        return real.astype(self.param_dtype) + imaginary.astype(self.param_dtype) * 1j
+        dtype = self.param_dtype
+
+        def part(key: jax.Array) -> Tensor:
+            return stored(draw(shape, key), shape, dtype)
+
+        key = self._key(rngs)
+        if dtype.kind == "c":
+            return part(key) + part(self._key(rngs)) * 1j
+        if is_mapped(key) and _reads_only_its_key(draw):
+            result = jax.ShapeDtypeStruct(tuple(shape.values()), dtype)
+            return Tensor(for_each_layer(lambda key: part(key).array, key, result), shape)
+        return part(key)
 
     def _key(self, rngs: nnx.Rngs | None) -> Any:
         return as_key(self._op, next_key(as_rngs(self._op, rngs).params))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, Generic, TypeVar
 
@@ -15,6 +16,7 @@ import named_axis as na
 from named_axis import AxisError, Shape, Tensor
 from named_axis.checks.arguments import as_flag, as_int
 from named_axis.core.axes import as_shape
+from named_axis.core.host import fits_on_host
 from named_axis.kernels.tuning import is_portable
 from named_axis.trees.alignment import realign
 from named_axis.trees.leaves import is_holder
@@ -26,6 +28,7 @@ from named_axis.typing import ShapeLike
 from ..variables.cache import KeyValueCache
 from ..variables.copies import copied_leaf
 from ..variables.layer import Module
+from ..variables.mapped_weights import making_layers
 from ..variables.streams import rngs_from, split_streams, without_idle_keys
 from ..variables.views import as_view, fix_attributes
 
@@ -242,9 +245,12 @@ def is_array(variable: nnx.Variable[Any]) -> bool:
 def _make_layers(make: Callable[[nnx.Rngs], Any], keys: dict[str, Tensor], indices: Tensor) -> Any:
     """The stacked layer. Variables from outside ``make`` bypass ``vmap``, and so stay tied."""
     outer: dict[int, nnx.Variable[Any]] = {}
+    is_on_host = fits_on_host(*(key.array for key in keys.values()))
 
     def without_outer(keys: dict[str, Tensor], index: Tensor) -> Any:
-        nodes, structure = jax.tree.flatten(_make_layer(make, keys), is_holder)
+        with making_layers() if is_on_host else nullcontext():
+            layer = _make_layer(make, keys)
+        nodes, structure = jax.tree.flatten(layer, is_holder)
         for place, node in enumerate(nodes):
             # Flax lets a variable be written to only in the trace in which it was made.
             if is_variable(node) and not is_writable(node):

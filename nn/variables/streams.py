@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -13,6 +14,8 @@ from named_axis.checks.arguments import as_key
 from named_axis.core.host import fits_on_host
 from named_axis.creation import blocks
 from named_axis.trees.leaves import is_holder
+
+from ..variables.mapped_weights import as_keys, for_each_layer, is_mapped, same_for_all_layers
 
 
 def as_rngs(op: str, rngs: object) -> nnx.Rngs:
@@ -26,10 +29,25 @@ def next_key(stream: nnx.RngStream) -> jax.Array:
     if type(stream) is not nnx.RngStream:
         return stream()
     key, count = stream.key.get_value(), stream.count.get_value()
-    if not (fits_on_host(count) and key.shape == () and blocks.supports(key)):
+    if key.shape or isinstance(count, jax.core.Tracer):
         return stream()
-    stream.count.set_value(jax.device_put(np.asarray(count) + np.uint32(1)))
-    return blocks.fold_in(key, int(count))
+    if not (is_mapped(key) or (fits_on_host(count) and blocks.supports(key))):
+        return stream()
+    with same_for_all_layers():
+        following = jax.device_put(np.asarray(count) + np.uint32(1))
+    stream.count.set_value(following)
+    fold_in = partial(blocks.folded_words, data=int(count))
+    if is_mapped(key):
+        return as_keys(for_each_layer(fold_in, key, jax.ShapeDtypeStruct((2,), np.uint32)))
+    return as_keys(jax.device_put(fold_in(key)))
+
+
+def _split(key: jax.Array, extents: tuple[int, ...]) -> jax.Array:
+    """``jax.random.split``. With the default generator, a key is its position folded in."""
+    if len(extents) != 1 or not blocks.supports(key):
+        return jax.random.split(key, extents)
+    words = [blocks.folded_words(key, position) for position in range(*extents)]
+    return as_keys(jax.device_put(np.array(words, np.uint32).reshape(-1, 2)))
 
 
 def forked(stream: nnx.RngStream) -> nnx.RngStream:
@@ -43,7 +61,7 @@ def forked(stream: nnx.RngStream) -> nnx.RngStream:
 def split_streams(op: str, rngs: nnx.Rngs, shape: Shape) -> dict[str, Tensor]:
     """For each stream, a key for each position of ``shape``, to map over with ``na.vmap``."""
     return {
-        name: Tensor(jax.random.split(as_key(op, next_key(stream)), tuple(shape.values())), shape)
+        name: Tensor(_split(as_key(op, next_key(stream)), tuple(shape.values())), shape)
         for name, stream in as_rngs(op, rngs).items()
     }
 

@@ -44,8 +44,10 @@ def values(*extents):
 @pytest.mark.parametrize(
     ("function", "extents", "level"),
     [
-        (jax.nn.softmax, (8, 16), 0),
-        (jax.nn.softmax, (64, 64), 1),
+        (jnp.exp, (8, 16), 0),
+        (jax.nn.softmax, (4, 8), 0),
+        (jax.nn.softmax, (32, 32), 1),
+        (partial(jnp.cumsum, axis=0), (8, 16), 1),
         (jax.nn.softmax, (512, 512), None),
         (jnp.sort, (32, 16), 1),
         (lambda x: x @ x, (64, 64), None),
@@ -107,6 +109,14 @@ def test_making_and_printing_tensors_compiles_nothing(compilations):
     assert not compilations
 
 
+def test_each_range_has_its_own_buffer_and_the_default_dtype():
+    na.arange("i", 7).array.delete()
+    assert na.arange("i", 7).to_list() == list(range(7))
+    with jax.enable_x64():
+        assert na.arange("i", 7).dtype == np.int64
+    assert na.arange("i", 7).dtype == np.int32
+
+
 def test_a_draw_of_a_new_shape_compiles_nothing(compilations):
     key = jax.random.key(0)
     na.uniform({"i": 1}, key), na.normal({"i": 1}, key)
@@ -119,6 +129,7 @@ def test_a_draw_of_a_new_shape_compiles_nothing(compilations):
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float64"])
 def test_blocks_have_the_bits_of_a_whole_draw(dtype, levels):
     blocks._compiled.cache_clear()
+    blocks._hasher.cache_clear()
     shape = {"a": 3, "b": 30_001}
     with jax.enable_x64(dtype == "float64"), blocks.drawing_once():
         key = jax.random.key(5)

@@ -12,6 +12,7 @@ from flax.errors import TraceContextError
 
 import named_axis as na
 from named_axis import AxisError, nn
+from named_axis.core.host import fits_on_host
 from named_axis.testing import assert_close
 from tests.helpers import close, rand, temporary_bytes
 
@@ -154,6 +155,46 @@ def test_layers_may_not_append_to_one_cache():
         with pytest.raises(AxisError, match="Give it the axis 'layer'"):
             model(rand(time=2, embed=4), cache=cache)
         assert cache.length.tensor.item() == 0
+
+
+def leaves_as_bits(model):
+    leaves = jax.tree.leaves(model)
+    is_key = [jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key) for leaf in leaves]
+    return [
+        np.asarray(jax.random.key_data(leaf) if key else leaf).tobytes()
+        for leaf, key in zip(leaves, is_key, strict=True)
+    ]
+
+
+@pytest.mark.optimised
+@pytest.mark.parametrize("impl", ["threefry2x32", "rbg"])
+def test_an_eager_build_has_the_weights_of_a_plain_vmap(impl):
+    def make(rngs):
+        table = nn.Embedding({"word": 5}, E, param_dtype="bfloat16", rngs=rngs)
+        return nnx.Sequential(table, Block(rngs, 0.5))
+
+    def build():
+        return nn.Stack(make, LAYERS, rngs=nnx.Rngs(jax.random.key(3, impl=impl)))
+
+    with na.portable():
+        expected = build()
+    assert leaves_as_bits(build()) == leaves_as_bits(expected)
+
+
+def test_a_build_compiles_nothing_for_the_shapes_of_its_draws(compilations):
+    if not fits_on_host():
+        pytest.skip("This path is the CPU's, and portable() turns it off.")
+
+    def build(width):
+        inputs, outputs = {"a": width}, {"b": width + 1}
+        return nn.Stack(
+            lambda rngs: nn.Linear(inputs, outputs, rngs=rngs), LAYERS, rngs=nnx.Rngs(0)
+        )
+
+    build(2)
+    compilations.clear()
+    build(43)
+    assert not compilations
 
 
 def test_make_has_to_use_its_own_rngs():

@@ -102,11 +102,14 @@ def argsort_by_counting(x: Array, *, axis: int, descending: bool) -> Array:
     keys = held(jnp.moveaxis(_keys(x, axis, descending), -1, 0))
     positions = lax.broadcasted_iota(int, keys.shape, 0)
     ranks = order = jnp.zeros_like(positions)
+    # In lax, which traces these loops several times faster than jax.numpy.
     for i in range(len(keys)):
-        key = keys[i : i + 1]
-        ranks += jnp.where(i < positions, key <= keys, key < keys).astype(int)
+        key = lax.slice_in_dim(keys, i, i + 1)
+        is_before = lax.select(lax.gt(positions, i), lax.le(key, keys), lax.lt(key, keys))
+        ranks = lax.add(ranks, is_before.astype(ranks.dtype))
     for i in range(len(keys)):
-        order += jnp.where(ranks[i : i + 1] == positions, i, 0)
+        is_here = lax.eq(lax.slice_in_dim(ranks, i, i + 1), positions)
+        order = lax.select(is_here, lax.full_like(order, i), order)
     return jnp.moveaxis(order, 0, axis)
 
 
