@@ -15,6 +15,8 @@ from typing import Any
 import jax
 from jax.extend.core import Jaxpr, JaxprEqn, find_top_trace, jaxprs_in_params
 
+from named_axis.kernels.tuning import has_no_accelerator
+
 with jax.core.eval_context():  # The import may happen during a trace.
     _EAGER = find_top_trace(())
 
@@ -92,7 +94,7 @@ def optimisation_level(program: Jaxpr) -> int | None:
 def compiler_options(level: int | None) -> dict[str, Any] | None:
     """The options of ``jax.jit`` for a level. None on an accelerator, or if the user chose one."""
     option = "xla_backend_optimization_level"
-    if level is None or jax.default_backend() != "cpu" or option in os.environ.get("XLA_FLAGS", ""):
+    if level is None or not has_no_accelerator() or option in os.environ.get("XLA_FLAGS", ""):
         return None
     return {option: level, **_FAST_BACKEND}
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from named_axis.core.eager import is_eager
-from named_axis.kernels.tuning import is_portable
+from named_axis.kernels.tuning import has_no_accelerator, is_portable
 
 
 def require_unmasked(op: str, data: object) -> None:
@@ -38,7 +38,7 @@ def fits_on_host(*arrays: Any) -> bool:
     return (
         is_eager()
         and not is_portable.value
-        and jax.default_backend() == "cpu"
+        and has_no_accelerator()
         and jax.sharding.get_abstract_mesh().empty
         and all(isinstance(array, jax.Array) and not array.committed for array in arrays)
     )

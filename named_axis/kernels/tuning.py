@@ -73,6 +73,11 @@ def as_on(*platforms: str) -> Iterator[None]:
         yield
 
 
+def has_no_accelerator() -> bool:
+    """Whether the CPU is JAX's default backend."""
+    return jax.default_backend() == "cpu"
+
+
 def _traced_platforms() -> tuple[str, ...]:
     """The platforms whose forms are traced. The first is expected to run the program."""
     platforms: tuple[str, ...] | None = _platforms.value

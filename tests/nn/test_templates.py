@@ -21,7 +21,7 @@ LAYER_FILES = [
     if path.stem not in NOT_LAYERS
 ]
 
-# Besides what is public: these read arguments or raise errors, and compute no Tensor.
+# Besides what is public: these read arguments or the context, or raise, and compute no Tensor.
 CHECKS = {
     "named_axis.core.axes": """Names as_name as_names as_shape distinct minus positions replaced
         require_axes require_within union widest""",
@@ -29,6 +29,9 @@ CHECKS = {
     "named_axis.checks.values": """concrete readable require_finite require_positive
         require_probability require_that""",
     "named_axis.core.base": "shape_of",
+    "named_axis.core.eager": "is_eager",
+    "named_axis.core.host": "fits_on_host",
+    "named_axis.creation.blocks": "drawing_once",
     "named_axis.ops.products.attention": "Segments Window require_on_keys",
     "named_axis.ops.windows.geometry": "PerAxis as_padding padding_widths per_axis",
     "named_axis.losses._reduction": "Reduction",

@@ -133,7 +133,12 @@ def _pinned_functions(semiring: Semiring, x: Tensor, rhs: Tensor) -> tuple[Kerne
 
 
 def _staged_contract(*arrays: Any, **static: Any) -> Any:
-    """Its loops would otherwise compile on each eager call."""
+    """Its loops would otherwise compile on each eager call.
+
+    A program that is differentiated holds its rules, and so would keep the semiring's tables alive.
+    """
+    if any(isinstance(array, jax.core.Tracer) for array in arrays):
+        return semirings.contract(*arrays, **static)
     return staged(lambda *arrays: semirings.contract(*arrays, **static), *arrays)
 
 
