@@ -38,7 +38,7 @@ def compiled(f, *args):
 def decoding():
     theirs = from_transformers()
     options = dict(max_new_tokens=TOKENS, do_sample=False, eos_token_id=None, pad_token_id=0)
-    arguments = *llama.left_padded([PROMPT]), jax.random.key(0), TOKENS
+    arguments = *llama.left_padded([PROMPT]), TOKENS
     stacked = llama.pretrained()
     separate = nnx.clone(stacked)
     separate.layers = separate.layers.unstack()
@@ -53,7 +53,9 @@ def decoding():
         },
         {"transformers": 0.7},
         rounds=3,
-        check=lambda a, b: np.testing.assert_array_equal(*jax.tree.leaves((a, b))),
+        check=lambda a, b: np.testing.assert_array_equal(
+            jax.tree.leaves(a)[0], jax.tree.leaves(b)[0]
+        ),
     )
     print(f"    compiles in {seconds:.1f} s, or as a Stack in {stack_seconds:.1f} s")
 

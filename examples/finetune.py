@@ -18,7 +18,7 @@ import jax
 import numpy as np
 import optax
 from flax import nnx
-from llama import RENAME, REPOSITORY, end_token, fetch, pretrained, read_config
+from llama import RENAME, REPOSITORY, end_tokens, fetch, pretrained, read_config
 from tokenizers import Tokenizer
 from tqdm import tqdm
 
@@ -183,7 +183,7 @@ def main():
     options = parse_options()
     paragraphs = re.split(r"\n\s*\n", read(options.file, options.encoding))
     tokenizer = Tokenizer.from_file(str(fetch(options.model, "tokenizer.json")))
-    end = end_token(options.model)
+    end = end_tokens(options.model)[0]
     encoded = tokenizer.encode_batch([text.strip("\n") for text in paragraphs if text.strip()])
     documents = [[*each.ids, end] for each in encoded]
     if (count := sum(map(len, documents))) <= options.length:

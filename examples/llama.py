@@ -107,11 +107,11 @@ def read_config(source):
     return config
 
 
-def end_token(source):
+def end_tokens(source):
     end = read_config(source).get("eos_token_id")
     if end is None:
         sys.exit(f"error: the config.json of {source} has no eos_token_id")
-    return end[0] if isinstance(end, list) else end
+    return tuple(end) if isinstance(end, list) else (end,)
 
 
 def pretrained(source=REPOSITORY):
@@ -141,34 +141,21 @@ def left_padded(rows):
     return tokens, Tensor(mask, ("batch", "time"))
 
 
-@jax.jit(static_argnames=("count", "temperature", "top_p"))
-def generate(model, prompts, mask, key, count, *, stop=-1, temperature=0, top_p=None):
-    """Up to ``count`` tokens after each prompt. A row that reaches ``stop`` is filled with it."""
-    mask = na.concat([mask, na.ones({**mask.shape, "time": count}, dtype=bool)], "time")
+def step(tokens, state):
+    model, cache, mask = state
+    # Rotary attention depends only on distances, so padding need not shift the positions.
+    last = model.features(tokens, cache, mask=mask)[{"time": -1}]
+    return model.embedding.attend(last), state
+
+
+@jax.jit(static_argnames=("steps", "end", "pad", "top_k", "beams"))
+def generate(model, prompts, mask, steps, **options):
+    """The tokens after each prompt, and their number, with nn.generate's options."""
+    mask = mask.pad("time", 0, steps, value=True)
     sizes = na.Shape({**model.sizes, **mask.shape})
     cache = nn.KeyValueCache(sizes.pick("layer", "batch", "head", "time", "dim"), "time")
-
-    def predict(step, tokens, cache):
-        # Rotary attention depends only on distances, so padding need not shift the positions.
-        logits = model.embedding.attend(model.features(tokens, cache, mask=mask)[{"time": -1}])
-        if temperature == 0:
-            return logits.argmax("vocab")
-        own_key = jax.random.fold_in(key, step)
-        return na.categorical(own_key, logits, "vocab", temperature=temperature, top_p=top_p)
-
-    def is_unfinished(state):
-        step, last, _, _ = state
-        return (last != stop).any() & (step < count)
-
-    def extend(state):
-        step, last, tokens, cache = state
-        last = na.where(last == stop, stop, predict(step, last.unsqueeze("time"), cache))
-        return step + 1, last, tokens.at[{"time": step}].set(last), cache
-
-    first = predict(0, prompts, cache)
-    tokens = na.full({**first.shape, "time": count}, stop, dtype=first.dtype)
-    state = 1, first, tokens.at[{"time": 0}].set(first), cache
-    return na.while_loop(is_unfinished, extend, state)[2]
+    state = model, cache, mask
+    return nn.generate(step, prompts, state, axis="time", vocab="vocab", steps=steps, **options)
 
 
 def main():
@@ -192,12 +179,12 @@ def main():
     model.layers = model.layers.unstack()  # Slower to compile, but faster for each token.
     tokenizer = Tokenizer.from_file(str(fetch(options.model, "tokenizer.json")))
     texts = options.prompts if options.plain else map(CHAT.format, options.prompts)
-    answers = generate(
+    answers, _ = generate(
         model,
         *left_padded([tokenizer.encode(text).ids for text in texts]),
-        jax.random.key(options.seed),
         options.tokens,
-        stop=end_token(options.model),
+        end=end_tokens(options.model),
+        key=jax.random.key(options.seed) if options.temperature else None,
         temperature=options.temperature,
         top_p=options.top_p,
     )

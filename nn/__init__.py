@@ -5,6 +5,7 @@ import typing as _typing
 from named_axis.core import hints as _hints
 from named_axis.core import namespaces as _namespaces
 
+from .generation.loop import generate
 from .inspection.roles import decay_mask, muon_dimensions
 from .inspection.summary import summary
 from .layers.attention import MultiheadAttention
@@ -81,6 +82,7 @@ __all__ = [
     "WeightNorm",
     "compare",
     "decay_mask",
+    "generate",
     "load_torch_state_dict",
     "muon_dimensions",
     "save_torch_state_dict",

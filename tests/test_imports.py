@@ -23,7 +23,7 @@ RANKS = [
     "losses",
     "nn",
 ]
-NN_FOLDERS = ["variables", "layers", "inspection", "pytorch"]  # Likewise, within nn.
+NN_FOLDERS = ["variables", "layers", "inspection", "pytorch", "generation"]  # Likewise, within nn.
 TUNED_FORMS = ("kernels.cpu.", "kernels.gpu.")
 
 

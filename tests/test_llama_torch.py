@@ -67,7 +67,7 @@ def test_greedy_text_of_a_left_padded_batch(folder, separate):
         pad_token_id=0,
     )[:, prompts.extent("time") :]
     expected = torch.nn.functional.pad(expected, (0, 8 - expected.shape[1]))
-    tokens = llama.generate(model, prompts, mask, jax.random.key(0), 8, stop=0)
+    tokens, _ = llama.generate(model, prompts, mask, 8, end=0)
     assert tokens.to_numpy("batch", "time").tolist() == expected.tolist()
 
 
