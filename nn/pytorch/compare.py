@@ -37,7 +37,7 @@ from ..pytorch.differences import (
 from ..pytorch.hooks import to_host, torch_calls
 from ..pytorch.keys import COUNTER, Slot, slot_key, slots_of
 from ..pytorch.pairs import enclosing_paths, keys_by_value, owner, pair_modules
-from ..pytorch.rules import renamer
+from ..pytorch.renaming import Renamer
 from ..variables.layer import Layer
 from ..variables.stack import Stack, Unstacked
 
@@ -118,8 +118,8 @@ def compare(
     _require_tolerance("atol", atol)
     if rtol is not None:
         _require_tolerance("rtol", rtol)
-    new_key = renamer(_OP, rename)
     slots = slots_of(_OP, ours, stacks=())
+    new_key = Renamer(_OP, rename, theirs.state_dict(), slots)
     _require_values(slots)
     _require_own_tensors(args, torch_args)
 

@@ -25,13 +25,13 @@ from named_axis.trees.leaves import step_of
 
 from ..pytorch.keys import COUNTER, Slot, slot_key, slots_of
 from ..pytorch.origins import remember
+from ..pytorch.renaming import Rename, Renamer
 from ..pytorch.rules import (
     Fuse,
     as_globs,
     as_stacks,
     fused_parts,
     matches,
-    renamer,
     unused_transposes,
 )
 from ..pytorch.sources import Source, Weight, as_array, open_source
@@ -53,7 +53,7 @@ class IncompatibleKeys(NamedTuple):
 class _Rules(NamedTuple):
     """The options that translate the source's keys."""
 
-    rename: Callable[[str], str | None]
+    rename: Rename | None
     transpose: list[str]
     ignore: list[str]
     fuse: Fuse | None
@@ -68,6 +68,8 @@ class _KeyMapping(NamedTuple):
     parts_of: dict[str, list[str]]
     shapes: dict[str, tuple[int, ...]]
     """The shapes of the values in ``weights``, under the source's keys."""
+    unused_renames: list[str]
+    """Faults only if keys are left over on both sides, as they are after a misspelt rule."""
 
 
 def torch_state_dict(
@@ -113,8 +115,10 @@ def load_torch_state_dict(
         source: A mapping of keys to PyTorch tensors or arrays, or the path of a safetensors file,
             of an index of shards, or of a folder with either.
         rename: A mapping that replaces whole parts of the source's keys, as in
-            ``{"module.": "", "ln_1": "norm1"}``, or a function from a key to the model's key, or
-            to None to leave it out.
+            ``{"ln_1": "norm1", "h.*.attn": "layers.*.self_attn"}``, or a function from a key to
+            the model's key, or to None to leave it out. A ``*`` matches any text, which goes to
+            the ``*`` of the new name. The prefixes of ``DataParallel`` and ``torch.compile`` need
+            no rule.
         transpose: Globs for the matrices that are stored as ``(in, out)``. They are matched against
             keys both before and after renaming.
         ignore: Globs, matched likewise, for the keys to leave out.
@@ -138,7 +142,7 @@ def load_torch_state_dict(
     slots = slots_of(_OP, model, as_stacks(_OP, stacks))
     strict = as_flag(_OP, "strict", strict)
     transposes = as_globs(_OP, "transpose", transpose)
-    rules = _Rules(renamer(_OP, rename), transposes, as_globs(_OP, "ignore", ignore), fuse)
+    rules = _Rules(rename, transposes, as_globs(_OP, "ignore", ignore), fuse)
     with open_source(_OP, source) as given:
         mapping = _map_keys(given, slots, rules)
         if stacks is None and mapping.unexpected:  # The whole model may be a stack.
@@ -161,7 +165,7 @@ def _fill(
     strict: bool,
 ) -> IncompatibleKeys:
     """Check everything, and only then change the model."""
-    weights, unexpected, problems, parts_of, _ = mapping
+    weights, unexpected, problems, parts_of, _, unused_renames = mapping
     filled: dict[tuple[int, tuple[int, ...]], str] = {}
     for key, parts in weights.items():
         first = filled.setdefault(slots[key].identity, key)
@@ -176,6 +180,8 @@ def _fill(
     # A fused weight is missing under the keys of its parts, which are what the source should have.
     missing = [part for key in absent for part in parts_of.get(key, [key])]
     missing = [key for key in missing if not matches(ignored, key)]
+    if missing and unexpected:
+        problems += [line for line in unused_renames if line not in problems]
     if strict or (missing and unexpected and not weights):
         problems += _listed(missing, "missing from the source")
         problems += _listed(unexpected, "in the source, but not in the model")
@@ -219,11 +225,15 @@ def _map_keys(source: Source, slots: dict[str, Slot], rules: _Rules) -> _KeyMapp
     problems = []
     origins: dict[str, str] = {}
     seen: list[str] = []
-    for old in (*source.values, *source.aliases):
-        renamed = rules.rename(old)
+    olds = [*source.values, *source.aliases]
+    rename = Renamer(_OP, rules.rename, olds, [*slots, *whole_of])
+    for old in olds:
+        renamed = rename(old)
         key = None if renamed is None else slot_key(renamed, slots)
         value = source.values[source.aliases.get(old, old)]
-        spellings = (old,) if key is None else (old, key, whole_of.get(key, key))
+        spellings = [old, rename.unwrapped(old)]
+        if key is not None:
+            spellings += key, whole_of.get(key, key)
         seen += spellings
         if key is None or matches(rules.ignore, *spellings):
             continue
@@ -232,7 +242,7 @@ def _map_keys(source: Source, slots: dict[str, Slot], rules: _Rules) -> _KeyMapp
         elif key in slots or key in whole_of:
             array = as_array(_OP, old, value)
             transposed = len(array.shape) == 2 and matches(rules.transpose, *spellings)
-            shapes[old] = array.shape
+            shapes[rename.unwrapped(old)] = array.shape
             weight = Weight(array, transposed)
             # A count that has overflowed in a conversion to float16 is as good as absent.
             if not key.endswith(COUNTER) or np.isfinite(weight.read()).all():
@@ -243,6 +253,7 @@ def _map_keys(source: Source, slots: dict[str, Slot], rules: _Rules) -> _KeyMapp
             unexpected.append(key)
         origins[key] = old
     problems += unused_transposes(rules.transpose, seen)
+    problems += rename.unused(olds, plain_too=False)
 
     weights = {key: [weight] for key, weight in found.items() if key not in whole_of}
     for key, parts in parts_of.items():
@@ -254,7 +265,8 @@ def _map_keys(source: Source, slots: dict[str, Slot], rules: _Rules) -> _KeyMapp
         elif present:
             absent = ", ".join(part for part in parts if part not in found)
             problems.append(f"{key}: fuse needs all its parts, and the source lacks {absent}.")
-    return _KeyMapping(weights, unexpected, problems, parts_of, shapes)
+    unused_renames = rename.unused(olds, plain_too=True)
+    return _KeyMapping(weights, unexpected, problems, parts_of, shapes, unused_renames)
 
 
 def _mismatch(key: str, slot: Slot, parts: Parts) -> str | None:

@@ -17,13 +17,12 @@ from named_axis.storage.safetensors_io import write_safetensors
 from ..layers.dense import Embedding
 from ..pytorch.keys import COUNTER, Slot, slot_key, slots_of
 from ..pytorch.origins import origin_of
+from ..pytorch.renaming import Renamer, original_keys
 from ..pytorch.rules import (
     as_globs,
     as_stacks,
     fused_parts,
     matches,
-    original_keys,
-    renamer,
     unused_transposes,
 )
 from ..pytorch.sources import PICKLES, Source, open_source
@@ -97,7 +96,8 @@ def save_torch_state_dict(
     if like is None and (rename or fuse):
         template = origin_of(model, slots, (rename, transposes, fuse))
     with open_source(_OP, {} if template is None else template) as theirs:
-        entries = _targets_in(theirs, slots, renamer(_OP, rename), ignored)
+        olds = [*theirs.values, *theirs.aliases]
+        entries = _targets_in(theirs, slots, Renamer(_OP, rename, olds, slots), ignored)
     if stacks is None and entries.keys() - slots.keys():  # The whole model may be a stack.
         stacked = slots_of(_OP, model, [""])
         if len(entries.keys() & stacked) > len(entries.keys() & slots):
@@ -107,7 +107,9 @@ def save_torch_state_dict(
     parts_of = {key: parts for key, parts in parts_of.items() if not matches(ignored, key)}
     wanted = [part for parts in parts_of.values() for part in parts if not matches(ignored, part)]
     if template is None:
-        found = {key: _Target(old) for key, old in original_keys(_OP, rename, wanted).items()}
+        keys = [part for key in slots for part in fused.get(key, [key])]
+        originals = original_keys(_OP, rename, wanted, keys)
+        found = {key: _Target(old) for key, old in originals.items()}
     else:
         found = {key: entries[key] for key in wanted if key in entries}
     _require_merged(slots, found, has_like=like is not None)

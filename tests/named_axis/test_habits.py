@@ -169,8 +169,8 @@ def test_a_module_with_forward():
 
 def test_a_load_without_rename_keeps_its_hint_in_view():
     model = nnx.Sequential(*(nn.PReLU() for _ in range(30)))
-    source = {f"module.{i}.weight": np.ones(1) for i in range(30)}
+    source = {f"net.{i}.weight": np.ones(1) for i in range(30)}
     lines = message_of(ValueError, lambda: nn.load_torch_state_dict(model, source)).splitlines()
     assert len(lines) == 20
     assert lines[9] == "  ... and 22 more: missing from the source."
-    assert lines[-1].endswith("Pass rename={'module.': ''}.")
+    assert lines[-1].endswith("Pass rename={'net.': ''}.")

@@ -60,6 +60,9 @@ def assert_holds(path, expected):
         ({"a": "b", "b": "a"}, {"a.w": "b.w", "b.w": "a.w"}),
         ({"fc.": "fc_"}, {"fc.w": "fc_w"}),
         ({"x": "a", "y.z": "a.b"}, {"x.w": "a.w", "y.z.w": "a.b.w", "ab.w": "ab.w"}),
+        ({"h.*.ln": "b.*.n"}, {"h.0.ln.w": "b.0.n.w", "h.11.ln.w": "b.11.n.w", "h.w": "h.w"}),
+        ({"net.*": "*"}, {"net.a.w": "a.w", "net.a.net.w": "a.net.w"}),
+        ({"*.g": "*.w", "x": "a"}, {"x.0.n.g": "a.0.n.w", "x.1.n.g": "a.1.n.w"}),
     ],
 )
 def test_a_rename_is_undone(path, rename, keys):
@@ -80,6 +83,10 @@ def test_a_rename_is_undone(path, rename, keys):
         ({"net.": ""}, {"net.a.w": "a.w", "head.w": "head.w"}, "had the prefix 'net.'"),
         ({"gamma": "w"}, {"norm.gamma": "norm.w", "fc.w": "fc.w"}, "the model has it in"),
         ({"gamma": "w"}, {"0.gamma": "0.w", "1.w": "1.w"}, "the model has it in"),
+        ({"*.gamma": "*.w"}, {"0.gamma": "0.w", "1.w": "1.w"}, "the model has it in"),
+        ({"net.*": "*"}, {"net.a.w": "a.w", "head.w": "head.w"}, "the model has it in"),
+        ({"*_proj": "*"}, {"a.q_proj.w": "a.q.w"}, "stood for"),
+        ({"a.*.b": "c"}, {"a.x.y.b.w": "c.w"}, "stood for"),
     ],
 )
 def test_a_rename_that_is_in_doubt_needs_the_checkpoint(path, rename, keys, cause):
@@ -93,6 +100,69 @@ def test_a_rename_that_is_in_doubt_needs_the_checkpoint(path, rename, keys, caus
     save_file({key: 0 * value for key, value in source.items()}, path)
     nn.save_torch_state_dict(path, model, rename=rename, like=path)
     assert_holds(path, source)
+
+
+def assert_loads(keys, **options):
+    """Each key of a checkpoint fills the model's key that ``keys`` gives it."""
+    model, source = with_keys(*keys.values()), random(**dict.fromkeys(keys, 2))
+    nn.load_torch_state_dict(model, source, **options)
+    loaded = nn.torch_state_dict(model)
+    for old, key in keys.items():
+        np.testing.assert_array_equal(loaded[key], source[old])
+
+
+@pytest.mark.parametrize(
+    ("rename", "keys"),
+    [
+        ({"*.gamma": "*.w", "enc.layer": "h"}, {"enc.layer.0.ln.gamma": "h.0.ln.w"}),
+        ({"attn.*_proj": "*"}, {"0.attn.q_proj.w": "0.q.w", "0.attn.k_proj.w": "0.k.w"}),
+        ({"s.*.b.*.c": "t.*_*.d"}, {"s.1.b.2.c.w": "t.1_2.d.w"}),
+        ({"h.*.ln": "h.*.n"}, {"h.0.ln.w": "h.0.n.w", "h.0.ln2.w": "h.0.ln2.w"}),
+        ({"*": "body.*"}, {"a.w": "body.a.w"}),
+    ],
+)
+def test_a_star_carries_its_text_over(rename, keys):
+    assert_loads(keys, rename=rename)
+
+
+def test_a_rule_that_matches_nothing():
+    model = with_keys("a.w", "b.w")
+    load = partial(nn.load_torch_state_dict, model, random(**{"a.w": 2, "x.w": 2}), strict=False)
+    with pytest.raises(ValueError, match=r"rename: 'y.\*' matches no key"):
+        load(rename={"x": "b", "y.*": "b.*"})
+    with pytest.raises(ValueError, match="rename: 'y' matches no key"):
+        load(rename={"y": "b"})
+    with pytest.raises(ValueError, match=r"as many \* as"):
+        load(rename={"x": "*"})
+    assert model["a"]["w"][0] == 0
+    assert load(rename={"x": "b", "y": "b"}) == ([], [])  # For another version of the checkpoint.
+
+
+@pytest.mark.parametrize(
+    ("rename", "keys"),
+    [
+        (None, {"_orig_mod.module.a.w": "a.w", "_orig_mod.module.b._orig_mod.w": "b.w"}),
+        (None, {"a.module.w": "a.w", "b.module.w": "b.module.w", "c.module": "c.module"}),
+        (None, {"module.w": "module.w", "w": "w"}),
+        (None, {"module.w": "module.w"}),
+        (None, {"module.module.w": "module.w", "module.w": "w"}),
+        (None, {"module.a.module.module.w": "a.module.w"}),
+        ({"h.0": "h.1", "h.1": "h.0"}, {"h._orig_mod.0.w": "h.1.w", "h._orig_mod.1.w": "h.0.w"}),
+        ({"x": "a"}, {"module.x.module.w": "a.module.w"}),
+        ({"module.x": "a"}, {"module.x.w": "a.w", "module.b.w": "b.w"}),
+        ({"module": "inner"}, {"_orig_mod.module.w": "inner.w"}),
+        ({"": "body."}, {"module.w": "body.w"}),
+        (lambda key: key[len("module.") :], {"module._orig_mod.a.w": "a.w"}),
+    ],
+)
+def test_wrappers_are_dropped_unless_the_model_has_them(rename, keys):
+    assert_loads(keys, rename=rename)
+
+
+def test_a_key_of_the_models_own_module_fills_no_other():
+    source = random(**{"module.w": 2, "module.b": 2})
+    skipped = nn.load_torch_state_dict(with_keys("module.w", "b"), source, strict=False)
+    assert skipped == (["b"], ["module.b"])
 
 
 def test_like_gives_a_prefix_that_only_some_keys_have_and_flat_shapes(path):
@@ -166,6 +236,8 @@ def test_dtypes_are_kept_and_a_counter_is_a_scalar_of_64_bits(path):
     [
         (dict(transpose="*.wieght"), "'\\*.wieght' matches no key"),
         (dict(rename={"a": "b"}), "no key that rename turns into 'a.w'"),
+        (dict(rename={"x.*": "y.*"}), r"'y.\*' matches no key"),
+        (dict(rename={"x": "y"}), "'y' matches no key"),
         (dict(rename={"": "body."}), "no key that rename turns into 'a.w'"),
         (dict(like={"b.w": [0, 0]}), "a.w: in the model, but no key of like"),
         (dict(like={"a.w": [0, 0, 0]}), r"would have the shape \(3,\), and the model needs \(2,\)"),

@@ -112,8 +112,8 @@ def test_one_error_lists_everything_and_the_model_is_untouched(state):
 
 @pytest.mark.parametrize("strict", [True, False])
 def test_a_prefix_is_suggested(state, strict):
-    with pytest.raises(ValueError, match="rename={'module.': ''}"):
-        loaded({f"module.{key}": value for key, value in state.items()}, strict=strict)
+    with pytest.raises(ValueError, match="rename={'net.': ''}"):
+        loaded({f"net.{key}": value for key, value in state.items()}, strict=strict)
 
 
 def test_a_lenient_load_reports_what_it_passed_over(state):

@@ -15,6 +15,7 @@ class Break(NamedTuple):
 
 
 BREAKS: list[Break] = [
+    Break("porting.md", '{"module.weight":', '{"net.weight":', "now drops `module.`"),
     Break(
         "tensors.md", "(False, nan, 0.0)", "(False, nan, nan)", "`max()` and `min()` with no axis"
     ),
