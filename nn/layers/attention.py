@@ -21,7 +21,7 @@ from named_axis.typing import Initializer, Operand, ShapeLike
 from ..layers.dense import Linear
 from ..layers.dropout import Dropout, dropout_key
 from ..layers.projections import HeadProjections, Parts
-from ..variables.cache import KeyValueCache
+from ..variables.cache import KeyValueCache, restored_on_error
 from ..variables.shapes import Projection, joined, size, unused
 
 Rope: TypeAlias = Callable[[Tensor, Operand, str], Tensor]
@@ -160,24 +160,32 @@ class MultiheadAttention(HeadProjections):
         )
         self.dropout = Dropout(dropout, rngs=rngs)
 
-    def init_cache(self, shape: ShapeLike) -> KeyValueCache:
-        """An empty cache, for decoding a step at a time.
+    def init_cache(
+        self, shape: ShapeLike, *, window: int | None = None, rollback: int = 0
+    ) -> KeyValueCache:
+        """An empty cache, for decoding a step at a time. Pass it to each call, which appends to it.
 
-        ``shape`` has the inputs' other axes, and ``axis``, whose extent is the capacity. Pass the
-        cache to each call, which appends to it.
+        Args:
+            shape: The inputs' other axes, and ``axis``, whose extent is the capacity.
+            window: The ``window`` of every call. The cache then holds only so many positions, for
+                any length of text, and ``shape`` needs no ``axis``.
+            rollback: More positions to keep, so that ``crop`` can go back so far from a full
+                window.
         """
         op = f"{self._op}.init_cache"
         given = as_shape(op, shape)
-        positions(op, given, (self.axis,))
+        if window is None:
+            positions(op, given, (self.axis,))
         batch = given.pick(*minus(given, (self.axis, *self.shape)))
         local = self._local_names((*batch, self.axis))
         stored = {
             **batch,
             local[self._parts.head]: self.kv_heads,
-            self.axis: given[self.axis],
+            self.axis: given.get(self.axis, 0),
             local[self._parts.dim]: self.head_dim,
         }
-        return KeyValueCache(Shape(stored), self.axis, self.dtype or self.param_dtype)
+        dtype = self.dtype or self.param_dtype
+        return KeyValueCache(Shape(stored), self.axis, dtype, window=window, rollback=rollback)
 
     def project_memory(
         self, k: Tensor, v: Tensor | None = None, *, key_axis: str | None = None
@@ -263,7 +271,9 @@ class MultiheadAttention(HeadProjections):
             bias: Added to the scores. It has the axes that a mask may have.
             offset: For ``causal`` and ``window``: query ``i`` is at key ``i + offset``.
             cache: From ``init_cache``. The call appends to it, and the queries follow the positions
-                in it and see them too. The keys of a mask or a bias then span its capacity.
+                in it and see them too. The keys of a mask or a bias then span its capacity. If it
+                has a window, they span the whole text, the call needs that ``window``, and the
+                keys of any weights are at its ``key_positions``.
             append: Confirms that a ``k`` other than ``q`` holds new keys for the cache. A memory
                 that is the same at every step needs no cache.
             window: As in ``na.attention``: with ``causal``, the last so many keys; or
@@ -309,13 +319,12 @@ class MultiheadAttention(HeadProjections):
         if cache is not None:
             for role, x in (("mask", mask), ("bias", bias)):  # The op sees only the whole cache.
                 require_on_keys(self._op, role, x, self.axis, key_axis, k.extent(self.axis))
-        mask = self._split_groups(mask, local)
         if isinstance(segments, tuple) and len(segments) == 2:
             segments = segments[0], _rename_if_present(segments[1], self.axis, key_axis)
-        attend = partial(
-            self._attend,
+        options: dict[str, Any] = dict(
             feature=feature,
             key_axis=key_axis,
+            mask=self._split_groups(mask, local),
             bias=self._split_groups(bias, local),
             causal=causal,
             window=window,
@@ -325,20 +334,47 @@ class MultiheadAttention(HeadProjections):
             need_weights=need_weights,
         )
         if cache is None:
-            return self._project_output(attend(q, k, v, mask=mask, offset=offset), local)
+            return self._project_output(self._attend(q, k, v, offset=offset, **options), local)
+        with restored_on_error(cache):
+            return self._project_output(self._attend_cached(q, k, v, cache, options), local)
 
-        start = cache.length.tensor
+    def _attend_cached(
+        self, q: Tensor, k: Tensor, v: Tensor, cache: KeyValueCache, options: dict[str, Any]
+    ) -> Tensor | tuple[Tensor, Tensor]:
+        """Append the keys and values, and attend to all that the cache then has in use."""
+        key_axis, count = options["key_axis"], k.extent(self.axis)
+        limit: int | None = cache.capacity
+        if cache.window is not None:
+            self._require_window(cache.window, options["window"], q.extent(self.axis), count)
+            options, limit = _aligned(options, cache, count)
+        offset = cache.offset
         k, v = cache.append(k, v)
-        capacity = k.extent(self.axis)
-        q = na.where(cache.length.tensor <= capacity, q, jnp.nan)  # A traced overflow cannot raise.
-        try:
-            if not causal:
-                mask = _mask_and(mask, na.arange(key_axis, capacity) < cache.length.tensor)
-            y = attend(q, k, v, mask=mask, offset=start if causal or window is not None else None)
-        except Exception:
-            cache.length.tensor = start  # A call that raises adds nothing to the cache.
-            raise
-        return self._project_output(y, local)
+        length = cache.length.tensor
+        if limit is not None:  # A traced overflow cannot raise.
+            q = na.where(length <= limit, q, jnp.nan)
+        if not options["causal"]:
+            in_use = length if cache.window is None else offset + count
+            slots = na.arange(key_axis, k.extent(self.axis))
+            if in_use.names:
+                slots = slots.expand({**in_use.shape, **slots.shape})
+            options = {**options, "mask": _mask_and(options["mask"], slots < in_use)}
+        is_placed = options["causal"] or options["window"] is not None
+        return self._attend(q, k, v, offset=offset if is_placed else None, **options)
+
+    def _require_window(self, held: int, window: Any, queries: int, keys: int) -> None:
+        """Check that a call asks for just the keys that a cache with a window returns."""
+        op = f"{self._op} with a cache that has window={held}"
+        if isinstance(window, tuple | list) and len(window) == 2:
+            matches = as_int(op, "window", window[0]) == held - 1
+        else:
+            matches = window is not None and as_int(op, "window", window) == held
+        if not matches:
+            raise ValueError(
+                f"{op} needs causal=True and window={held}, or window=({held - 1}, right), but got "
+                f"window={window}."
+            )
+        if queries != keys:
+            raise AxisError(f"{op} needs a new key for each query, but got {keys} for {queries}.")
 
     def _apply_rope(
         self,
@@ -358,11 +394,9 @@ class MultiheadAttention(HeadProjections):
         of_queries: Operand
         of_keys: Operand
         if given is None:
-            of_queries, of_keys = (na.arange(self.axis, x.extent(self.axis)) for x in (q, k))
-            if cache is not None:
-                of_queries += cache.length.tensor
-                of_keys += cache.length.tensor
-            elif offset is not None:
+            count = partial(na.arange, self.axis) if cache is None else cache.positions
+            of_queries, of_keys = count(q.extent(self.axis)), count(k.extent(self.axis))
+            if offset is not None:
                 shifts = offset.shape if isinstance(offset, Tensor) else {}
                 of_queries = of_queries.expand({**shifts, **of_queries.shape}) + offset
         elif isinstance(given, tuple):
@@ -424,6 +458,26 @@ class MultiheadAttention(HeadProjections):
 
 def _rename_if_present(x: Any, old: str, new: str) -> Any:
     return x.rename(old, new) if isinstance(x, Tensor) and old in x.names else x
+
+
+def _aligned(
+    options: dict[str, Any], cache: KeyValueCache, count: int
+) -> tuple[dict[str, Any], int | None]:
+    """The options for the keys in a window, and the longest text that any segments allow."""
+    key_axis = options["key_axis"]
+    align = partial(cache.align, count=count, axis=key_axis)
+    aligned: dict[str, Any] = {
+        role: align(options[role]) for role in ("mask", "bias") if isinstance(options[role], Tensor)
+    }
+    segments, limit = options["segments"], None
+    if isinstance(segments, tuple | list) and len(segments) == 2:
+        aligned["segments"] = segments[0], align(segments[1])
+        limit = segments[1].extent(key_axis)
+    elif segments is not None:
+        raise AxisError(
+            "A cache needs a pair of segments: those of the queries, and those of the whole text."
+        )
+    return options | aligned, limit
 
 
 def _mask_and(mask: Tensor | None, keep: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ from ..layers.attention import Memory
 from ..layers.dense import Linear
 from ..layers.norms import LayerNorm
 from ..layers.transformer import TransformerDecoderLayer, TransformerEncoderLayer
-from ..variables.cache import KeyValueCache
+from ..variables.cache import KeyValueCache, restored_on_error
 from ..variables.copies import copied
 from ..variables.layer import Layer, Module
 from ..variables.shapes import size
@@ -51,13 +51,12 @@ class _Layers(Module):
         self.layers = nnx.List([make() for _ in range(self.num_layers)])
         self.norm = norm
 
-    def init_cache(self, shape: ShapeLike) -> list[KeyValueCache]:
-        """Empty caches, for decoding a step at a time.
+    def init_cache(self, shape: ShapeLike, **options: Any) -> list[KeyValueCache]:
+        """Empty caches, one for each layer. Pass the list to each call, which appends to them.
 
-        Each is as ``MultiheadAttention.init_cache`` makes it. Pass the list to each call, which
-        appends to them.
+        The arguments are those of ``MultiheadAttention.init_cache``.
         """
-        return [layer.init_cache(shape) for layer in self.layers]
+        return [layer.init_cache(shape, **options) for layer in self.layers]
 
     def _one_per_layer(self, given: Any, method: str) -> list[Any]:
         """Check that ``given``, the result of ``method``, has an entry for each layer."""
@@ -71,10 +70,11 @@ class _Layers(Module):
     def _run(self, x: Tensor, inputs: list[tuple[Any, ...]], cache: Any, options: Any) -> Tensor:
         """Apply the layers, each with its own further ``inputs``, and then the norm."""
         caches = None if cache is None else self._one_per_layer(cache, "init_cache")
-        for index, layer in enumerate(self.layers):
-            own = {} if caches is None else {"cache": caches[index]}
-            x = layer(x, *inputs[index], **own, **options)
-        return x if self.norm is None else self.norm(x)
+        with restored_on_error(*caches or ()):
+            for index, layer in enumerate(self.layers):
+                own = {} if caches is None else {"cache": caches[index]}
+                x = layer(x, *inputs[index], **own, **options)
+            return x if self.norm is None else self.norm(x)
 
 
 def _clone_with_new_streams(layer: nnx.Module) -> nnx.Module:

@@ -20,7 +20,7 @@ from ..layers.attention import Memory, MultiheadAttention, Rope
 from ..layers.dense import Linear
 from ..layers.dropout import Dropout
 from ..layers.norms import LayerNorm
-from ..variables.cache import KeyValueCache
+from ..variables.cache import KeyValueCache, restored_on_error
 from ..variables.layer import Layer
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"relu": na.relu, "gelu": na.gelu_exact}
@@ -85,9 +85,12 @@ class _TransformerLayer(Layer):
             self.multihead_attn = MultiheadAttention(self.shape, heads, axis=axis, **attending)
             self.norm3 = LayerNorm(self.shape, eps=layer_norm_eps, **shared)
 
-    def init_cache(self, shape: ShapeLike) -> KeyValueCache:
-        """An empty cache for the self-attention, as ``MultiheadAttention.init_cache`` makes it."""
-        return self.self_attn.init_cache(shape)
+    def init_cache(self, shape: ShapeLike, **options: Any) -> KeyValueCache:
+        """An empty cache for the self-attention.
+
+        The arguments are those of ``MultiheadAttention.init_cache``.
+        """
+        return self.self_attn.init_cache(shape, **options)
 
     def _feed_forward(self, x: Tensor) -> Tensor:
         return self.linear2(self.dropout(self.activation(self.linear1(x))))
@@ -163,8 +166,9 @@ class TransformerEncoderLayer(_TransformerLayer):
             scale=scale,
             positions=positions,
         )
-        x = self._residual(self.read_input(x, self.shape), attend, self.norm1)
-        return self._residual(x, self._feed_forward, self.norm2)
+        with restored_on_error(cache):
+            x = self._residual(self.read_input(x, self.shape), attend, self.norm1)
+            return self._residual(x, self._feed_forward, self.norm2)
 
 
 class TransformerDecoderLayer(_TransformerLayer):
@@ -201,6 +205,7 @@ class TransformerDecoderLayer(_TransformerLayer):
         causal: bool = False,
         bias: Tensor | None = None,
         cache: KeyValueCache | None = None,
+        window: Window | None = None,
         positions: Operand | None = None,
         memory_axis: str | None = None,
         memory_mask: Tensor | None = None,
@@ -232,17 +237,13 @@ class TransformerDecoderLayer(_TransformerLayer):
             causal=causal,
             bias=bias,
             cache=cache,
+            window=window,
             positions=positions,
         )
         attend_to_memory = partial(
             self.multihead_attn, k=memory, key_axis=memory_axis, mask=memory_mask, bias=memory_bias
         )
-        start = None if cache is None else cache.length.tensor
-        x = self._residual(self.read_input(x, self.shape), attend, self.norm1)
-        try:
+        with restored_on_error(cache):
+            x = self._residual(self.read_input(x, self.shape), attend, self.norm1)
             x = self._residual(x, attend_to_memory, self.norm2)
-        except Exception:
-            if cache is not None and start is not None:
-                cache.length.tensor = start  # A call that raises adds nothing to the cache.
-            raise
-        return self._residual(x, self._feed_forward, self.norm3)
+            return self._residual(x, self._feed_forward, self.norm3)

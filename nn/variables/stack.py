@@ -157,9 +157,15 @@ class Stack(Module, Generic[Block]):
     def __iter__(self) -> Iterator[Block]:
         return (self[index] for index in range(len(self)))
 
-    def init_cache(self, shape: ShapeLike) -> Any:
-        """One cache with the stack's axis, from what a layer's ``init_cache(shape)`` gives."""
-        return _init_cache(self.stacked, {**self.shape, **as_shape(f"{_OP}.init_cache", shape)})
+    def init_cache(self, shape: ShapeLike, **options: Any) -> Any:
+        """One cache with the stack's axis, from what a layer's ``init_cache`` gives.
+
+        Args:
+            shape: As the layer's ``init_cache`` takes it.
+            **options: Passed on to that, such as ``window``.
+        """
+        given = as_shape(f"{_OP}.init_cache", shape)
+        return _init_cache(self.stacked, {**self.shape, **given}, options)
 
     def unstack(self) -> Unstacked:
         """Copies of the layers, for fast decoding on the CPU.
@@ -210,8 +216,9 @@ class Unstacked(nnx.List[Any]):
         slices.write(jax.tree.map(lambda *rows: jnp.stack(rows), *per_layer), shared)
         return x
 
-    def init_cache(self, shape: ShapeLike) -> Any:
-        return _init_cache(self[0], {self.axis: len(self), **as_shape(f"{_OP}.init_cache", shape)})
+    def init_cache(self, shape: ShapeLike, **options: Any) -> Any:
+        given = as_shape(f"{_OP}.init_cache", shape)
+        return _init_cache(self[0], {self.axis: len(self), **given}, options)
 
 
 def _caches_in(*trees: Any) -> list[KeyValueCache]:
@@ -301,10 +308,10 @@ def _slice_plain_arrays(layer: Any, index: Any) -> Any:
     return jax.tree.map(lambda x: x if is_holder(x) else x[index], layer, is_leaf=is_holder)
 
 
-def _init_cache(layer: Any, shape: ShapeLike) -> Any:
+def _init_cache(layer: Any, shape: ShapeLike, options: dict[str, Any]) -> Any:
     if not hasattr(layer, "init_cache"):
         raise TypeError(
             f"{_OP}.init_cache needs layers with an init_cache, and {type(layer).__name__} has "
             "none. Make an nn.KeyValueCache whose shape has the axis of the stack."
         )
-    return layer.init_cache(shape)
+    return layer.init_cache(shape, **options)
