@@ -39,7 +39,7 @@ nav:
   - recipes.md
   - Guide: [tensors.md, transforms.md, ops.md, functions.md, linalg.md, fourier.md, losses.md, semirings.md, recording.md]
   - Finding mistakes: [checking.md, debugging.md, exploring.md, limits.md]
-  - Models: [flax.md, language-models.md, porting.md, checkpoints.md, sharding.md]
+  - Models: [flax.md, language-models.md, porting.md, checkpoints.md, sharding.md, serving.md]
   - PyTorch: [from-pytorch.md, departures.md]
   - Speed: [performance.md, devices.md]
   - Reference:

@@ -258,6 +258,7 @@ from named_axis.ops.shape.pixels import pixel_shuffle
 from named_axis.ops.shape.pixels import pixel_unshuffle
 from named_axis.ops.shape.repeats import tile
 from named_axis.ops.shape.repeats import repeat_interleave
+from named_axis.ops.shape.sequences import pad_sequence
 from named_axis.ops.shape.structure import rename
 from named_axis.ops.shape.structure import permute
 from named_axis.ops.shape.structure import permute_like
@@ -497,6 +498,7 @@ __all__ = [
     "ones_like",
     "outer",
     "pad",
+    "pad_sequence",
     "pad_zeros",
     "pairwise_distance",
     "permutation",

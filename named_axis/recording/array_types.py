@@ -67,7 +67,7 @@ class ArrayType:
     @property
     def variables(self) -> set[str]:
         """The dimension variables in its shape."""
-        return {name for extent in self.shape for name in _VARIABLE.findall(str(extent))}
+        return {name for extent in self.shape for name in variables_in(str(extent))}
 
     def tangent(self) -> ArrayType:
         """The type of a gradient with respect to such an array."""
@@ -80,6 +80,10 @@ class ArrayType:
             data = key_data_shape(self.dtype.removeprefix(KEY_PREFIX))
             return ArrayType("uint32", (*self.shape, *data))
         return ArrayType("bool" if self.dtype == FLOAT0 else self.dtype, self.shape)
+
+
+def variables_in(formula: str) -> set[str]:
+    return set(_VARIABLE.findall(formula))
 
 
 def as_avals(types: Sequence[ArrayType], scope: export.SymbolicScope) -> tuple[Any, ...]:

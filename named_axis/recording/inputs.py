@@ -13,6 +13,7 @@ from jax import export
 from named_axis.core.axes import minus
 from named_axis.core.errors import AxisError, did_you_mean, quoted
 from named_axis.kernels.shards import may_be_sharded, unseen_devices
+from named_axis.ops.shape.minimums import is_shorter
 from named_axis.recording.interface import Port
 from named_axis.storage.checkpoint_format import is_dtype_name
 from named_axis.storage.host_arrays import device_array, overflows
@@ -72,8 +73,8 @@ def require_given_together(ports: list[Port], given: set[int]) -> None:
                 )
 
 
-def require_same_free_extents(ports: list[Port], arrays: list[Any]) -> None:
-    """Refuse arrays that disagree on the extent of a dynamic axis."""
+def require_free_extents(ports: list[Port], arrays: list[Any], minimums: dict[str, int]) -> None:
+    """Refuse arrays that disagree on the extent of a dynamic axis, or are too short along it."""
     first: dict[str, tuple[int, str]] = {}
     for port, array in zip(ports, arrays, strict=True):
         for axis, actual in zip(port.extents, array.shape, strict=True):
@@ -84,6 +85,13 @@ def require_same_free_extents(ports: list[Port], arrays: list[Any]) -> None:
                         f"{_RUN} needs one extent for {axis!r}, but {source} has {extent} and "
                         f"{port.label} has {actual}."
                     )
+    for axis, least in minimums.items():
+        extent, source = first[axis]
+        if is_shorter(extent, least):
+            raise AxisError(
+                f"{_RUN} needs {axis!r} to have an extent of at least {least}, for the network's "
+                f"windows to fit, but {source} has {extent}. Pad it."
+            )
 
 
 def chosen_platform(arrays: Sequence[Any]) -> str | None:

@@ -65,6 +65,8 @@ class Interface:
     """The outline of each argument."""
     result: Any
     """The outline of the result."""
+    minimums: dict[str, int]
+    """The least extent of each dynamic axis that needs more than 1."""
 
 
 def variables_for(axes: Sequence[str]) -> dict[str, str]:
@@ -120,6 +122,9 @@ def parse_interface(fields: dict[str, Any], program: Program) -> Interface:
     if len({port.label for port in interface.symbols}) < len(interface.symbols):
         raise ValueError("two symbols have one name")
     variables = _dynamic_axes(interface.inputs, program.inputs)
+    for axis, least in interface.minimums.items():
+        if axis not in variables.values() or type(least) is not int or least < 1:
+            raise ValueError(f"the minimum of {axis!r} is not an extent of a dynamic axis")
     _require_types(interface.inputs, program.inputs, variables)
     _require_types(interface.outputs + interface.symbols, program.outputs, variables)
     _require_paths(interface.inputs, interface.arguments)

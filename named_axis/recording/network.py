@@ -19,8 +19,8 @@ from named_axis.recording.exporting import Traced
 from named_axis.recording.inputs import (
     fitted,
     require_devices,
+    require_free_extents,
     require_given_together,
-    require_same_free_extents,
 )
 from named_axis.recording.interface import Interface, Port, filled, label
 from named_axis.recording.network_format import Stored
@@ -129,6 +129,8 @@ class Network:
     def describe(self) -> str:
         """The inputs, symbols and outputs, with their named shapes and dtypes.
 
+        A dynamic axis that needs an extent above 1 is listed under ``minimums``.
+
         Example:
             >>> print(na.record(na.relu, na.ones({"batch": 2, "c": 3}), dynamic="batch").describe())
             Network relu
@@ -141,6 +143,8 @@ class Network:
         for kind in ("inputs", "symbols", "outputs"):
             if ports := getattr(self._interface, kind):
                 lines += [f"{kind}:", *(f"  {port.label}: {port}" for port in ports)]
+        if minimums := self._interface.minimums:
+            lines += ["minimums:", *(f"  {axis}: {least}" for axis, least in minimums.items())]
         return "\n".join(lines)
 
     def __repr__(self) -> str:
@@ -199,7 +203,7 @@ class Network:
         }
         require_given_together(interface.inputs, set(new))
         arrays = [new.get(position, payload) for position, payload in enumerate(self._payloads)]
-        require_same_free_extents(interface.inputs, arrays)
+        require_free_extents(interface.inputs, arrays, interface.minimums)
         require_devices(self._program.platforms, self._program.devices, arrays)
 
         results = self._call(*arrays)

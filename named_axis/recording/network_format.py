@@ -40,10 +40,13 @@ def encode(op: str, network: Stored) -> dict[str, Any]:
         "gradient": program.gradient and _calling_facts(program.gradient),
         "jax_version": program.jax_version,
     }
+    fields = dict(vars(interface))
+    if minimums := fields.pop("minimums"):
+        signature["minimums"] = minimums  # There, a reader that does not know the key ignores it.
     try:
         contents = {
             _VERSION_KEY: VERSION,
-            "interface": json.dumps(vars(interface), default=asdict),
+            "interface": json.dumps(fields, default=asdict),
             "signature": json.dumps(signature),
             "program": np.frombuffer(program.forward.bytecode, np.uint8),
             "gradient": program.gradient and np.frombuffer(program.gradient.bytecode, np.uint8),
@@ -121,7 +124,8 @@ def _module(code: Any, facts: dict[str, Any]) -> Module:
 
 def _checked(contents: dict[str, Any], program: Program) -> Stored:
     require_consistent(program)
-    interface = parse_interface(json.loads(contents["interface"]), program)
+    minimums = json.loads(contents.get("signature", "{}")).get("minimums", {})
+    interface = parse_interface(json.loads(contents["interface"]) | {"minimums": minimums}, program)
     payloads = contents.get("payloads", [])  # An empty list leaves no trace in a checkpoint.
     if not isinstance(payloads, list) or len(payloads) != len(interface.inputs):
         raise ValueError("it does not hold one array for each input")

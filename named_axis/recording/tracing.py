@@ -9,16 +9,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import export
 from jax.extend.core import InconclusiveDimensionOperation
 
 from named_axis.core.axes import Axes, Names, as_names, minus
 from named_axis.core.errors import AxisError, did_you_mean, quoted
 from named_axis.kernels.tuning import exporting
+from named_axis.ops.shape.minimums import MayBeTooShort
 from named_axis.recording import symbols
 from named_axis.recording.exporting import Settings, Traced
 from named_axis.recording.inputs import chosen_platform
 from named_axis.recording.interface import Interface, Port, by_name, label, outline, variables_for
+from named_axis.recording.minimums import Extents, raised, symbolic_sizes
 from named_axis.recording.network import Classes, Network, structure_of
 from named_axis.storage.host_arrays import device_array
 from named_axis.trees.leaves import NamedLeaf, flatten_named
@@ -58,7 +59,10 @@ def record(f: Callable[..., Any], *example_args: Any, dynamic: Axes = ()) -> Net
         f: The function, or a Flax module.
         *example_args: Its arguments: pytrees of Tensors, arrays and numbers, Flax modules among
             them. The network keeps a copy of each, as the default for a run.
-        dynamic: The axes that may have other extents when the network runs.
+        dynamic: The axes that may have other extents when the network runs. Where an argument is
+            shorter along one than another argument, as a convolution's weight is, it keeps its
+            extent. If a window needs some length, ``f`` is traced again with that minimum, which
+            each run checks.
 
     Example:
         >>> def f(x):
@@ -72,8 +76,7 @@ def record(f: Callable[..., Any], *example_args: Any, dynamic: Axes = ()) -> Net
     free = as_names("record", dynamic)
     inputs = _Flat(dict(zip(_argument_names(f, len(example_args)), example_args, strict=True)))
     payloads = list(map(_payload, inputs.labels, inputs.leaves))
-    specs = _specs(inputs.leaves, payloads, free)
-    jaxpr, outputs = _trace_with_free_axes(f, inputs, specs, payloads, free)
+    jaxpr, outputs, specs, minimums = _trace_with_minimums(f, inputs, payloads, free)
     marked: dict[str, Port] = {}
 
     def program(*arrays: Any) -> list[Any]:
@@ -91,6 +94,7 @@ def record(f: Callable[..., Any], *example_args: Any, dynamic: Axes = ()) -> Net
         symbols=list(marked.values()),
         arguments=inputs.outlines,
         result=outputs.outlines["output"],
+        minimums={axis: least for axis, least in minimums.items() if least > 1},
     )
     arguments = dict(zip(inputs.outlines, inputs.rebuild(payloads), strict=True))
     structures = {name: structure_of(tree) for name, tree in arguments.items()}
@@ -119,20 +123,30 @@ def _payload(key: str, leaf: NamedLeaf) -> jax.Array:
     return device_array("record", key, leaf.value)
 
 
-def _specs(
-    leaves: list[NamedLeaf], arrays: list[jax.Array], free: Names
-) -> list[jax.ShapeDtypeStruct]:
-    known = dict.fromkeys(name for leaf in leaves for name in leaf.names or ())
+def _example_extents(ports: list[Port], free: Names) -> Extents:
+    """The longest extent that each dynamic axis has in the examples."""
+    known: Extents = {}
+    for port in ports:
+        for name, extent in zip(port.axis_names, port.extents, strict=False):
+            if name is not None:
+                known[name] = max(known.get(name, 0), int(extent))
     if unknown := minus(free, known):
         raise AxisError(
             f"record cannot leave {quoted(unknown)} free: the arguments have only the axes "
             f"{tuple(known)}.{did_you_mean(unknown, known)}"
         )
-    sizes = dict(zip(free, export.symbolic_shape(", ".join(variables_for(free))), strict=True))
+    return {axis: known[axis] for axis in free}
+
+
+def _specs(
+    leaves: list[NamedLeaf], arrays: list[jax.Array], longest: Extents, minimums: Extents
+) -> list[jax.ShapeDtypeStruct]:
+    """An axis stays fixed where it is not the longest of its name, as in a convolution's weight."""
+    sizes = {(axis, longest[axis]): size for axis, size in symbolic_sizes(minimums).items()}
     specs = []
     for leaf, array in zip(leaves, arrays, strict=True):
         names = _port("", array, leaf.names, ()).axis_names
-        shape = [sizes.get(name or "", n) for name, n in zip(names, array.shape, strict=False)]
+        shape = [sizes.get((name or "", n), n) for name, n in zip(names, array.shape, strict=False)]
         specs.append(
             jax.ShapeDtypeStruct(shape, array.dtype, weak_type=jax.typeof(array).weak_type)
         )
@@ -163,12 +177,35 @@ def _trace(f: Callable[..., Any], inputs: _Flat, specs: Sequence[Any]) -> tuple[
         return jax.make_jaxpr(on_arrays)(*specs), returned[0]
 
 
+def _trace_with_minimums(
+    f: Callable[..., Any], inputs: _Flat, examples: list[jax.Array], free: Names
+) -> tuple[Any, _Flat, list[jax.ShapeDtypeStruct], Extents]:
+    """``_trace``, its specs, and the least extents of the dynamic axes at which every op fits."""
+    longest = _example_extents(inputs.ports(examples, ()), free)
+    minimums = dict.fromkeys(free, 1)
+    while True:
+        specs = _specs(inputs.leaves, examples, longest, minimums)
+        try:
+            return *_trace_with_free_axes(f, inputs, specs, examples, free), specs, minimums
+        except MayBeTooShort as error:
+            surplus = error.surplus
+        if (higher := raised(minimums, surplus, longest)) is None:
+            _trace(f, inputs, examples)  # If they are too short, the op's own error says so.
+            raise AxisError(
+                f"record cannot leave {quoted(free)} free, because no minimum makes sure that "
+                f"{by_name(str(surplus), variables_for(free))} >= 0, which an op needs."
+            )
+        minimums = higher
+
+
 def _trace_with_free_axes(
     f: Callable[..., Any], inputs: _Flat, specs: Sequence[Any], examples: Sequence[Any], free: Names
 ) -> tuple[Any, _Flat]:
     """``_trace``, with errors that call the dynamic axes in ``free`` by name."""
     try:
         return _trace(f, inputs, specs)
+    except MayBeTooShort:
+        raise
     except AxisError as error:
         error.args = (by_name(str(error), variables_for([f"any {name}" for name in free])),)
         raise

@@ -50,6 +50,12 @@ class _Norm(Layer):
         require_finite(self._op, eps=eps)
         return float(eps)
 
+    def _affine(self, y: Tensor, dtype: DTypeLike) -> Tensor:
+        """Scale and shift normalised values, and round them to ``dtype`` if that is a float."""
+        y = y if self.weight is None else y * self.weight.tensor.astype(y.dtype)
+        y = y if self.bias is None else y + self.bias.tensor.astype(y.dtype)
+        return y.astype(dtype) if jnp.issubdtype(dtype, jnp.inexact) else y
+
     def _read_over(self, over: Axes) -> Names:
         names = as_names(self._op, over)
         distinct(self._op, (*self.shape, *names))
@@ -190,12 +196,24 @@ class GroupNorm(_Norm):
         self.over = self._read_over(over)
         self.eps = self._read_eps(eps)
 
-    def __call__(self, x: Tensor) -> Tensor:
-        """Normalise ``x``, which has the axes of ``shape`` and ``over``."""
+    def __call__(self, x: Tensor, *, mask: Tensor | None = None) -> Tensor:
+        """Normalise each group.
+
+        Args:
+            x: Has the axes of ``shape`` and ``over``.
+            mask: True for the values to keep, with any of the axes of ``x``. The others give 0, and
+                add nothing to the moments or the gradients, even if they are NaN.
+        """
         x = self.read_input(x, self.shape)
         positions(self._op, x.shape, self.over)
         (channel,) = self.shape
         parts = {unused("group", x.names): self.groups, channel: -1}
+        if mask is not None:
+            require_within(self._op, "a mask", shape_of(self._op, mask), x.shape)
+            keep = mask.split(channel, parts) if channel in mask.names else mask
+            groups = na.where(mask, x, 0).split(channel, parts)
+            y, *_ = _masked_norm(groups, (channel, *self.over), keep, self.eps)
+            return na.where(mask, self._affine(y.merge(tuple(parts), channel), x.dtype), 0)
         weight = None if self.weight is None else self.weight.tensor.split(channel, parts)
         bias = None if self.bias is None else self.bias.tensor.split(channel, parts)
         y = x.split(channel, parts).layer_norm((channel, *self.over), weight, bias, eps=self.eps)
@@ -298,17 +316,9 @@ class BatchNorm(_Norm):
             y = x.layer_norm(over, weight, bias, eps=self.eps)
             self._update_running(x.detach(), over)
             return y
-        mean, count = _masked_mean(x, over, keep)
-        # A mean square counts the masked zeros too, which the factor makes up for.
-        factor = (size(x.shape.pick(*over)) / count.clamp(min=1)).sqrt()
-        # Unlike `x - mean`, this is 0 for equal values even if XLA fuses it with a product.
-        centred = na.where(keep, x.astype(mean.dtype).batch_norm(None, None, mean, 1, eps=0), 0)
-        deviations = na.where(count > 0, centred * factor, 1)
+        y, mean, deviations, count = _masked_norm(x, over, keep, self.eps)
         self._update_running_masked(mean.detach(), deviations.detach().mean_square(over), count)
-        y = deviations.rms_norm(over, eps=self.eps) / factor  # The variance itself may overflow.
-        y = y if weight is None else y * weight.astype(y.dtype)
-        y = y if bias is None else y + bias.astype(y.dtype)
-        return y.astype(x.dtype) if jnp.issubdtype(x.dtype, jnp.inexact) else y
+        return self._affine(y, x.dtype)
 
     def _count_batch(self, batches: Tensor | int = 1) -> Tensor | float | None:
         """Count a batch, and return its weight in the running moments, or None if they stay."""
@@ -364,6 +374,20 @@ class BatchNorm(_Norm):
         """
         if use_running_average is not None:
             self.use_running_average = as_flag(self._op, "use_running_average", use_running_average)
+
+
+def _masked_norm(
+    x: Tensor, over: Names, keep: Tensor, eps: float
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """``x`` normalised, its mean, deviations whose mean square is its variance, and the count."""
+    mean, count = _masked_mean(x, over, keep)
+    # A mean square counts the masked zeros too, which the factor makes up for.
+    factor = (size(x.shape.pick(*over)) / count.clamp(min=1)).sqrt()
+    # Unlike `x - mean`, this is 0 for equal values even if XLA fuses it with a product.
+    centred = na.where(keep, x.astype(mean.dtype).batch_norm(None, None, mean, 1, eps=0), 0)
+    deviations = na.where(count > 0, centred * factor, 1)
+    y = deviations.rms_norm(over, eps=eps) / factor  # The variance itself may overflow.
+    return y, mean, deviations, count
 
 
 def _masked_mean(x: Tensor, over: Names, keep: Tensor) -> tuple[Tensor, Tensor]:

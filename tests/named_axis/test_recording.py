@@ -296,7 +296,7 @@ def test_indexing_a_dynamic_axis(values):
 
 @pytest.mark.parametrize(
     "f",
-    [lambda x: x.unstack("i"), lambda x: x.max_pool("i", 2), lambda x: x.extent("i") ** 0.5],
+    [lambda x: x.unstack("i"), lambda x: x.extent("i") ** 0.5],
 )
 def test_an_extent_that_is_needed_cannot_be_dynamic(f):
     with pytest.raises(AxisError, match="cannot leave 'i' free"):

@@ -72,7 +72,36 @@ def test_a_batch_with_too_few_values_has_no_weight_in_the_average():
             close(getattr(layer, name).tensor, getattr(theirs, name).numpy())
 
 
+def test_group_norm_of_padded_rows():
+    values, lengths = rand(batch=4, c=4, time=4).to_numpy(), [4, 1, 3, 0]
+    keep = np.arange(4) < np.array(lengths)[:, None]
+    ours, theirs = nn.GroupNorm({"c": 4}, 2, over="time"), torch.nn.GroupNorm(2, 4)
+    for seed, parameter in enumerate(theirs.parameters()):
+        parameter.data = torch.tensor(rand(seed, c=4).to_numpy())
+    nn.load_torch_state_dict(ours, theirs.state_dict())
+    x = t(np.where(keep[:, None], values, NAN), "batch c time").permute("time", "batch", "c")
+    (gradients, x_grad), y = step(ours, x, t(keep, "batch time"))
+    rows, expected = torch.tensor(values, requires_grad=True), torch.zeros(4, 4, 4)
+    for row, length in enumerate(lengths[:-1]):
+        expected[row, :, :length] = theirs(rows[None, row, :, :length])[0]
+    (expected + 1).pow(3).sum().backward()
+    close(y, expected.detach().numpy(), "batch c time", atol=2e-5)
+    close(x_grad, rows.grad.numpy(), "batch c time", atol=1e-4)
+    for name in ("weight", "bias"):
+        close(gradients[name].tensor, getattr(theirs, name).grad.numpy(), atol=1e-4)
+
+
+def test_group_norm_with_masked_channels():
+    values, keep = rand(c=6, time=3).to_numpy(), np.array([1, 0, 1, 0, 1, 1], bool)
+    x = t(np.where(keep[:, None], values, NAN), "c time")
+    expected = np.zeros_like(values)
+    expected[keep] = torch.nn.functional.group_norm(torch.tensor(values[None, keep]), 2)[0].numpy()
+    close(nn.GroupNorm({"c": 6}, 2, over="time")(x, mask=t(keep, "c")), expected, "c time")
+
+
 def test_a_mask_with_another_axis_is_refused():
+    with pytest.raises(na.AxisError, match="GroupNorm got a mask of shape"):
+        nn.GroupNorm({"c": 3}, 1, over="time")(t(VALUES, NAMES), mask=t([True], "tme"))
     with pytest.raises(na.AxisError, match="BatchNorm got a mask of shape"):
         nn.BatchNorm({"c": 3})(t(VALUES, NAMES), mask=t([True], "tme"))
 

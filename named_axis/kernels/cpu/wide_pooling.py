@@ -189,7 +189,7 @@ def _spread_sums(cotangent: Array, s: Sliding, extent: int) -> Array:
 
 
 def _is_undilated(x: Array, *, slidings: Slidings) -> bool:
-    return all(s.dilation == 1 and is_static(s.windows) for s in slidings)
+    return all(s.dilation == 1 and is_static(s.windows, s.size, s.stride) for s in slidings)
 
 
 def _is_strided(x: Array, *, slidings: Slidings) -> bool:

@@ -8,6 +8,7 @@ from jax.experimental.layout import Layout, with_layout_constraint
 from named_axis.kernels.integers import as_fill, modulo
 from named_axis.kernels.precision import DType, cast_all, numeric, result_dtype, widen
 from named_axis.kernels.shards import may_be_sharded
+from named_axis.kernels.sizes import is_static
 from named_axis.kernels.tuning import exporting, is_portable
 
 PAD_MODES = ("constant", "reflect", "replicate", "circular")
@@ -86,6 +87,10 @@ def pad_from_inside(x: Array, *, axes: tuple[int], before: int, after: int, mode
 
     def padded(x: Array) -> Array:
         start, end = max(before, 0), max(after, 0)
+        if mode == "circular" and not is_static(extent := x.shape[axis]):  # jnp.pad refuses it.
+            head = lax.slice_in_dim(x, 0, end, axis=axis)
+            tail = lax.slice_in_dim(x, extent - start, extent, axis=axis)
+            return jnp.concatenate([tail, x, head], axis)
         if mode != "replicate":
             widths = [(start, end) if i == axis else (0, 0) for i in range(x.ndim)]
             return jnp.pad(x, widths, "reflect" if mode == "reflect" else "wrap")

@@ -14,7 +14,7 @@ from named_axis.kernels.shards import may_be_sharded
 from named_axis.kernels.tuning import tunable
 from named_axis.kernels.varying import vary_like
 from named_axis.kernels.windows.spatial_sharding import with_unsharded_axes
-from named_axis.kernels.windows.unfolding import Sliding, Slidings
+from named_axis.kernels.windows.unfolding import Sliding, Slidings, trimmed
 
 _MOST_SPATIAL_AXES = 3
 _MOST_UNROLLED_GROUPS = 64
@@ -153,11 +153,23 @@ def _batch_axes_as_spatial(x: Array, weight: Array, plan: Convolution) -> tuple[
     return weight, plan._replace(slidings=slidings, extents=extents)
 
 
+def _with_static_padding(x: Array, plan: Convolution) -> tuple[Array, Convolution]:
+    """Apply to ``x`` any padding that is symbolic."""
+    slidings = list(plan.slidings)
+    for i, sliding in enumerate(plan.slidings):
+        if not sliding.has_static_padding(x.shape[sliding.axis]):
+            x, slidings[i] = trimmed(x, sliding)
+    extents = tuple(x.shape[sliding.axis] for sliding in slidings)
+    return x, plan._replace(slidings=tuple(slidings), extents=extents)
+
+
 def conv(x: Array, weight: Array, bias: Array | None, *, plan: Convolution) -> Array:
     """Slide ``weight``, which is ``(*spatial, in, out)``, over ``x``, or do the transpose."""
     spatial = plan.axes[:-1]
     if plan.transposed:
         weight = _flipped(weight, plan.groups)
+    else:
+        x, plan = _with_static_padding(x, plan)
     if may_be_sharded(x):
         weight, plan = _batch_axes_as_spatial(x, weight, plan)
     if not any(is_inexact(each.dtype) for each in (x, weight, bias) if each is not None):

@@ -18,12 +18,15 @@ from named_axis.kernels.precision import floating, is_inexact, lowest, widen
 from named_axis.kernels.reductions.ordering import candidates
 from named_axis.kernels.reductions.sums import AxisNumbers
 from named_axis.kernels.shards import may_be_sharded
+from named_axis.kernels.sizes import is_static
 from named_axis.kernels.tuning import is_portable, tunable
 from named_axis.kernels.windows.bands import bins
 from named_axis.kernels.windows.unfolding import (
     Sliding,
     Slidings,
+    bin_members,
     take,
+    trimmed,
 )
 
 # Pools one axis, giving the maxima and where along that axis they were.
@@ -33,6 +36,9 @@ _Pass = Callable[[Array], tuple[Array, Array]]
 def reduce_window(operands: Any, initial: Any, combine: Any, sliding: Sliding) -> Any:
     """``lax.reduce_window`` along one axis."""
     x = jax.tree.leaves(operands)[0]
+    if not sliding.has_static_padding(x.shape[sliding.axis]):
+        operands = jax.tree.map(lambda a, fill: trimmed(a, sliding, fill)[0], operands, initial)
+        return reduce_window(operands, initial, combine, sliding._replace(before=0))
 
     def only_here(value: Any, elsewhere: Any) -> list[Any]:
         return [value if axis == sliding.axis else elsewhere for axis in range(x.ndim)]
@@ -119,7 +125,11 @@ def max_pool(x: Array, *, slidings: Slidings, indices: bool) -> tuple[Array, ...
 def window_sums(x: Array, *, slidings: Slidings) -> Array:
     """The sum of each window, in which padding is 0."""
     for sliding in slidings:
-        x = reduce_window(x, x.dtype.type(0), lax.add, sliding)
+        whole = sliding._replace(size=x.shape[sliding.axis], dilation=1, before=0, windows=1)
+        if sliding == whole and not is_static(sliding.size):
+            x = x.sum(sliding.axis, keepdims=True)  # The gradient of a window would be quadratic.
+        else:
+            x = reduce_window(x, x.dtype.type(0), lax.add, sliding)
     return x
 
 
@@ -148,17 +158,23 @@ def lp_pool(x: Array, p: Array, *, slidings: Slidings, is_square: bool) -> Array
     return jnp.where(is_zero, jnp.where(p > 0, 0, jnp.inf).astype(x.dtype), roots)
 
 
+def _members(extent: int, count: int) -> Any:
+    """The positions in each bin. A short one repeats its last, which can tie but never win."""
+    if not is_static(extent, count):
+        return bin_members(extent, count)[0]
+    starts, ends = bins(extent, count)
+    return np.minimum(starts[:, None] + np.arange((ends - starts).max()), ends[:, None] - 1)
+
+
 def _binned_max(x: Array, axis: int, count: int, skip: bool) -> tuple[Array, Array]:
     """The maximum of each of ``count`` bins along one axis, and where it is."""
-    starts, ends = bins(x.shape[axis], count)
-    # A short bin repeats its last member, which can tie but never win.
-    members = np.minimum(starts[:, None] + np.arange((ends - starts).max()), ends[:, None] - 1)
+    members = _members(x.shape[axis], count)
     windows = take(candidates(lax.stop_gradient(x), largest=True, skip=skip), members, axis)
     tap = coordinates(windows.shape, axis + 1)
     last_nan = jnp.where(jnp.isnan(windows), tap, -1).max(axis + 1)
     winner = jnp.where(last_nan >= 0, last_nan, windows.argmax(axis + 1))
     shape = [count if i == axis else 1 for i in range(x.ndim)]
-    position = jnp.minimum(starts.reshape(shape) + winner, ends.reshape(shape) - 1)
+    position = jnp.minimum(members[:, 0].reshape(shape) + winner, members[:, -1].reshape(shape))
     best = jnp.take_along_axis(x, position, axis, mode="promise_in_bounds")
     if skip and is_inexact(x.dtype):
         best = jnp.where(jnp.isfinite(best), best, jnp.nan)

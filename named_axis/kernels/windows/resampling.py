@@ -7,10 +7,11 @@ from jax import Array
 
 from named_axis.kernels.precision import floating, numeric
 from named_axis.kernels.reductions.sums import AxisNumbers
+from named_axis.kernels.sizes import is_static
 from named_axis.kernels.tuning import tunable
 from named_axis.kernels.windows import bands
 from named_axis.kernels.windows.bands import Band
-from named_axis.kernels.windows.unfolding import take
+from named_axis.kernels.windows.unfolding import bin_members, take
 
 Factors = tuple[float | None, ...]
 """For each axis, the scale factor that sets its coordinates, or None if the extents do."""
@@ -44,6 +45,16 @@ def _bin_means(x: Array, counts: dict[int, int]) -> Array:
     return x
 
 
+def _symbolic_bin_means(x: Array, counts: dict[int, int]) -> Array:
+    """The means of adaptive bins, whose edges are known only when the program runs."""
+    for axis, count in counts.items():
+        members, is_own = bin_members(x.shape[axis], count)
+        is_own = is_own.reshape((1,) * axis + is_own.shape + (1,) * (x.ndim - axis - 1))
+        sums = jnp.where(is_own, take(x, members, axis), 0).sum(axis + 1)
+        x = sums / is_own.sum(axis + 1).astype(x.dtype)
+    return x
+
+
 @floating
 def blend(
     x: Array,
@@ -66,6 +77,8 @@ def blend(
         return x
     if mode == "area" and all(x.shape[axis] % n == 0 for axis, n in changing.items()):
         return _bin_means(x, changing)
+    if mode == "area" and not all(is_static(x.shape[axis], n) for axis, n in changing.items()):
+        return _symbolic_bin_means(x, changing)
     by_axis = {
         axis: bands.resampling(
             x.shape[axis], n, mode, align_corners, antialias, x.real.dtype, scaled.get(axis)

@@ -1,6 +1,7 @@
 """Windows that slide along an axis."""
 
 import math
+import sys
 from collections.abc import Callable
 from functools import partial, reduce
 from itertools import product
@@ -11,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from named_axis.kernels.precision import numeric
-from named_axis.kernels.sizes import known_above
+from named_axis.kernels.sizes import is_static, known_above
 from named_axis.kernels.tuning import is_portable, tunable
 
 
@@ -33,6 +34,10 @@ class Sliding(NamedTuple):
         """How far the last window reaches past the end; negative if it stops short."""
         return (self.windows - 1) * self.stride + self.span - self.before - extent
 
+    def has_static_padding(self, extent: int) -> bool:
+        """Over a symbolic extent, a stride makes the padding symbolic too."""
+        return is_static(self.before, self.after(extent))
+
     def padding(self, extent: int) -> tuple[int, int]:
         """For XLA's windowed ops. ONNX has no negative padding, and 0 gives the same windows."""
         after = self.after(extent)
@@ -49,6 +54,8 @@ Slidings = tuple[Sliding, ...]
 
 def unrolled_size(slidings: Slidings) -> int:
     """How many slices ``taps`` or ``spread`` makes: one for each tap, or for each phase."""
+    if not all(is_static(s.size, s.stride) for s in slidings):
+        return sys.maxsize
     return math.prod(max(s.size, s.stride) for s in slidings)
 
 
@@ -58,6 +65,21 @@ def padded(x: Array, widths: dict[int, tuple[int, int]], fill: Any = 0) -> Array
     if all(each == (0, 0, 0) for each in config):
         return x
     return lax.pad(x, jnp.asarray(fill, x.dtype), config)
+
+
+def trimmed(x: Array, sliding: Sliding, fill: Any = 0) -> tuple[Array, Sliding]:
+    """``x`` padded or cropped to just what the windows span, and how they slide over that.
+
+    Then neither an op nor its gradient needs symbolic padding, which JAX's convolution refuses.
+    """
+    widths = {sliding.axis: (sliding.before, sliding.after(x.shape[sliding.axis]))}
+    return padded(x, widths, fill), sliding._replace(before=0)
+
+
+def _overhang(sliding: Sliding, extent: int) -> int:
+    """The padding to add at the end. A symbolic one may crop, so that JAX can prove slices fit."""
+    after = sliding.after(extent)
+    return max(after, 0) if is_static(after) else after
 
 
 def _sliced(x: Array, cuts: dict[int, slice]) -> Array:
@@ -71,7 +93,7 @@ def _sliced(x: Array, cuts: dict[int, slice]) -> Array:
 
 def taps(x: Array, slidings: Slidings, fill: Any = 0) -> list[Array]:
     """For each tap, in row-major order, what it reads in every window."""
-    widths = {s.axis: (s.before, max(s.after(x.shape[s.axis]), 0)) for s in slidings}
+    widths = {s.axis: (s.before, _overhang(s, x.shape[s.axis])) for s in slidings}
     x = padded(x, widths, fill)
 
     def read_by(s: Sliding, tap: int) -> slice:
@@ -137,13 +159,29 @@ def spread(
         each = [interleaved((*phases, phase)) for phase in range(s.stride)]
         return lax.collapse(jnp.stack(each, s.axis + 1), s.axis, s.axis + 2)
 
-    return _sliced(interleaved(()), {s.axis: slice(0, shape[s.axis], 1) for s in slidings})
+    whole = interleaved(())
+    if not is_static(*(shape[s.axis] for s in slidings)):  # JAX cannot prove that a slice fits.
+        return padded(whole, {s.axis: (0, shape[s.axis] - whole.shape[s.axis]) for s in slidings})
+    return _sliced(whole, {s.axis: slice(0, shape[s.axis], 1) for s in slidings})
 
 
 def take(x: Array, positions: Any, axis: int) -> Array:
     """Read positions that are known to be in range."""
     index = (*[slice(None)] * axis, positions)
     return x.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def bin_members(extent: int, count: int) -> tuple[Array, Array]:
+    """The positions in each adaptive bin of a symbolic extent, and which are its own.
+
+    Both are ``(count, width)``. A short bin repeats its last member.
+    """
+    whole, rest = jnp.asarray(extent // count), jnp.asarray(extent % count)
+    index = jnp.arange(count)[:, None]
+    starts = index * whole + index * rest // count  # ``index * extent`` could overflow.
+    ends = (index + 1) * whole - (index + 1) * -rest // count
+    members = starts + jnp.arange(extent // count + 2)[None]
+    return jnp.minimum(members, ends - 1), members < ends
 
 
 def slices_at(x: Array, starts: Any, size: int, axis: int) -> Array:
@@ -163,14 +201,13 @@ def _positions(sliding: Sliding) -> Array:
 @tunable
 def read_windows(x: Array, *, sliding: Sliding) -> Array:
     """The windows, with their taps on a new axis after theirs."""
-    widths = {sliding.axis: (sliding.before, sliding.after(x.shape[sliding.axis]))}
-    return take(padded(x, widths), _positions(sliding), sliding.axis)
+    return take(trimmed(x, sliding)[0], _positions(sliding), sliding.axis)
 
 
 @tunable
 def add_windows(windows: Array, *, sliding: Sliding, extent: int) -> Array:
     """The transpose of ``read_windows``."""
-    axis, before, after = sliding.axis, sliding.before, max(sliding.after(extent), 0)
+    axis, before, after = sliding.axis, sliding.before, _overhang(sliding, extent)
     shape = (*windows.shape[:axis], before + extent + after, *windows.shape[axis + 2 :])
     places = jnp.zeros(shape, windows.dtype).at[(*[slice(None)] * axis, _positions(sliding))]
     accumulate = places.max if windows.dtype == bool else places.add

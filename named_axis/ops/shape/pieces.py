@@ -40,6 +40,7 @@ from named_axis.core.registry import register
 from named_axis.kernels.indexing import lookup
 from named_axis.kernels.shape import structure as kernels
 from named_axis.ops.keywords import REQUIRED, axes_or_axis
+from named_axis.ops.shape.minimums import is_shorter
 from named_axis.ops.shape.structure import inserted
 from named_axis.ops.windows.geometry import PerAxis
 
@@ -133,7 +134,7 @@ def _pad_one(
 ) -> Tensor:
     extent = x.extent(axis)
     cropped = max(-before, 0) + max(-after, 0)
-    if cropped > extent:
+    if is_shorter(extent, cropped):
         raise AxisError(f"pad by ({before}, {after}) would crop more than {axis!r} of {x.shape}.")
     if mode == "constant":
         require_fits("pad", x, value, exactly=True)
@@ -147,7 +148,7 @@ def _pad_one(
             f"pad by ({before}, {after}) leaves nothing of {axis!r} of {x.shape} to wrap."
         )
     most = _widest_padding(mode, extent)
-    if most is not None and max(before, after) > most:
+    if most is not None and is_shorter(most, max(before, after)):
         raise AxisError(
             f"pad in the mode {mode!r} can add at most {most} to an end of {axis!r} of {x.shape}, "
             f"but got ({before}, {after})."
@@ -198,7 +199,7 @@ def flip(x: Tensor, axes: Axes = REQUIRED, *, axis: Axes | None = None) -> Tenso
     return along("flip", kernels.flip, axes, x)
 
 
-def _aligned(
+def aligned(
     op: str, values: Iterable[Tensor], *, apart_from: Names = ()
 ) -> tuple[list[Tensor], Shape, tuple[View, ...]]:
     """The Tensors, the first one's shape, and views that put them all in its order."""
@@ -238,7 +239,7 @@ def stack(values: Iterable[Tensor], axis: str, position: int = 0) -> Tensor:
         axis: The name of the new axis.
         position: Where it is stored. -1 is last.
     """
-    tensors, shape, views = _aligned("stack", values)
+    tensors, shape, views = aligned("stack", values)
     names = inserted("stack", shape, axis, position)
     if len(tensors) > _MAX_PIECES:
         return concat([stack(batch, axis, position) for batch in _batches(tensors)], axis)
@@ -253,7 +254,7 @@ def concat(values: Iterable[Tensor], axis: str) -> Tensor:
         values: One or more Tensors with the same axes, stored in any order. Only their extents
             along ``axis`` may differ.
     """
-    tensors, shape, views = _aligned("concat", values, apart_from=(as_name("concat", axis),))
+    tensors, shape, views = aligned("concat", values, apart_from=(as_name("concat", axis),))
     if len(tensors) > _MAX_PIECES:
         return concat([concat(batch, axis) for batch in _batches(tensors)], axis)
     names = tuple(shape)

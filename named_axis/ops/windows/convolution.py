@@ -25,6 +25,7 @@ from named_axis.core.errors import AxisError
 from named_axis.core.registry import register
 from named_axis.kernels.windows import convolution as kernels
 from named_axis.kernels.windows.unfolding import Sliding
+from named_axis.ops.shape.minimums import is_shorter
 from named_axis.ops.windows.geometry import PerAxis, exactly, per_axis, slide, spatial_axes
 
 
@@ -90,6 +91,8 @@ def _resolve_axes(
 
     if 0 in filters.values():
         refuse("no axis of the weight to be empty")
+    if any(is_symbolic(filters[name]) for name in axes):
+        refuse("a kernel of fixed size. Record it with an example that is longer than any kernel")
     if filters[divided] % groups != 0:
         refuse(f"the groups to divide {divided!r}")
     if shape[channel] != inputs:
@@ -287,7 +290,7 @@ def conv_transpose(
             raise ValueError(f"{op} needs output_padding to be below the stride or the dilation.")
         sliding = Sliding(x.names.index(name), size, step, gap, before, x.shape[name])
         extent = (sliding.windows - 1) * step + sliding.span - 2 * before + extra
-        if not is_symbolic(extent) and extent < 1:
+        if is_shorter(extent, 1):
             raise AxisError(f"{op} of {x.shape} leaves nothing of {name!r}. Use less padding.")
         slidings.append(sliding)
         extents.append(extent)

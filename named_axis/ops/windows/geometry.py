@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
+import jax
 import numpy as np
 
 from named_axis.checks.arguments import as_int
-from named_axis.core.axes import Axes, Names, Shape, as_names, is_symbolic, positions
+from named_axis.core.axes import Axes, Names, Shape, as_names, positions
 from named_axis.core.errors import AxisError, did_you_mean, quoted
 from named_axis.kernels.windows.unfolding import Sliding, Slidings
+from named_axis.ops.shape.minimums import is_shorter
 
 PerAxis: TypeAlias = int | Sequence[int] | Mapping[str, int]
 
@@ -19,7 +21,7 @@ def spatial_axes(op: str, shape: Shape, spatial: Axes, *others: Shape) -> Names:
     """One or more axes of ``shape``, none of them empty."""
     names = as_names(op, spatial)
     positions(op, shape, names, *others)
-    if not names or any(shape[name] == 0 for name in names):
+    if not names or any(is_shorter(shape[name], 1) for name in names):
         raise AxisError(f"{op} of {shape} needs one or more spatial axes, none empty: got {names}.")
     return names
 
@@ -67,15 +69,10 @@ def as_padding(op: str, padding: PerAxis | str, axes: Names) -> tuple[int, ...] 
     return padding
 
 
-def _same_widths(op: str, name: str, extent: int, span: int, stride: int) -> tuple[int, int]:
+def _same_widths(extent: int, span: int, stride: int) -> tuple[int, int]:
     """The least padding that gives ``ceil(extent / stride)`` windows, an odd one at the end."""
     shortfall = -extent % stride
-    if is_symbolic(shortfall):
-        raise AxisError(
-            f"{op} cannot pad the free axis {name!r} as 'same' at stride {stride}, because the "
-            "padding depends on its extent. Give the padding as ints."
-        )
-    total = max(span - stride + shortfall, 0)
+    total = jax.core.max_dim(span - stride + shortfall, 0)
     return total // 2, total - total // 2
 
 
@@ -96,7 +93,7 @@ def padding_widths(
     if padding == "valid":
         return ((0, 0),) * len(axes)
     each = zip(axes, spans(sizes, dilations), strides, strict=True)
-    return tuple(_same_widths(op, name, shape[name], span, step) for name, span, step in each)
+    return tuple(_same_widths(shape[name], span, step) for name, span, step in each)
 
 
 def slide(
@@ -120,9 +117,11 @@ def slide(
         step = strides[i]
         before, after = widths[i]
         room = before + shape[name] + after - reaches[i]
+        if isinstance(padding, str) and padding == "same":
+            room = shape[name] - 1  # As many windows, by a formula that JAX can reason about.
         if ceil_mode:  # One more window, unless it would start in the padding.
             room = min(room + step - 1, shape[name] + before - 1)
-        if not is_symbolic(room) and room < 0:
+        if is_shorter(room, 0):
             padded = f", padded by {before}" if before else ""
             raise AxisError(
                 f"{op} cannot fit a window that spans {reaches[i]} into {name!r} of "

@@ -63,6 +63,15 @@ STRUCTURE = [
     Recipe(na.stack, [X, Input("a batch", extra="always")], "layer"),
     Recipe(na.concat, [X, Input("a batch", extra="always")], "a"),
     Recipe(na.unstack, CUBE, "b"),
+    Recipe(na.pad_sequence, [X, Input("a=2 batch", extra="always")], "a", "row", value=1.5)
+    .like(
+        lambda torch, x, y: (
+            torch.nn.utils.rnn.pad_sequence([x.T, y], True, 1.5),
+            torch.arange(4) < torch.tensor([[4], [2]]),
+        ),
+        "row a batch | row a",
+    )
+    .exempt(extra_axis="The mask has no axis but the two that are named."),
 ]
 
 LOOKUP = [
