@@ -109,8 +109,9 @@ def _are_on_one_device(operands: list[Any]) -> bool:
     if any(isinstance(x, Tensor) and x.requires_grad for x in operands):
         return False
     placements = _placements(operands)
-    are_single = all(isinstance(each, jax.sharding.SingleDeviceSharding) for each in placements)
-    return are_single and len(placements) <= 1
+    return len(placements) <= 1 and not any(
+        isinstance(each, jax.NamedSharding) or each.num_devices > 1 for each in placements
+    )
 
 
 def _on_host(
