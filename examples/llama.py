@@ -176,7 +176,6 @@ def main():
         parser.error("--temperature must be at least 0, and --top-p above 0 and at most 1")
 
     model = pretrained(options.model)
-    model.layers = model.layers.unstack()  # Slower to compile, but faster for each token.
     tokenizer = Tokenizer.from_file(str(fetch(options.model, "tokenizer.json")))
     texts = options.prompts if options.plain else map(CHAT.format, options.prompts)
     answers, _ = generate(

@@ -15,6 +15,8 @@ from named_axis.core.axes import as_name, positions
 from named_axis.core.base import Operand, is_tensor, operand_shape, shape_of
 from named_axis.core.errors import AxisError
 from named_axis.core.staging import staged
+from named_axis.kernels.sizes import known_above
+from named_axis.kernels.tuning import is_portable
 from named_axis.tensor import Tensor
 from named_axis.transforms import functional_checks
 from named_axis.transforms.calls import call_watching, is_raw_key, refuse_raw_key
@@ -247,7 +249,11 @@ def scan(
             fresh: Callable[..., Any] = partial(body)
             if recomputes:
                 fresh = jax.checkpoint(fresh, prevent_cse=may_merge, policy=policy)
-            return lax.scan(fresh, start, rows, steps, reverse, unroll)
+            scan = partial(lax.scan, length=steps, reverse=reverse, unroll=unroll)
+            carried = slices.updated_in_place()
+            if carried and known_above(slices.extent, 0) and not is_portable.value:
+                return _scan_in_place(scan, fresh, start, rows, carried)
+            return scan(fresh, start, rows)
 
         (carry, shared), (ys, each) = _staged(run)
         ys = stacked("scan", ys, axis)
@@ -255,6 +261,39 @@ def scan(
         return tied(carry, ties), tied(ys, y_ties)
 
     return scanned
+
+
+def _scan_in_place(
+    scan: Callable[..., Any],
+    body: Callable[..., Any],
+    start: Any,
+    rows: list[Any],
+    carried: dict[str, int],
+) -> Any:
+    """``scan(body, start, rows)``, with the variables at these indices of ``rows`` in the carry.
+
+    As inputs and outputs of the loop, each would be filled with zeros and copied whole, which for
+    a cache would happen at every token.
+    """
+    arrays = {path: rows[place].get_raw_value() for path, place in carried.items()}
+    written: set[str] = set()
+
+    def step(state: tuple[Any, Updates], inputs: tuple[jax.Array, list[Any]]) -> Any:
+        (inner, whole), (index, row) = state, inputs
+        at = dict(index=index, axis=0, allow_negative_indices=False)
+        old = {path: lax.dynamic_index_in_dim(x, **at, keepdims=False) for path, x in whole.items()}
+        for path, place in carried.items():
+            row[place].set_raw_value(old[path])
+        inner, (y, updates) = body(inner, row)
+        for path in old:
+            if path in updates and jax.typeof(updates[path]) == jax.typeof(old[path]):
+                whole[path] = lax.dynamic_update_index_in_dim(whole[path], updates.pop(path), **at)
+                written.add(path)
+        return (inner, whole), (y, updates)
+
+    indices = jnp.arange(next(iter(arrays.values())).shape[0])
+    (last, arrays), (ys, each) = scan(step, (start, arrays), (indices, rows))
+    return last, (ys, each | {path: arrays[path] for path in written})
 
 
 def _moved(tree: Any, source: int, destination: int) -> Any:

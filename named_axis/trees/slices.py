@@ -25,6 +25,7 @@ from named_axis.trees.variables import (
     TORCH_SHAPE_KEY,
     describes_siblings,
     is_stream_key,
+    is_updated_in_place,
     is_variable,
     ndim_of,
     stacked_names,
@@ -77,6 +78,15 @@ class Slices:
         # Splitting the stream's own key would repeat those that it gives, for the counts from 0.
         self._split(is_stream_key, salt=2**32 - 1)
         return [path for path in self.shared if is_stream_key(self.variables[path])]
+
+    def updated_in_place(self) -> dict[str, int]:
+        """The path of each mapped variable that a loop should carry, and its index in ``rows``."""
+        holders = [id(self._leaves[place]) for place in self._places]
+        return {
+            path: holders.index(id(variable))
+            for path in self.mapped
+            if is_updated_in_place(variable := self.variables[path]) and _holds_array(variable)
+        }
 
     def unmapped(self) -> list[Any]:
         """The leaves that every slice gets whole."""

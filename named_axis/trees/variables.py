@@ -63,6 +63,11 @@ def describes_siblings(variable: object) -> bool:
     return bool(getattr(type(variable), "describes_siblings", False))
 
 
+def is_updated_in_place(variable: object) -> bool:
+    """Whether a loop that slices a variable writes each slice back, rather than stack a new one."""
+    return bool(getattr(type(variable), "is_updated_in_place", False))
+
+
 def variable_names(node: Any) -> Names | None:
     """The names that a Flax variable has apart from those of a stack; None for any other object."""
     if not is_variable(node):

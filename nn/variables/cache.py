@@ -29,6 +29,8 @@ _INVALID = 2**30
 class Cached(Variable, nnx.Cache[Array]):
     """One array of a ``KeyValueCache``."""
 
+    is_updated_in_place = True
+
 
 class Length(Cached):
     """The positions in use. In a loop over another axis of the keys, each slice starts from it."""

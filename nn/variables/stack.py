@@ -17,6 +17,7 @@ from named_axis import AxisError, Shape, Tensor
 from named_axis.checks.arguments import as_flag, as_int
 from named_axis.core.axes import as_shape
 from named_axis.core.host import fits_on_host
+from named_axis.kernels.products.contraction import weights_are_sliced
 from named_axis.kernels.tuning import is_portable
 from named_axis.trees.alignment import realign
 from named_axis.trees.leaves import is_holder
@@ -110,7 +111,8 @@ class Stack(Module, Generic[Block]):
         def step(x: Carry, sliced: Any) -> tuple[Carry, None]:
             index, layer, args, kwargs = sliced
             layer = _slice_plain_arrays(layer, index.array)
-            return call(layer, x, args, kwargs), None
+            with weights_are_sliced(len(self) > 1):
+                return call(layer, x, args, kwargs), None
 
         call = partial(_call_layer, self.axis, _caches_in(args, kwargs))
         loop = na.scan(step, self.axis, unroll=self.unroll, remat=self.remat)
@@ -168,12 +170,10 @@ class Stack(Module, Generic[Block]):
         return _init_cache(self.stacked, {**self.shape, **given}, options)
 
     def unstack(self) -> Unstacked:
-        """Copies of the layers, for fast decoding on the CPU.
+        """Copies of the layers, each of which can be changed alone, and is compiled alone.
 
-        There, the loop copies each layer's weights out of the stack, which for a few tokens takes
-        longer than computing with them. Separate layers need no copy, but each is compiled. Call
-        this once, outside ``jit``. The result is an ``nnx.List`` that takes the same calls as the
-        stack, and has the same state dict.
+        Call this once, outside ``jit``. The result is an ``nnx.List`` that takes the same calls as
+        the stack, and has the same state dict.
 
         Example:
             >>> stack = nn.Stack(lambda rngs: nn.PReLU(init=0.5), {"layer": 3}, rngs=nnx.Rngs(0))

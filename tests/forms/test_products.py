@@ -8,7 +8,7 @@ import pytest
 
 import named_axis as na
 from named_axis.kernels.cpu.attention import in_blocks, in_causal_spans, seen_in_blocks
-from named_axis.kernels.cpu.attention_decoding import across_heads, without_copies
+from named_axis.kernels.cpu.attention_decoding import across_heads, appended_once, without_copies
 from named_axis.kernels.cpu.attention_tiles import in_tiles
 from named_axis.kernels.cpu.grouped_tiles import in_row_tiles
 from named_axis.kernels.cpu.matrix_products import (
@@ -17,6 +17,7 @@ from named_axis.kernels.cpu.matrix_products import (
     weight_first,
     widened_in_blocks,
     widened_in_registers,
+    within_stack,
 )
 from named_axis.kernels.cpu.recurrence import with_own_backward
 from named_axis.kernels.gpu.attention import by_cudnn, in_half_precision, in_large_blocks
@@ -78,12 +79,20 @@ CASES = [
         for form, block in ((widened_in_registers, 3), (widened_in_blocks, 22))
         for weight in (dict(o=5, k=11), dict(k=11, o=5))
     ),
+    Case(within_stack, lambda a, b: a.contract(b, "k"), [dict(k=11), dict(o=2, p=3, k=11)]),
+    Case(within_stack, lambda a, b: a.contract(b, "k"), [dict(i=3, k=11), dict(o=5, k=11)]),
+    Case(within_stack, in_float16, [dict(i=2, k=11), dict(o=1, k=11)], tolerance=2e-3),
     Case(in_row_tiles, grouped([2, 0, 7, 1]), [dict(i=11, k=3), dict(g=4, k=3, o=2)]),
     Case(in_row_tiles, grouped([0, 0, 0, 0, 1, 8]), [dict(i=9, k=3), dict(g=6, o=2, k=3)]),
     Case(by_ragged_dot, grouped([2, 0, 7, 1]), [dict(i=11, k=3), dict(g=4, o=2, k=3)]),
     Case(in_padded_tiles, grouped([2, 0, 7, 1]), [dict(i=11, k=3), dict(g=4, k=3, o=2)]),
     Case(in_padded_tiles, grouped([0, 1, 0, 0, 2, 0]), [dict(i=3, k=3), dict(g=6, o=2, k=3)]),
     # Attention.
+    Case(
+        appended_once,
+        lambda q, keys, new: q.contract(keys.slice_scatter(new, "k", 2), "d"),
+        [dict(d=2), dict(k=5, d=2), dict(k=1, d=2)],
+    ),
     Case(in_half_precision, partial(attend, scale=0.3), SEQUENCES, prepare=half, tolerance=0.02),
     Case(
         in_large_blocks,

@@ -15,8 +15,12 @@ from jax.custom_batching import custom_vmap
 from named_axis.kernels.autodiff.backward import with_backward
 from named_axis.kernels.autodiff.derivatives import differentiated_as
 from named_axis.kernels.cpu.attention import can_fold, queries_per_head
+from named_axis.kernels.holding import held
+from named_axis.kernels.indexing.slice_scatter import overwritten
 from named_axis.kernels.products.attention import Dropout, attend_scaled, softmax_weights
 from named_axis.kernels.products.attention_scores import Rows, Structure, seen_per_key
+from named_axis.kernels.products.contraction import weights_are_sliced
+from named_axis.kernels.sizes import known_above
 
 
 class _Product(NamedTuple):
@@ -157,3 +161,14 @@ def _has_few_queries(rows: Rows, k: Array, *_: Any, structure: Structure) -> boo
 def without_copies(rows: Rows, k: Array, v: Array, drop: Dropout | None, **_: Any) -> Array:
     """The keys and values are read once, where they lie."""
     return _attend(rows, k, v, drop, 1)
+
+
+def _is_appending(x: Array, new: Array, start: Array, **_: Any) -> bool:
+    return weights_are_sliced.value and known_above(x.size, 2 * new.size)
+
+
+@overwritten.form("cpu", when=_is_appending, unsharded=True)
+def appended_once(x: Array, new: Array, start: Array, *, axis: int) -> Array:
+    """XLA would write to one copy of a layer's cache for attention, and to another to stack it."""
+    result: Array = held(overwritten.plain(x, new, start, axis=axis))
+    return result

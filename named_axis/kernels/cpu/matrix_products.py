@@ -1,6 +1,7 @@
 """Matrix products in the shapes and dtypes for which XLA has its fastest CPU code."""
 
 import math
+import os
 from collections.abc import Callable
 from functools import reduce
 from typing import Any
@@ -14,7 +15,7 @@ from named_axis.kernels.autodiff.backward import with_backward
 from named_axis.kernels.autodiff.derivatives import differentiated_as
 from named_axis.kernels.cpu.barriers import materialised
 from named_axis.kernels.holding import held
-from named_axis.kernels.products.contraction import ProductShape, dot
+from named_axis.kernels.products.contraction import ProductShape, dot, weights_are_sliced
 from named_axis.kernels.sizes import known_above
 from named_axis.kernels.varying import vary_alike, vary_like
 
@@ -202,6 +203,50 @@ def weight_first(
         return _unfolded(lax.dot(b, a[0], precision=precision), shape)
     (product,) = materialised(jnp.matmul(b, a.T, precision=precision))
     return _unfolded(product.T, shape)
+
+
+def _has_float_rows(a: Array, b: Array, *, shape: ProductShape, **_: Any) -> bool:
+    is_narrow = a.dtype == b.dtype and b.dtype in (jnp.float32, jnp.float16, jnp.bfloat16)
+    return is_narrow and shape.inner_last and _has_one_weight(a, b, shape=shape)
+
+
+def _would_copy_weight(a: Array, b: Array, *, shape: ProductShape, **_: Any) -> bool:
+    if b.dtype == jnp.bfloat16 and jax.__version_info__ < (0, 11):  # It widens the weight first.
+        return False
+    # Several rows are limited by arithmetic, which XLA's product spreads over every core.
+    most_rows = 4 if (os.cpu_count() or 1) <= 4 else 1
+    is_large = b.size >= 2**15 and math.prod(shape.inner) >= 256
+    return weights_are_sliced.value and is_large and math.prod(shape.rows) <= most_rows
+
+
+def _fused_sum(terms: Array) -> Array:
+    """The sum over the last axis, in one vectorised loop that also computes the terms.
+
+    XLA splits an ordinary sum, or hands it to a library, and either way stores its operands first.
+    It does neither to a reduction with two results, so this one also combines some zeros.
+    """
+
+    def combine(x: tuple[Array, Array], y: tuple[Array, Array]) -> tuple[Array, Array]:
+        return x[0] + y[0], x[1] | y[1]  # A second sum of floats would not be vectorised.
+
+    operands = vary_alike((terms, jnp.zeros(terms.shape, jnp.int32)))
+    starts = vary_like((jnp.zeros((), terms.dtype), jnp.zeros((), jnp.int32)), terms)
+    sums, zeros = lax.reduce(operands, starts, combine, (terms.ndim - 1,))
+    total: Array = sums + zeros.astype(sums.dtype)
+    return total
+
+
+@dot.form("cpu", valid=_has_float_rows, when=_would_copy_weight, unsharded=True, priority=3)
+def within_stack(a: Array, b: Array, *, shape: ProductShape, **_: Any) -> Array:
+    """The slice of a weight fuses into a sum. XLA's product would copy it out of the stack."""
+
+    def multiply(a: Array, b: Array) -> Array:
+        # Each sum runs on one thread, which keeps up with memory only for one row.
+        parts = jnp.array_split(b, min(len(a), 2))
+        sums = [_fused_sum(part[:, None].astype(a.dtype) * a[None]) for part in parts]
+        return jnp.concatenate(sums).T
+
+    return _decoding(multiply, a, b, shape)
 
 
 def _is_not_folded(*_: Array, shape: ProductShape, **__: Any) -> bool:

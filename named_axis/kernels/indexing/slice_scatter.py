@@ -6,6 +6,7 @@ from jax import Array, dtypes, lax
 from named_axis.kernels.elementwise.masks import invalid_unless
 from named_axis.kernels.integers import as_fill, as_index, in_range
 from named_axis.kernels.precision import broadcast_as
+from named_axis.kernels.tuning import tunable
 
 
 def slice_scatter(x: Array, src: Array, start: Array, *, axis: int) -> Array:
@@ -15,9 +16,12 @@ def slice_scatter(x: Array, src: Array, start: Array, *, axis: int) -> Array:
     new = broadcast_as(x.dtype, as_fill(src, x.dtype), shape)
     if not jnp.issubdtype(x.dtype, dtypes.prng_key):  # No key is invalid.
         new = invalid_unless(new, in_range(start, x.shape[axis] - length + 1))
-    return lax.dynamic_update_slice_in_dim(
-        x, new, as_index(start), axis, allow_negative_indices=False
-    )
+    return overwritten(x, new, as_index(start), axis=axis)
+
+
+@tunable
+def overwritten(x: Array, new: Array, start: Array, *, axis: int) -> Array:
+    return lax.dynamic_update_slice_in_dim(x, new, start, axis, allow_negative_indices=False)
 
 
 def window_positions(src: Array, start: Array, *, axis: int) -> Array:

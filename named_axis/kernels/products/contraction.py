@@ -12,6 +12,9 @@ from named_axis.kernels.autodiff.derivatives import derivative
 from named_axis.kernels.precision import cast_all, result_dtype, working_dtype
 from named_axis.kernels.tuning import tunable_product
 
+weights_are_sliced = jax.make_user_context(False)
+"""True while the body of a loop is traced that slices each step's weights out of a stack."""
+
 
 class Groups(NamedTuple):
     """Operands come as ``(*batch, *rows, *inner)`` and ``(*batch, *inner, *columns)``."""
