@@ -22,8 +22,8 @@ from .layers.recurrent import GRU, LSTM, RNN
 from .layers.transformer import TransformerDecoderLayer, TransformerEncoderLayer
 from .layers.weight_norm import WeightNorm
 from .pytorch.compare import compare
-from .pytorch.load import load_torch_state_dict, torch_state_dict
-from .pytorch.save import save_torch_state_dict
+from .pytorch.load import load_torch_state_dict
+from .pytorch.save import save_torch_state_dict, torch_state_dict
 from .variables.cache import KeyValueCache
 from .variables.layer import Layer
 from .variables.named import Named

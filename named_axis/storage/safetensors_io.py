@@ -27,12 +27,6 @@ from named_axis.storage.files import (
 )
 from named_axis.storage.host_arrays import aligned_empty, bytes_of
 
-CONVERT_A_PICKLE = (
-    "such as torch.save writes, and is never unpickled because that can run code. Convert it where "
-    "PyTorch is installed: safetensors.torch.save_file({key: value.clone().contiguous() for key, "
-    "value in torch.load(path, weights_only=True).items()}, 'model.safetensors')."
-)
-
 _CHECKSUMS_KEY = "named_axis.crc32"
 _BLOCK = 2**20  # The bytes that one CRC covers. It is part of the format.
 _THREADS = 4
@@ -207,7 +201,10 @@ def _diagnose(file: Path, stream: BufferedReader, error: Exception) -> str:
         return f"its header is damaged ({error}). {_COPY_AGAIN}"
     if start.startswith((_ZIP, *_PICKLES)):
         kind = "zip archive" if start.startswith(_ZIP) else "pickle"
-        return f"it is a {kind}, {CONVERT_A_PICKLE}"
+        return (
+            f"it is a {kind}, and is never unpickled in place of a safetensors file. If torch.save "
+            "wrote it, pass it to nn.load_torch_state_dict, with a name that ends in .pt."
+        )
     if start.startswith(b"version https://git-lfs"):
         return "it is a Git LFS pointer. Fetch the file itself with 'git lfs pull'."
     if size <= _LENGTH_BYTES:

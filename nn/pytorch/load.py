@@ -1,4 +1,4 @@
-"""Moving weights between a model and a PyTorch state dict, without importing PyTorch."""
+"""Filling a model from a PyTorch state dict."""
 
 from __future__ import annotations
 
@@ -72,28 +72,6 @@ class _KeyMapping(NamedTuple):
     """Faults only if keys are left over on both sides, as they are after a misspelt rule."""
 
 
-def torch_state_dict(
-    model: nnx.Module, *, stacks: str | Iterable[str] | None = None
-) -> dict[str, NDArray[Any]]:
-    """Copy a model's weights and statistics out to NumPy, with PyTorch's keys and flat shapes.
-
-    A tied weight is there under each of its keys.
-
-    Args:
-        model: A module whose attributes have the names that PyTorch's model gives them.
-        stacks: Globs for the keys of the modules that ``nnx.vmap`` made, whose layers get the keys
-            of a ``ModuleList``. ``""`` is the whole model. By default they are guessed.
-
-    Example:
-        >>> layer = nn.Linear({"embed": 64}, {"head": 4, "dim": 8}, rngs=nnx.Rngs(0))
-        >>> {key: value.shape for key, value in nn.torch_state_dict(layer).items()}
-        {'bias': (32,), 'weight': (32, 64)}
-    """
-    op = "torch_state_dict"
-    slots = slots_of(op, model, as_stacks(op, stacks))
-    return {key: slot.read(op, key).copy() for key, slot in slots.items()}
-
-
 def load_torch_state_dict(
     model: nnx.Module,
     source: Mapping[str, Any] | PathLike,
@@ -104,8 +82,9 @@ def load_torch_state_dict(
     stacks: str | Iterable[str] | None = None,
     strict: bool = True,
     fuse: Mapping[str, Sequence[str]] | None = None,
+    entry: str | None = None,
 ) -> IncompatibleKeys:
-    """Fill ``model`` from a state dict, a safetensors file or a folder of shards.
+    """Fill ``model`` from a state dict, a file of weights or a folder of shards.
 
     Values take the dtype and the sharding of their variables. If anything does not fit, one error
     says what, and the model is left as it was.
@@ -113,7 +92,8 @@ def load_torch_state_dict(
     Args:
         model: The module to fill, in place. It may come from ``nnx.eval_shape``.
         source: A mapping of keys to PyTorch tensors or arrays, or the path of a safetensors file,
-            of an index of shards, or of a folder with either.
+            of a file from ``torch.save``, of an index of shards, or of a folder with one of those.
+            A file from ``torch.save`` needs PyTorch 2.10 or later, and is refused if it holds code.
         rename: A mapping that replaces whole parts of the source's keys, as in
             ``{"ln_1": "norm1", "h.*.attn": "layers.*.self_attn"}``, or a function from a key to
             the model's key, or to None to leave it out. A ``*`` matches any text, which goes to
@@ -128,6 +108,8 @@ def load_torch_state_dict(
         fuse: Weights that the source has in parts, as in ``{"in_proj_weight": ("query.weight",
             "key.weight", "value.weight")}``. All are endings of keys, after renaming. The parts are
             joined along their first dimension, after transposing.
+        entry: Which state dict to take from a checkpoint that has several, such as ``"ema"``, or
+            ``"nets.generator"`` for a nested one.
 
     Returns:
         The ``missing_keys`` and ``unexpected_keys`` that were skipped, as a named tuple.
@@ -143,7 +125,7 @@ def load_torch_state_dict(
     strict = as_flag(_OP, "strict", strict)
     transposes = as_globs(_OP, "transpose", transpose)
     rules = _Rules(rename, transposes, as_globs(_OP, "ignore", ignore), fuse)
-    with open_source(_OP, source) as given:
+    with open_source(_OP, source, entry) as given:
         mapping = _map_keys(given, slots, rules)
         if stacks is None and mapping.unexpected:  # The whole model may be a stack.
             stacked_slots = slots_of(_OP, model, [""])

@@ -1,23 +1,38 @@
-"""Reading a PyTorch state dict from a mapping, a safetensors file or a folder of shards."""
+"""Reading a PyTorch state dict from a mapping, a file or a folder of shards."""
 
 from __future__ import annotations
 
 import json
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 from numpy.typing import NDArray
 
 from named_axis.storage.checkpoint_index import DAMAGE, VERSION_KEY
 from named_axis.storage.files import PathLike, expanded, require_readable
 from named_axis.storage.host_arrays import is_numeric, plain_array
-from named_axis.storage.safetensors_io import CONVERT_A_PICKLE, StoredArray, open_safetensors
+from named_axis.storage.safetensors_io import StoredArray, open_safetensors
 from named_axis.tensor import Tensor
 
-PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
+from ..pytorch.entries import state_dict_in
+from ..pytorch.pickles import PICKLES, is_pickle, read_pickle
+
+# A folder's weights, in order of preference. save_pretrained leaves the index of an earlier save.
+_ENTRY_POINTS = (
+    ("model.safetensors",),
+    ("model.safetensors.index.json",),
+    ("*.safetensors.index.json",),
+    ("*.safetensors",),
+    ("pytorch_model.bin",),
+    ("pytorch_model.bin.index.json",),
+    ("*.index.json",),
+    tuple(f"*{suffix}" for suffix in PICKLES),
+)
 
 
 class Source(NamedTuple):
@@ -45,10 +60,12 @@ class Weight(NamedTuple):
 
 
 @contextmanager
-def open_source(op: str, source: Mapping[str, Any] | PathLike) -> Iterator[Source]:
-    """Everything in the source. Its files stay open until the block ends."""
+def open_source(
+    op: str, source: Mapping[str, Any] | PathLike, entry: str | None
+) -> Iterator[Source]:
+    """The state dict in the source. Its files stay open until the block ends."""
     if isinstance(source, Mapping):
-        yield Source({str(key): value for key, value in source.items()}, {})
+        yield _from_mapping(op, source, entry)
         return
     if not isinstance(source, str | os.PathLike):
         hint = " Pass its state_dict()." if hasattr(source, "state_dict") else ""
@@ -58,7 +75,7 @@ def open_source(op: str, source: Mapping[str, Any] | PathLike) -> Iterator[Sourc
         path = _named_by_config(op, path) or _entry_point(op, path)
     with ExitStack() as files:
         open_path = _open_shards if path.suffix == ".json" else _open_file
-        yield open_path(op, path, files)
+        yield open_path(op, path, entry, files)
 
 
 def as_array(op: str, key: str, value: Any) -> NDArray[Any] | StoredArray:
@@ -66,20 +83,35 @@ def as_array(op: str, key: str, value: Any) -> NDArray[Any] | StoredArray:
     if isinstance(value, StoredArray):
         return value
     if hasattr(value, "detach") and hasattr(value, "cpu"):
-        value = value.detach().cpu()
-        # NumPy cannot take PyTorch's bfloat16 or float8, all of which float32 holds exactly.
-        if value.is_floating_point() and value.itemsize < 4:
-            value = value.float()
-        elif value.is_complex() and value.itemsize < 8:
-            value = value.cfloat()
-        value = value.numpy(force=True)
+        value = _from_torch(op, key, value)
     if not isinstance(value, Tensor | Mapping):
         array = plain_array(op, repr(key), value)
         if is_numeric(array.dtype):
             return array
     nested = isinstance(value, Mapping)
-    hint = f" If that holds the weights, pass source[{key!r}]." if nested else ""
+    hint = f" If that holds the weights, pass entry={key!r}." if nested else ""
     raise TypeError(f"{op} needs a plain array at {key!r}, not {type(value).__name__}.{hint}")
+
+
+def _from_torch(op: str, key: str, tensor: Any) -> NDArray[Any]:
+    """A PyTorch tensor as a NumPy array, in the same memory where that is possible."""
+    torch = sys.modules["torch"]
+    if tensor.is_meta:
+        raise ValueError(f"{op} found no values at {key!r}, which is on PyTorch's meta device.")
+    if tensor.is_quantized or tensor.layout != torch.strided:
+        remedy = "dequantize" if tensor.is_quantized else "to_dense"
+        raise TypeError(f"{op} needs a plain array at {key!r}. Convert it with .{remedy}().")
+    tensor = tensor.detach().cpu().resolve_neg()
+    # PyTorch does not hand NumPy its bfloat16, float8 or complex32.
+    if tensor.dtype == torch.bfloat16:
+        bits: NDArray[Any] = tensor.view(torch.int16).numpy()
+        return bits.view(jnp.bfloat16)
+    if tensor.is_floating_point() and tensor.itemsize < 2:
+        tensor = tensor.float()
+    elif tensor.is_complex() and tensor.itemsize < 8:
+        tensor = tensor.cfloat()
+    array: NDArray[Any] = tensor.numpy(force=True)
+    return array
 
 
 def _named_by_config(op: str, folder: Path) -> Path | None:
@@ -106,14 +138,10 @@ def _listed_file(op: str, listing: Path, name: str) -> Path:
 
 def _entry_point(op: str, folder: Path) -> Path:
     """The file that ``transformers`` would load, or else a folder's only index or only file."""
-    for pattern in (
-        "model.safetensors",  # save_pretrained leaves the index of an earlier save beside it.
-        "model.safetensors.index.json",
-        "*.safetensors.index.json",
-        "*.safetensors",
-    ):
+    for patterns in _ENTRY_POINTS:
+        paths = (path for pattern in patterns for path in folder.glob(pattern))
         # macOS leaves hidden "._" copies of files in archives and on shared drives.
-        found = sorted(path for path in folder.glob(pattern) if not path.name.startswith("."))
+        found = sorted(path for path in paths if not path.name.startswith("."))
         if len(found) == 1:
             return found[0]
         if found:
@@ -121,22 +149,34 @@ def _entry_point(op: str, folder: Path) -> Path:
                 f"{op} cannot choose among {[path.name for path in found]} in {str(folder)!r}. "
                 "Name one file, or add the index of the shards."
             )
-    for path in sorted(folder.iterdir()):
-        if path.suffix in PICKLES:
-            raise ValueError(f"{op} cannot read {str(path)!r}: it is a pickle, {CONVERT_A_PICKLE}")
-    raise FileNotFoundError(f"{op} found no .safetensors file in {str(folder)!r}.")
+    suffixes = ", ".join((".safetensors", *PICKLES))
+    raise FileNotFoundError(f"{op} found no weights ({suffixes}) in {str(folder)!r}.")
 
 
-def _open_file(op: str, path: Path, files: ExitStack) -> Source:
+def _from_mapping(op: str, contents: Mapping[Any, Any], entry: str | None) -> Source:
+    weights = state_dict_in(op, contents, entry)
+    return Source({str(key): value for key, value in weights.items()}, {})
+
+
+def _open_file(op: str, path: Path, entry: str | None, files: ExitStack) -> Source:
+    cannot = f"{op} cannot read {str(path)!r}"
+    require_readable(cannot, path)
+    if is_pickle(path):
+        contents = read_pickle(cannot, path)
+        if isinstance(contents, list | tuple):
+            contents = dict(enumerate(contents))
+        if not isinstance(contents, Mapping):
+            raise ValueError(f"{cannot}: it holds a {type(contents).__name__}, not a state dict.")
+        return _from_mapping(op, contents, entry)
     metadata, arrays = files.enter_context(open_safetensors(op, path))
     if VERSION_KEY in metadata:
-        raise ValueError(f"{op} cannot read {str(path)!r}: na.save wrote it. Use na.load.")
+        raise ValueError(f"{cannot}: na.save wrote it. Use na.load.")
     # safetensors.torch.save_model notes each tied key that it drops, with the one that it kept.
     aliases = {key: kept for key, kept in metadata.items() if kept in arrays and key not in arrays}
-    return Source(arrays, aliases)
+    return _from_mapping(op, arrays, entry)._replace(aliases=aliases)
 
 
-def _open_shards(op: str, index: Path, files: ExitStack) -> Source:
+def _open_shards(op: str, index: Path, entry: str | None, files: ExitStack) -> Source:
     cannot = f"{op} cannot read {str(index)!r}"
     require_readable(cannot, index)
     try:
@@ -148,7 +188,7 @@ def _open_shards(op: str, index: Path, files: ExitStack) -> Source:
         ) from None
     whole = Source({}, {})
     for name in names:
-        values, aliases = _open_file(op, _listed_file(op, index, name), files)
+        values, aliases = _open_file(op, _listed_file(op, index, name), entry, files)
         whole.values.update({k: v for k, v in values.items() if shard_of.get(k, name) == name})
         whole.aliases.update(aliases)
     if absent := [key for key in shard_of if key not in whole.values and key not in whole.aliases]:

@@ -457,15 +457,6 @@ def test_weights_tied_in_pytorch_fill_both_layers(tmp_path):
         assert layer.weight.tensor.to_list() == theirs[0].weight.tolist()
 
 
-@pytest.mark.parametrize("zipped", [True, False])
-def test_a_file_from_torch_save_is_refused_with_the_way_to_convert_it(tmp_path, zipped):
-    path = tmp_path / "pytorch_model.bin"
-    torch.save({"weight": torch.ones(1)}, path, _use_new_zipfile_serialization=zipped)
-    for source in (path, tmp_path):
-        with pytest.raises(ValueError, match="never unpickled.*save_file"):
-            nn.load_torch_state_dict(nn.PReLU(), source)
-
-
 def test_a_shut_gate_keeps_its_small_values_and_gradients():
     torch.manual_seed(0)
     theirs, ours = tnn.LSTM(1, 1), nn.LSTM({"c": 1}, {"c": 1}, axis="t", rngs=nnx.Rngs(0))

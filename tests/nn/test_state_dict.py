@@ -2,8 +2,10 @@
 
 import json
 import pickle
+import sys
 import tracemalloc
 from functools import partial
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -134,15 +136,21 @@ def test_a_weight_tied_in_the_model_needs_one_key_and_no_conflict():
         nn.load_torch_state_dict(model, {"0.weight": np.float32([1]), "1.weight": np.float32([2])})
 
 
-def test_a_pickle_is_never_unpickled(tmp_path):
-    class Touches:
-        def __reduce__(self):
-            return (tmp_path / "touched").touch, ()
+def test_a_file_from_torch_save_says_what_to_install(tmp_path, monkeypatch):
+    (tmp_path / "model.pt").write_bytes(pickle.dumps({}, 2))
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with pytest.raises(ImportError, match="model.pt.*pip install 'torch>=2.10'"):
+        loaded(tmp_path)
+    for version in ("2.5.1", "2.9.1+cpu", "2.10.0a0+git1", "2.10.0.dev20251101"):
+        monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(__version__=version))
+        with pytest.raises(ImportError, match="can run code.*pip install 'torch>=2.10'"):
+            loaded(tmp_path)
 
-    (tmp_path / "model.pt").write_bytes(pickle.dumps(Touches()))
-    with pytest.raises(ValueError, match="model.pt.*pickle.*save_file"):
-        loaded(tmp_path / "model.pt")
-    assert not (tmp_path / "touched").exists()
+
+def test_a_safetensors_file_needs_no_torch_under_any_name(tmp_path, monkeypatch, state):
+    save_file(state, tmp_path / "pytorch_model.bin")
+    monkeypatch.setitem(sys.modules, "torch", None)
+    assert_close(loaded(tmp_path), state)
 
 
 def test_a_model_from_eval_shape_is_ready_to_train():
