@@ -156,7 +156,7 @@ def _diagnose(error: Exception, has_ended: bool) -> str:
     resave = "If you trust it, load it where it was made, and torch.save its state_dict() alone."
     if "Invalid magic number" in text:
         return "it is a pickle that torch.save did not write."
-    if has_ended:
+    if has_ended or "unexpected EOF" in text:
         return f"it is truncated. {_COPY_AGAIN}"
     if name := re.search(r"GLOBAL (\S+)", text):
         return f"it refers to {name[1]}, which is code, and nothing in it was run. {resave}"

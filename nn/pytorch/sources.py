@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from numpy.typing import NDArray
 
 from named_axis.storage.checkpoint_index import DAMAGE, VERSION_KEY
@@ -104,14 +105,12 @@ def _from_torch(op: str, key: str, tensor: Any) -> NDArray[Any]:
     tensor = tensor.detach().cpu().resolve_neg()
     # PyTorch does not hand NumPy its bfloat16, float8 or complex32.
     if tensor.dtype == torch.bfloat16:
-        bits: NDArray[Any] = tensor.view(torch.int16).numpy()
-        return bits.view(jnp.bfloat16)
+        return np.asarray(tensor.view(torch.int16).numpy().view(jnp.bfloat16))
     if tensor.is_floating_point() and tensor.itemsize < 2:
         tensor = tensor.float()
     elif tensor.is_complex() and tensor.itemsize < 8:
         tensor = tensor.cfloat()
-    array: NDArray[Any] = tensor.numpy(force=True)
-    return array
+    return np.asarray(tensor.numpy(force=True))
 
 
 def _named_by_config(op: str, folder: Path) -> Path | None:

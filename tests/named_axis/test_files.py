@@ -129,8 +129,8 @@ def test_a_file_cut_anywhere_is_called_truncated(tmp_path):
     [
         (b"<html>Not found</html>", "not a safetensors file"),
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
-        (pickle.dumps({"a": 1}, 2), "a pickle.*save_file"),
-        (pickle.dumps({"a": 1}, 5), "a pickle.*save_file"),
+        (pickle.dumps({"a": 1}, 2), "a pickle.*load_torch_state_dict"),
+        (pickle.dumps({"a": 1}, 5), "a pickle.*load_torch_state_dict"),
         (WHOLE.replace(b"dtype", b"?????"), "header is damaged"),
         (WHOLE + b"more", "bytes added"),
     ],
