@@ -34,6 +34,7 @@ from .variables.state import BatchStat, Buffer, Param
 # Private, but held by public objects. Pickles have these names, so they must not change.
 from .inspection.summary import Row as _SummaryRow  # noqa: F401
 from .inspection.summary import Summary as _Summary  # noqa: F401
+from .layers.lora import Adapter as _Adapter  # noqa: F401
 from .layers.lora import LoRAParam as _LoRAParam  # noqa: F401
 from .layers.projections import Parts as _Parts  # noqa: F401
 from .pytorch.compare import Comparison as _Comparison  # noqa: F401

@@ -19,7 +19,7 @@ from ..layers.attention import MultiheadAttention
 from ..layers.cells import GRUCell, LSTMCell, RNNCell
 from ..layers.convolution import Conv, ConvTranspose
 from ..layers.dense import Bilinear, Embedding, Linear, PReLU
-from ..layers.lora import LoRA
+from ..layers.lora import Adapter
 from ..layers.recurrent import GRU, LSTM, RNN
 
 _Variable: TypeAlias = nnx.Variable[Any]
@@ -204,12 +204,12 @@ def _named_layer_roles(op: str, layer: nnx.Module) -> list[tuple[_Variable, _Rol
         return [matrix(layer.weight, (*first, *second), layer.out_shape)]
     if isinstance(layer, Conv | ConvTranspose):
         return [matrix(layer.weight, (layer._in_axis, *layer.kernel), layer.out_shape)]
-    if isinstance(layer, LoRA):
-        rank = (layer._rank_axis,)
-        return [
-            matrix(layer.lora_a, minus(layer._a_shape, rank), rank),
-            matrix(layer.lora_b, rank, layer.out_shape),
-        ]
+    if isinstance(layer, Adapter) and hasattr(layer, "lora_a"):
+        (rank, *inputs), (*made, _) = layer._a_shape, layer._b_shape
+        second = matrix(layer.lora_b, [rank], made)
+        if isinstance(getattr(layer, "base", None), Embedding):
+            return [(layer.lora_a, _EMBEDDING), second]
+        return [matrix(layer.lora_a, inputs, [rank]), second]
     if isinstance(layer, MultiheadAttention):
         if layer.in_proj_weight is not None:
             outputs = minus(layer._packed.outputs, (layer._role_axis,))

@@ -18,7 +18,7 @@ from ..layers.attention import MultiheadAttention
 from ..layers.cells import GRUCell, LSTMCell, RNNCell
 from ..layers.convolution import Conv, ConvTranspose
 from ..layers.dense import Bilinear, Embedding, Linear, PReLU
-from ..layers.lora import LoRA
+from ..layers.lora import Adapter
 from ..layers.norms import BatchNorm, GroupNorm, InstanceNorm, LayerNorm, RMSNorm
 from ..layers.recurrent import GRU, LSTM, RNN
 from ..variables.shapes import Projection, as_inputs
@@ -43,9 +43,9 @@ def torch_dimensions(layer: object) -> dict[str, Dimensions]:
     if isinstance(layer, LayerNorm | RMSNorm | GroupNorm | BatchNorm | InstanceNorm):
         keys = "weight", "bias", "running_mean", "running_var"
         return dict.fromkeys(keys, _one_each(*layer.shape))
-    if isinstance(layer, LoRA):
-        rank = [layer._rank_axis]
-        return {"lora_a": _of(rank, layer.base._inputs), "lora_b": _of(layer.out_shape, rank)}
+    if isinstance(layer, Adapter) and hasattr(layer, "lora_a"):
+        (rank, *inputs), (*outputs, _) = layer._a_shape, layer._b_shape
+        return {"lora_a": _of([rank], inputs), "lora_b": _of(outputs, [rank])}
     if isinstance(layer, MultiheadAttention):
         found = _affine("in_proj_{}", layer._packed) | _affine("out_proj.{}", layer._output)
         for role, projection in zip("qkv", layer._projections, strict=True):

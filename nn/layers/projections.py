@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from types import MappingProxyType
 from typing import NamedTuple
 
 from flax import nnx
@@ -20,7 +21,7 @@ from ..variables.layer import Layer
 from ..variables.shapes import Projection, each_unused, size
 from ..variables.state import Param
 
-_ROLES = ("q", "k", "v")
+ROLES = ("q", "k", "v")
 
 
 class Parts(NamedTuple):
@@ -57,6 +58,8 @@ class HeadProjections(Layer):
     _packed: Projection
     _projections: tuple[Projection, Projection, Projection]
     _output: Projection
+    # By role, what a LoRA does to a projection's result. It sets these on a copy, for one call.
+    _updates: Mapping[str, Callable[..., Tensor]] = MappingProxyType({})
 
     def _new_in_weight(
         self,
@@ -96,7 +99,9 @@ class HeadProjections(Layer):
         if is_self_attention and self.in_proj_weight is not None:  # One matmul for all three.
             weight = self.read_weight(self.in_proj_weight, self._packed.weight)
             bias = self.read_weight(self.in_proj_bias, self._packed.outputs)
-            q, k, v = _project(q, self._packed, weight, bias, local).unstack(local[self._role_axis])
+            packed = _project(q, self._packed, weight, bias, local)
+            each = zip(ROLES, packed.unstack(local[self._role_axis]), strict=True)
+            q, k, v = [self._updated(role, q, y, local) for role, y in each]
         else:
             q, k, v = (self._project_one(index, x, local) for index, x in enumerate((q, k, v)))
         return q, k, v, local
@@ -126,21 +131,37 @@ class HeadProjections(Layer):
         return self._project_one(0, q, local), k.rename(names), v.rename(names), local
 
     def _project_one(self, index: int, x: Tensor, local: dict[str, str]) -> Tensor:
-        """Apply the projection of ``_ROLES[index]``, whether its weights are packed or not."""
-        role = _ROLES[index]
-        projection = self._projections[index]
+        """Apply the projection of ``ROLES[index]``, whether its weights are packed or not."""
+        role = ROLES[index]
+        variable, projection = self._stored_projection(role)
         if self.in_proj_weight is None:
-            weight = self.read_weight(getattr(self, f"{role}_proj_weight"), projection.weight)
+            weight = self.read_weight(variable, projection.weight)
         else:
-            weights = self.read_weight(self.in_proj_weight, self._packed.weight)
-            weight = weights.select(self._role_axis, index)
-            projection = replace(projection, inputs=self._packed.inputs, weight=weight.shape)
+            weight = self.read_weight(variable, self._packed.weight).select(self._role_axis, index)
         if self.in_proj_bias is None:
             bias = self.read_weight(getattr(self, f"{role}_proj_bias", None), projection.outputs)
         else:
             biases = self.read_weight(self.in_proj_bias, self._packed.outputs)
             bias = biases.select(self._role_axis, index)
-        return _project(x, projection, weight, bias, local)
+        return self._updated(role, x, _project(x, projection, weight, bias, local), local)
+
+    def _stored_projection(self, role: str) -> tuple[Param, Projection]:
+        """The variable that holds a projection, maybe with others, and its names for the axes."""
+        if role == "out":
+            return self.out_proj.weight, self._output
+        projection = self._projections[ROLES.index(role)]
+        if self.in_proj_weight is None:
+            return getattr(self, f"{role}_proj_weight"), projection
+        weight = self._packed.weight.without(self._role_axis)
+        return self.in_proj_weight, replace(projection, inputs=self._packed.inputs, weight=weight)
+
+    def _updated(self, role: str, x: Tensor, y: Tensor, local: dict[str, str]) -> Tensor:
+        """``y``, which is ``x`` projected to the heads, with the update of any adapter."""
+        if role not in self._updates:
+            return y
+        _, projection = self._stored_projection(role)
+        outputs = {name: local[name] for name in projection.outputs}
+        return self._updates[role](x, y, projection.summed, outputs)
 
     def _split_groups(self, x: Tensor | None, local: dict[str, str]) -> Tensor | None:
         """A mask or a bias for each head, split as the query heads are."""
@@ -160,7 +181,8 @@ class HeadProjections(Layer):
         weight = self.read_weight(self.out_proj.weight, self._output.weight)
         bias = self.read_weight(self.out_proj.bias, self.shape)
         summed = {local[name]: stored for name, stored in self._output.summed.items()}
-        return y.linear(weight, summed, bias)
+        merged = y.linear(weight, summed, bias)
+        return self._updates["out"](y, merged, summed, {}) if "out" in self._updates else merged
 
 
 def _project(

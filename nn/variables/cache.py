@@ -219,11 +219,11 @@ class KeyValueCache(Module):
         is_valid = (new >= 0) & (new <= old) & (old < _INVALID)
 
         def explain(wanted: object, used: object) -> IndexError:
-            message = f"{op} cannot keep {wanted} of {used} positions."
-            if self.window is not None and 0 < int(str(wanted)) < int(str(used)):
+            message = f"{op} cannot keep {wanted} of {used} positions. It cannot lengthen a row."
+            if self.window is not None:
                 message += (
-                    f" Its window of {self.window} there needs positions that it has dropped. "
-                    "Make the cache with a larger rollback=."
+                    f" Nor can it go back to a window of {self.window} that it has partly dropped: "
+                    "for that, make the cache with a larger rollback=."
                 )
             return IndexError(message)
 

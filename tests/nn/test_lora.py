@@ -10,13 +10,14 @@ import pytest
 from flax import nnx
 
 import named_axis as na
-from named_axis import AxisError, nn
+from named_axis import AxisError, Tensor, nn
 from named_axis.testing import assert_close
 from tests.helpers import rand
 
 E = {"e": 4}
 LAYERS = {"layer": 4}
 X = rand(n=4, e=4)
+TEXT = rand(t=4, e=4, rank=2)
 
 
 def trained(layer):
@@ -198,7 +199,7 @@ def test_it_serves_a_layer_that_reads_the_weight():
 def test_what_it_refuses():
     rngs = nnx.Rngs(0)
     base = linear(rngs)
-    with pytest.raises(TypeError, match=r"needs an nn\.Linear to adapt, but got flax's Linear"):
+    with pytest.raises(TypeError, match="to adapt, but got flax's Linear"):
         nn.LoRA(nnx.Linear(4, 4, rngs=rngs), 2, rngs=rngs)
     with pytest.raises(TypeError, match="Pass its merged"):
         nn.LoRA(nn.LoRA(base, 2, rngs=rngs), 2, rngs=rngs)
@@ -212,3 +213,125 @@ def test_what_it_refuses():
     unnamed = nnx.vmap(lambda key: linear(nnx.Rngs(key)))(jax.random.split(jax.random.key(0)))
     with pytest.raises(AxisError, match="stacked along an axis with no name"):
         nn.LoRA(unnamed, 2, rngs=rngs)
+
+
+# Embeddings, convolutions and attention, against a base whose weight NumPy updated.
+
+
+def random_adapter(base, **options):
+    """An adapter of rank 2 that scales by 3, with random factors."""
+    layer = nn.LoRA(base, 2, alpha=6, rngs=nnx.Rngs(1), **options)
+    random = np.random.default_rng(0)
+    for _, factor in nnx.to_flat_state(nnx.state(layer, nnx.LoRAParam)):
+        factor.set_value(jnp.asarray(np.float32(random.normal(size=factor.shape) / 3)))
+    return layer
+
+
+def update(adapter):
+    return 3 * np.tensordot(np.asarray(adapter.lora_b[...]), np.asarray(adapter.lora_a[...]), 1)
+
+
+def add_to(variable, values):
+    variable.set_value(jnp.asarray(np.asarray(variable[...]) + values))
+
+
+def assert_same_weights(layer, expected):
+    for pair in zip(jax.tree.leaves(layer), jax.tree.leaves(expected), strict=True):
+        np.testing.assert_allclose(*pair, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        (nn.Conv, dict(stride=2, padding=1, padding_mode="reflect")),
+        (nn.Conv, dict(groups=2, dilation=2, padding="same")),
+        (nn.ConvTranspose, dict(stride=2, output_padding=1)),
+        (nn.ConvTranspose, dict(groups=2)),
+    ],
+)
+def test_a_convolution(kind, options):
+    layer = random_adapter(kind(E, E, {"t": 2}, **options, rngs=nnx.Rngs(0)))
+    expected = nnx.clone(layer.base)
+    add_to(expected.weight, update(layer) if kind is nn.Conv else update(layer).swapaxes(0, 1))
+    y, wanted, merged = jax.jit(lambda a, b: (a(TEXT), b(TEXT), a.merged()))(layer, expected)
+    assert_close(y, wanted, atol=1e-5)
+    assert_same_weights(merged, expected)
+
+
+def test_an_embedding_with_its_logits_and_its_padding():
+    base = nn.Embedding({"v": 4}, E, padding_idx=1, rngs=nnx.Rngs(0))
+    new = nn.LoRA(base, 2, rngs=nnx.Rngs(1))
+    assert not np.any(new.lora_a[...])
+    assert np.all(np.asarray(new.lora_b[...]) != 0)
+    layer = random_adapter(base)
+    table = np.asarray(base.weight[...]) + update(layer).T
+    tokens = Tensor([3, 1, 3, 0], "rank")
+
+    @jax.jit
+    def run(layer):
+        gradient = jax.grad(lambda layer: layer(tokens).sum().scalar())(layer)
+        return layer(tokens), layer.attend(TEXT), layer.merged().weight, gradient.lora_a
+
+    rows, logits, merged, of_a = run(layer)
+    assert_close(rows, Tensor(table[[3, 1, 3, 0]], ("rank", "e")), atol=1e-5)
+    products = TEXT.to_numpy("t", "rank", "e") @ table.T
+    assert_close(logits, Tensor(products, ("t", "rank", "v")), atol=1e-5)
+    np.testing.assert_allclose(merged[...], table, atol=1e-6)
+    for_each_use = 3 * np.asarray(layer.lora_b[...]).sum(0)
+    np.testing.assert_allclose(of_a[...], np.outer(for_each_use, [1, 0, 0, 2]), atol=1e-5)
+
+
+@pytest.mark.parametrize("kv_heads", [2, 1], ids=["packed", "grouped"])
+def test_attention(kv_heads):
+    layer = random_adapter(
+        nn.MultiheadAttention(E, 2, axis="t", kv_heads=kv_heads, rngs=nnx.Rngs(0))
+    )
+    expected = nnx.clone(layer.base)
+    updates = {role: update(getattr(layer, f"{role}_proj")) for role in "qkv"}
+    if kv_heads == 2:
+        add_to(expected.in_proj_weight, np.stack(list(updates.values())))
+    else:
+        for role, values in updates.items():
+            add_to(getattr(expected, f"{role}_proj_weight"), values)
+    add_to(expected.out_proj.weight, update(layer.out_proj))
+
+    def uses(layer):
+        cache = layer.init_cache({"rank": 2, "t": 4})
+        return layer(TEXT, causal=True, cache=cache), layer(TEXT, layer.project_memory(2 * TEXT))
+
+    found, wanted, merged = jax.jit(lambda a, b: (uses(a), uses(b), a.merged()))(layer, expected)
+    assert_close(found, wanted, atol=1e-5)
+    assert_same_weights(merged, expected)
+
+
+def test_attention_in_a_stack_is_saved_and_merged(tmp_path):
+    def make(rngs):
+        return nn.TransformerEncoderLayer(E, 2, 4, axis="t", dropout=0, rngs=rngs)
+
+    stack = nn.Stack(make, {"layer": 2}, rngs=nnx.Rngs(0))
+    stack.stacked.self_attn = random_adapter(stack.stacked.self_attn, projections=("v", "q"))
+    assert sorted(nnx.state(stack, nnx.LoRAParam)["stacked"]["self_attn"]) == ["q_proj", "v_proj"]
+    assert stack.stacked.self_attn.q_proj.lora_a.tensor.shape == na.Shape(layer=2, rank=2, e=4)
+    with pytest.raises(ValueError, match="merged"):
+        nn.save_torch_state_dict(tmp_path / "stack.safetensors", stack)
+    na.save(tmp_path / "stack", stack)
+    loaded = pickle.loads(pickle.dumps(na.load(tmp_path / "stack", like=stack)))
+    stack.stacked.self_attn = stack.stacked.self_attn.merged()
+    assert_close(*jax.jit(lambda a, b: (a(TEXT), b(TEXT)))(loaded, stack), atol=1e-5)
+
+
+def test_what_the_kinds_refuse():
+    rngs = nnx.Rngs(0)
+    table = nn.Embedding({"v": 4}, E, rngs=rngs)
+    attention = nn.MultiheadAttention(E, 2, axis="t", rngs=rngs)
+    with pytest.raises(ValueError, match="Leave dropout= out"):
+        nn.LoRA(table, 2, dropout=0.1, rngs=rngs)
+    with pytest.raises(TypeError, match="projections= only"):
+        nn.LoRA(table, 2, projections="q", rngs=rngs)
+    for projections in ((), "qv"):
+        with pytest.raises(ValueError, match="projections"):
+            nn.LoRA(attention, 2, projections=projections, rngs=rngs)
+    with pytest.raises(TypeError, match="Pass the layer that holds it"):
+        nn.LoRA(attention.in_proj_weight, 2, rngs=rngs)
+    with pytest.raises(TypeError, match="init_cache only if"):
+        nn.LoRA(table, 2, rngs=rngs).init_cache({"t": 2})
