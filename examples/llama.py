@@ -75,9 +75,10 @@ class Llama(nnx.Module):
     @na.checked
     def features(self, tokens: Tokens, cache=None, **visible) -> Features:
         """``visible`` is ``mask=`` or ``segments=``, as ``na.attention`` takes them."""
-        start = 0 if cache is None else cache.length.tensor
-        positions = na.arange("time", tokens.extent("time")) + start
-        x = self.layers(self.embedding(tokens), positions, cache, offset=start, **visible)
+        count = tokens.extent("time")
+        positions = na.arange("time", count) if cache is None else cache.positions(count)
+        offset = 0 if cache is None else cache.offset
+        x = self.layers(self.embedding(tokens), positions, cache, offset=offset, **visible)
         return self.norm(x)
 
     @na.checked

@@ -62,7 +62,8 @@ def generate(
         prompt: Token ids, with ``axis`` and any batch axes. Pad it on the left.
         state: Any pytree of arrays, such as caches, a mask, an encoder's memory and the model; or
             None. It must hold all that ``step`` updates. ``step`` gets a copy, so yours is left as
-            it was. A cache needs capacity for the prompt and ``steps - 1`` more positions.
+            it was. A cache without a window needs capacity for the prompt and ``steps - 1`` more
+            positions.
         axis: The axis of the positions.
         vocab: The axis of the logits that runs over the token ids.
         steps: The largest number of new tokens.

@@ -50,12 +50,12 @@ def require_capacity(before: Any, after: Any, prompt: int, steps: int) -> None:
     """Check that each cache that took the prompt can also take all new tokens but the last."""
     starts = {path: cache.length.get_raw_value() for path, cache in _caches(before).items()}
     for path, cache in _caches(after).items():
-        if cache.length.get_raw_value() is not starts.get(path):
+        if cache.window is None and cache.length.get_raw_value() is not starts.get(path):
             _require_capacity(cache, starts.get(path, 0), prompt, steps)
 
 
 def _require_capacity(cache: KeyValueCache, start: Any, prompt: int, steps: int) -> None:
-    capacity = cache.keys.tensor.extent(cache.axis)
+    capacity = cache.capacity
     needed = prompt + steps - 1
 
     def explain(used: object = None) -> IndexError:

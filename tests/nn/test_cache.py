@@ -200,3 +200,23 @@ def test_a_call_that_raises_restores_every_layer():
         return caches
 
     assert not any(np.any(leaf) for leaf in jax.tree.leaves(attempt()))
+
+
+def test_beams_go_on_past_a_window():
+    table = nn.Embedding({"v": 11}, E, rngs=nnx.Rngs(0))
+    layer = attention()
+
+    def step(tokens, cache):
+        return table.attend(3 * layer(table(tokens), causal=True, window=3, cache=cache)), cache
+
+    def search(**options):
+        prompt = Tensor([[1, 2, 3, 4], [5, 3, 2, 7]], ("n", "t"))
+        cache = layer.init_cache({"n": 2, "t": 9}, **options)
+        return nn.generate(step, prompt, cache, axis="t", vocab="v", steps=5, beams=2)[0]
+
+    assert_close(*jax.jit(lambda: (search(window=3), search()))())
+
+
+def test_a_traced_crop_is_checked_under_check_values():
+    with pytest.raises(IndexError, match="keep 7 of 6"):
+        na.check_values(lambda cache, length: cache.crop(length))(filled(6, window=3), ints(6, 7))
