@@ -39,7 +39,7 @@ def from_transformers(compiled):
 def decoding():
     theirs, eager = from_transformers(compiled=False)
     weights = {k: jnp.asarray(v.numpy()) for k, v in theirs.transformer.state_dict().items()}
-    ours = partial(gpt2.generate, gpt2.pretrained(), na.Tensor(PROMPT, "time"), TOKENS)
+    ours = partial(gpt2.generate, gpt2.pretrained(), na.Tensor(PROMPT, "time"), None, TOKENS)
     peers = {
         "transformers": eager,
         "stock JAX": partial(_stock_gpt2.in_jax, weights, jnp.array(PROMPT), TOKENS),

@@ -152,6 +152,7 @@ def step(tokens, state):
 @jax.jit(static_argnames=("steps", "end", "pad", "top_k", "beams"))
 def generate(model, prompts, mask, steps, **options):
     """The tokens after each prompt, and their number, with nn.generate's options."""
+    prompts = na.where(mask, prompts, prompts[{"time": -1}])  # So padding is never a repetition.
     mask = mask.pad("time", 0, steps, value=True)
     sizes = na.Shape({**model.sizes, **mask.shape})
     cache = nn.KeyValueCache(sizes.pick("layer", "batch", "head", "time", "dim"), "time")

@@ -13,7 +13,7 @@ import optax
 from tqdm import trange
 
 import named_axis as na
-from named_axis import Tensor, losses
+from named_axis import Tensor, losses, nn
 from named_axis.typing import Float, Int
 
 LAYERS, BATCH, CONTEXT = 2, 16, 64
@@ -99,12 +99,13 @@ def evaluate(params, seen, held_out):
 
 @jax.jit
 @na.checked
-def sample(params, prompt: Int[Tensor, " time"], key) -> Int[Tensor, " step"]:
-    def extend(window, key):
-        token = na.categorical(key, predict(params, window)[{"time": -1}] / 0.7, "vocab")
-        return window.roll("time", -1).at[{"time": -1}].set(token), token
+def sample(params, prompt: Int[Tensor, " time"], key) -> Int[Tensor, "time=400"]:
+    def step(tokens, window):
+        window = na.concat([window, tokens], "time")[{"time": slice(-CONTEXT, None)}]
+        return predict(params, window)[{"time": -1}], window
 
-    return na.scan(extend, "step")(prompt, Tensor(jax.random.split(key, 400), "step"))[1]
+    options = dict(axis="time", vocab="vocab", steps=400, key=key, temperature=0.7)
+    return nn.generate(step, prompt, prompt, **options)[0]
 
 
 def documentation():

@@ -59,7 +59,7 @@ def generate(
         step: ``step(tokens, state)`` returns ``(logits, state)``. It gets the whole prompt, and
             then one position of ``axis`` at a time. The logits have ``vocab`` and the axes of the
             tokens. Only those of the last position are used, so ``axis`` may be left out.
-        prompt: Token ids, with ``axis`` and any batch axes. Pad it on the left.
+        prompt: Token ids, with ``axis`` and any batch axes. Pad it on the left, with ``pad``.
         state: Any pytree of arrays, such as caches, a mask, an encoder's memory and the model; or
             None. It must hold all that ``step`` updates. ``step`` gets a copy, so yours is left as
             it was. A cache without a window needs capacity for the prompt and ``steps - 1`` more
@@ -75,7 +75,8 @@ def generate(
         top_k: Draw only from this many of the likeliest tokens.
         top_p: Draw only from the fewest likeliest tokens whose probabilities add up to this much.
         repetition_penalty: Above 1, it lowers the score of each id that a row already has. That
-            includes the prompt, and any padding in it.
+            includes the prompt, but for any run of ``pad`` at its start. The last position of a
+            prompt is never padding.
         beams: Above 1, the width of a beam search, which takes no ``key``. After the prompt, the
             tokens and the parts of the state that depend on them have one more batch axis.
         length_penalty: With beams, a finished text scores its log-probability divided by
@@ -100,7 +101,7 @@ def generate(
     steps = as_int(_OP, "steps", steps, at_least=1)
     beams = as_int(_OP, "beams", beams, at_least=1)
     ends = _as_ids(end)
-    pad = next(iter(ends), 0) if pad is None else as_int(_OP, "pad", pad)
+    pad = next(iter(ends), None) if pad is None else as_int(_OP, "pad", pad)
     key = None if key is None else as_key(_OP, key)
     top_k = None if top_k is None else as_int(_OP, "top_k", top_k, at_least=1)
     require_non_negative(_OP, temperature=temperature)
@@ -141,7 +142,9 @@ def _run(predict: states.Step, search: Any, given: Any) -> tuple[Tensor, Tensor]
     progress = search.extend(search.start(), logits, t)
     if isinstance(search, BeamSearch):
         dependent = states.dependent_leaves(predict, prompt.narrow(axis, -1, 1), given, state)
-        state = states.with_beams(state, dependent, progress.running, axis, search.beam)
+        state = states.with_beams(
+            state, dependent, progress.lengths.shape, search.beam, search.beams
+        )
 
     def is_unfinished(carry: tuple[Tensor, Any, Any]) -> Tensor:
         t, progress, _ = carry
@@ -152,7 +155,7 @@ def _run(predict: states.Step, search: Any, given: Any) -> tuple[Tensor, Tensor]
         t, progress, state = carry
         if isinstance(search, BeamSearch):
             state = states.reordered(state, search.beam, progress.parents)
-        logits, state = predict(search.last_tokens(progress, t), state)
+        logits, state = states.stepped(predict, search.last_tokens(progress, t), state)
         return t + 1, search.extend(progress, logits, t), state
 
     _, progress, _ = na.while_loop(is_unfinished, add_token, (t + 1, progress, state))
@@ -178,7 +181,7 @@ def _predict(step: states.Step, search: Search, tokens: Tensor, state: Any) -> t
     if not jnp.issubdtype(logits.dtype, jnp.floating):
         raise TypeError(f"{_OP} needs step to return float logits, but got {logits.dtype}.")
     for name, token in (*(("end", end) for end in search.ends), ("pad", search.pad)):
-        if not 0 <= token < shape[vocab]:
+        if token is not None and not 0 <= token < shape[vocab]:
             raise ValueError(
                 f"{_OP} got {name}={token}, which is outside the vocabulary: {vocab!r} has the "
                 f"extent {shape[vocab]}."

@@ -49,31 +49,37 @@ class Search:
     vocab: str
     steps: int
     ends: tuple[int, ...]
-    pad: int
+    pad: int | None
     repetition_penalty: Operand
 
     def empty_rows(self) -> Rows:
-        # A token of the prompt fills the unused positions, which then add no repetition.
-        last = self.prompt.select(self.axis, -1)
+        last = self._filler()
         tokens = last.broadcast_to({**self.prompt.shape, self.axis: self.steps})
         return Rows(tokens, na.zeros_like(last), na.ones_like(last, dtype=bool))
+
+    def _filler(self) -> Tensor:
+        """A token that each row has already, and that therefore adds no repetition."""
+        return self.prompt.select(self.axis, -1)
 
     def is_end(self, token: Tensor) -> Tensor:
         return token.isin(self.ends) if self.ends else na.zeros_like(token, dtype=bool)
 
     def penalised(self, scores: Tensor, tokens: Tensor) -> Tensor:
-        """Lower the score of each token that is among ``tokens`` or in the prompt."""
+        """Lower the score of each token that is among ``tokens`` or in the unpadded prompt."""
         penalty = self.repetition_penalty
         if isinstance(penalty, int | float) and penalty == 1:
             return scores
-        prompt = self.prompt.broadcast_to({**tokens.shape, **self.prompt.shape})
-        seen = na.concat([prompt, tokens], self.axis)
+        prompt = self.prompt
+        if self.pad is not None:
+            has_begun = (prompt != self.pad).cumsum(self.axis) > 0
+            prompt = na.where(has_begun, prompt, self._filler())
+        seen = na.concat([prompt.broadcast_to({**tokens.shape, **prompt.shape}), tokens], self.axis)
         old = scores.gather(self.vocab, seen)
         return scores.at[{self.vocab: seen}].set(na.where(old < 0, old * penalty, old / penalty))
 
     def result(self, rows: Rows | Beams) -> tuple[Tensor, Tensor]:
         positions = na.arange(self.axis, self.steps).broadcast_to(rows.tokens.shape)
-        tokens = na.where(positions < rows.lengths, rows.tokens, self.pad)
+        tokens = na.where(positions < rows.lengths, rows.tokens, self.pad or 0)
         tokens = na.where(rows.lengths == INVALID, INVALID, tokens)
         return tokens.permute(self.prompt.names), rows.lengths
 
@@ -98,7 +104,7 @@ class Sampling(Search):
         token = self._choose(scores, t)
         is_valid = token != INVALID
         lengths = na.where(rows.is_open, na.where(is_valid, t + 1, INVALID), rows.lengths)
-        token = na.where(rows.is_open & is_valid, token, self.pad)
+        token = na.where(rows.is_open & is_valid, token, self.pad or 0)
         tokens = rows.tokens.at[{self.axis: t}].set(token)
         return Rows(tokens, lengths, rows.is_open & is_valid & ~self.is_end(token))
 

@@ -9,9 +9,10 @@ import jax
 from jax.custom_batching import custom_vmap
 
 import named_axis as na
-from named_axis import Tensor
+from named_axis import Shape, Tensor
 from named_axis.checks.values import readable, require_that
 from named_axis.kernels.sizes import known_above
+from named_axis.trees.alignment import realign
 from named_axis.trees.holders import as_tensor, is_named, with_names
 from named_axis.trees.ties import find_ties, tied
 
@@ -34,6 +35,13 @@ def _changed(holder: Any, f: Callable[[Tensor], Tensor]) -> Any:
 def copy_of(state: Any) -> Any:
     """New modules, variables and containers, which share the arrays."""
     return tied(jax.tree.map(lambda leaf: leaf, state), find_ties(state))
+
+
+def stepped(step: Step, tokens: Tensor, state: Any) -> tuple[Tensor, Any]:
+    """A step within the loop, whose state has to keep its shapes."""
+    logits, after = step(tokens, state)
+    realign("generate", "after the prompt, a step must keep the state's shapes", after, state)
+    return logits, after
 
 
 def axis_names(state: Any) -> set[str]:
@@ -99,23 +107,24 @@ def _batched_by_vmap(step: Step, tokens: Tensor, state: Any) -> list[bool]:
         return arrays, tuple(are_batched)
 
     def loop(tokens: Tensor) -> None:
-        last, _ = na.scan(lambda state, _: (step(tokens, state)[1], None), "step", 2)(state)
+        def body(state: Any, _: None) -> tuple[Any, None]:
+            return stepped(step, tokens, state)[1], None
+
+        last, _ = na.scan(body, "step", length=2)(state)
         observe(tokens.array, *jax.tree.leaves(last))
 
     jax.eval_shape(lambda: jax.vmap(loop)(jax.tree.map(lambda array: array[None], tokens)))
     return flags
 
 
-def with_beams(state: Any, dependent: Any, tokens: Tensor, axis: str, beam: str) -> Any:
-    """Give the dependent leaves the beam axis of ``tokens``."""
-    batch = tokens.shape.without(axis, beam)
+def with_beams(state: Any, dependent: Any, batch: Shape, beam: str, beams: int) -> Any:
+    """Repeat the dependent leaves along the beam axis, which is stored after the batch axes."""
 
     def repeated(x: Tensor) -> Tensor:
         # Not first: a Stack would have to move its own axis there at every step.
         places = [x.names.index(name) + 1 for name in batch if name in x.names]
-        place = max(places, default=x.names.index(axis) if axis in x.names else 0)
-        x = x.unsqueeze(beam, place)
-        return x.broadcast_to({**x.shape, beam: tokens.extent(beam)}, stretch=True)
+        x = x.unsqueeze(beam, max(places, default=1 if x.ndim > 1 else 0))
+        return x.broadcast_to({**x.shape, beam: beams}, stretch=True)
 
     def expand(leaf: Any, is_dependent: Any) -> Any:
         if is_dependent and not is_named(leaf):

@@ -12,6 +12,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import named_axis as na
 from examples import llama
 from tests.helpers import ROOT, python
+from tests.models.generation import assert_same_tokens
 
 PROMPTS = ["Why is the sky blue? Answer as you would to a child.", "Name three rivers."]
 COUNT = 24
@@ -48,6 +49,13 @@ def test_greedy_text_of_a_left_padded_batch(theirs, tokenizer):
     expected = "".join(f"> {p}\n{a}\n\n" for p, a in zip(PROMPTS, answers, strict=True))
     printed = python("examples/llama.py", *PROMPTS, "--tokens", COUNT, "--temperature", 0).stdout
     assert printed == expected
+
+
+def test_beams_with_penalties(theirs, tokenizer):
+    inputs = tokenizer([*map(llama.CHAT.format, PROMPTS)], padding=True)
+    options = dict(end=(2,), pad=2, beams=3, repetition_penalty=1.3, length_penalty=0.8)
+    rows = inputs.input_ids, inputs.attention_mask
+    assert_same_tokens(llama, llama.pretrained(), theirs, *rows, 12, **options)
 
 
 def test_transformers_loads_the_finetuned_model(theirs, tokenizer, tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""The examples on real weights, against PyTorch. ``make models`` runs this; it downloads 400 MB."""
+"""The examples on real weights, against PyTorch. ``make models`` runs this; it downloads 650 MB."""
 
 import numpy as np
 import pytest
@@ -7,20 +7,27 @@ from flax import nnx
 from huggingface_hub import hf_hub_download
 from PIL import Image
 from safetensors.torch import load_file
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
 
 import named_axis as na
-from examples import gpt2, resnet
+from examples import gpt2, resnet, t5
 from tests.helpers import python
 from tests.models import torch_resnet
+from tests.models.generation import assert_same_tokens
 
 PROMPTS = ["The history of the telescope began when", "To bake bread, you will need"]
+UNEVEN = [PROMPTS[0], "To bake bread,"]
+SOURCES = [
+    "translate English to German: The house is old.",
+    "translate English to French: When the rain had stopped, we walked down to the harbour.",
+]
 forward = nnx.jit(lambda model, x: model(x))
 
 
 @pytest.fixture(scope="module")
 def language():
-    tokenizer = AutoTokenizer.from_pretrained(gpt2.REPOSITORY)
+    tokenizer = AutoTokenizer.from_pretrained(gpt2.REPOSITORY, padding_side="left")
+    tokenizer.pad_token = tokenizer.eos_token
     theirs = AutoModelForCausalLM.from_pretrained(gpt2.REPOSITORY).eval()
     return gpt2.pretrained(), theirs, tokenizer, tokenizer(PROMPTS, return_tensors="pt")
 
@@ -35,12 +42,35 @@ def test_gpt2_logits(language):
     assert error.max() < 1e-3
 
 
-def test_gpt2_greedy_text(language):
-    ours, theirs, tokenizer, inputs = language
-    expected = theirs.generate(**inputs, max_new_tokens=40, do_sample=False, eos_token_id=None)
-    tokens = gpt2.generate(ours, na.Tensor(inputs.input_ids.numpy(), ("batch", "time")), 40)
-    assert tokens.to_numpy("batch", "time").tolist() == expected[:, -40:].tolist()
-    assert python("examples/gpt2.py", PROMPTS[0]).stdout == tokenizer.decode(expected[0]) + "\n"
+def test_gpt2_greedy_text_of_a_left_padded_batch(language):
+    _, theirs, tokenizer, _ = language
+    inputs = tokenizer(UNEVEN, padding=True, return_tensors="pt")
+    expected = theirs.generate(**inputs, max_new_tokens=30, do_sample=False)
+    texts = tokenizer.batch_decode(expected, skip_special_tokens=True)
+    assert python("examples/gpt2.py", *UNEVEN, "--tokens", 30).stdout == "\n".join(texts) + "\n"
+
+
+def test_gpt2_beams_with_penalties(language):
+    ours, theirs, tokenizer, _ = language
+    inputs = tokenizer(UNEVEN, padding=True)
+    ends = tokenizer.eos_token_id, *tokenizer.encode(".")
+    options = dict(end=ends, pad=ends[0], beams=4, repetition_penalty=1.3, length_penalty=2.0)
+    assert_same_tokens(gpt2, ours, theirs, inputs.input_ids, inputs.attention_mask, 16, **options)
+
+
+def test_t5_text():
+    tokenizer = AutoTokenizer.from_pretrained(t5.REPOSITORY)
+    theirs = AutoModelForSeq2SeqLM.from_pretrained(t5.REPOSITORY)
+    inputs = tokenizer(SOURCES, padding=True, return_tensors="pt")
+    expected = theirs.generate(**inputs, max_new_tokens=24)
+    texts = tokenizer.batch_decode(expected, skip_special_tokens=True)
+    printed = python("examples/t5.py", *SOURCES, "--tokens", 24, "--beams", 1).stdout
+    assert printed.splitlines() == texts
+
+    inputs = tokenizer(SOURCES, padding=True, padding_side="left")
+    options = dict(end=(t5.END,), pad=0, beams=4, repetition_penalty=1.5, length_penalty=2.0)
+    rows = inputs.input_ids, inputs.attention_mask
+    assert_same_tokens(t5, t5.pretrained(), theirs, *rows, 24, **options)
 
 
 def test_resnet_logits(tmp_path):
