@@ -54,7 +54,7 @@ def decoding():
         peers,
         {"transformers": 1.0},
         rounds=7,
-        check=lambda a, b: np.testing.assert_array_equal(a.to_list(), b.tolist()),
+        check=lambda a, b: np.testing.assert_array_equal(a[0].to_list(), b.tolist()),
     )
     rates(ours, TOKENS, "tokens", *result)
     flops = 2 * theirs.num_parameters() * TOKENS

@@ -115,7 +115,7 @@ class T5(nnx.Module):
 
     def decode(self, tokens, cache, memory, memory_mask):
         start = cache.length.tensor
-        distance = distances(tokens.extent("time"), cache.keys.tensor.extent("key")) + start
+        distance = distances(tokens.extent("time"), cache.capacity) + start
         buckets = bucket(distance, self.sizes["bucket"])
         options = dict(cache=cache, memory=memory, memory_mask=memory_mask)
         x = self.decoder(self.shared(tokens), buckets, causal=True, offset=start, **options)

@@ -141,7 +141,7 @@ def _run(predict: states.Step, search: Any, given: Any) -> tuple[Tensor, Tensor]
     t = Tensor(0)
     progress = search.extend(search.start(), logits, t)
     if isinstance(search, BeamSearch):
-        dependent = states.dependent_leaves(predict, prompt.narrow(axis, -1, 1), given, state)
+        dependent = states.dependent_leaves(predict, prompt, axis, given, state)
         state = states.with_beams(
             state, dependent, progress.lengths.shape, search.beam, search.beams
         )
@@ -166,11 +166,12 @@ def _predict(step: states.Step, search: Search, tokens: Tensor, state: Any) -> t
     """Call ``step``, and return the logits of the last position, as floats of the default width."""
     axis, vocab = search.axis, search.vocab
     result = step(tokens, state)
-    if not (isinstance(result, tuple | list) and len(result) == 2 and type(result[0]) is Tensor):
+    is_pair = isinstance(result, tuple | list) and len(result) == 2
+    if not is_pair or not isinstance(result[0], Tensor):
         raise TypeError(f"{_OP} needs step to return a pair: a Tensor of logits, and the state.")
     logits, state = result
     batch = tokens.shape.without(axis)
-    shape = shape_of(_OP, logits)
+    shape = logits.shape
     others = {name: extent for name, extent in shape.items() if name not in (axis, vocab)}
     has_positions = shape.get(axis, 1) in (1, tokens.extent(axis))
     if vocab not in shape or others != dict(batch) or not has_positions:

@@ -78,18 +78,19 @@ def _require_capacity(cache: KeyValueCache, start: Any, prompt: int, steps: int)
         require_that(used <= capacity - needed, explain, used)
 
 
-def dependent_leaves(step: Step, tokens: Tensor, before: Any, after: Any) -> Any:
+def dependent_leaves(step: Step, prompt: Tensor, axis: str, before: Any, after: Any) -> Any:
     """For each leaf of the state after the prompt, whether it depends on the generated tokens."""
-    given = set(map(id, jax.tree.leaves(before)))
+    given = set(map(id, jax.tree.leaves(before))) - {id(prompt.array)}
 
     def is_new(leaf: Any) -> bool:
         return not given.issuperset(map(id, jax.tree.leaves(leaf)))
 
     leaves, structure = jax.tree.flatten(after, is_named)
+    # If only caches have changed, another trace of the model would tell nothing new.
     if all(isinstance(leaf, Cached) for leaf in leaves if is_new(leaf)):
         flags = [is_new(leaf) and not isinstance(leaf, Length) for leaf in leaves]
     else:
-        flags = _batched_by_vmap(step, tokens, after)
+        flags = _batched_by_vmap(step, prompt.narrow(axis, -1, 1), after)
     return jax.tree.unflatten(structure, flags)
 
 

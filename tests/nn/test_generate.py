@@ -133,7 +133,7 @@ def test_a_recorded_network_takes_any_batch_and_prompt(beams, tmp_path):
     assert listed(found) == [[[2, 3, 4, 5], [5, 6, 7, 0], [7, 0, 0, 0]], [4, 3, 1]]
 
 
-@pytest.mark.parametrize("options", [{}, {"beams": 2}, {"key": jax.random.key(0)}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"beams": 2}, {"key": jax.random.key(0)}])
 def test_logits_that_are_no_distribution_spoil_their_row(options):
     def run(prompt, bad):
         def step(tokens, state):
@@ -169,6 +169,27 @@ def test_a_cache_has_to_hold_the_text(attend):
     with pytest.raises(IndexError, match=r"needs 5 positions .* capacity of 5 and holds 1"):
         run(5, 4, used=1)
     assert jax.jit(lambda used: run(5, 4, used))(1)[1].to_list() == [-1, -1]
+
+
+def test_beams_follow_a_window_and_rows_of_their_own_length(attend):
+    def left_padded(tokens, state):
+        mask = Tensor([[True] * 11, [False] + [True] * 10], ("batch", "time"))
+        return cached(tokens, state, window=3, mask=mask)
+
+    def right_padded(tokens, state):
+        logits, state = cached(tokens, state, window=3)
+        if tokens.extent("time") == 1:
+            return logits, state
+        lengths = Tensor([3, 2], "batch")
+        state[1].crop(lengths)
+        return logits.gather("time", lengths - 1), state
+
+    def run(step, second_row, **options):
+        prompt = Tensor([[1, 2, 3], second_row], ("batch", "time"))
+        cache = attend.init_cache({"batch": 2, "time": 11}, **options)
+        return listed(generate(step, prompt, (attend, cache), steps=9, beams=3))
+
+    assert run(right_padded, [4, 5, 0], window=3) == run(left_padded, [0, 4, 5])
 
 
 def test_a_cache_has_to_be_in_the_state(attend):
