@@ -136,10 +136,7 @@ def pretrained(source=REPOSITORY):
 
 def left_padded(rows):
     """Lists of tokens as one Tensor, and the mask of those that are real."""
-    longest = max(map(len, rows))
-    tokens = Tensor([[0] * (longest - len(row)) + row for row in rows], ("batch", "time"))
-    mask = [[i >= longest - len(row) for i in range(longest)] for row in rows]
-    return tokens, Tensor(mask, ("batch", "time"))
+    return na.pad_sequence([Tensor(row, "time") for row in rows], "time", "batch", side="left")
 
 
 def step(tokens, state):

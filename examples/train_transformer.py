@@ -99,7 +99,7 @@ def evaluate(params, seen, held_out):
 
 @jax.jit
 @na.checked
-def sample(params, prompt: Int[Tensor, " time"], key) -> Int[Tensor, "time=400"]:
+def sample(params, prompt: Int[Tensor, " time"], key) -> Int[Tensor, "time=_"]:
     def step(tokens, window):
         window = na.concat([window, tokens], "time")[{"time": slice(-CONTEXT, None)}]
         return predict(params, window)[{"time": -1}], window

@@ -148,8 +148,8 @@ def _run(predict: states.Step, search: Any, given: Any) -> tuple[Tensor, Tensor]
 
     def is_unfinished(carry: tuple[Tensor, Any, Any]) -> Tensor:
         t, progress, _ = carry
-        is_open: Tensor = progress.is_open.any()
-        return is_open & (t < search.steps)
+        goes_on: Tensor = progress.is_open.any() & (t < search.steps)
+        return goes_on
 
     def add_token(carry: tuple[Tensor, Any, Any]) -> tuple[Tensor, Any, Any]:
         t, progress, state = carry

@@ -11,8 +11,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import named_axis as na
 from examples import llama
-from tests.helpers import ROOT, python
-from tests.models.generation import assert_same_tokens
+from tests.helpers import ROOT
+from tests.models.generation import assert_same_tokens, printed_by
 
 PROMPTS = ["Why is the sky blue? Answer as you would to a child.", "Name three rivers."]
 COUNT = 24
@@ -29,33 +29,38 @@ def theirs():
     return AutoModelForCausalLM.from_pretrained(llama.REPOSITORY, dtype=torch.float32)
 
 
+@pytest.fixture(scope="module")
+def ours():
+    return llama.pretrained()
+
+
 def logit_error(ours, theirs, tokens):
     logits = forward(ours, na.Tensor(tokens, "time")).to_numpy("time", "vocab")
     return np.abs(logits - theirs(torch.tensor([tokens])).logits[0].detach().numpy()).max()
 
 
-def test_logits(theirs, tokenizer):
-    error = logit_error(llama.pretrained(), theirs, tokenizer.encode(PROMPTS[0]))
+def test_logits(ours, theirs, tokenizer):
+    error = logit_error(ours, theirs, tokenizer.encode(PROMPTS[0]))
     print(f"SmolLM2: logits within {error:.1e}")
     assert error < 1e-3
 
 
-def test_greedy_text_of_a_left_padded_batch(theirs, tokenizer):
+def test_greedy_text_of_a_left_padded_batch(ours, theirs, tokenizer):
     inputs = tokenizer([*map(llama.CHAT.format, PROMPTS)], padding=True, return_tensors="pt")
     tokens = theirs.generate(**inputs, max_new_tokens=COUNT, do_sample=False)
     answers = tokenizer.batch_decode(
         tokens[:, inputs.input_ids.shape[1] :], skip_special_tokens=True
     )
     expected = "".join(f"> {p}\n{a}\n\n" for p, a in zip(PROMPTS, answers, strict=True))
-    printed = python("examples/llama.py", *PROMPTS, "--tokens", COUNT, "--temperature", 0).stdout
+    printed = printed_by(llama, ours, *PROMPTS, "--tokens", COUNT, "--temperature", 0)
     assert printed == expected
 
 
-def test_beams_with_penalties(theirs, tokenizer):
+def test_beams_with_penalties(ours, theirs, tokenizer):
     inputs = tokenizer([*map(llama.CHAT.format, PROMPTS)], padding=True)
     options = dict(end=(2,), pad=2, beams=3, repetition_penalty=1.3, length_penalty=0.8)
     rows = inputs.input_ids, inputs.attention_mask
-    assert_same_tokens(llama, llama.pretrained(), theirs, *rows, 12, **options)
+    assert_same_tokens(llama, ours, theirs, *rows, 12, **options)
 
 
 def test_transformers_loads_the_finetuned_model(theirs, tokenizer, tmp_path, monkeypatch):

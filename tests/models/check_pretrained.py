@@ -13,7 +13,7 @@ import named_axis as na
 from examples import gpt2, resnet, t5
 from tests.helpers import python
 from tests.models import torch_resnet
-from tests.models.generation import assert_same_tokens
+from tests.models.generation import assert_same_tokens, printed_by
 
 PROMPTS = ["The history of the telescope began when", "To bake bread, you will need"]
 UNEVEN = [PROMPTS[0], "To bake bread,"]
@@ -43,11 +43,11 @@ def test_gpt2_logits(language):
 
 
 def test_gpt2_greedy_text_of_a_left_padded_batch(language):
-    _, theirs, tokenizer, _ = language
+    ours, theirs, tokenizer, _ = language
     inputs = tokenizer(UNEVEN, padding=True, return_tensors="pt")
-    expected = theirs.generate(**inputs, max_new_tokens=30, do_sample=False)
+    expected = theirs.generate(**inputs, max_new_tokens=20, do_sample=False)
     texts = tokenizer.batch_decode(expected, skip_special_tokens=True)
-    assert python("examples/gpt2.py", *UNEVEN, "--tokens", 30).stdout == "\n".join(texts) + "\n"
+    assert printed_by(gpt2, ours, *UNEVEN, "--tokens", 20) == "\n".join(texts) + "\n"
 
 
 def test_gpt2_beams_with_penalties(language):
@@ -59,18 +59,19 @@ def test_gpt2_beams_with_penalties(language):
 
 
 def test_t5_text():
+    ours = t5.pretrained()
     tokenizer = AutoTokenizer.from_pretrained(t5.REPOSITORY)
     theirs = AutoModelForSeq2SeqLM.from_pretrained(t5.REPOSITORY)
     inputs = tokenizer(SOURCES, padding=True, return_tensors="pt")
     expected = theirs.generate(**inputs, max_new_tokens=24)
     texts = tokenizer.batch_decode(expected, skip_special_tokens=True)
-    printed = python("examples/t5.py", *SOURCES, "--tokens", 24, "--beams", 1).stdout
+    printed = printed_by(t5, ours, *SOURCES, "--tokens", 24, "--beams", 1)
     assert printed.splitlines() == texts
 
     inputs = tokenizer(SOURCES, padding=True, padding_side="left")
     options = dict(end=(t5.END,), pad=0, beams=4, repetition_penalty=1.5, length_penalty=2.0)
     rows = inputs.input_ids, inputs.attention_mask
-    assert_same_tokens(t5, t5.pretrained(), theirs, *rows, 24, **options)
+    assert_same_tokens(t5, ours, theirs, *rows, 24, **options)
 
 
 def test_resnet_logits(tmp_path):

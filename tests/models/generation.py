@@ -1,9 +1,24 @@
 """Compare the ``generate`` of an example with that of transformers."""
 
+import contextlib
+import io
+from unittest import mock
+
 import numpy as np
 import torch
 
 import named_axis as na
+
+
+def printed_by(example, model, *arguments):
+    """What an example's command prints, with a model that is loaded already."""
+    with (
+        mock.patch("sys.argv", ["example", *map(str, arguments)]),
+        mock.patch.object(example, "pretrained", return_value=model),
+        contextlib.redirect_stdout(io.StringIO()) as output,
+    ):
+        example.main()
+    return output.getvalue()
 
 
 def assert_same_tokens(example, ours, theirs, prompts, mask, steps, *, end, pad, **options):
