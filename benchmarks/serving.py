@@ -47,13 +47,23 @@ class Speech(nnx.Module):
         self.layers = nn.Stack(layer, {"layer": 12}, rngs=rngs)
 
     def __call__(self, x, mask):
-        padding = (~mask).max_pool("time", *WINDOWS[0])
-        x = self.group_norm(self.first(x), mask=~padding).gelu()
-        for conv, window in zip(self.convs, WINDOWS[1:], strict=True):
-            x, padding = conv(x).gelu(), padding.max_pool("time", *window)
-        x = na.where(padding, 0, self.projection(self.feature_norm(x)))
-        x = self.layers(self.norm(x + self.positions(x).gelu()), mask=~padding)
-        return x.mean("time", mask=~padding)
+        samples, x = mask.sum("time"), self.first(x)
+        x = self.group_norm(x, mask=real_frames(x, samples, WINDOWS[:1])).gelu()
+        for conv in self.convs:
+            x = conv(x).gelu()
+        mask = real_frames(x, samples, WINDOWS)
+        x = na.where(mask, self.projection(self.feature_norm(x)), 0)
+        x = self.layers(self.norm(x + self.positions(x).gelu()), mask=mask)
+        return x.mean("time", mask=mask)
+
+
+def real_frames(x, samples, windows):
+    """The mask of the frames that read no padding, after convolutions with these windows."""
+    span, step = 1, 1
+    for size, stride in windows:
+        span, step = span + (size - 1) * step, step * stride
+    ends = na.arange("time", x.extent("time")) * step + span
+    return ends.expand(samples.shape) <= samples
 
 
 def encode(model, x, mask):
@@ -65,24 +75,28 @@ def request(length, multiple=BUCKET):
     return na.pad_sequence([clip], "time", "batch", multiple=multiple)
 
 
-def load_model(folder):
-    model = na.load(folder / "model", like=nnx.eval_shape(lambda: Speech(nnx.Rngs(0))))
+def load_model(path):
+    model = na.load(path, like=nnx.eval_shape(lambda: Speech(nnx.Rngs(0))))
     model.eval()
     jitted = jax.jit(encode)
     return lambda x, mask: jitted(model, x, mask)
 
 
-def load_network(folder):
-    network = na.Network.load(folder / "network")
+def load_network(path):
+    network = na.Network.load(path)
     return lambda x, mask: network.run(x=x, mask=mask).output
 
 
-LOADERS = {"jitted model": load_model, "saved network": load_network}
+LOADERS = {
+    "jitted model": load_model,
+    "saved network": load_network,
+    "saved dynamic network": load_network,
+}
 
 
 def serve(name, folder):
     """Print the seconds of a first request and of one of another length, and the first answer."""
-    run = LOADERS[name](Path(folder))
+    run = LOADERS[name](Path(folder, name))
     seconds, answers = [], []
     for length in (12_345, 14_000):
         start = time.perf_counter()
@@ -93,7 +107,7 @@ def serve(name, folder):
 
 def in_fresh_process(name, folder, seed):
     environment = os.environ | {
-        "JAX_COMPILATION_CACHE_DIR": str(folder / name),
+        "JAX_COMPILATION_CACHE_DIR": str(folder / "cache"),
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
         "PYTHONHASHSEED": str(seed),
     }
@@ -102,12 +116,13 @@ def in_fresh_process(name, folder, seed):
 
 
 def prepare(folder):
-    """Save the model and its network, and return its answer to the clip without padding."""
+    """Save the model and its networks, and return its answer to the clip without padding."""
     model = Speech(nnx.Rngs(0))
     model.eval()
-    na.save(folder / "model", model)
-    network = na.record(encode, model, *request(BUCKET), dynamic="time")
-    network.save(folder / "network", gradient=False)
+    na.save(folder / "jitted model", model)
+    for name, dynamic in (("saved network", ()), ("saved dynamic network", "time")):
+        network = na.record(encode, model, *request(BUCKET), dynamic=dynamic)
+        network.save(folder / name, gradient=False)
     return jax.jit(encode)(model, *request(12_345, multiple=1)).to_vec()
 
 
@@ -115,12 +130,12 @@ def main(folder):
     expected = prepare(folder)
     for name in LOADERS:
         cold, _, _ = in_fresh_process(name, folder, seed=0)
-        programs = set((folder / name).iterdir())
+        programs = set((folder / "cache").iterdir())
         rounds = range(1, int(os.environ.get("ROUNDS", ROUNDS)) + 1)
         warm, later, answers = zip(
             *(in_fresh_process(name, folder, i) for i in rounds), strict=True
         )
-        assert set((folder / name).iterdir()) == programs, "A cache key depends on the process."
+        assert set((folder / "cache").iterdir()) == programs, "A key depends on the process."
         np.testing.assert_allclose(answers[0], expected, atol=1e-3)
         first = statistics.median(warm)
         print(f"First answer of a {name}")
