@@ -143,6 +143,12 @@ def test_each_axis_has_its_own_minimum_also_in_a_network_within_a_network():
     close(outer.run(x).output, expected.detach().numpy(), "y x")
 
 
+def test_strided_windows_are_saved_for_accelerators_with_their_gradient(tmp_path):
+    network = na.record(lambda x: conv(x, stride=2).max_pool("t", 2), rand(c=2, t=9), dynamic="t")
+    network.save(tmp_path / "n", platforms=("cuda", "tpu"))
+    assert na.load(tmp_path / "n")["gradient"] is not None
+
+
 def test_an_example_that_is_too_short_is_refused():
     with pytest.raises(na.AxisError, match="cannot fit a window that spans 4 into 't' of .*t=3"):
         na.record(conv, rand(c=2, t=3), dynamic="t")

@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from named_axis.kernels.autodiff.backward import with_backward
 from named_axis.kernels.autodiff.derivatives import derivative
+from named_axis.kernels.sizes import is_static
 from named_axis.kernels.tuning import ACCELERATORS
 from named_axis.kernels.windows.pooling import max_pool
 from named_axis.kernels.windows.unfolding import Slidings
@@ -41,7 +42,9 @@ def _xla_max_grad(x: Array, _: None, cotangent: Array, *, slidings: Slidings) ->
 
 
 def _has_xla_gradient(x: Array, *, slidings: Slidings, indices: bool) -> bool:
-    return x.dtype in _FLOATS and all(s.dilation == 1 for s in slidings)
+    """JAX cannot lower a select-and-scatter whose padding is symbolic."""
+    is_fixed = all(is_static(s.size, s.after(x.shape[s.axis])) for s in slidings)
+    return x.dtype in _FLOATS and is_fixed and all(s.dilation == 1 for s in slidings)
 
 
 @max_pool.form(ACCELERATORS, valid=_has_xla_gradient)
