@@ -1,11 +1,10 @@
-"""SmolLM2-135M, as the examples decode with it and fine-tune it, against transformers."""
+"""SmolLM2-135M, as the examples fine-tune it, against transformers."""
 
 import sys
 import time
 from functools import partial
 from pathlib import Path
 
-import jax
 import numpy as np
 import optax
 import torch
@@ -19,7 +18,6 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "examples"))  # One import
 import finetune
 import llama
 
-PROMPT, TOKENS = [504, 1463, 282, 260, 17064, 2585, 645, 260], 64
 LENGTH, RANK, RATE = 256, 8, 5e-4
 
 
@@ -32,32 +30,6 @@ def compiled(f, *args):
     start = time.perf_counter()
     f.lower(*args).compile()
     return partial(f, *args), time.perf_counter() - start
-
-
-@torch.inference_mode()
-def decoding():
-    theirs = from_transformers()
-    options = dict(max_new_tokens=TOKENS, do_sample=False, eos_token_id=None, pad_token_id=0)
-    arguments = *llama.left_padded([PROMPT]), TOKENS
-    stacked = llama.pretrained()
-    separate = nnx.clone(stacked)
-    separate.layers = separate.layers.unstack()
-    ours, seconds = compiled(llama.generate, separate, *arguments)
-    as_stack, stack_seconds = compiled(llama.generate, stacked, *arguments)
-    compare(
-        f"{TOKENS} greedy tokens after {len(PROMPT)}, batch 1, unstacked",
-        ours,
-        {
-            "transformers": lambda: theirs.generate(torch.tensor([PROMPT]), **options)[:, -TOKENS:],
-            "ours, as a Stack": as_stack,
-        },
-        {"transformers": 0.7},
-        rounds=3,
-        check=lambda a, b: np.testing.assert_array_equal(
-            jax.tree.leaves(a)[0], jax.tree.leaves(b)[0]
-        ),
-    )
-    print(f"    compiles in {seconds:.1f} s, or as a Stack in {stack_seconds:.1f} s")
 
 
 class TorchLoRA(torch.nn.Module):
@@ -120,5 +92,4 @@ def finetuning():
 
 
 if __name__ == "__main__":
-    decoding()
     finetuning()

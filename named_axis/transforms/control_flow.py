@@ -15,6 +15,7 @@ from named_axis.core.axes import as_name, positions
 from named_axis.core.base import Operand, is_tensor, operand_shape, shape_of
 from named_axis.core.errors import AxisError
 from named_axis.core.staging import staged
+from named_axis.kernels.indexing.slice_scatter import step_index
 from named_axis.kernels.sizes import known_above
 from named_axis.kernels.tuning import is_portable
 from named_axis.tensor import Tensor
@@ -280,7 +281,8 @@ def _scan_in_place(
 
     def step(state: tuple[Any, Updates], inputs: tuple[jax.Array, list[Any]]) -> Any:
         (inner, whole), (index, row) = state, inputs
-        at = dict(index=index, axis=0, allow_negative_indices=False)
+        index = step_index(index, size=sum(x.size for x in jax.tree.leaves(row)))
+        at: dict[str, Any] = dict(index=index, axis=0, allow_negative_indices=False)
         old = {path: lax.dynamic_index_in_dim(x, **at, keepdims=False) for path, x in whole.items()}
         for path, place in carried.items():
             row[place].set_raw_value(old[path])

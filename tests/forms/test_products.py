@@ -7,8 +7,14 @@ import jax.numpy as jnp
 import pytest
 
 import named_axis as na
+from named_axis import nn
 from named_axis.kernels.cpu.attention import in_blocks, in_causal_spans, seen_in_blocks
-from named_axis.kernels.cpu.attention_decoding import across_heads, appended_once, without_copies
+from named_axis.kernels.cpu.attention_decoding import (
+    across_heads,
+    appended_once,
+    through_a_sort,
+    without_copies,
+)
 from named_axis.kernels.cpu.attention_tiles import in_tiles
 from named_axis.kernels.cpu.grouped_tiles import in_row_tiles
 from named_axis.kernels.cpu.matrix_products import (
@@ -56,6 +62,15 @@ def masked_recurrence(cell, x, weight_ih, weight_hh, bias):
     )
 
 
+def append_in_each_layer(q, new):
+    def layer(total, sliced):
+        new, cache = sliced
+        return total + q.contract(cache.append(new, new)[0], "d"), None
+
+    cache = nn.KeyValueCache({**new.shape, "k": 3}, "k")
+    return na.scan(layer, "layer")(na.zeros({"k": 3}), (new, cache))[0], cache.keys.tensor
+
+
 MATRICES = [dict(n=3, i=3, k=7), dict(n=3, k=7, j=5)]
 SEQUENCES = [dict(n=2, q=5, d=8), dict(n=2, k=5, d=8), dict(n=2, k=5, d=8), dict(q=5, k=5)]
 
@@ -88,10 +103,9 @@ CASES = [
     Case(in_padded_tiles, grouped([2, 0, 7, 1]), [dict(i=11, k=3), dict(g=4, k=3, o=2)]),
     Case(in_padded_tiles, grouped([0, 1, 0, 0, 2, 0]), [dict(i=3, k=3), dict(g=6, o=2, k=3)]),
     # Attention.
-    Case(
-        appended_once,
-        lambda q, keys, new: q.contract(keys.slice_scatter(new, "k", 2), "d"),
-        [dict(d=2), dict(k=5, d=2), dict(k=1, d=2)],
+    *(
+        Case(form, append_in_each_layer, [dict(d=2), dict(layer=3, k=1, d=2)])
+        for form in (appended_once, through_a_sort)
     ),
     Case(in_half_precision, partial(attend, scale=0.3), SEQUENCES, prepare=half, tolerance=0.02),
     Case(

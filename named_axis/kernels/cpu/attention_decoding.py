@@ -8,6 +8,7 @@ import math
 from functools import partial
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
@@ -16,7 +17,7 @@ from named_axis.kernels.autodiff.backward import with_backward
 from named_axis.kernels.autodiff.derivatives import differentiated_as
 from named_axis.kernels.cpu.attention import can_fold, queries_per_head
 from named_axis.kernels.holding import held
-from named_axis.kernels.indexing.slice_scatter import overwritten
+from named_axis.kernels.indexing.slice_scatter import overwritten, step_index
 from named_axis.kernels.products.attention import Dropout, attend_scaled, softmax_weights
 from named_axis.kernels.products.attention_scores import Rows, Structure, seen_per_key
 from named_axis.kernels.products.contraction import weights_are_sliced
@@ -172,3 +173,13 @@ def appended_once(x: Array, new: Array, start: Array, *, axis: int) -> Array:
     """XLA would write to one copy of a layer's cache for attention, and to another to stack it."""
     result: Array = held(overwritten.plain(x, new, start, axis=axis))
     return result
+
+
+def _is_worth_threads(index: Array, *, size: int) -> bool:
+    return jax.__version_info__ >= (0, 12) and known_above(size, 2**19)
+
+
+@step_index.form("cpu", when=_is_worth_threads)
+def through_a_sort(index: Array, **_: Any) -> Array:
+    """Unless a loop holds a library call, such as a sort, XLA runs all of it on one thread."""
+    return lax.sort(jnp.stack([index, index + 1]))[0]

@@ -24,6 +24,12 @@ def overwritten(x: Array, new: Array, start: Array, *, axis: int) -> Array:
     return lax.dynamic_update_slice_in_dim(x, new, start, axis, allow_negative_indices=False)
 
 
+@tunable
+def step_index(index: Array, *, size: int) -> Array:
+    """``index``, at which a loop slices a cache, in a step that reads ``size`` elements in all."""
+    return index
+
+
 def window_positions(src: Array, start: Array, *, axis: int) -> Array:
     """Where each position of ``src`` goes."""
     return as_index(start) + jnp.arange(src.shape[axis])
