@@ -43,7 +43,7 @@ def in_float16(x, weight):
     """Also for each row apart, which ``vmap`` makes one product again."""
     x, weight = x.astype("float16"), weight.astype("float16")
     by_row = jax.vmap(lambda row: na.Tensor(row, "k").linear(weight, "k").array)(x.array)
-    return x.linear(weight, "k"), by_row
+    return x.linear(weight, "k"), na.Tensor(by_row, ("i", "o"))
 
 
 def attend(q, k, v, bias=None, **options):
