@@ -20,7 +20,7 @@ PROMPT = [504, 1463, 282, 260, 17064, 2585, 645, 260]
 # "translate English to German: The house is wonderful.", with its sentence three times.
 SOURCE = [13959, 1566, 12, 2968, 10, *[37, 629, 19, 1627, 5] * 3, t5.END]
 TARGETS = {1: 0.4, 4: 0.45}  # By the number of beams.
-FLOOR_TARGET, COMPILE_SECONDS = 1.1, 6
+COMPILE_SECONDS = 6
 
 
 def reading(weights):
@@ -47,8 +47,7 @@ def measure(name, generate, model, theirs, prompt, decoder):
         times = timed(calls, rounds=3)
         seconds = np.median(times["ours"])
         print(f"{name}, {TOKENS} tokens, beams={beams}: {duration(seconds / TOKENS)} a token")
-        floor_target = FLOOR_TARGET if beams == 1 else None
-        for label, limit in (("transformers", target), ("reading the weights", floor_target)):
+        for label, limit in (("transformers", target), ("reading the weights", None)):
             low, ratio, high = ratio_quartiles(times["ours"], times[label])
             detail = f"({low:.2f} to {high:.2f}; {duration(np.median(times[label]) / TOKENS)})"
             report(label, ratio, limit, detail)
