@@ -89,6 +89,8 @@ def _decoding(
     def general(a: Array, b: Array) -> Array:
         if _is_bfloat16(a, b):
             return _rounded_product(a, b, inner_last=shape.inner_last)
+        if b.dtype == jnp.float32:
+            return weight_first(a, b, shape=shape, precision=None).reshape(len(a), -1)
         return a @ (b.T if shape.inner_last else b)
 
     def mapped(size: int, is_mapped: list[bool], a: Array, b: Array) -> tuple[Array, bool]:
