@@ -252,7 +252,7 @@ def scan(
                 fresh = jax.checkpoint(fresh, prevent_cse=may_merge, policy=policy)
             scan = partial(lax.scan, length=steps, reverse=reverse, unroll=unroll)
             carried = slices.updated_in_place()
-            has_steps = slices.extent is not None and known_above(slices.extent, 0)
+            has_steps = (extent := slices.extent) is not None and known_above(extent, 0)
             if carried and has_steps and not is_portable.value:
                 return _scan_in_place(scan, fresh, start, rows, carried)
             return scan(fresh, start, rows)

@@ -59,7 +59,8 @@ def generate(
         step: ``step(tokens, state)`` returns ``(logits, state)``. It gets the whole prompt, and
             then one position of ``axis`` at a time. The logits have ``vocab`` and the axes of the
             tokens. Only those of the last position are used, so ``axis`` may be left out.
-        prompt: Token ids, with ``axis`` and any batch axes. Pad it on the left, with ``pad``.
+        prompt: Token ids, with ``axis`` and any batch axes. Pad it on the left, with ``pad``,
+            as ``na.pad_sequence`` does with ``side="left"``.
         state: Any pytree of arrays, such as caches, a mask, an encoder's memory and the model; or
             None. It must hold all that ``step`` updates. ``step`` gets a copy, so yours is left as
             it was. A cache without a window needs capacity for the prompt and ``steps - 1`` more

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax import Array
 from jax.typing import DTypeLike
@@ -218,14 +220,14 @@ class KeyValueCache(Module):
         old, new = na.broadcast_tensors(self.length.tensor, new)
         is_valid = (new >= 0) & (new <= old) & (old < _INVALID)
 
-        def explain(wanted: object, used: object) -> IndexError:
-            message = f"{op} cannot keep {wanted} of {used} positions. It cannot lengthen a row."
-            if self.window is not None:
-                message += (
-                    f" Nor can it go back to a window of {self.window} that it has partly dropped: "
-                    "for that, make the cache with a larger rollback=."
+        def explain(wanted: Any, used: Any) -> IndexError:
+            cause = "It cannot lengthen a row."
+            if self.window is not None and np.all(np.less_equal(wanted, used)):
+                cause = (
+                    f"It has partly dropped the window of {self.window} that ends there. To go "
+                    "back further, make the cache with a larger rollback=."
                 )
-            return IndexError(message)
+            return IndexError(f"{op} cannot keep {wanted} of {used} positions. {cause}")
 
         kept = new.astype(jnp.int32)
         if self.window is not None:
