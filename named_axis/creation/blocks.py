@@ -53,13 +53,14 @@ def drawing_once() -> Iterator[None]:
         _sizes.reset(token)
 
 
+def is_default_generator(key: Array) -> bool:
+    """Whether a key's draws depend only on it and on each value's position."""
+    return bool(jax.random.key_impl(key) == "threefry2x32" and jax.threefry_partitionable.value)
+
+
 def supports(key: Array) -> bool:
     """Whether this is an eager call with a key of JAX's default generator."""
-    return (
-        fits_on_host(key)
-        and jax.random.key_impl(key) == "threefry2x32"
-        and jax.threefry_partitionable.value
-    )
+    return fits_on_host(key) and is_default_generator(key)
 
 
 def can_draw(key: Array, shape: Shape, *parameters: object) -> bool:

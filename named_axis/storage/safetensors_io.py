@@ -30,10 +30,12 @@ from named_axis.storage.host_arrays import aligned_empty, bytes_of
 _CHECKSUMS_KEY = "named_axis.crc32"
 _BLOCK = 2**20  # The bytes that one CRC covers. It is part of the format.
 _THREADS = 4
-_COPY_AGAIN = "Copy or download it again."
+COPY_AGAIN = "Copy or download it again."
 _LENGTH_BYTES = 8
 _LONGEST_HEADER = 100_000_000  # The limit of the safetensors format.
-_ZIP = b"PK\x03\x04"
+ZIP_START = b"PK\x03\x04"
+LFS_START = b"version https://git-lfs"
+LFS_ADVICE = "it is a Git LFS pointer. Fetch the file itself with 'git lfs pull'."
 _PICKLES = tuple(b"\x80" + bytes([protocol]) for protocol in range(2, 6))
 _DTYPES = {
     "BOOL": "bool",
@@ -111,7 +113,7 @@ class StoredArray:
             array = aligned_empty(self.shape, dtype)
         except ValueError:
             raise ValueError(
-                f"{self.cannot_read}: no array can have the shape of {self.key!r}. {_COPY_AGAIN}"
+                f"{self.cannot_read}: no array can have the shape of {self.key!r}. {COPY_AGAIN}"
             ) from None
         self.stream.seek(self.offset)
         if self.checksum is None:
@@ -192,23 +194,23 @@ def _diagnose(file: Path, stream: BufferedReader, error: Exception) -> str:
     header = int.from_bytes(start[:_LENGTH_BYTES], "little")
     if start[_LENGTH_BYTES:].startswith(b"{") and header <= _LONGEST_HEADER:
         if size < _LENGTH_BYTES + header:
-            return f"it is truncated, and ends within its header after {size} bytes. {_COPY_AGAIN}"
+            return f"it is truncated, and ends within its header after {size} bytes. {COPY_AGAIN}"
         if _described_size(stream) not in (size, None):
             return (
                 f"it is truncated or has bytes added: its size, {size} bytes, is not what its "
-                f"header describes. {_COPY_AGAIN}"
+                f"header describes. {COPY_AGAIN}"
             )
-        return f"its header is damaged ({error}). {_COPY_AGAIN}"
-    if start.startswith((_ZIP, *_PICKLES)):
-        kind = "zip archive" if start.startswith(_ZIP) else "pickle"
+        return f"its header is damaged ({error}). {COPY_AGAIN}"
+    if start.startswith((ZIP_START, *_PICKLES)):
+        kind = "zip archive" if start.startswith(ZIP_START) else "pickle"
         return (
             f"it is a {kind}, and is never unpickled in place of a safetensors file. If torch.save "
             "wrote it, pass it to nn.load_torch_state_dict, with a name that ends in .pt."
         )
-    if start.startswith(b"version https://git-lfs"):
-        return "it is a Git LFS pointer. Fetch the file itself with 'git lfs pull'."
+    if start.startswith(LFS_START):
+        return LFS_ADVICE
     if size <= _LENGTH_BYTES:
-        return f"it is empty or truncated, with only {size} bytes. {_COPY_AGAIN}"
+        return f"it is empty or truncated, with only {size} bytes. {COPY_AGAIN}"
     return "it is not a safetensors file."
 
 

@@ -11,13 +11,13 @@ from collections import OrderedDict
 from pathlib import Path
 from typing import Any
 
+from named_axis.storage.safetensors_io import COPY_AGAIN, LFS_ADVICE, LFS_START, ZIP_START
+
 PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl", ".pt.tar", ".pth.tar")
 
 # Before 2.10, a crafted file could run code despite weights_only: CVE-2025-32434, CVE-2026-24747.
 _SAFE_RELEASE = 2, 10, 0
 _INSTALL = "pip install 'torch>=2.10'"
-_COPY_AGAIN = "Copy or download it again."
-_ZIP = b"PK\x03\x04"
 _PICKLE = b"\x80"
 _BLOCK = 2**20
 
@@ -76,16 +76,16 @@ def is_pickle(path: Path) -> bool:
     start = _start(path)
     if start[8:9] == b"{":  # The header of a safetensors file, whose length may be any bytes.
         return False
-    return start.startswith((_ZIP, _PICKLE)) or path.name.endswith(PICKLES)
+    return start.startswith((ZIP_START, _PICKLE)) or path.name.endswith(PICKLES)
 
 
 def read_pickle(cannot_read: str, path: Path) -> Any:
     """What the file holds, with its tensors on the CPU. Bad contents raise ``ValueError``."""
     start = _start(path)
-    if not start.startswith((_ZIP, _PICKLE)):
+    if not start.startswith((ZIP_START, _PICKLE)):
         raise ValueError(f"{cannot_read}: {_other_contents(start)}")
     torch = _safe_torch(cannot_read)
-    can_map = start.startswith(_ZIP) and _check_archive(cannot_read, path)
+    can_map = start.startswith(ZIP_START) and _check_archive(cannot_read, path)
     allowed = torch.serialization.safe_globals(_STAND_INS)
     with path.open("rb") as stream, _LOADING, allowed, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Detected pickle protocol|.*a TorchScript archive")
@@ -105,10 +105,10 @@ def _start(path: Path) -> bytes:
 
 
 def _other_contents(start: bytes) -> str:
-    if start.startswith(b"version https://git-lfs"):
-        return "it is a Git LFS pointer. Fetch the file itself with 'git lfs pull'."
-    if len(start) < len(_ZIP):
-        return f"it is empty or truncated, with only {len(start)} bytes. {_COPY_AGAIN}"
+    if start.startswith(LFS_START):
+        return LFS_ADVICE
+    if len(start) < len(ZIP_START):
+        return f"it is empty or truncated, with only {len(start)} bytes. {COPY_AGAIN}"
     return f"neither torch.save nor safetensors wrote it: it starts with {start[:16]!r}."
 
 
@@ -143,7 +143,7 @@ def _check_archive(cannot_read: str, path: Path) -> bool:
                         pass
     except Exception as error:  # Each decompressor has its own errors.
         raise ValueError(
-            f"{cannot_read}: it is truncated or damaged ({error!s:.200}). {_COPY_AGAIN}"
+            f"{cannot_read}: it is truncated or damaged ({error!s:.200}). {COPY_AGAIN}"
         ) from None
     if not any(record.filename.endswith("/data.pkl") for record in records):
         raise ValueError(f"{cannot_read}: it is a zip archive that torch.save did not write.")
@@ -157,7 +157,7 @@ def _diagnose(error: Exception, has_ended: bool) -> str:
     if "Invalid magic number" in text:
         return "it is a pickle that torch.save did not write."
     if has_ended or "unexpected EOF" in text:
-        return f"it is truncated. {_COPY_AGAIN}"
+        return f"it is truncated. {COPY_AGAIN}"
     if name := re.search(r"GLOBAL (\S+)", text):
         return f"it refers to {name[1]}, which is code, and nothing in it was run. {resave}"
     if "TorchScript" in text:
@@ -168,4 +168,4 @@ def _diagnose(error: Exception, has_ended: bool) -> str:
             f"cannot be read safely. {resave}"
         )
     cause = f"{type(error).__name__}: {error.__context__ or error}".rstrip(": ")
-    return f"it is damaged, or holds more than plain data ({cause:.200}). {_COPY_AGAIN}"
+    return f"it is damaged, or holds more than plain data ({cause:.200}). {COPY_AGAIN}"

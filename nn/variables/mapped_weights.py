@@ -16,6 +16,8 @@ import numpy as np
 from jax.custom_batching import custom_vmap
 from jax.extend.core import find_top_trace
 
+from named_axis.creation.blocks import is_default_generator
+
 _trace: ContextVar[object] = ContextVar("trace", default=None)
 
 
@@ -40,12 +42,7 @@ def same_for_all_layers() -> AbstractContextManager[Any]:
 
 def is_mapped(key: jax.Array) -> bool:
     """Whether this is a key for each layer. Other generators draw differently under ``vmap``."""
-    return (
-        _is_making_layers()
-        and isinstance(key, jax.core.Tracer)
-        and jax.random.key_impl(key) == "threefry2x32"
-        and jax.threefry_partitionable.value
-    )
+    return _is_making_layers() and isinstance(key, jax.core.Tracer) and is_default_generator(key)
 
 
 def for_each_layer(

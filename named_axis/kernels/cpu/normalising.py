@@ -7,7 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from named_axis.kernels.cpu.unscaled import all_mapped
+from named_axis.kernels.cpu.unscaled import all_mapped, squares_are_in_range
 from named_axis.kernels.holding import held
 from named_axis.kernels.reductions.moments import (
     Centring,
@@ -81,9 +81,8 @@ def plain_sums_first(x: Array, eps: Array, *, axes: AxisNumbers, centred: bool) 
     else:
         squares = _reduce(jnp.sum, jnp.square(x), axes)
         mean = jnp.zeros_like(squares)
-    variance, limits = squares / count(x, axes), jnp.finfo(x.dtype)
-    is_right = variance + eps.astype(x.dtype) >= limits.tiny / limits.eps
-    is_right &= squares < limits.max * limits.eps
+    variance = squares / count(x, axes)
+    is_right = squares_are_in_range(squares, variance + eps.astype(x.dtype))
     # The rounding of a larger mean would show in the deviations, as in those of a constant group.
     is_right &= jnp.abs(mean) <= 4 * jnp.sqrt(variance)
     unscaled = Centring(jnp.zeros_like(mean), jnp.ones_like(mean), mean, squares)

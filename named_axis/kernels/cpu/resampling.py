@@ -14,7 +14,7 @@ from jax import Array, lax
 from named_axis.kernels.autodiff.backward import as_linear_map, with_transpose
 from named_axis.kernels.holding import held
 from named_axis.kernels.reductions.sums import AxisNumbers
-from named_axis.kernels.sizes import is_static, known_above
+from named_axis.kernels.sizes import has_static_floats, known_above
 from named_axis.kernels.windows import bands
 from named_axis.kernels.windows.bands import Band
 from named_axis.kernels.windows.grids import Tap, blend_corners, per_point
@@ -142,11 +142,7 @@ def with_axes_leading(x: Array, *, by_axis: dict[int, Band]) -> Array:
     return jnp.moveaxis(y, leading, axes)
 
 
-def _has_floats(x: Array, **_: Any) -> bool:
-    return jnp.issubdtype(x.dtype, jnp.floating) and is_static(*x.shape)
-
-
-@copy_nearest.form("cpu", valid=_has_floats, unsharded=True)
+@copy_nearest.form("cpu", valid=has_static_floats, unsharded=True)
 def with_gathered_gradient(
     x: Array, *, axes: AxisNumbers, counts: tuple[int, ...], exact: bool, factors: Factors
 ) -> Array:

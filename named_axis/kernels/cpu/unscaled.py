@@ -30,13 +30,19 @@ def all_mapped(flags: Array) -> Array:
 all_mapped.def_vmap(lambda size, is_mapped, flags: (all_mapped(flags), False))
 
 
+def squares_are_in_range(squares: Array, floored_mean: Array) -> Array:
+    """Whether a sum of squares is far from overflow, and its mean plus a floor from underflow."""
+    limits = jnp.finfo(squares.dtype)
+    in_range: Array = floored_mean >= limits.tiny / limits.eps
+    in_range &= squares < limits.max * limits.eps
+    return in_range
+
+
 @scaled_squares.form("cpu", when=_is_large, unsharded=True)
 def unscaled_squares_first(x: Array, floor: Array, *, axes: AxisNumbers) -> tuple[Array, Array]:
     """Finding the scale takes longer than the sum does, and is rarely needed."""
     squares = squared(x).sum(axes, keepdims=True)
-    limits = jnp.finfo(x.dtype)
-    is_right = squares / count(x, axes) + floor**2 >= limits.tiny / limits.eps
-    is_right &= squares < limits.max * limits.eps
+    is_right = squares_are_in_range(squares, squares / count(x, axes) + floor**2)
     result: tuple[Array, Array] = lax.cond(
         all_mapped(is_right),
         lambda: (squares, vary_like(jnp.ones_like(squares), x)),

@@ -7,7 +7,6 @@ maxima come first, and only a gradient or the indices need a second pass, which 
 import math
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +21,7 @@ from named_axis.kernels.holding import held, held_for_gradient
 from named_axis.kernels.precision import widen
 from named_axis.kernels.reductions.ordering import candidates
 from named_axis.kernels.reductions.sums import AxisNumbers, flat_coordinates, with_nans
-from named_axis.kernels.sizes import is_static
+from named_axis.kernels.sizes import has_static_floats, is_static
 from named_axis.kernels.windows.bands import bins
 from named_axis.kernels.windows.pooling import (
     adaptive_max_pool,
@@ -89,11 +88,7 @@ def _window_winners(x: Array, best: Array, slidings: Slidings) -> Array:
     return index
 
 
-def _has_floats(x: Array, **_: Any) -> bool:
-    return jnp.issubdtype(x.dtype, jnp.floating) and is_static(*x.shape)
-
-
-@max_pool.form("cpu", valid=_has_floats, unsharded=True, priority=-1)
+@max_pool.form("cpu", valid=has_static_floats, unsharded=True, priority=-1)
 def maxima_first(x: Array, *, slidings: Slidings, indices: bool) -> tuple[Array, ...]:
     """A window of values alone is five to twenty times faster than one with their positions."""
     dtype, (x,) = widen(x)
@@ -134,7 +129,7 @@ def _bin_winners(x: Array, best: Array, counts: dict[int, int]) -> Array:
     return index
 
 
-@adaptive_max_pool.form("cpu", valid=_has_floats, unsharded=True)
+@adaptive_max_pool.form("cpu", valid=has_static_floats, unsharded=True)
 def bin_maxima_first(
     x: Array, *, axes: AxisNumbers, counts: tuple[int, ...], skip: bool, indices: bool
 ) -> tuple[Array, ...]:
