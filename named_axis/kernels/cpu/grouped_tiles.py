@@ -7,15 +7,14 @@ groups and rows past the last group cost nothing.
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from named_axis.kernels.precision import working_dtype
-from named_axis.kernels.products.grouped import grouped_dot
+from named_axis.kernels.products.grouped import grouped_dot, has_static_sizes
 from named_axis.kernels.products.grouped_primitive import LEFT, WEIGHT, transformable
-from named_axis.kernels.sizes import is_static
 from named_axis.kernels.varying import vary_like
 
 _HEIGHTS = 0.25, 0.5, 0.75, 1, 1.25, 1.5, 2, 4
@@ -103,11 +102,7 @@ def _run(a: Array, b: Array, sizes: Array, makes: int, precision: str | None) ->
     return _product(a, b, sizes, inner=1 if makes == LEFT else 0)
 
 
-def _has_static_sizes(x: Array, weight: Array, sizes: Array, **_: Any) -> bool:
-    return is_static(x.shape[0], *sizes.shape)
-
-
-@grouped_dot.form("cpu", valid=_has_static_sizes, unsharded=True)
+@grouped_dot.form("cpu", valid=has_static_sizes, unsharded=True)
 def in_row_tiles(x: Array, weight: Array, sizes: Array, *, inner_last: bool) -> Array:
     """On the CPU, ``lax.ragged_dot`` too multiplies every row by the weight of every group."""
     return transformable(_run, x, weight, sizes, inner_last)

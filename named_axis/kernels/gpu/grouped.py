@@ -1,14 +1,11 @@
 """The grouped product on an accelerator."""
 
-from typing import Any
-
 import jax.numpy as jnp
 from jax import Array, lax
 
 from named_axis.kernels.precision import working_dtype
-from named_axis.kernels.products.grouped import grouped_dot
+from named_axis.kernels.products.grouped import grouped_dot, has_static_sizes
 from named_axis.kernels.products.grouped_primitive import LEFT, WEIGHT, ragged_dot, transformable
-from named_axis.kernels.sizes import is_static
 from named_axis.kernels.tuning import ACCELERATORS
 
 
@@ -55,14 +52,10 @@ def _run(a: Array, b: Array, sizes: Array, makes: int, precision: str | None) ->
     return zeros.at[row].set(products, mode="drop", unique_indices=True)
 
 
-def _has_static_sizes(x: Array, weight: Array, sizes: Array, **_: Any) -> bool:
-    return is_static(x.shape[0], *sizes.shape)
-
-
 @grouped_dot.form(
     "cuda",
     when=lambda x, weight, sizes, inner_last: len(sizes) > 2,
-    valid=_has_static_sizes,
+    valid=has_static_sizes,
     unsharded=True,
     priority=1,
 )

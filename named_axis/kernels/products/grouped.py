@@ -11,6 +11,7 @@ from jax import Array
 from named_axis.kernels.elementwise.masks import coordinates, invalid_unless
 from named_axis.kernels.integers import as_index, in_range
 from named_axis.kernels.precision import cast_all, is_inexact, result_dtype
+from named_axis.kernels.sizes import is_static
 from named_axis.kernels.tuning import tunable_product
 
 
@@ -25,6 +26,10 @@ def grouped_dot(x: Array, weight: Array, sizes: Array, *, inner_last: bool) -> A
     is_member = (row >= ends - sizes[:, None, None]) & (row < ends)
     products = jnp.where(is_member, x[None], 0) @ (weight.mT if inner_last else weight)
     return jnp.where(is_member, products, 0).sum(0, x.dtype)
+
+
+def has_static_sizes(x: Array, weight: Array, sizes: Array, **_: Any) -> bool:
+    return is_static(x.shape[0], *sizes.shape)
 
 
 def _checked_product(x: Array, weight: Array, sizes: Array, *, inner_last: bool) -> Array:
