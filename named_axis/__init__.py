@@ -33,6 +33,7 @@ from named_axis.creation.random import (
     normal,
     permutation,
     randint,
+    split_key,
     truncated_normal,
     uniform,
 )
@@ -557,6 +558,7 @@ __all__ = [
     "softsign",
     "sort",
     "split",
+    "split_key",
     "sqrt",
     "square",
     "squeeze",

@@ -31,7 +31,7 @@ from named_axis.kernels.elementwise import masks
 _T = TypeVar("_T")
 
 Key: TypeAlias = jax.Array | Tensor
-"""One JAX random key, bare or in a Tensor without axes."""
+"""One JAX random key, or a Tensor of them."""
 
 
 def require_given(op: str, **arguments: object) -> None:

@@ -17,7 +17,7 @@ from named_axis.core.axes import (
     Names,
     View,
 )
-from named_axis.core.base import Tensor, is_tensor, plan_of
+from named_axis.core.base import Tensor, holds_keys, is_tensor, plan_of
 from named_axis.core.eager import Jitted, is_eager, types_of
 from named_axis.core.host import snapshot
 from named_axis.core.staging import INLINE, staged
@@ -153,7 +153,15 @@ def apply(
     Operands are traced, so new values compile nothing. ``static`` must be hashable, immutable and
     free of names. ``views`` rearrange the leading operands, within the same dispatch.
     """
-    cls, array, edges = _run(kernel, (names,), (x, *others), views, static)
+    try:
+        cls, array, edges = _run(kernel, (names,), (x, *others), views, static)
+    except (TypeError, ValueError, AttributeError, NotImplementedError) as error:
+        if not any(map(holds_keys, (x, *others))):
+            raise
+        raise TypeError(
+            "Random keys are not numbers, and cannot be computed with. Make new keys with "
+            "na.split_key(keys, shape), or draw from them, as with na.normal(shape, keys)."
+        ) from error
     result: Tensor = cls._wrap(array, names, edges[0] if edges else None)
     return result
 

@@ -122,6 +122,13 @@ def is_tensor(value: object) -> bool:
     return isinstance(value, Tensor)
 
 
+def holds_keys(value: object) -> bool:
+    """Whether this is a Tensor of JAX random keys."""
+    if not isinstance(value, Tensor) or not isinstance(value._array, jax.Array):
+        return False
+    return jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+
+
 # Reading operands.
 
 

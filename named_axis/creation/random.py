@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import jax
@@ -16,7 +17,6 @@ from named_axis.checks.arguments import (
     as_dtype,
     as_flag,
     as_int,
-    as_key,
     require_holds,
     require_integers,
     require_ordered,
@@ -35,8 +35,17 @@ from named_axis.checks.values import (
     require_that,
     requirement,
 )
-from named_axis.core.apply import along, apply, elementwise
-from named_axis.core.axes import Shape, ShapeLike, as_name, as_shape, require_within, view
+from named_axis.core.apply import Kernel, along, apply, elementwise
+from named_axis.core.axes import (
+    Names,
+    Shape,
+    ShapeLike,
+    as_name,
+    as_shape,
+    distinct,
+    require_within,
+    view,
+)
 from named_axis.core.base import Operand, extent_of, operand_shape, plan_of
 from named_axis.core.host import snapshot
 from named_axis.creation import blocks
@@ -44,7 +53,15 @@ from named_axis.creation.constants import finalise
 from named_axis.kernels.elementwise.masks import invalid_unless
 from named_axis.kernels.precision import result_dtype, working_dtype
 from named_axis.kernels.random import draws, sampling, truncated, xorshift
-from named_axis.ops.random.keys import require_key_in_place
+from named_axis.kernels.random.keys import for_each_key
+from named_axis.ops.random.keys import (
+    apply_with_key,
+    as_keys,
+    expand_for_keys,
+    require_key_in_place,
+    slice_extents,
+    with_key_axes,
+)
 from named_axis.ops.reductions.ordering import require_candidates
 from named_axis.ops.shape.structure import broadcast_tensors
 from named_axis.tensor import Tensor
@@ -53,7 +70,7 @@ Seed: TypeAlias = int | np.integer[Any]
 _Stream: TypeAlias = Callable[[int, int], Any]
 
 
-def _seed_or_key(op: str, seed: Seed | Key | None, key: Key | None) -> int | jax.Array:
+def _seed_or_key(op: str, seed: Seed | Key | None, key: Key | None) -> int | Key:
     """The one source of randomness that was given: an int for the xorshift stream, or a key."""
     if seed is None and key is None:
         raise TypeError(f"{op} needs a JAX random key, such as key=jax.random.key(0), or a seed.")
@@ -62,14 +79,14 @@ def _seed_or_key(op: str, seed: Seed | Key | None, key: Key | None) -> int | jax
     if isinstance(seed, Mapping):
         raise TypeError(f"{op} got a shape as its seed. The order is {op}(shape, seed).")
     if isinstance(seed, bool) or not isinstance(seed, int | np.integer):
-        return as_key(op, seed if key is None else key)
+        return as_keys(op, seed if key is None else key)
     if not 0 <= int(seed) < 2**64:
         raise ValueError(f"{op} needs an int seed from 0 to 2**64 - 1, but got {seed}.")
     return int(seed)
 
 
-def _target(op: str, shape: ShapeLike, **parameters: Operand) -> Shape:
-    target = as_shape(op, shape)
+def _target(op: str, shape: ShapeLike, key: int | Key, **parameters: Operand) -> Shape:
+    target = with_key_axes(op, as_shape(op, shape), key)
     for name, parameter in parameters.items():
         require_within(op, name, operand_shape(op, parameter), target)
     return target
@@ -85,12 +102,31 @@ def _float_dtype(op: str, dtype: DTypeLike | None, *, complex_ok: bool = False) 
     return chosen
 
 
-def _from_key(
-    sample: Callable[..., Any], key: jax.Array, shape: Shape, dtype: np.dtype[Any]
-) -> Tensor:
+def _stacked(make: Callable[[jax.Array], jax.Array], key: Key, names: Names) -> Tensor:
+    """``make(key)``, which has the axes ``names``, for each key."""
+    if isinstance(key, Tensor):
+        return Tensor(for_each_key(make, key.array), (*key.names, *names))
+    return Tensor(make(key), names)
+
+
+def _from_key(sample: Callable[..., Any], key: Key, shape: Shape, dtype: np.dtype[Any]) -> Tensor:
     """Half precision draws in float32: its own uniform draws are biased, and miss the tails."""
-    work = working_dtype(dtype)
-    return Tensor(draws.draw(key, sample=sample, shape=tuple(shape.values()), dtype=work), shape)
+    own = shape.without(*key.names) if isinstance(key, Tensor) else shape
+    make = partial(draws.draw, sample=sample, shape=tuple(own.values()), dtype=working_dtype(dtype))
+    return _stacked(make, key, tuple(own))
+
+
+def draw_with(kernel: Kernel, key: Key, shape: Shape, *parameters: Tensor, **static: Any) -> Tensor:
+    """Fill ``shape`` by ``kernel(*parameters, key, shape=extents, **static)``, for each key.
+
+    ``key`` comes from ``as_keys``, and ``shape`` from ``with_key_axes``. There is at least one
+    parameter. Each has some of the axes of ``shape``, and broadcasts to the kernel's extents.
+    """
+    views = tuple(view(parameter.names, shape) for parameter in parameters)
+    extents = slice_extents(shape, key)
+    return apply_with_key(
+        kernel, tuple(shape), *parameters, key=key, views=views, shape=extents, **static
+    )
 
 
 def _guarded(op: str, drawn: Tensor, parameter: Any, *, zero_ok: bool) -> Tensor:
@@ -132,6 +168,32 @@ def _from_stream(stream: _Stream, seed: int, shape: Shape, shift: Any, scale: An
     return Tensor(values, shape).mul(scale).add(shift)
 
 
+def split_key(key: Key, shape: ShapeLike) -> Tensor:
+    """A Tensor of new random keys: those of ``jax.random.split``, with named axes.
+
+    Every draw takes such a Tensor as its key. Its result gains those axes, and each slice holds
+    what that key would draw alone.
+
+    Args:
+        key: A JAX random key, or a Tensor of them, whose axes then come first.
+        shape: The names and extents of the new axes.
+
+    Example:
+        >>> keys = na.split_key(jax.random.key(0), {"chain": 4})
+        >>> na.normal({"coord": 2}, keys).shape
+        Shape(chain=4, coord=2)
+    """
+    op = "split_key"
+    require_key_in_place(op, "key, shape", key, shape=shape)
+    key = as_keys(op, key)
+    shape = as_shape(op, shape)
+    if isinstance(key, Tensor):
+        distinct(op, (*key.names, *shape), key.shape)
+    elif key.dtype == np.uint32:
+        key = jax.random.wrap_key_data(key)
+    return _stacked(partial(jax.random.split, num=tuple(shape.values())), key, tuple(shape))
+
+
 def uniform(
     shape: ShapeLike,
     seed: Seed | Key | None = None,
@@ -151,10 +213,11 @@ def uniform(
 
     Args:
         shape: The names and extents: a mapping, or an iterable of ``Dim``.
-        seed: A JAX random key, or an int from 0 to ``2**64 - 1`` for the xorshift stream.
+        seed: A JAX random key; a Tensor of them from ``split_key``, whose axes the result gains;
+            or an int from 0 to ``2**64 - 1`` for the xorshift stream.
         low: The lower bound: a number, or a Tensor with some of the axes of ``shape``.
         high: The upper bound, likewise. It is never drawn.
-        key: A JAX random key, in place of ``seed``. Giving both is a ``TypeError``.
+        key: A key or keys, in place of ``seed``. Giving both is a ``TypeError``.
         dtype: A float dtype; by default, JAX's float.
         device: A JAX device, a sharding, or a string such as ``"cpu"`` or ``"cuda:1"``.
 
@@ -167,7 +230,7 @@ def uniform(
     op = "uniform"
     require_key_in_place(op, "shape, key", seed if key is None else key, shape=shape)
     source = _seed_or_key(op, seed, key)
-    shape = _target(op, shape, low=low, high=high)
+    shape = _target(op, shape, source, low=low, high=high)
     chosen = _float_dtype(op, dtype)
     _require_uniform_bounds(op, chosen, low, high)
     if isinstance(source, int):
@@ -177,7 +240,7 @@ def uniform(
         require_finite(op, **{"high - low": width})
         drawn = _from_stream(xorshift.uniform, source, shape, start, width)
         drawn = elementwise(op, draws.half_open, drawn, low, high, dtype=chosen)
-    elif blocks.can_draw(source, shape, low, high):
+    elif not isinstance(source, Tensor) and blocks.can_draw(source, shape, low, high):
         drawn = Tensor(blocks.uniform(source, shape, chosen, low, high), shape)
     else:
         unit = _from_key(jax.random.uniform, source, shape, chosen)
@@ -210,12 +273,13 @@ def normal(
     op = "normal"
     require_key_in_place(op, "shape, key", seed if key is None else key, shape=shape)
     source = _seed_or_key(op, seed, key)
-    shape = _target(op, shape, mean=mean, std=std)
+    shape = _target(op, shape, source, mean=mean, std=std)
     chosen = _float_dtype(op, dtype, complex_ok=True)
     require_finite(op, mean=mean)
     require_non_negative(op, std=std)
     if not isinstance(source, int):
-        if chosen.kind != "c" and blocks.can_draw(source, shape, mean, std):
+        is_real = chosen.kind != "c"
+        if is_real and not isinstance(source, Tensor) and blocks.can_draw(source, shape, mean, std):
             drawn = Tensor(blocks.normal(source, shape, chosen, mean, std), shape)
         else:
             drawn = _from_key(jax.random.normal, source, shape, chosen) * std + mean
@@ -248,23 +312,15 @@ def truncated_normal(
     op = "truncated_normal"
     usage = "key, shape, lower, upper"
     require_key_in_place(op, usage, key, shape=shape, lower=lower, upper=upper)
-    shape = _target(op, shape, lower=lower, upper=upper)
+    key = as_keys(op, key)
+    shape = _target(op, shape, key, lower=lower, upper=upper)
     chosen = _float_dtype(op, dtype)
     require_number(op, lower=lower, upper=upper)
     low, high = _as_tensors(chosen, lower, upper)
     if (ordered := readable(low < high)) is not None:
         message = f"{op} needs lower < upper, or there is nothing to draw."
         require_that(ordered, lambda: ValueError(message))
-    drawn = apply(
-        truncated.truncated_normal,
-        tuple(shape),
-        low,
-        high,
-        as_key(op, key),
-        views=(view(low.names, shape), view(high.names, shape)),
-        shape=tuple(shape.values()),
-        dtype=chosen,
-    )
+    drawn = draw_with(truncated.truncated_normal, key, shape, low, high, dtype=chosen)
     return finalise(drawn, shape, chosen, device)
 
 
@@ -277,9 +333,10 @@ def gumbel(
     """
     op = "gumbel"
     require_key_in_place(op, "key, shape", key, shape=shape)
-    shape = as_shape(op, shape)
+    key = as_keys(op, key)
+    shape = _target(op, shape, key)
     chosen = _float_dtype(op, dtype)
-    drawn = _from_key(jax.random.gumbel, as_key(op, key), shape, chosen)
+    drawn = _from_key(jax.random.gumbel, key, shape, chosen)
     return finalise(drawn, shape, chosen, device)
 
 
@@ -300,10 +357,11 @@ def exponential(
     """
     op = "exponential"
     require_key_in_place(op, "key, shape", key, shape=shape)
-    shape = _target(op, shape, rate=rate)
+    key = as_keys(op, key)
+    shape = _target(op, shape, key, rate=rate)
     chosen = _float_dtype(op, dtype)
     require_positive(op, rate=rate)
-    unit = _from_key(jax.random.exponential, as_key(op, key), shape, chosen)
+    unit = _from_key(jax.random.exponential, key, shape, chosen)
     return finalise(_guarded(op, unit / rate, rate, zero_ok=False), shape, chosen, device)
 
 
@@ -314,8 +372,12 @@ def permutation(key: Key, axis: str, n: int, *, device: Placement | None = None)
     """
     op = "permutation"
     require_key_in_place(op, "key, axis, n", key, axis=axis, n=n)
-    order = jax.random.permutation(as_key(op, key), as_int(op, "n", n, at_least=0))
-    return Tensor(order, as_name(op, axis), device=device)
+    key = as_keys(op, key)
+    n = as_int(op, "n", n, at_least=0)
+    axis = as_name(op, axis)
+    with_key_axes(op, Shape(), key, whole=(axis,))
+    order = _stacked(partial(jax.random.permutation, x=n), key, (axis,))
+    return order if device is None else order.to(device)
 
 
 def bernoulli(key: Key, p: Operand, shape: ShapeLike | None = None) -> Tensor:
@@ -329,17 +391,11 @@ def bernoulli(key: Key, p: Operand, shape: ShapeLike | None = None) -> Tensor:
     require_key_in_place(op, "key, p, shape", key, p=p, shape=shape)
     if isinstance(p, Mapping):
         raise TypeError(f"{op} got a shape as its p. The order is {op}(key, p, shape).")
-    target = _target(op, operand_shape(op, p) if shape is None else shape, p=p)
+    key = as_keys(op, key)
+    target = _target(op, operand_shape(op, p) if shape is None else shape, key, p=p)
     require_probability(op, p=p)
     chance = p if isinstance(p, Tensor) else Tensor(p, (), float)
-    return apply(
-        draws.bernoulli,
-        tuple(target),
-        chance,
-        as_key(op, key),
-        views=(view(chance.names, target),),
-        shape=tuple(target.values()),
-    )
+    return draw_with(draws.bernoulli, key, target, chance)
 
 
 def _broadcast(bound: Operand, shape: Shape) -> ArrayLike:
@@ -368,7 +424,8 @@ def randint(
     """
     op = "randint"
     require_key_in_place(op, "key, shape, low, high", key, shape=shape, low=low, high=high)
-    shape = _target(op, shape, low=low, high=high)
+    key = as_keys(op, key)
+    shape = _target(op, shape, key, low=low, high=high)
     require_integers(op, low=low, high=high)
     minval = _broadcast(low, shape)
     maxval = _broadcast(high, shape)
@@ -378,9 +435,12 @@ def randint(
         message = f"{op} needs low < high, or there is nothing to draw."
         require_that(below(known_low, known_high), lambda: ValueError(message))
         require_holds(op, dtype, known_low.min(), known_high.max() - 1)
-    extents = tuple(shape.values())
-    array = draws.randint(as_key(op, key), minval, maxval, shape=extents, dtype=as_dtype(dtype))
-    return Tensor(array, shape, device=device)
+    options: dict[str, Any] = dict(shape=slice_extents(shape, key), dtype=as_dtype(dtype))
+    if not isinstance(key, Tensor):
+        return Tensor(draws.randint(minval, maxval, key, **options), shape, device=device)
+    views = tuple(view(x.names, shape) if isinstance(x, Tensor) else None for x in (low, high))
+    drawn = apply_with_key(draws.randint, tuple(shape), low, high, key=key, views=views, **options)
+    return drawn if device is None else drawn.to(device)
 
 
 def categorical(
@@ -420,9 +480,10 @@ def categorical(
     """
     op = "categorical"
     require_key_in_place(op, "key, logits, axis", key, logits=logits, axis=axis)
+    key = as_keys(op, key)
+    logits = expand_for_keys(op, logits, key, whole=(axis,))
     plan = plan_of(op, (logits,), as_name(op, axis))
     require_candidates(op, logits, axis)
-    key = as_key(op, key)
     for name, option in (("temperature", temperature), ("top_p", top_p)):
         require_within(op, name, operand_shape(op, option), logits.shape.without(axis))
     require_non_negative(op, temperature=temperature)
@@ -444,8 +505,14 @@ def categorical(
         None if top_p is None else 1 - top_p,  # Before it is rounded, as in transformers.
     )
     views = plan_of(op, operands).views
-    return apply(
-        sampling.categorical, plan.others, *operands, key, views=views, axis=plan.axes[0], k=top_k
+    return apply_with_key(
+        sampling.categorical,
+        plan.others,
+        *operands,
+        key=key,
+        views=views,
+        axis=plan.axes[0],
+        k=top_k,
     )
 
 
@@ -467,10 +534,12 @@ def gumbel_softmax(
     require_key_in_place(op, "key, logits, axis", key, logits=logits, axis=axis)
     extent_of(op, logits, axis)
     require_real(op, logits)
+    key = as_keys(op, key)
+    logits = expand_for_keys(op, logits, key, whole=(axis,))
     require_within(op, "tau", operand_shape(op, tau), logits.shape.without(axis))
     require_positive(op, tau=tau)
     dtype = result_dtype(logits._array, inexact=True)
-    noise = _from_key(jax.random.gumbel, as_key(op, key), logits.shape, dtype)
+    noise = _from_key(jax.random.gumbel, key, logits.shape, dtype)
     drawn = ((logits.astype(noise.dtype) + noise) / tau).softmax(axis)
     if as_flag(op, "hard", hard):
         drawn = along(op, draws.straight_through, axis, drawn)

@@ -19,12 +19,13 @@ from named_axis.core.axes import (
     Shape,
     as_names,
     distinct,
+    minus,
     positions,
     union,
     view,
     widest,
 )
-from named_axis.core.base import Operand, is_tensor, operand_shape
+from named_axis.core.base import Operand, holds_keys, is_tensor, operand_shape
 from named_axis.core.errors import AxisError
 from named_axis.core.functions import belongs_to_jax, from_state, to_state
 from named_axis.tensor import Tensor
@@ -37,7 +38,7 @@ Result = TypeVar("Result", covariant=True)
 class Lifted(Protocol[Result]):
     """A lifted function. It takes Tensors where the original takes arrays."""
 
-    def __call__(self, *args: Operand | None, **options: Hashable) -> Result: ...
+    def __call__(self, *args: Operand | None, **options: Hashable | Tensor) -> Result: ...
 
 
 def _lifted(
@@ -47,9 +48,12 @@ def _lifted(
     options: tuple[tuple[str, Any], ...],
     mapped: tuple[tuple[int | None, ...], ...],
     ranks: tuple[int, ...],
+    keywords: Names,
 ) -> Any:
     def one(keys: dict[str, Any], *arrays: Any) -> tuple[Any, ...]:
-        result = f(*arrays, **dict(options) | keys)
+        count = len(arrays) - len(keywords)
+        named = dict(zip(keywords, arrays[count:], strict=True))
+        result = f(*arrays[:count], **dict(options) | keys | named)
         results = tuple(result) if isinstance(result, tuple | list) else (result,)
         if tuple(map(jnp.ndim, results)) != ranks:
             raise AxisError(
@@ -103,7 +107,8 @@ def lift(
     Returns:
         A function of Tensors, which returns a Tensor or a tuple of them. The batch axes align by
         the elementwise rule, and come first. Keyword arguments go to ``f`` as they are. A random
-        key, passed either way, is split along the batch axes that it lacks.
+        key or a Tensor of keys, passed either way, is split along the batch axes that it lacks.
+        The result gains any axes that only the keys have.
 
     Example:
         >>> solve = na.lift(jnp.linalg.solve, [("row", "col"), ("row",)], ("col",))
@@ -152,8 +157,11 @@ class _Lifted:
             raise TypeError(
                 f"{op} needs {len(cores)} arguments, as in_axes says, with a Tensor among them."
             )
+        keywords = tuple(name for name, value in options.items() if holds_keys(value))
+        args = (*args, *map(options.pop, keywords))
+        cores = [*cores, *[()] * len(keywords)]
         shapes = [operand_shape(op, arg) for arg in args]
-        batch, rests = _batch_axes(op, shapes, cores)
+        batch, rests = _batch_axes(op, shapes, cores, list(map(holds_keys, args)))
         views = tuple(
             view(shape, (*(name for name in batch if name in rest), *core))
             for shape, rest, core in zip(shapes, rests, cores, strict=True)
@@ -172,6 +180,7 @@ class _Lifted:
             options=tuple(options.items()),
             mapped=mapped,
             ranks=tuple(map(len, self.outputs)),
+            keywords=keywords,
         )
         return results if self.several else results[0]
 
@@ -184,9 +193,13 @@ def _is_immutable(option: object) -> bool:
     return isinstance(option, int | float | complex | str | np.number | np.dtype | Enum | None)
 
 
-def _batch_axes(op: str, shapes: list[Shape], cores: list[Names]) -> tuple[Names, list[Shape]]:
+def _batch_axes(
+    op: str, shapes: list[Shape], cores: list[Names], are_keys: list[bool]
+) -> tuple[Names, list[Shape]]:
     for i, (shape, core) in enumerate(zip(shapes, cores, strict=True)):
         positions(op, shape, core, *shapes[:i], *shapes[i + 1 :])
     union(op, *shapes)
     rests = [shape.without(*core) for shape, core in zip(shapes, cores, strict=True)]
-    return tuple(widest(op, *rests)), rests
+    data = [rest for rest, is_keys in zip(rests, are_keys, strict=True) if not is_keys]
+    lead = widest(op, Shape(), *data)
+    return (*minus(union(op, *rests), lead), *lead), rests

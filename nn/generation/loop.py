@@ -11,7 +11,7 @@ from flax.errors import TraceContextError
 
 import named_axis as na
 from named_axis import AxisError, Tensor
-from named_axis.checks.arguments import as_int, as_key, require_integers, require_scalars
+from named_axis.checks.arguments import as_int, require_integers, require_scalars
 from named_axis.checks.values import (
     readable,
     require_finite,
@@ -23,6 +23,7 @@ from named_axis.checks.values import (
 from named_axis.core.axes import as_name, positions
 from named_axis.core.base import shape_of
 from named_axis.core.staging import staged
+from named_axis.ops.random.keys import as_keys, expand_for_keys
 from named_axis.typing import Operand
 
 from ..generation import state as states
@@ -71,7 +72,10 @@ def generate(
         end: The id that ends a row, or several.
         pad: The id that fills a row after its end. By default, the first of ``end``.
         key: A JAX random key, to sample. Without one, the likeliest token is taken, and
-            ``temperature``, ``top_k`` and ``top_p`` have no effect.
+            ``temperature``, ``top_k`` and ``top_p`` have no effect. With a Tensor of keys from
+            ``na.split_key``, each row draws from its own key. An axis that the prompt lacks gives
+            several samples: the result gains it, and after the prompt so do the tokens and the
+            parts of the state that depend on them.
         temperature: Divides the logits before a draw, as in ``na.categorical``.
         top_k: Draw only from this many of the likeliest tokens.
         top_p: Draw only from the fewest likeliest tokens whose probabilities add up to this much.
@@ -103,7 +107,7 @@ def generate(
     beams = as_int(_OP, "beams", beams, at_least=1)
     ends = _as_ids(end)
     pad = next(iter(ends), None) if pad is None else as_int(_OP, "pad", pad)
-    key = None if key is None else as_key(_OP, key)
+    key = None if key is None else as_keys(_OP, key)
     top_k = None if top_k is None else as_int(_OP, "top_k", top_k, at_least=1)
     require_non_negative(_OP, temperature=temperature)
     require_probability(_OP, top_p=1 if top_p is None else top_p)
@@ -111,7 +115,8 @@ def generate(
     require_positive(_OP, repetition_penalty=repetition_penalty)
     require_finite(_OP, length_penalty=length_penalty)
 
-    text = prompt, axis, vocab, steps, ends, pad, repetition_penalty
+    rows = expand_for_keys(_OP, prompt, key, whole=(axis, vocab))
+    text = rows, axis, vocab, steps, ends, pad, repetition_penalty
     search: Sampling | BeamSearch
     if beams == 1:
         search = Sampling(*text, key, temperature, top_k, top_p)
@@ -122,7 +127,8 @@ def generate(
         raise ValueError(f"{_OP} cannot sample with beams={beams}. Leave out key= or beams=.")
 
     try:
-        tokens, lengths = staged(partial(_run, partial(_predict, step, search), search, state))
+        predict = partial(_predict, step, search)
+        tokens, lengths = staged(partial(_run, predict, search, prompt, state))
     except TraceContextError as error:
         error.add_note(f"{_OP} needs all that step updates, such as a cache, to be in the state.")
         raise
@@ -135,17 +141,17 @@ def generate(
     return tokens, lengths
 
 
-def _run(predict: states.Step, search: Any, given: Any) -> tuple[Tensor, Tensor]:
-    prompt, axis = search.prompt, search.axis
+def _run(predict: states.Step, search: Any, prompt: Tensor, given: Any) -> tuple[Tensor, Tensor]:
+    axis = search.axis
     logits, state = predict(prompt, states.copy_of(given))
     states.require_capacity(given, state, prompt.extent(axis), search.steps)
     t = Tensor(0)
-    progress = search.extend(search.start(), logits, t)
-    if isinstance(search, BeamSearch):
+    samples = search.prompt.shape.without(*prompt.names)
+    progress = search.extend(search.start(), logits.expand(samples), t)
+    new = {search.beam: search.beams} if isinstance(search, BeamSearch) else samples
+    if new:
         dependent = states.dependent_leaves(predict, prompt, axis, given, state)
-        state = states.with_beams(
-            state, dependent, progress.lengths.shape, search.beam, search.beams
-        )
+        state = states.with_axes(state, dependent, prompt.shape.without(axis), new)
 
     def is_unfinished(carry: tuple[Tensor, Any, Any]) -> Tensor:
         t, progress, _ = carry

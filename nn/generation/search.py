@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import jax
 
 import named_axis as na
 from named_axis import Tensor
+from named_axis.checks.arguments import Key
+from named_axis.kernels.random.keys import for_each_key
 from named_axis.typing import Operand
 
 INVALID = -1
@@ -88,7 +91,7 @@ class Search:
 class Sampling(Search):
     """Each row draws a token, or without a key takes the likeliest."""
 
-    key: jax.Array | None
+    key: Key | None
     temperature: Operand
     top_k: int | None
     top_p: Operand | None
@@ -112,8 +115,14 @@ class Sampling(Search):
         if self.key is None:
             best = scores.argmax(self.vocab, skip_nonfinite=False)
             return na.where(scores.amax(self.vocab).isfinite(), best, INVALID)
+        fold_in = partial(jax.random.fold_in, data=t.scalar())
+        key = self.key
+        if isinstance(key, Tensor):
+            key = Tensor(for_each_key(fold_in, key.array), key.names)
+        else:
+            key = fold_in(key)
         return na.categorical(
-            jax.random.fold_in(self.key, t.scalar()),
+            key,
             scores,
             self.vocab,
             temperature=self.temperature,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 import jax
@@ -118,20 +118,21 @@ def _batched_by_vmap(step: Step, tokens: Tensor, state: Any) -> list[bool]:
     return flags
 
 
-def with_beams(state: Any, dependent: Any, batch: Shape, beam: str, beams: int) -> Any:
-    """Repeat the dependent leaves along the beam axis, which is stored after the batch axes."""
+def with_axes(state: Any, dependent: Any, batch: Shape, new: Mapping[str, int]) -> Any:
+    """Repeat the dependent leaves along the axes of beams or samples, after the batch axes."""
 
     def repeated(x: Tensor) -> Tensor:
         # Not first: a Stack would have to move its own axis there at every step.
         places = [x.names.index(name) + 1 for name in batch if name in x.names]
-        x = x.unsqueeze(beam, max(places, default=1 if x.ndim > 1 else 0))
-        return x.broadcast_to({**x.shape, beam: beams}, stretch=True)
+        place = max(places, default=1 if x.ndim > 1 else 0)
+        before, after = x.shape.pick(*x.names[:place]), x.shape.pick(*x.names[place:])
+        return x.broadcast_to({**before, **new, **after})
 
     def expand(leaf: Any, is_dependent: Any) -> Any:
         if is_dependent and not is_named(leaf):
             raise TypeError(
-                "generate cannot give beams to an array of the state that has no names, and "
-                "depends on the tokens. Make it a Tensor."
+                "generate cannot give beams or samples to an array of the state that has no names, "
+                "and depends on the tokens. Make it a Tensor."
             )
         return _changed(leaf, repeated) if is_dependent else leaf
 

@@ -75,7 +75,7 @@ def bernoulli(p: Array, key: Array, *, shape: tuple[int, ...]) -> Array:
 
 
 @partial(jax.jit, static_argnames=("shape", "dtype"))
-def randint(key: Array, low: Array, high: Array, *, shape: tuple[int, ...], dtype: DType) -> Array:
+def randint(low: Array, high: Array, key: Array, *, shape: tuple[int, ...], dtype: DType) -> Array:
     """Uniform integers from ``[low, high)``. Bad bounds give the invalid value."""
     drawn = jax.random.randint(key, shape, low, high, dtype)
     if dtype.itemsize >= 4:

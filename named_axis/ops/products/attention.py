@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict, Unpack, overload
 
 from named_axis.checks.arguments import (
     as_flag,
     as_int,
-    as_key,
     as_mask,
     guarded,
     require_integers,
     require_scalars,
 )
 from named_axis.checks.values import concrete, require_positive, require_probability, requirement
-from named_axis.core.apply import apply_many
 from named_axis.core.axes import (
     CACHE_SIZE,
     Axes,
@@ -41,6 +40,8 @@ from named_axis.core.registry import register
 from named_axis.kernels.products import attention as kernels
 from named_axis.kernels.products.contraction import Groups
 from named_axis.ops.products.attention_axes import MergedAxes
+from named_axis.ops.random.keys import apply_many_with_key, as_keys, with_key_axes
+from named_axis.ops.shape.structure import expand
 
 _OP = "attention"
 _QUERY = "the query axis"  # No operand can have it, because it holds a space.
@@ -223,7 +224,8 @@ def attention(
         softcap: A positive scalar. The scaled scores become ``softcap * tanh(scores / softcap)``,
             before the bias and the mask.
         dropout: The rate at which weights are dropped after the softmax.
-        key: A JAX random key, which ``dropout`` needs.
+        key: A JAX random key, which ``dropout`` needs. A Tensor of them from ``split_key`` may
+            have batch and head axes, and new ones, which the result gains.
         need_weights: Whether to give the weights too, after dropout. They are then held whole,
             and need two names for the query and key axes.
 
@@ -242,6 +244,11 @@ def attention(
         >>> na.attention(x * 0, x, x, **axes, segments=Tensor([0, 1], "time")).to_list()
         [[2.0], [6.0]]
     """
+    drops = not (isinstance(dropout, int | float) and dropout == 0)
+    if drops or isinstance(key, Tensor):
+        key = as_keys(f"{_OP} with dropout", key)
+    if isinstance(key, Tensor):
+        q, k, v = _expanded(q, k, v, key, (feature, query_axis, key_axis))
     merged = mask_table = bias_table = None
     if not (isinstance(query_axis, str) and isinstance(key_axis, str)):
         merged = MergedAxes(q, k, v, feature, query_axis, key_axis)
@@ -279,9 +286,8 @@ def attention(
     q, keep = with_mask(_OP, q, mask)
     for role, operand in (("mask", mask), ("bias", bias)):
         require_on_keys(_OP, role, operand, query_axis, key_axis, plan.keys)
-    drops = not (isinstance(dropout, int | float) and dropout == 0)
     is_regular = not {query_axis, key_axis} & set(operand_shape(_OP, offset))
-    results = apply_many(
+    results = apply_many_with_key(
         kernels.attention,
         (plan.names, plan.score_order) if need_weights else (plan.names,),
         q,
@@ -296,7 +302,7 @@ def attention(
         scale,
         softcap,
         dropout if drops else None,
-        as_key(f"{_OP} with dropout", key) if drops else None,
+        key=key if drops else None,
         views=views,
         groups=plan.groups,
         causal=causal,
@@ -311,6 +317,17 @@ def attention(
         results = merged.result(results[0]), *map(merged.weights, results[1:])
     y = guarded(results[0], mask)
     return (y, guarded(results[1], mask)) if need_weights else y
+
+
+def _expanded(q: Tensor, k: Tensor, v: Tensor, keys: Tensor, roles: Sequence[Axes]) -> list[Tensor]:
+    """The operands, repeated along the axes of the random keys that are new to them."""
+    outer = {*shape_of(_OP, q), *shape_of(_OP, k)}
+    values = minus(shape_of(_OP, v), outer)
+    whole = (*(name for axes in roles for name in as_names(_OP, axes)), *values)
+    for x in (q, k):
+        with_key_axes(_OP, x.shape, keys, whole)
+    new = keys.shape.pick(*minus(keys.names, outer))
+    return [expand(x, new) if new else x for x in (q, k, v)]
 
 
 def _sides(window: Window | None, causal: bool) -> tuple[Any, Any]:
