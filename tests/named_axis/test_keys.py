@@ -26,7 +26,8 @@ DRAWS = {
     "normal": lambda key, x: na.normal(x.shape, key, mean=x),
     "truncated_normal": lambda key, x: na.truncated_normal(key, x.shape, -1, x),
     "gumbel": lambda key, x: na.gumbel(key, x.shape),
-    "exponential": lambda key, x: na.exponential(key, x.shape, rate=x),
+    "exponential": lambda key, x: na.exponential(key, x.shape),
+    "rate": lambda key, x: na.exponential(key, x.shape, rate=x),
     "permutation": lambda key, x: na.permutation(key, "i", 9),
     "bernoulli": lambda key, x: na.bernoulli(key, x),
     "randint": lambda key, x: na.randint(key, x.shape, (x * 50).astype(int), 99),
@@ -63,8 +64,8 @@ def test_split_key_names_the_keys_of_jax():
 @pytest.mark.parametrize("name", DRAWS)
 def test_each_key_draws_its_own_slice(name):
     drawn = DRAWS[name](KEYS, X)
-    sums = name in ("attention", "weights", "gumbel_softmax")
-    assert_each_slice_is_drawn_alone(drawn, DRAWS[name], KEYS, X, rtol=1e-6 if sums else 0)
+    computes = name in ("attention", "weights", "gumbel_softmax", "rate")
+    assert_each_slice_is_drawn_alone(drawn, DRAWS[name], KEYS, X, rtol=1e-6 if computes else 0)
 
 
 def test_new_axes_come_first_and_others_stay_under_jit():
