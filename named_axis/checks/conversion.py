@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from named_axis.core.axes import Names
+from named_axis.core.axes import Names, as_names
 from named_axis.core.base import Tensor, shape_of
 from named_axis.core.errors import AxisError
 from named_axis.core.host import fits_on_host, require_unmasked, snapshot
@@ -51,14 +51,19 @@ def as_placement(device: Placement) -> Any:
         raise ValueError(f"There is no device {device!r}. This process has {known}.") from None
 
 
+def is_xarray(data: object, *classes: str) -> bool:
+    """Whether ``data`` is of one of these classes of xarray's. It does not import xarray."""
+    xarray = sys.modules.get("xarray")
+    return xarray is not None and isinstance(data, tuple(getattr(xarray, c) for c in classes))
+
+
 def names_of(data: Any) -> Names | None:
     """The names of a Tensor, a named variable or an xarray array. None for data that has none."""
     if isinstance(data, Tensor):
         return data.names
     if hasattr(type(data), "tensor"):
         return names_of(data.tensor)
-    xarray = sys.modules.get("xarray")
-    if xarray is None or not isinstance(data, xarray.DataArray | xarray.Variable):
+    if not is_xarray(data, "DataArray", "Variable"):
         return None
     placeholders = tuple(f"dim_{axis}" for axis in range(data.ndim))
     return None if data.dims == placeholders else tuple(data.dims)
@@ -110,6 +115,16 @@ def as_array(
     else:
         array = _from_host(op, _positional(op, data, names), dtype)
     return array if device is None else jax.device_put(array, as_placement(device))
+
+
+def named_index(op: str, index: Any, like: Tensor) -> Any:
+    """An xarray array as a Tensor, or as NumPy's if it has no names. Anything else is unchanged."""
+    if not is_xarray(index, "DataArray", "Variable"):
+        return index
+    if (names := names_of(index)) is None:
+        return index.values
+    with jax.ensure_compile_time_eval():  # So that it can be read under jit too.
+        return like._wrap(as_array(op, index.values, None, None), as_names(op, names))
 
 
 def _from_host(op: str, data: Any, dtype: DTypeLike | None) -> jax.Array:

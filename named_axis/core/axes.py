@@ -334,6 +334,20 @@ def require_axes(op: str, shape: Shape, expected: Shape) -> None:
             raise _unequal_extents(op, shape, expected, name)
 
 
+_BINARY_OPS = """
+    add sub mul div pow fmod maximum minimum atan2 hypot logaddexp
+    eq ne lt le gt ge logical_and logical_or logical_xor
+"""
+
+
+def _pairing_advice(op: str, lead: Shape, other: Shape) -> str:
+    """Other ops may act on axes of their own, which ``broadcast_tensors`` would repeat too."""
+    if op in _BINARY_OPS.split():
+        return f"use a.outer(b, na.{op}) or na.broadcast_tensors(a, b)"
+    lacking = {name: other[name] for name in minus(other, lead)}
+    return f"call expand({lacking}) on the operand with {lead}"
+
+
 def widest(op: str, *shapes: Shape, ignoring: Collection[str] = ()) -> Shape:
     """The leftmost shape that has the names of all the others, apart from those in ``ignoring``."""
     compared = [set(minus(shape, ignoring)) for shape in shapes]
@@ -345,7 +359,7 @@ def widest(op: str, *shapes: Shape, ignoring: Collection[str] = ()) -> Shape:
             raise AxisError(
                 f"{op} cannot align {lead} with {shape}:{apart} neither has all of the other's "
                 f"axes.{did_you_mean(minus(shape, lead), minus(lead, shape))} "
-                "For every pairing, use outer() or broadcast_to()."
+                f"For every pairing, {_pairing_advice(op, lead, shape)}."
             )
     union(op, *shapes)
     return lead

@@ -27,7 +27,8 @@ from named_axis.checks.arguments import (
     require_integers,
     require_scalars,
 )
-from named_axis.checks.conversion import Placement, as_array, as_placement, read_dlpack
+from named_axis.checks.conversion import Placement, as_array, as_placement, is_xarray, read_dlpack
+from named_axis.checks.labels import map_aligned
 from named_axis.core.apply import apply
 from named_axis.core.axes import (
     Axes,
@@ -43,7 +44,6 @@ from named_axis.core.base import Operand, operand_shape, shape_of
 from named_axis.core.errors import AxisError
 from named_axis.core.hints import with_hints
 from named_axis.core.host import fits_on_host, snapshot
-from named_axis.display.optional import optional
 from named_axis.kernels.indexing import lookup
 from named_axis.ops.indexing.kept import require_kept_in_range
 from named_axis.ops.indexing.lookup import Positions, as_positions
@@ -392,14 +392,34 @@ def from_dlpack(
 
 def from_xarray(
     data: Any, *, dtype: DTypeLike | None = None, device: Placement | None = None
-) -> Tensor:
-    """The values of an ``xarray.DataArray``, named by its dimensions. Coordinates are not kept.
+) -> Any:
+    """The values of an ``xarray.DataArray`` as a Tensor, named by its dimensions.
 
-    The options are those of ``from_slice``.
+    Coordinates are not kept, so convert in one call all that will be combined. Each dimension is
+    then put in the order of the first labels that it has, and different labels are an error. One
+    without labels goes by position. The options are those of ``from_slice``.
+
+    Args:
+        data: A DataArray, a ``Dataset``, which gives a dict of its data variables, or any pytree of
+            either. In a dict, the first is the one that was inserted first.
+
+    Example:
+        >>> import xarray
+        >>> field = xarray.DataArray([1.0, 2.0], {"lat": [30, 60]})
+        >>> a, b = na.from_xarray((field, field.sortby("lat", ascending=False)))
+        >>> (a - b).to_list()
+        [0.0, 0.0]
     """
-    if not isinstance(data, optional("from_xarray", "xarray").DataArray):
-        raise TypeError(
-            f"from_xarray needs a DataArray, but got {type(data).__name__}. "
-            "From a Dataset, take one variable."
-        )
-    return Tensor(data.values, data.dims, dtype, device=device)
+
+    def convert(each: Any) -> Any:
+        if is_xarray(each, "Dataset"):
+            return {name: convert(variable) for name, variable in each.data_vars.items()}
+        if each.dtype.kind in "OSTUMm":
+            which = "a DataArray" if each.name is None else repr(each.name)
+            raise TypeError(
+                f"from_xarray needs numbers, but {which} has the dtype {each.dtype}. Convert it, "
+                "or leave it out of a Dataset with drop_vars() or set_coords()."
+            )
+        return Tensor(each.values, each.dims, dtype, device=device)
+
+    return map_aligned("from_xarray", convert, data)

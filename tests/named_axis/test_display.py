@@ -339,8 +339,7 @@ def test_xarray_both_ways():
     x = rand(a=2, b=3)
     xarray.testing.assert_identical(x.to_xarray(), xarray.DataArray(x.to_numpy(), dims=("a", "b")))
     close(na.from_xarray(x.to_xarray().T), x.to_numpy(), "a b")
-    with pytest.raises(TypeError, match="one variable"):
-        na.from_xarray(x.to_xarray().to_dataset(name="x"))
+    close(na.from_xarray(x.to_xarray().to_dataset(name="x"))["x"], x.to_numpy(), "a b")
 
 
 def test_a_missing_optional_package_is_named(monkeypatch):

@@ -232,7 +232,7 @@ def mean_square(x: Array, *, axes: AxisNumbers) -> Array:
     return _spread(x, deviations(x, axes, centred=False), count(x, axes), axes)
 
 
-def _offsets(x: Array, origin: Array) -> Array:
+def offsets(x: Array, origin: Array) -> Array:
     """``x - origin`` as floats. Integers are subtracted first, so that large ones keep digits."""
     if not is_integer(x.dtype):
         _, (x, origin) = widen(x, origin)
@@ -243,7 +243,7 @@ def _offsets(x: Array, origin: Array) -> Array:
 
 def variance(x: Array, correction: Array, *, axes: AxisNumbers, as_root: bool) -> Array:
     """The variance, or with ``as_root`` the standard deviation."""
-    dtype, (x,) = widen(_offsets(x, _first(x, axes)) if is_integer(x.dtype) else x)
+    dtype, (x,) = widen(offsets(x, _first(x, axes)) if is_integer(x.dtype) else x)
     divisor = jnp.maximum(count(x, axes) - correction.astype(x.real.dtype), 0)
     spread = _spread(x, deviations(x, axes, centred=True), divisor, axes, as_root)
     return spread.astype(jnp.finfo(dtype).dtype)
@@ -276,7 +276,7 @@ def masked_variance(
     mask = jnp.broadcast_to(mask, x.shape)
     is_first = flat_coordinates(x.shape, axes) == first_position(mask, axes)
     first = jnp.where(is_first, lax.stop_gradient(x), jnp.zeros_like(x))
-    shifted = jnp.where(mask, _offsets(x, first.sum(axes, x.dtype, keepdims=True)), 0)
+    shifted = jnp.where(mask, offsets(x, first.sum(axes, x.dtype, keepdims=True)), 0)
     counts = counts.astype(shifted.real.dtype)
     centre = scaled(shifted, 1 / jnp.maximum(counts, 1)).sum(axes, keepdims=True)
     centred = jnp.where(mask, shifted - centre, 0)

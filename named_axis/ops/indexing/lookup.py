@@ -21,6 +21,7 @@ from named_axis.checks.arguments import (
     require_real,
     require_storable,
 )
+from named_axis.checks.conversion import named_index
 from named_axis.checks.values import concrete
 from named_axis.core.apply import Kernel, apply
 from named_axis.core.axes import (
@@ -212,7 +213,7 @@ def _resolve(op: str, x: Tensor, index: Any, mask: Operand | None = None) -> _Se
     boxes = {}
     lookups = {}
     for name in (name for name in shape if name in entries):
-        entry = entries[name]
+        entry = named_index(op, entries[name], x)
         if _is_mask(entry):
             entry = _true_positions(op, entry, shape, name)
         if _is_listed(entry):
@@ -392,6 +393,7 @@ def gather(x: Tensor, axis: str, index: Positions, output: str | None = None) ->
         [[3, 3, 1], [6, 6, 4]]
     """
     extent = extent_of("gather", x, axis)
+    index = named_index("gather", index, x)
     _refuse_mask("gather", index, axis)
     if _is_listed(index):
         output = axis if output is None else as_name("gather", output)
@@ -425,6 +427,7 @@ def over_buckets(
     """Apply a kernel that sends each kept position of ``axis`` to one of ``count`` buckets."""
     extent_of(op, x, axis)
     bucket = as_name(op, bucket)
+    index = named_index(op, index, x)
     if _is_listed(index):
         index = x._wrap(as_positions(op, index, count, mask), (as_name(op, axis),))
     given = _bucket_shape(op, index, x.shape, axis)

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 from numpy.typing import NDArray
 
-from named_axis.checks.conversion import as_array
+from named_axis.checks.conversion import as_array, named_index
 from named_axis.checks.values import concrete, require_that
 from named_axis.core.axes import Names, is_symbolic, positions, require_within
 from named_axis.core.base import Tensor, shape_of
@@ -18,7 +18,7 @@ def along_axis(op: str, role: str, values: Any, x: Tensor, axis: str) -> Tensor:
     """An operand with an entry for each position of ``axis``, and perhaps other axes of ``x``."""
     shape = shape_of(op, x)
     positions(op, shape, (axis,))
-    operand = listed_along(op, role, values, x, axis)
+    operand = listed_along(op, role, named_index(op, values, x), x, axis)
     given = shape_of(op, operand)
     positions(op, given, (axis,), shape)
     require_within(op, role, given, shape)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache, reduce
 from typing import Any, NamedTuple
 
@@ -38,6 +38,7 @@ from named_axis.kernels.products import contraction as kernels
 from named_axis.kernels.products import semirings
 from named_axis.kernels.products.contraction import Groups
 from named_axis.kernels.shape import matrices
+from named_axis.ops.elementwise.arithmetic import mul
 from named_axis.ops.keywords import REQUIRED, axes_or_axis
 from named_axis.ops.products.semirings import (
     BOOLEAN,
@@ -49,6 +50,7 @@ from named_axis.ops.products.semirings import (
     STANDARD,
     Semiring,
 )
+from named_axis.ops.shape.structure import broadcast_tensors, permute
 
 
 class Product(NamedTuple):
@@ -297,16 +299,32 @@ def diagonal(x: Tensor, a: str, b: str, axis: str) -> Tensor:
 
 
 @register()
-def outer(x: Tensor, rhs: Tensor) -> Tensor:
-    """The product of every pairing of the axes that two Tensors do not share.
+def outer(x: Tensor, rhs: Tensor, op: Callable[[Tensor, Tensor], Tensor] = mul) -> Tensor:
+    """The product, or another op, of every pairing of the axes that two Tensors do not share.
 
     Shared axes still align. The axes of ``x`` come first.
+
+    Args:
+        op: An elementwise function of two Tensors, such as ``na.sub``.
 
     Example:
         >>> Tensor([1, 2], "i").outer(Tensor([1, 10], "j")).to_list()
         [[1, 10], [2, 20]]
+        >>> Tensor([1, 2], "i").outer(Tensor([1, 10], "j"), na.sub).to_list()
+        [[0, -9], [1, -8]]
     """
-    return product("outer", x, rhs, ())
+    if op is mul:
+        return product("outer", x, rhs, ())
+    rule = "outer needs op to be an elementwise function of two Tensors, such as na.sub"
+    if not callable(op):
+        raise TypeError(f"{rule}, but got {op!r:.40}.")
+    shape = union("outer", shape_of("outer", x), shape_of("outer", rhs))
+    result = op(*broadcast_tensors(x, rhs))
+    if not isinstance(result, Tensor):
+        raise TypeError(f"{rule}, but it returned {type(result).__name__}.")
+    if dict(result.shape) != dict(shape):
+        raise AxisError(f"{rule}, but it turned {shape} into {result.shape}.")
+    return result if result.names == tuple(shape) else permute(result, *shape)
 
 
 @register()

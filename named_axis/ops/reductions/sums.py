@@ -8,7 +8,7 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from named_axis.checks.arguments import as_flag, as_mask, guarded, require_given
+from named_axis.checks.arguments import as_flag, as_mask, guarded, require_given, require_real
 from named_axis.checks.values import (
     concrete,
     readable,
@@ -25,6 +25,7 @@ from named_axis.kernels.precision import floating
 from named_axis.kernels.reductions import moments as spreads
 from named_axis.kernels.reductions import sums as kernels
 from named_axis.kernels.reductions.products import product
+from named_axis.kernels.reductions.weighted import weighted_mean, weighted_variance
 from named_axis.ops.keywords import axes_or_axis
 
 
@@ -43,6 +44,24 @@ def masked(
     require_within(op, "a mask", operand_shape(op, mask), shape_of(op, x))
     result = run(op, kernel, axes, guarded(x, mask), as_mask(op, mask), *others, **static)
     return guarded(result, mask)
+
+
+def _weighted(
+    op: str,
+    kernel: Kernel,
+    axes: Axes | None,
+    x: Tensor,
+    mask: Operand | None,
+    weight: Operand,
+    /,
+    *others: Any,
+    **static: Any,
+) -> Tensor:
+    require_within(op, "a weight", operand_shape(op, weight), shape_of(op, x))
+    require_real(f"{op}'s weight", weight)
+    require_non_negative(op, weight=weight)
+    mask = True if mask is None else mask
+    return masked(reduce, op, kernel, axes, x, mask, guarded(weight, mask), *others, **static)
 
 
 @register()
@@ -71,14 +90,30 @@ def sum(
 
 @register()
 def mean(
-    x: Tensor, axes: Axes | None = None, *, axis: Axes | None = None, mask: Operand | None = None
+    x: Tensor,
+    axes: Axes | None = None,
+    *,
+    axis: Axes | None = None,
+    mask: Operand | None = None,
+    weight: Operand | None = None,
 ) -> Tensor:
     """The arithmetic mean of the values along ``axes``, by default of all of them.
 
-    Integers give a float. A group of which ``mask`` keeps nothing gives NaN. The options are those
-    of ``sum``.
+    Integers give a float. A group of which ``mask`` keeps nothing gives NaN. Other options are
+    those of ``sum``.
+
+    Args:
+        weight: Gives ``sum(weight * x) / sum(weight)``. It has any of the axes of ``x``, and is
+            finite and at least 0. A group with no weight gives NaN. A weight of 0 does not hide a
+            NaN, as ``mask`` does.
+
+    Example:
+        >>> Tensor([1.0, 5.0], "lat").mean("lat", weight=Tensor([3, 1], "lat")).item()
+        2.0
     """
     axes = axes_or_axis("mean", axes, axis)
+    if weight is not None:
+        return _weighted("mean", weighted_mean, axes, x, mask, weight)
     if mask is not None:
         return masked(reduce, "mean", kernels.masked_mean, axes, x, mask)
     return reduce("mean", floating(kernels.over_axes(jnp.mean)), axes, x)
@@ -141,6 +176,7 @@ def var(
     *,
     axis: Axes | None = None,
     mask: Operand | None = None,
+    weight: Operand | None = None,
 ) -> Tensor:
     """The variance along ``axes``, unbiased by default.
 
@@ -150,9 +186,14 @@ def var(
     Args:
         correction: Subtracted from the count ``n``. 1 makes the variance unbiased, and 0 gives that
             of the population.
+        weight: As in ``mean``. Only the ratios of the weights count, as with ``aweights`` in
+            ``numpy.cov``: the divisor is ``sum(w) - correction * sum(w ** 2) / sum(w)``. xarray's
+            ``weighted`` has ``correction=0``.
     """
     axes = axes_or_axis("var", axes, axis)
     require_finite("var", correction=correction)
+    if weight is not None:
+        return _weighted("var", weighted_variance, axes, x, mask, weight, correction, as_root=False)
     if mask is not None:
         return masked(
             reduce, "var", spreads.masked_variance, axes, x, mask, correction, as_root=False
@@ -168,14 +209,17 @@ def std(
     *,
     axis: Axes | None = None,
     mask: Operand | None = None,
+    weight: Operand | None = None,
 ) -> Tensor:
     """The standard deviation along ``axes``, which is the square root of ``var``.
 
-    Where the result is 0, so is its gradient. ``correction`` and ``mask`` count as in ``var``. The
-    options are those of ``sum``.
+    Where the result is 0, so is its gradient. ``correction``, ``mask`` and ``weight`` count as in
+    ``var``. The options are those of ``sum``.
     """
     axes = axes_or_axis("std", axes, axis)
     require_finite("std", correction=correction)
+    if weight is not None:
+        return _weighted("std", weighted_variance, axes, x, mask, weight, correction, as_root=True)
     if mask is not None:
         return masked(
             reduce, "std", spreads.masked_variance, axes, x, mask, correction, as_root=True

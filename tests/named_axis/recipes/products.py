@@ -13,6 +13,9 @@ _ROLES = dict(feature="d", query_axis="q", key_axis="k")
 CONTRACTION = [
     Recipe(na.contract, CUBE, Input("b c batch a"), BA),
     Recipe(na.outer, X, Input("b batch")).exempt(wrong_name=ANY_NAMES),
+    Recipe(na.outer, X, Input("b batch"), op=na.sub)
+    .exempt(wrong_name=ANY_NAMES)
+    .like(lambda torch, x, y: x[..., None] - y.T[:, None], "batch a b"),
     Recipe(na.matmul, X, unbatched("b a")),
     Recipe(na.linear, CUBE, unbatched("a o b"), BA, unbatched("o")).like(
         lambda torch, x, weight, bias: torch.einsum("anb,aob->no", x, weight) + bias, "batch o"

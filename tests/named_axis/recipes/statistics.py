@@ -3,7 +3,7 @@
 from math import inf
 
 import named_axis as na
-from tests.calls import Input, Recipe, mask, probability
+from tests.calls import Input, Recipe, mask, positive, probability
 from tests.named_axis.recipes.common import BA, CUBE, MASK_ROW, ROW, X
 
 KEPT = Input("b", mask)
@@ -29,6 +29,12 @@ MASKED = [
 ]
 
 STATISTICS = [
+    Recipe(na.mean, X, "a", weight=Input("a", positive)).like(
+        lambda torch, x, w: x @ w / w.sum(), "batch"
+    ),
+    Recipe(na.std, X, "a", weight=Input("a", positive)).like(
+        lambda torch, x, w: x.cov(aweights=w).diagonal().sqrt(), "batch"
+    ),
     Recipe(na.median, CUBE, BA).like(
         lambda torch, x: x.permute(1, 2, 0).flatten(1).median(1).values, "batch"
     ),
