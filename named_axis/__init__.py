@@ -46,6 +46,7 @@ from named_axis.recording.network import Network, Run
 from named_axis.recording.tracing import record
 from named_axis.semirings import Semiring
 from named_axis.sharding.by_name import shard
+from named_axis.storage import flax_serialization as _flax_serialization
 from named_axis.storage import pickle_migration as _pickle_migration
 from named_axis.storage.checkpoint import load, save
 from named_axis.storage.sharded import load_sharded, save_sharded
@@ -635,3 +636,4 @@ def __dir__() -> list[str]:
 
 _namespaces.publish(__name__)
 _pickle_migration.install(__path__)
+_flax_serialization.install()

@@ -215,6 +215,11 @@ class Tensor(Methods):
         def __len__(self) -> NoReturn:
             raise TypeError("A Tensor has no first axis, and so no len(). Use `x.extent(axis)`.")
 
+        @property
+        def __jax_array__(self) -> Callable[[], hints.NotAnArray] | None:
+            """Make ``jax.numpy``, and so stock layers, refuse a Tensor that has names."""
+            return partial(hints.NotAnArray, self._names) if self._names else None
+
         def __getattr__(self, name: str) -> Any:
             if message := hints.missing_attribute(type(self), name):
                 # Without the object, Python adds no guess of its own.

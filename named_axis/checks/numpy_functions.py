@@ -10,6 +10,7 @@ import numpy as np
 from named_axis.checks.conversion import names_of
 from named_axis.core.axes import Names, view
 from named_axis.core.errors import AxisError
+from named_axis.core.hints import CONVENTIONS
 
 _ELEMENTWISE = frozenset(
     """
@@ -91,7 +92,7 @@ def _array_function(
         # NumPy has called the Tensor's method of that name as if it were an array's.
         raise TypeError(
             f"numpy.{name} cannot take a Tensor. Use its method {name}(), with axis names, or "
-            "give NumPy `x.to_numpy(*names)`."
+            f"give NumPy `x.to_numpy(*names)`. {CONVENTIONS.get(name, '')}".rstrip()
         ) from None
 
 

@@ -53,10 +53,16 @@ class TensorBase:
 
     def __init_subclass__(cls) -> None:
         # Unflattening checks nothing: JAX, optax and Orbax put all sorts of things in the leaf.
+        def unflatten(names: Names, leaves: Iterable[Any]) -> Any:
+            (leaf,) = leaves
+            if type(leaf).__name__ == "ArrayRepr":
+                return _table_entry(names, leaf)
+            return cls._wrap(leaf, names)
+
         jax.tree_util.register_pytree_with_keys(
             cls,
             lambda x: (((_LEAF_KEY, x.array),), x._names),
-            lambda names, leaves: cls._wrap(*leaves, names),  # type: ignore[call-arg]
+            unflatten,
             lambda x: ((x.array,), x._names),
         )
 
@@ -105,6 +111,16 @@ class TensorBase:
     def extent(self, axis: str) -> int:
         """The extent of one axis."""
         return extent_of("extent", self, axis)
+
+
+def _table_entry(names: Names, placeholder: Any) -> str:
+    """The text for a Tensor whose array ``nnx.tabulate`` has replaced with its ``ArrayRepr``.
+
+    Flax can format only built-in containers, and if it fails it leaves every layer's class broken.
+    """
+    labels = ("?",) * (len(placeholder.shape) - len(names)) + names
+    axes = (f"{label}={extent}" for label, extent in zip(labels, placeholder.shape, strict=False))
+    return f"{placeholder.dtype}({', '.join(axes)})"
 
 
 # Below ``tensor``, which binds the ops as methods, a Tensor is known by its base class. Only a type

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import jax
@@ -15,6 +16,26 @@ from named_axis.trees.updates import Updates, Variables
 
 # The primitives whose last operands, and whose results, are those of the jaxprs that they run.
 _CALLS = {"call_hi_primitive", "closed_call", "cond", "jit", "remat2", "scan", "while"}
+
+_CLOSED_OVER = (
+    "A transform cannot update a module that it closes over, as Dropout and BatchNorm do in "
+    "training. Call model.eval() first, or give a loop or a branch the module as an operand, in "
+    "the carry, or in scan's xs. For a gradient by the input, make both arguments of nnx.grad: "
+    "`nnx.grad(lambda x, model: model(x).sum().scalar())(x, model)`. For another derivative, call "
+    "`nnx.clone(model)` inside the function, which discards the updates."
+)
+
+
+@contextmanager
+def explaining_closures() -> Iterator[None]:
+    """Add what to do to Flax's error for a write to a module from outside the transform."""
+    try:
+        yield
+    except Exception as error:
+        is_flax = type(error).__name__ == "TraceContextError"  # Flax may not be imported.
+        if is_flax and _CLOSED_OVER not in getattr(error, "__notes__", ()):
+            error.add_note(_CLOSED_OVER)
+        raise
 
 
 def call_watching(

@@ -20,7 +20,12 @@ from named_axis.kernels.sizes import known_above
 from named_axis.kernels.tuning import is_portable
 from named_axis.tensor import Tensor
 from named_axis.transforms import functional_checks
-from named_axis.transforms.calls import call_watching, is_raw_key, refuse_raw_key
+from named_axis.transforms.calls import (
+    call_watching,
+    explaining_closures,
+    is_raw_key,
+    refuse_raw_key,
+)
 from named_axis.trees.alignment import realign
 from named_axis.trees.shardings import sharded_by_name, sharded_like, with_leading_axis
 from named_axis.trees.slices import Slices, stacked
@@ -48,15 +53,8 @@ class _Untied(Exception):
 
 
 def _staged(run: Callable[[], Result]) -> Result:
-    try:
+    with explaining_closures():
         return staged(run)
-    except Exception as error:
-        if type(error).__name__ == "TraceContextError":  # Flax may not be imported.
-            error.add_note(
-                "A loop or a branch cannot update a module that it closes over, as Dropout and "
-                "BatchNorm do in training. Pass it as an operand, in the carry, or in scan's xs."
-            )
-        raise
 
 
 def _with_tied_carry(loop: Callable[[Ties], Result], state: Any) -> Result:

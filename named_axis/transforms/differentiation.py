@@ -15,6 +15,7 @@ from named_axis.core import meshes
 from named_axis.core.base import shape_of
 from named_axis.core.errors import AxisError
 from named_axis.tensor import Tensor
+from named_axis.transforms.calls import explaining_closures
 from named_axis.transforms.jacobians import Mode, named_jacobian, require_float_inputs
 from named_axis.trees.alignment import realign
 from named_axis.trees.ties import Ties, find_ties, summed_over
@@ -68,7 +69,7 @@ def value_and_grad(
     def with_gradient(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
         positions = argnums if isinstance(argnums, Sequence) else [argnums]
         given = [args[i] for i in positions if -len(args) <= i < len(args)]
-        with meshes.activated((args, kwargs)):
+        with meshes.activated((args, kwargs)), explaining_closures():
             try:
                 (_, result), gradient = differentiated(*args, **kwargs)
             except TypeError:  # JAX has checked the dtypes, so a good call need not do so again.
@@ -152,10 +153,15 @@ def vjp(f: Callable[[*Primals], Any], *primals: *Primals, has_aux: bool = False)
         >>> x_grad.to_list()
         [2.0, 6.0]
     """
-    output, pullback, *aux = jax.vjp(f, *primals, has_aux=has_aux)  # type: ignore[call-overload]
+    output, pullback, *aux = _vjp(f, primals, has_aux)
     ties = find_ties(primals)
     pull_back = partial(_pull_back, ties=ties) if ties else _pull_back  # jit compares by identity.
     return output, jax.tree_util.Partial(pull_back, pullback, output), *aux
+
+
+def _vjp(f: Callable[..., Any], primals: Sequence[Any], has_aux: bool) -> Any:
+    with explaining_closures():
+        return jax.vjp(f, *primals, has_aux=has_aux)  # type: ignore[call-overload]
 
 
 def _pull_back(
@@ -214,7 +220,7 @@ def jvp(
         raise TypeError("jvp needs primals and tangents as tuples, one entry for each argument.")
     rule = "primals and tangents must match"
     given = jax.tree.leaves(realign("jvp", rule, tuple(tangents), tuple(primals)))
-    output, pullback, *aux = jax.vjp(f, *primals, has_aux=has_aux)  # type: ignore[call-overload]
+    output, pullback, *aux = _vjp(f, primals, has_aux)
     results, structure = jax.tree.flatten(output)
     live_in = [i for i, leaf in enumerate(jax.tree.leaves(primals)) if _is_differentiable(leaf)]
     live_out = [i for i, leaf in enumerate(results) if _is_differentiable(leaf)]

@@ -13,6 +13,7 @@ from named_axis.checks.arguments import require_choice
 from named_axis.core.axes import Names, as_name, minus
 from named_axis.core.errors import AxisError, did_you_mean, quoted
 from named_axis.tensor import Tensor
+from named_axis.transforms.calls import explaining_closures
 from named_axis.trees.holders import as_tensor, is_named, with_names
 from named_axis.trees.leaves import flatten_named
 
@@ -49,7 +50,8 @@ def named_jacobian(
             output = f(*arguments, **kwargs)
             return jax.tree.leaves(output), output
 
-        rows, output = _differentiate(flat, [leaf.value for leaf in leaves], mode)
+        with explaining_closures():
+            rows, output = _differentiate(flat, [leaf.value for leaf in leaves], mode)
         results, structure = jax.tree.flatten(output, is_leaf=is_named)
         blocks = []
         for row, result in zip(rows, results, strict=True):

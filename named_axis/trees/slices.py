@@ -20,6 +20,7 @@ from named_axis.trees.updates import Updates, Variables
 from named_axis.trees.variables import (
     AXIS_KEYS,
     NAMES_KEY,
+    SHARDING_KEY,
     SLICE_KEY,
     STACK_KEY,
     TORCH_SHAPE_KEY,
@@ -29,6 +30,7 @@ from named_axis.trees.variables import (
     is_variable,
     ndim_of,
     stacked_names,
+    variable_names,
 )
 
 
@@ -50,6 +52,12 @@ class Slices:
         if not self._places and (required or any(map(is_tensor, self._leaves))):
             known = list(dict.fromkeys(shapes.values()))
             hint = did_you_mean([axis], (name for shape in known for name in shape))
+            if any(map(_has_unnamed_axis, self._leaves)):
+                hint = (
+                    " A variable has a leading axis with no name, as after nnx.vmap. Map over it "
+                    "with nnx.vmap too, or make the modules with na.vmap, which names it. For one "
+                    f"variable, use .tensor.tag({axis!r})."
+                )
             among = f"among {listed(known)}" if known else "among its arguments"
             raise AxisError(f"{op} found no Tensor with the axis {axis!r} {among}.{hint}")
         extents = {shapes[i][axis] for i in self._places}
@@ -227,6 +235,19 @@ def axis_positions(variable: Any) -> dict[str, int]:
     return positions
 
 
+def _has_unnamed_axis(node: Any) -> bool:
+    if variable_names(node) is None:
+        return False
+    return ndim_of(node.get_raw_value()) > len(axis_positions(node))
+
+
+def _sharding(metadata: dict[str, Any], ndim: int) -> tuple[Any, ...] | None:
+    """The sharding in a named variable's metadata, if it has an entry for each axis."""
+    entries = metadata.get(SHARDING_KEY)
+    fits = NAMES_KEY in metadata and isinstance(entries, tuple) and len(entries) == ndim
+    return entries if fits else None
+
+
 def _shape(holder: Any) -> Shape:
     if is_tensor(holder):
         shape: Shape = holder.shape
@@ -251,7 +272,12 @@ def _untagged(holder: Any, axis: str) -> Any:
         inner -= 1
     if rest := minus(stack, (axis,)):
         metadata[STACK_KEY] = rest, inner
-    if position or axis not in stack:
+    is_sharded = False
+    if sharding := _sharding(metadata, array.ndim):
+        is_sharded = sharding[position] is not None
+        axis_metadata += ((SHARDING_KEY, sharding),)
+        metadata[SHARDING_KEY] = (*sharding[:position], *sharding[position + 1 :])
+    if position or axis not in stack or is_sharded:
         # Gradients copy this, so they come out in the order in which an optimizer will read them.
         metadata[SLICE_KEY] = axis, position, array.ndim, axis_metadata
     return holder.from_metadata(_moved(array, position, 0), metadata)
@@ -268,6 +294,8 @@ def _tagged(op: str, variable: Any, axis: str) -> Any:
         if ndim == array.ndim:
             others = {key: value for key, value in metadata.items() if key not in AXIS_KEYS}
             return variable.from_metadata(_moved(array, 0, position), others | dict(axis_metadata))
+    if (sharding := _sharding(metadata, array.ndim - 1)) is not None:
+        metadata[SHARDING_KEY] = (None, *sharding)
     if stack and len(stack) + metadata[STACK_KEY][1] == array.ndim - 1:
         metadata[STACK_KEY] = (axis, *stack), metadata[STACK_KEY][1]
     else:

@@ -26,6 +26,9 @@ SLICE_KEY = "sliced_from"
 
 TORCH_SHAPE_KEY = "torch_shape"
 
+SHARDING_KEY = "out_sharding"
+"""Flax's metadata for the mesh axes that shard each axis of a variable, by position."""
+
 AXIS_KEYS = (NAMES_KEY, STACK_KEY, SLICE_KEY, TORCH_SHAPE_KEY)
 """The metadata that describes the axes, and so does not hold for other ones."""
 

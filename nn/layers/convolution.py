@@ -15,7 +15,7 @@ from named_axis.checks.arguments import as_flag, as_int, require_choice
 from named_axis.ops.windows.geometry import PerAxis, as_padding, padding_widths, per_axis
 from named_axis.typing import Initializer, ShapeLike
 
-from ..variables.initialisers import reshaped
+from ..variables.initialisers import reshaped, transformed
 from ..variables.layer import Layer
 from ..variables.shapes import as_inputs, joined, size, unused
 from ..variables.state import Param
@@ -89,7 +89,8 @@ class _Convolution(Layer):
             kernel=self.kernel,
             blocks=group,
         )
-        values = reshaped(values.array, shape)  # The groups merge into the first axis.
+        # The groups merge into the first axis.
+        values = transformed(values, lambda x: reshaped(x.array, shape))
         self.weight = self._param(values, *(shape.pick(name) for name in shape))
         self.bias = nnx.data(None)
         if as_flag(op, "bias", bias):

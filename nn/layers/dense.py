@@ -18,6 +18,7 @@ from named_axis.core.axes import replaced, widest
 from named_axis.core.base import shape_of
 from named_axis.typing import Initializer, ShapeLike
 
+from ..variables.initialisers import transformed
 from ..variables.layer import Layer
 from ..variables.shapes import Projection, as_inputs, each_unused, joined, size
 from ..variables.state import Param
@@ -229,7 +230,8 @@ class Embedding(Layer):
             if not -count <= padding_idx < count:
                 raise IndexError(f"{self._op} got padding_idx={padding_idx} for {count} rows.")
             padding_idx %= count
-            table = table.at[{self._row: padding_idx}].set(0)
+            padding = {self._row: padding_idx}
+            table = transformed(table, lambda x: x.at[padding].set(0))
         self.padding_idx = padding_idx
         self.weight = self._param(table, rows, self.out_shape)
 

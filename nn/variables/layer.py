@@ -21,9 +21,9 @@ from named_axis.core.base import shape_of
 from named_axis.creation.blocks import drawing_once
 from named_axis.typing import Axes, Initializer, ShapeLike
 
-from ..variables.initialisers import NO_AXES, matrix, stored, vector
+from ..variables.initialisers import NO_AXES, initialised, stored, transformed
 from ..variables.mapped_weights import for_each_layer, is_mapped, same_for_all_layers
-from ..variables.scopes import in_named_scope
+from ..variables.scopes import in_named_scope, untabulated
 from ..variables.shapes import as_inputs, joined, size
 from ..variables.state import Param, Variable
 from ..variables.streams import as_rngs, next_key
@@ -164,6 +164,10 @@ class Layer(Module):
             blocks: The axes along which several maps are packed, such as gates or groups.
                 ``init`` draws each map separately.
 
+        Returns:
+            A Tensor. If ``init`` gives metadata, as ``nnx.with_partitioning`` does, it is the
+            ``raw_value`` of an ``nnx.VariableMetadata``, which ``nn.Param`` takes in its place.
+
         Example:
             >>> he_normal = jax.nn.initializers.he_normal()
             >>> weight = nn.Layer().initial_value(
@@ -193,19 +197,12 @@ class Layer(Module):
             key = None if rngs is None else self._key(rngs)
             if init is jax.nn.initializers.zeros:  # Which would compile for each size.
                 return self._filled(shape, 0)
-            values = vector(op, init, key, self.param_dtype, shape)
+            values = initialised(op, init, key, self.param_dtype, [shape], NO_AXES)
         else:
-            values = matrix(
-                op,
-                init,
-                self._key(rngs),
-                self.param_dtype,
-                inputs=shape.pick(*summed),
-                outputs=shape.without(*not_outputs),
-                kernel=shape.pick(*kernel),
-                blocks=shape.pick(*blocks),
-            )
-        return stored(values, shape, self.param_dtype)
+            dims = [*map(shape.pick, kernel), shape.pick(*summed), shape.without(*not_outputs)]
+            key = self._key(rngs)
+            values = initialised(op, init, key, self.param_dtype, dims, shape.pick(*blocks))
+        return transformed(values, lambda x: stored(x, shape, self.param_dtype))
 
     def _filled(self, shape: Shape, value: float) -> Tensor:
         with same_for_all_layers():
@@ -272,6 +269,7 @@ class Layer(Module):
     def read_weight(self, variable: Variable, shape: Shape | None = None) -> Tensor: ...
     @overload
     def read_weight(self, variable: None, shape: Shape | None = None) -> None: ...
+    @untabulated
     def read_weight(self, variable: Variable | None, shape: Shape | None = None) -> Tensor | None:
         """The value of a weight, in the dtype to compute in.
 
@@ -298,6 +296,7 @@ class Layer(Module):
             )
         return weight.permute(shape)
 
+    @untabulated
     def read_input(self, x: Tensor, shape: Shape) -> Tensor:
         """Check that ``x`` has the axes ``shape``, and convert it to the dtype to compute in."""
         op = self._op

@@ -1,14 +1,17 @@
-"""Running a layer's call in a ``jax.named_scope``, so that a profile shows the layer."""
+"""What profiles and ``nnx.tabulate`` show of a layer: its call, and not its helper methods."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from types import MethodType
+from typing import Any, TypeVar, cast
 
 import jax
 
 from named_axis.core.eager import is_eager
+
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def in_named_scope(call: Callable[..., Any]) -> Callable[..., Any]:
@@ -26,3 +29,23 @@ def in_named_scope(call: Callable[..., Any]) -> Callable[..., Any]:
             return call(self, *args, **kwargs)
 
     return scoped
+
+
+class _Untabulated:
+    def __init__(self, method: Callable[..., Any]) -> None:
+        self._method = method
+        functools.update_wrapper(self, method)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
+        return self if instance is None else MethodType(self._method, instance)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._method(*args, **kwargs)
+
+
+def untabulated(method: Method) -> Method:
+    """Keep a public method out of ``nnx.tabulate``, which jits each plain function of a class.
+
+    It would give the method a row for each call, and fail on a variable among the arguments.
+    """
+    return cast(Method, _Untabulated(method))

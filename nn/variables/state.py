@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+import dataclasses
+from typing import TYPE_CHECKING, Any
 
 import jax
 import treescope
@@ -11,11 +12,13 @@ from flax import nnx
 from named_axis.checks.arguments import as_stored
 from named_axis.core.axes import Names, Shape
 from named_axis.core.errors import AxisError
+from named_axis.core.hints import ATTRIBUTES
 from named_axis.display.text import axes_of
 from named_axis.tensor import Tensor
 from named_axis.trees.alignment import realign, reordered
 from named_axis.trees.variables import (
     NAMES_KEY,
+    SHARDING_KEY,
     STACK_KEY,
     ndim_of,
     stacked_names,
@@ -26,6 +29,8 @@ from named_axis.trees.variables import (
 from ..variables.views import Viewable
 
 nnx.register_data_type(Tensor)
+
+_OF_AUTOGRAD = ("backward", "grad", "requires_grad", "requires_grad_", "with_grad", "zero_grad")
 
 
 class Variable(Viewable[jax.Array]):
@@ -38,7 +43,10 @@ class Variable(Viewable[jax.Array]):
     __deepcopy__ = None  # Otherwise Flax forwards the lookup to the array, and copies only that.
 
     def __init__(self, value: Any, **metadata: Any) -> None:
-        if isinstance(value, Tensor):
+        if isinstance(value, nnx.VariableMetadata) and isinstance(value.raw_value, Tensor):
+            metadata[NAMES_KEY] = value.raw_value.names
+            value = _by_position(value)
+        elif isinstance(value, Tensor):
             metadata[NAMES_KEY] = value.names
             metadata.pop(STACK_KEY, None)
             value = value.array
@@ -48,6 +56,16 @@ class Variable(Viewable[jax.Array]):
                 "Make one with Tensor(data, names)."
             )
         super().__init__(value, **metadata)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            try:
+                return super().__getattr__(name)
+            except AttributeError:
+                if name.startswith("_") or not (hasattr(Tensor, name) or name in ATTRIBUTES):
+                    raise
+            raise AttributeError(_missing_attribute(type(self), name), name=name, obj=None)
 
     @property
     def tensor(self) -> Tensor:
@@ -154,6 +172,27 @@ class Variable(Viewable[jax.Array]):
         return treescope.repr_lib.render_object_constructor(
             type(self), shown, path, subtree_renderer
         )
+
+
+def _missing_attribute(cls: type, name: str) -> str:
+    """The message for an attribute that a variable lacks, but a Tensor has, or has a hint for."""
+    start = f"{cls.__name__!r} object has no attribute {name!r}."
+    if name in _OF_AUTOGRAD:
+        return f"{start} Gradients come from nnx.grad, whose filter chooses the variables."
+    if name == "data":
+        return f"{start} Read or assign to `variable.tensor`."
+    if name in ATTRIBUTES:
+        return f"{start} With x = variable.tensor, use `{ATTRIBUTES[name]}`."
+    return f"{start} Use `variable.tensor.{name}`."
+
+
+def _by_position(box: nnx.VariableMetadata[Any]) -> nnx.VariableMetadata[Any]:
+    """An initial value as Flax takes it: a plain array, with its sharding in stored order."""
+    x = box.raw_value
+    metadata = dict(box.metadata)
+    if isinstance(sharding := metadata.get(SHARDING_KEY), dict):
+        metadata[SHARDING_KEY] = tuple(sharding.get(name) for name in x.names)
+    return dataclasses.replace(box, raw_value=x.array, metadata=metadata)
 
 
 def _as_tensor(value: Any) -> Tensor | None:

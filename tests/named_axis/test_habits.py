@@ -1,6 +1,7 @@
 """A habit from PyTorch, NumPy or xarray gets a pointer. test_habits_torch.py runs the tables'."""
 
 import copy
+import operator
 import re
 
 import jax
@@ -54,10 +55,23 @@ def test_len():
 
 def test_what_converted_without_len_still_does():
     total = X.sum()
-    assert np.array([X, X]).shape == jnp.array([X, X]).shape == (2, 2, 3)
-    assert np.array([total, total]).shape == (2,)
-    assert jnp.asarray(X).shape == (2, 3)
+    assert np.array([X, X]).shape == (2, 2, 3)
+    assert np.array([total, total]).shape == jnp.array([total, total]).shape == (2,)
     assert total == total
+
+
+@pytest.mark.parametrize(
+    "f", [jnp.asarray, lambda x: jnp.array([x, x]), jnp.sin, jnp.sum, jnp.transpose, jax.nn.relu]
+)
+def test_jax_refuses_names(run, f):
+    with pytest.raises(TypeError, match=r"axes \('a', 'b'\).*nn.Named.*na.lift.*to_array"):
+        run(f, X)
+
+
+@pytest.mark.parametrize("name", ["add", "sub", "mul", "truediv", "pow", "lt", "eq"])
+def test_a_jax_scalar_on_the_left_still_defers(run, name):
+    op = getattr(operator, name)
+    close(run(op, jnp.float32(2), X), op(np.float32(2), X.to_numpy()), "a b")
 
 
 def test_a_shape_read_by_position():
@@ -76,7 +90,7 @@ def test_an_axis_given_by_position(op):
 @pytest.mark.parametrize("f", [np.sum, np.mean, np.max, np.std, np.any])
 def test_numpys_reductions(f):
     message = message_of(TypeError, lambda: f(X))
-    (array,) = followed(message)
+    array, *_ = followed(message)
     np.testing.assert_array_equal(array, X.array)
     assert f"its method {f.__name__}()" in message
 
@@ -157,6 +171,11 @@ def test_a_mask_as_the_index():
 @pytest.mark.parametrize("make", [na.zeros, na.ones, na.full])
 def test_extents_without_names(make):
     assert "{'row': 2, 'col': 3}" in message_of(TypeError, lambda: make(2, 3, 4))
+
+
+def test_every_special_function_has_a_pointer():
+    for name in na.special.__all__:
+        assert f"na.special.{name}(" in message_of(AttributeError, lambda n=name: getattr(X, n))
 
 
 def test_a_module_with_forward():

@@ -124,7 +124,11 @@ def permute_like(x: Tensor, other: Tensor) -> Tensor:
 
 @register()
 def transpose(x: Tensor, a: str | None = None, b: str | None = None) -> Tensor:
-    """Swap where the axes ``a`` and ``b`` are stored, or with neither reverse the stored order."""
+    """Swap where the axes ``a`` and ``b`` are stored, or with neither reverse the stored order.
+
+    Ops align by name, so ``x + x.transpose()`` is ``2 * x``. For the transpose of a matrix, swap
+    the names: ``x.rename({a: b, b: a})``.
+    """
     shape = shape_of("transpose", x)
     if a is None and b is None:
         return in_order("transpose", x, x.names[::-1])
