@@ -19,8 +19,8 @@ _CALLS = {"call_hi_primitive", "closed_call", "cond", "jit", "remat2", "scan", "
 
 _CLOSED_OVER = (
     "A transform cannot update a module that it closes over, as Dropout and BatchNorm do in "
-    "training. Call model.eval() first, or give a loop or a branch the module as an operand, in "
-    "the carry, or in scan's xs. For a gradient by the input, make both arguments of nnx.grad: "
+    "training. Pass it as an operand of a branch, or in a loop's carry or scan's xs, or call "
+    "model.eval() first. For a gradient by the input, pass both to nnx.grad: "
     "`nnx.grad(lambda x, model: model(x).sum().scalar())(x, model)`. For another derivative, call "
     "`nnx.clone(model)` inside the function, which discards the updates."
 )
