@@ -124,16 +124,18 @@ def _run(
     sharding = meshes.sharding_of(operands, arrays, names)
     compiled = _compiled(kernel, views, options, types, sharding)
     try:
-        result = compiled(*arrays)
+        # As ``compiled(*arrays)``, but a kernel's traceback gains no frames.
+        program = compiled.chosen(arrays) or compiled.choose(arrays, compiled.trace(*arrays))
+        result = program(*arrays)
     except OverflowError:
         if not _has_floats(operands):
             raise
         arrays = [float(a) if type(a) is int else a for a in arrays]
-        result = compiled(*arrays)
-    if call is not None and sharding is meshes.NO_MESH:
+        program, result = None, compiled(*arrays)
+    if call is not None and program is not None and sharding is meshes.NO_MESH:
         if len(_warm) >= CACHE_SIZE:
             _warm.clear()
-        _warm[call] = compiled.for_operands(arrays)
+        _warm[call] = program
     if not edges:
         return cls, result, None
     return cls, result, autograd.track(compiled, arrays, edges, result)

@@ -112,24 +112,22 @@ class Jitted:
         self._options = options
         self._plain = jax.jit(function, **options)
         self._by_types: dict[Hashable, Callable[..., Any]] = {}
+        self.trace = self._plain.trace
+        """JAX caches the trace, so the call that follows traces nothing."""
 
     def __call__(self, *arrays: Any) -> Any:
-        # Under a transform, JAX refuses compiler options.
-        if find_top_trace(()) is not _EAGER:
-            return self._plain(*arrays)
-        return self.for_operands(arrays)(*arrays)
+        return (self.chosen(arrays) or self.choose(arrays, self.trace(*arrays)))(*arrays)
 
-    def for_operands(self, arrays: Sequence[Any]) -> Callable[..., Any]:
-        """What an eager call runs for operands of these types."""
-        types = types_of(arrays)
-        jitted = self._by_types.get(types)
-        if jitted is None:
-            jitted = self._by_types[types] = self._suited_to(arrays)
-        return jitted
-
-    def _suited_to(self, arrays: Sequence[Any]) -> Callable[..., Any]:
-        program = self._plain.trace(*arrays).jaxpr  # JAX caches it, so the call traces nothing.
-        options = compiler_options(optimisation_level(program.jaxpr))
-        if options is None:
+    def chosen(self, arrays: Sequence[Any]) -> Callable[..., Any] | None:
+        """What runs for operands of these types, or None if ``choose`` has yet to see them."""
+        if not is_eager():  # Under a transform, JAX refuses compiler options.
             return self._plain
-        return jax.jit(self._function, compiler_options=options, **self._options)
+        return self._by_types.get(types_of(arrays))
+
+    def choose(self, arrays: Sequence[Any], traced: jax.stages.Traced) -> Callable[..., Any]:
+        """Settle the level for operands of these types."""
+        jitted = self._plain
+        if options := compiler_options(optimisation_level(traced.jaxpr.jaxpr)):
+            jitted = jax.jit(self._function, compiler_options=options, **self._options)
+        self._by_types[types_of(arrays)] = jitted
+        return jitted

@@ -12,6 +12,7 @@ from named_axis.kernels.elementwise.arithmetic import absolute, sign
 from named_axis.kernels.holding import held
 from named_axis.kernels.products.distance_blocks import has_more_differences, in_row_blocks
 from named_axis.kernels.products.distances import from_differences
+from named_axis.kernels.tuning import recomputed
 from named_axis.kernels.varying import vary_like
 
 _BLOCK = 2**18
@@ -33,6 +34,7 @@ def _sum_over_rows(term: Callable[..., Array], *matrices: Array, block: int) -> 
     stacks = held([jnp.moveaxis(x, -2, 0) for x in matrices])
     shape = jax.eval_shape(term, *(x[0] for x in stacks)).shape
     start = vary_like(jnp.zeros(shape, stacks[0].dtype), stacks)
+    term = recomputed(term)  # Or a second derivative would save every difference.
     return lax.scan(lambda total, rows: (total + term(*rows), None), start, stacks, unroll=block)[0]
 
 
