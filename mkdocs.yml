@@ -37,7 +37,7 @@ nav:
   - index.md
   - tutorial.md
   - recipes.md
-  - Guide: [tensors.md, transforms.md, ops.md, functions.md, linalg.md, fourier.md, losses.md, semirings.md, recording.md]
+  - Guide: [tensors.md, transforms.md, ops.md, functions.md, linalg.md, fourier.md, losses.md, distributions.md, semirings.md, recording.md]
   - Finding mistakes: [checking.md, debugging.md, exploring.md, limits.md]
   - Models: [flax.md, language-models.md, porting.md, checkpoints.md, sharding.md, serving.md]
   - PyTorch: [from-pytorch.md, departures.md]
@@ -46,6 +46,7 @@ nav:
       - reference/ops.md
       - reference/tensor.md
       - reference/named_axis.md
+      - reference/distributions.md
       - reference/fft.md
       - reference/linalg.md
       - reference/losses.md

@@ -7,7 +7,7 @@ from types import ModuleType
 from named_axis.core.hints import FUNCTIONS, refuse_name
 from named_axis.core.registry import NAMESPACES
 
-ON_USE = (*NAMESPACES, "nn", "testing", "typing")
+ON_USE = (*NAMESPACES, "distributions", "nn", "testing", "typing")
 
 
 def checkout_folders() -> list[str]:

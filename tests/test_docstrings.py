@@ -15,6 +15,7 @@ from named_axis.core import registry
 
 NAMESPACES = {name: getattr(na, name) for name in registry.NAMESPACES}
 MODULES = {"na": na, **NAMESPACES, "nn": nn, "semirings": semirings, "testing": testing}
+MODULES["distributions"] = na.distributions
 
 # Signs of an annotation that was evaluated: a TypeVar, a forward reference, the class behind
 # Tensor, and the insides of Axes, ShapeLike, Operand and the like.

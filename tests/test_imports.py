@@ -17,7 +17,7 @@ RANKS = [
     "display trees",
     "_methods tensor",
     "creation annotations semirings special typing testing linalg fft",
-    "transforms sharding",
+    "transforms sharding distributions",
     "storage recording",
     "_packages __init__",
     "losses",
