@@ -603,6 +603,7 @@ __all__ = [
 ]
 
 if _typing.TYPE_CHECKING:
+    import named_axis.distributions as distributions
     import named_axis.fft as fft
     import named_axis.linalg as linalg
     import named_axis.losses as losses
@@ -613,6 +614,7 @@ if _typing.TYPE_CHECKING:
 
     # A checker hides what is not listed. At run time, `import *` must not import Flax.
     __all__ += [
+        "distributions",
         "fft",
         "linalg",
         "losses",
