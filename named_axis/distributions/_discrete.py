@@ -75,12 +75,13 @@ def _count_entropy(
 ) -> Array:
     """A sum over the counts near the mean, or for a wide distribution, the expansion in its size.
 
-    ``log_mass`` takes counts along a new first axis. ``spread`` is ``p * (1 - p)`` of one trial.
+    ``spread`` is ``p * (1 - p)`` of one trial.
     """
     reach = 128
-    offsets = lax.expand_dims(jnp.arange(2 * reach, dtype=mean.dtype), range(1, mean.ndim + 1))
-    counts = jnp.maximum(jnp.floor(lax.stop_gradient(mean)) - reach, 0) + offsets
-    summed = _Chance.from_log(log_mass(counts)).entropy().sum(0)
+    least = jnp.maximum(jnp.floor(lax.stop_gradient(mean)) - reach, 0)
+    offsets = jnp.arange(2 * reach, dtype=mean.dtype)
+    logs = jax.vmap(lambda offset: log_mass(least + offset))(offsets)
+    summed = _Chance.from_log(logs).entropy().sum(0)
     is_wide = variance > (reach / 7) ** 2
     variance = jnp.where(is_wide, variance, 1)
     normal = jnp.log(2 * math.pi * math.e * variance) / 2

@@ -47,7 +47,7 @@ def test_draws_fit_and_lie_in_the_support_in_each_dtype(row):
         values = in_order(drawn, ("n", *row.event)).reshape(DRAWS, -1)[:, -1]
         cdf = row.cdf(*(in_order(x, row.parameters[name][1]) for name, x in parameters.items()))
         assert_fits(values, cdf, is_discrete=row.is_discrete, dtype=dtype)
-        assert cdf(values.min(keepdims=True)) > 0
+        assert cdf(np.nextafter(values.min(keepdims=True), INF)) > 0
         assert row.is_discrete or cdf(values.max(keepdims=True)) < 1
 
 

@@ -36,7 +36,10 @@ def results(library, p, q, value, lacks):
 def objective(found):
     """A sum of the finite results, each with a weight of its own."""
     names = sorted(set(found) - {"mode"})
-    return sum((i + 1) * found[name].nan_to_num(0, 0, 0).sum() for i, name in enumerate(names))
+    return sum(
+        weight * found[name].nan_to_num(posinf=0, neginf=0).sum()
+        for weight, name in enumerate(names, 1)
+    )
 
 
 @pytest.mark.parametrize("row", ROWS, ids=str)
