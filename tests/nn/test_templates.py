@@ -32,6 +32,7 @@ CHECKS = {
     "named_axis.core.eager": "is_eager",
     "named_axis.core.host": "fits_on_host",
     "named_axis.creation.blocks": "drawing_once",
+    "named_axis.trees.variables": "SHARDING_KEY",
     "named_axis.ops.products.attention": "Segments Window require_on_keys",
     "named_axis.ops.windows.geometry": "PerAxis as_padding padding_widths per_axis",
     "named_axis.losses._reduction": "Reduction",
