@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from examples import train_transformer
+from examples import ppo, train_transformer, vae
 from tests.helpers import ROOT, python
 
 TRAIN = ROOT / "examples" / "train_transformer.py"
@@ -15,6 +15,19 @@ def test_the_transformer_learns(tmp_path):
     report = python(TRAIN, text, "--steps", 60).stdout
     ours, baseline = map(float, re.search(r"loss ([\d.]+).*baseline ([\d.]+)", report).groups())
     assert ours < baseline / 2
+
+
+def test_ppo_learns_to_balance():
+    before, after = ppo.main()
+    assert before < 50
+    assert after > 475  # Of 500: the usual mark for solving CartPole.
+
+
+def test_the_autoencoder_learns_where_the_disc_is():
+    report = vae.main()
+    assert report["independent pixels"] < -50
+    assert -15 < report["ELBO"] < report["importance sampling"] < 0
+    assert report["pixels rebuilt"] > 0.98  # A blank picture gets 0.81.
 
 
 def test_the_default_text_is_prose():
