@@ -105,7 +105,7 @@ def require_fits(op: str, x: object, *values: object, exactly: bool = False) -> 
     for value in values:
         if exactly and jnp.issubdtype(getattr(value, "dtype", type(value)), jnp.inexact):
             raise TypeError(f"{op} would cut a float down to {x.dtype}. Use astype() on one side.")
-        if x.dtype.kind in "iu" and isinstance(value, int | np.integer):
+        if isinstance(value, int | np.integer) and jnp.issubdtype(x.dtype, jnp.integer):
             limits = np.iinfo(x.dtype)
             if not limits.min <= value <= limits.max:
                 raise ValueError(f"{op} got {value}, which {x.dtype} cannot hold. Use astype().")

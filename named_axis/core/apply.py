@@ -157,7 +157,7 @@ def apply(
     """
     try:
         cls, array, edges = _run(kernel, (names,), (x, *others), views, static)
-    except (TypeError, ValueError, AttributeError, NotImplementedError) as error:
+    except Exception as error:  # JAX refuses keys with errors of many types.
         if not any(map(holds_keys, (x, *others))):
             raise
         raise TypeError(

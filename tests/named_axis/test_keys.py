@@ -123,6 +123,8 @@ def test_keys_print_index_and_are_stored(tmp_path):
     assert repr(KEYS) == "Tensor(batch=2, sample=2; key<fry>) random keys"
     picked = jax.jit(lambda keys: keys[{"sample": Tensor([1, 0], "batch")}])(KEYS)
     np.testing.assert_array_equal(words(picked), words(KEYS)[[0, 1], [1, 0]])
+    chosen = na.where(Tensor([True, False], "batch"), KEYS, KEY)
+    np.testing.assert_array_equal(words(chosen)[:, 1], [words(KEYS)[0, 1], words(KEY)])
     na.save(tmp_path / "keys.safetensors", {"keys": KEYS})
     loaded = na.load(tmp_path / "keys.safetensors")["keys"]
     assert loaded.names == KEYS.names
@@ -131,7 +133,15 @@ def test_keys_print_index_and_are_stored(tmp_path):
 
 @pytest.mark.parametrize(
     "compute",
-    [lambda k: k + 1, lambda k: 2 * k, lambda k: k.astype(jnp.float32), na.sum, na.mean, na.exp],
+    [
+        lambda k: k + 1,
+        lambda k: 2 * k,
+        lambda k: k.astype(jnp.float32),
+        lambda k: k.clamp(0, 1),
+        lambda k: k.contract(k, "batch"),
+        na.sum,
+        na.exp,
+    ],
 )
 def test_keys_are_not_numbers(compute):
     with pytest.raises(TypeError, match="Random keys are not numbers"):
