@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
@@ -142,7 +143,7 @@ def holds_keys(value: object) -> bool:
     """Whether this is a Tensor of JAX random keys."""
     if not isinstance(value, Tensor) or not isinstance(value._array, jax.Array):
         return False
-    return jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+    return jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
 
 
 # Reading operands.

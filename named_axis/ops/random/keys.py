@@ -93,7 +93,7 @@ def apply_with_key(
     extent of 1. ``names`` has to include those axes.
     """
     if not isinstance(key, Tensor):
-        arguments = (*operands, key)
+        arguments: tuple[Any, ...] = (*operands, key)
         return apply(kernel, names, *arguments, views=views, **static)
     return apply_many_with_key(kernel, (names,), *operands, key=key, views=views, **static)[0]
 
@@ -108,7 +108,7 @@ def apply_many_with_key(
     **static: Any,
 ) -> tuple[Tensor, ...]:
     """As ``apply_with_key``, for a kernel that returns a sequence of arrays."""
-    arguments = (*operands, key)
+    arguments: tuple[Any, ...] = (*operands, key)
     if not isinstance(key, Tensor):
         return apply_many(kernel, names, *arguments, views=views, **static)
     viewed = list(zip_longest(operands, views))
