@@ -17,12 +17,14 @@ def test_the_transformer_learns(tmp_path):
     assert ours < baseline / 2
 
 
+@pytest.mark.slow
 def test_ppo_learns_to_balance():
     before, after = ppo.main()
     assert before < 50
     assert after > 475  # Of 500: the usual mark for solving CartPole.
 
 
+@pytest.mark.slow
 def test_the_autoencoder_learns_where_the_disc_is():
     report = vae.main()
     assert report["independent pixels"] < -50
