@@ -139,7 +139,7 @@ class Uniform(Distribution):
     _entropy = staticmethod(lambda low, high: jnp.log(high - low))
     _mean = staticmethod(lambda low, high: (low + high) / 2)
     _variance = staticmethod(lambda low, high: (high - low) ** 2 / 12)
-    _mode = staticmethod(lambda low, high: high * jnp.nan)
+    _mode = staticmethod(lambda low, high: jnp.full_like(high, jnp.nan))
 
 
 class Exponential(Distribution):

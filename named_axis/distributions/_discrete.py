@@ -292,7 +292,7 @@ class Categorical(Distribution):
     _domain = staticmethod(lambda dtype: COUNT)
     _kl = staticmethod(lambda p, q: p.kl(q).sum(-1))
     _entropy = staticmethod(lambda choices: choices.entropy().sum(-1))
-    _mean = _variance = staticmethod(lambda choices: choices.prob[..., 0] * jnp.nan)
+    _mean = _variance = staticmethod(lambda choices: jnp.full_like(choices.prob[..., 0], jnp.nan))
     _mode = staticmethod(lambda p: sampling.greedy(p.exact_log, axis=p.prob.ndim - 1))
 
 

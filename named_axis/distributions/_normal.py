@@ -158,6 +158,6 @@ def _expected(f: Callable[[Array], Array], loc: Array, scale: Array) -> Array:
         half = (end - bend) / 2
         unit = bend + half * (nodes + 1)
         mass = weights * jnp.abs(half) * jnp.exp(-(unit**2) / 2 - LOG_SQRT_2PI)
-        return (mass * f(loc + scale * unit)).sum(-1)
+        return jnp.sum(mass * f(loc + scale * unit), -1)
 
     return side(-reach) + side(reach)

@@ -48,7 +48,7 @@ def test_values_and_gradients(row):
     torch.manual_seed(0)
     drawn = row.peer(torch, p).sample((3,))
     is_float = drawn.is_floating_point()
-    value = drawn.requires_grad_() if is_float else drawn
+    value = tracked(drawn) if is_float else drawn
     expected = results(t, row.peer(torch, p), row.peer(torch, q), value, row.lacks)
     objective(expected).backward()
 

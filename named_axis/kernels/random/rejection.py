@@ -108,7 +108,7 @@ def _inverted(unit: Array, first: Array, ratio: Callable[[Array], Array]) -> Arr
             k, total = k + 1, total + mass
         return k, mass, total, counts
 
-    start = jnp.zeros((), unit.dtype), first, first, jnp.zeros_like(unit)
+    start: tuple[Array, ...] = jnp.zeros((), unit.dtype), first, first, jnp.zeros_like(unit)
     return lax.while_loop(is_unfinished, steps, vary_like(start, (unit, first)))[-1]
 
 
