@@ -22,7 +22,7 @@ from ..layers.attention import Memory, MultiheadAttention
 from ..layers.convolution import Conv, ConvTranspose
 from ..layers.dense import Embedding, Linear
 from ..layers.dropout import Dropout
-from ..layers.projections import ROLES
+from ..layers.projections import ROLES, find_projection, with_updates
 from ..variables.cache import KeyValueCache
 from ..variables.copies import copied
 from ..variables.layer import Layer
@@ -197,10 +197,10 @@ class LoRA(Adapter, Generic[Base]):
         elif isinstance(layer, Embedding):
             if dropout:
                 raise ValueError(f"{_OP} cannot drop an Embedding's indices. Leave dropout= out.")
-            inputs = weight.pick(layer._row)
+            inputs = weight.without(*outputs)
         else:
-            outputs = weight.pick(layer._out_axis)
-            inputs = weight.pick(layer._in_axis, *layer.kernel)
+            outputs = weight.pick(*outputs)
+            inputs = weight.pick(*minus(weight, (*outputs, *layer.kernel)), *layer.kernel)
         self._add_factors(weight, outputs, inputs, dropout, rngs)
 
     def _add_adapters(
@@ -212,10 +212,8 @@ class LoRA(Adapter, Generic[Base]):
                     f"{_OP} got attention whose out_proj has an adapter. Merge that, or leave "
                     '"out" out of projections=.'
                 )
-            variable, projection = base._stored_projection(role)
-            weight = _named_shape(variable)
-            if variable is base.in_proj_weight:
-                weight = weight.without(base._role_axis)
+            variable, part, projection = find_projection(base, role)
+            weight = _named_shape(variable).without(*part)
             adapter = Adapter(self.rank, self.alpha, self.dtype, self.param_dtype)
             adapter._add_factors(weight, projection.outputs, projection.inputs, dropout, rngs)
             setattr(self, f"{role}_proj", adapter)
@@ -251,9 +249,14 @@ class LoRA(Adapter, Generic[Base]):
             return self._adapt_projection(x, y, dict(self._summed), {})
         return self._adapt_convolution(base, x, y)
 
+    def _row(self) -> str:
+        """The axis of ``lora_a`` that runs over an embedding's rows."""
+        (row,) = minus(self._a_shape, (self._rank_axis,))
+        return row
+
     def _adapt_lookup(self, base: Embedding, indices: Tensor, y: Tensor) -> Tensor:
         a, b, rank = self._factors(y)
-        narrow = a.gather(base._row, indices)
+        narrow = a.gather(self._row(), indices)
         if base.padding_idx is not None:
             narrow = na.where(indices == base.padding_idx, narrow.detach(), narrow)
         return self._widened(y, narrow, b, rank)
@@ -268,8 +271,8 @@ class LoRA(Adapter, Generic[Base]):
         if base.groups > 1:  # A group's weight is small, and may be narrower than the rank.
             update = b.contract(a, rank) * (self.alpha / self.rank)
             return (y + convolve(update)).astype(y.dtype)
-        narrow = convolve(a.rename(rank, base._out_axis))
-        return self._widened(y, narrow, b, {base._out_axis: rank})
+        (channels,) = base.out_shape
+        return self._widened(y, convolve(a.rename(rank, channels)), b, {channels: rank})
 
     def attend(self, x: Tensor) -> Tensor:
         """``Embedding.attend``, with the adapted table."""
@@ -278,7 +281,7 @@ class LoRA(Adapter, Generic[Base]):
         a, b, rank = self._factors(x, y)
         (rows,) = self.in_shape
         narrow = self.read_input(x, self.out_shape).linear(b, tuple(self.out_shape))
-        return self._widened(y, narrow, a.rename({base._row: rows}), rank)
+        return self._widened(y, narrow, a.rename({self._row(): rows}), rank)
 
     def init_cache(self, shape: ShapeLike, **options: Any) -> KeyValueCache:
         """``MultiheadAttention.init_cache`` of the base."""
@@ -302,10 +305,9 @@ class LoRA(Adapter, Generic[Base]):
 
     def _attention(self, use: str) -> MultiheadAttention:
         """A layer with the variables of the base, which also applies the adapters."""
-        layer = nnx.clone(self._base_of_kind(MultiheadAttention, use), variables=False)
         adapters = self._adapters_by_role()
-        layer._updates = {role: adapter._adapt_projection for role, adapter in adapters.items()}
-        return layer
+        updates = {role: adapter._adapt_projection for role, adapter in adapters.items()}
+        return with_updates(self._base_of_kind(MultiheadAttention, use), updates)
 
     def merged(self) -> Base:
         """A copy of the base with the update added to its weights. This layer does not change.
@@ -319,8 +321,7 @@ class LoRA(Adapter, Generic[Base]):
             layer.weight.tensor = self._added_to(layer.weight.tensor)
             return copy
         for role, adapter in self._adapters_by_role().items():
-            variable, _ = layer._stored_projection(role)
-            part = {layer._role_axis: ROLES.index(role)} if variable is layer.in_proj_weight else {}
+            variable, part, _ = find_projection(layer, role)
             weight = variable.tensor
             variable.tensor = weight.at[part].set(adapter._added_to(weight[part]))
         return copy

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from flax import nnx
 
@@ -58,7 +58,7 @@ class HeadProjections(Layer):
     _packed: Projection
     _projections: tuple[Projection, Projection, Projection]
     _output: Projection
-    # By role, what a LoRA does to a projection's result. It sets these on a copy, for one call.
+    # By role, what a LoRA does to a projection's result. See `with_updates`.
     _updates: Mapping[str, Callable[..., Tensor]] = MappingProxyType({})
 
     def _new_in_weight(
@@ -183,6 +183,23 @@ class HeadProjections(Layer):
         summed = {local[name]: stored for name, stored in self._output.summed.items()}
         merged = y.linear(weight, summed, bias)
         return self._updates["out"](y, merged, summed, {}) if "out" in self._updates else merged
+
+
+Heads = TypeVar("Heads", bound=HeadProjections)
+
+
+def find_projection(layer: HeadProjections, role: str) -> tuple[Param, dict[str, int], Projection]:
+    """The variable that holds a projection, the index of its part there, and its axes."""
+    variable, projection = layer._stored_projection(role)
+    part = {layer._role_axis: ROLES.index(role)} if variable is layer.in_proj_weight else {}
+    return variable, part, projection
+
+
+def with_updates(layer: Heads, updates: Mapping[str, Callable[..., Tensor]]) -> Heads:
+    """A layer with the same variables, which applies these updates to its projections' results."""
+    copy = nnx.clone(layer, variables=False)
+    copy._updates = updates
+    return copy
 
 
 def _project(

@@ -31,7 +31,7 @@ CHECKS = {
     "named_axis.core.base": "shape_of",
     "named_axis.core.eager": "is_eager",
     "named_axis.core.host": "fits_on_host",
-    "named_axis.creation.blocks": "drawing_once",
+    "named_axis.creation.blocks": "drawing_once is_default_generator",
     "named_axis.trees.variables": "SHARDING_KEY",
     "named_axis.ops.products.attention": "Segments Window require_on_keys",
     "named_axis.ops.windows.geometry": "PerAxis as_padding padding_widths per_axis",
@@ -46,8 +46,11 @@ ALLOWED = {
 
 
 def private_uses(source):
-    """The internals that some code imports, and the private attributes of others that it reads."""
-    for node in ast.walk(ast.parse(source)):
+    """The internals that some code imports, and the private attributes of other files it reads."""
+    nodes = list(ast.walk(ast.parse(source)))
+    defined = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
+    defined |= {ast.unparse(node.target) for node in nodes if isinstance(node, ast.AnnAssign)}
+    for node in nodes:
         if isinstance(node, ast.Import):
             yield from (each.name for each in node.names if each.name.startswith("named_axis."))
         elif isinstance(node, ast.ImportFrom):
@@ -59,7 +62,7 @@ def private_uses(source):
         elif isinstance(node, ast.Attribute):
             owner = ast.unparse(node.value)
             is_private = node.attr.startswith("_") and not node.attr.endswith("__")
-            is_own = owner in ("self", "super()")
+            is_own = owner in ("self", "super()") or node.attr in defined
             if (is_private and not is_own) or (owner == "na" and node.attr not in na.__all__):
                 yield ast.unparse(node)
 
