@@ -161,7 +161,10 @@ def _not_a_tensor(x: object) -> str:
             "or a single value with t.item()."
         )
     if "xarray" in packages:
-        return f"xarray's {kind}. Convert a DataArray with na.from_xarray()."
+        return (
+            f"xarray's {kind}. Convert all fields in one call, x, y = na.from_xarray((x, y)), "
+            "which puts them in one order of labels."
+        )
     return f"{kind}. Make one with Tensor(data, names)."
 
 
@@ -215,7 +218,8 @@ def _operand_signature(op: str, x: object) -> Signature | None:
             return None
         raise AxisError(
             f"{op} got an array of shape {x.shape} whose axes have no names, and only a scalar "
-            "can do without. Name them with Tensor(array, names)."
+            "can do without. Name them with Tensor(array, names). If they come from xarray, "
+            "convert all fields in one call of na.from_xarray."
         )
     found = "str. For several axes, pass a tuple." if isinstance(x, str) else _not_a_tensor(x)
     raise TypeError(f"{op} needs a Tensor or a scalar, but got {found}")

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache, reduce
-from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -50,6 +50,12 @@ from ._constraints import ANY, Constraint
 
 Formula: TypeAlias = Callable[..., Array]
 Extents: TypeAlias = tuple[int, ...]
+
+_HINTS = {
+    "rsample": "Use sample(key), which is reparameterised.",
+    "batch_shape": "Its shape has the axes of one sample.",
+    "event_shape": "For independent variables, sum log_prob over their axes.",
+}
 
 
 class Parameter:
@@ -252,6 +258,13 @@ class Distribution:
         operands = (*self._parameters.values(), *other._parameters.values())
         return apply(_kl, batch, *operands, views=views, p=self._form, q=other._form)
 
+    if not TYPE_CHECKING:  # Or a checker would accept any misspelt method.
+
+        def __getattr__(self, name: str) -> Any:
+            if name in _HINTS:
+                raise AttributeError(f"A distribution has no {name}. {_HINTS[name]}")
+            return object.__getattribute__(self, name)  # Python's own error.
+
     def __repr__(self) -> str:
         parts = [f"{name}={_described(parameter)}" for name, parameter in self._parameters.items()]
         over = f" over {', '.join(self._axes)}" if self._axes else ""
@@ -372,6 +385,10 @@ def _log_prob(value: Array, *arrays: Array, form: _Form) -> Array:
     dtype, (x, *wide) = widen(value, *arrays)
     parameters, valid = form.read(wide)
     valid &= form.family._domain(value.dtype).test(x)
+    # A missing observation that is masked out afterwards must leave the gradients alone.
+    is_missing = jnp.isnan(x)
+    valid &= ~is_missing.any(tuple(range(x.ndim - form.family._event_rank, x.ndim)))
+    x = jnp.where(is_missing, 0.5, x)
     return _finished(form.family._log_prob(x, *parameters), valid, dtype)
 
 

@@ -292,3 +292,19 @@ def test_eager_backward():
     x = vector(0.3, -1).with_grad()
     loss(x).backward()
     assert_close(x.grad, jax.jit(na.grad(loss))(x.detach()))
+
+
+def test_a_missing_observation_that_is_masked_out_leaves_the_gradient_alone(run):
+    y = na.Tensor([3.0, np.nan], "obs")
+
+    def total(loc, mask):
+        return na.distributions.Normal(loc, 1).log_prob(y).sum(mask=mask).scalar()
+
+    value, slope = run(jax.value_and_grad(total), 1.0, ~y.isnan())
+    np.testing.assert_allclose([value, slope], [-2 - math.log(2 * math.pi) / 2, 2], rtol=1e-6)
+    assert np.isnan(run(jax.value_and_grad(total), 1.0, None)).all()
+
+
+def test_pytorchs_rsample_leads_to_sample():
+    with pytest.raises(AttributeError, match=r"Use sample\(key\)"):
+        na.distributions.Normal(0, 1).rsample()

@@ -105,3 +105,15 @@ def test_bad_weights_are_refused(op):
         call(t([1j, 1, 1]))
     with pytest.raises(TypeError, match="from_xarray"):
         call(xr.DataArray([1, 1, 1], dims="i"))
+
+
+def test_float32_latitudes_may_reach_the_poles(run):
+    area = np.cos(np.radians(np.float32([90, 60, 0, -90])))
+    assert area.min() < 0
+    close(run(lambda w: t([9.0, 1.0, 4.0, 9.0]).mean(weight=w), t(area)), 3)
+
+
+def test_a_dataarray_is_a_mask_by_name(run):
+    x, north = t([[1.0, 2.0], [5.0, 8.0]], "lat time"), xr.DataArray([True, False], dims="lat")
+    close(run(lambda x: x.sum("lat", mask=north), x), [1, 2])
+    close(run(lambda x: x.mean("lat", mask=north, weight=2.0), x), [1, 2])

@@ -13,6 +13,12 @@ def _peak(x: Array, axes: AxisNumbers) -> Array:
     return lax.stop_gradient(x).max(axes, keepdims=True, initial=0)
 
 
+def zero_if_barely_negative(weight: Array) -> Array:
+    """The cosine of a pole's latitude is -4e-8 in float32."""
+    noise = jnp.finfo(weight.dtype).eps * lax.stop_gradient(weight).max(initial=0)
+    return jnp.where((weight < 0) & (weight >= -noise), 0, weight)
+
+
 def _kept_weights(weight: Array, mask: Array, shape: tuple[int, ...], axes: AxisNumbers) -> Array:
     """The weights at full extent along ``axes``, scaled so that a group's largest is 1 to 2."""
     is_valid = (weight >= 0) & (weight < jnp.inf)

@@ -9,6 +9,7 @@ from typing import Any
 import jax.numpy as jnp
 
 from named_axis.checks.arguments import as_flag, as_mask, guarded, require_given, require_real
+from named_axis.checks.conversion import named_index
 from named_axis.checks.values import (
     concrete,
     readable,
@@ -17,7 +18,7 @@ from named_axis.checks.values import (
     require_number,
     require_that,
 )
-from named_axis.core.apply import Kernel, along, apply_many, reduce
+from named_axis.core.apply import Kernel, along, apply_many, elementwise, reduce
 from named_axis.core.axes import Axes, as_name, require_within
 from named_axis.core.base import Operand, Tensor, operand_shape, plan_of, shape_of
 from named_axis.core.registry import register
@@ -25,7 +26,11 @@ from named_axis.kernels.precision import floating
 from named_axis.kernels.reductions import moments as spreads
 from named_axis.kernels.reductions import sums as kernels
 from named_axis.kernels.reductions.products import product
-from named_axis.kernels.reductions.weighted import weighted_mean, weighted_variance
+from named_axis.kernels.reductions.weighted import (
+    weighted_mean,
+    weighted_variance,
+    zero_if_barely_negative,
+)
 from named_axis.ops.keywords import axes_or_axis
 
 
@@ -41,6 +46,7 @@ def masked(
     **static: Any,
 ) -> Tensor:
     """``run``, which is ``reduce`` or ``along``, for a kernel that takes a mask after ``x``."""
+    mask = named_index(op, mask, x)
     require_within(op, "a mask", operand_shape(op, mask), shape_of(op, x))
     result = run(op, kernel, axes, guarded(x, mask), as_mask(op, mask), *others, **static)
     return guarded(result, mask)
@@ -59,8 +65,10 @@ def _weighted(
 ) -> Tensor:
     require_within(op, "a weight", operand_shape(op, weight), shape_of(op, x))
     require_real(f"{op}'s weight", weight)
+    if isinstance(weight, Tensor) and jnp.issubdtype(weight.dtype, jnp.floating):
+        weight = elementwise(op, zero_if_barely_negative, weight)
     require_non_negative(op, weight=weight)
-    mask = True if mask is None else mask
+    mask = True if mask is None else named_index(op, mask, x)
     return masked(reduce, op, kernel, axes, x, mask, guarded(weight, mask), *others, **static)
 
 
@@ -104,8 +112,8 @@ def mean(
 
     Args:
         weight: Gives ``sum(weight * x) / sum(weight)``. It has any of the axes of ``x``, and is
-            finite and at least 0. A group with no weight gives NaN. A weight of 0 does not hide a
-            NaN, as ``mask`` does.
+            finite and at least 0, up to rounding. A group with no weight gives NaN. A weight of 0
+            does not hide a NaN, as ``mask`` does.
 
     Example:
         >>> Tensor([1.0, 5.0], "lat").mean("lat", weight=Tensor([3, 1], "lat")).item()
