@@ -108,7 +108,7 @@ def test_it_reaches_the_input_of_a_layer_but_not_its_parameters(x):
 
 DROPS = {
     "array": lambda x: x.array,
-    "asarray": jnp.asarray,
+    "asarray": lambda x: jnp.asarray(x.sum()),  # With names, it is refused anyway.
     "flatten": jax.tree.leaves,
     "argument of jit": jax.jit(na.relu),
     "closed over by jit": lambda x: jax.jit(lambda: (x * 2).detach())(),
