@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 
 import jax
@@ -17,6 +18,7 @@ from named_axis.kernels.linalg.matrices import MATRIX, diagonal, nan_where, prod
 from named_axis.kernels.precision import DType, widen
 from named_axis.kernels.random.densities import LOG_SQRT_2PI
 from named_axis.kernels.random.draws import draw
+from named_axis.kernels.shards import may_be_sharded
 from named_axis.linalg._matrix import as_square, raise_if_failed
 from named_axis.tensor import Tensor
 
@@ -27,6 +29,15 @@ from ._constraints import ANY_VECTOR, FACTOR, FINITE_VECTOR
 _solve_lower = partial(solve_triangular, lower=True)
 _whitened = jnp.vectorize(_solve_lower, signature="(n,n),(n)->(n)")
 _whitened_columns = jnp.vectorize(_solve_lower, signature="(n,n),(n,k)->(n,k)")
+
+
+def _squared_distance(factor: Array, gaps: Array) -> Array:
+    """With one factor for all vectors, they are solved as columns, and not transposed back."""
+    if any(extent != 1 for extent in factor.shape[:-2]) or may_be_sharded(gaps):
+        return jnp.square(_whitened(factor, gaps)).sum(-1)
+    *batch, size = gaps.shape
+    columns = _solve_lower(factor.reshape(size, size), gaps.reshape(math.prod(batch), size).T)
+    return jnp.square(columns).sum(0).reshape(batch)
 
 
 def _inverse(factor: Array) -> Array:
@@ -109,7 +120,7 @@ class MultivariateNormal(Distribution):
 
     @staticmethod
     def _log_prob(x: Array, loc: Array, factor: Array) -> Array:
-        return -jnp.square(_whitened(factor, x - loc)).sum(-1) / 2 - _log_volume(factor)
+        return -_squared_distance(factor, x - loc) / 2 - _log_volume(factor)
 
     @staticmethod
     def _draw(key: Array, shape: Extents, dtype: DType, loc: Array, factor: Array) -> Array:
